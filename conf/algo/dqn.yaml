@@ -1,0 +1,24 @@
+# Deep Q-learning (Mnih et al. 2015). double, dueling, noisy, prioritized, n_step and categorical combine freely.
+defaults: [_off_policy, _self_]
+name: dqn
+kind: dqn
+max_grad_norm: 10.0
+horizon: 4
+batch_size: 64
+buffer_size: 100_000
+updates_per_step: 0.25
+tau: 1.0
+target_every: 500  # env steps between updates of the target network
+loss: huber  # or squared
+epsilon: 1.0  # the chance of a random action
+epsilon_schedule: linear
+epsilon_final: 0.05
+epsilon_span: 0.1  # the share of total_steps that its schedule takes
+double: false
+dueling: false
+noisy: false
+noisy_sigma: 0.5
+categorical: false
+atoms: 51
+value_min: -10.0  # the range of discounted returns that the atoms cover
+value_max: 10.0

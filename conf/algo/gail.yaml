@@ -1,0 +1,13 @@
+# Adversarial imitation (Ho and Ermon 2016), on PPO.
+defaults: [ppo, _self_]
+name: gail
+kind: gail
+demonstrations: null  # a Minari dataset's local id or path
+use_actions: true  # false judges (s, s') instead of (s, a), so the demonstrations need no actions
+observation_key: null  # an entry of the observation or the info to read as s
+task_reward_weight: 0.0  # 0 is imitation only, 1 the env's reward only
+discriminator_hidden: [100, 100]
+discriminator_lr: 3.0e-4  # constant, unless lr_schedule=adaptive
+discriminator_steps: 10  # for each rollout
+discriminator_batch_size: 64
+gradient_penalty: 0.0  # weight of the discriminator's squared slope at the demonstrations

@@ -1,0 +1,14 @@
+# Proximal policy optimisation (Schulman et al. 2017).
+defaults: [_on_policy, _self_]
+name: ppo
+kind: ppo
+batch_size: 256
+epochs: 10
+clip_range: 0.2
+clip_range_schedule: constant
+clip_range_final: null
+value_clip_range: null  # clip how far a value may move in one update
+target_kl: null  # end an update once a minibatch's KL(old, new) exceeds this
+adaptive_kl: 0.01  # with lr_schedule=adaptive, the rate is changed after each epoch to keep the KL near this
+recompute_advantage: false  # with fresh values before each epoch
+bounds_coef: 0.0  # weight of a penalty on action means beyond 1.1 times the bounds

@@ -1,0 +1,12 @@
+# Twin delayed DDPG (Fujimoto et al. 2018). Noise is measured in half-widths of the action space.
+defaults: [_off_policy, _self_]
+name: td3
+kind: td3
+critic_lr: null  # the critics' own rate, on the schedule of lr
+critics: 2
+actor_delay: 2  # critic updates for each update of the actor and the targets
+target_noise: 0.2
+target_noise_clip: 0.5
+noise: gaussian  # exploration; or ou, for Ornstein-Uhlenbeck
+noise_sigma: 0.1
+noise_theta: 0.15  # the pull of ou noise toward 0

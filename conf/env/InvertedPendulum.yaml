@@ -1,0 +1,1 @@
+id: InvertedPendulum-v5

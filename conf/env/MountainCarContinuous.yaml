@@ -1,0 +1,1 @@
+id: MountainCarContinuous-v0

@@ -1,0 +1,1 @@
+id: Swimmer-v5

@@ -1,0 +1,11 @@
+# Embeddings of the observation, the previous action and the agent are mixed, and feed one memory for the actor and
+# one for the critic. Any network.encoder can come first.
+name: gru
+hidden: [96]  # the observation's embedding
+activation: relu
+agent_embedding: 16
+memory:
+  cell: gru
+  size: 64
+  action_embedding: 16  # 0 leaves the previous action out
+  sequence_length: 16  # the most steps that a gradient flows back; the longest that divides algo.horizon is used

@@ -1,0 +1,4 @@
+defaults: [gru, _self_]
+name: lstm
+memory:
+  cell: lstm

@@ -1,0 +1,3 @@
+# Images are flattened.
+name: mlp
+encoder: mlp

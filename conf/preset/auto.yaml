@@ -1,0 +1,1 @@
+# The algorithm's preset for the env's name, then for its family.

@@ -1,0 +1,6 @@
+env:
+  num_envs: 16
+algo:
+  lr_schedule: linear
+  initial_log_std: -1.0
+  recompute_advantage: true

@@ -1,0 +1,1 @@
+# No search: a multirun is a grid.

@@ -1,0 +1,67 @@
+# The defaults of every run. This folder is the option reference: any key here can be set as key=value.
+# Steps are env steps summed over all envs. Budgets and periods act at the first update at or after them.
+defaults:
+  - _self_
+  - algo: ppo
+  - env: CartPole
+  - network: auto
+  - wrappers: auto  # the stack of the env's family
+  - preset: auto  # tuned values, by the env's name and then its family; none skips them
+  - search: none
+
+seed: 0
+total_steps: 1_000_000
+run_dir: null  # a new folder under runs/. The same command with the same run_dir continues that run
+device: auto  # cuda if there is one, else cpu; or cpu, cuda, cuda:1, mps
+compile: auto  # only when the run is long enough to repay it; or true, false
+threads: auto  # for torch and for envs; auto is every allowed core, up to 16, or a job's share in a sweep
+jobs: 1  # how many runs of a sweep go at once
+max_minutes: null  # save and stop after this long, with exit code 75
+stop_at_step: null  # the same at a step; the schedules still span total_steps
+stop_at_return: null  # finish once an evaluation's mean reaches this
+init_from: null  # a run folder whose weights and normalisers are the starting point
+
+env:
+  id: ???  # a Gymnasium or PettingZoo id, or module:ClassOrFactory
+  name: null  # presets are found by name, then family; both follow from the id
+  family: null
+  kwargs: {}  # arguments of the env's constructor
+  num_envs: null  # copies stepped together (on each rank); by default 16 on-policy and 1 off-policy
+  num_agents: null  # for a Gymnasium env with arrays stacked by agent, unless it has n_agents or num_agents
+  backend: auto  # the fastest that resumes exactly; or sync, async, native
+  max_episode_steps: null  # replaces the env's own time limit
+  replay_actions: true  # resume repeats recent actions to restore the env; set false for real hardware
+  reseed_every: 2000  # steps of one env between seeded resets, which bounds that replay
+  timeout_seconds: 300  # a worker process that is silent for this long counts as hung
+
+network:
+  name: ???
+  encoder: auto  # auto, mlp, nature_cnn, impala_cnn or module:Class
+  kwargs: {}  # arguments of your own encoder
+  hidden: null  # layer widths after the encoder; by default 64-64 on-policy, 256-256 off-policy, 512 after a CNN
+  activation: null  # tanh, relu, elu or silu; by default tanh for on-policy MLPs, else relu
+  layer_norm: false
+  agent_embedding: 0  # width of a learned name for each of the agents that share weights
+  memory: null  # see network/gru.yaml
+
+eval:
+  every: null  # a tenth of total_steps. A final evaluation always runs
+  episodes: 10
+  max_steps: null  # of one episode: the env's time limit, or 10,000 if it has none
+  deterministic: true  # false samples actions as in training
+  video: false  # film one episode at each evaluation, into videos/
+
+checkpoint:
+  every: null
+  every_minutes: 2
+  keep: 2  # the newest, besides the best
+  replay: true  # false saves disk space, and gives up exact resume
+
+log:
+  every: 2000
+
+search:  # with -m; see docs/sweeps.md
+  trials: null  # 20 once there is an interval or a space to search
+  seeds: 3  # that each trial is averaged over
+  prune: true  # end a trial that is below the median of the finished ones at an evaluation
+  space: {}  # key: sweep, as on the command line

@@ -1,0 +1,1 @@
+# The stack named after the env's family, or none.

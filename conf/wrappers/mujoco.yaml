@@ -1,0 +1,4 @@
+normalize_observation:
+  clip: 10.0  # standard deviations
+normalize_reward:  # divides by the spread of the discounted return
+  clip: 10.0

@@ -1,0 +1,37 @@
+"""Advantage actor-critic: the synchronous form of Mnih et al. 2016, "Asynchronous Methods for Deep RL".
+
+With several agents it is SNAC (`share_weights`) or IAC (not), of Christianos et al. 2020.
+"""
+
+from torch import Tensor
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
+from rltrain.learning.rollout import Rollout
+from rltrain.learning.trees import Tensors
+from rltrain.schema import Curve
+
+
+class A2CSettings(OnPolicySettings):
+    lr_schedule: Curve
+
+
+class A2C(OnPolicy):
+    Settings = A2CSettings
+
+    def __init__(self, settings: A2CSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.step = self.gradient_step(self.loss, self.optimizer)
+
+    def update(self, rollout: Rollout) -> Tensors:
+        sequences = self.sequences(self.assess(rollout, self.learning_reward(rollout)))
+        for index in self.minibatches(sequences):
+            self.step(sequences, index)
+        return self.diagnostics(sequences)
+
+    def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
+        """−Â log π(a|s) + c₁ (V(s) − R)² − c₂ H(π)"""
+        batch, (policy, value, _) = self.replay_batch(sequences, index)
+        policy_loss = self.mean(-batch.advantage * policy.log_prob(batch.action), batch)
+        value_loss = self.mean((value - batch.target) ** 2, batch)
+        return self.combine(policy_loss, value_loss, self.mean(policy.entropy(), batch))

@@ -1,0 +1,172 @@
+"""What the runner asks of every algorithm, and the services that it gives them."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from rltrain import algorithms
+from rltrain.envs.spaces import Spaces
+from rltrain.errors import InputError, suggest
+from rltrain.learning.compiler import Compiler
+from rltrain.learning.gradient_step import GradientStep, Loss
+from rltrain.learning.normalizers import RewardNormalizer
+from rltrain.learning.optimizer import Optimizer
+from rltrain.learning.randomness import Random
+from rltrain.learning.ranks import Ranks
+from rltrain.learning.rollout import Rollout
+from rltrain.learning.schedules import scheduled_value
+from rltrain.learning.trees import Tensors
+from rltrain.networks.factory import Networks
+from rltrain.networks.settings import NetworkSettings
+from rltrain.replay.buffer import Layout, Replay
+from rltrain.schema import Count, Curve, Fraction, NonNegative, Positive, Schema
+
+
+class AlgorithmSettings(Schema):
+    """An algorithm's keys, and what can be said about it before it is built."""
+
+    name: str
+    kind: str
+    lr: Positive
+    lr_schedule: Curve | Literal["adaptive"]
+    lr_final: NonNegative | None
+    optimizer: Literal["adam", "rmsprop"]
+    optimizer_eps: Positive
+    max_grad_norm: Positive | None
+    gamma: Fraction
+    horizon: Count
+    batch_size: Count | None
+
+    takes: ClassVar[str]  # the envs that it fits, in words
+    default_num_envs: ClassVar[int]
+    data_parallel: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _exponential_stays_positive(self) -> Self:
+        for key, curve in self:
+            name = key.removesuffix("_schedule")
+            if curve == "exponential" and 0 in (getattr(self, name, None), getattr(self, f"{name}_final", None)):
+                raise ValueError(f"algo.{key}=exponential needs algo.{name} and algo.{name}_final above 0.")
+        return self
+
+    def env_requests(self) -> dict[str, Any]:
+        """What the algorithm reads from the env besides its observations, as fields of a `Recipe`."""
+        return {}
+
+    def misfit(self, spaces: Spaces) -> str | None:
+        """Why the algorithm cannot learn in these spaces, or None."""
+        return None
+
+    def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+        """Raise an InputError if the values do not suit this env and network."""
+
+    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
+        """`network.hidden` and `network.activation`, where nothing sets them."""
+        raise NotImplementedError
+
+    def gradient_steps(self, total_steps: int, num_envs: int) -> float:
+        raise NotImplementedError
+
+    def check_replay(self, size: int, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+        if network.memory:
+            raise InputError(
+                f"{self.name} replays single steps, so it cannot train network={network.name}. "
+                "Use ppo or a2c, or add wrappers.frame_stack."
+            )
+        if size < (least := 2 * self.horizon * num_envs):
+            raise InputError(f"algo.buffer_size={size} is too small: it must hold two rollouts, {least} steps.")
+        Layout(spaces, size, num_envs).check_memory()
+
+
+@dataclass(frozen=True)
+class Context:
+    spaces: Spaces
+    networks: Networks
+    normalize_reward: RewardNormalizer
+    num_envs: int
+    device: torch.device
+    random: Random  # for sampling batches
+    compiler: Compiler
+    ranks: Ranks
+    training: bool  # false for a policy that only acts, which needs no replay or demonstrations
+
+
+class Algorithm(nn.Module):
+    """Acts on observations [envs, agents, ...], and learns from rollouts. It never sees the env or the logger."""
+
+    Settings: ClassVar[type[AlgorithmSettings]]
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        super().__init__()
+        self.settings, self.context = settings, context
+        self.spaces, self.random = context.spaces, context.random
+        self.normalize_observation, self.normalize_reward = context.networks.normalizer, context.normalize_reward
+        self.steps = 0  # env steps before the rollout in hand
+        self.schedules: dict[str, tuple[Tensor, float]] = {}
+        self.optimizers: list[Optimizer] = []
+        self.gradient_steps: list[GradientStep] = []
+        self.counters: Tensors = {}  # logged under their names, and saved
+        self.replay: Replay | None = None
+        self.lr = self.schedule("lr")
+
+    def initial_state(self, num_envs: int) -> Tensors:
+        """What acting carries from step to step: zeros [envs, agents, ...], zeroed again when an episode ends."""
+        return {}
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        """All the randomness for `steps` calls of `act`: [steps, envs, agents, ...]."""
+        raise NotImplementedError
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        """The action to store, and the next state. No `noise` asks for the best action. A loss's rules apply."""
+        raise NotImplementedError
+
+    def command(self, action: Tensor) -> Tensor:
+        """What to send the env for an action that `act` returned."""
+        return action
+
+    def update(self, rollout: Rollout) -> Tensors:
+        """Learn from a rollout. Returns anything to log that no loss reports."""
+        raise NotImplementedError
+
+    def schedule(self, name: str, span: float = 1.0) -> Tensor:
+        """A tensor that follows the keys `name`, `name_schedule` and `name_final` over this share of the run."""
+        value = torch.tensor(float(getattr(self.settings, name)))
+        self.schedules[name] = value, span
+        return value
+
+    def advance(self, steps: int, total_steps: int) -> None:
+        """Called before each rollout."""
+        self.steps = steps
+        for name, (value, span) in self.schedules.items():
+            curve = getattr(self.settings, f"{name}_schedule")
+            if curve not in ("constant", "adaptive"):
+                start, final = getattr(self.settings, name), getattr(self.settings, f"{name}_final")
+                value.fill_(scheduled_value(curve, start, final, steps / (total_steps * span)))
+
+    def optimize(self, parameters: Iterable[nn.Parameter], lr: Tensor | None = None, **options: Any) -> Optimizer:
+        settings = self.settings
+        options = {"kind": settings.optimizer, "eps": settings.optimizer_eps} | options
+        options.setdefault("max_grad_norm", settings.max_grad_norm)
+        self.optimizers.append(Optimizer(parameters, self.lr if lr is None else lr, **options))
+        return self.optimizers[-1]
+
+    def gradient_step(self, loss: Loss, optimizer: Optimizer, name: str = "") -> GradientStep:
+        norm_tag = f"train/{name}_grad_norm" if name else "train/grad_norm"
+        self.gradient_steps.append(GradientStep(loss, optimizer, norm_tag, self.context.compiler, self.context.ranks))
+        return self.gradient_steps[-1]
+
+
+def find_algorithm(kind: object) -> type[Algorithm]:
+    modules = [module.name for module in pkgutil.iter_modules(algorithms.__path__)]
+    if isinstance(kind, str) and kind in modules:
+        found = getattr(importlib.import_module(f"{algorithms.__name__}.{kind}"), kind.upper(), None)
+        if found:
+            return found
+    raise InputError(f"unknown algo.kind {kind}. {suggest(str(kind), modules)}")

@@ -1,0 +1,121 @@
+"""Deep Q-learning (Mnih et al. 2015), with each extension in Rainbow (Hessel et al. 2018) as a switch of its own."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+from torch.nn import functional as F
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, allowed_actions
+from rltrain.learning.distributions import mask_out, one_hot
+from rltrain.learning.randomness import Random
+from rltrain.learning.returns import project_onto_atoms
+from rltrain.learning.rollout import Rollout
+from rltrain.learning.trees import Tensors
+from rltrain.networks.q_networks import QNetwork
+from rltrain.replay.buffer import Transitions
+from rltrain.schema import Count, Curve, Fraction, Number, Positive
+
+
+class DQNSettings(OffPolicySettings):
+    target_every: Count
+    loss: Literal["huber", "squared"]
+    epsilon: Fraction
+    epsilon_schedule: Curve
+    epsilon_final: Fraction | None
+    epsilon_span: Positive
+    double: bool
+    dueling: bool
+    noisy: bool
+    noisy_sigma: Positive
+    categorical: bool
+    atoms: Annotated[Count, Field(ge=2, le=1024)]
+    value_min: Number
+    value_max: Number
+
+    takes = "Discrete actions; one agent"
+    takes_discrete = True
+    switches: ClassVar = {"noisy": ("noisy_sigma",), "categorical": ("atoms", "value_min", "value_max")}
+
+    @model_validator(mode="after")
+    def _support_has_width(self) -> Self:
+        if self.value_min >= self.value_max:
+            raise ValueError("algo.value_min must be below algo.value_max.")
+        return self
+
+    def idle_keys(self) -> dict[str, str]:
+        return super().idle_keys() | ({"loss": "categorical is on"} if self.categorical else {})
+
+    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
+        return [512] if has_cnn else [256, 256], "relu"
+
+
+class DQN(OffPolicy):
+    Settings = DQNSettings
+    settings: DQNSettings
+
+    def __init__(self, settings: DQNSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.num_actions = self.spaces.action_shape[1]
+        self.atoms = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
+        atoms, sigma = settings.atoms if settings.categorical else 1, settings.noisy_sigma if settings.noisy else None
+        self.q = QNetwork(context.networks, atoms, settings.dueling, sigma)
+        self.target_q = self.target_of(self.q)
+        self.weight_noise_size = sum(self.q.noise_sizes)
+        self.epsilon = self.schedule("epsilon", settings.epsilon_span)
+        self.step = self.gradient_step(self.loss, self.optimize(self.q.parameters()))
+
+    def expectation(self, output: Tensor) -> Tensor:
+        """Q, from the network's output."""
+        return (output.softmax(-1) * self.atoms).sum(-1) if self.settings.categorical else output.squeeze(-1)
+
+    def greedy(self, output: Tensor, observation: Tensors) -> Tensor:
+        return mask_out(self.expectation(output), allowed_actions(observation)).argmax(-1, keepdim=True)
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return random.normal(steps, num_envs, 1, 1 + self.num_actions + self.weight_noise_size)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        if noise is None:
+            return self.greedy(self.q(observation), observation), state
+        coin, lots, weight_noise = noise.split([1, self.num_actions, self.weight_noise_size], dim=-1)
+        explore = self.warming_up | (torch.special.ndtr(coin) < self.epsilon)
+        random_action = mask_out(lots, allowed_actions(observation)).argmax(-1, keepdim=True)
+        return torch.where(explore, random_action, self.greedy(self.q(observation, weight_noise), observation)), state
+
+    def update(self, rollout: Rollout) -> Tensors:
+        metrics, every = super().update(rollout), self.settings.target_every
+        for _ in range(self.steps // every, (self.steps + rollout.reward.numel()) // every):
+            self.update_targets()
+        return metrics
+
+    def learn(self, batch: Transitions, number: int) -> Tensor:
+        noise = self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None
+        return self.step(batch, noise)["error"]
+
+    def loss(self, batch: Transitions, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`."""
+        online_noise, target_noise, choice_noise = [None] * 3 if noise is None else noise.unbind()
+        with torch.no_grad():
+            following = self.target_q(batch.successor, target_noise)
+            chooser = self.q(batch.successor, choice_noise) if self.settings.double else following
+            following = self.of_action(following, self.greedy(chooser, batch.successor))
+        output = self.of_action(self.q(batch.observation, online_noise), batch.action)
+
+        if self.settings.categorical:
+            shifted = batch.reward[:, None] + batch.discount[:, None] * self.atoms
+            target = project_onto_atoms(following.softmax(-1), shifted, self.atoms)
+            losses = -(target * output.log_softmax(-1)).sum(-1)
+            error = losses + torch.xlogy(target, target).sum(-1)  # the KL divergence
+        else:
+            q, target = output.squeeze(-1), batch.reward + batch.discount * following.squeeze(-1)
+            error = q - target
+            losses = F.huber_loss(q, target, reduction="none") if self.settings.loss == "huber" else error**2
+        loss = (batch.weight * losses).mean()
+        return loss, {"loss/q": loss, "train/mean_q": self.expectation(output), "error": error}
+
+    def of_action(self, output: Tensor, action: Tensor) -> Tensor:
+        """[batch, actions, atoms] to [batch, atoms]."""
+        return (output * one_hot(action, self.num_actions).mT).sum(-2)

@@ -1,0 +1,209 @@
+"""What A2C and PPO share: an actor-critic, advantages for a rollout, and minibatches of sequences."""
+
+import math
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context
+from rltrain.envs.spaces import Spaces
+from rltrain.errors import InputError
+from rltrain.learning.randomness import Random
+from rltrain.learning.returns import explained_variance, generalized_advantage
+from rltrain.learning.rollout import Rollout
+from rltrain.learning.trees import Tensors, Tree, take, tree_map, zero_where
+from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
+from rltrain.networks.central_critic import AgentAttention
+from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, StateDependentHead
+from rltrain.networks.settings import NetworkSettings
+from rltrain.schema import Count, Curve, Fraction, NonNegative, Number, Positive
+
+
+class OnPolicySettings(AlgorithmSettings):
+    gae_lambda: Fraction
+    normalize_advantage: bool
+    value_coef: NonNegative
+    entropy_coef: NonNegative
+    entropy_coef_schedule: Curve
+    entropy_coef_final: NonNegative | None
+    critic_lr: Positive | None
+    initial_log_std: Number | None
+    squash: bool
+    gsde: bool
+    gsde_every: Count | None
+    share_torso: bool | None
+    share_weights: bool
+    critic: Literal["own", "transformer", "state"]
+    critic_layers: Count
+    critic_heads: Count
+    team_value: bool
+
+    takes = "any actions; one agent or several"
+    default_num_envs = 16
+    data_parallel = True
+    switches: ClassVar = {"gsde": ("gsde_every",)}
+
+    @model_validator(mode="after")
+    def _critic_is_consistent(self) -> Self:
+        if self.critic != "own" and not self.share_weights:
+            raise ValueError(f"algo.critic={self.critic} is one network for all agents: set algo.share_weights=true.")
+        if self.team_value and self.critic == "own":
+            raise ValueError("algo.team_value needs a central critic: set algo.critic to transformer or state.")
+        if self.share_torso and self.critic == "state":
+            raise ValueError("algo.critic=state reads other inputs than the actor: set algo.share_torso=false.")
+        return self
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = () if self.critic == "transformer" else ("critic_layers", "critic_heads")
+        return super().idle_keys() | dict.fromkeys(idle, f"critic is {self.critic}")
+
+    def env_requests(self) -> dict[str, Any]:
+        return {"needs_state": self.critic == "state"}
+
+    def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+        for key in ("squash", "gsde", "initial_log_std", "bounds_coef"):
+            if getattr(self, key, None) and not spaces.continuous:
+                raise InputError(f"algo.{key} is for continuous actions, and this env's are discrete. Leave it out.")
+        length = self.sequence_length(network)
+        if network.memory and 2 * length <= min(network.memory.sequence_length, self.horizon):
+            raise InputError(f"algo.horizon={self.horizon} should be a multiple of network.memory.sequence_length.")
+        width = network.memory.size if network.memory else (network.hidden or [1])[-1]
+        if self.critic == "transformer" and width % self.critic_heads:
+            raise InputError(f"algo.critic_heads={self.critic_heads} must divide the network's last width, {width}.")
+
+    def sequence_length(self, network: NetworkSettings) -> int:
+        """The longest that divides the horizon, within what the network asks for."""
+        most = network.memory.sequence_length if network.memory else 1
+        return max(length for length in range(1, min(most, self.horizon) + 1) if self.horizon % length == 0)
+
+    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
+        return ([512], "relu") if has_cnn else ([64, 64], "tanh")
+
+    def gradient_steps(self, total_steps: int, num_envs: int) -> float:
+        rollout = self.horizon * num_envs
+        return total_steps / rollout * math.ceil(rollout / (self.batch_size or rollout))
+
+
+class Samples(NamedTuple):
+    """A rollout and what the network made of it: [steps, envs or sequences, agents, ...]."""
+
+    observation: Tensors
+    state: Tensors  # before each step
+    action: Tensor
+    done: Tensor
+    weight: Tensor  # 1, or 0 for an absent agent
+    policy: Any
+    log_prob: Tensor
+    value: Tensor
+    advantage: Tensor
+    target: Tensor
+
+
+class OnPolicy(Algorithm):
+    settings: OnPolicySettings
+
+    def __init__(self, settings: OnPolicySettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.copies = 1 if settings.share_weights else self.spaces.num_agents
+        self.network = self._build_network()
+        self.sequence_length = settings.sequence_length(context.networks.settings)
+        self.entropy_coef = self.schedule("entropy_coef")
+        critic = self.network.critic_parameters() if settings.critic_lr else []
+        rate_factors = dict.fromkeys(critic, (settings.critic_lr or settings.lr) / settings.lr)
+        self.optimizer = self.optimize(self.network.parameters(), copies=self.copies, rate_factors=rate_factors)
+
+    def _build_network(self) -> ActorCritic:
+        settings, networks, spaces, copies = self.settings, self.context.networks, self.spaces, self.copies
+        torso = Torso(networks, copies)
+        width, size = feature_size(networks, torso), spaces.action_size
+        log_std = -2.0 * settings.gsde if settings.initial_log_std is None else settings.initial_log_std
+        head: CategoricalHead | GaussianHead
+        if not spaces.continuous:
+            head = CategoricalHead(width, spaces.action_shape, copies)
+        elif settings.gsde:
+            head = StateDependentHead(width, size, copies, log_std, settings.squash, settings.gsde_every)
+        else:
+            head = GaussianHead(width, size, copies, log_std, settings.squash)
+        shared = settings.share_torso
+        if shared is None:
+            shared = networks.settings.encoder.endswith("_cnn") and settings.critic != "state"
+        critic_torso = None if shared else Torso(networks, copies, reads_state=settings.critic == "state")
+        layers = settings.critic_layers if settings.critic == "transformer" else 0
+        attention = [AgentAttention(width, settings.critic_heads) for _ in range(layers)]
+        return ActorCritic(networks, copies, torso, head, critic_torso, attention, settings.team_value)
+
+    def initial_state(self, num_envs: int) -> Tensors:
+        return self.network.initial_state(num_envs)
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return self.network.head.noise(random, steps, num_envs, self.spaces.num_agents)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        features, memories = self.network.step(observation, state)
+        action = self.network.head.sample(features, observation.get("mask"), noise)
+        return action, self.network.carry(memories, action)
+
+    def command(self, action: Tensor) -> Tensor:
+        return self.network.head.command(action)
+
+    def learning_reward(self, rollout: Rollout) -> Tensor:
+        return self.normalize_reward(rollout.reward)
+
+    def assess(self, rollout: Rollout, reward: Tensor) -> Samples:
+        """Values, log-probabilities and advantages under the present weights, for the whole rollout at once."""
+        observation, action, done = rollout.observation, rollout.action, rollout.done
+        policy, value, memories = self.network(observation, rollout.state, action, done)
+        after = self.network.carry(memories, action)
+        before = zero_where(done[:-1], take(after, slice(-1)))
+        before = {name: torch.cat([rollout.state[name][None], before[name]]) for name in after}
+
+        # Elsewhere the successor is the next step's observation, whose value is known.
+        next_value = value.roll(-1, 0)
+        successors = take(take(rollout.successor, rollout.cuts), None)
+        next_value[rollout.cuts] = self.network(successors, take(after, rollout.cuts)).value[0]
+
+        terminated, ended = rollout.terminated, done
+        if self.settings.team_value:
+            reward = reward.mean(-1, keepdim=True).expand_as(reward)
+            terminated, ended = (flags.all(-1, keepdim=True).expand_as(flags) for flags in (terminated, done))
+        gamma, lambda_ = self.settings.gamma, self.settings.gae_lambda
+        advantage = generalized_advantage(reward, value, next_value, terminated, ended, gamma, lambda_)
+        weight = observation["alive"].float() if "alive" in observation else torch.ones_like(value)
+        log_prob, target = policy.log_prob(action), value + advantage
+        return Samples(observation, before, action, done, weight, policy, log_prob, value, advantage, target)
+
+    def sequences(self, samples: Tree) -> Tree:
+        """Cut [steps, envs] into [sequence length, sequences]. An env's agents stay together."""
+        length = self.sequence_length
+        return tree_map(lambda x: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2).contiguous(), samples)
+
+    def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
+        """Shuffled indices, in batches of one size: a short last batch is filled up from the first."""
+        count = sequences.value.shape[1]
+        size = min(count, max(1, (self.settings.batch_size or count * self.sequence_length) // self.sequence_length))
+        order = self.random.permutation(count)
+        return torch.cat([order, order[: -count % size]]).split(size)
+
+    def replay_batch(self, sequences: Samples, index: Tensor) -> tuple[Samples, Prediction]:
+        """A minibatch, its advantages normalised if that is asked for, and the network's view of it now."""
+        batch = tree_map(lambda tensor: tensor.index_select(1, index), sequences)
+        if self.settings.normalize_advantage:
+            centred = batch.advantage - self.mean(batch.advantage, batch)
+            batch = batch._replace(advantage=centred / (self.mean(centred**2, batch).sqrt() + 1e-8))
+        return batch, self.network(batch.observation, take(batch.state, 0), batch.action, batch.done)
+
+    def mean(self, values: Tensor, batch: Samples) -> Tensor:
+        """The mean over the agents that are present: one for each copy of the weights, so no loss mixes them."""
+        axes = (0, 1) if self.copies > 1 else (0, 1, 2)
+        return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)
+
+    @staticmethod
+    def diagnostics(samples: Samples) -> Tensors:
+        return {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
+
+    def combine(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> tuple[Tensor, Tensors]:
+        """The actor-critic objective, and its parts for the log."""
+        loss = policy_loss + self.settings.value_coef * value_loss - self.entropy_coef * entropy
+        return loss, {"loss/policy": policy_loss, "loss/value": value_loss, "train/entropy": entropy}

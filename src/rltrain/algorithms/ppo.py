@@ -1,0 +1,93 @@
+"""Proximal policy optimisation: Schulman et al. 2017.
+
+With several agents it is IPPO (`critic: own`) or MAPPO (a central critic), of Yu et al. 2022.
+"""
+
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
+from rltrain.learning.distributions import Gaussian
+from rltrain.learning.rollout import Rollout
+from rltrain.learning.schedules import adapt_rate
+from rltrain.learning.trees import Tensors
+from rltrain.schema import Count, Curve, NonNegative, Positive
+
+SOFT_BOUND = 1.1
+
+
+class PPOSettings(OnPolicySettings):
+    epochs: Count
+    clip_range: Positive
+    clip_range_schedule: Curve
+    clip_range_final: NonNegative | None
+    value_clip_range: Positive | None
+    target_kl: Positive | None
+    adaptive_kl: Positive
+    recompute_advantage: bool
+    bounds_coef: NonNegative
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = {} if self.lr_schedule == "adaptive" else {"adaptive_kl": f"lr_schedule is {self.lr_schedule}"}
+        return super().idle_keys() | idle
+
+    def gradient_steps(self, total_steps: int, num_envs: int) -> float:
+        return self.epochs * super().gradient_steps(total_steps, num_envs)
+
+
+class PPO(OnPolicy):
+    Settings = PPOSettings
+    settings: PPOSettings
+
+    def __init__(self, settings: PPOSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.clip_range = self.schedule("clip_range")
+        self.step = self.gradient_step(self.loss, self.optimizer)
+
+    def update(self, rollout: Rollout) -> Tensors:
+        reward = self.learning_reward(rollout)
+        collected = sequences = self.sequences(self.assess(rollout, reward))
+        for epoch in range(self.settings.epochs):
+            if epoch and self.settings.recompute_advantage:
+                fresh = self.assess(rollout, reward)
+                advantage, target = self.sequences((fresh.advantage, fresh.target))
+                sequences = sequences._replace(advantage=advantage, target=target)
+            if not self.train_epoch(sequences):
+                break
+        return self.diagnostics(collected)
+
+    def train_epoch(self, sequences: Samples) -> bool:
+        """One pass over the rollout. Returns false if the policy has moved too far to go on."""
+        target_kl, kls, within_reach = self.settings.target_kl, [], True
+        for index in self.minibatches(sequences):
+            kls.append(self.step(sequences, index)["train/kl"])
+            if target_kl is not None and kls[-1] > target_kl:
+                within_reach = False
+                break
+        if self.settings.lr_schedule == "adaptive":
+            kl = torch.stack(kls).mean()
+            for optimizer in self.optimizers:
+                adapt_rate(optimizer.lr, kl, self.settings.adaptive_kl)
+        return within_reach
+
+    def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
+        """−min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), where ρ = π(a|s) / π_old(a|s)"""
+        batch, (policy, value, _) = self.replay_batch(sequences, index)
+        ratio = (policy.log_prob(batch.action) - batch.log_prob).exp()
+        clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
+        policy_loss = self.mean(-torch.minimum(ratio * batch.advantage, clipped * batch.advantage), batch)
+
+        squared_error = (value - batch.target) ** 2
+        if reach := self.settings.value_clip_range:
+            nearby = batch.value + (value - batch.value).clamp(-reach, reach)
+            squared_error = torch.maximum(squared_error, (nearby - batch.target) ** 2)
+
+        loss, metrics = self.combine(policy_loss, self.mean(squared_error, batch), self.mean(policy.entropy(), batch))
+        if self.settings.bounds_coef and isinstance(policy, Gaussian):
+            metrics["loss/bounds"] = self.mean(policy.total((policy.mean.abs() - SOFT_BOUND).relu() ** 2), batch)
+            loss = loss + self.settings.bounds_coef * metrics["loss/bounds"]
+        with torch.no_grad():
+            metrics["train/kl"] = self.mean(batch.policy.kl(policy), batch)
+            metrics["train/clip_fraction"] = self.mean(ratio != clipped, batch)
+        return loss, metrics

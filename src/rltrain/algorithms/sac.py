@@ -1,0 +1,119 @@
+"""Soft actor-critic: Haarnoja et al. 2018, and for discrete actions Christodoulou 2019."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_regression
+from rltrain.learning.distributions import Categorical, TanhGaussian, one_hot
+from rltrain.learning.randomness import Random
+from rltrain.learning.trees import Tensors
+from rltrain.networks.q_networks import Critics
+from rltrain.replay.buffer import Transitions
+from rltrain.schema import Number, Positive
+
+LOG_STD_BOUNDS = (-20.0, 2.0)
+# The discrete paper asks for 0.98 of the most entropy, which keeps a policy with few actions close to random.
+DISCRETE_ENTROPY_SHARE = 0.5
+
+
+class SACSettings(OffPolicySettings):
+    critic_lr: Positive | None
+    alpha: Positive
+    learn_alpha: bool
+    target_entropy: Number | None
+
+    takes = "bounded Box or Discrete actions; one agent"
+    takes_box = takes_discrete = True
+    switches: ClassVar = {"learn_alpha": ("target_entropy",)}
+
+
+class SAC(OffPolicy):
+    Settings = SACSettings
+    settings: SACSettings
+
+    def __init__(self, settings: SACSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.continuous, self.shape = self.spaces.continuous, self.spaces.action_shape
+        self.critics = Critics(context.networks, count=2)
+        self.target_critics = self.target_of(self.critics)
+        self.actor = context.networks.mlp(self.critics.encoder.size, self.shape[-1] * (2 if self.continuous else 1))
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(settings.alpha)), requires_grad=settings.learn_alpha)
+        self.critic_step = self.gradient_step(self.critic_loss, self.optimize_critic(self.critics), "critic")
+        actor_optimizer = self.optimize([*self.actor.parameters(), self.log_alpha])
+        self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
+
+    def policy(self, features: Tensor, observation: Tensors) -> TanhGaussian | Categorical:
+        output = self.actor(features)
+        if not self.continuous:
+            return Categorical.from_logits(output[..., None, :], observation.get("mask"))
+        mean, log_std = output.chunk(2, dim=-1)
+        return TanhGaussian(mean, log_std.clamp(*LOG_STD_BOUNDS))
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return (random.normal if self.continuous else random.gumbel)(steps, num_envs, 1, *self.shape)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        action = self.policy(self.critics.encoder(observation), observation).sample(noise)
+        action = action.tanh() if self.continuous else action
+        if noise is None:
+            return action, state
+        if self.continuous:
+            uniform = torch.erf(noise / math.sqrt(2))
+        else:
+            uniform = Categorical.from_logits(torch.zeros_like(noise), observation.get("mask")).sample(noise)
+        return torch.where(self.warming_up, uniform, action), state
+
+    def learn(self, batch: Transitions, number: int) -> Tensor:
+        critic_noise, actor_noise = self.random.normal(2, *batch.action.shape)
+        error = self.critic_step(batch, critic_noise)["error"]
+        self.actor_step(batch.observation, actor_noise)
+        self.update_targets()
+        return error
+
+    def soft_value(
+        self, critics: Critics, features: Tensor, policy: TanhGaussian | Categorical, noise: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """E_π[minᵢ Qᵢ(s, a)] + αH(π), and H(π): from one draw, or summed over discrete actions."""
+        if isinstance(policy, Categorical):
+            q = (policy.log_probs[:, 0].exp() * critics(features).amin(1)).sum(-1)
+            entropy = policy.entropy()
+        else:
+            draw = policy.sample(noise)
+            q, entropy = critics(features, draw.tanh()).amin(1), -policy.log_prob(draw)
+        return q + self.log_alpha.detach().exp() * entropy, entropy
+
+    def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
+        """Each Qᵢ(s, a) against r + γ V′(s′), the soft value under the target critics."""
+        with torch.no_grad():
+            policy = self.policy(self.critics.encoder(batch.successor), batch.successor)
+            value, _ = self.soft_value(self.target_critics, self.target_critics.encoder(batch.successor), policy, noise)
+        features = self.critics.encoder(batch.observation)
+        if self.continuous:
+            q = self.critics(features, batch.action)
+        else:
+            q = (self.critics(features) * one_hot(batch.action, self.shape[-1])).sum(-1)
+        return critic_regression(q, batch.reward + batch.discount * value, batch)
+
+    def actor_loss(self, observation: Tensors, noise: Tensor) -> tuple[Tensor, Tensors]:
+        """The policy maximises the soft value, and α rises while the entropy is below its target."""
+        features = self.critics.encoder(observation).detach()
+        value, entropy = self.soft_value(self.critics, features, self.policy(features, observation), noise)
+        loss = -value.mean()
+        metrics = {"loss/actor": loss, "train/entropy": entropy, "train/alpha": self.log_alpha.exp()}
+        if self.settings.learn_alpha:
+            metrics["loss/alpha"] = self.log_alpha * (entropy.detach() - self.target_entropy(observation)).mean()
+            loss = loss + metrics["loss/alpha"]
+        return loss, metrics
+
+    def target_entropy(self, observation: Tensors) -> Tensor | float:
+        if self.settings.target_entropy is not None:
+            return self.settings.target_entropy
+        if self.continuous:
+            return -self.shape[0]
+        if "mask" in observation:
+            return DISCRETE_ENTROPY_SHARE * observation["mask"].sum((-2, -1)).log()
+        return DISCRETE_ENTROPY_SHARE * math.log(self.shape[-1])

@@ -1,0 +1,85 @@
+"""Shared experience actor-critic: Christianos et al. 2020.
+
+Each agent has its own weights, and also learns from the others' steps, weighted by how likely it would have been to
+take them. Every learner therefore runs on every agent's stream: tensors [envs, agents] are crossed into
+[envs × streams, learners], which the network treats as more envs.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.a2c import A2C, A2CSettings
+from rltrain.algorithms.on_policy import Samples
+from rltrain.envs.spaces import Spaces
+from rltrain.learning.rollout import Rollout
+from rltrain.learning.trees import Tensors, Tree, tree_map
+from rltrain.schema import NonNegative
+
+
+class SEACSettings(A2CSettings):
+    share_weights: Literal[False]
+    shared_experience_coef: NonNegative
+
+    takes = "any actions; several agents"
+
+    def misfit(self, spaces: Spaces) -> str | None:
+        return "it shares experience among agents, and there is only one" if spaces.num_agents == 1 else None
+
+
+class SEAC(A2C):
+    Settings = SEACSettings
+    settings: SEACSettings
+
+    def cross(self, tree: Tree, env_axis: int) -> Tree:
+        """[envs, agents] to [envs × streams, learners]: each learner gets a copy of each stream."""
+
+        def for_each_learner(tensor: Tensor) -> Tensor:
+            streams = tensor.flatten(env_axis, env_axis + 1)
+            return torch.stack([streams] * self.copies, dim=env_axis + 1)
+
+        return tree_map(for_each_learner, tree)
+
+    def own(self, crossed: Tensor, env_axis: int) -> Tensor:
+        """[envs × streams, learners] to [envs, agents]: each learner on its own stream."""
+        pairs = crossed.unflatten(env_axis, (-1, self.copies)).flatten(env_axis + 1, env_axis + 2)
+        return pairs.index_select(env_axis + 1, torch.arange(self.copies, device=pairs.device) * (self.copies + 1))
+
+    def initial_state(self, num_envs: int) -> Tensors:
+        """[envs, streams, learners, ...], so that an episode's end resets every learner on that stream."""
+        return tree_map(lambda x: x.unflatten(0, (-1, self.copies)), super().initial_state(num_envs * self.copies))
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        if not state:
+            return super().act(observation, state, noise)
+        features, memories = self.network.step(self.cross(observation, 0), tree_map(lambda x: x.flatten(0, 1), state))
+        action = self.network.head.sample(self.own(features, 0), observation.get("mask"), noise)
+        state = self.network.carry(memories, self.cross(action, 0))
+        return action, tree_map(lambda x: x.unflatten(0, (-1, self.copies)), state)
+
+    def assess(self, rollout: Rollout, reward: Tensor) -> Samples:
+        """Each learner's advantages on each stream, with the log-probability under the agent that acted."""
+        steps, envs = rollout.cuts
+        agents = torch.arange(self.copies, device=envs.device)
+        crossed = self.cross(rollout._replace(state={}, cuts=()), 1)._replace(  # type: ignore[arg-type]
+            state=tree_map(lambda x: x.flatten(0, 1), rollout.state),
+            cuts=(steps.repeat_interleave(self.copies), (envs[:, None] * self.copies + agents).flatten()),
+        )
+        samples = super().assess(crossed, self.cross(reward, 1))
+        is_own = (agents[:, None] == agents).repeat(reward.shape[1], 1)
+        return samples._replace(weight=samples.weight * is_own, log_prob=self.cross(self.own(samples.log_prob, 1), 1))
+
+    def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
+        """A2C's losses on learner i's own steps, plus c · sg[πᵢ(aₖ|oₖ) / πₖ(aₖ|oₖ)] times them on agent k's."""
+        batch, (policy, value, _) = self.replay_batch(sequences, index)
+        log_prob = policy.log_prob(batch.action)
+        is_other = batch.observation["alive"] * (1 - batch.weight)
+        importance = torch.where(is_other > 0, log_prob.detach() - batch.log_prob, -torch.inf).exp()
+        weight = batch.weight + self.settings.shared_experience_coef * importance
+        own_steps = batch.weight.sum((0, 1)).clamp(min=1)
+
+        policy_loss = (weight * -batch.advantage * log_prob).sum((0, 1)) / own_steps
+        value_loss = (weight * (value - batch.target) ** 2).sum((0, 1)) / own_steps
+        loss, metrics = self.combine(policy_loss, value_loss, self.mean(policy.entropy(), batch))
+        return loss, metrics | {"train/importance_weight": importance.sum() / is_other.sum().clamp(min=1)}

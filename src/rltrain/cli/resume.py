@@ -1,0 +1,21 @@
+"""`rltrain resume RUN`"""
+
+from rltrain.cli.arguments import run_and_options
+from rltrain.config.request import Request
+from rltrain.config.settings import flatten
+from rltrain.errors import InputError
+from rltrain.runs.folder import RunFolder
+
+# `algo=ppo` is a fair thing to repeat, though the stored config holds a section there.
+_GROUP_KEYS = {"algo": "algo.name", "env": "env.name", "network": "network.name"}
+
+
+def run(arguments: list[str]) -> int:
+    path, options = run_and_options(arguments, "resume")
+    if "run_dir" in options or "wrappers" in options:
+        raise InputError("run_dir and wrappers cannot change on resume. To move a run, move its folder.")
+    changes = flatten({_GROUP_KEYS.get(key, key): value for key, value in options.items()})
+    settings = RunFolder.existing(path).read_settings().changed(changes | {"run_dir": path})
+    from rltrain.training.launch import launch
+
+    return launch(Request(settings if "algo.name" in changes else settings.with_algo_checked(), frozenset(changes))).exit_code

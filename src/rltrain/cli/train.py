@@ -1,0 +1,56 @@
+"""Training and sweeps: a Hydra application."""
+
+from hydra._internal.utils import get_args_parser
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from rltrain.cli.main import COMMANDS, exit_code_of
+from rltrain.config.compose import create_hydra
+from rltrain.config.loader import PRIMARY, request_from
+from rltrain.config.overrides import protect_paths
+from rltrain.errors import InputError, suggest
+
+
+def train_job(cfg: DictConfig) -> int:
+    """Hydra's task function, which a launcher may call on another machine. Returns the exit code."""
+
+    def train() -> int:
+        hydra_cfg = HydraConfig.get()
+        request = request_from(cfg, hydra_cfg)  # type: ignore[arg-type]
+        from rltrain.machine import allowed_cores
+        from rltrain.training.launch import launch
+
+        return launch(request, cores=allowed_cores() if hydra_cfg.mode == RunMode.MULTIRUN else None).exit_code
+
+    return exit_code_of(train)
+
+
+def run(arguments: list[str]) -> int:
+    parser = get_args_parser()
+    parser.prog, parser.usage = "rltrain", "rltrain [-m] key=value ...  (see rltrain --help)"
+    args = parser.parse_intermixed_args(arguments)
+    if args.experimental_rerun:
+        raise InputError("--experimental-rerun is not supported. Use `rltrain resume RUN`.")
+    if args.overrides and args.overrides[0].isalpha() and not args.shell_completion:
+        raise InputError(f"unknown command {args.overrides[0]}. {suggest(args.overrides[0], COMMANDS)} To train, give key=value.")
+    hydra = create_hydra(args.config_path, args.config_dir)
+    name = args.config_name or ("config" if args.config_path else PRIMARY)
+    sweeping = args.multirun or "hydra.mode=MULTIRUN" in args.overrides
+    overrides = protect_paths(args.overrides, sweeping)
+
+    if args.hydra_help:
+        hydra.hydra_help(name, parser, args)
+    elif args.cfg:
+        cfg = hydra.compose_config(name, overrides, RunMode.RUN)
+        request_from(cfg, cfg.hydra)
+        hydra.show_cfg(name, overrides, args.cfg, args.package, args.resolve)
+    elif args.shell_completion:
+        hydra.shell_completion(name, args.overrides)
+    elif args.info:
+        hydra.show_info(args.info, name, overrides)
+    elif sweeping:
+        return hydra.multirun(name, train_job, [*overrides, "hydra.mode=MULTIRUN"], with_log_configuration=False)
+    else:
+        return hydra.run(name, train_job, overrides, with_log_configuration=False).return_value
+    return 0

@@ -1,0 +1,37 @@
+"""Composes a run's settings outside Hydra's command line."""
+
+from typing import TYPE_CHECKING, Any
+
+from hydra._internal.hydra import Hydra
+from hydra.types import RunMode
+from hydra.version import setbase
+
+from rltrain.config.loader import PRIMARY, Loader, request_from
+from rltrain.config.overrides import protect_paths
+from rltrain.config.request import Request
+from rltrain.config.sources import CONF, read_yaml, shipped_names
+
+if TYPE_CHECKING:
+    from rltrain.algorithms.base import AlgorithmSettings
+
+
+def create_hydra(config_path: str | None = None, config_dir: str | None = None) -> Hydra:
+    setbase("1.3")
+    return Hydra("rltrain", Loader(config_path, config_dir))
+
+
+def compose(arguments: list[str]) -> Request:
+    cfg = create_hydra().config_loader.load_configuration(PRIMARY, protect_paths(arguments), RunMode.RUN)
+    return request_from(cfg, cfg.hydra)
+
+
+def shipped_algorithms() -> "list[AlgorithmSettings]":
+    """Each algorithm's settings, as its YAML has them."""
+    from rltrain.algorithms.base import find_algorithm
+
+    def read(name: str) -> dict[str, Any]:
+        own, _ = read_yaml(CONF / "algo" / f"{name}.yaml")
+        parents = [read(parent) for parent in own.pop("defaults", []) if parent != "_self_"]
+        return {key: value for layer in (*parents, own) for key, value in layer.items()}
+
+    return [find_algorithm(values["kind"]).Settings.parse(values) for values in map(read, shipped_names("algo"))]

@@ -1,0 +1,217 @@
+"""Hydra's composer, taught about presets, env families and rltrain's error messages.
+
+Later layers win: the groups, the preset, the user's own YAML, the command line.
+"""
+
+import copy
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import IConfigRepository
+from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.default_element import ResultDefault
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+from rltrain.config.overrides import first_of_sweep, parse, quote
+from rltrain.config.request import Request
+from rltrain.config.settings import RunSettings, flatten
+from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository
+from rltrain.envs import catalog
+from rltrain.errors import InputError, suggest
+from rltrain.imports import install_hint
+
+PRIMARY = "train"
+_TYPED = "rltrain_typed_keys"
+# The key that tells which choice a group made.
+_IDENTITY = {"algo": "algo.name", "env": "env.id", "network": "network.name", "wrappers": "wrappers", "preset": "preset"}
+
+
+@dataclass
+class _Composition:
+    """What one call of `load_configuration` has found out so far."""
+
+    chosen: set[str] = field(default_factory=set)  # groups that the user chose
+    typed: set[str] = field(default_factory=set)
+    files: dict[str, str] = field(default_factory=dict)  # which of the user's files set each key
+    family: str | None = None
+
+
+class Loader(ConfigLoaderImpl):
+    def __init__(self, config_path: str | None = None, config_dir: str | None = None) -> None:
+        search_path = create_config_search_path(None)
+        for provider, folder in (("main", config_path), (SHIPPED, CONF), ("command-line", config_dir)):
+            if folder is not None:
+                if not Path(folder).is_dir():
+                    raise InputError(f"the config folder {folder} does not exist.")
+                search_path.prepend(provider, f"file://{Path(folder).resolve()}", SearchPathQuery(provider="schema"))
+        super().__init__(search_path)
+        self.repository = Repository(search_path)
+        self.now = _Composition()
+
+    def load_configuration(
+        self,
+        config_name: str | None,
+        overrides: list[str],
+        run_mode: RunMode,
+        from_shell: bool = True,
+        validate_sweep_overrides: bool = True,
+    ) -> DictConfig:
+        """A multirun's own config is that of its first job."""
+        with self._explained():
+            parsed = parse(overrides, self)
+            if run_mode == RunMode.RUN and (swept := [each.input_line for each in parsed if each.is_sweep_override()]):
+                raise InputError(f"{swept[0]} gives several values. Add -m to sweep, or write a list as [a,b].")
+            cfg = self._compose(config_name or PRIMARY, parse([first_of_sweep(each) for each in parsed]))
+        cfg.hydra.overrides.task = [each.input_line for each in parsed if not each.is_hydra_override()]
+        cfg.hydra.job.config_name = config_name
+        return cfg
+
+    def _compose(self, config_name: str, overrides: list[Override]) -> DictConfig:
+        self.now = _Composition()
+        if not self.repository.config_exists(config_name):
+            raise InputError(f"no config file named {config_name} was found. Give its folder with --config-dir.")
+        primary = self.repository.load_config(config_name)
+        if primary and primary.provider != SHIPPED and not primary.defaults_list:
+            # A file that stands alone, such as a run's config.yaml, goes on top of the defaults.
+            config_name, overrides = PRIMARY, [*parse([f"+experiment={quote(primary.path)}"]), *overrides]
+        lines = [self._spell_for_hydra(each) for each in overrides]
+        # Which preset applies depends on the algorithm and the env, so those are composed first, without one.
+        without_preset = [line for line in lines if not line.startswith("preset=")]
+        parsed, repository = self._parse_overrides_and_create_caching_repo(config_name, without_preset)
+        tree = create_defaults_list(repository, config_name, parsed, prepend_hydra=True, skip_missing=False)
+        own_parts = [part for part in tree.defaults if not (part.config_path or "").startswith("hydra/")]
+        draft = self._compose_config_from_defaults_list(own_parts, repository)
+        given = {each.key_or_group: each.value() for each in overrides}
+        choices = tree.overrides.known_choices
+
+        entry = catalog.find(str(given.get("env.id", OmegaConf.select(draft, "env.id"))))
+        names = [given.get(f"env.{key}", OmegaConf.select(draft, f"env.{key}")) for key in ("name", "family")]
+        name, self.now.family = names[0] or entry.name, names[1] or entry.family
+        asked = str(given.get("preset", choices.get("preset") or "none"))
+        preset = self._find_preset(asked, str(OmegaConf.select(draft, "algo.name")), name, repository)
+        self.now.chosen |= {group for group in GROUPS if group in given}
+        if "preset" in choices:
+            without_preset.append(f"preset={preset}")
+
+        cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
+        with open_dict(cfg):
+            cfg.preset, cfg.env.id, cfg.env.name, cfg.env.family = preset, entry.id, name, self.now.family
+        self.now.typed |= {_IDENTITY[group] for group in self.now.chosen & set(_IDENTITY)}
+        for key, value in given.items():
+            if key not in (*GROUPS, "experiment") and not key.startswith("hydra"):
+                self.now.typed |= set(flatten({key: value}))
+                self.now.files.pop(key, None)
+        self._leave_files_to_rltrain(cfg, given)
+        with open_dict(cfg.hydra):
+            cfg.hydra.runtime.choices[_TYPED] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
+        return cfg
+
+    def _spell_for_hydra(self, override: Override) -> str:
+        key, line = override.key_or_group, override.input_line or ""
+        if override.is_delete() or key.startswith("hydra") or "/" in key:
+            return line
+        if key not in (*GROUPS, "experiment"):
+            # The schemas judge keys, so none needs a `+`, and a mistyped one gets the nearest name.
+            return f"++{line.lstrip('+')}"
+        if isinstance(override.value(), dict | list):
+            return line
+        name = "none" if override.value() is None else str(override.value())
+        if key in ("env", "network", "experiment") and not self._has_file(f"{key}/{name}"):
+            name = NamedSource.encode(name)
+        return f"{'+' * (key == 'experiment')}{key}={quote(name) if key != 'preset' else name}"
+
+    def _has_file(self, config_path: str) -> bool:
+        sources = self.repository.get_sources()
+        return any(each.is_config(config_path) for each in sources if not isinstance(each, NamedSource))
+
+    def _find_preset(self, asked: str, algo: str, env_name: str, repository: IConfigRepository) -> str:
+        """By the env's name, then by its family."""
+        names = [env_name, self.now.family] if asked == "auto" else [asked]
+        candidates = [f"{algo}/{name}" for name in names if name] + ["none" if asked == "auto" else asked]
+        for candidate in candidates:
+            if repository.config_exists(f"preset/{candidate}"):
+                if "/" in candidate and not candidate.startswith(f"{algo}/"):
+                    raise InputError(f"preset {candidate} is not for {algo}. Use one of {algo}'s, or preset=none.")
+                return candidate
+        known = repository.get_group_options("preset")
+        known += repository.get_group_options(f"preset/{algo}") if repository.group_exists(f"preset/{algo}") else []
+        raise InputError(f"{algo} has no preset {asked}. {suggest(asked, known)}")
+
+    def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
+        path = default.config_path or ""
+        if path == "wrappers/auto" and repo.config_exists(family_stack := f"wrappers/{self.now.family}"):
+            default = copy.copy(default)
+            default.config_path = family_stack
+        result = copy.copy(super()._load_single_config(default, repo))
+        if path.startswith("hydra/"):
+            return result
+        result.config = copy.deepcopy(result.config)
+        if result.provider != SHIPPED:
+            self._note_typed(result)
+        elif path.startswith("preset/") and isinstance(result.config, DictConfig):
+            # A preset's widths were tuned for its own network: a group that the user chose is theirs, whole.
+            for group in self.now.chosen & {"network", "wrappers"}:
+                result.config.pop(group, None)
+        return result
+
+    def _note_typed(self, result: ConfigResult) -> None:
+        values: Any = OmegaConf.to_container(result.config)
+        keys = {key for key in flatten(values) if not key.startswith(("hydra", "defaults"))}
+        self.now.typed |= keys
+        self.now.files |= dict.fromkeys(keys, result.path)
+        self.now.chosen |= {getattr(each, "group", "").lstrip("/") for each in result.defaults_list or []}
+
+    @staticmethod
+    def _leave_files_to_rltrain(cfg: DictConfig, given: dict[str, Any]) -> None:
+        """Hydra itself is to create nothing, and its basic sweeper gives way to one that survives reruns."""
+        for key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.job.chdir"):
+            if key in given:
+                raise InputError(f"{key} is not used: run_dir says where a run or a sweep goes.")
+        hydra = cfg.hydra
+        hydra.run.dir, hydra.sweep.subdir, hydra.output_subdir, hydra.job.chdir = ".", ".", None, False
+        hydra.job_logging = hydra.hydra_logging = {"version": 1, "root": None, "disable_existing_loggers": False}
+        if hydra.sweeper._target_.endswith(".BasicSweeper"):
+            hydra.sweeper._target_ = "hydra_plugins.rltrain_sweeper.RltrainSweeper"
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except MissingConfigException as error:
+            group, _, name = (error.missing_cfg_file or "").rpartition("/")
+            name, hint = NamedSource.decode(name), suggest(name, self.repository.get_group_options(group))
+            if group == "experiment":
+                hint = "Give the YAML file's path, or a name in ./experiment, ./conf/experiment or --config-dir."
+            elif group == "hydra/launcher" and name.startswith("submitit"):
+                hint = f"It is part of the slurm extra. {install_hint('slurm')}"
+            raise InputError(f"unknown {group or 'config'} {name}. {hint}") from None
+        except (HydraException, OmegaConfBaseException) as error:
+            detail = [str(each).strip().splitlines()[0] for each in (error, error.__cause__) if each and str(each)]
+            raise InputError(": ".join(detail)) from None
+
+
+def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
+    """The checked, plain form of a composed config."""
+    typed = dict(hydra_cfg.runtime.choices[_TYPED])
+    try:
+        values: Any = OmegaConf.to_container(OmegaConf.masked_copy(cfg, [key for key in cfg if key != "hydra"]), resolve=True)
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    try:
+        return Request(RunSettings.parse(values).with_algo_checked(), frozenset(typed))
+    except InputError as error:
+        files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
+        files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]
+        raise InputError(f"{files[0]}: {error}" if files else str(error)) from None

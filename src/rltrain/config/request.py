@@ -1,0 +1,72 @@
+"""A run as the user asked for it, and how that compares with a run that is already stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rltrain.config.settings import RunSettings, lookup
+from rltrain.errors import InputError
+
+# What a continuation may change. Nothing here alters what is being learned.
+MAY_CHANGE = (
+    "total_steps",
+    "max_minutes",
+    "stop_at_step",
+    "stop_at_return",
+    "device",
+    "threads",
+    "compile",
+    "jobs",
+    "env.timeout_seconds",
+    "eval.",
+    "log.",
+    "checkpoint.",
+)
+# These hold for one launch, and are not stored.
+PER_LAUNCH = {"run_dir": None, "max_minutes": None, "stop_at_step": None, "jobs": 1}
+# Left open, these are settled at the first start and stored.
+_SETTLED_AT_START = (
+    "compile",
+    "threads",
+    "env.backend",
+    "env.num_envs",
+    "network.encoder",
+    "network.hidden",
+    "network.activation",
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: RunSettings
+    typed: frozenset[str]  # the dotted keys that the user set, on the command line or in their own YAML
+
+
+def may_change(key: str) -> bool:
+    return any(key == allowed or (allowed.endswith(".") and key.startswith(allowed)) for allowed in MAY_CHANGE)
+
+
+def differences(keys: frozenset[str], asked: RunSettings, stored: RunSettings) -> dict[str, tuple[Any, Any]]:
+    """Those of `keys` whose asked value is not the stored one, each with both values."""
+    new, old, found = asked.model_dump(), stored.model_dump(), {}
+    for key in sorted(keys):
+        if key == "run_dir" or key.startswith("search"):
+            continue
+        value, stored_value = lookup(new, key), lookup(old, key)
+        if key == "wrappers":
+            value, stored_value = list(value), list(stored_value)
+        if value != stored_value and not (key in _SETTLED_AT_START and value in (None, "auto")):
+            found[key] = value, stored_value
+    return found
+
+
+def continue_with(stored: RunSettings, request: Request) -> RunSettings:
+    """The stored settings, never today's presets, with what the user may change and did."""
+    changes = {}
+    for key, (value, stored_value) in differences(request.typed, request.settings, stored).items():
+        if not may_change(key):
+            raise InputError(
+                f"{key} is {stored_value} in this run, and cannot change to {value}. "
+                "Leave it out to continue, or choose another run_dir."
+            )
+        changes[key] = value
+    return stored.changed(changes | {key: getattr(request.settings, key) for key in PER_LAUNCH})

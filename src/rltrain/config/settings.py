@@ -1,0 +1,129 @@
+"""The schema behind conf/train.yaml. An algorithm's keys are checked by the schema in its own file."""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from rltrain.envs.wrappers import check_stack
+from rltrain.networks.settings import NetworkSettings
+from rltrain.schema import Count, Number, Positive, Schema, Whole
+
+if TYPE_CHECKING:
+    from rltrain.algorithms.base import AlgorithmSettings
+
+MAX_ENVS = 65_536
+
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
+
+
+class EnvSettings(Schema):
+    id: str
+    name: str
+    family: str | None
+    kwargs: dict[str, Any]
+    num_envs: Annotated[Count, Field(le=MAX_ENVS)] | None
+    num_agents: Count | None
+    backend: Literal["auto", "sync", "async", "native"]
+    max_episode_steps: Count | None
+    replay_actions: bool
+    reseed_every: Count
+    timeout_seconds: Positive
+
+
+class EvalSettings(Schema):
+    every: Count | None
+    episodes: Count
+    max_steps: Count | None
+    deterministic: bool
+    video: bool
+
+
+class CheckpointSettings(Schema):
+    every: Count | None
+    every_minutes: Positive | None
+    keep: Count
+    replay: bool
+
+
+class LogSettings(Schema):
+    every: Count
+
+
+class SearchSettings(Schema):
+    trials: Count | None
+    seeds: Count
+    prune: bool
+    space: dict[str, str]
+
+
+class RunSettings(Schema):
+    seed: Whole
+    total_steps: Count
+    run_dir: Text | None
+    device: str
+    compile: bool | Literal["auto"]
+    threads: Annotated[Count, Field(le=4096)] | Literal["auto"]
+    jobs: Count
+    max_minutes: Positive | None
+    stop_at_step: Count | None
+    stop_at_return: Number | None
+    init_from: Text | None
+    preset: str
+    algo: dict[str, Any]
+    env: EnvSettings
+    network: NetworkSettings
+    wrappers: dict[str, Any]
+    eval: EvalSettings
+    checkpoint: CheckpointSettings
+    log: LogSettings
+    search: SearchSettings
+
+    @field_validator("wrappers")
+    @classmethod
+    def _check_wrappers(cls, stack: dict[str, Any]) -> dict[str, Any]:
+        return check_stack(stack)
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+            raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+        return device
+
+    def algorithm(self) -> "AlgorithmSettings":
+        # Imported late because it brings torch, which --help and --cfg do without.
+        from rltrain.algorithms.base import find_algorithm
+
+        return find_algorithm(self.algo.get("kind")).Settings.parse(self.algo, "algo")
+
+    def with_algo_checked(self) -> "RunSettings":
+        return self.model_copy(update={"algo": self.algorithm().model_dump()})
+
+    def changed(self, changes: dict[str, Any]) -> "RunSettings":
+        """A checked copy with new values at these dotted keys."""
+        values = self.model_dump()
+        for key, value in changes.items():
+            *sections, last = key.split(".")
+            holder = values
+            for section in sections:
+                holder = holder.setdefault(section, {})
+            if not isinstance(holder, dict):
+                holder, last = values, key
+            holder[last] = value
+        return RunSettings.parse(values)
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys. An empty mapping stays as a value."""
+    flat = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
+    return flat
+
+
+def lookup(values: Any, key: str) -> Any:
+    """The value at a dotted key, or None."""
+    for part in key.split("."):
+        values = values.get(part) if isinstance(values, dict) else None
+    return values

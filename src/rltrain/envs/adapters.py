@@ -1,0 +1,172 @@
+"""One interface over Gymnasium and PettingZoo envs: every value is a list with one entry per agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.envs.spaces import Layout, Spaces
+from rltrain.envs.wrappers import LIFE_LOST, Result
+from rltrain.errors import InputError
+
+OLD_GYM = (
+    "this env uses the old Gym API. Return (observation, info) from reset(seed, options) and (observation, reward, "
+    "terminated, truncated, info) from step, or wrap it with shimmy's GymV21CompatibilityV0."
+)
+
+
+class Outcome(NamedTuple):
+    observations: list[Any]  # None for an absent agent
+    rewards: Sequence[float]
+    terminated: Sequence[bool]  # true for an absent agent
+    truncated: Sequence[bool]
+    infos: list[Any]
+    over: bool  # the env needs a reset
+
+
+class Scorekeeper(gym.Wrapper):
+    """Sits below the wrapper stack, so that logged returns are the env's own, and catches the old Gym API."""
+
+    score: Any = 0.0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self.score = 0.0
+        try:
+            result = self.env.reset(**kwargs)
+        except TypeError as error:
+            if "reset()" not in str(error):
+                raise
+            raise InputError(OLD_GYM) from error
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise InputError(OLD_GYM)
+        return result
+
+    def step(self, action: Any) -> Result:
+        result = self.env.step(action)
+        if len(result) != 5:
+            raise InputError(OLD_GYM)
+        reward = result[1]
+        self.score = self.score + (reward if isinstance(reward, float) else np.asarray(reward, np.float64))
+        return result
+
+
+class Adapter(ABC):
+    """`spaces` holds what is known before a reset: `describe` in recipe.py adds the rest."""
+
+    env: Any
+    spaces: Spaces
+
+    @abstractmethod
+    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+        """Observations and infos."""
+
+    @abstractmethod
+    def step(self, actions: list[Any]) -> Outcome: ...
+
+    @abstractmethod
+    def scores(self) -> tuple[list[float], float]:
+        """The episode's raw return so far: each agent's, and the team's."""
+
+    def state(self) -> np.ndarray:
+        return np.ravel(self.env.unwrapped.state())
+
+
+class GymnasiumAdapter(Adapter):
+    """One agent; or several, with a Tuple entry each or with arrays stacked by agent."""
+
+    def __init__(self, env: gym.Env, scorekeeper: Scorekeeper, num_agents: int | None) -> None:
+        self.env, self.scorekeeper = env, scorekeeper
+        seen, done = env.observation_space, env.action_space
+        if not isinstance(seen, gym.Space) or not isinstance(done, gym.Space):
+            raise InputError(f"the env's spaces are not gymnasium.spaces: {OLD_GYM}")
+        layout: Layout = "stacked"
+        count = num_agents or getattr(env.unwrapped, "n_agents", None) or getattr(env.unwrapped, "num_agents", None)
+        if isinstance(done, gym.spaces.Tuple) and isinstance(seen, gym.spaces.Tuple) and len(done) == len(seen):
+            layout, count = "tuple", len(done)
+        elif not num_agents and not (count and (done.shape or ())[:1] == (count,)):
+            self.spaces = Spaces("single", ("agent_0",), (seen,), (done,))
+            return
+        assert count is not None
+        agents = tuple(f"agent_{index}" for index in range(count))
+        self.spaces = Spaces(layout, agents, _unstack_space(seen, count), _unstack_space(done, count))
+
+    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+        observation, info = self.env.reset(seed=seed)
+        self.gone = np.zeros(self.spaces.num_agents, bool)
+        return self.spaces.split(observation), self.spaces.split_info(info)
+
+    def step(self, actions: list[Any]) -> Outcome:
+        observation, reward, terminated, truncated, info = self.env.step(self.spaces.join(actions))
+        if self.spaces.layout == "single":
+            ended = terminated or info.get(LIFE_LOST, False)
+            return Outcome([observation], (self._one(reward),), (ended,), (truncated,), [info], terminated or truncated)
+        gone, shape = self.gone, self.gone.shape
+        rewards = np.where(gone, 0.0, np.broadcast_to(np.ravel(np.asarray(reward)), shape))
+        ended, cut = gone | np.ravel(terminated).astype(bool), ~gone & np.ravel(truncated).astype(bool)
+        self.gone = ended | cut
+        observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
+        infos = self.spaces.split_info(info)
+        return Outcome(observations, rewards.tolist(), ended.tolist(), cut.tolist(), infos, bool(self.gone.all()))
+
+    def scores(self) -> tuple[list[float], float]:
+        score = np.ravel(self.scorekeeper.score)
+        return np.broadcast_to(score, self.spaces.num_agents).tolist(), float(score.sum())
+
+    @staticmethod
+    def _one(reward: Any) -> float:
+        if not isinstance(reward, float) and np.size(reward) != 1:
+            raise InputError(f"the env gave {np.size(reward)} rewards. If it has several agents, set env.num_agents.")
+        return reward if isinstance(reward, float) else float(np.ravel(reward)[0])
+
+
+class PettingZooAdapter(Adapter):
+    def __init__(self, env: Any, time_limit: int | None) -> None:
+        self.env, self.time_limit = env, time_limit
+        agents = tuple(env.possible_agents)
+        seen, done = tuple(map(env.observation_space, agents)), tuple(map(env.action_space, agents))
+        self.spaces = Spaces("named", agents, seen, done)
+
+    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+        observations, infos = self.env.reset(seed=seed)
+        self.returns, self.steps = [0.0] * self.spaces.num_agents, 0
+        present = {agent: observations[agent] for agent in self.env.agents}
+        return self.spaces.split(present), self.spaces.split_info(infos)
+
+    def step(self, actions: list[Any]) -> Outcome:
+        agents, acting = self.spaces.agents, set(self.env.agents)
+        chosen = {agent: action for agent, action in zip(agents, actions) if agent in acting}
+        observations, rewards, terminated, truncated, infos = self.env.step(chosen)
+        self.steps += 1
+        out_of_time, staying = self.steps == self.time_limit, set(self.env.agents)
+        earned = [float(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
+        self.returns = [total + reward for total, reward in zip(self.returns, earned)]
+        cut = [agent in acting and (out_of_time or bool(truncated.get(agent))) for agent in agents]
+        ended = [
+            agent not in acting or bool(terminated.get(agent)) or not (agent in staying or was_cut)
+            for agent, was_cut in zip(agents, cut)
+        ]
+        seen = [observations.get(agent) if agent in acting or agent in staying else None for agent in agents]
+        return Outcome(seen, earned, ended, cut, self.spaces.split_info(infos), out_of_time or not staying)
+
+    def scores(self) -> tuple[list[float], float]:
+        return self.returns, sum(self.returns)
+
+
+def _unstack_space(space: gym.Space, count: int) -> tuple[gym.Space, ...]:
+    spaces = gym.spaces
+    if isinstance(space, spaces.Tuple) and len(space) == count:
+        return space.spaces
+    if isinstance(space, spaces.Dict):
+        parts = {key: _unstack_space(part, count) for key, part in space.spaces.items()}
+        return tuple(spaces.Dict({key: part[agent] for key, part in parts.items()}) for agent in range(count))
+    if (space.shape or ())[:1] == (count,):
+        if isinstance(space, spaces.Box):
+            bounds = zip(space.low, space.high)
+            return tuple(spaces.Box(np.array(low), np.array(high), dtype=low.dtype.type) for low, high in bounds)
+        if isinstance(space, spaces.MultiDiscrete):
+            return tuple(space[(agent,)] for agent in range(count))
+        if isinstance(space, spaces.MultiBinary):
+            return (spaces.MultiBinary(space.shape[1:]) if space.shape[1:] else spaces.Discrete(2),) * count
+    raise InputError(f"{space} does not have one entry for each of {count} agents. Check env.num_agents.")

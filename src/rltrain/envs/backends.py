@@ -1,0 +1,99 @@
+"""Chooses and builds an env backend."""
+
+import time
+
+import numpy as np
+
+from rltrain.envs.adapters import Adapter
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.sync import SyncEnvs
+from rltrain.envs.vector import VectorEnv
+from rltrain.envs.workers import AsyncEnvs
+from rltrain.envs.wrappers import BUILT_IN, env_side
+
+# Below this many seconds for a step of all envs, talking to workers costs more than it saves.
+WORKERS_PAY_OFF = 0.001
+
+_RUNNER_KWARGS = {
+    "frame_skip",
+    "forward_reward_weight",
+    "ctrl_cost_weight",
+    "reset_noise_scale",
+    "exclude_current_positions_from_observation",
+    "healthy_reward",
+    "terminate_when_unhealthy",
+    "healthy_state_range",
+    "healthy_z_range",
+    "healthy_angle_range",
+}
+_ATARI_KWARGS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+
+
+def _is_atari(recipe: Recipe) -> bool:
+    spec = recipe.spec()
+    return spec is not None and str(spec.entry_point).startswith("ale_py")
+
+
+def native_obstacle(recipe: Recipe) -> str | None:
+    """Why the native backend would not be right for this env, or None if it would."""
+    stack = env_side(recipe.wrappers)
+    if recipe.id in ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"):
+        known_kwargs = _RUNNER_KWARGS
+        if stack:
+            return f"it cannot apply wrappers.{next(iter(stack))}"
+    elif _is_atari(recipe):
+        known_kwargs = _ATARI_KWARGS
+        standard = [name for name in BUILT_IN if name in stack and "_target_" not in stack[name]]
+        if list(stack) != standard or not {"frame_skip", "grey_resize"} <= set(stack):
+            return "it runs only the standard Atari wrappers, in their order, with frame_skip and grey_resize"
+        if recipe.outer_limit:
+            return "it cannot apply env.max_episode_steps"
+    else:
+        return "it runs only HalfCheetah-v5, Hopper-v5, Walker2d-v5 and Atari games"
+    if unknown := sorted(set(recipe.kwargs) - known_kwargs):
+        return f"it does not know env.kwargs.{unknown[0]}"
+    return "it gives no info entries" if recipe.extra_key else None
+
+
+def seconds_per_step(adapter: Adapter, spaces: Spaces, budget: float = 0.05) -> float:
+    """Time a freshly reset env under allowed actions; the median ignores one-off costs."""
+    observations, infos = adapter.reset(0)
+    times: list[float] = []
+    while len(times) < 20 and sum(times) < budget:
+        encoded = spaces.blank(1)
+        spaces.write(observations, infos, encoded, 0)
+        action = np.zeros((spaces.num_agents, spaces.action_size), np.float32 if spaces.continuous else np.int64)
+        if not spaces.continuous and "mask" in encoded:
+            action = encoded["mask"][0].argmax(-1)
+        start = time.perf_counter()
+        outcome = adapter.step([codec.decode(row) for codec, row in zip(spaces.actions, action)])
+        times.append(time.perf_counter() - start)
+        observations, infos = adapter.reset(None) if outcome.over else (outcome.observations, outcome.infos)
+    return float(np.median(times))
+
+
+def fastest_backend(recipe: Recipe, adapter: Adapter, spaces: Spaces, num_envs: int, threads: int) -> str:
+    """`sync` and `async` give the same results, so a timing may choose between them."""
+    if native_obstacle(recipe) is None:
+        return "native"
+    if min(num_envs, threads) == 1 or not recipe.replay_actions or recipe.id.startswith("__main__:"):
+        return "sync"
+    try:
+        return "async" if seconds_per_step(adapter, spaces) * num_envs > WORKERS_PAY_OFF else "sync"
+    except Exception:  # training will meet the same fault, and report it with the env's index
+        return "sync"
+
+
+def build_envs(backend: str, recipe: Recipe, spaces: Spaces, num_envs: int, threads: int, timeout: float) -> VectorEnv:
+    if backend == "sync":
+        return SyncEnvs(recipe, spaces, range(num_envs))
+    if backend == "async":
+        return AsyncEnvs(recipe, spaces, num_envs, threads, timeout)
+    if _is_atari(recipe):
+        from rltrain.envs.native_atari import AtariEnvs
+
+        return AtariEnvs(recipe, spaces, num_envs, threads)
+    from rltrain.envs.native_mujoco import MujocoEnvs
+
+    return MujocoEnvs(recipe, spaces, num_envs, threads)

@@ -1,0 +1,119 @@
+"""Finds the env that a name means."""
+
+import importlib
+import importlib.util
+import logging
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import gymnasium as gym
+
+from rltrain.errors import InputError, suggest
+from rltrain.imports import import_extra
+
+log = logging.getLogger("rltrain")
+
+_FAMILY_OF_PACKAGE = {
+    "gymnasium.envs.mujoco": "mujoco",
+    "gymnasium.envs.classic_control": "classic_control",
+    "gymnasium.envs.box2d": "box2d",
+    "gymnasium.envs.toy_text": "toy_text",
+    "ale_py": "atari",
+    "lbforaging": "foraging",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    name: str  # the same for every spelling and version: presets are found by it
+    family: str | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@cache
+def prepare_simulators() -> None:
+    """Register the bundled envs, and keep the simulators' chatter off the screen and out of the working folder."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+@cache
+def quieten_mujoco() -> None:
+    """Without a handler, MuJoCo prints each warning and drops MUJOCO_LOG.TXT in the working folder."""
+    import mujoco
+
+    mujoco.set_mju_user_warning(lambda text: "deprecated" in text.lower() or log.debug("MuJoCo: %s", text))
+
+
+def find(name: str) -> Entry:
+    """Resolve a Gymnasium id, with or without its version, a game, a PettingZoo id, or `module:Name`.
+
+    A user's module is not imported here.
+    """
+    if ":" in name:
+        module, _, attribute = name.partition(":")
+        if module.startswith("mpe2."):
+            return Entry(name, re.sub(r"^mpe2\.|_v\d+$", "", module), "mpe")
+        return Entry(name, _without_version(attribute))
+    prepare_simulators()
+    if name.startswith("Foraging-"):
+        import_extra("lbforaging", "multiagent")
+    if spec := find_spec(name):
+        entry_point = spec.entry_point if isinstance(spec.entry_point, str) else ""
+        family = next((family for start, family in _FAMILY_OF_PACKAGE.items() if entry_point.startswith(start)), None)
+        return Entry(spec.id, spec.name.removesuffix("NoFrameskip") if family == "atari" else spec.name, family)
+    if name.startswith("simple"):
+        return _find_particle_env(name)
+    return Entry(_find_pettingzoo_id(name), _without_version(name.rpartition("/")[2]), "pettingzoo")
+
+
+def find_choice(name: str) -> Entry:
+    """As `find`, for `env=NAME`, where a bare game means the setting of most published scores: no sticky actions."""
+    prepare_simulators()
+    if spec := find_spec(f"ALE/{name}") if "-v" not in name else None:
+        return Entry(spec.id, spec.name, "atari", {"repeat_action_probability": 0.0})
+    return find(name)
+
+
+def find_spec(name: str) -> gym.envs.registration.EnvSpec | None:
+    if name in gym.registry:
+        return gym.registry[name]
+    versions = [spec for key, spec in gym.registry.items() if _without_version(key) == name]
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def games() -> list[str]:
+    prepare_simulators()
+    return sorted({spec.name for spec in gym.registry.values() if spec.namespace == "ALE"})
+
+
+def _without_version(name: str) -> str:
+    return re.sub(r"[-_]v\d+$", "", name)
+
+
+def _find_particle_env(name: str) -> Entry:
+    folder = import_extra("mpe2", "multiagent").__path__[0]
+    modules = sorted(file.removesuffix(".py") for file in os.listdir(folder) if re.fullmatch(r"\w+_v\d+\.py", file))
+    if matches := [module for module in modules if name in (module, _without_version(module))]:
+        return find(f"mpe2.{matches[-1]}:parallel_env")
+    raise InputError(f"unknown env {name}. {suggest(name, map(_without_version, modules))}")
+
+
+def _find_pettingzoo_id(name: str) -> str:
+    known = list(gym.registry) if re.search(r"-v\d+$", name) else [*map(_without_version, gym.registry), *games()]
+    if importlib.util.find_spec("pettingzoo"):
+        ids = sorted(importlib.import_module("pettingzoo").aec_registry)
+        ids += sorted(importlib.import_module("pettingzoo").parallel_registry)
+        for key in reversed(ids):
+            if name in (key, _without_version(key), _without_version(key).rpartition("/")[2]):
+                return str(key)
+        known += map(_without_version, ids)
+    elif re.fullmatch(r"[a-z]+/[a-z_]+(-v\d+)?", name):
+        import_extra("pettingzoo", "multiagent")
+    raise InputError(f"unknown env {name}. {suggest(name, known)} Your own is named as module:Class.")

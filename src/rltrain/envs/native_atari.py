@@ -1,0 +1,121 @@
+"""The `native` backend for Atari: ALE's threaded vector env, which does the standard preprocessing itself."""
+
+from typing import Any
+
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+
+from rltrain.envs.history import History
+from rltrain.envs.observations import Arrays
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.envs.wrappers import emulator_kwargs, fire_action
+
+
+class AtariEnvs(VectorEnv):
+    def __init__(self, recipe: Recipe, spaces: Spaces, num_envs: int, threads: int) -> None:
+        self.recipe, self.spaces, self.num_envs = recipe, spaces, num_envs
+        stack, spec = recipe.wrappers, recipe.spec()
+        assert spec is not None
+        options = spec.kwargs | recipe.kwargs | emulator_kwargs(stack)
+        template = recipe.build().env
+        self.fire = fire_action(template) if "fire_reset" in stack else None
+        template.close()
+        self.life_ends_episode = "life_loss" in stack
+        self.reward_limit = stack.get("clip_reward", {}).get("limit", np.inf)
+
+        shared_metadata = dict(AtariVectorEnv.metadata)
+        # Rewards and lives are handled below, so that logged scores are whole games, unclipped.
+        self.emulators = AtariVectorEnv(
+            options["game"],
+            num_envs,
+            num_threads=min(threads, num_envs),
+            autoreset_mode="SameStep",
+            max_num_frames_per_episode=options["max_num_frames_per_episode"],
+            repeat_action_probability=options["repeat_action_probability"],
+            full_action_space=options["full_action_space"],
+            img_height=stack["grey_resize"]["size"],
+            img_width=stack["grey_resize"]["size"],
+            stack_num=spaces.frame_stack,
+            frameskip=stack["frame_skip"]["frames"],
+            maxpool=stack["frame_skip"]["max_pool"],
+            noop_max=stack.get("noop_start", {}).get("max_noops", 0),
+            use_fire_reset=self.fire is not None,
+            reward_clipping=False,
+        )
+        # ALE writes its autoreset mode into a dict that every Gymnasium vector env shares.
+        AtariVectorEnv.metadata.clear()
+        AtariVectorEnv.metadata.update(shared_metadata)
+
+        self.returns, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
+        self.lives, self.awaits_fire = np.zeros(num_envs, np.int64), np.zeros(num_envs, bool)
+        self.histories: list[History] = []
+
+    def reset(self, seed: int) -> Arrays:
+        self.histories = [History(self.recipe, seed, index) for index in range(self.num_envs)]
+        return self._seed({index: history.seed for index, history in enumerate(self.histories)})
+
+    def _seed(self, seeds: dict[int, int]) -> Arrays:
+        """Start the envs that are given a seed afresh, and return every env's observation."""
+        chosen = np.isin(np.arange(self.num_envs), list(seeds))
+        ordered = np.array([seeds[index] for index in sorted(seeds)])
+        frames, info = self.emulators.reset(seed=ordered, options={"reset_mask": chosen})
+        self.returns[chosen] = self.lengths[chosen] = self.awaits_fire[chosen] = 0
+        self.lives[chosen] = info["lives"][chosen]
+        return {"image0": frames[:, None]}
+
+    def step(self, actions: np.ndarray) -> Step:
+        for history, action in zip(self.histories, actions):
+            history.record(action)
+        step = self._advance(actions)
+        seeds = {episode.env: self.histories[episode.env].seed_for_reset() for episode in step.episodes}
+        if due := {index: seed for index, seed in seeds.items() if seed is not None}:
+            step.observation["image0"][list(due)] = self._seed(due)["image0"][list(due)]
+        return step
+
+    def _advance(self, actions: np.ndarray) -> Step:
+        pressed = actions[:, 0, 0] if self.fire is None else np.where(self.awaits_fire, self.fire, actions[:, 0, 0])
+        frames, reward, terminated, truncated, info = self.emulators.step(np.ascontiguousarray(pressed))
+        over = terminated | truncated
+        lost_life = (info["lives"] < self.lives) & ~over
+        self.lives, self.awaits_fire = info["lives"].astype(np.int64), lost_life
+        self.returns += reward
+        self.lengths += 1
+
+        successor, episodes = frames, []
+        if over.any():
+            successor = np.where(over[:, None, None, None], info["final_obs"], frames)
+            for index in over.nonzero()[0].tolist():
+                score = float(self.returns[index])
+                episodes.append(Episode(index, [score], score, int(self.lengths[index])))
+            self.returns[over] = self.lengths[over] = 0
+        return Step(
+            {"image0": frames[:, None]},
+            {"image0": successor[:, None]},
+            reward.astype(np.float32).clip(-self.reward_limit, self.reward_limit)[:, None],
+            (terminated | (lost_life & self.life_ends_episode))[:, None],
+            truncated[:, None],
+            episodes,
+        )
+
+    def save(self) -> list[dict[str, Any]]:
+        return [history.save() for history in self.histories]
+
+    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+        """The emulators can only step together, so each is seeded just in time for its replay to end with the rest."""
+        self.histories = [History.at_last_seed(self.recipe, state) for state in saved]
+        for history, state in zip(self.histories, saved):
+            history.steps, history.actions = state["steps"], list(state["actions"])
+        observation = self._seed(dict.fromkeys(range(self.num_envs), 0))
+        idle = np.zeros((1, 1), np.int64)
+        for remaining in range(max(history.steps for history in self.histories), -1, -1):
+            if due := {index: past.seed for index, past in enumerate(self.histories) if past.steps == remaining}:
+                observation["image0"][list(due)] = self._seed(due)["image0"][list(due)]
+            if remaining:
+                actions = [past.actions[-remaining] if past.steps >= remaining else idle for past in self.histories]
+                observation = self._advance(np.stack(actions)).observation
+        return observation
+
+    def close(self) -> None:
+        self.emulators.close()

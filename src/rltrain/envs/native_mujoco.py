@@ -1,0 +1,127 @@
+"""The `native` backend for MuJoCo's planar runners: all copies step in one threaded call.
+
+Observations, rewards, endings and random streams equal those of the Gymnasium env on the `sync` backend.
+"""
+
+import inspect
+from typing import Any
+
+import mujoco
+import mujoco.batch
+import numpy as np
+from gymnasium.utils.seeding import np_random
+
+from rltrain.envs.actions import BoxCodec
+from rltrain.envs.history import History
+from rltrain.envs.observations import Arrays
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.errors import RunError
+
+
+class MujocoEnvs(VectorEnv):
+    def __init__(self, recipe: Recipe, spaces: Spaces, num_envs: int, threads: int) -> None:
+        self.recipe, self.spaces, self.num_envs = recipe, spaces, num_envs
+        # Gymnasium's own env draws the starting states.
+        self.template = recipe.build().env.unwrapped
+        parameters = inspect.signature(type(self.template)).parameters
+        self.options = {name: parameter.default for name, parameter in parameters.items()} | recipe.kwargs
+        self.can_fall = "healthy_z_range" in self.options
+        self.skipped = int(self.options["exclude_current_positions_from_observation"])
+        self.dt, self.time_limit = self.template.dt, recipe.outer_limit or spaces.time_limit
+        assert isinstance(spaces.actions[0], BoxCodec)
+        self.codec = spaces.actions[0]
+
+        self.batch = mujoco.batch.Batch(self.template.model, num_envs, min(threads, num_envs))
+        self.position, self.velocity, self.control = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
+        self.returns, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
+        self.never = np.zeros(num_envs, bool)
+        self.histories: list[History] = []
+        self.generators: dict[int, np.random.Generator] = {}
+
+    def reset(self, seed: int) -> Arrays:
+        self.histories = [History(self.recipe, seed, index, keep_actions=False) for index in range(self.num_envs)]
+        for index, history in enumerate(self.histories):
+            self._begin_episode(index, history.seed)
+        return self._observe()
+
+    def _begin_episode(self, index: int, seed: int | None) -> None:
+        if seed is not None:
+            self.generators[index] = np_random(seed)[0]
+        self.template.np_random = self.generators[index]
+        self.template.reset()
+        model, data = self.template.model, self.template.data
+        mujoco.mj_getState(model, data, self.batch.state[index], mujoco.mjtState.mjSTATE_INTEGRATION)
+        self.returns[index] = self.lengths[index] = 0
+
+    def _observe(self) -> Arrays:
+        velocity = np.minimum(np.maximum(self.velocity, -10), 10) if self.can_fall else self.velocity
+        vector = np.concatenate((self.position[:, self.skipped :], velocity), axis=1, dtype=np.float32)
+        return {"vector": vector[:, None]}
+
+    def _healthy(self) -> np.ndarray:
+        def within(values: np.ndarray, option: str) -> np.ndarray:
+            low, high = self.options[option]
+            return (low < values) & (values < high)
+
+        healthy = within(self.position[:, 1], "healthy_z_range") & within(self.position[:, 2], "healthy_angle_range")
+        if "healthy_state_range" in self.options:
+            state = np.concatenate((self.position[:, 2:], self.velocity), axis=1)
+            healthy &= within(state, "healthy_state_range").all(axis=1)
+        return healthy
+
+    def step(self, actions: np.ndarray) -> Step:
+        options = self.options
+        self.control[:] = control = self.codec.decode_flat(actions[:, 0])
+        start = self.position[:, 0].copy()
+        try:
+            self.batch.step(nstep=options["frame_skip"])
+        except mujoco.batch.SimulationError as error:
+            raise RunError(str(error)) from error
+
+        reward = options["forward_reward_weight"] * ((self.position[:, 0] - start) / self.dt)
+        terminated = self.never
+        if self.can_fall:
+            healthy = self._healthy()
+            reward += healthy * options["healthy_reward"]
+            terminated = ~healthy if options["terminate_when_unhealthy"] else terminated
+        reward -= options["ctrl_cost_weight"] * np.add.reduce(control * control, axis=1)
+        self.returns += reward
+        self.lengths += 1
+        truncated = self.lengths == self.time_limit
+
+        successor, episodes = self._observe(), []
+        for index in (terminated | truncated).nonzero()[0].tolist():
+            score, length = float(self.returns[index]), int(self.lengths[index])
+            episodes.append(Episode(index, [score], score, length))
+            self.histories[index].steps += length
+            self._begin_episode(index, self.histories[index].seed_for_reset())
+        observation = self._observe() if episodes else successor
+        rewards = reward.astype(np.float32)[:, None]
+        return Step(observation, successor, rewards, terminated[:, None], truncated[:, None], episodes)
+
+    def save(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "history": history.save(),
+                "physics": self.batch.state[index].copy(),
+                "generator": self.generators[index].bit_generator.state,
+                "return": float(self.returns[index]),
+                "length": int(self.lengths[index]),
+            }
+            for index, history in enumerate(self.histories)
+        ]
+
+    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+        self.histories = [History.at_last_seed(self.recipe, state["history"], keep_actions=False) for state in saved]
+        for index, state in enumerate(saved):
+            self.histories[index].steps = state["history"]["steps"]
+            self.batch.state[index] = state["physics"]
+            self.generators[index] = np.random.default_rng()
+            self.generators[index].bit_generator.state = state["generator"]
+            self.returns[index], self.lengths[index] = state["return"], state["length"]
+        return self._observe()
+
+    def close(self) -> None:
+        self.template.close()

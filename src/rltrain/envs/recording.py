@@ -1,0 +1,105 @@
+"""Records a policy's episodes as a Minari dataset, in the form that demonstrations.py reads."""
+
+import warnings
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.envs.adapters import Outcome
+from rltrain.envs.demonstrations import at_step, whole_space
+from rltrain.envs.observations import Arrays
+from rltrain.envs.spaces import Spaces
+from rltrain.errors import InputError
+from rltrain.imports import import_extra
+
+
+def dataset_id(name: str) -> str:
+    """The id that a recording called `name` gets. Raises if it is malformed or taken."""
+    minari = import_extra("minari", "imitation")
+    identifier = name if name.rpartition("-v")[2].isdigit() else f"{name}-v0"
+    try:
+        minari.dataset.minari_dataset.parse_dataset_id(identifier)
+    except (ValueError, TypeError):
+        raise InputError(f"record={name} is no Minari id. Use letters, digits, - and _, as in cheetah/expert.") from None
+    if (minari.storage.get_dataset_path() / identifier).exists():
+        raise InputError(f"dataset {identifier} exists. Choose another name or version, or `minari delete` it.")
+    return identifier
+
+
+class Recorder:
+    """Collects the raw steps of one env, as its adapter gives them."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces = spaces
+        self.episodes: list[Any] = []
+
+    def begin(self, observations: list[Any], infos: list[Any]) -> None:
+        self.seen: list[list[Any]] = []
+        self.infos: list[list[Any]] = []
+        self.alive: list[list[bool]] = []
+        self.actions: list[list[Any]] = []
+        self.rewards: list[float] = []
+        self._see(observations, infos, [False] * len(observations))
+
+    def _see(self, observations: list[Any], infos: list[Any], done: Any) -> None:
+        empty = [gym.vector.utils.create_empty_array(space, 1) for space in self.spaces.observation_spaces]
+        self.seen.append(deepcopy([at_step(blank, 0) if each is None else each for each, blank in zip(observations, empty)]))
+        self.infos.append(deepcopy(infos))
+        self.alive.append([each is not None and not left for each, left in zip(observations, done)])
+
+    def add(self, actions: list[Any], outcome: Outcome) -> None:
+        self.actions.append(actions)
+        self.rewards.append(float(np.mean(outcome.rewards)))
+        self._see(outcome.observations, outcome.infos, np.logical_or(outcome.terminated, outcome.truncated))
+        self.terminated = outcome.over and all(outcome.terminated)
+
+    def end(self) -> None:
+        spaces, last = self.spaces, np.arange(len(self.rewards)) == len(self.rewards) - 1
+        infos = self._numeric_infos() | ({} if spaces.layout == "single" else {"alive": np.array(self.alive)})
+        episode = import_extra("minari.data_collector", "imitation").EpisodeBuffer(
+            observations=self._stack(self.seen, spaces.observation_spaces),
+            actions=self._stack(self.actions, spaces.action_spaces),
+            rewards=self.rewards,
+            terminations=list(last & self.terminated),
+            truncations=list(last & (not self.terminated)),
+            infos=infos,
+        )
+        self.episodes.append(episode)
+
+    def _stack(self, steps: list[list[Any]], parts: tuple[gym.Space, ...]) -> Any:
+        utils = gym.vector.utils
+        stacked = [
+            utils.concatenate(space, values, utils.create_empty_array(space, len(steps)))
+            for space, values in zip(parts, zip(*steps))
+        ]
+        if self.spaces.layout == "named":
+            return dict(zip(map(str, self.spaces.agents), stacked))
+        return stacked[0] if self.spaces.layout == "single" else tuple(stacked)
+
+    def _numeric_infos(self) -> Arrays:
+        """The info entries that are numbers of one shape from the reset on; zeros where an agent has left."""
+        kept = {}
+        for key, first in next(info for info in self.infos[0] if info is not None).items():
+            values = [[np.zeros_like(first) if info is None else info.get(key) for info in step] for step in self.infos]
+            if all(np.shape(value) == np.shape(first) for step in values for value in step):
+                array = np.array(values)
+                if array.dtype.kind in "biuf":
+                    kept[key] = array[:, 0] if self.spaces.layout == "single" else array
+        return kept
+
+    def save(self, identifier: str, algorithm: str) -> Path:
+        minari, spaces = import_extra("minari", "imitation"), self.spaces
+        with warnings.catch_warnings(action="ignore"):  # it asks for an author and a link
+            minari.create_dataset_from_buffers(
+                identifier,
+                self.episodes,
+                observation_space=whole_space(spaces, spaces.observation_spaces),
+                action_space=whole_space(spaces, spaces.action_spaces),
+                algorithm_name=algorithm,
+                data_format="hdf5",
+                jpeg_encoding=False,
+            )
+        return minari.storage.get_dataset_path() / identifier

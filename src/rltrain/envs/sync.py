@@ -1,0 +1,121 @@
+"""The `sync` backend: any env, stepped one copy after another in this process."""
+
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rltrain.envs.history import History
+from rltrain.envs.observations import Arrays
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.errors import InputError, RunError
+
+
+class EnvCopy:
+    """One env, which resets itself and remembers how it got where it is."""
+
+    history: History
+
+    def __init__(self, recipe: Recipe, spaces: Spaces, index: int, render_mode: str | None) -> None:
+        self.spaces, self.index = spaces, index
+        self.adapter = recipe.build(render_mode)
+        self.adapter.spaces = spaces
+        self.length = 0
+
+    def begin_episode(self, seed: int | None, out: Arrays, row: int) -> None:
+        self.length = 0
+        self._write(*self.adapter.reset(seed), out, row)
+
+    def step(self, action: np.ndarray, step: Step, row: int) -> None:
+        """Write the successor, reward and endings into `step`, and add the episode if it is over."""
+        self.history.record(action)
+        outcome = self.adapter.step([codec.decode(action[agent]) for agent, codec in enumerate(self.spaces.actions)])
+        self.length += 1
+        self._write(outcome.observations, outcome.infos, step.successor, row)
+        step.reward[row], step.terminated[row], step.truncated[row] = outcome[1:4]
+        if outcome.over:
+            step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length))
+
+    def _write(self, observations: list[Any], infos: list[Any], out: Arrays, row: int) -> None:
+        self.spaces.write(observations, infos, out, row)
+        if self.spaces.state_size:
+            out["state"][row] = self.adapter.state()
+
+
+class SyncEnvs(VectorEnv):
+    def __init__(self, recipe: Recipe, spaces: Spaces, indices: Sequence[int], render_mode: str | None = None) -> None:
+        self.recipe, self.spaces, self.num_envs = recipe, spaces, len(indices)
+        self.copies = [EnvCopy(recipe, spaces, index, render_mode) for index in indices]
+
+    def reset(self, seed: int) -> Arrays:
+        observation = self.spaces.blank(self.num_envs)
+        for row, copy in enumerate(self.copies):
+            copy.history = History(self.recipe, seed, copy.index)
+            _guarded(copy, copy.begin_episode, copy.history.seed, observation, row)
+        return observation
+
+    def step(self, actions: np.ndarray) -> Step:
+        return self._step(self.copies, actions)
+
+    def _step(self, copies: list[EnvCopy], actions: np.ndarray) -> Step:
+        shape = (len(copies), self.spaces.num_agents)
+        successor = self.spaces.blank(len(copies))
+        step = Step(successor, successor, np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, bool), [])
+        for row, copy in enumerate(copies):
+            _guarded(copy, copy.step, actions[row], step, row)
+        if not step.episodes and "alive" not in successor:
+            return step
+
+        observation = {name: field.copy() for name, field in successor.items()}
+        if "alive" in successor:
+            # An agent that was truncated is still there for its bootstrap, but acts no more.
+            joined = successor["alive"] & self._joined(copies, step)
+            successor["alive"] &= ~step.terminated | joined
+            observation["alive"] &= ~(step.terminated | step.truncated) | joined
+        for episode in step.episodes:
+            row, fresh = episode.env - copies[0].index, self.spaces.blank(1)
+            _guarded(copies[row], copies[row].begin_episode, copies[row].history.seed_for_reset(), fresh, 0)
+            for name, field in fresh.items():
+                observation[name][row] = field[0]
+        return step._replace(observation=observation)
+
+    def _joined(self, copies: list[EnvCopy], step: Step) -> np.ndarray:
+        """Agents that were absent for this step, so count as terminated, but will act in the next."""
+        if self.spaces.layout != "named":
+            return np.zeros_like(step.terminated)
+        staying = [[agent in copy.adapter.env.agents for agent in self.spaces.agents] for copy in copies]
+        return step.terminated & np.array(staying)
+
+    def save(self) -> list[dict[str, Any]]:
+        return [copy.history.save() for copy in self.copies]
+
+    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+        rows = []
+        for copy, state in zip(self.copies, saved):
+            copy.history = History.at_last_seed(self.recipe, state)
+            observation = self.spaces.blank(1)
+            _guarded(copy, copy.begin_episode, copy.history.seed, observation, 0)
+            for action in state["actions"]:
+                observation = self._step([copy], action[None]).observation
+            rows.append(observation)
+        return concatenate(rows)
+
+    def close(self) -> None:
+        for copy in self.copies:
+            copy.adapter.env.close()
+
+
+def concatenate(parts: Sequence[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _guarded(copy: EnvCopy, method: Any, *arguments: Any) -> None:
+    try:
+        method(*arguments)
+    except InputError as error:
+        raise InputError(f"env {copy.index}: {error}") from error
+    except Exception as error:
+        raise RunError(f"env {copy.index} raised:\n{traceback.format_exc().rstrip()}") from error

@@ -1,0 +1,53 @@
+"""The interface that every env backend gives the runner."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltrain.envs.observations import Arrays
+from rltrain.envs.spaces import Spaces
+
+
+class Episode(NamedTuple):
+    """A whole episode as the env scored it, before any wrapper."""
+
+    env: int
+    returns: list[float]  # one for each agent
+    team_return: float
+    length: int
+
+
+class Step(NamedTuple):
+    """Arrays are [envs, agents, ...], and are never written to again."""
+
+    observation: Arrays  # to act on next: after a reset where an episode ended
+    successor: Arrays  # what the action led to, before any reset
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    episodes: list[Episode]
+
+
+class VectorEnv(ABC):
+    spaces: Spaces
+    num_envs: int
+
+    @abstractmethod
+    def reset(self, seed: int) -> Arrays:
+        """Start every env on its own random stream, split from `seed`."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> Step:
+        """Take actions [envs, agents, size], which the caller will not change afterwards."""
+
+    @abstractmethod
+    def save(self) -> list[dict[str, Any]]:
+        """The state of each env, as plain values and arrays."""
+
+    @abstractmethod
+    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+        """Go back to a saved state, and return the observation there for the caller to verify."""
+
+    @abstractmethod
+    def close(self) -> None: ...

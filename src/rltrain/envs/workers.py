@@ -1,0 +1,143 @@
+"""The `async` backend: the envs of the `sync` backend, shared out among worker processes.
+
+Workers are fresh interpreters, not forks: they import neither torch nor the user's main script, and they
+exit when their socket closes, however the trainer ends.
+"""
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+
+from rltrain.envs.observations import Arrays
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.sync import SyncEnvs, concatenate
+from rltrain.envs.vector import Step, VectorEnv
+from rltrain.errors import InputError, RunError
+
+
+class Worker:
+    def __init__(self, number: int, indices: range) -> None:
+        self.name = f"env worker {number} (env {indices[0]}{f' to {indices[-1]}' * (len(indices) > 1)})"
+        self.rows = slice(indices.start, indices.stop)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # The path is ours before any import, so that a user's file cannot shadow a library in the worker alone.
+            code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({theirs.fileno()})"
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", code], pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, process_group=0
+            )
+        self.connection = Connection(ours.detach())
+
+    def send(self, method: str, *arguments: Any) -> None:
+        with contextlib.suppress(OSError):  # a dead worker is reported by `receive`
+            self.connection.send((method, arguments))
+
+    def receive(self) -> Any:
+        try:
+            reply = self.connection.recv()
+        except (EOFError, OSError):
+            raise RunError(f"{self.name} died with exit code {self.process.wait()}.") from None
+        if isinstance(reply, InputError | RunError):
+            raise type(reply)(f"{self.name}: {reply}")
+        return reply
+
+    def stop(self) -> None:
+        self.connection.close()
+        try:
+            self.process.wait(2)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+class AsyncEnvs(VectorEnv):
+    def __init__(self, recipe: Recipe, spaces: Spaces, num_envs: int, processes: int, timeout: float) -> None:
+        self.spaces, self.num_envs, self.timeout = spaces, num_envs, timeout
+        shares = np.array_split(range(num_envs), min(processes, num_envs))
+        ranges = [range(share[0], share[-1] + 1) for share in shares]
+        self.workers = [Worker(number, indices) for number, indices in enumerate(ranges)]
+        # The registry's entry travels too: the calling script may have registered the env itself.
+        setup = cloudpickle.dumps((recipe, spaces, recipe.spec() if ":" not in recipe.id else None))
+        try:
+            self._ask("build", [(setup, indices) for indices in ranges], patience=10)
+        except BaseException:
+            self.close()
+            raise
+
+    def _ask(self, method: str, arguments: Sequence[tuple[Any, ...]], patience: float = 1) -> list[Any]:
+        for worker, own in zip(self.workers, arguments):
+            worker.send(method, *own)
+        replies, waiting = {}, {worker.connection: worker for worker in self.workers}
+        while waiting:
+            ready = wait(list(waiting), self.timeout * patience)
+            if not ready:
+                raise RunError(
+                    f"{next(iter(waiting.values())).name} gave no answer in {self.timeout * patience:g} s. "
+                    "If the env is that slow, raise env.timeout_seconds."
+                )
+            for connection in [connection for connection in waiting if connection in ready]:
+                replies[connection] = waiting.pop(connection).receive()
+        return [replies[worker.connection] for worker in self.workers]
+
+    def reset(self, seed: int) -> Arrays:
+        return concatenate(self._ask("reset", [(seed,)] * len(self.workers)))
+
+    def step(self, actions: np.ndarray) -> Step:
+        steps = self._ask("step", [(actions[worker.rows],) for worker in self.workers])
+        observations, successors, *arrays, episodes = zip(*steps)
+        reward, terminated, truncated = map(np.concatenate, arrays)
+        finished = [episode for share in episodes for episode in share]
+        return Step(concatenate(observations), concatenate(successors), reward, terminated, truncated, finished)
+
+    def save(self) -> list[dict[str, Any]]:
+        return [state for share in self._ask("save", [()] * len(self.workers)) for state in share]
+
+    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+        return concatenate(self._ask("restore", [(saved[worker.rows],) for worker in self.workers], patience=1000))
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.send("close")
+        for worker in self.workers:
+            worker.stop()
+
+
+def serve(descriptor: int) -> None:
+    """A worker's main function."""
+    # Schedulers signal every process of a job, and the trainer needs its workers to save.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    warnings.simplefilter("ignore")
+    connection, envs, method = Connection(descriptor), None, ""
+    with contextlib.suppress(EOFError, OSError):
+        while method != "close":
+            method, arguments = connection.recv()
+            try:
+                if method == "build":
+                    envs, reply = _build(*arguments), None
+                else:
+                    reply = getattr(envs, method)(*arguments)
+            except (InputError, RunError) as error:
+                reply = error
+            except Exception:
+                reply = RunError(traceback.format_exc().rstrip())
+            connection.send(reply)
+
+
+def _build(setup: bytes, indices: range) -> SyncEnvs:
+    recipe, spaces, spec = cloudpickle.loads(setup)
+    if spec:
+        gym.registry[spec.id] = spec
+    return SyncEnvs(recipe, spaces, indices)

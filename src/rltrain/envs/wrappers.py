@@ -1,0 +1,236 @@
+"""The built-in env wrappers, and the checked form of a wrapper stack."""
+
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.errors import InputError, suggest
+from rltrain.imports import import_object
+from rltrain.schema import Count, Fraction, Positive, Schema, Whole
+
+# An info entry that ends the episode for the learner while the game goes on.
+LIFE_LOST = "rltrain.life_lost"
+
+Result = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+Stack = dict[str, dict[str, Any]]
+
+
+class NoopStart(gym.Wrapper):
+    """Begins each episode with a random number of action 0."""
+
+    def __init__(self, env: gym.Env, max_noops: int) -> None:
+        super().__init__(env)
+        self.max_noops = max_noops
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
+        for _ in range(self.np_random.integers(self.max_noops + 1)):
+            observation, _, terminated, truncated, info = self.env.step(0)
+            if terminated or truncated:
+                observation, info = self.env.reset()
+        return observation, info
+
+
+class FrameSkip(gym.Wrapper):
+    """Repeats an action and sums the rewards. Atari draws some sprites on every other frame, hence `max_pool`."""
+
+    def __init__(self, env: gym.Env, frames: int, max_pool: bool) -> None:
+        super().__init__(env)
+        self.frames, self.max_pool = frames, max_pool
+
+    def step(self, action: Any) -> Result:
+        total, observation = 0.0, None
+        for _ in range(self.frames):
+            previous = np.copy(observation) if self.max_pool and observation is not None else None
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        if previous is not None:
+            observation = np.maximum(previous, observation)
+        return observation, total, terminated, truncated, info
+
+
+class GreyResize(gym.ObservationWrapper):
+    def __init__(self, env: gym.Env, size: int) -> None:
+        import cv2
+
+        super().__init__(env)
+        shape = env.observation_space.shape or ()
+        if env.observation_space.dtype != np.uint8 or len(shape) < 2 or shape[2:] not in ((), (3,)):
+            raise InputError("wrappers.grey_resize needs a grey or RGB image of bytes. Drop it for this env.")
+        cv2.setNumThreads(0)
+        self.cv2, self.size = cv2, size
+        self.observation_space = gym.spaces.Box(0, 255, (size, size), np.uint8)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        if observation.ndim == 3:
+            observation = self.cv2.cvtColor(observation, self.cv2.COLOR_RGB2GRAY)
+        return self.cv2.resize(observation, (self.size, self.size), interpolation=self.cv2.INTER_AREA)
+
+
+class LifeWatcher(gym.Wrapper):
+    lives = 0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
+        self.lives = info.get("lives", 0)
+        return observation, info
+
+    def lost_a_life(self, info: dict[str, Any]) -> bool:
+        before, self.lives = self.lives, info.get("lives", 0)
+        return bool(self.lives < before)
+
+
+class LifeLoss(LifeWatcher):
+    """Tells the learner that an episode has ended when `info["lives"]` falls. The game is not reset."""
+
+    def step(self, action: Any) -> Result:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, info | {LIFE_LOST: self.lost_a_life(info)}
+
+
+def fire_action(env: gym.Env) -> int | None:
+    meanings = getattr(env.unwrapped, "get_action_meanings", list)()
+    return meanings.index("FIRE") if "FIRE" in meanings else None
+
+
+class FireReset(LifeWatcher):
+    """Presses FIRE, in games that have it, after a reset and as the first action of each further life."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.fire, self.waiting = fire_action(env), False
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = super().reset(**kwargs)
+        self.waiting = False
+        if self.fire is not None:
+            observation, _, _, _, info = self.env.step(self.fire)
+        return observation, info
+
+    def step(self, action: Any) -> Result:
+        result = self.env.step(self.fire if self.waiting else action)
+        self.waiting = self.lost_a_life(result[4]) and self.fire is not None
+        return result
+
+
+class StickyActions(gym.Wrapper):
+    """Repeats the previous action instead of the chosen one with some probability (Machado et al. 2018)."""
+
+    def __init__(self, env: gym.Env, probability: float | None) -> None:
+        super().__init__(env)
+        # An Atari emulator does this itself: see `emulator_kwargs`.
+        self.probability = 0.0 if hasattr(env.unwrapped, "ale") else probability
+        self.previous: Any = None
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self.previous = None
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Result:
+        if self.previous is None or not self.probability or self.np_random.random() >= self.probability:
+            self.previous = action
+        return self.env.step(self.previous)
+
+
+def _clip_reward(env: gym.Env, limit: float) -> gym.Env:
+    return gym.wrappers.TransformReward(env, lambda reward: min(max(float(reward), -limit), limit))
+
+
+def _frame_stack(env: gym.Env, frames: int) -> gym.Env:
+    return gym.wrappers.FrameStackObservation(env, frames, padding_type="zero")
+
+
+class _Sticky(Schema):
+    probability: Fraction | None = None
+
+
+class _Noops(Schema):
+    max_noops: Whole = 30
+
+
+class _Skip(Schema):
+    frames: Count = 4
+    max_pool: bool = False
+
+
+class _Resize(Schema):
+    size: Count = 84
+
+
+class _Limit(Schema):
+    limit: Positive = 1.0
+
+
+class _Frames(Schema):
+    frames: Count = 4
+
+
+class _Clip(Schema):
+    clip: Positive = 10.0
+
+
+# The normalisers have no wrapper class: they run on the device, and are saved with the policy.
+BUILT_IN: dict[str, tuple[type[Schema], Any]] = {
+    "sticky_actions": (_Sticky, StickyActions),
+    "noop_start": (_Noops, NoopStart),
+    "frame_skip": (_Skip, FrameSkip),
+    "grey_resize": (_Resize, GreyResize),
+    "fire_reset": (Schema, FireReset),
+    "life_loss": (Schema, LifeLoss),
+    "clip_reward": (_Limit, _clip_reward),
+    "frame_stack": (_Frames, _frame_stack),
+    "normalize_observation": (_Clip, None),
+    "normalize_reward": (_Clip, None),
+}
+
+
+def check_stack(stack: Mapping[str, Any]) -> Stack:
+    """The stack with its defaults filled in, and without the entries set to null or false."""
+    checked = {}
+    for name, options in stack.items():
+        if options is None or options is False:
+            continue
+        options = {} if options is True else options
+        if not isinstance(options, dict):
+            raise InputError(f"wrappers.{name} should be a mapping of options, or null to drop it.")
+        if "_target_" in options:
+            checked[name] = options
+        elif name in BUILT_IN:
+            checked[name] = BUILT_IN[name][0].parse(options, f"wrappers.{name}").model_dump()
+        else:
+            raise InputError(
+                f"unknown wrapper {name}. {suggest(name, BUILT_IN)} Your own needs wrappers.{name}._target_=module:Class."
+            )
+    return checked
+
+
+def env_side(stack: Stack) -> Stack:
+    """The entries that wrap the env itself."""
+    return {name: options for name, options in stack.items() if "_target_" in options or BUILT_IN[name][1]}
+
+
+def emulator_kwargs(stack: Stack) -> dict[str, Any]:
+    """What the stack asks of an Atari emulator, so that frames are not skipped or made grey twice."""
+    kwargs: dict[str, Any] = {}
+    if "frame_skip" in stack:
+        kwargs["frameskip"] = 1
+    if "grey_resize" in stack:
+        kwargs["obs_type"] = "grayscale"
+    if (probability := stack.get("sticky_actions", {}).get("probability")) is not None:
+        kwargs["repeat_action_probability"] = probability
+    return kwargs
+
+
+def wrap(env: Any, stack: Stack) -> Any:
+    for name, options in env_side(stack).items():
+        arguments = {key: value for key, value in options.items() if key != "_target_"}
+        wrapper = import_object(options["_target_"]) if "_target_" in options else BUILT_IN[name][1]
+        try:
+            env = wrapper(env, **arguments)
+        except (TypeError, AssertionError) as error:
+            raise InputError(f"wrappers.{name} cannot wrap this env with {arguments}: {error}") from error
+    return env

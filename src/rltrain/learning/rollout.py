@@ -1,0 +1,26 @@
+"""What the runner hands an algorithm."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from rltrain.learning.trees import Tensors
+
+
+class Rollout(NamedTuple):
+    """Tensors are [steps, envs, agents, ...] and live on the device."""
+
+    observation: Tensors
+    action: Tensor  # as `act` returned it: not clipped or scaled
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    successor: Tensors  # what each action led to, before any reset
+    state: Tensors  # the carried state before the first step: [envs, agents, ...]
+    # The (step, env) indices whose successor is not the next step's observation, and is needed for a bootstrap:
+    # the last step, and truncations. They are found on the host, to spare the device a sync.
+    cuts: tuple[Tensor, Tensor]
+
+    @property
+    def done(self) -> Tensor:
+        return self.terminated | self.truncated

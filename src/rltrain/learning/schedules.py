@@ -1,0 +1,23 @@
+"""Values that change over a run."""
+
+import math
+
+from torch import Tensor
+
+KL_RATE_FACTOR = 1.5
+KL_RATE_BOUNDS = (1e-5, 1e-2)
+
+
+def scheduled_value(curve: str, start: float, final: float | None, progress: float) -> float:
+    """The value at `progress`, from 0 to 1. Without a `final`, it ends at 0 (exponential: a hundredth of `start`)."""
+    progress = min(max(progress, 0.0), 1.0)
+    if curve == "exponential":
+        return start * (0.01 if final is None else final / start) ** progress
+    remaining = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[curve]
+    return remaining * start + (1 - remaining) * (final or 0.0)
+
+
+def adapt_rate(lr: Tensor, kl: Tensor, target: float) -> None:
+    """Lower `lr`, in place, when the policy moved more than twice `target`, and raise it below half of it."""
+    factor = 1 + (kl > 2 * target) * (1 / KL_RATE_FACTOR - 1) + (kl < target / 2) * (KL_RATE_FACTOR - 1)
+    lr.copy_((lr * factor).clamp(*KL_RATE_BOUNDS))

@@ -1,0 +1,49 @@
+"""Nested dicts and named tuples of tensors, handled as one value."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+Tree = TypeVar("Tree")
+Tensors = dict[str, Tensor]
+
+
+def tree_map(function: Callable[[Tensor], Any], tree: Tree) -> Tree:
+    """Apply `function` to every tensor, in a fixed order; other leaves stay."""
+    result: Any = tree
+    if isinstance(tree, Tensor):
+        result = function(tree)
+    elif isinstance(tree, dict):
+        result = {key: tree_map(function, value) for key, value in tree.items()}
+    elif isinstance(tree, tuple):
+        result = getattr(tree, "_make", tuple)([tree_map(function, value) for value in tree])
+    return result
+
+
+def collect_leaves(tree: Any, found: list[Tensor]) -> list[Tensor]:
+    """Append every tensor to `found`, in the order of `tree_map`."""
+    for value in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(value, dict | tuple):
+            collect_leaves(value, found)
+        elif value is not None:
+            found.append(value)
+    return found
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    return tree_map(lambda tensor: tensor[index], tree)
+
+
+def zero_where(done: Tensor, tree: Tree) -> Tree:
+    """Zero the entries of `tree` where `done`, which matches its leading axes."""
+    return tree_map(lambda tensor: tensor * ~done.reshape(done.shape + (1,) * (tensor.dim() - done.dim())), tree)
+
+
+def copy_into(tree: Any, source: Any) -> None:
+    """Overwrite every tensor in place, which is how compiled graphs see the change."""
+    if isinstance(tree, Tensor):
+        tree.detach().copy_(source)
+    else:
+        for key in tree if isinstance(tree, dict) else range(len(tree)):
+            copy_into(tree[key], source[key])

@@ -1,0 +1,1 @@
+"""Networks. Their tensors are shaped [..., agents, features]."""

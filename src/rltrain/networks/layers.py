@@ -1,0 +1,108 @@
+"""Layers that can hold several copies of their weights and run them all in one call.
+
+With `copies` above 1, every parameter's first axis is the copy, and inputs are [..., copies, features]. A copy is an
+agent with its own weights, or one of twin critics.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": F.relu, "elu": F.elu, "silu": F.silu}
+HIDDEN_GAIN = math.sqrt(2)
+
+
+def new_weight(copies: int, shape: Sequence[int], gain: float | None) -> nn.Parameter:
+    """Orthogonal with this `gain`; or, with none, uniform within ±1/√fan-in. Drawn on the CPU for every device."""
+    weight = torch.empty(copies, *shape, device="cpu")
+    for copy in weight:
+        if gain is None:
+            nn.init.kaiming_uniform_(copy, a=math.sqrt(5))
+        else:
+            nn.init.orthogonal_(copy, gain)
+    return nn.Parameter(weight.to(torch.get_default_device()))
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int, copies: int = 1, gain: float | None = None) -> None:
+        super().__init__()
+        self.copies = copies
+        self.weight = new_weight(copies, (outputs, inputs), gain)
+        bias = torch.zeros(copies, outputs, device="cpu")
+        if gain is None:
+            bias.uniform_(-(inputs**-0.5), inputs**-0.5)
+        self.bias = nn.Parameter(bias.to(self.weight.device))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.copies == 1:
+            return F.linear(x, self.weight.squeeze(0), self.bias.squeeze(0))
+        by_copy = x.reshape(-1, *x.shape[-2:]).transpose(0, 1)
+        return torch.baddbmm(self.bias[:, None], by_copy, self.weight.mT).transpose(0, 1).reshape(*x.shape[:-1], -1)
+
+
+class NoisyLinear(Linear):
+    """A layer with factorised Gaussian weight noise (Fortunato et al. 2018). No `noise` gives the mean weights."""
+
+    def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
+        super().__init__(inputs, outputs)
+        self.inputs, self.noise_size = inputs, inputs + outputs
+        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma / math.sqrt(inputs)))
+        self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma / math.sqrt(inputs)))
+
+    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
+        if noise is None:
+            return super().forward(x)
+        factors = noise.sign() * noise.abs().sqrt()
+        before, after = factors[..., : self.inputs], factors[..., self.inputs :]
+        return super().forward(x) + F.linear(x * before, self.weight_sigma, self.bias_sigma) * after
+
+
+class Conv(nn.Module):
+    """Takes [batch, copies × channels, height, width]."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, copies: int, gain: float | None) -> None:
+        super().__init__()
+        self.copies, self.stride = copies, stride
+        self.weight = new_weight(copies, (outputs, inputs, kernel, kernel), gain)
+        self.bias = nn.Parameter(torch.zeros(copies, outputs))
+
+    def forward(self, x: Tensor, padding: int = 0) -> Tensor:
+        return F.conv2d(x, self.weight.flatten(0, 1), self.bias.flatten(), self.stride, padding, groups=self.copies)
+
+
+class Nonlinearity(nn.Module):
+    """The activation, after a layer norm without weights if one is asked for."""
+
+    def __init__(self, activation: str, layer_norm: bool) -> None:
+        super().__init__()
+        self.activation, self.layer_norm = ACTIVATIONS[activation], layer_norm
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x)
+
+
+class MLP(nn.Module):
+    """Hidden layers, and a last linear one if there are `outputs`. `size` is the width of the result."""
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden: Sequence[int],
+        nonlinearity: Nonlinearity,
+        outputs: int | None = None,
+        copies: int = 1,
+        gain: float | None = None,
+    ) -> None:
+        super().__init__()
+        widths = [inputs, *hidden]
+        self.layers = nn.ModuleList(Linear(*pair, copies, gain) for pair in zip(widths, hidden))
+        self.output = Linear(widths[-1], outputs, copies, gain) if outputs else None
+        self.nonlinearity, self.size = nonlinearity, outputs or widths[-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = self.nonlinearity(layer(x))
+        return x if self.output is None else self.output(x)

@@ -1,0 +1,68 @@
+"""A trained policy, opened from a run folder without its env."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.config.settings import RunSettings
+from rltrain.envs.spaces import Spaces
+from rltrain.errors import InputError
+from rltrain.learning.randomness import Random
+from rltrain.learning.ranks import Ranks
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.folder import RunFolder
+from rltrain.seeding import derive_seed
+from rltrain.training.collector import to_device
+from rltrain.training.learner import build_algorithm
+from rltrain.training.plan import choose_device
+
+
+@dataclass(frozen=True)
+class Trained:
+    algorithm: Algorithm
+    settings: RunSettings
+    steps: int
+
+
+def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Trained:
+    tree = Checkpoints(RunFolder.existing(run).checkpoints).read(at)
+    settings = RunSettings.parse(tree["config"])
+    if settings.network.is_custom and not trust:
+        raise InputError(
+            f"this run's network is {settings.network.encoder}, and opening it would import and run that code. "
+            "If you trust it, pass trust=true."
+        )
+    algorithm = build_algorithm(settings, Spaces.from_json(tree["spaces"]), choose_device(device), Ranks(), False)
+    algorithm.load_state_dict(tree["weights"])
+    return Trained(algorithm.requires_grad_(False), settings, tree["steps"])
+
+
+class Policy:
+    """Raw observations in, env-ready actions out, for one env."""
+
+    def __init__(self, trained: Trained) -> None:
+        self._algorithm, self._spaces = trained.algorithm, trained.algorithm.spaces
+        self._random = Random(derive_seed(trained.settings.seed, "policy"), trained.algorithm.context.device)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the past. Call it at each episode's start."""
+        self._state = self._algorithm.initial_state(1)
+
+    def act(self, observation: Any, info: Any = None, *, deterministic: bool = True) -> Any:
+        """The action for an observation as the wrapped env gives it. `info` is needed if the action mask is there.
+
+        For a PettingZoo env, all three are dicts by agent, and hold the agents that are present.
+        """
+        algorithm, spaces = self._algorithm, self._spaces
+        observations, encoded = spaces.split(observation), spaces.blank(1)
+        spaces.write(observations, spaces.split_info(info or {}), encoded, 0)
+        noise = None if deterministic else algorithm.noise(self._random, 1, 1)[0]
+        with torch.no_grad():
+            action, self._state = algorithm.act(to_device(encoded, self._random.device), self._state, noise)
+            rows = algorithm.command(action)[0].numpy(force=True)
+        parts = zip(observations, spaces.actions, rows)
+        return spaces.join([None if seen is None else codec.decode(row) for seen, codec, row in parts])

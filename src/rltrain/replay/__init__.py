@@ -1,0 +1,1 @@
+"""The replay buffer that every replay-based algorithm uses."""

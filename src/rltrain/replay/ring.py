@@ -1,0 +1,66 @@
+"""Preallocated circular storage that is saved as immutable chunks."""
+
+from typing import Any, Protocol
+
+import torch
+
+from rltrain.learning.trees import Tensors
+
+CHUNK_BYTES = 32 * 2**20
+
+Columns = dict[str, tuple[tuple[int, ...], torch.dtype]]
+
+
+class Chunks(Protocol):
+    def put(self, tensors: Tensors) -> str:
+        """Store the tensors for good, and return their name."""
+
+    def get(self, name: str) -> Tensors: ...
+
+
+def bytes_per_row(columns: Columns) -> int:
+    return sum(torch.Size(shape).numel() * dtype.itemsize for shape, dtype in columns.values())
+
+
+class Ring:
+    """Rows are numbered from 0 for ever, and row n is kept at n % capacity. A row never changes once written."""
+
+    def __init__(self, capacity: int, columns: Columns, device: torch.device) -> None:
+        self.capacity, self.written = capacity, 0
+        self.columns = {
+            name: torch.empty(capacity, *shape, dtype=dtype, device=device) for name, (shape, dtype) in columns.items()
+        }
+        self.chunk_rows = max(1, CHUNK_BYTES // bytes_per_row(columns))
+        self.saved: list[tuple[int, int, str]] = []
+
+    def append(self, rows: Tensors) -> None:
+        count = len(next(iter(rows.values())))
+        assert count <= self.capacity
+        start = self.written % self.capacity
+        fitting = min(count, self.capacity - start)
+        for name, column in self.columns.items():
+            if fitting == count:
+                column[start : start + count] = rows[name]
+            else:
+                column[start:], column[: count - fitting] = rows[name][:fitting], rows[name][fitting:]
+        self.written += count
+
+    def save(self, chunks: Chunks) -> dict[str, Any]:
+        """Write only the rows that are new since the last save, a chunk at a time."""
+        oldest = max(0, self.written - self.capacity)
+        self.saved = [chunk for chunk in self.saved if chunk[1] > oldest]
+        start = self.saved[-1][1] if self.saved else oldest
+        while start < self.written:
+            place = start % self.capacity
+            count = min(self.chunk_rows, self.written - start, self.capacity - place)
+            name = chunks.put({name: column[place : place + count] for name, column in self.columns.items()})
+            self.saved.append((start, start + count, name))
+            start += count
+        return {"written": self.written, "chunks": [list(chunk) for chunk in self.saved]}
+
+    def load(self, state: dict[str, Any], chunks: Chunks) -> None:
+        self.saved = [tuple(chunk) for chunk in state["chunks"]]
+        for start, _, name in self.saved:
+            self.written = start
+            self.append(chunks.get(name))
+        self.written = state["written"]

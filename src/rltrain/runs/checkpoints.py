@@ -1,0 +1,113 @@
+"""A run's checkpoints: the latest few, the best, and the replay chunks that they share."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import safetensors.torch
+from torch import Tensor
+
+from rltrain.errors import InputError
+from rltrain.runs.archive import DamagedError, read_archive, read_plain_entry, write_archive
+from rltrain.runs.files import PARTIAL, write_whole
+
+log = logging.getLogger("rltrain")
+
+Result = TypeVar("Result")
+
+
+class ChunkStore:
+    """Immutable files named by their checksum, so a save writes only what is new."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def put(self, tensors: dict[str, Tensor]) -> str:
+        data = safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()})
+        name = hashlib.sha256(data).hexdigest()[:32]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_whole(self._path(name), data)
+        return name
+
+    def get(self, name: str) -> dict[str, Tensor]:
+        path = self._path(name)
+        data = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(data).hexdigest()[:32] != name:
+            raise DamagedError(f"{path} is missing or does not match its checksum")
+        return safetensors.torch.load(data)
+
+    def keep_only(self, names: set[str]) -> None:
+        for path in self.folder.glob("*.safetensors"):
+            if path.stem not in names:
+                path.unlink()
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{Path(name).name}.safetensors"
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.chunks = folder, ChunkStore(folder / "replay")
+        self.best = folder / "best.safetensors"
+
+    def path(self, steps: int) -> Path:
+        return self.folder / f"step_{steps:010d}.safetensors"
+
+    def steps(self) -> list[int]:
+        matches = (re.fullmatch(r"step_(\d+)\.safetensors", path.name) for path in self.folder.glob("step_*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def save(self, steps: int, tree: dict[str, Any], keep: int) -> None:
+        """Nothing is deleted until the new checkpoint is safely on disk."""
+        self.folder.mkdir(exist_ok=True)
+        write_archive(self.path(steps), tree)
+        for old in self.steps()[:-keep]:
+            self.path(old).unlink()
+        in_use = (read_plain_entry(self.path(kept), "chunks") or [] for kept in self.steps())
+        self.chunks.keep_only({name for names in in_use for name in names})
+        for leftover in self.folder.rglob(f"*{PARTIAL}"):
+            leftover.unlink()
+
+    def save_if_best(self, tree: dict[str, Any]) -> None:
+        best = read_plain_entry(self.best, "eval_return")
+        if best is None or tree["eval_return"] >= best:
+            self.folder.mkdir(exist_ok=True)
+            write_archive(self.best, tree)
+
+    def use_latest(self, use: Callable[[dict[str, Any]], Result]) -> Result:
+        """Call `use` on the newest checkpoint that is whole, warning of any newer that is not."""
+        problems = []
+        for steps in reversed(self.steps()):
+            try:
+                result = use(read_archive(self.path(steps)))
+            except DamagedError as error:
+                problems.append(str(error))
+                continue
+            if problems:
+                log.warning("%s. Using the last good checkpoint, at step %s.", problems[0], f"{steps:,}")
+            return result
+        if problems:
+            raise InputError(f"no checkpoint is whole: {problems[0]}. Restore it, or start again in another run_dir.")
+        raise InputError(f"{self.folder.parent} has no checkpoint yet. Train or resume it first.")
+
+    def set_aside_after(self, steps: int) -> None:
+        """Damaged checkpoints must not push good ones out of the rotation."""
+        for newer in self.steps():
+            if newer > steps:
+                self.path(newer).replace(self.path(newer).with_suffix(".damaged"))
+
+    def read(self, at: str | int) -> dict[str, Any]:
+        """The checkpoint that `at` names: "latest", "best" or a step."""
+        if at == "latest":
+            return self.use_latest(lambda tree: tree)
+        kept = {"best": self.best} | {steps: self.path(steps) for steps in self.steps()}
+        if at not in kept or not kept[at].exists():
+            choices = ", ".join(["latest", *(str(name) for name, path in kept.items() if path.exists())])
+            raise InputError(f"{self.folder.parent} has no checkpoint at={at}. Choose from: {choices}.")
+        try:
+            return read_archive(kept[at])
+        except DamagedError as error:
+            raise InputError(f"{error}. Choose another with at=.") from error

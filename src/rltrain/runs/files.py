@@ -1,0 +1,38 @@
+"""Writes that happen whole or not at all, and the version of what is written."""
+
+import os
+from pathlib import Path
+
+from rltrain.errors import InputError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+def write_whole(path: Path, data: bytes, durable: bool = True) -> None:
+    """A `durable` file also survives a power cut."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        error.filename = str(path)
+        raise
+    if durable:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this rltrain reads up to {FORMAT_VERSION}. Upgrade rltrain."
+        )

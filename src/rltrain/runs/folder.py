@@ -1,0 +1,137 @@
+"""A run's folder: its config, its summary, and the lock that admits one writer."""
+
+import fcntl
+import itertools
+import json
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rltrain.config.request import PER_LAUNCH
+from rltrain.config.settings import RunSettings
+from rltrain.errors import InputError
+from rltrain.runs.files import FORMAT_VERSION, check_version, write_whole
+
+_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def safe_name(text: str, length: int = 40) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("-.")[:length]
+
+
+def create_unique_folder(label: str) -> Path:
+    """A new folder under runs/. Creating it is the test for a free name, so two launches never share one."""
+    stem = f"{safe_name(label)}_{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in itertools.count(1):
+        path = Path("runs", stem if number == 1 else f"{stem}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"cannot create {path}: {error.strerror}. Set run_dir to a writable place.") from error
+        break
+    return path
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.config_file, self.summary_file = self.path / "config.yaml", self.path / "summary.json"
+        self.metrics_file, self.log_file = self.path / "metrics.jsonl", self.path / "train.log"
+        self.checkpoints = self.path / "checkpoints"
+
+    @classmethod
+    def existing(cls, path: Path | str) -> "RunFolder":
+        folder = cls(path)
+        if not folder.holds_run():
+            inside = sorted(file.parent for file in folder.path.glob("*/config.yaml"))
+            hint = f"It holds runs, such as {inside[0]}." if inside else "Give the folder that training printed."
+            raise InputError(f"{path} is not a run folder. {hint}")
+        return folder
+
+    @property
+    def quoted(self) -> str:
+        """The path as it can be pasted into a shell."""
+        return shlex.quote(f"./{self.path}" if str(self.path).startswith("-") else str(self.path))
+
+    def holds_run(self) -> bool:
+        return any(path.exists() for path in (self.config_file, self.summary_file, self.metrics_file, self.checkpoints))
+
+    def read_values(self) -> dict[str, Any]:
+        """The stored config as plain values."""
+        try:
+            values = yaml.load(self.config_file.read_bytes(), _YAML_LOADER)
+            version = int(values.pop("format_version"))
+        except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.config_file} is missing, damaged or not a run's. Restore it, or choose another run_dir."
+            ) from error
+        check_version(version, self.config_file)
+        return values
+
+    def read_settings(self) -> RunSettings:
+        values = self.read_values()
+        try:
+            return RunSettings.parse(values)
+        except InputError as error:
+            raise InputError(f"{self.config_file}: {error}") from None
+
+    def write_settings(self, settings: RunSettings) -> None:
+        values = {"format_version": FORMAT_VERSION} | settings.model_dump() | PER_LAUNCH
+        write_whole(self.config_file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode())
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if there is none or it is damaged: the next launch writes it anew."""
+        try:
+            summary = json.loads(self.summary_file.read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return summary if isinstance(summary, dict) else {}
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        text = json.dumps(summary | {"format_version": FORMAT_VERSION}, indent=2)
+        write_whole(self.summary_file, text.encode() + b"\n", durable=summary["status"] != "running")
+
+    def status(self) -> str:
+        """The summary's, except that a run whose process was killed is "stopped"."""
+        status = self.read_summary().get("status", "stopped")
+        return "stopped" if status == "running" and not self.is_locked() else status
+
+    @contextmanager
+    def locked(self, patience: float = 0.5) -> Iterator[None]:
+        """The system frees the lock however its holder ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            file = self.log_file.open("a")
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}. Choose another run_dir.") from error
+        with file:
+            deadline = time.monotonic() + patience
+            while not _try_lock(file, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise InputError(f"another process is training in {self.path}. Stop it, or choose another run_dir.")
+                time.sleep(0.05)
+            yield
+
+    def is_locked(self) -> bool:
+        if not self.log_file.exists():
+            return False
+        with self.log_file.open() as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+
+
+def _try_lock(file: Any, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # some cluster file systems have no locks, which is no reason not to train
+        return True
+    return True

@@ -1,0 +1,87 @@
+"""What reaches the screen. Everything is printed as plain text, so a name in brackets is never markup."""
+
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+log = logging.getLogger("rltrain")
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has gone is no reason to stop training."""
+        self.quiet = True
+
+
+console = _Console(markup=False, highlight=False, emoji=False)
+
+
+def plain(text: object) -> str:
+    """Text without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(text))
+
+
+def say(text: str, style: str = "") -> None:
+    with suppress(OSError):
+        console.print(Text(plain(text), style), soft_wrap=True)
+
+
+def table(header: list[str], rows: list[list[Any]], numeric: tuple[str, ...] = ()) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
+        result.add_column(Text(plain(name)), justify="right" if name in numeric else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
+    return result
+
+
+def show(shown: Table) -> None:
+    """A pipe has no width, so nothing in it is folded."""
+    if not console.is_terminal:
+        console.width = 400
+    with suppress(OSError):
+        console.print(shown)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"
+
+
+def score(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+class _Screen(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "")
+
+
+@contextmanager
+def logging_to(handler: logging.Handler) -> Iterator[None]:
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+@contextmanager
+def messages_on_screen(shown: bool = True) -> Iterator[None]:
+    """Show rltrain's messages, and turn other libraries' warnings into lines of the log file."""
+    already = any(isinstance(handler, _Screen) for handler in log.handlers)
+    with logging_to(_Screen(logging.INFO) if shown and not already else logging.NullHandler()), warnings.catch_warnings():
+        warnings.showwarning = lambda message, category, *_, **__: log.debug("%s: %s", category.__name__, message)
+        yield

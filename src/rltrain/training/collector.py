@@ -1,0 +1,138 @@
+"""Steps the envs with the policy, and gathers the steps into rollouts."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.envs.history import MAX_ACTIONS
+from rltrain.envs.observations import Arrays
+from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.errors import RunError
+from rltrain.learning.randomness import Random
+from rltrain.learning.rollout import Rollout
+from rltrain.learning.trees import Tensors, tree_map, zero_where
+from rltrain.seeding import derive_seed
+
+
+def to_device(arrays: Arrays, device: torch.device) -> Tensors:
+    if device.type == "cpu":
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+
+
+class Collector:
+    """A `deterministic` one takes the policy's best actions."""
+
+    def __init__(
+        self, algorithm: Algorithm, envs: VectorEnv, seed: int, compiled: bool = True, deterministic: bool = False
+    ) -> None:
+        self.algorithm, self.envs, self.seed, self.deterministic = algorithm, envs, seed, deterministic
+        self.device, self.spaces = algorithm.context.device, algorithm.spaces
+        self.random = Random(derive_seed(seed, "acting"), self.device)
+        self.act = algorithm.context.compiler(self._act) if compiled else self._act
+        self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
+        self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
+        self.steps = 0  # of each env
+        self.env_seconds = 0.0
+
+    def restart(self, attempt: int = 0) -> None:
+        """Begin new episodes in every env."""
+        self.observation = self.envs.reset(derive_seed(self.seed, "envs", attempt))
+        self._check_observation(self.observation)
+        self.state = self.algorithm.initial_state(self.envs.num_envs)
+
+    def _act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensors]:
+        action, state = self.algorithm.act(observation, state, noise)
+        return action, self.algorithm.command(action), state
+
+    def draw_noise(self, steps: int) -> tuple[Tensor | None, ...]:
+        if self.deterministic:
+            return (None,) * steps
+        return self.algorithm.noise(self.random, steps, self.envs.num_envs).unbind()
+
+    def step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
+        action, command, self.state = self.act(to_device(self.observation, self.device), self.state, noise)
+        sent = command.numpy(force=True)
+        if self.spaces.continuous and not _finite(sent):
+            raise RunError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
+        start = time.perf_counter()
+        step = self.envs.step(sent)
+        self.env_seconds += time.perf_counter() - start
+        self.steps += 1
+
+        self._check_observation(step.successor)
+        if not _finite(step.reward):
+            env, agent = np.argwhere(~np.isfinite(step.reward))[0]
+            raise RunError(f"env {env} gave {step.reward[env, agent]} as its reward at its step {self.steps}.")
+        if step.episodes:
+            self._check_observation(step.observation)
+            self.episodes += step.episodes
+        if self.state and (done := step.terminated | step.truncated).any():
+            self.state = zero_where(torch.from_numpy(done).to(self.device), self.state)
+        self.observation = step.observation
+        return action, step
+
+    def collect(self, horizon: int) -> Rollout:
+        first_observation, first_state = self.observation, self.state
+        actions, steps = zip(*[self.step(noise) for noise in self.draw_noise(horizon)])
+        observations, successors, *outcomes, _ = zip(*steps)
+        arrays = dict(zip(("reward", "terminated", "truncated"), map(np.array, outcomes)))
+        needs_bootstrap = arrays["truncated"].any(axis=2)
+        needs_bootstrap[-1] = True
+        arrays["cut_steps"], arrays["cut_envs"] = needs_bootstrap.nonzero()
+        moved = to_device(arrays, self.device)
+        return Rollout(
+            self._stack((first_observation, *observations[:-1])),
+            torch.stack(actions),
+            moved["reward"],
+            moved["terminated"],
+            moved["truncated"],
+            self._stack(successors),
+            first_state,
+            (moved["cut_steps"], moved["cut_envs"]),
+        )
+
+    def _stack(self, steps: tuple[Arrays, ...]) -> Tensors:
+        return to_device({name: np.array([step[name] for step in steps]) for name in steps[0]}, self.device)
+
+    def _check_observation(self, observation: Arrays) -> None:
+        for name in self.float_fields:
+            if not _finite(observation[name]):
+                env, agent, *place = index = tuple(np.argwhere(~np.isfinite(observation[name]))[0])
+                field = self.spaces.observations[agent].name_at(name, place[0])
+                raise RunError(f"env {env} gave {observation[name][index]} in {field} at its step {self.steps}.")
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "envs": self.envs.save(),
+            "observation": self.observation,
+            "state": tree_map(Tensor.cpu, self.state),
+            "random": self.random.generator.get_state(),
+            "steps": self.steps,
+            "episodes": [list(episode) for episode in self.episodes],
+        }
+
+    def restore(self, saved: dict[str, Any], may_replay: bool) -> str | None:
+        """Go back to a saved state. Where the envs cannot, the reason is returned and they need a `restart`."""
+        self.random.generator.set_state(saved["random"])
+        self.steps, self.episodes = saved["steps"], [Episode(*episode) for episode in saved["episodes"]]
+        if any("actions" in env and env["actions"] is None for env in saved["envs"]):
+            return f"an episode is longer than {MAX_ACTIONS:,} steps" if may_replay else "env.replay_actions is false"
+        try:
+            self.observation = self.envs.restore(saved["envs"])
+        except RunError:  # an env that has gone another way may well reject the stored actions
+            return "the env failed while its actions were replayed"
+        if not all(np.array_equal(self.observation[name], field) for name, field in saved["observation"].items()):
+            return "replaying the env's actions led to another observation"
+        self.state = tree_map(lambda tensor: tensor.to(self.device), saved["state"])
+        return None
+
+
+def _finite(array: np.ndarray) -> bool:
+    # The sum is the quick test; only an overflow needs the second.
+    return math.isfinite(np.add.reduce(array, axis=None)) or bool(np.isfinite(array).all())

@@ -1,0 +1,102 @@
+"""Plays whole episodes with a policy, on envs and random streams of their own."""
+
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.config.settings import RunSettings
+from rltrain.envs.backends import build_envs, native_obstacle
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.vector import Episode, VectorEnv
+from rltrain.seeding import derive_env_seed
+from rltrain.training.collector import Collector
+
+log = logging.getLogger("rltrain")
+
+DEFAULT_STEP_CAP = 10_000
+NATIVE_ENVS = 16
+
+
+@contextmanager
+def global_randomness(seed: int) -> Iterator[None]:
+    """Seed the global generators, which some envs draw from, and put them back afterwards."""
+    states = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            set_seed(derive_env_seed(seed, "global"))
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+
+
+def capped(recipe: Recipe, spaces: Spaces, max_steps: int | None) -> Recipe:
+    """The recipe for evaluation, whose episodes are sure to end."""
+    if spaces.time_limit and (max_steps is None or max_steps >= spaces.time_limit):
+        return replace(recipe, replay_actions=False)
+    return replace(recipe, replay_actions=False, step_cap=max_steps or DEFAULT_STEP_CAP)
+
+
+def play(algorithm: Algorithm, envs: VectorEnv, seed: int, episodes: int, deterministic: bool) -> list[Episode]:
+    """Each env has a fixed share of the episodes: taking the first to finish would favour the short ones."""
+    owed = [len(share) for share in np.array_split(range(episodes), envs.num_envs)]
+    played: list[Episode] = []
+    with global_randomness(seed), torch.no_grad():
+        collector = Collector(algorithm, envs, seed, compiled=False, deterministic=deterministic)
+        collector.restart()
+        while True:
+            for noise in collector.draw_noise(algorithm.settings.horizon):
+                for episode in collector.step(noise)[1].episodes:
+                    if owed[episode.env]:
+                        owed[episode.env] -= 1
+                        played.append(episode)
+                collector.episodes.clear()
+                if not any(owed):
+                    return played
+
+
+class Evaluator:
+    def __init__(self, settings: RunSettings, recipe: Recipe, spaces: Spaces, threads: int) -> None:
+        self.settings, self.recipe = settings.eval, capped(recipe, spaces, settings.eval.max_steps)
+        backend, count = settings.env.backend, settings.env.num_envs or 1
+        if backend == "native":
+            backend, count = ("sync", count) if native_obstacle(self.recipe) else (backend, NATIVE_ENVS)
+        count = min(count, self.settings.episodes)
+        with global_randomness(settings.seed):
+            self.envs = build_envs(backend, self.recipe, spaces, count, threads, settings.env.timeout_seconds)
+        self.has_warned = False
+
+    def evaluate(self, algorithm: Algorithm, seed: int) -> list[Episode]:
+        episodes = play(algorithm, self.envs, seed, self.settings.episodes, self.settings.deterministic)
+        if not self.has_warned and any(episode.length == self.recipe.step_cap for episode in episodes):
+            log.warning("Evaluation stopped episodes at its cap of %s steps (eval.max_steps).", f"{self.recipe.step_cap:,}")
+            self.has_warned = True
+        return episodes
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+def episode_metrics(prefix: str, episodes: list[Episode], spaces: Spaces) -> dict[str, float]:
+    """`return` is the mean over agents."""
+    if not episodes:
+        return {}
+    returns = np.array([episode.returns for episode in episodes])
+    metrics = {
+        "return": returns.mean(),
+        "return_std": returns.mean(axis=1).std(),
+        "length": np.mean([episode.length for episode in episodes]),
+        "count": len(episodes),
+    }
+    if spaces.layout != "single":
+        metrics["team_return"] = np.mean([episode.team_return for episode in episodes])
+        metrics |= {f"return/{agent}": mean for agent, mean in zip(spaces.agents, returns.mean(axis=0))}
+    return {f"{prefix}/{name}": float(value) for name, value in metrics.items()}

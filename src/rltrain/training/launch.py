@@ -1,0 +1,188 @@
+"""One launch of a run, new or continued: from a request to a closed folder."""
+
+import logging
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from rltrain.config.request import Request, continue_with
+from rltrain.config.settings import RunSettings
+from rltrain.envs.backends import build_envs
+from rltrain.errors import InputError, RunError
+from rltrain.learning.ranks import Ranks
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.folder import RunFolder, create_unique_folder
+from rltrain.seeding import derive_seed
+from rltrain.terminal import duration, logging_to, messages_on_screen, score
+from rltrain.training.collector import Collector
+from rltrain.training.display import announce
+from rltrain.training.evaluation import global_randomness
+from rltrain.training.learner import Learner, build_algorithm
+from rltrain.training.monitor import Monitor
+from rltrain.training.plan import Plan, make_plan
+from rltrain.training.runner import Callback, Runner
+from rltrain.training.signals import Signals
+from rltrain.training.snapshot import Progress, Snapshots
+
+log = logging.getLogger("rltrain")
+
+# Below this many weights times samples in a batch, a second thread costs torch more than it saves.
+WORK_FOR_THREADS = 2e7
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: dict[str, Any]
+    exit_code: int
+
+
+def launch(request: Request, callback: Callback | None = None, cores: int | None = None) -> Outcome:
+    """`cores` is this run's share of the machine when it is one job of a sweep."""
+    ranks = Ranks.from_environment()
+    with Signals() as signals, messages_on_screen(ranks.leads), ranks.connected(), ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.enter_context(torch.no_grad())
+        return _Launch(request, ranks, signals, stack, cores).run(callback)
+
+
+def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
+    if summary.get("status") != "finished":
+        return False
+    solved = settings.stop_at_return is not None and summary["eval_return"] >= settings.stop_at_return
+    return solved or summary["steps"] >= settings.total_steps
+
+
+class _Launch:
+    def __init__(self, request: Request, ranks: Ranks, signals: Signals, stack: ExitStack, cores: int | None) -> None:
+        self.request, self.ranks, self.signals, self.stack, self.cores = request, ranks, signals, stack, cores
+        self.started = time.monotonic()
+        self.monitor: Monitor | None = None
+        self.progress = Progress()
+
+    def run(self, callback: Callback | None) -> Outcome:
+        settings, ranks = self.request.settings, self.ranks
+        folder = RunFolder(settings.run_dir) if settings.run_dir else None
+        typed = sorted(self.request.typed)
+        continues = ranks.gather(folder is not None and folder.holds_run())[0]
+        if folder and continues:
+            self._hold(folder)
+            settings = continue_with(folder.read_settings(), self.request)
+            summary = ranks.gather(folder.read_summary())[0]
+            typed = sorted({*typed, *summary.get("typed_keys", [])})
+            if has_finished(settings, summary):
+                log.info(
+                    "%s has finished, at %s steps: nothing to do. To train on, raise total_steps.",
+                    folder.path,
+                    f"{summary['steps']:,}",
+                )
+                return Outcome(summary | {"run_dir": str(folder.path)}, 0)
+
+        seed = derive_seed(settings.seed, "rank", ranks.rank)
+        self.stack.enter_context(global_randomness(seed))
+        plan = make_plan(settings, ranks, self.cores)
+        resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
+        learner = self._build_learner(plan, resumes)
+        env = plan.settings.env
+        envs = build_envs(env.backend, plan.recipe, plan.spaces, plan.num_envs, plan.threads, env.timeout_seconds)
+        collector = Collector(learner.algorithm, self.stack.enter_context(closing(envs)), seed)
+
+        if folder is None:
+            path = create_unique_folder(f"{plan.algo.name}_{env.name}") if ranks.leads else None
+            folder = RunFolder(ranks.gather(path)[0])
+        if not continues:
+            self._hold(folder, must_be_empty=True)
+        announce(plan, learner.algorithm, folder, ranks)
+        self._warn_of_idle_keys(plan)
+        snapshots = Snapshots(plan, learner, collector, Checkpoints(folder.checkpoints), ranks)
+        if resumes:
+            self.progress = snapshots.restore()
+        try:
+            if ranks.leads:
+                folder.write_settings(plan.settings)
+                self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
+            if not resumes:
+                collector.restart()
+            parts = snapshots, self.monitor, self.signals, ranks, self.progress
+            exit_code = Runner(plan, learner, collector, *parts, callback, self.started).run()
+            return self._close(folder, exit_code)
+        except BaseException as error:
+            message = self._record_failure(folder, error)
+            if not isinstance(error, RunError | OSError):
+                raise
+            saved = snapshots.store.steps()
+            hint = f"\nThe checkpoint at step {saved[-1]:,} is intact: {self._resume_command(folder)}" if saved else ""
+            raise RunError(message + hint) from error
+
+    def _hold(self, folder: RunFolder, must_be_empty: bool = False) -> None:
+        """Lock the folder, and start its log."""
+        if not self.ranks.leads:
+            return
+        # A sweep's job may have to wait for its orphaned twin to finish saving.
+        self.stack.enter_context(folder.locked(patience=20 if self.cores else 0.5))
+        if must_be_empty and folder.holds_run():
+            raise InputError(f"another process has just trained in {folder.path}. Run this again to continue it.")
+        handler = logging.FileHandler(folder.log_file, encoding="utf-8", errors="backslashreplace")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        handler.handleError = lambda record: None  # type: ignore[method-assign]  # a full disk is reported once
+        self.stack.enter_context(logging_to(handler))
+
+    def _build_learner(self, plan: Plan, resumes: bool) -> Learner:
+        if plan.device.type == "cuda":
+            torch.cuda.set_device(plan.device)
+            self.stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True))
+        learner = Learner(build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks))
+        if plan.settings.init_from and not resumes:
+            source = Checkpoints(RunFolder.existing(plan.settings.init_from).checkpoints).read("latest")
+            learner.start_from(source["weights"], plan.settings.init_from)
+        weights = sum(optimizer.weights.numel() for optimizer in learner.algorithm.optimizers)
+        work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
+        torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
+        return learner
+
+    def _warn_of_idle_keys(self, plan: Plan) -> None:
+        idle = {f"algo.{key}": reason for key, reason in plan.algo.idle_keys().items()}
+        idle |= {f"network.{key}": reason for key, reason in plan.settings.network.idle_keys().items()}
+        if plan.spaces.num_agents == 1:
+            idle["network.agent_embedding"] = "there is one agent"
+        if self.cores is None:
+            idle |= dict.fromkeys(("jobs", "search.trials", "search.seeds"), "-m is not given")
+        # A whole config, such as a stored one, names every key without meaning each.
+        if "algo.kind" not in self.request.typed:
+            for key, reason in idle.items():
+                if any(typed == key or typed.startswith(f"{key}.") for typed in self.request.typed):
+                    log.warning("%s has no effect while %s.", key, reason)
+
+    def _close(self, folder: RunFolder, exit_code: int) -> Outcome:
+        if self.monitor is None:
+            return Outcome({}, exit_code)
+        progress = self.progress
+        folder.write_summary(self.monitor.summary("stopped" if exit_code else "finished", progress))
+        self.monitor.display.close()
+        steps = f"{progress.steps:,}"
+        if exit_code:
+            log.info("Stopped and saved at step %s. Continue with: %s", steps, self._resume_command(folder))
+        else:
+            result = duration(progress.seconds), score(progress.eval_return), folder.quoted
+            log.info("Finished %s steps in %s with an evaluation return of %s. Next: rltrain eval %s", steps, *result)
+        return Outcome(folder.read_summary() | {"run_dir": str(folder.path)}, exit_code)
+
+    def _resume_command(self, folder: RunFolder) -> str:
+        launcher = f"torchrun --nproc-per-node={self.ranks.local_count} -m " * (self.ranks.count > 1)
+        return f"{launcher}rltrain resume {folder.quoted}"
+
+    def _record_failure(self, folder: RunFolder, error: BaseException) -> str:
+        """Nothing is saved, since the state may be half updated. Returns the message."""
+        interrupted = isinstance(error, KeyboardInterrupt)
+        message = str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, OSError) and error.strerror:
+            message = f"cannot write {error.filename or folder.path}: {error.strerror}. Free some space or fix the path."
+        log.debug("The run ended at step %s: %s", self.progress.steps, message, exc_info=error)
+        if self.ranks.leads:
+            status = "stopped" if interrupted else "failed"
+            summary = self.monitor.summary(status, self.progress, message) if self.monitor else {"status": status}
+            with suppress(OSError):
+                folder.write_summary(summary | {"error": message})
+        return message

@@ -1,0 +1,117 @@
+"""An algorithm with its normalisers, built from settings, and all of its state."""
+
+from typing import Any
+
+import torch
+
+from rltrain.algorithms.base import Algorithm, Context, find_algorithm
+from rltrain.config.settings import RunSettings
+from rltrain.envs.spaces import Spaces
+from rltrain.errors import InputError, RunError
+from rltrain.learning.compiler import Compiler
+from rltrain.learning.normalizers import ObservationNormalizer, RewardNormalizer
+from rltrain.learning.randomness import Random
+from rltrain.learning.ranks import Ranks
+from rltrain.learning.rollout import Rollout
+from rltrain.learning.trees import Tensors, copy_into
+from rltrain.networks.factory import Networks
+from rltrain.replay.ring import Chunks
+from rltrain.seeding import derive_seed
+
+
+def build_algorithm(
+    settings: RunSettings, spaces: Spaces, device: torch.device, ranks: Ranks, training: bool = True
+) -> Algorithm:
+    algo, num_envs = settings.algorithm(), settings.env.num_envs or 1
+    clips = [settings.wrappers.get(name, {}).get("clip") for name in ("normalize_observation", "normalize_reward")]
+    threads = torch.get_num_threads()
+    # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]), device:
+            torch.manual_seed(derive_seed(settings.seed, "weights"))
+            context = Context(
+                spaces,
+                Networks(spaces, settings.network, ObservationNormalizer(spaces, clips[0])),
+                RewardNormalizer(num_envs, spaces.num_agents, algo.gamma, clips[1]),
+                num_envs,
+                device,
+                Random(derive_seed(settings.seed, "sampling", ranks.rank), device),
+                Compiler(training and settings.compile is True),
+                ranks,
+                training,
+            )
+            return find_algorithm(algo.kind)(algo, context).eval()
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Learner:
+    def __init__(self, algorithm: Algorithm) -> None:
+        self.algorithm, self.context = algorithm, algorithm.context
+        self.latest: Tensors = {}
+
+    def learn(self, rollout: Rollout) -> None:
+        algorithm, ranks = self.algorithm, self.context.ranks
+        algorithm.normalize_reward.update(rollout, ranks)
+        self.latest = algorithm.update(rollout)
+        # Only now, so that the update saw the observations exactly as the policy did when it acted.
+        algorithm.normalize_observation.update(rollout, ranks)
+
+    def report(self) -> dict[str, float]:
+        algorithm = self.algorithm
+        metrics = {tag: mean for step in algorithm.gradient_steps for tag, mean in step.report().items()}
+        scheduled = {f"train/{name}": value for name, (value, _) in algorithm.schedules.items()}
+        return metrics | {tag: value.item() for tag, value in (self.latest | algorithm.counters | scheduled).items()}
+
+    def check_finite(self) -> None:
+        for step in self.algorithm.gradient_steps:
+            step.check()
+        for name, tensor in self.algorithm.state_dict().items():
+            if not tensor.isfinite().all():
+                raise RunError(f"{name} is no longer finite. Lower algo.lr, or scale the observations and rewards.")
+
+    def start_from(self, weights: Tensors, source: str) -> None:
+        """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""
+        own = self.algorithm.state_dict()
+        parts = {name.partition(".")[0] for name in weights} & {name.partition(".")[0] for name in own}
+        needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
+        if not parts - {"normalize_observation", "normalize_reward"}:
+            raise InputError(f"init_from={source} holds another kind of algorithm, with no network in common.")
+        for name in sorted(needed):
+            shapes = [list(each[name].shape) if name in each else "absent" for each in (weights, own)]
+            if shapes[0] != shapes[1]:
+                raise InputError(
+                    f"init_from={source} does not fit: {name} is {shapes[0]} there and {shapes[1]} here. "
+                    "Use the same network, wrappers and spaces."
+                )
+        self.algorithm.load_state_dict({name: weights[name] for name in needed}, strict=False)
+
+    def _shared_state(self) -> dict[str, Any]:
+        return {"optimizers": [each.state for each in self.algorithm.optimizers], "counters": self.algorithm.counters}
+
+    def save(self, chunks: Chunks | None) -> dict[str, Any]:
+        """What every rank has in common, besides the weights. Without `chunks`, the replay is left out."""
+        replay = self.algorithm.replay
+        return self._shared_state() | {"replay": replay.save(chunks) if replay is not None and chunks else None}
+
+    def load(self, weights: Tensors, state: dict[str, Any], chunks: Chunks) -> None:
+        self.algorithm.load_state_dict(weights)
+        copy_into(self._shared_state(), state)
+        if self.algorithm.replay is not None and state["replay"]:
+            self.algorithm.replay.load(state["replay"], chunks)
+
+    def save_own(self) -> dict[str, Any]:
+        """What differs between ranks."""
+        running = self.algorithm.normalize_reward.running
+        return {"random": self.context.random.generator.get_state(), "running_return": running.cpu()}
+
+    def load_own(self, state: dict[str, Any]) -> None:
+        self.context.random.generator.set_state(state["random"])
+        self.algorithm.normalize_reward.running.copy_(state["running_return"])
+
+    def end_episodes(self) -> None:
+        """The envs could not be restored, so the next steps start new episodes."""
+        self.algorithm.normalize_reward.running.zero_()
+        if self.algorithm.replay is not None:
+            self.algorithm.replay.end_episodes()

@@ -1,0 +1,74 @@
+"""Everything that a run shows and records: evaluations, the logs, the summary and the progress bar."""
+
+import platform
+from contextlib import ExitStack, closing
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.config.settings import flatten
+from rltrain.machine import allowed_cores, processor_name
+from rltrain.runs.archive import digest
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.metrics import MetricsLog, Row
+from rltrain.seeding import derive_seed
+from rltrain.training.display import Display
+from rltrain.training.evaluation import Evaluator, episode_metrics
+from rltrain.training.plan import Plan
+from rltrain.training.snapshot import Progress
+
+SECONDS_BETWEEN_TICKS = 0.5
+PACKAGES = ("rltrain", "torch", "gymnasium", "numpy", "mujoco", "ale-py", "hydra-core")
+
+
+class Monitor:
+    def __init__(
+        self, plan: Plan, algorithm: Algorithm, folder: RunFolder, steps: int, typed: list[str], stack: ExitStack
+    ) -> None:
+        """What needs closing is put on `stack`."""
+        settings = plan.settings
+        self.plan, self.algorithm, self.folder = plan, algorithm, folder
+        self.evaluator = stack.enter_context(closing(Evaluator(settings, plan.recipe, plan.spaces, plan.threads)))
+        shown = flatten(settings.model_dump(include={"seed", "total_steps", "algo", "env", "network", "wrappers"}))
+        self.metrics = stack.enter_context(closing(MetricsLog(folder, steps, shown)))
+        self.display = stack.enter_context(closing(Display(settings.total_steps)))
+        self.ticked = 0.0
+        gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
+        self.facts = {
+            "total_steps": settings.total_steps,
+            "typed_keys": typed,
+            "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
+            "hardware": {"cpu": processor_name(), "cores": allowed_cores(), "device": str(plan.device), **gpu},
+        }
+
+    def evaluate(self, steps: int) -> Row:
+        # The seed follows from the step, so a result does not depend on how many evaluations came before.
+        episodes = self.evaluator.evaluate(self.algorithm, derive_seed(self.plan.settings.seed, "evaluation", steps))
+        return episode_metrics("eval", episodes, self.plan.spaces)
+
+    def write(self, row: Row) -> None:
+        self.metrics.write(row)
+        self.display.episode_return = row.get("episode/return", self.display.episode_return)
+        if "eval/return" in row:
+            self.display.evaluated(row["step"], row)
+
+    def tick(self, progress: Progress, now: float) -> None:
+        if now - self.ticked > SECONDS_BETWEEN_TICKS:
+            self.ticked = now
+            self.display.progress(progress.steps)
+            self.folder.write_summary(self.summary("running", progress))
+
+    def summary(self, status: str, progress: Progress, error: str | None = None) -> dict[str, Any]:
+        is_saved = status in ("finished", "stopped") and error is None
+        return {
+            "status": status,
+            "error": error,
+            "steps": progress.steps,
+            "seconds": progress.seconds,
+            "steps_per_second": progress.steps / progress.seconds if progress.seconds else 0.0,
+            "episode_return": self.display.episode_return,
+            "eval_return": progress.eval_return,
+            "weights_sha256": digest(dict(self.algorithm.state_dict())) if is_saved else None,
+        } | self.facts

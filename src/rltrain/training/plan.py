@@ -1,0 +1,147 @@
+"""Settles every choice that a config leaves open, and refuses what cannot work, before anything is written."""
+
+import logging
+import math
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rltrain.algorithms.base import AlgorithmSettings
+from rltrain.config.compose import shipped_algorithms
+from rltrain.config.settings import RunSettings
+from rltrain.envs.backends import fastest_backend, native_obstacle
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.errors import InputError
+from rltrain.learning.compiler import missing_compiler
+from rltrain.learning.ranks import Ranks
+from rltrain.machine import allowed_cores, allowed_memory
+from rltrain.networks.factory import choose_encoder
+
+log = logging.getLogger("rltrain")
+
+MAX_AUTO_THREADS = 16
+MAX_LAYER_WEIGHTS = 10**9
+# Rough seconds that compiling saves on a gradient step and on a step of acting, and that it costs.
+SAVED_PER_GRADIENT_STEP, SAVED_PER_ACT, COMPILE_SECONDS = 1e-3, 5e-5, 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: RunSettings  # with nothing left open but the device
+    algo: AlgorithmSettings
+    recipe: Recipe
+    spaces: Spaces
+    device: torch.device
+    num_envs: int
+    threads: int
+
+
+def recipe_for(settings: RunSettings) -> Recipe:
+    env = settings.env
+    return Recipe(
+        env.id,
+        env.kwargs,
+        settings.wrappers,
+        max_episode_steps=env.max_episode_steps,
+        num_agents=env.num_agents,
+        reseed_every=env.reseed_every,
+        replay_actions=env.replay_actions,
+        **settings.algorithm().env_requests(),
+    )
+
+
+def choose_device(name: str, local_rank: int = 0) -> torch.device:
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name == "auto":
+        name = "cuda" if gpus else "cpu"
+    try:
+        device = torch.device(f"cuda:{local_rank}" if name == "cuda" else name)
+    except RuntimeError:
+        raise InputError(f"device={name} is not allowed: it should be auto, cpu, cuda, cuda:N or mps.") from None
+    if (device.type == "cuda" and device.index >= gpus) or (name == "mps" and not torch.backends.mps.is_available()):
+        raise InputError(f"device={name} is missing: torch {torch.__version__} sees {gpus} CUDA GPUs. Use device=cpu.")
+    return device
+
+
+def fitting_algorithms(spaces: Spaces) -> list[str]:
+    """The multi-agent names are left out for one agent, where they add nothing."""
+    for_teams = ("iac", "snac", "ippo", "mappo") if spaces.num_agents == 1 else ()
+    return [algo.name for algo in shipped_algorithms() if algo.name not in for_teams and not algo.misfit(spaces)]
+
+
+def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> Plan:
+    algo, recipe = settings.algorithm(), recipe_for(settings)
+    if ranks.count > 1 and not algo.data_parallel:
+        raise InputError(
+            f"{algo.name} cannot run on several ranks: only A2C, PPO and their recurrent and multi-agent forms can. "
+            "Run it without torchrun."
+        )
+    device = choose_device(settings.device, ranks.local_rank)
+    threads = settings.threads
+    if threads == "auto":
+        threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
+    num_envs, backend = settings.env.num_envs or algo.default_num_envs, settings.env.backend
+
+    with closing((probe := recipe.build()).env):
+        spaces = recipe.describe(probe)
+        if reason := algo.misfit(spaces):
+            raise InputError(
+                f"{algo.name} does not fit {settings.env.name} ({spaces.describe()}): {reason}. "
+                f"These do: {', '.join(fitting_algorithms(spaces))}."
+            )
+        if backend == "auto":
+            backend = fastest_backend(recipe, probe, spaces, num_envs, threads)  # type: ignore[assignment]
+    if backend == "native" and (obstacle := native_obstacle(recipe)):
+        raise InputError(f"env.backend=native cannot run this env: {obstacle}. Use env.backend=auto.")
+
+    encoder = choose_encoder(settings.network.encoder, spaces)
+    hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
+    settings = settings.changed(
+        {
+            "threads": threads,
+            "compile": _should_compile(settings, algo, num_envs, ranks, device),
+            "env.num_envs": num_envs,
+            "env.backend": backend,
+            "network.encoder": encoder,
+            "network.hidden": hidden if settings.network.hidden is None else settings.network.hidden,
+            "network.activation": settings.network.activation or activation,
+        }
+    )
+    algo.check(spaces, settings.network, num_envs)
+    _check_sizes(settings, algo, spaces, num_envs)
+    return Plan(settings, algo, recipe, spaces, device, num_envs, threads)
+
+
+def _should_compile(
+    settings: RunSettings, algo: AlgorithmSettings, num_envs: int, ranks: Ranks, device: torch.device
+) -> bool:
+    wanted = settings.compile
+    if wanted == "auto":
+        steps = settings.total_steps // ranks.count
+        saved = algo.gradient_steps(steps, num_envs) * SAVED_PER_GRADIENT_STEP + steps / num_envs * SAVED_PER_ACT
+        wanted = saved > COMPILE_SECONDS
+    if wanted and (reason := missing_compiler(device)):
+        log.warning("Training eagerly, which is slower: %s.", reason)
+        return False
+    return wanted
+
+
+def _check_sizes(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, num_envs: int) -> None:
+    step_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in spaces.fields.values())
+    # Observations and successors, each as collected and as stacked, and what is worked out for every step.
+    per_sample = spaces.num_agents * (4 * step_bytes + 200)
+    for needed, what, remedy in (
+        (algo.horizon * (num_envs * per_sample + 2000), "a rollout", "algo.horizon or env.num_envs"),
+        ((algo.batch_size or 0) * per_sample, "a batch", "algo.batch_size"),
+    ):
+        if needed > allowed_memory():
+            raise InputError(
+                f"{what} needs {needed / 1e9:,.1f} GB, but this process may use {allowed_memory() / 1e9:,.1f} GB. "
+                f"Lower {remedy}."
+            )
+    hidden = settings.network.hidden or []
+    if sum(inputs * outputs for inputs, outputs in zip(hidden, hidden[1:], strict=False)) > MAX_LAYER_WEIGHTS:
+        raise InputError(f"network.hidden={hidden} has more than {MAX_LAYER_WEIGHTS:,} weights, the limit.")

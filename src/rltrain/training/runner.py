@@ -1,0 +1,134 @@
+"""The one training loop: collect, update, then evaluate, log and save as they fall due."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from rltrain.errors import RunError
+from rltrain.learning.ranks import Ranks
+from rltrain.runs.metrics import Row
+from rltrain.training.collector import Collector
+from rltrain.training.evaluation import episode_metrics
+from rltrain.training.learner import Learner
+from rltrain.training.monitor import Monitor
+from rltrain.training.plan import Plan
+from rltrain.training.signals import Signals
+from rltrain.training.snapshot import Progress, Snapshots
+
+# Exit codes of a run that can be continued: EX_TEMPFAIL, or this plus a signal's number.
+PAUSED, SIGNALLED = 75, 128
+
+Callback = Callable[[Row], object]
+
+
+@dataclass
+class Runner:
+    """Only the first rank has a `monitor`, which evaluates and writes the logs."""
+
+    plan: Plan
+    learner: Learner
+    collector: Collector
+    snapshots: Snapshots
+    monitor: Monitor | None
+    signals: Signals
+    ranks: Ranks
+    progress: Progress
+    callback: Callback | None
+    launched: float  # when this launch began, on the monotonic clock
+
+    def run(self) -> int:
+        """Train until the run finishes (0) or stops early (its exit code)."""
+        settings, progress = self.plan.settings, self.progress
+        horizon = self.plan.algo.horizon
+        rollout_steps = horizon * self.plan.num_envs * self.ranks.count
+        self.origin = time.monotonic() - progress.seconds
+        self.saved_at, self.collect_seconds, self.update_seconds = time.monotonic(), 0.0, 0.0
+        self.logged = progress.steps, progress.seconds
+
+        exit_code = self._after_update(progress.steps)
+        while exit_code is None:
+            self.learner.algorithm.advance(progress.steps, settings.total_steps)
+            start = time.monotonic()
+            try:
+                rollout = self.collector.collect(horizon)
+            except RunError:
+                self.learner.check_finite()  # a loss that went NaN is the cause, if there is one
+                raise
+            collected = time.monotonic()
+            self.learner.learn(rollout)
+            self.collect_seconds += collected - start
+            self.update_seconds += time.monotonic() - collected
+            progress.steps += rollout_steps
+            exit_code = self._after_update(progress.steps - rollout_steps)
+        return exit_code
+
+    def _after_update(self, previous: int) -> int | None:
+        settings, progress, now = self.plan.settings, self.progress, time.monotonic()
+        progress.seconds = now - self.origin
+
+        def due(period: int | None) -> bool:
+            return period is not None and previous // period < progress.steps // period
+
+        spent = progress.steps >= settings.total_steps
+        evaluating = due(settings.eval.every or -(-settings.total_steps // 10))
+        evaluating |= spent and progress.eval_step != progress.steps
+        told_to_stop = False
+        if evaluating or due(settings.log.every):
+            row = self._record(evaluating)
+            told_to_stop = bool(self.monitor and self.callback and self._says_stop(self.callback(row)))
+        if self.monitor:
+            self.monitor.tick(progress, now)
+
+        solved = settings.stop_at_return is not None and progress.eval_step == progress.steps
+        solved = solved and (progress.eval_return or 0) >= (settings.stop_at_return or 0)
+        out_of_time = settings.max_minutes is not None and now - self.launched > 60 * settings.max_minutes
+        paused = told_to_stop or out_of_time or progress.steps >= (settings.stop_at_step or torch.inf)
+        minutes = settings.checkpoint.every_minutes
+        saving = self.signals.save or due(settings.checkpoint.every) or bool(minutes and now - self.saved_at > 60 * minutes)
+
+        finished, signal_number, paused, saving = self._agree(spent or solved, self.signals.stop, paused, saving)
+        exit_code = 0 if finished else SIGNALLED + signal_number if signal_number else PAUSED if paused else None
+        if saving or exit_code is not None:
+            self.signals.save = False
+            self.snapshots.save(progress)
+            self.saved_at = time.monotonic()
+        return exit_code
+
+    def _record(self, evaluating: bool) -> Row:
+        progress, collector = self.progress, self.collector
+        episodes = [episode for found in self.ranks.gather(collector.episodes) for episode in found]
+        collector.episodes = []
+        row = {"step": progress.steps} | episode_metrics("episode", episodes, self.plan.spaces) | self.learner.report()
+        if progress.steps > self.logged[0]:
+            row["time/steps_per_second"] = (progress.steps - self.logged[0]) / (progress.seconds - self.logged[1])
+        row |= {
+            "time/seconds": progress.seconds,
+            "time/env_seconds": collector.env_seconds,
+            "time/act_seconds": self.collect_seconds - collector.env_seconds,
+            "time/update_seconds": self.update_seconds,
+        }
+        self.logged = progress.steps, progress.seconds
+        collector.env_seconds = self.collect_seconds = self.update_seconds = 0.0
+        if evaluating:
+            self.learner.check_finite()
+            row |= self.monitor.evaluate(progress.steps) if self.monitor else {}
+            progress.eval_step, progress.eval_return = progress.steps, self.ranks.gather(row.get("eval/return"))[0]
+        if self.monitor:
+            self.monitor.write(row)
+            if evaluating:
+                self.snapshots.save_if_best(progress)
+        return row
+
+    @staticmethod
+    def _says_stop(answer: object) -> bool:
+        return answer is not None and not answer
+
+    def _agree(self, *decisions: int) -> tuple[int, ...]:
+        """A decision that one rank made alone would hang the others."""
+        if self.ranks.count == 1:
+            return decisions
+        table = torch.zeros(self.ranks.count, len(decisions), dtype=torch.int64)
+        table[self.ranks.rank] = torch.tensor([int(decision) for decision in decisions])
+        return tuple(self.ranks.sum(table).amax(0).tolist())

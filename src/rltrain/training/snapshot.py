@@ -1,0 +1,118 @@
+"""What a checkpoint holds, and how a run is put back from one."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from rltrain.envs.spaces import Spaces
+from rltrain.errors import InputError
+from rltrain.learning.ranks import Ranks
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.training.collector import Collector
+from rltrain.training.learner import Learner
+from rltrain.training.plan import Plan
+
+log = logging.getLogger("rltrain")
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    seconds: float = 0.0
+    eval_return: float | None = None
+    eval_step: int | None = None
+
+
+class Snapshots:
+    def __init__(self, plan: Plan, learner: Learner, collector: Collector, store: Checkpoints, ranks: Ranks) -> None:
+        self.plan, self.learner, self.collector, self.store, self.ranks = plan, learner, collector, store, ranks
+
+    def _policy(self, progress: Progress) -> dict[str, Any]:
+        """Enough to act: no other file and no env is needed."""
+        self.learner.check_finite()
+        return vars(progress) | {
+            "config": self.plan.settings.model_dump() | {"run_dir": None},
+            "spaces": self.plan.spaces.to_json(),
+            "weights": dict(self.learner.algorithm.state_dict()),
+        }
+
+    def _arithmetic(self) -> dict[str, Any]:
+        """What changes the last bits of the weights."""
+        return {
+            "device": self.plan.device.type,
+            "threads": self.plan.threads,
+            "compile": self.learner.context.compiler.enabled,
+            "ranks": self.ranks.count,
+            "torch": str(torch.__version__),
+        }
+
+    def save_if_best(self, progress: Progress) -> None:
+        self.store.save_if_best(self._policy(progress))
+
+    def save(self, progress: Progress) -> None:
+        """Every rank calls this, and the first writes."""
+        own = self.ranks.gather({"collector": self.collector.save(), "learner": self.learner.save_own()})
+        policy, settings = self._policy(progress), self.plan.settings.checkpoint
+        if self.ranks.leads:
+            learner = self.learner.save(self.store.chunks if settings.replay else None)
+            rings = learner["replay"]["rings"].values() if learner["replay"] else []
+            chunks = [name for ring in rings for _, _, name in ring["chunks"]]
+            tree = policy | {"learner": learner, "ranks": own, "chunks": chunks, "arithmetic": self._arithmetic()}
+            self.store.save(progress.steps, tree, settings.keep)
+
+    def restore(self) -> Progress:
+        """Continue from the newest whole checkpoint, and say in one line if that cannot be exact."""
+        tree = self.store.use_latest(self._load_learner)
+        progress = Progress(**{name: tree[name] for name in vars(Progress())})
+        self.ranks.gather(None)  # every rank has read the folder before it changes
+        if self.ranks.leads:
+            self.store.set_aside_after(progress.steps)
+
+        before = tree["arithmetic"]
+        reasons = [f"{key} was {before[key]}, now {now}" for key, now in self._arithmetic().items() if before[key] != now]
+        if self.learner.algorithm.replay is not None and not tree["learner"]["replay"]:
+            reasons.append("the replay buffer was not saved (checkpoint.replay=false), so it fills again first")
+        if obstacle := self._restore_envs(tree["ranks"], progress.steps):
+            reasons.append(f"{obstacle}, so new episodes begin")
+        reasons = list(dict.fromkeys(reason for found in self.ranks.gather(reasons) for reason in found))
+        if reasons:
+            log.warning("Continuing from step %s, not bit-exact: %s.", f"{progress.steps:,}", "; ".join(reasons))
+        else:
+            log.info("Continuing from step %s.", f"{progress.steps:,}")
+        self._explain_new_budget(tree["config"]["total_steps"], progress.steps)
+        return progress
+
+    def _load_learner(self, tree: dict[str, Any]) -> dict[str, Any]:
+        stored = Spaces.from_json(tree["spaces"])
+        if stored.fields != self.plan.spaces.fields or stored.action_shape != self.plan.spaces.action_shape:
+            raise InputError(
+                f"the env has changed since this run was saved: {stored.describe()} then, "
+                f"{self.plan.spaces.describe()} now. Restore the env, or choose another run_dir."
+            )
+        self.learner.load(tree["weights"], tree["learner"], self.store.chunks)
+        return tree
+
+    def _restore_envs(self, saved_ranks: list[dict[str, Any]], steps: int) -> str | None:
+        obstacle: str | None = "the envs were shared out differently"
+        if self.ranks.rank < len(saved_ranks):
+            saved = saved_ranks[self.ranks.rank]
+            self.learner.load_own(saved["learner"])
+            obstacle = self.collector.restore(saved["collector"], self.plan.recipe.replay_actions)
+        if obstacle:
+            self.collector.restart(attempt=steps)
+            self.learner.end_episodes()
+        return obstacle
+
+    def _explain_new_budget(self, old_total: int, steps: int) -> None:
+        algorithm, total = self.learner.algorithm, self.plan.settings.total_steps
+        if total == old_total:
+            return
+        values = []
+        for budget in (old_total, total):
+            algorithm.advance(steps, budget)
+            values.append({name: value.item() for name, (value, _) in algorithm.schedules.items()})
+        moves = [f"{name} {old:.3g} -> {values[1][name]:.3g}" for name, old in values[0].items() if old != values[1][name]]
+        effect = f"Schedules now span the new budget: {', '.join(moves)}." if moves else "No schedule moves."
+        log.info("The budget changes from %s to %s steps. %s", f"{old_total:,}", f"{total:,}", effect)
