@@ -1,6 +1,7 @@
 """What reaches the screen. Everything is printed as plain text, so a name in brackets is never markup."""
 
 import logging
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -57,7 +58,7 @@ def duration(seconds: float) -> str:
 
 
 def score(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+    return "-" if value is None or math.isnan(value) else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
 class _Screen(logging.Handler):
@@ -82,6 +83,9 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 def messages_on_screen(shown: bool = True) -> Iterator[None]:
     """Show rltrain's messages, and turn other libraries' warnings into lines of the log file."""
     already = any(isinstance(handler, _Screen) for handler in log.handlers)
-    with logging_to(_Screen(logging.INFO) if shown and not already else logging.NullHandler()), warnings.catch_warnings():
+    with (
+        logging_to(_Screen(logging.INFO) if shown and not already else logging.NullHandler()),
+        warnings.catch_warnings(),
+    ):
         warnings.showwarning = lambda message, category, *_, **__: log.debug("%s: %s", category.__name__, message)
         yield

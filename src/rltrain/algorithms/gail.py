@@ -65,7 +65,9 @@ class GAIL(PPO):
         if context.training and settings.demonstrations:
             shown = load_demonstrations(settings.demonstrations, self.spaces, settings.use_actions)
             observation, successor = ({name: torch.tensor(field) for name, field in part.items()} for part in shown[:2])
-            self.expert = self.pairs(observation, successor, None if shown.action is None else torch.tensor(shown.action))
+            self.expert = self.pairs(
+                observation, successor, None if shown.action is None else torch.tensor(shown.action)
+            )
 
     def pairs(self, observation: Tensors, successor: Tensors, command: Tensor | None) -> Pairs:
         if command is None or not self.settings.use_actions:

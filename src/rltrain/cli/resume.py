@@ -18,4 +18,6 @@ def run(arguments: list[str]) -> int:
     settings = RunFolder.existing(path).read_settings().changed(changes | {"run_dir": path})
     from rltrain.training.launch import launch
 
-    return launch(Request(settings if "algo.name" in changes else settings.with_algo_checked(), frozenset(changes))).exit_code
+    return launch(
+        Request(settings if "algo.name" in changes else settings.with_algo_checked(), frozenset(changes))
+    ).exit_code

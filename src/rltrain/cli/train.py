@@ -33,7 +33,9 @@ def run(arguments: list[str]) -> int:
     if args.experimental_rerun:
         raise InputError("--experimental-rerun is not supported. Use `rltrain resume RUN`.")
     if args.overrides and args.overrides[0].isalpha() and not args.shell_completion:
-        raise InputError(f"unknown command {args.overrides[0]}. {suggest(args.overrides[0], COMMANDS)} To train, give key=value.")
+        raise InputError(
+            f"unknown command {args.overrides[0]}. {suggest(args.overrides[0], COMMANDS)} To train, give key=value."
+        )
     hydra = create_hydra(args.config_path, args.config_dir)
     name = args.config_name or ("config" if args.config_path else PRIMARY)
     sweeping = args.multirun or "hydra.mode=MULTIRUN" in args.overrides

@@ -25,8 +25,8 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.overrides import first_of_sweep, parse, quote
-from rltrain.config.request import Request
-from rltrain.config.settings import RunSettings, flatten
+from rltrain.config.request import Request, is_left_open
+from rltrain.config.settings import RunSettings, flatten, lookup
 from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
@@ -35,14 +35,28 @@ from rltrain.imports import install_hint
 PRIMARY = "train"
 _TYPED = "rltrain_typed_keys"
 # The key that tells which choice a group made.
-_IDENTITY = {"algo": "algo.name", "env": "env.id", "network": "network.name", "wrappers": "wrappers", "preset": "preset"}
+_IDENTITY = {
+    "algo": "algo.name",
+    "env": "env.id",
+    "network": "network.name",
+    "wrappers": "wrappers",
+    "preset": "preset",
+}
+# The keys that make up that choice; for a wrapper stack, all of them.
+_CHOICE_KEYS = {
+    "algo": ("name", "kind"),
+    "env": ("id", "name", "family"),
+    "network": ("name", "encoder", "memory"),
+    "wrappers": (),
+}
 
 
 @dataclass
 class _Composition:
     """What one call of `load_configuration` has found out so far."""
 
-    chosen: set[str] = field(default_factory=set)  # groups that the user chose
+    commanded: set[str] = field(default_factory=set)  # groups chosen on the command line
+    chosen: set[str] = field(default_factory=set)  # those, and groups chosen in the user's files
     typed: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)  # which of the user's files set each key
     family: str | None = None
@@ -79,7 +93,7 @@ class Loader(ConfigLoaderImpl):
         return cfg
 
     def _compose(self, config_name: str, overrides: list[Override]) -> DictConfig:
-        self.now = _Composition()
+        self.now = _Composition(commanded={each.key_or_group for each in overrides} & set(GROUPS))
         if not self.repository.config_exists(config_name):
             raise InputError(f"no config file named {config_name} was found. Give its folder with --config-dir.")
         primary = self.repository.load_config(config_name)
@@ -101,7 +115,7 @@ class Loader(ConfigLoaderImpl):
         name, self.now.family = names[0] or entry.name, names[1] or entry.family
         asked = str(given.get("preset", choices.get("preset") or "none"))
         preset = self._find_preset(asked, str(OmegaConf.select(draft, "algo.name")), name, repository)
-        self.now.chosen |= {group for group in GROUPS if group in given}
+        self.now.chosen |= self.now.commanded
         if "preset" in choices:
             without_preset.append(f"preset={preset}")
 
@@ -159,12 +173,21 @@ class Loader(ConfigLoaderImpl):
             return result
         result.config = copy.deepcopy(result.config)
         if result.provider != SHIPPED:
+            if path.startswith(("experiment/", "preset/")):
+                self._yield_to_command_line(result.config)
             self._note_typed(result)
         elif path.startswith("preset/") and isinstance(result.config, DictConfig):
             # A preset's widths were tuned for its own network: a group that the user chose is theirs, whole.
             for group in self.now.chosen & {"network", "wrappers"}:
                 result.config.pop(group, None)
         return result
+
+    def _yield_to_command_line(self, config: Any) -> None:
+        """A file's `env: {id: ...}` must not undo `env=Hopper`."""
+        for group, keys in _CHOICE_KEYS.items():
+            if group in self.now.commanded and isinstance(config.get(group), DictConfig):
+                for key in keys or list(config[group]):
+                    config[group].pop(key, None)
 
     def _note_typed(self, result: ConfigResult) -> None:
         values: Any = OmegaConf.to_container(result.config)
@@ -206,11 +229,14 @@ def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     """The checked, plain form of a composed config."""
     typed = dict(hydra_cfg.runtime.choices[_TYPED])
     try:
-        values: Any = OmegaConf.to_container(OmegaConf.masked_copy(cfg, [key for key in cfg if key != "hydra"]), resolve=True)
+        values: Any = OmegaConf.to_container(
+            OmegaConf.masked_copy(cfg, [key for key in cfg if key != "hydra"]), resolve=True
+        )
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
     try:
-        return Request(RunSettings.parse(values).with_algo_checked(), frozenset(typed))
+        keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
+        return Request(RunSettings.parse(values).with_algo_checked(), keys)
     except InputError as error:
         files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
         files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]

@@ -1,5 +1,6 @@
 """A run as the user asked for it, and how that compares with a run that is already stored."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,16 +46,20 @@ def may_change(key: str) -> bool:
     return any(key == allowed or (allowed.endswith(".") and key.startswith(allowed)) for allowed in MAY_CHANGE)
 
 
-def differences(keys: frozenset[str], asked: RunSettings, stored: RunSettings) -> dict[str, tuple[Any, Any]]:
-    """Those of `keys` whose asked value is not the stored one, each with both values."""
-    new, old, found = asked.model_dump(), stored.model_dump(), {}
+def is_left_open(key: str, value: Any) -> bool:
+    return key in _SETTLED_AT_START and value in (None, "auto")
+
+
+def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Those of `keys` whose value differs between two dumped configs, each with both values."""
+    found = {}
     for key in sorted(keys):
         if key == "run_dir" or key.startswith("search"):
             continue
         value, stored_value = lookup(new, key), lookup(old, key)
         if key == "wrappers":
             value, stored_value = list(value), list(stored_value)
-        if value != stored_value and not (key in _SETTLED_AT_START and value in (None, "auto")):
+        if value != stored_value:
             found[key] = value, stored_value
     return found
 
@@ -62,7 +67,10 @@ def differences(keys: frozenset[str], asked: RunSettings, stored: RunSettings) -
 def continue_with(stored: RunSettings, request: Request) -> RunSettings:
     """The stored settings, never today's presets, with what the user may change and did."""
     changes = {}
-    for key, (value, stored_value) in differences(request.typed, request.settings, stored).items():
+    asked = request.settings.model_dump()
+    for key, (value, stored_value) in differences(request.typed, asked, stored.model_dump()).items():
+        if is_left_open(key, value):
+            continue
         if not may_change(key):
             raise InputError(
                 f"{key} is {stored_value} in this run, and cannot change to {value}. "
@@ -70,3 +78,10 @@ def continue_with(stored: RunSettings, request: Request) -> RunSettings:
             )
         changes[key] = value
     return stored.changed(changes | {key: getattr(request.settings, key) for key in PER_LAUNCH})
+
+
+def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
+    if summary.get("status") != "finished":
+        return False
+    solved = settings.stop_at_return is not None and summary["eval_return"] >= settings.stop_at_return
+    return solved or summary["steps"] >= settings.total_steps

@@ -25,9 +25,12 @@ class BoxCodec:
         low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
         self.is_integer = not np.issubdtype(space.dtype, np.floating)
+        self.is_unit = space.dtype == np.float32 and bool((self.low == -1).all() and (self.high == 1).all())
 
     def decode_flat(self, action: np.ndarray) -> np.ndarray:
         """Scale and clip; `action` may have leading axes."""
+        if self.is_unit:
+            return np.minimum(np.maximum(action, -1), 1)
         scaled = np.minimum(np.maximum(action * self.radius + self.centre, self.low), self.high)
         return (np.rint(scaled) if self.is_integer else scaled).astype(self.space.dtype)
 

@@ -154,6 +154,16 @@ class PettingZooAdapter(Adapter):
         return self.returns, sum(self.returns)
 
 
+class Onlooker(Adapter):
+    """Passes everything on to another adapter. A subclass watches `reset` and `step`."""
+
+    def __init__(self, inner: Adapter) -> None:
+        self.inner, self.env, self.spaces = inner, inner.env, inner.spaces
+
+    def scores(self) -> tuple[list[float], float]:
+        return self.inner.scores()
+
+
 def _unstack_space(space: gym.Space, count: int) -> tuple[gym.Space, ...]:
     spaces = gym.spaces
     if isinstance(space, spaces.Tuple) and len(space) == count:

@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from rltrain.envs.adapters import Adapter
+from rltrain.envs.native_spread import SpreadEnvs
 from rltrain.envs.recipe import Recipe
 from rltrain.envs.spaces import Spaces
 from rltrain.envs.sync import SyncEnvs
@@ -15,6 +16,9 @@ from rltrain.envs.wrappers import BUILT_IN, env_side
 # Below this many seconds for a step of all envs, talking to workers costs more than it saves.
 WORKERS_PAY_OFF = 0.001
 
+_RUNNERS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
+_SPREAD = "mpe2.simple_spread_v4:parallel_env"
+_SPREAD_KWARGS = {"N", "local_ratio", "max_cycles"}
 _RUNNER_KWARGS = {
     "frame_skip",
     "forward_reward_weight",
@@ -38,8 +42,8 @@ def _is_atari(recipe: Recipe) -> bool:
 def native_obstacle(recipe: Recipe) -> str | None:
     """Why the native backend would not be right for this env, or None if it would."""
     stack = env_side(recipe.wrappers)
-    if recipe.id in ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"):
-        known_kwargs = _RUNNER_KWARGS
+    if recipe.id in (*_RUNNERS, _SPREAD):
+        known_kwargs = _SPREAD_KWARGS if recipe.id == _SPREAD else _RUNNER_KWARGS
         if stack:
             return f"it cannot apply wrappers.{next(iter(stack))}"
     elif _is_atari(recipe):
@@ -50,7 +54,7 @@ def native_obstacle(recipe: Recipe) -> str | None:
         if recipe.outer_limit:
             return "it cannot apply env.max_episode_steps"
     else:
-        return "it runs only HalfCheetah-v5, Hopper-v5, Walker2d-v5 and Atari games"
+        return "it runs only HalfCheetah-v5, Hopper-v5, Walker2d-v5, simple_spread and Atari games"
     if unknown := sorted(set(recipe.kwargs) - known_kwargs):
         return f"it does not know env.kwargs.{unknown[0]}"
     return "it gives no info entries" if recipe.extra_key else None
@@ -90,6 +94,8 @@ def build_envs(backend: str, recipe: Recipe, spaces: Spaces, num_envs: int, thre
         return SyncEnvs(recipe, spaces, range(num_envs))
     if backend == "async":
         return AsyncEnvs(recipe, spaces, num_envs, threads, timeout)
+    if recipe.id == _SPREAD:
+        return SpreadEnvs(recipe, spaces, num_envs)
     if _is_atari(recipe):
         from rltrain.envs.native_atari import AtariEnvs
 

@@ -65,7 +65,9 @@ def load_demonstrations(name: str, spaces: Spaces, with_actions: bool) -> Demons
     for what, (found, parts) in wanted.items():
         theirs, ours = describe_space(found), describe_space(whole_space(spaces, parts))
         if theirs != ours:
-            raise InputError(f"the {what} of dataset {name} are {theirs}, but the env's are {ours}. Use another dataset.")
+            raise InputError(
+                f"the {what} of dataset {name} are {theirs}, but the env's are {ours}. Use another dataset."
+            )
     episodes = [_encode(name, episode, spaces, with_actions) for episode in dataset.iterate_episodes()]
     if not episodes:
         raise InputError(f"dataset {name} has no episodes.")
@@ -90,11 +92,17 @@ def _encode(name: str, episode: Any, spaces: Spaces, with_actions: bool) -> Demo
                 extra = infos[key] if spaces.layout == "single" else infos[key][:, agent]
             else:
                 raise InputError(f"dataset {name} has no {key!r} in its observations or infos.")
-            if np.size(extra[0]) > spaces.extra_size or (spaces.num_agents == 1 and np.size(extra[0]) < spaces.extra_size):
-                raise InputError(f"{key!r} has {np.size(extra[0])} values in {name}, but {spaces.extra_size} in the env.")
+            if np.size(extra[0]) > spaces.extra_size or (
+                spaces.num_agents == 1 and np.size(extra[0]) < spaces.extra_size
+            ):
+                raise InputError(
+                    f"{key!r} has {np.size(extra[0])} values in {name}, but {spaces.extra_size} in the env."
+                )
             encoded["extra"][:, agent, : np.size(extra[0])] = np.reshape(extra, (length + 1, -1))
         if with_actions:
-            action[:, agent, : codec.size] = [codec.encode(each) for each in _agent_part(spaces, episode.actions, agent)]
+            action[:, agent, : codec.size] = [
+                codec.encode(each) for each in _agent_part(spaces, episode.actions, agent)
+            ]
     if key is not None:
         encoded = {field: encoded[field] for field in ("extra", "alive") if field in encoded}
     if "alive" in encoded:

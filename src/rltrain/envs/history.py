@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.utils.seeding import np_random
 
 from rltrain.envs.recipe import Recipe
 from rltrain.seeding import derive_env_seed
@@ -11,8 +12,8 @@ MAX_ACTIONS = 200_000
 
 
 class History:
-    def __init__(self, recipe: Recipe, seed: int, index: int, keep_actions: bool = True) -> None:
-        self.reseed_every, self.keep_actions = recipe.reseed_every, keep_actions and recipe.replay_actions
+    def __init__(self, recipe: Recipe, seed: int, index: int) -> None:
+        self.reseed_every, self.keep_actions = recipe.reseed_every, recipe.replay_actions
         self.stream = seed, index
         self.reseeds = self.steps = 0
         self.actions: list[np.ndarray] = []
@@ -39,7 +40,28 @@ class History:
         return {"stream": list(self.stream), "reseeds": self.reseeds, "steps": self.steps, "actions": actions}
 
     @classmethod
-    def at_last_seed(cls, recipe: Recipe, saved: dict[str, Any], keep_actions: bool = True) -> "History":
-        history = cls(recipe, saved["stream"][0], saved["stream"][1], keep_actions)
+    def at_last_seed(cls, recipe: Recipe, saved: dict[str, Any]) -> "History":
+        history = cls(recipe, saved["stream"][0], saved["stream"][1])
         history.reseeds = saved["reseeds"]
         return history
+
+
+class Starts:
+    """The random stream of an env's starting states, for a backend that saves its physics and replays nothing."""
+
+    def __init__(self, history: History) -> None:
+        self.history, self.generator = history, np_random(history.seed)[0]
+
+    def end_episode(self, length: int) -> None:
+        self.history.steps += length
+        if (seed := self.history.seed_for_reset()) is not None:
+            self.generator = np_random(seed)[0]
+
+    def save(self) -> dict[str, Any]:
+        return {"history": self.history.save(), "generator": self.generator.bit_generator.state}
+
+    @classmethod
+    def restore(cls, recipe: Recipe, saved: dict[str, Any]) -> "Starts":
+        starts = cls(History.at_last_seed(recipe, saved["history"]))
+        starts.history.steps, starts.generator.bit_generator.state = saved["history"]["steps"], saved["generator"]
+        return starts

@@ -9,10 +9,9 @@ from typing import Any
 import mujoco
 import mujoco.batch
 import numpy as np
-from gymnasium.utils.seeding import np_random
 
 from rltrain.envs.actions import BoxCodec
-from rltrain.envs.history import History
+from rltrain.envs.history import History, Starts
 from rltrain.envs.observations import Arrays
 from rltrain.envs.recipe import Recipe
 from rltrain.envs.spaces import Spaces
@@ -37,19 +36,16 @@ class MujocoEnvs(VectorEnv):
         self.position, self.velocity, self.control = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
         self.returns, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self.never = np.zeros(num_envs, bool)
-        self.histories: list[History] = []
-        self.generators: dict[int, np.random.Generator] = {}
+        self.starts: list[Starts] = []
 
     def reset(self, seed: int) -> Arrays:
-        self.histories = [History(self.recipe, seed, index, keep_actions=False) for index in range(self.num_envs)]
-        for index, history in enumerate(self.histories):
-            self._begin_episode(index, history.seed)
+        self.starts = [Starts(History(self.recipe, seed, index)) for index in range(self.num_envs)]
+        for index in range(self.num_envs):
+            self._begin_episode(index)
         return self._observe()
 
-    def _begin_episode(self, index: int, seed: int | None) -> None:
-        if seed is not None:
-            self.generators[index] = np_random(seed)[0]
-        self.template.np_random = self.generators[index]
+    def _begin_episode(self, index: int) -> None:
+        self.template.np_random = self.starts[index].generator
         self.template.reset()
         model, data = self.template.model, self.template.data
         mujoco.mj_getState(model, data, self.batch.state[index], mujoco.mjtState.mjSTATE_INTEGRATION)
@@ -95,8 +91,8 @@ class MujocoEnvs(VectorEnv):
         for index in (terminated | truncated).nonzero()[0].tolist():
             score, length = float(self.returns[index]), int(self.lengths[index])
             episodes.append(Episode(index, [score], score, length))
-            self.histories[index].steps += length
-            self._begin_episode(index, self.histories[index].seed_for_reset())
+            self.starts[index].end_episode(length)
+            self._begin_episode(index)
         observation = self._observe() if episodes else successor
         rewards = reward.astype(np.float32)[:, None]
         return Step(observation, successor, rewards, terminated[:, None], truncated[:, None], episodes)
@@ -104,22 +100,18 @@ class MujocoEnvs(VectorEnv):
     def save(self) -> list[dict[str, Any]]:
         return [
             {
-                "history": history.save(),
+                **starts.save(),
                 "physics": self.batch.state[index].copy(),
-                "generator": self.generators[index].bit_generator.state,
                 "return": float(self.returns[index]),
                 "length": int(self.lengths[index]),
             }
-            for index, history in enumerate(self.histories)
+            for index, starts in enumerate(self.starts)
         ]
 
     def restore(self, saved: list[dict[str, Any]]) -> Arrays:
-        self.histories = [History.at_last_seed(self.recipe, state["history"], keep_actions=False) for state in saved]
+        self.starts = [Starts.restore(self.recipe, state) for state in saved]
         for index, state in enumerate(saved):
-            self.histories[index].steps = state["history"]["steps"]
             self.batch.state[index] = state["physics"]
-            self.generators[index] = np.random.default_rng()
-            self.generators[index].bit_generator.state = state["generator"]
             self.returns[index], self.lengths[index] = state["return"], state["length"]
         return self._observe()
 

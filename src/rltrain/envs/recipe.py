@@ -49,7 +49,9 @@ class Recipe:
         env = self._construct(self.kwargs | ({"render_mode": render_mode} if render_mode else {}))
         if hasattr(env, "possible_agents"):
             if built_in := [name for name, options in env_side(self.wrappers).items() if "_target_" not in options]:
-                raise InputError(f"wrappers.{built_in[0]} wraps Gymnasium envs only. Drop it, or name your own wrapper.")
+                raise InputError(
+                    f"wrappers.{built_in[0]} wraps Gymnasium envs only. Drop it, or name your own wrapper."
+                )
             return PettingZooAdapter(wrap(self._parallel(env), self.wrappers), self.outer_limit)
         if not isinstance(env, gym.Env):
             raise InputError(
@@ -115,7 +117,9 @@ class Recipe:
         try:
             state_size = adapter.state().size if self.needs_state else 0
         except (AttributeError, NotImplementedError, TypeError) as error:
-            raise InputError(f"{self.id} has no state() for the critic to read. Use algo.critic=transformer.") from error
+            raise InputError(
+                f"{self.id} has no state() for the critic to read. Use algo.critic=transformer."
+            ) from error
         spaces = replace(
             spaces,
             masked=masked,

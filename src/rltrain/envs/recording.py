@@ -8,10 +8,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.adapters import Outcome
+from rltrain.envs.adapters import Adapter, Onlooker, Outcome
 from rltrain.envs.demonstrations import at_step, whole_space
 from rltrain.envs.observations import Arrays
-from rltrain.envs.spaces import Spaces
 from rltrain.errors import InputError
 from rltrain.imports import import_extra
 
@@ -23,48 +22,57 @@ def dataset_id(name: str) -> str:
     try:
         minari.dataset.minari_dataset.parse_dataset_id(identifier)
     except (ValueError, TypeError):
-        raise InputError(f"record={name} is no Minari id. Use letters, digits, - and _, as in cheetah/expert.") from None
+        raise InputError(
+            f"record={name} is no Minari id. Use letters, digits, - and _, as in cheetah/expert."
+        ) from None
     if (minari.storage.get_dataset_path() / identifier).exists():
         raise InputError(f"dataset {identifier} exists. Choose another name or version, or `minari delete` it.")
     return identifier
 
 
-class Recorder:
-    """Collects the raw steps of one env, as its adapter gives them."""
+class Recorder(Onlooker):
+    """Keeps the raw steps of one env's finished episodes."""
 
-    def __init__(self, spaces: Spaces) -> None:
-        self.spaces = spaces
+    def __init__(self, inner: Adapter) -> None:
+        super().__init__(inner)
         self.episodes: list[Any] = []
 
-    def begin(self, observations: list[Any], infos: list[Any]) -> None:
+    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+        observations, infos = self.inner.reset(seed)
         self.seen: list[list[Any]] = []
         self.infos: list[list[Any]] = []
         self.alive: list[list[bool]] = []
         self.actions: list[list[Any]] = []
         self.rewards: list[float] = []
         self._see(observations, infos, [False] * len(observations))
+        return observations, infos
 
     def _see(self, observations: list[Any], infos: list[Any], done: Any) -> None:
         empty = [gym.vector.utils.create_empty_array(space, 1) for space in self.spaces.observation_spaces]
-        self.seen.append(deepcopy([at_step(blank, 0) if each is None else each for each, blank in zip(observations, empty)]))
+        self.seen.append(
+            deepcopy([at_step(blank, 0) if each is None else each for each, blank in zip(observations, empty)])
+        )
         self.infos.append(deepcopy(infos))
         self.alive.append([each is not None and not left for each, left in zip(observations, done)])
 
-    def add(self, actions: list[Any], outcome: Outcome) -> None:
-        self.actions.append(actions)
+    def step(self, actions: list[Any]) -> Outcome:
+        self.actions.append(deepcopy(actions))
+        outcome = self.inner.step(actions)
         self.rewards.append(float(np.mean(outcome.rewards)))
         self._see(outcome.observations, outcome.infos, np.logical_or(outcome.terminated, outcome.truncated))
-        self.terminated = outcome.over and all(outcome.terminated)
+        if outcome.over:
+            self._end_episode(all(outcome.terminated))
+        return outcome
 
-    def end(self) -> None:
+    def _end_episode(self, terminated: bool) -> None:
         spaces, last = self.spaces, np.arange(len(self.rewards)) == len(self.rewards) - 1
         infos = self._numeric_infos() | ({} if spaces.layout == "single" else {"alive": np.array(self.alive)})
         episode = import_extra("minari.data_collector", "imitation").EpisodeBuffer(
             observations=self._stack(self.seen, spaces.observation_spaces),
             actions=self._stack(self.actions, spaces.action_spaces),
             rewards=self.rewards,
-            terminations=list(last & self.terminated),
-            truncations=list(last & (not self.terminated)),
+            terminations=list(last & terminated),
+            truncations=list(last & (not terminated)),
             infos=infos,
         )
         self.episodes.append(episode)

@@ -104,6 +104,10 @@ class Spaces:
     def image_shapes(self) -> dict[str, tuple[int, int, int]]:
         return {name: leaf.image_shape for name, leaf in self.observations[0].images.items()}
 
+    def fits(self, other: "Spaces") -> bool:
+        """Whether networks built for `other` work here."""
+        return (self.fields, self.action_shape, self.num_agents) == (other.fields, other.action_shape, other.num_agents)
+
     def blank(self, num_envs: int) -> Arrays:
         out: Arrays = {
             name: np.zeros((num_envs, self.num_agents, *shape), dtype) for name, (shape, dtype) in self.fields.items()

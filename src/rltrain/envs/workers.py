@@ -11,7 +11,7 @@ import subprocess
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -28,15 +28,21 @@ from rltrain.errors import InputError, RunError
 
 
 class Worker:
-    def __init__(self, number: int, indices: range) -> None:
+    def __init__(self, number: int, indices: range, silent: bool) -> None:
         self.name = f"env worker {number} (env {indices[0]}{f' to {indices[-1]}' * (len(indices) > 1)})"
         self.rows = slice(indices.start, indices.stop)
         ours, theirs = socket.socketpair()
         with theirs:
             # The path is ours before any import, so that a user's file cannot shadow a library in the worker alone.
             code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({theirs.fileno()})"
+            output = subprocess.DEVNULL if silent else None
             self.process = subprocess.Popen(
-                [sys.executable, "-c", code], pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, process_group=0
+                [sys.executable, "-c", code],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=0,
             )
         self.connection = Connection(ours.detach())
 
@@ -63,13 +69,24 @@ class Worker:
 
 
 class AsyncEnvs(VectorEnv):
-    def __init__(self, recipe: Recipe, spaces: Spaces, num_envs: int, processes: int, timeout: float) -> None:
+    """Each worker holds `build(recipe, spaces, indices)`. What a `silent` one prints is dropped."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        spaces: Spaces,
+        num_envs: int,
+        processes: int,
+        timeout: float,
+        build: Callable[[Recipe, Spaces, range], SyncEnvs] = SyncEnvs,
+        silent: bool = False,
+    ) -> None:
         self.spaces, self.num_envs, self.timeout = spaces, num_envs, timeout
         shares = np.array_split(range(num_envs), min(processes, num_envs))
         ranges = [range(share[0], share[-1] + 1) for share in shares]
-        self.workers = [Worker(number, indices) for number, indices in enumerate(ranges)]
+        self.workers = [Worker(number, indices, silent) for number, indices in enumerate(ranges)]
         # The registry's entry travels too: the calling script may have registered the env itself.
-        setup = cloudpickle.dumps((recipe, spaces, recipe.spec() if ":" not in recipe.id else None))
+        setup = cloudpickle.dumps((build, recipe, spaces, recipe.spec() if ":" not in recipe.id else None))
         try:
             self._ask("build", [(setup, indices) for indices in ranges], patience=10)
         except BaseException:
@@ -137,7 +154,7 @@ def serve(descriptor: int) -> None:
 
 
 def _build(setup: bytes, indices: range) -> SyncEnvs:
-    recipe, spaces, spec = cloudpickle.loads(setup)
+    build, recipe, spaces, spec = cloudpickle.loads(setup)
     if spec:
         gym.registry[spec.id] = spec
-    return SyncEnvs(recipe, spaces, indices)
+    return build(recipe, spaces, indices)

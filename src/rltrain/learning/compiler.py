@@ -1,6 +1,6 @@
 """Compiles a function of tensors, backward pass and optimiser included, into one graph.
 
-This is the only file that leans on torch's unstable interfaces, and any failure in it falls back to eager code.
+Only this file and cpu_kernels.py lean on torch's unstable interfaces, and any failure here falls back to eager code.
 
 A function is traced once for each set of argument shapes. Tensors that it reaches other than through its
 arguments (weights, optimiser moments, scheduled values) become inputs of the graph, so changing them *in place*
@@ -20,6 +20,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.learning.cpu_kernels import SUBSTITUTES
 from rltrain.learning.trees import collect_leaves, tree_map
 
 log = logging.getLogger("rltrain")
@@ -78,7 +79,8 @@ class Compiler:
 
         # Tracing with fake tensors computes nothing, so it changes no weight. Clones keep equal inputs apart.
         examples = [tensor.clone() for tensor in inputs]
-        traced = make_fx(flat_function, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+        substitutes = SUBSTITUTES if inputs[0].device.type == "cpu" else None
+        traced = make_fx(flat_function, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
         graph, held = self._lift_held_tensors(traced)
         with torch.no_grad():
             kernel = torch._inductor.compile(graph, examples + held, options=dict(_OPTIONS))

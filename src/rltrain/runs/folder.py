@@ -7,7 +7,7 @@ import re
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -104,27 +104,31 @@ class RunFolder:
         status = self.read_summary().get("status", "stopped")
         return "stopped" if status == "running" and not self.is_locked() else status
 
-    @contextmanager
-    def locked(self, patience: float = 0.5) -> Iterator[None]:
-        """The system frees the lock however its holder ends."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = self.log_file.open("a")
-        except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}. Choose another run_dir.") from error
-        with file:
-            deadline = time.monotonic() + patience
-            while not _try_lock(file, fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise InputError(f"another process is training in {self.path}. Stop it, or choose another run_dir.")
-                time.sleep(0.05)
-            yield
+    def locked(self, patience: float = 0.5) -> AbstractContextManager[None]:
+        return hold_lock(self.log_file, f"another process is training in {self.path}.", patience)
 
     def is_locked(self) -> bool:
         if not self.log_file.exists():
             return False
         with self.log_file.open() as file:
             return not _try_lock(file, fcntl.LOCK_SH)
+
+
+@contextmanager
+def hold_lock(path: Path, refusal: str, patience: float = 0.5) -> Iterator[None]:
+    """The system frees the lock however its holder ends."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a")
+    except OSError as error:
+        raise InputError(f"cannot write to {path.parent}: {error.strerror}. Choose another run_dir.") from error
+    with file:
+        deadline = time.monotonic() + patience
+        while not _try_lock(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise InputError(f"{refusal} Stop it, or choose another run_dir.")
+            time.sleep(0.05)
+        yield
 
 
 def _try_lock(file: Any, kind: int) -> bool:

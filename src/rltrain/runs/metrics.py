@@ -48,7 +48,9 @@ class MetricsLog:
         now = time.time()
         self.event_type = Event
         self.events = RecordWriter((self.folder.path / f"events.out.tfevents.{now:.3f}.rltrain").open("wb"))
-        shown = {key: value if isinstance(value, int | float) else str(value) for key, value in self.hyperparameters.items()}
+        shown = {
+            key: value if isinstance(value, int | float) else str(value) for key, value in self.hyperparameters.items()
+        }
         self.events.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
         self.events.write(Event(wall_time=now, summary=hparams_pb(shown)).SerializeToString())
         for row in rows:

@@ -134,5 +134,5 @@ class Collector:
 
 
 def _finite(array: np.ndarray) -> bool:
-    # The sum is the quick test; only an overflow needs the second.
-    return math.isfinite(np.add.reduce(array, axis=None)) or bool(np.isfinite(array).all())
+    # The sum of squares is the quick test; only an overflow needs the second.
+    return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())

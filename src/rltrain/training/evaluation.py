@@ -3,8 +3,9 @@
 import logging
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from rltrain.envs.backends import build_envs, native_obstacle
 from rltrain.envs.recipe import Recipe
 from rltrain.envs.spaces import Spaces
 from rltrain.envs.vector import Episode, VectorEnv
+from rltrain.envs.video import Camera
 from rltrain.seeding import derive_env_seed
 from rltrain.training.collector import Collector
 
@@ -77,7 +79,9 @@ class Evaluator:
     def evaluate(self, algorithm: Algorithm, seed: int) -> list[Episode]:
         episodes = play(algorithm, self.envs, seed, self.settings.episodes, self.settings.deterministic)
         if not self.has_warned and any(episode.length == self.recipe.step_cap for episode in episodes):
-            log.warning("Evaluation stopped episodes at its cap of %s steps (eval.max_steps).", f"{self.recipe.step_cap:,}")
+            log.warning(
+                "Evaluation stopped episodes at its cap of %s steps (eval.max_steps).", f"{self.recipe.step_cap:,}"
+            )
             self.has_warned = True
         return episodes
 
@@ -100,3 +104,12 @@ def episode_metrics(prefix: str, episodes: list[Episode], spaces: Spaces) -> dic
         metrics["team_return"] = np.mean([episode.team_return for episode in episodes])
         metrics |= {f"return/{agent}": mean for agent, mean in zip(spaces.agents, returns.mean(axis=0))}
     return {f"{prefix}/{name}": float(value) for name, value in metrics.items()}
+
+
+def film(camera: Camera, algorithm: Algorithm, path: Path, seed: int, deterministic: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(camera.envs(path)) as envs:
+            play(algorithm, envs, seed, 1, deterministic)
+    finally:
+        path.with_suffix(".partial.mp4").unlink(missing_ok=True)

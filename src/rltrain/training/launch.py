@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from rltrain.config.request import Request, continue_with
-from rltrain.config.settings import RunSettings
+from rltrain.config.request import Request, continue_with, has_finished
 from rltrain.envs.backends import build_envs
 from rltrain.errors import InputError, RunError
 from rltrain.learning.ranks import Ranks
@@ -46,13 +45,6 @@ def launch(request: Request, callback: Callback | None = None, cores: int | None
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(torch.no_grad())
         return _Launch(request, ranks, signals, stack, cores).run(callback)
-
-
-def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
-    if summary.get("status") != "finished":
-        return False
-    solved = settings.stop_at_return is not None and summary["eval_return"] >= settings.stop_at_return
-    return solved or summary["steps"] >= settings.total_steps
 
 
 class _Launch:
@@ -178,7 +170,9 @@ class _Launch:
         interrupted = isinstance(error, KeyboardInterrupt)
         message = str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
         if isinstance(error, OSError) and error.strerror:
-            message = f"cannot write {error.filename or folder.path}: {error.strerror}. Free some space or fix the path."
+            message = (
+                f"cannot write {error.filename or folder.path}: {error.strerror}. Free some space or fix the path."
+            )
         log.debug("The run ended at step %s: %s", self.progress.steps, message, exc_info=error)
         if self.ranks.leads:
             status = "stopped" if interrupted else "failed"

@@ -1,5 +1,6 @@
 """Everything that a run shows and records: evaluations, the logs, the summary and the progress bar."""
 
+import logging
 import platform
 from contextlib import ExitStack, closing
 from importlib.metadata import version
@@ -9,15 +10,18 @@ import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import flatten
+from rltrain.errors import InputError, RunError
 from rltrain.machine import allowed_cores, processor_name
 from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row
 from rltrain.seeding import derive_seed
 from rltrain.training.display import Display
-from rltrain.training.evaluation import Evaluator, episode_metrics
+from rltrain.training.evaluation import Evaluator, episode_metrics, film
 from rltrain.training.plan import Plan
 from rltrain.training.snapshot import Progress
+
+log = logging.getLogger("rltrain")
 
 SECONDS_BETWEEN_TICKS = 0.5
 PACKAGES = ("rltrain", "torch", "gymnasium", "numpy", "mujoco", "ale-py", "hydra-core")
@@ -45,7 +49,14 @@ class Monitor:
 
     def evaluate(self, steps: int) -> Row:
         # The seed follows from the step, so a result does not depend on how many evaluations came before.
-        episodes = self.evaluator.evaluate(self.algorithm, derive_seed(self.plan.settings.seed, "evaluation", steps))
+        seed = derive_seed(self.plan.settings.seed, "evaluation", steps)
+        episodes = self.evaluator.evaluate(self.algorithm, seed)
+        if self.plan.camera:
+            path = self.folder.path / "videos" / f"step_{steps:010d}.mp4"
+            try:
+                film(self.plan.camera, self.algorithm, path, seed, self.plan.settings.eval.deterministic)
+            except (InputError, RunError) as error:
+                log.warning("No video at step %s: %s", f"{steps:,}", str(error).splitlines()[-1])
         return episode_metrics("eval", episodes, self.plan.spaces)
 
     def write(self, row: Row) -> None:

@@ -14,11 +14,13 @@ from rltrain.config.settings import RunSettings
 from rltrain.envs.backends import fastest_backend, native_obstacle
 from rltrain.envs.recipe import Recipe
 from rltrain.envs.spaces import Spaces
+from rltrain.envs.video import Camera
 from rltrain.errors import InputError
 from rltrain.learning.compiler import missing_compiler
 from rltrain.learning.ranks import Ranks
 from rltrain.machine import allowed_cores, allowed_memory
 from rltrain.networks.factory import choose_encoder
+from rltrain.training.evaluation import capped
 
 log = logging.getLogger("rltrain")
 
@@ -37,6 +39,7 @@ class Plan:
     device: torch.device
     num_envs: int
     threads: int
+    camera: Camera | None
 
 
 def recipe_for(settings: RunSettings) -> Recipe:
@@ -112,7 +115,10 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
     )
     algo.check(spaces, settings.network, num_envs)
     _check_sizes(settings, algo, spaces, num_envs)
-    return Plan(settings, algo, recipe, spaces, device, num_envs, threads)
+    camera = None
+    if settings.eval.video and ranks.leads:
+        camera = Camera(capped(recipe, spaces, settings.eval.max_steps), spaces, settings.env.timeout_seconds)
+    return Plan(settings, algo, recipe, spaces, device, num_envs, threads, camera)
 
 
 def _should_compile(

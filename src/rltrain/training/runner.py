@@ -86,7 +86,9 @@ class Runner:
         out_of_time = settings.max_minutes is not None and now - self.launched > 60 * settings.max_minutes
         paused = told_to_stop or out_of_time or progress.steps >= (settings.stop_at_step or torch.inf)
         minutes = settings.checkpoint.every_minutes
-        saving = self.signals.save or due(settings.checkpoint.every) or bool(minutes and now - self.saved_at > 60 * minutes)
+        saving = (
+            self.signals.save or due(settings.checkpoint.every) or bool(minutes and now - self.saved_at > 60 * minutes)
+        )
 
         finished, signal_number, paused, saving = self._agree(spent or solved, self.signals.stop, paused, saving)
         exit_code = 0 if finished else SIGNALLED + signal_number if signal_number else PAUSED if paused else None

@@ -71,7 +71,9 @@ class Snapshots:
             self.store.set_aside_after(progress.steps)
 
         before = tree["arithmetic"]
-        reasons = [f"{key} was {before[key]}, now {now}" for key, now in self._arithmetic().items() if before[key] != now]
+        reasons = [
+            f"{key} was {before[key]}, now {now}" for key, now in self._arithmetic().items() if before[key] != now
+        ]
         if self.learner.algorithm.replay is not None and not tree["learner"]["replay"]:
             reasons.append("the replay buffer was not saved (checkpoint.replay=false), so it fills again first")
         if obstacle := self._restore_envs(tree["ranks"], progress.steps):
@@ -86,7 +88,7 @@ class Snapshots:
 
     def _load_learner(self, tree: dict[str, Any]) -> dict[str, Any]:
         stored = Spaces.from_json(tree["spaces"])
-        if stored.fields != self.plan.spaces.fields or stored.action_shape != self.plan.spaces.action_shape:
+        if not self.plan.spaces.fits(stored):
             raise InputError(
                 f"the env has changed since this run was saved: {stored.describe()} then, "
                 f"{self.plan.spaces.describe()} now. Restore the env, or choose another run_dir."
@@ -113,6 +115,8 @@ class Snapshots:
         for budget in (old_total, total):
             algorithm.advance(steps, budget)
             values.append({name: value.item() for name, (value, _) in algorithm.schedules.items()})
-        moves = [f"{name} {old:.3g} -> {values[1][name]:.3g}" for name, old in values[0].items() if old != values[1][name]]
+        moves = [
+            f"{name} {old:.3g} -> {values[1][name]:.3g}" for name, old in values[0].items() if old != values[1][name]
+        ]
         effect = f"Schedules now span the new budget: {', '.join(moves)}." if moves else "No schedule moves."
         log.info("The budget changes from %s to %s steps. %s", f"{old_total:,}", f"{total:,}", effect)

@@ -1,0 +1,10 @@
+total_steps: 500_000
+wrappers:
+  normalize_observation:
+    clip: 10.0
+  normalize_reward:
+    clip: 10.0
+algo:
+  lr_schedule: linear
+  horizon: 8
+  gae_lambda: 0.95

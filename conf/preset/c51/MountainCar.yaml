@@ -1,0 +1,6 @@
+defaults:
+  - /preset/dqn/MountainCar
+  - _self_
+algo:
+  value_min: -105.0
+  value_max: 0.0

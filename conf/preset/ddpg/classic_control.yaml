@@ -1,0 +1,2 @@
+defaults:
+  - /preset/td3/classic_control

@@ -1,0 +1,2 @@
+defaults:
+  - /preset/ppo/Pendulum

@@ -1,0 +1,4 @@
+defaults:
+  - /preset/ippo/mpe
+  - _self_
+total_steps: 2_000_000

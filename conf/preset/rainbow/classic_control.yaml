@@ -1,0 +1,6 @@
+defaults:
+  - /preset/c51/classic_control
+  - _self_
+algo:
+  epsilon: 0.0
+  epsilon_final: 0.0

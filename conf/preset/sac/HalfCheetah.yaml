@@ -1,0 +1,11 @@
+defaults:
+  - override /wrappers: none
+wrappers:
+  normalize_observation:
+    clip: 10.0
+algo:
+  lr: 0.001
+  alpha: 0.2
+  gamma: 0.98
+  tau: 0.01
+  warmup_steps: 5000

@@ -1,0 +1,4 @@
+defaults:
+  - override /wrappers: none
+algo:
+  warmup_steps: 5000

@@ -1,0 +1,2 @@
+defaults:
+  - /preset/a2c/CartPole

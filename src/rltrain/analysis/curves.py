@@ -1,0 +1,92 @@
+"""Learning curves, one panel for each env."""
+
+import math
+import textwrap
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from rltrain.analysis.runs import Group
+from rltrain.analysis.statistics import bootstrap_interval
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MAX_POINTS, MAX_COLUMNS = 100, 3
+STEPS, SECONDS = 0, 1
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e6e6e6",
+    "grid.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a `$` in a setting is text
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.dpi": 200,
+    "svg.hashsalt": "rltrain",
+}
+
+
+def curve(group: Group, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Points on `axis`, and each run's return there [runs, points], over the span that all of the runs cover."""
+    runs = [run.evaluations for run in group.counted if len(run.evaluations)]
+    if not runs:
+        return None
+    start, end = max(run[0, axis] for run in runs), min(run[-1, axis] for run in runs)
+    points = np.unique(np.concatenate([run[:, axis] for run in runs]))
+    points = points[(points >= start) & (points <= end)] if start <= end else np.array([start])
+    if len(points) > MAX_POINTS:
+        points = np.linspace(start, end, MAX_POINTS)
+    return points, np.array([np.interp(points, run[:, axis], run[:, 2]) for run in runs])
+
+
+def draw(groups: list[Group], axis: int) -> Figure:
+    """Call it, and save the figure, within `style()`."""
+    panels: dict[str, list[Group]] = {}
+    for group in groups:
+        if group.counted:
+            panels.setdefault(group.env, []).append(group)
+    labels = list(dict.fromkeys(group.label for found in panels.values() for group in found[: len(COLOURS)]))
+    columns = min(len(panels), MAX_COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    width = 5.5 if columns == 1 else 3.8
+    legend_lines = max(min(len(found), len(COLOURS)) for found in panels.values())
+    figure = Figure(figsize=(width * columns, (3.1 + 0.12 * legend_lines) * rows), layout="constrained")
+    for index, (env, found) in enumerate(panels.items()):
+        shown = found[: len(COLOURS)]
+        # A setting keeps its colour from panel to panel, while there are colours enough.
+        order = sorted(labels) if len(labels) <= len(COLOURS) else [group.label for group in shown]
+        axes = figure.add_subplot(rows, columns, index + 1)
+        axes.set_title(env + (f" (best {len(shown)} of {len(found)})" if len(found) > len(shown) else ""))
+        _draw_panel(axes, shown, [COLOURS[order.index(group.label)] for group in shown], axis, int(width * 14))
+    return figure
+
+
+def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, characters: int) -> None:
+    curves = [(group, colour, found) for group, colour in zip(groups, colours) if (found := curve(group, axis))]
+    longest = max((points[-1] for _, _, (points, _) in curves), default=0)
+    unit, size = ("h", 3600) if longest > 7200 else ("min", 60) if longest > 180 else ("s", 1)
+    lines, names = [], []
+    for group, colour, (points, returns) in curves:
+        x = points if axis == STEPS else points / size
+        lines += axes.plot(x, returns.mean(axis=0), color=colour, linewidth=1.6, marker="o" * (len(x) == 1))
+        axes.fill_between(x, *bootstrap_interval(returns), color=colour, alpha=0.18, linewidth=0)
+        names.append(textwrap.fill(f"{group.label} (n={len(returns)})", characters, max_lines=3))
+    axes.set(xlabel="Environment steps" if axis == STEPS else f"Wall time ({unit})", ylabel="Evaluation return")
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    if axis == STEPS:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if lines:
+        across = max(1, min(3, characters // (max(map(len, names)) + 8)))
+        axes.legend(lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=across, fontsize=8)
+
+
+def style() -> Any:
+    return matplotlib.rc_context(STYLE)

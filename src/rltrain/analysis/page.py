@@ -1,0 +1,56 @@
+"""A report as one HTML file that needs no other."""
+
+import base64
+from html import escape
+
+from rltrain.analysis.runs import Group, Run
+from rltrain.analysis.tables import Table, group_table, run_table
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 72rem; margin: 2rem auto;
+       padding: 0 1rem; }
+h1 { font-size: 1.5rem; margin-bottom: 0; } h2 { font-size: 1.1rem; margin: 2rem 0 .5rem; }
+p { color: #57606a; margin: .4rem 0; } img { max-width: 100%; } .scroll { overflow-x: auto; }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; border-block: 2px solid #1b1f24; }
+th, td { padding: .3rem .6rem; text-align: left; overflow-wrap: break-word; } th { border-bottom: 1px solid #1b1f24; }
+.number { text-align: right; white-space: nowrap; } tbody tr:nth-child(even) { background: #f6f8fa; }
+"""
+
+
+def _table(table: Table) -> str:
+    def row(cells: list[object], tag: str) -> str:
+        kinds = [' class="number"' if name in table.numeric else "" for name in table.header]
+        return (
+            "<tr>" + "".join(f"<{tag}{kind}>{escape(str(cell))}</{tag}>" for cell, kind in zip(cells, kinds)) + "</tr>"
+        )
+
+    body = "\n".join(row(cells, "td") for cells in table.rows)
+    return (
+        f'<div class="scroll"><table><thead>{row(list(table.header), "th")}</thead><tbody>{body}</tbody></table></div>'
+    )
+
+
+def render_page(sources: list[str], groups: list[Group], runs: list[Run], figures: dict[str, bytes]) -> str:
+    """`figures` are SVG files by their title."""
+    left_out = [run for run in runs if run.note]
+    images = "".join(
+        f'<img alt="{title}" src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">'
+        for title, svg in figures.items()
+    )
+    parts = [
+        "<h1>Training report</h1>",
+        f"<p>{escape(', '.join(sources))}: {len(runs) - len(left_out)} of {len(runs)} runs counted.</p>",
+        "<h2>Final evaluation return</h2>",
+        _table(group_table(groups)),
+        "<p>Each finished run counts once. Intervals are 95% percentile bootstraps over runs, and are too narrow with "
+        "few runs. IQM is the mean of the middle half (Agarwal et al. 2021).</p>",
+        f"<h2>Left out</h2>{_table(run_table(left_out))}" if left_out else "",
+        f"<h2>Learning curves</h2><p>Means over runs, with 95% bootstrap bands.</p>{images}" if images else "",
+        f"<h2>All runs</h2>{_table(run_table(runs))}",
+    ]
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Training report</title>'
+    return (
+        f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>\n'
+        + "\n".join(parts)
+        + "\n</body></html>\n"
+    )

@@ -1,0 +1,156 @@
+"""Finds runs, and groups those that differ only in their seed."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rltrain.analysis import statistics
+from rltrain.config.request import is_left_open
+from rltrain.config.settings import flatten
+from rltrain.errors import InputError
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.metrics import read_rows
+
+# These do not change what is learned or how it is scored, unless a user set out to compare them.
+_INCIDENTAL = ("device", "compile", "threads", "env.backend", "env.timeout_seconds", "eval.every", "eval.video")
+_NEVER_COMPARED = ("seed", "run_dir", "jobs", "max_minutes", "stop_at_step", "checkpoint.", "log.", "search.")
+_LEADING = ("algo.name", "network.name", "env.id")
+
+
+@dataclass
+class Run:
+    path: Path
+    status: str
+    note: str = ""  # why it is not averaged in
+    settings: dict[str, Any] = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
+    group: str = ""
+
+    @cached_property
+    def evaluations(self) -> np.ndarray:
+        """[evaluations, (step, seconds, return)]"""
+        rows = read_rows(RunFolder(self.path).metrics_file, b'"eval/return"')
+        return np.array([[row["step"], row.get("time/seconds", 0), row["eval/return"]] for row in rows]).reshape(-1, 3)
+
+
+@dataclass
+class Group:
+    env: str
+    label: str
+    members: list[Run]
+
+    @property
+    def counted(self) -> list[Run]:
+        return [run for run in self.members if not run.note]
+
+    @cached_property
+    def row(self) -> dict[str, Any]:
+        row = {"env": self.env, "settings": self.label, "runs": len(self.counted)}
+        row["left_out"] = len(self.members) - len(self.counted)
+        if not self.counted:
+            return row
+        returns = np.array([run.summary["eval_return"] for run in self.counted], float)
+        for name, statistic in (("mean", statistics.mean), ("iqm", statistics.interquartile_mean)):
+            low, high = statistics.bootstrap_interval(returns, statistic).tolist()
+            row |= {name: float(statistic(returns)), f"{name}_low": low, f"{name}_high": high}
+        row["std"] = statistics.standard_deviation(returns)
+        return row | {key: float(np.mean([run.summary[key] for run in self.counted])) for key in ("steps", "seconds")}
+
+
+def find_runs(folders: list[str]) -> list[Run]:
+    found: dict[Path, Path] = {}
+    for folder in folders:
+        if not Path(folder).expanduser().is_dir():
+            raise InputError(f"{folder} is not a folder.")
+        for parent, children, files in os.walk(Path(folder).expanduser()):
+            if {"summary.json", "metrics.jsonl"} & set(files) or {"config.yaml", "train.log"} <= set(files):
+                found.setdefault(Path(parent).resolve(), Path(parent))
+                children[:] = [child for child in children if child not in ("checkpoints", "videos", "eval")]
+    if not found:
+        raise InputError(f"there are no runs in {', '.join(folders)}.")
+    return [_read(path) for path in sorted(found.values())]
+
+
+def _read(path: Path) -> Run:
+    folder = RunFolder(path)
+    try:
+        settings = flatten(folder.read_values())
+    except InputError as error:
+        return Run(path, "unreadable", str(error))
+    summary = folder.read_summary()
+    if not summary:
+        return Run(path, "unreadable", "summary.json is missing or damaged", settings)
+    status, note = folder.status(), ""
+    if status == "failed":
+        note = (str(summary.get("error") or "").strip() or "failed").splitlines()[-1]
+    elif status != "finished":
+        note = "not finished"
+    elif not all(isinstance(summary.get(key), int | float) for key in ("eval_return", "steps", "seconds")):
+        status, note = "unreadable", "summary.json has no result"
+    return Run(path, status, note, settings, summary)
+
+
+def group_runs(runs: list[Run]) -> list[Group]:
+    """Groups, by env and then best first. Each is named by the few settings that tell it from the rest."""
+    by_env: dict[str, list[Run]] = {}
+    for run in runs:
+        if run.settings:
+            by_env.setdefault(str(run.settings.get("env.name")), []).append(run)
+    groups = []
+    for env, members in sorted(by_env.items()):
+        keys, by_label = _telling_keys(members), dict[str, list[Run]]()
+        for run in members:
+            named = [
+                f"{key.removesuffix('.name')}={_text(run.settings.get(key))}" for key in keys if key in run.settings
+            ]
+            run.group = " ".join(named).removeprefix("algo=")
+            by_label.setdefault(run.group, []).append(run)
+        found = [Group(env, label, _without_repeats(same)) for label, same in by_label.items()]
+        groups += sorted(found, key=lambda group: -group.row.get("mean", -np.inf))
+    return groups
+
+
+def _telling_keys(runs: list[Run]) -> list[str]:
+    """Another algorithm or preset changes many values at once; a key is kept only if it splits the runs further."""
+    typed = {key for run in runs for key in run.summary.get("typed_keys", [])}
+    every = {key for run in runs for key in run.settings if not key.startswith(_NEVER_COMPARED)}
+    every -= {key for key in _INCIDENTAL if not _is_compared_on_purpose(key, runs)}
+    keys, labels = ["algo.name"], [_text(run.settings.get("algo.name")) for run in runs]
+    for key in sorted(every, key=lambda key: (key not in _LEADING, key not in typed, key != "preset", key)):
+        values: dict[str, set[str]] = {}
+        for label, run in zip(labels, runs):
+            # A job that never started has not settled its open values, which is no difference.
+            if run.summary.get("steps") or not is_left_open(key, run.settings.get(key)):
+                values.setdefault(label, set()).add(_text(run.settings.get(key)))
+        if any(len(found) > 1 for found in values.values()):
+            keys.append(key)
+            labels = [f"{label} {_text(run.settings.get(key))}" for label, run in zip(labels, runs)]
+    return keys
+
+
+def _is_compared_on_purpose(key: str, runs: list[Run]) -> bool:
+    """True if the same seed was run with different typed values of `key`."""
+    values: dict[Any, set[str]] = {}
+    for run in runs:
+        if key in run.summary.get("typed_keys", []):
+            same_otherwise = (run.settings.get("seed"), run.settings.get("algo.name"))
+            values.setdefault(same_otherwise, set()).add(_text(run.settings.get(key)))
+    return any(len(found) > 1 for found in values.values())
+
+
+def _without_repeats(runs: list[Run]) -> list[Run]:
+    """A seed that was run twice is one sample, not two."""
+    first: dict[Any, Run] = {}
+    for run in runs:
+        if not run.note and (earlier := first.setdefault(run.settings.get("seed"), run)) is not run:
+            run.note = f"repeats the seed of {earlier.path}"
+    return runs
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)

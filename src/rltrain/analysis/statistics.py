@@ -1,0 +1,36 @@
+"""Estimates over runs or episodes, which lie along the first axis."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+RESAMPLES, CONFIDENCE = 2000, 0.95
+
+Statistic = Callable[[np.ndarray], np.ndarray]
+
+
+def mean(values: np.ndarray) -> np.ndarray:
+    return values.mean(axis=0)
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """The mean without the lowest and the highest quarter, rounded down to whole runs (Agarwal et al. 2021)."""
+    cut = len(values) // 4
+    return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)
+
+
+def bootstrap_interval(values: np.ndarray, statistic: Statistic = mean) -> np.ndarray:
+    """The 95% percentile interval, [low, high]. It is seeded, so a report can be made again. One value gives NaN."""
+    if len(values) < 2:
+        return np.full((2, *values.shape[1:]), np.nan)
+    generator, estimates = np.random.default_rng(0), []
+    at_once = max(1, 2_000_000 // values.size)
+    for start in range(0, RESAMPLES, at_once):
+        estimates.append(
+            statistic(values[generator.integers(len(values), size=(len(values), min(at_once, RESAMPLES - start)))])
+        )
+    return np.quantile(np.concatenate(estimates), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
+
+
+def standard_deviation(values: np.ndarray) -> float:
+    return float(values.std(ddof=1)) if len(values) > 1 else np.nan

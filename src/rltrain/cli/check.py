@@ -1,0 +1,43 @@
+"""`rltrain check env=...`"""
+
+from contextlib import closing
+
+import numpy as np
+from rich.text import Text
+
+from rltrain.config.compose import compose
+from rltrain.envs import checks
+from rltrain.errors import InputError, RunError
+from rltrain.terminal import say, score, show, table
+from rltrain.training.plan import fitting_algorithms, recipe_for
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+def run(arguments: list[str]) -> int:
+    if not any(each.lstrip("+").startswith(("env=", "env.id=", "experiment=")) for each in arguments):
+        raise InputError("check needs an env: rltrain check env=NAME, or env=module:Class")
+    recipe = recipe_for(compose(arguments).settings)
+    try:
+        with closing((probe := recipe.build()).env):
+            spaces = recipe.describe(probe)
+        say(f"{recipe.id}: {spaces.describe()}" + ", with action masks" * spaces.masked)
+        walk = checks.walk_randomly(recipe, spaces)
+        findings = [checks.check_api(recipe), *checks.judge_walk(walk, spaces)]
+        findings += [checks.check_seeding(recipe, spaces), checks.check_resume(recipe, spaces)]
+    except RunError as error:
+        raise InputError(str(error)) from error
+    show(
+        table(
+            ["check", "result", ""],
+            [[topic, Text(verdict, _STYLES[verdict]), text] for topic, verdict, text in findings],
+        )
+    )
+
+    returns = [np.mean(episode.returns) for episode in walk.episodes]
+    say(f"\nspeed          {walk.steps / walk.seconds:,.0f} steps/s for one copy")
+    say(
+        f"random policy  {f'return {score(np.mean(returns))} ± {score(np.std(returns))}' if returns else 'no episode ended'}"
+    )
+    say(f"algorithms     {', '.join(fitting_algorithms(spaces))}")
+    return 2 if any(finding.verdict == "failed" for finding in findings) else 0

@@ -1,0 +1,140 @@
+"""`rltrain eval RUN`"""
+
+import hashlib
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from rltrain.analysis.spreadsheet import write_csv
+from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
+from rltrain.analysis.tables import interval
+from rltrain.cli.arguments import run_and_options
+from rltrain.config.settings import RunSettings, flatten
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.recording import Recorder, dataset_id
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.sync import SyncEnvs
+from rltrain.envs.vector import Episode
+from rltrain.envs.video import Camera, has_display
+from rltrain.errors import InputError
+from rltrain.machine import allowed_cores
+from rltrain.policy import Trained, open_trained
+from rltrain.runs.folder import RunFolder
+from rltrain.schema import Count, Schema, Whole
+from rltrain.seeding import derive_seed
+from rltrain.terminal import say, score, show, table
+from rltrain.training.evaluation import Evaluator, capped, film, play
+from rltrain.training.plan import recipe_for
+
+_ENV_KEYS = ("env.kwargs.", "env.max_episode_steps", "env.backend")
+
+
+class Options(Schema):
+    at: Literal["latest", "best"] | Whole = "latest"
+    episodes: Count | None = None
+    deterministic: bool | None = None
+    max_steps: Count | None = None
+    seed: Whole = 0
+    device: str = "cpu"
+    out: str | None = None
+    video: bool = False
+    render: bool = False
+    record: str | None = None
+
+
+def run(arguments: list[str]) -> int:
+    path, values = run_and_options(arguments, "eval")
+    env_changes = {key: value for key, value in flatten(values).items() if key.startswith(_ENV_KEYS)}
+    options = Options.parse(
+        {key.removeprefix("eval."): each for key, each in flatten(values).items() if key not in env_changes}
+    )
+    if options.render and not has_display():
+        raise InputError("render=true needs a display, and there is none. Use video=true.")
+    dataset = dataset_id(options.record) if options.record else None
+    torch.set_num_threads(1)
+    # Building the env runs whatever code the config names, so there is nothing to gain by distrusting its network.
+    trained = open_trained(path, options.at, options.device, trust=True)
+    chosen = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
+    settings = trained.settings.changed(env_changes | {f"eval.{key}": value for key, value in chosen.items()})
+    recipe = recipe_for(settings)
+    spaces = _fitting_spaces(recipe, trained.algorithm.spaces)
+    one_env = capped(recipe, spaces, settings.eval.max_steps)
+    camera = Camera(one_env, spaces, settings.env.timeout_seconds) if options.video else None
+
+    # A stream of its own: the episodes that chose the best checkpoint must not also score it.
+    seed = derive_seed(settings.seed, "fresh evaluation", options.seed)
+    if dataset or options.render:
+        episodes = _play_in_view(trained, settings, one_env, spaces, seed, options.render, dataset)
+    else:
+        with closing(Evaluator(settings, recipe, spaces, allowed_cores())) as evaluator:
+            episodes = evaluator.evaluate(trained.algorithm, seed)
+
+    mode = "deterministic" if settings.eval.deterministic else "sampled"
+    say(f"{settings.algo['name']} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
+    rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]
+    _show_statistics(rows)
+
+    # Evaluations that differ get files that differ.
+    variant = sorted((env_changes | chosen | ({"seed": options.seed} if options.seed else {})).items())
+    stem = f"step_{trained.steps}" + (f"_{hashlib.sha256(repr(variant).encode()).hexdigest()[:6]}" if variant else "")
+    out = Path(options.out).expanduser() if options.out else RunFolder(path).path / "eval" / f"{stem}.csv"
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(out, rows)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}. Choose another file with out=.") from error
+    say(f"Wrote {out}")
+    if camera:
+        video = out.with_suffix(".mp4") if options.out else RunFolder(path).path / "videos" / f"eval_{stem}.mp4"
+        film(camera, trained.algorithm, video, seed, settings.eval.deterministic)
+        say(f"Wrote {video}")
+    return 0
+
+
+def _fitting_spaces(recipe: Recipe, stored: Spaces) -> Spaces:
+    with closing((probe := recipe.build()).env):
+        spaces = recipe.describe(probe)
+    if not spaces.fits(stored):
+        raise InputError(f"the policy was trained on {stored.describe()}, but this env has {spaces.describe()}.")
+    return spaces
+
+
+def _play_in_view(
+    trained: Trained,
+    settings: RunSettings,
+    recipe: Recipe,
+    spaces: Spaces,
+    seed: int,
+    render: bool,
+    dataset: str | None,
+) -> list[Episode]:
+    """On one env in this process, where a window can show it and a recorder can keep its raw steps."""
+    with closing(SyncEnvs(recipe, spaces, [0], "human" if render else None)) as envs:
+        recorder = Recorder(envs.copies[0].adapter)
+        if dataset:
+            envs.copies[0].adapter = recorder
+        episodes = play(trained.algorithm, envs, seed, settings.eval.episodes, settings.eval.deterministic)
+    if dataset:
+        folder = recorder.save(dataset, settings.algo["name"])
+        say(f"Recorded {folder}. Imitate it with algo=gail algo.demonstrations={dataset}")
+    return episodes
+
+
+def _row(number: int, episode: Episode, spaces: Spaces) -> dict[str, Any]:
+    row = {"episode": number, "return": float(np.mean(episode.returns))}
+    if spaces.layout != "single":
+        row["team_return"] = episode.team_return
+        row |= {f"return/{agent}": value for agent, value in zip(spaces.agents, episode.returns)}
+    return row | {"length": episode.length}
+
+
+def _show_statistics(rows: list[dict[str, Any]]) -> None:
+    header, lines = ["", "mean", "std", "min", "max", "95% CI of the mean"], []
+    for name in list(rows[0])[1:]:
+        values = np.array([row[name] for row in rows], float)
+        figures = values.mean(), standard_deviation(values), values.min(), values.max()
+        lines.append([name, *map(score, figures), interval(*bootstrap_interval(values))])
+    show(table(header, lines, tuple(header[1:])))

@@ -1,0 +1,67 @@
+"""`rltrain export RUN`"""
+
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from rltrain.cli.arguments import run_and_options
+from rltrain.envs.wrappers import env_side
+from rltrain.errors import InputError
+from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
+from rltrain.export.raw_policy import RawPolicy
+from rltrain.policy import open_trained
+from rltrain.runs.files import write_whole
+from rltrain.runs.folder import RunFolder
+from rltrain.schema import Schema, Whole
+from rltrain.terminal import say, show, table
+
+# These change only what the learner is told, so a deployed policy does without them.
+_TRAINING_ONLY = ("clip_reward", "life_loss")
+
+
+class Options(Schema):
+    at: Literal["latest", "best"] | Whole = "latest"
+    out: str | None = None
+    trust: bool = False
+
+
+def run(arguments: list[str]) -> int:
+    path, values = run_and_options(arguments, "export")
+    options = Options.parse(values)
+    trained = open_trained(path, options.at, "cpu", options.trust)
+    settings, policy = trained.settings, RawPolicy(trained.algorithm)
+    wrappers = {name: each for name, each in env_side(settings.wrappers).items() if name not in _TRAINING_ONLY}
+    with torch.no_grad():
+        notes = {"algo": settings.algo["name"], "env": settings.env.id, "steps": trained.steps, "wrappers": wrappers}
+        data = to_onnx(policy, notes)
+        difference = verify(data, policy)
+        inputs = policy.examples(1)
+        outputs = dict(zip(policy.output_names, policy(*inputs.values())))
+
+    out = Path(options.out).expanduser() if options.out else RunFolder(path).path / "policy.onnx"
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(out, data)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}. Choose another file with out=.") from error
+    rows = [
+        [side, name, str(tensor.dtype).removeprefix("torch."), " × ".join(["batch", *map(str, tensor.shape[1:])])]
+        for side, tensors in (("input", inputs), ("output", outputs))
+        for name, tensor in tensors.items()
+    ]
+    show(table(["", "name", "type", "shape"], rows))
+    if policy.state_names:
+        say("Start each episode with zeros as state.*, then feed next_state.* back.")
+    listed = [
+        f"{name}({', '.join(f'{key}={value}' for key, value in each.items())})" for name, each in wrappers.items()
+    ]
+    say(
+        f"You must still apply these env wrappers, in order: {', '.join(listed)}."
+        if listed
+        else "No env wrappers are needed."
+    )
+    say(
+        f"Wrote {out}. It matches step {trained.steps:,} on {CHECKED_OBSERVATIONS} observations, within {difference:.1g}."
+    )
+    return 0

@@ -1,0 +1,56 @@
+"""`rltrain list`"""
+
+from rltrain.config.compose import shipped_algorithms
+from rltrain.config.sources import CONF, read_yaml, shipped_names
+from rltrain.envs.catalog import games
+from rltrain.envs.wrappers import BUILT_IN
+from rltrain.errors import InputError, suggest
+from rltrain.terminal import console, say, show, table
+
+
+def _algorithms() -> None:
+    rows = []
+    for algo in shipped_algorithms():
+        title = read_yaml(CONF / "algo" / f"{algo.name}.yaml")[1].splitlines()[0].removeprefix("# ")
+        rows.append([algo.name, title.partition(" (")[0], algo.takes])
+    show(table(["algo", "", "takes"], rows))
+
+
+def _envs() -> None:
+    console.print(f"env: {', '.join(shipped_names('env'))}")
+    say(f"Also {len(games())} Atari games (rltrain list games), any Gymnasium or PettingZoo id, or module:Class.")
+
+
+def _games() -> None:
+    console.print(", ".join(games()))
+
+
+def _networks() -> None:
+    say(f"network: {', '.join(shipped_names('network'))}, or module:Class")
+
+
+def _wrappers() -> None:
+    stacks = {name: read_yaml(CONF / "wrappers" / f"{name}.yaml")[0] for name in shipped_names("wrappers")}
+    rows = [[name, "the env family's" if name == "auto" else ", ".join(stack) or "-"] for name, stack in stacks.items()]
+    show(table(["wrappers", "entries"], rows))
+    console.print(f"Any of these can be added to a stack: {', '.join(BUILT_IN)}.")
+
+
+def _presets() -> None:
+    rows = [[algo, ", ".join(shipped_names(f"preset/{algo}"))] for algo in shipped_names("algo")]
+    show(table(["algo", "presets, by env name or family"], rows))
+
+
+_SECTIONS = {"algos": _algorithms, "envs": _envs, "networks": _networks, "wrappers": _wrappers, "presets": _presets}
+
+
+def run(arguments: list[str]) -> int:
+    known = _SECTIONS | {"games": _games}
+    for name in arguments:
+        if name not in known:
+            raise InputError(f"cannot list {name}. {suggest(name, known)}")
+    for number, name in enumerate(arguments or _SECTIONS):
+        if number:
+            say("")
+        known[name]()
+    return 0

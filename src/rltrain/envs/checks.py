@@ -1,0 +1,195 @@
+"""Tries an env for the faults that spoil training without an error."""
+
+import contextlib
+import copy
+import io
+import re
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import spaces as gym_spaces
+from gymnasium.utils.env_checker import check_env
+
+from rltrain.envs.actions import ChoiceCodec
+from rltrain.envs.adapters import Adapter, Onlooker, Outcome
+from rltrain.envs.observations import Arrays
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.sync import SyncEnvs
+from rltrain.envs.vector import Episode, Step
+from rltrain.imports import import_extra
+
+MAX_STEPS, MAX_SECONDS, REPEATED_STEPS = 12_000, 3.0, 100
+# What the official checkers remark on, but is no fault here.
+_HARMLESS = "infinity|symmetric and normalized|render|different from the unwrapped|not having a spec|actual type: <class '(list|numpy.nd)"
+
+
+class Finding(NamedTuple):
+    topic: str
+    verdict: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+@dataclass
+class Walk:
+    """What a random policy saw."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    episodes: list[Episode] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)  # the first of each kind
+
+
+class _Inspector(Onlooker):
+    def __init__(self, inner: Adapter, walk: Walk) -> None:
+        super().__init__(inner)
+        self.walk = walk
+        self.previous: dict[tuple[int, str], np.ndarray] = {}
+
+    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+        observations, infos = self.inner.reset(seed)
+        self._inspect(observations)
+        return observations, infos
+
+    def step(self, actions: list[Any]) -> Outcome:
+        start = time.perf_counter()
+        outcome = self.inner.step(actions)
+        self.walk.seconds += time.perf_counter() - start
+        self.walk.steps += 1
+        self._inspect(outcome.observations)
+        if not np.isfinite(outcome.rewards).all():
+            self._note(
+                "finite", f"the reward is {outcome.rewards[0] if len(outcome.rewards) == 1 else outcome.rewards}"
+            )
+        return outcome
+
+    def _note(self, kind: str, text: str) -> None:
+        self.walk.faults.setdefault(kind, f"{text} at step {self.walk.steps}")
+
+    def _inspect(self, observations: list[Any]) -> None:
+        for agent, observation in enumerate(observations):
+            for leaf in self.spaces.observations[agent].leaves if observation is not None else []:
+                raw, space = leaf.pick(observation), leaf.space
+                value = np.asarray(raw)
+                if isinstance(raw, np.ndarray):
+                    earlier = self.previous.get((agent, leaf.name))
+                    if earlier is not None and np.shares_memory(earlier, raw):
+                        self._note("reuse", f"{leaf.name} is the same array as before")
+                    self.previous[agent, leaf.name] = raw
+                if not isinstance(space, gym_spaces.Box) or value.shape != space.shape:
+                    continue
+                if value.dtype != space.dtype:
+                    self._note("dtype", f"{leaf.name} is {value.dtype}, not {space.dtype},")
+                if not np.isfinite(value).all():
+                    self._note("finite", f"{leaf.name} holds {value[~np.isfinite(value)].flat[0]}")
+                elif (outside := (value < space.low) | (value > space.high)).any():
+                    self._note("bounds", f"{leaf.name} holds {value[outside].flat[0]:.4g}, outside its bounds,")
+
+
+def random_action(spaces: Spaces, observation: Arrays, generator: np.random.Generator) -> np.ndarray:
+    """Uniform over what is allowed, for one env."""
+    lots = generator.uniform(-1, 1, (1, spaces.num_agents, *spaces.action_shape)).astype(np.float32)
+    if not isinstance(spaces.actions[0], ChoiceCodec):
+        return lots
+    return np.where(observation.get("mask", True), lots, -2).argmax(-1)
+
+
+def _wander(envs: SyncEnvs, observation: Arrays, seed: int, most_steps: int, most_seconds: float) -> Iterator[Step]:
+    generator, deadline = np.random.default_rng(seed), time.monotonic() + most_seconds
+    for _ in range(most_steps):
+        step = envs.step(random_action(envs.spaces, observation, generator))
+        observation = step.observation
+        yield step
+        if time.monotonic() > deadline:
+            return
+
+
+def _same(first: list[Step], second: list[Step]) -> bool:
+    arrays = [
+        [[*step.observation.values(), step.reward, step.terminated] for step in steps] for steps in (first, second)
+    ]
+    return all(np.array_equal(a, b, equal_nan=True) for pair in zip(*arrays) for a, b in zip(*pair))
+
+
+def check_api(recipe: Recipe) -> Finding:
+    with closing((adapter := recipe.build()).env), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        name = "PettingZoo's parallel_api_test" if adapter.spaces.layout == "named" else "Gymnasium's check_env"
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                if adapter.spaces.layout == "named":
+                    import_extra("pettingzoo.test", "multiagent").parallel_api_test(adapter.env, num_cycles=100)
+                else:
+                    check_env(adapter.env.unwrapped, skip_render_check=True, skip_close_check=True)
+        except Exception as error:
+            # It knows only one agent and fresh arrays; the checks that follow judge what matters to training.
+            return Finding("API", "warning", f"{name}: {_one_line(error) or type(error).__name__}")
+    remarks = [text for each in caught if not re.search(_HARMLESS, text := _one_line(each.message))]
+    return Finding("API", "warning", f"{name}: {remarks[0]}") if remarks else Finding("API", "ok", f"passes {name}")
+
+
+def _one_line(message: object) -> str:
+    return " ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", str(message)).split())[:200]
+
+
+def walk_randomly(recipe: Recipe, spaces: Spaces) -> Walk:
+    walk = Walk()
+    with closing(SyncEnvs(recipe, spaces, [0])) as envs:
+        envs.copies[0].adapter = _Inspector(envs.copies[0].adapter, walk)
+        for step in _wander(envs, envs.reset(0), 0, MAX_STEPS, MAX_SECONDS):
+            walk.episodes += step.episodes
+    return walk
+
+
+def judge_walk(walk: Walk, spaces: Spaces) -> Iterator[Finding]:
+    for kind, topic, fine, remedy in (
+        ("dtype", "dtypes", "as declared", "Cast it, or change the space."),
+        ("bounds", "bounds", "observations stay within them", "Widen the space."),
+        ("reuse", "arrays", "fresh at each step", "rltrain copies it, but wrappers may not: return a copy."),
+        ("finite", "NaNs", "none", "Training stops at such a value."),
+    ):
+        verdict: Any = "ok" if kind not in walk.faults else "failed" if kind == "finite" else "warning"
+        yield Finding(topic, verdict, f"{walk.faults[kind]}. {remedy}" if kind in walk.faults else fine)
+    if walk.episodes:
+        length = np.mean([episode.length for episode in walk.episodes])
+        yield Finding("episodes", "ok", f"{len(walk.episodes)} ended, after {length:,.0f} steps on average")
+    elif spaces.time_limit:
+        yield Finding("episodes", "ok", f"none ended in {walk.steps:,} steps, but there is a time limit")
+    else:
+        yield Finding("episodes", "warning", f"none ended in {walk.steps:,} steps. Set env.max_episode_steps.")
+
+
+def check_seeding(recipe: Recipe, spaces: Spaces) -> Finding:
+    walks = []
+    for seed in (1, 1, 2):
+        with closing(SyncEnvs(recipe, spaces, [0])) as envs:
+            walks.append(list(_wander(envs, envs.reset(seed), 0, REPEATED_STEPS, MAX_SECONDS / 4)))
+    if not _same(walks[0], walks[1]):
+        remedy = "Call super().reset(seed=seed), and draw only from self.np_random."
+        return Finding("seeding", "failed", f"the same seed and actions gave different steps. {remedy}")
+    return Finding("seeding", "ok", "repeatable" + ("; the seed makes no difference" if _same(*walks[1:]) else ""))
+
+
+def check_resume(recipe: Recipe, spaces: Spaces) -> Finding:
+    """Do what a resume does, from partway into an episode that is not the env's first."""
+    if not recipe.replay_actions:
+        return Finding("resume", "warning", "not exact, since env.replay_actions is false")
+    recipe = replace(recipe, reseed_every=1, step_cap=REPEATED_STEPS // 2)
+    with closing(SyncEnvs(recipe, spaces, [0])) as used, closing(SyncEnvs(recipe, spaces, [0])) as fresh:
+        observation = used.reset(3)
+        for attempt in range(4):
+            observation = list(_wander(used, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))[-1].observation
+            restored = fresh.restore(copy.deepcopy(used.save()))
+            onward = [list(_wander(envs, observation, 9, 10, np.inf)) for envs in (used, fresh)]
+            if not _same(*onward) or any(
+                not np.array_equal(restored[name], observation[name], True) for name in restored
+            ):
+                cause = "something outlives reset(seed=...) or is not drawn from that seed"
+                return Finding("resume", "warning", f"will start new episodes instead of being exact: {cause}")
+            observation = onward[0][-1].observation
+    return Finding("resume", "ok", "will be exact")

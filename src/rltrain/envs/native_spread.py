@@ -1,0 +1,102 @@
+"""The `native` backend for simple_spread (Lowe et al. 2017): every copy's particles move in a few array operations.
+
+Observations, rewards and random streams equal those of mpe2's env on the `sync` backend.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rltrain.envs.history import History, Starts
+from rltrain.envs.observations import Arrays
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.vector import Episode, Step, VectorEnv
+
+TIME_STEP, DAMPING = 0.1, 0.25
+THRUSTS = 5.0 * np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
+TOUCHING_DISTANCE, CONTACT_FORCE, CONTACT_SOFTNESS = 0.3, 100.0, 1e-3
+
+
+class SpreadEnvs(VectorEnv):
+    def __init__(self, recipe: Recipe, spaces: Spaces, num_envs: int) -> None:
+        self.recipe, self.spaces, self.num_envs = recipe, spaces, num_envs
+        self.local_ratio = recipe.kwargs.get("local_ratio", 0.5)
+        self.time_limit = min(recipe.kwargs.get("max_cycles", 25), recipe.outer_limit or np.inf)
+        count = spaces.num_agents
+        self.others = np.array([[other for other in range(count) if other != agent] for agent in range(count)], int)
+        self.position, self.velocity, self.landmarks = np.zeros((3, num_envs, count, 2))
+        self.returns = np.zeros((num_envs, count))
+        self.length = 0  # episodes only end by time, so all end together
+        self.starts: list[Starts] = []
+
+    def reset(self, seed: int) -> Arrays:
+        self.starts = [Starts(History(self.recipe, seed, index)) for index in range(self.num_envs)]
+        return self._begin_episodes()
+
+    def _begin_episodes(self) -> Arrays:
+        for index, starts in enumerate(self.starts):
+            places = starts.generator.uniform(-1, 1, (2, self.spaces.num_agents, 2))
+            self.position[index], self.landmarks[index] = places
+        self.velocity[:] = self.returns[:] = self.length = 0
+        return self._observe()
+
+    def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        """From each agent to each landmark, and to each other agent: [envs, agents, targets, 2]."""
+        origin = self.position[:, :, None]
+        return self.landmarks[:, None] - origin, self.position[:, self.others] - origin
+
+    def _observe(self) -> Arrays:
+        observation = self.spaces.blank(self.num_envs)
+        offsets = [offset.reshape(*offset.shape[:2], -1) for offset in self._offsets()]
+        seen = np.concatenate([self.velocity, self.position, *offsets], axis=2)
+        observation["vector"][..., : seen.shape[2]] = seen  # the rest is speech, and these agents are silent
+        observation["alive"][:] = True
+        if "state" in observation:
+            observation["state"][:] = observation["vector"].reshape(self.num_envs, 1, -1)
+        return observation
+
+    def step(self, actions: np.ndarray) -> Step:
+        to_others = self._offsets()[1]
+        distance = np.linalg.norm(to_others, axis=-1, keepdims=True)
+        overlap = CONTACT_SOFTNESS * np.logaddexp(0, (TOUCHING_DISTANCE - distance) / CONTACT_SOFTNESS)
+        force = THRUSTS[actions[..., 0]] - (CONTACT_FORCE * overlap * to_others / distance).sum(axis=2)
+        self.position += TIME_STEP * self.velocity
+        self.velocity[:] = (1 - DAMPING) * self.velocity + TIME_STEP * force
+
+        to_landmarks, to_others = (np.linalg.norm(offset, axis=-1) for offset in self._offsets())
+        uncovered, collisions = to_landmarks.min(axis=1).sum(axis=1), (to_others < TOUCHING_DISTANCE).sum(axis=2)
+        reward = -(1 - self.local_ratio) * uncovered[:, None] - self.local_ratio * collisions
+        self.returns += reward
+        self.length += 1
+
+        observation = successor = self._observe()
+        over, episodes = self.length >= self.time_limit, []
+        if over:
+            episodes = [Episode(env, each, sum(each), self.length) for env, each in enumerate(self.returns.tolist())]
+            for starts in self.starts:
+                starts.end_episode(self.length)
+            observation = self._begin_episodes()
+        terminated, truncated = np.zeros(reward.shape, bool), np.full(reward.shape, over)
+        return Step(observation, successor, reward.astype(np.float32), terminated, truncated, episodes)
+
+    def save(self) -> list[dict[str, Any]]:
+        return [
+            {
+                **starts.save(),
+                "physics": np.array([self.position[index], self.velocity[index], self.landmarks[index]]),
+                "return": self.returns[index].tolist(),
+                "length": self.length,
+            }
+            for index, starts in enumerate(self.starts)
+        ]
+
+    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+        self.starts = [Starts.restore(self.recipe, state) for state in saved]
+        for index, state in enumerate(saved):
+            self.position[index], self.velocity[index], self.landmarks[index] = state["physics"]
+            self.returns[index], self.length = state["return"], state["length"]
+        return self._observe()
+
+    def close(self) -> None:
+        """Nothing is held open."""

@@ -1,0 +1,99 @@
+"""Films an episode as MP4. It happens in a worker process, so a renderer's crash cannot end a run."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rltrain.envs.adapters import Adapter, Onlooker, Outcome
+from rltrain.envs.recipe import Recipe
+from rltrain.envs.spaces import Spaces
+from rltrain.envs.sync import SyncEnvs
+from rltrain.envs.workers import AsyncEnvs
+from rltrain.errors import InputError, RunError
+
+
+def has_display() -> bool:
+    return sys.platform == "darwin" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+class _Filming(Onlooker):
+    """Writes the first episode. The file gets its name only once it is whole."""
+
+    def __init__(self, inner: Adapter, path: Path) -> None:
+        super().__init__(inner)
+        self.path, self.partial = path, path.with_suffix(".partial.mp4")
+        self.writer: Generator[None, Any, None] | None = None
+        self.finished = False
+
+    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+        result = self.inner.reset(seed)
+        self._add_frame()
+        return result
+
+    def step(self, actions: list[Any]) -> Outcome:
+        outcome = self.inner.step(actions)
+        self._add_frame()
+        if outcome.over and self.writer and not self.finished:
+            self.writer.close()
+            self.partial.replace(self.path)
+            self.finished = True
+        return outcome
+
+    def _add_frame(self) -> None:
+        import imageio_ffmpeg
+
+        if self.finished:
+            return
+        frame = np.asarray(self.env.render())
+        if frame.ndim != 3 or frame.shape[2] < 3:
+            raise InputError("render() gave no RGB image")
+        if self.writer is None:
+            fps = getattr(self.env, "metadata", {}).get("render_fps") or 30
+            self.writer = imageio_ffmpeg.write_frames(
+                str(self.partial), frame.shape[1::-1], fps=fps, macro_block_size=2
+            )
+            self.writer.send(None)
+        self.writer.send(np.ascontiguousarray(frame[..., :3], np.uint8))
+
+
+def _build_filmed(path: Path, variables: dict[str, str], recipe: Recipe, spaces: Spaces, indices: range) -> SyncEnvs:
+    os.environ.update(variables)
+    envs = SyncEnvs(recipe, spaces, indices, render_mode="rgb_array")
+    envs.copies[0].adapter = _Filming(envs.copies[0].adapter, path)
+    return envs
+
+
+class Camera:
+    """Creating one finds a renderer that works here, or raises with the remedy."""
+
+    def __init__(self, recipe: Recipe, spaces: Spaces, timeout: float) -> None:
+        self.recipe, self.spaces, self.timeout = recipe, spaces, timeout
+        uses_mujoco = "mujoco" in sys.modules
+        choices = ["egl", "osmesa"] if uses_mujoco and not has_display() and "MUJOCO_GL" not in os.environ else [None]
+        for choice in choices:
+            self.variables = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+            self.variables |= {"MUJOCO_GL": choice, "PYOPENGL_PLATFORM": choice} if choice else {}
+            try:
+                with tempfile.TemporaryDirectory() as folder, closing(self.envs(Path(folder, "trial.mp4"))) as envs:
+                    envs.reset(0)
+                return
+            except (InputError, RunError) as error:
+                cause = str(error).splitlines()[-1]
+        remedy = (
+            "With no display, MuJoCo needs EGL or OSMesa: `apt-get install libosmesa6`."
+            if uses_mujoco
+            else "The env must take render_mode='rgb_array' and return an RGB array from render()."
+        )
+        raise InputError(f"cannot film {recipe.id} ({cause}). {remedy}")
+
+    def envs(self, path: Path) -> AsyncEnvs:
+        """One env, whose first episode is written to `path`."""
+        build = partial(_build_filmed, path.resolve(), self.variables)
+        return AsyncEnvs(self.recipe, self.spaces, 1, 1, self.timeout, build, silent=True)

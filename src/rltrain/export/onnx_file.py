@@ -1,0 +1,124 @@
+"""Writes a policy as ONNX, and checks the file against the policy."""
+
+import contextlib
+import copy
+import io
+import json
+import logging
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym_spaces
+
+from rltrain.envs.actions import BoxCodec, ChoiceCodec
+from rltrain.envs.observations import MASK_KEY, Arrays
+from rltrain.errors import RunError
+from rltrain.export.raw_policy import RawPolicy
+from rltrain.imports import import_extra
+from rltrain.training.collector import to_device
+
+CHECKED_OBSERVATIONS, CHECKED_STEPS = 100, 3
+# As a share of an action's half-range. Extreme observations make the largest rounding errors.
+TOLERANCE = 1e-4
+
+
+def to_onnx(policy: RawPolicy, notes: dict[str, Any]) -> bytes:
+    import_extra("onnxscript", "export")
+    examples, batch = tuple(policy.examples(2).values()), torch.export.Dim.DYNAMIC
+    logging.disable(logging.WARNING)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            program = torch.onnx.export(
+                policy.eval(),
+                examples,
+                input_names=policy.input_names,
+                output_names=policy.output_names,
+                dynamic_shapes=(tuple({0: batch} for _ in examples),),
+                dynamo=True,
+                verbose=False,
+            )
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise RunError(f"torch cannot export this network: {cause}") from error
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program is not None
+    model = program.model_proto
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    # The exporter notes each node's source file, which is nobody else's business.
+    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
+        del part.metadata_props[:]
+    model.metadata_props.add(key="rltrain", value=json.dumps(notes))
+    return model.SerializeToString()
+
+
+def verify(data: bytes, policy: RawPolicy) -> float:
+    """Run the file beside the trainer's own path, over a few steps. Returns the largest difference in an action."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    runtime = import_extra("onnxruntime", "export")
+    runtime.set_default_logger_severity(3)
+    session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    algorithm, spaces, worst = policy.algorithm, policy.spaces, 0.0
+    state, generator = algorithm.initial_state(CHECKED_OBSERVATIONS), np.random.default_rng(0)
+    for _ in range(CHECKED_STEPS if policy.state_names else 1):
+        feeds, encoded = _draw_inputs(policy, generator)
+        feeds |= {f"state.{name}": state[name].numpy() for name in policy.state_names}
+        used = {value.name: feeds[value.name] for value in session.get_inputs()}
+        outputs = dict(zip(policy.output_names, session.run(policy.output_names, used)))
+        action, state = algorithm.act(to_device(encoded, torch.device("cpu")), state, None)
+        agrees = np.ones(CHECKED_OBSERVATIONS, bool)
+        for prefix, codec, rows in zip(
+            policy.prefixes, spaces.actions, algorithm.command(action).numpy().swapaxes(0, 1)
+        ):
+            expected = np.array([codec.decode(row) for row in rows], float).reshape(len(rows), -1)
+            gap = np.abs(outputs[f"{prefix}action"].reshape(expected.shape) - expected)
+            scale = np.maximum(codec.radius, np.abs(expected)) if isinstance(codec, BoxCodec) else 1
+            agrees &= (gap <= TOLERANCE * scale).all(axis=1)
+            worst = max(worst, float(gap.max()))
+        for name in policy.state_names:
+            gap = np.abs(outputs[f"next_state.{name}"] - state[name].numpy())
+            agrees &= gap.reshape(len(gap), -1).max(axis=1) <= 10 * TOLERANCE
+        # Rounding may tip a near tie between two choices, but not often.
+        if (~agrees).sum() > (0 if spaces.continuous else 1):
+            raise RunError(
+                f"the exported file disagrees with the checkpoint on {(~agrees).sum()} of {len(agrees)} observations "
+                f"(by up to {worst:.2g}), so it was not written."
+            )
+    return worst
+
+
+def _draw_inputs(policy: RawPolicy, generator: np.random.Generator) -> tuple[Arrays, Arrays]:
+    """Raw inputs for the file, and the same encoded as in training. Every tenth is extreme."""
+    spaces, columns = policy.spaces, dict[str, list[Any]]()
+    encoded = spaces.blank(CHECKED_OBSERVATIONS)
+    for row in range(CHECKED_OBSERVATIONS):
+        observations, infos = [], []
+        for agent, (prefix, actions) in enumerate(zip(policy.prefixes, spaces.actions)):
+            observation = _draw(spaces.observation_spaces[agent], generator, extreme=row % 10 == 0)
+            info = {}
+            if spaces.masked and isinstance(actions, ChoiceCodec):
+                info[MASK_KEY] = generator.integers(2, size=actions.choices.sum(), dtype=np.int8)
+                columns.setdefault(prefix + MASK_KEY, []).append(info[MASK_KEY])
+            for leaf in spaces.observations[agent].leaves:
+                columns.setdefault(prefix + leaf.name, []).append(np.asarray(leaf.pick(observation), leaf.space.dtype))
+            observations.append(observation)
+            infos.append(info)
+        spaces.write(observations, infos, encoded, row)
+    return {name: np.array(values) for name, values in columns.items()}, encoded
+
+
+def _draw(space: gym_spaces.Space, generator: np.random.Generator, extreme: bool) -> Any:
+    if isinstance(space, gym_spaces.Dict):
+        return {key: _draw(part, generator, extreme) for key, part in space.spaces.items() if key != MASK_KEY}
+    if isinstance(space, gym_spaces.Tuple):
+        return tuple(_draw(part, generator, extreme) for part in space.spaces)
+    if isinstance(space, gym_spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        return np.clip(generator.normal(size=space.shape) * (100 if extreme else 1), space.low, space.high).astype(
+            space.dtype
+        )
+    seeded = copy.copy(space)
+    seeded.seed(int(generator.integers(2**31)))
+    return seeded.sample()

@@ -1,0 +1,61 @@
+"""Faster spellings of a few operations, which the compiler substitutes when it traces for a CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+# Multiply-adds. Below the first, calling BLAS costs more than a plain loop that fuses with its neighbours.
+# Above the second, oneDNN repays its set-up: it uses AVX-512 on every vendor's CPUs, which doubles MKL's rate on AMD's.
+TINY_PRODUCT, LARGE_PRODUCT = 70_000, 4_000_000
+MAX_UNROLLED_BATCH = 4
+
+_library = torch.library.Library("rltrain", "DEF")
+_library.define("onednn_mm(Tensor left, Tensor right) -> Tensor")
+_library.impl("onednn_mm", lambda a, b: torch.ops.mkldnn._linear_pointwise(a, b.t(), None, "none", [], ""), "CPU")
+_library.impl("onednn_mm", lambda a, b: a.new_empty(a.shape[0], b.shape[1]), "Meta")
+
+
+def _is_large(left: Tensor, right: Tensor) -> bool:
+    rows, inner, columns = *left.shape[-2:], right.shape[-1]
+    is_supported = (
+        left.dtype == torch.float32 and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    )
+    return is_supported and rows * inner * columns >= LARGE_PRODUCT and min(rows, inner, columns) >= 32
+
+
+def _mm(left: Tensor, right: Tensor) -> Any:
+    if left.shape[0] * right.numel() <= TINY_PRODUCT and left.shape[0] <= 4 and left.stride(1) == right.stride(0) == 1:
+        return (left[:, None] * right.t()).sum(-1)
+    return torch.ops.rltrain.onednn_mm(left, right) if _is_large(left, right) else NotImplemented
+
+
+def _bmm(left: Tensor, right: Tensor) -> Any:
+    if len(left) > MAX_UNROLLED_BATCH or not _is_large(left, right):
+        return NotImplemented
+    return torch.stack([torch.ops.rltrain.onednn_mm(*pair) for pair in zip(left, right)])
+
+
+def _with_bias(multiply: Callable[[Tensor, Tensor], Any]) -> Callable[..., Any]:
+    def multiply_and_add(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
+        product = NotImplemented if factors else multiply(left, right)
+        return product if product is NotImplemented else product + bias
+
+    return multiply_and_add
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """Several times quicker than the library's, and within 2e-7 of it."""
+    return 2 * torch.sigmoid(2 * x) - 1
+
+
+SUBSTITUTES = {
+    aten.mm.default: _mm,
+    aten.addmm.default: _with_bias(_mm),
+    aten.bmm.default: _bmm,
+    aten.baddbmm.default: _with_bias(_bmm),
+    aten.tanh.default: _tanh,
+}

@@ -1,0 +1,244 @@
+"""A hyperparameter search on Optuna.
+
+Pruning rests on exact resume: a trial's runs stop at an evaluation, and go on only if the trial is worth it. So it
+works the same under every launcher, and only this process ever opens the study.
+"""
+
+import math
+import shlex
+import sqlite3
+import statistics
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.types import IntervalSweep, RangeSweep
+
+from rltrain.config.overrides import parse
+from rltrain.config.request import Request, may_change
+from rltrain.config.settings import lookup
+from rltrain.errors import InputError
+from rltrain.imports import import_extra
+from rltrain.runs.files import write_whole
+from rltrain.runs.folder import RunFolder, hold_lock
+from rltrain.runs.metrics import read_rows
+from rltrain.seeding import derive_env_seed
+from rltrain.sweeps.jobs import Job, describe
+from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
+from rltrain.terminal import say, score, show, table
+from rltrain.training.runner import PAUSED
+
+DEFAULT_TRIALS, DEFAULT_EVALUATIONS = 20, 4
+# Trials that must have finished before their median means enough to prune by.
+TRIALS_BEFORE_PRUNING = 3
+
+
+class Search:
+    def __init__(self, sweep: Sweep) -> None:
+        self.optuna = import_extra("optuna", "search")
+        self.optuna.logging.set_verbosity(self.optuna.logging.ERROR)
+        self.sweep, self.settings = sweep, sweep.settings
+        search, fixed_keys = self.settings.search, {each.key_or_group for each in parse(sweep.fixed)}
+        shipped = parse([f"{key}={value}" for key, value in search.space.items() if key not in fixed_keys])
+        self.space = {each.key_or_group: each for each in shipped} | sweep.swept
+        self.seeds = [str(self.settings.seed + offset) for offset in range(min(search.seeds, MAX_JOBS + 1))]
+        if "seed" in self.space:
+            self.seeds = values_of(self.space.pop("seed"))
+        self.trials = search.trials or DEFAULT_TRIALS
+        self.every = self.settings.eval.every or math.ceil(self.settings.total_steps / DEFAULT_EVALUATIONS)
+        self._check_space()
+        self.jobs: dict[int, list[Job]] = {}
+
+    def _check_space(self) -> None:
+        if not self.space:
+            raise InputError("there is nothing to search. Give search=ppo, or algo.lr='tag(log,interval(1e-5,1e-2))'.")
+        if self.trials * len(self.seeds) > MAX_JOBS:
+            raise InputError(f"search.trials times search.seeds is more than {MAX_JOBS:,} jobs, the limit.")
+        first = {}
+        for key, override in self.space.items():
+            if not override.is_sweep_override() or key in ("total_steps", "eval.every"):
+                raise InputError(
+                    f"{override.input_line} cannot be searched. Give it an interval or choices, or fix it."
+                )
+            value = override.value()
+            if (
+                isinstance(value, IntervalSweep)
+                and not (0 if "log" in value.tags else -math.inf) < value.start < value.end
+            ):
+                raise InputError(f"{override.input_line}: an interval must rise, and start above 0 if it is log.")
+            first[key] = str(value.start) if isinstance(value, IntervalSweep) else values_of(override)[0]
+        self.sweep.try_out(self.sweep.compose(self._overrides(first)))
+
+    def _overrides(self, values: dict[str, str]) -> list[str]:
+        fixed = [line for line in self.sweep.fixed if line.partition("=")[0] != "seed"]
+        return fixed + [f"{self.space[key].get_key_element()}={value}" for key, value in values.items()]
+
+    def run(self) -> int:
+        self.folders, executor = self.sweep.open(self.trials * len(self.seeds))
+        with hold_lock(self.sweep.root / "study.lock", f"another search is running in {self.sweep.root}."):
+            self.study = self._open_study()
+            say(
+                f"Searching {', '.join(self.space)}: {self.trials} trials of {len(self.seeds)} seeds in {self.sweep.root}"
+            )
+            active = [self.optuna.trial.Trial(self.study, trial._trial_id) for trial in self._in_state("RUNNING")]
+            while True:
+                width = math.ceil(self.settings.jobs / len(self.seeds))
+                while len(active) < width and len(self.study.trials) < self.trials:
+                    active.append(self._ask())
+                if not active:
+                    return self._conclude()
+                goals = {trial: self._next_goal(trial) for trial in active}
+                goals = {trial: goal for trial, goal in goals.items() if self._plan_jobs(trial, goal)}
+                exit_code = executor.run([job for trial in goals for job in self.jobs[trial.number]])
+                if not exit_code and not all(self._reached(trial, goal) for trial, goal in goals.items()):
+                    exit_code = PAUSED
+                if exit_code:
+                    self.sweep.say_how_to_continue()
+                    return exit_code
+                active = [trial for trial in goals if self._judge(trial)]
+
+    def _open_study(self) -> Any:
+        path = self.sweep.root / "study.db"
+        # A creator, not a URL, so that any character may be in the path.
+        storage = self.optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": lambda: sqlite3.connect(path)})
+        pruner = self.optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING)
+        study = self.optuna.create_study(
+            storage=storage, study_name="rltrain", direction="maximize", pruner=pruner, load_if_exists=True
+        )
+        keys = {line: line.partition("=")[0].lstrip("+~") for line in self.sweep.fixed}
+        question = {key: line for line, key in keys.items() if not may_change(key) and not key.startswith("search")}
+        question |= {key: override.input_line for key, override in self.space.items()}
+        question |= {"seeds": self.seeds, "total_steps": self.settings.total_steps, "eval.every": self.every}
+        stored = study.user_attrs.get("question", question)
+        for key in sorted({*stored, *question}):
+            if stored.get(key) != question.get(key):
+                raise InputError(
+                    f"the search in {self.sweep.root} was begun with another {key} ({stored.get(key, 'not given')}), "
+                    "so its trials would not compare. Repeat that, or choose another run_dir."
+                )
+        study.set_user_attr("question", question)
+        return study
+
+    def _in_state(self, state: str) -> list[Any]:
+        return [trial for trial in self.study.trials if trial.state.name == state]
+
+    def _ask(self) -> Any:
+        # Seeded by the trial's number, so that a rerun does not draw the first trials again.
+        seed = derive_env_seed(self.settings.seed, "search", len(self.study.trials))
+        self.study.sampler = self.optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(10, 2 + self.trials // 3))
+        trial = self.study.ask()
+        self._values(trial)
+        return trial
+
+    def _values(self, trial: Any) -> dict[str, str]:
+        """The trial's settings as they would be typed. Asking again gives the same."""
+        values = {}
+        for key, override in self.space.items():
+            value = override.value()
+            if isinstance(value, IntervalSweep) and isinstance(value.start, int):
+                values[key] = str(trial.suggest_int(key, value.start, value.end, log="log" in value.tags))
+            elif isinstance(value, IntervalSweep):
+                values[key] = f"{trial.suggest_float(key, value.start, value.end, log='log' in value.tags):.4g}"
+            elif isinstance(value, RangeSweep):  # ordered, unlike a choice
+                choices = values_of(override)
+                values[key] = choices[trial.suggest_int(key, 0, len(choices) - 1)]
+            else:
+                values[key] = trial.suggest_categorical(key, values_of(override))
+        return values
+
+    def _next_goal(self, trial: Any) -> int:
+        """The step to train to: the next evaluation, or the end while nothing could be pruned anyway."""
+        if not self.settings.search.prune or len(self._in_state("COMPLETE")) < TRIALS_BEFORE_PRUNING:
+            return self.settings.total_steps
+        judged = self.study.trials[trial.number].last_step or 0
+        return min((judged + 1) * self.every, self.settings.total_steps)
+
+    def _plan_jobs(self, trial: Any, goal: int) -> bool:
+        """False if the values that the trial drew are not allowed together, which fails it."""
+        values, known, jobs = self._values(trial), self.jobs.get(trial.number), []
+        trial.set_user_attr("settings", values)
+        try:
+            for index, seed in enumerate(self.seeds):
+                overrides = [
+                    *self._overrides(values),
+                    f"seed={seed}",
+                    f"eval.every={self.every}",
+                    f"stop_at_step={goal}",
+                ]
+                request, varied = self.sweep.compose(overrides), values | {"seed": seed}
+                name = f"trial-{trial.number:03d}_seed-{seed}"
+                folder = known[index].folder if known else self.folders.claim(request, varied, name)
+                jobs.append(Job(overrides, request, varied, folder))
+                jobs[-1].prepare_folder()
+        except InputError as error:
+            self._tell(trial, "FAIL", f"failed: {error}")
+            return False
+        self.jobs[trial.number] = jobs
+        return True
+
+    def _reached(self, trial: Any, goal: int) -> bool:
+        summaries = [job.folder.read_summary() for job in self.jobs[trial.number]]
+        return all(each.get("status") in ("failed", "finished") or each.get("steps", 0) >= goal for each in summaries)
+
+    def _judge(self, trial: Any) -> bool:
+        """Report the trial's evaluations. Returns whether it goes on."""
+        jobs = self.jobs[trial.number]
+        if any(job.folder.status() == "failed" for job in jobs):
+            self._tell(trial, "FAIL", "failed")
+            return False
+        curves = [read_rows(job.folder.metrics_file, b'"eval/return"') for job in jobs]
+        judged = self.study.trials[trial.number].intermediate_values
+        for rung in range(1, max(curve[-1]["step"] for curve in curves) // self.every + 1):
+            # A run that met stop_at_return keeps its last score.
+            rows = [next((row for row in curve if row["step"] >= rung * self.every), curve[-1]) for curve in curves]
+            if rung not in judged:
+                trial.report(statistics.fmean(row["eval/return"] for row in rows), rung)
+        mean = statistics.fmean(curve[-1]["eval/return"] for curve in curves)
+        if all(job.is_finished() for job in jobs):
+            self._tell(trial, "COMPLETE", f"scored {score(mean)}", mean)
+        elif trial.should_prune():
+            self._tell(trial, "PRUNED", f"pruned at step {curves[0][-1]['step']:,} with {score(mean)}")
+        else:
+            return True
+        return False
+
+    def _tell(self, trial: Any, state: str, outcome: str, value: float | None = None) -> None:
+        self.study.tell(trial, value, self.optuna.trial.TrialState[state])
+        say(f"trial {trial.number} ({describe(trial.user_attrs['settings'])}) {outcome}", "bold")
+
+    def _conclude(self) -> int:
+        ranked = sorted(self._in_state("COMPLETE"), key=lambda trial: -trial.value)
+        say(
+            f"\n{len(ranked)} trials finished, {len(self._in_state('PRUNED'))} pruned, {len(self._in_state('FAIL'))} failed."
+        )
+        if not ranked:
+            return 1
+        rows = [[trial.number, score(trial.value), *trial.user_attrs["settings"].values()] for trial in ranked[:10]]
+        show(table(["trial", "eval return", *ranked[0].user_attrs["settings"]], rows, ("trial", "eval return")))
+        winner = [line for line in self._overrides(ranked[0].user_attrs["settings"]) if _is_part_of_result(line)]
+        path = self.sweep.root / "best.yaml"
+        write_whole(path, _as_experiment(self.sweep.compose(winner)).encode())
+        say(f"\nBest: rltrain {shlex.join(winner)}")
+        say(f"Or:   rltrain {shlex.quote(f'+experiment={path}')}")
+        say(f"Next: rltrain report {RunFolder(self.sweep.root).quoted}")
+        return 0
+
+
+def _is_part_of_result(line: str) -> bool:
+    return not line.lstrip("+").startswith(("search", "jobs=", "max_minutes=", "hydra"))
+
+
+def _as_experiment(request: Request) -> str:
+    values = request.settings.model_dump()
+    keys = {key for key in request.typed if _is_part_of_result(f"{key}=")} | {"algo.name", "env.id", "preset"}
+    keys |= {f"env.kwargs.{key}" for key in values["env"]["kwargs"]}
+    keys |= {"network.encoder"} if request.settings.network.is_custom else set()
+    experiment: dict[str, Any] = {}
+    if any(key.startswith("wrappers") for key in keys):
+        experiment = {"defaults": [{"override /wrappers": "none"}], "wrappers": values["wrappers"]}
+    for key in sorted(key for key in keys if not key.startswith("wrappers")):
+        *sections, last = key.split(".")
+        holder = experiment
+        for section in sections:
+            holder = holder.setdefault(section, {})
+        holder[last] = lookup(values, key)
+    return "# @package _global_\n" + yaml.safe_dump(experiment, sort_keys=False, allow_unicode=True)
