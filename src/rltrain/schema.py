@@ -67,7 +67,7 @@ class Schema(pydantic.BaseModel):
 
     def idle_keys(self) -> dict[str, str]:
         """The keys that the other values leave without effect, each with the reason."""
-        idle = {}
+        idle: dict[str, str] = {}
         for base in type(self).__mro__:
             for switch, keys in vars(base).get("switches", {}).items():
                 if not getattr(self, switch):

@@ -17,7 +17,7 @@ class A2CSettings(OnPolicySettings):
 
 
 class A2C(OnPolicy):
-    Settings = A2CSettings
+    settings: A2CSettings
 
     def __init__(self, settings: A2CSettings, context: Context) -> None:
         super().__init__(settings, context)

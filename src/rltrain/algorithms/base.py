@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_type_hints
 
 import torch
 from pydantic import model_validator
@@ -100,7 +100,11 @@ class Context:
 class Algorithm(nn.Module):
     """Acts on observations [envs, agents, ...], and learns from rollouts. It never sees the env or the logger."""
 
-    Settings: ClassVar[type[AlgorithmSettings]]
+    settings: AlgorithmSettings  # a subclass narrows this, and so names the schema of its YAML
+
+    @classmethod
+    def parse_settings(cls, values: dict[str, Any]) -> AlgorithmSettings:
+        return get_type_hints(cls)["settings"].parse(values, "algo")
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__()

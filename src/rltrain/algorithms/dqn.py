@@ -53,7 +53,6 @@ class DQNSettings(OffPolicySettings):
 
 
 class DQN(OffPolicy):
-    Settings = DQNSettings
     settings: DQNSettings
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:

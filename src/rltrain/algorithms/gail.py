@@ -43,13 +43,13 @@ class GAILSettings(PPOSettings):
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         if not self.demonstrations:
             raise InputError(
-                "gail needs algo.demonstrations: a Minari dataset's id or path. `rltrain eval RUN record=NAME` makes one."
+                "gail needs algo.demonstrations: a Minari dataset's id or path. "
+                "`rltrain eval RUN record=NAME` makes one."
             )
         super().check(spaces, network, num_envs)
 
 
 class GAIL(PPO):
-    Settings = GAILSettings
     settings: GAILSettings
 
     def __init__(self, settings: GAILSettings, context: Context) -> None:

@@ -37,7 +37,6 @@ class PPOSettings(OnPolicySettings):
 
 
 class PPO(OnPolicy):
-    Settings = PPOSettings
     settings: PPOSettings
 
     def __init__(self, settings: PPOSettings, context: Context) -> None:

@@ -32,7 +32,6 @@ class SACSettings(OffPolicySettings):
 
 
 class SAC(OffPolicy):
-    Settings = SACSettings
     settings: SACSettings
 
     def __init__(self, settings: SACSettings, context: Context) -> None:

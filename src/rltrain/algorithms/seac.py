@@ -29,7 +29,6 @@ class SEACSettings(A2CSettings):
 
 
 class SEAC(A2C):
-    Settings = SEACSettings
     settings: SEACSettings
 
     def cross(self, tree: Tree, env_axis: int) -> Tree:

@@ -46,7 +46,6 @@ class SILSettings(A2CSettings):
 
 
 class SIL(A2C):
-    Settings = SILSettings
     settings: SILSettings
     replay: Replay
 

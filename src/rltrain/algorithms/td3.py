@@ -37,7 +37,6 @@ class TD3Settings(OffPolicySettings):
 
 
 class TD3(OffPolicy):
-    Settings = TD3Settings
     settings: TD3Settings
 
     def __init__(self, settings: TD3Settings, context: Context) -> None:

@@ -35,9 +35,8 @@ def run(arguments: list[str]) -> int:
     )
 
     returns = [np.mean(episode.returns) for episode in walk.episodes]
+    result = f"return {score(np.mean(returns))} ± {score(np.std(returns))}" if returns else "no episode ended"
     say(f"\nspeed          {walk.steps / walk.seconds:,.0f} steps/s for one copy")
-    say(
-        f"random policy  {f'return {score(np.mean(returns))} ± {score(np.std(returns))}' if returns else 'no episode ended'}"
-    )
+    say(f"random policy  {result}")
     say(f"algorithms     {', '.join(fitting_algorithms(spaces))}")
     return 2 if any(finding.verdict == "failed" for finding in findings) else 0

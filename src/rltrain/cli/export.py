@@ -61,7 +61,5 @@ def run(arguments: list[str]) -> int:
         if listed
         else "No env wrappers are needed."
     )
-    say(
-        f"Wrote {out}. It matches step {trained.steps:,} on {CHECKED_OBSERVATIONS} observations, within {difference:.1g}."
-    )
+    say(f"Wrote {out}. On {CHECKED_OBSERVATIONS} observations it matches the checkpoint to {difference:.1g}.")
     return 0

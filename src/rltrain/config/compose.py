@@ -34,4 +34,4 @@ def shipped_algorithms() -> "list[AlgorithmSettings]":
         parents = [read(parent) for parent in own.pop("defaults", []) if parent != "_self_"]
         return {key: value for layer in (*parents, own) for key, value in layer.items()}
 
-    return [find_algorithm(values["kind"]).Settings.parse(values) for values in map(read, shipped_names("algo"))]
+    return [find_algorithm(values["kind"]).parse_settings(values) for values in map(read, shipped_names("algo"))]

@@ -107,11 +107,13 @@ class Loader(ConfigLoaderImpl):
         tree = create_defaults_list(repository, config_name, parsed, prepend_hydra=True, skip_missing=False)
         own_parts = [part for part in tree.defaults if not (part.config_path or "").startswith("hydra/")]
         draft = self._compose_config_from_defaults_list(own_parts, repository)
-        given = {each.key_or_group: each.value() for each in overrides}
+        given: dict[str, Any] = {each.key_or_group: each.value() for each in overrides}
         choices = tree.overrides.known_choices
 
         entry = catalog.find(str(given.get("env.id", OmegaConf.select(draft, "env.id"))))
-        names = [given.get(f"env.{key}", OmegaConf.select(draft, f"env.{key}")) for key in ("name", "family")]
+        names: list[Any] = [
+            given.get(f"env.{key}", OmegaConf.select(draft, f"env.{key}")) for key in ("name", "family")
+        ]
         name, self.now.family = names[0] or entry.name, names[1] or entry.family
         asked = str(given.get("preset", choices.get("preset") or "none"))
         preset = self._find_preset(asked, str(OmegaConf.select(draft, "algo.name")), name, repository)
@@ -230,7 +232,7 @@ def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     typed = dict(hydra_cfg.runtime.choices[_TYPED])
     try:
         values: Any = OmegaConf.to_container(
-            OmegaConf.masked_copy(cfg, [key for key in cfg if key != "hydra"]), resolve=True
+            OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"]), resolve=True
         )
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None

@@ -95,7 +95,7 @@ class RunSettings(Schema):
         # Imported late because it brings torch, which --help and --cfg do without.
         from rltrain.algorithms.base import find_algorithm
 
-        return find_algorithm(self.algo.get("kind")).Settings.parse(self.algo, "algo")
+        return find_algorithm(self.algo.get("kind")).parse_settings(self.algo)
 
     def with_algo_checked(self) -> "RunSettings":
         return self.model_copy(update={"algo": self.algorithm().model_dump()})
@@ -116,7 +116,7 @@ class RunSettings(Schema):
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one, with dotted keys. An empty mapping stays as a value."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
     return flat

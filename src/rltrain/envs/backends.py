@@ -12,6 +12,7 @@ from rltrain.envs.sync import SyncEnvs
 from rltrain.envs.vector import VectorEnv
 from rltrain.envs.workers import AsyncEnvs
 from rltrain.envs.wrappers import BUILT_IN, env_side
+from rltrain.errors import InputError
 
 # Below this many seconds for a step of all envs, talking to workers costs more than it saves.
 WORKERS_PAY_OFF = 0.001
@@ -77,16 +78,22 @@ def seconds_per_step(adapter: Adapter, spaces: Spaces, budget: float = 0.05) -> 
     return float(np.median(times))
 
 
-def fastest_backend(recipe: Recipe, adapter: Adapter, spaces: Spaces, num_envs: int, threads: int) -> str:
-    """`sync` and `async` give the same results, so a timing may choose between them."""
-    if native_obstacle(recipe) is None:
-        return "native"
-    if min(num_envs, threads) == 1 or not recipe.replay_actions or recipe.id.startswith("__main__:"):
+def choose_backend(asked: str, recipe: Recipe, probe: Adapter, spaces: Spaces, num_envs: int, threads: int) -> str:
+    """Resolve `auto`. `sync` and `async` give the same results, so a timing may choose between them."""
+    obstacle = native_obstacle(recipe)
+    if asked == "native" and obstacle:
+        raise InputError(f"env.backend=native cannot run this env: {obstacle}. Use env.backend=auto.")
+    if asked != "auto" or obstacle is None:
+        return "native" if asked == "auto" else asked
+    if not recipe.replay_actions:  # real hardware takes no trial steps
         return "sync"
     try:
-        return "async" if seconds_per_step(adapter, spaces) * num_envs > WORKERS_PAY_OFF else "sync"
+        is_slow = seconds_per_step(probe, spaces) * num_envs > WORKERS_PAY_OFF
+    except InputError:
+        raise
     except Exception:  # training will meet the same fault, and report it with the env's index
         return "sync"
+    return "async" if is_slow and min(num_envs, threads) > 1 and not recipe.id.startswith("__main__:") else "sync"
 
 
 def build_envs(backend: str, recipe: Recipe, spaces: Spaces, num_envs: int, threads: int, timeout: float) -> VectorEnv:

@@ -48,7 +48,11 @@ def quieten_mujoco() -> None:
     """Without a handler, MuJoCo prints each warning and drops MUJOCO_LOG.TXT in the working folder."""
     import mujoco
 
-    mujoco.set_mju_user_warning(lambda text: "deprecated" in text.lower() or log.debug("MuJoCo: %s", text))
+    def pass_on(text: str) -> None:
+        if "deprecated" not in text.lower():
+            log.debug("MuJoCo: %s", text)
+
+    mujoco.set_mju_user_warning(pass_on)
 
 
 def find(name: str) -> Entry:

@@ -26,7 +26,7 @@ from rltrain.imports import import_extra
 
 MAX_STEPS, MAX_SECONDS, REPEATED_STEPS = 12_000, 3.0, 100
 # What the official checkers remark on, but is no fault here.
-_HARMLESS = "infinity|symmetric and normalized|render|different from the unwrapped|not having a spec|actual type: <class '(list|numpy.nd)"
+_HARMLESS = "infinity|symmetric|render|from the unwrapped|not having a spec|actual type: <class '(list|numpy.nd)"
 
 
 class Finding(NamedTuple):

@@ -78,7 +78,7 @@ class Recorder(Onlooker):
         self.episodes.append(episode)
 
     def _stack(self, steps: list[list[Any]], parts: tuple[gym.Space, ...]) -> Any:
-        utils = gym.vector.utils
+        utils: Any = gym.vector.utils
         stacked = [
             utils.concatenate(space, values, utils.create_empty_array(space, len(steps)))
             for space, values in zip(parts, zip(*steps))

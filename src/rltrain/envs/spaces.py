@@ -167,8 +167,9 @@ class Spaces:
 
     @classmethod
     def from_json(cls, plain: dict[str, Any]) -> "Spaces":
-        restored = {key: tuple(_space_from_json(space) for space in plain[key]) for key in _SPACE_KEYS}
-        return cls(**plain | restored | {"agents": tuple(plain["agents"])})
+        restored: dict[str, Any] = {key: tuple(_space_from_json(space) for space in plain[key]) for key in _SPACE_KEYS}
+        restored["agents"] = tuple(plain["agents"])
+        return cls(**plain | restored)
 
 
 _SPACE_KEYS = ("observation_spaces", "action_spaces")
@@ -208,7 +209,7 @@ def _space_to_json(space: Any) -> dict[str, Any]:
         bounds = {"low": low.tolist(), "high": high.tolist()}
         return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "shape": list(space.shape)}
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist(), "dtype": str(space.dtype)}
@@ -224,7 +225,7 @@ def _space_from_json(plain: dict[str, Any]) -> spaces.Space:
             low, high = (np.full(plain["shape"], plain[bound], plain["dtype"]) for bound in ("low", "high"))
             return spaces.Box(low, high, dtype=plain["dtype"])
         case "MultiBinary":
-            return spaces.MultiBinary(plain["shape"])
+            return spaces.MultiBinary(plain["n"])
         case "Discrete":
             return spaces.Discrete(plain["n"], start=plain["start"])
     return spaces.MultiDiscrete(plain["n"], dtype=plain["dtype"], start=plain["start"])

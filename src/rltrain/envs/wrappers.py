@@ -93,7 +93,7 @@ class LifeLoss(LifeWatcher):
 
 
 def fire_action(env: gym.Env) -> int | None:
-    meanings = getattr(env.unwrapped, "get_action_meanings", list)()
+    meanings: list[str] = getattr(env.unwrapped, "get_action_meanings", list)()
     return meanings.index("FIRE") if "FIRE" in meanings else None
 
 
@@ -203,7 +203,7 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
             checked[name] = BUILT_IN[name][0].parse(options, f"wrappers.{name}").model_dump()
         else:
             raise InputError(
-                f"unknown wrapper {name}. {suggest(name, BUILT_IN)} Your own needs wrappers.{name}._target_=module:Class."
+                f"unknown wrapper {name}. {suggest(name, BUILT_IN)} Your own needs a _target_, as module:Class."
             )
     return checked
 

@@ -1,5 +1,7 @@
 """A policy from raw observations to env-ready actions, in torch alone, so that all of it can be exported."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from gymnasium import spaces as gym_spaces
@@ -16,8 +18,8 @@ from rltrain.learning.trees import Tensors
 _ACTING_STATE = ("actor", "previous_action")
 
 
-def _torch_type(dtype: object) -> torch.dtype:
-    return torch.from_numpy(np.empty(0, dtype)).dtype  # type: ignore[call-overload]
+def _torch_type(dtype: Any) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 class RawPolicy(nn.Module):
@@ -102,4 +104,4 @@ def _decode(command: Tensor, codec: BoxCodec | ChoiceCodec) -> Tensor:
         radius, centre, low, high = map(torch.from_numpy, (codec.radius, codec.centre, codec.low, codec.high))
         action = torch.minimum(torch.maximum(command.double() * radius + centre, low), high)
         action = action.round() if codec.is_integer else action
-    return action.to(_torch_type(codec.space.dtype)).reshape(command.shape[0], *codec.space.shape)
+    return action.to(_torch_type(codec.space.dtype)).reshape(command.shape[0], *(codec.space.shape or ()))

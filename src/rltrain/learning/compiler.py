@@ -83,7 +83,7 @@ class Compiler:
         traced = make_fx(flat_function, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
         graph, held = self._lift_held_tensors(traced)
         with torch.no_grad():
-            kernel = torch._inductor.compile(graph, examples + held, options=dict(_OPTIONS))
+            kernel = torch._inductor.compile(graph, [*examples, *held], options=dict(_OPTIONS))
         self.graphs += 1
         return lambda tensors: _refill(results[-1], kernel(*tensors, *held))
 

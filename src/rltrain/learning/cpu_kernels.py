@@ -52,7 +52,7 @@ def _tanh(x: Tensor) -> Tensor:
     return 2 * torch.sigmoid(2 * x) - 1
 
 
-SUBSTITUTES = {
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _mm,
     aten.addmm.default: _with_bias(_mm),
     aten.bmm.default: _bmm,

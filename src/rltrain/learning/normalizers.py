@@ -48,7 +48,7 @@ class ObservationNormalizer(nn.Module):
         super().__init__()
         self.clip = clip
         names = [name for name in ("vector", "state", "extra") if clip and name in spaces.fields]
-        self.by_field = {name: Moments(spaces.fields[name][0][0]) for name in names}
+        self.by_field: dict[str, Moments] = {name: Moments(spaces.fields[name][0][0]) for name in names}
         self.moments = nn.ModuleDict(self.by_field)
 
     def forward(self, observation: dict[str, Tensor], field: str) -> Tensor:

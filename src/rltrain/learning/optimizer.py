@@ -42,7 +42,9 @@ class Optimizer:
             self.factors = self.flatten([torch.full_like(each, rate_factors.get(each, 1)) for each in self.parameters])
         self.state: Tensors = {"square": torch.zeros_like(self.weights), "lr": lr}
         if kind == "adam":
-            self.state |= {"mean": torch.zeros_like(self.weights), "count": self.weights.new_zeros(())}
+            # Adam's bias corrections, 1 − βᵗ. A compiled power would be worked out anew for every weight.
+            self.state |= {name: self.weights.new_zeros(()) for name in ("mean_bias", "square_bias")}
+            self.state["mean"] = torch.zeros_like(self.weights)
 
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
         return torch.cat([tensor.reshape(self.copies, -1) for tensor in tensors], dim=1)
@@ -54,12 +56,13 @@ class Optimizer:
             gradient = gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)
         square = self.state["square"]
         if self.kind == "adam":
-            count = self.state["count"].add_(1)
+            mean_bias = self.state["mean_bias"].mul_(BETAS[0]).add_(1 - BETAS[0])
+            square_bias = self.state["square_bias"].mul_(BETAS[1]).add_(1 - BETAS[1])
             mean = self.state["mean"].lerp(gradient, 1 - BETAS[0])
             self.state["mean"].copy_(nn.functional.hardshrink(mean, NEGLIGIBLE))
             square.lerp_(gradient * gradient, 1 - BETAS[1]).clamp_(min=NEGLIGIBLE)
-            direction = mean / (square.sqrt() * (1 - BETAS[1] ** count).rsqrt() + self.eps)
-            rate = self.lr / (1 - BETAS[0] ** count)
+            direction = mean / ((square / square_bias).sqrt() + self.eps)
+            rate = self.lr / mean_bias
         else:
             square.lerp_(gradient * gradient, 1 - RMSPROP_DECAY).clamp_(min=NEGLIGIBLE)
             direction, rate = gradient / (square.sqrt() + self.eps), self.lr

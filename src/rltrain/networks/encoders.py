@@ -97,7 +97,7 @@ class Encoder(nn.Module):
         whole = torch.is_grad_enabled() or torch.compiler.is_exporting()
         features = [
             # Channels-last convolutions are a third faster, and bytes are the cheapest thing to reorder.
-            self.cnns[name](part.contiguous(memory_format=torch.channels_last) * self.scales[name]).flatten(1)
+            self.cnns[name](part.contiguous(memory_format=torch.channels_last).float() * self.scales[name]).flatten(1)
             for part in ([batch] if whole else batch.split(IMAGES_AT_ONCE))
         ]
         return (features[0] if len(features) == 1 else torch.cat(features)).reshape(*images.shape[:-3], -1)

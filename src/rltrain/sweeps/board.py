@@ -38,11 +38,7 @@ class Board:
         elif self.live:
             self.drawn = 0.0
         elif state == "running":
-            say(
-                f"resumed   {job.name} from {steps}"
-                if any(job.folder.checkpoints.glob("step_*"))
-                else f"started   {job.name}"
-            )
+            say(f"resumed   {job.name} from {steps}" if job.has_begun() else f"started   {job.name}")
         else:
             say(f"{state:<10}{job.name} at {steps}, eval {score(summary.get('eval_return'))}")
 

@@ -33,6 +33,9 @@ class Job:
         if not self.folder.read_summary():
             self.folder.write_summary({"status": "stopped", "steps": 0, "typed_keys": sorted(self.request.typed)})
 
+    def has_begun(self) -> bool:
+        return any(self.folder.checkpoints.glob("step_*.safetensors"))
+
     def is_finished(self) -> bool:
         summary = self.folder.read_summary()
         if summary.get("status") != "finished":

@@ -54,18 +54,17 @@ class Search:
         if self.trials * len(self.seeds) > MAX_JOBS:
             raise InputError(f"search.trials times search.seeds is more than {MAX_JOBS:,} jobs, the limit.")
         first = {}
+        value: Any
         for key, override in self.space.items():
             if not override.is_sweep_override() or key in ("total_steps", "eval.every"):
                 raise InputError(
                     f"{override.input_line} cannot be searched. Give it an interval or choices, or fix it."
                 )
             value = override.value()
-            if (
-                isinstance(value, IntervalSweep)
-                and not (0 if "log" in value.tags else -math.inf) < value.start < value.end
-            ):
+            is_interval = override.is_interval_sweep()
+            if is_interval and not (0 if "log" in value.tags else -math.inf) < value.start < value.end:
                 raise InputError(f"{override.input_line}: an interval must rise, and start above 0 if it is log.")
-            first[key] = str(value.start) if isinstance(value, IntervalSweep) else values_of(override)[0]
+            first[key] = str(value.start) if is_interval else values_of(override)[0]
         self.sweep.try_out(self.sweep.compose(self._overrides(first)))
 
     def _overrides(self, values: dict[str, str]) -> list[str]:
@@ -76,9 +75,7 @@ class Search:
         self.folders, executor = self.sweep.open(self.trials * len(self.seeds))
         with hold_lock(self.sweep.root / "study.lock", f"another search is running in {self.sweep.root}."):
             self.study = self._open_study()
-            say(
-                f"Searching {', '.join(self.space)}: {self.trials} trials of {len(self.seeds)} seeds in {self.sweep.root}"
-            )
+            say(f"{self.trials} trials of {len(self.seeds)} seeds in {self.sweep.root}, over {', '.join(self.space)}")
             active = [self.optuna.trial.Trial(self.study, trial._trial_id) for trial in self._in_state("RUNNING")]
             while True:
                 width = math.ceil(self.settings.jobs / len(self.seeds))
@@ -105,7 +102,9 @@ class Search:
             storage=storage, study_name="rltrain", direction="maximize", pruner=pruner, load_if_exists=True
         )
         keys = {line: line.partition("=")[0].lstrip("+~") for line in self.sweep.fixed}
-        question = {key: line for line, key in keys.items() if not may_change(key) and not key.startswith("search")}
+        question: dict[str, Any] = {
+            key: line for line, key in keys.items() if not may_change(key) and not key.startswith("search")
+        }
         question |= {key: override.input_line for key, override in self.space.items()}
         question |= {"seeds": self.seeds, "total_steps": self.settings.total_steps, "eval.every": self.every}
         stored = study.user_attrs.get("question", question)
@@ -207,9 +206,8 @@ class Search:
 
     def _conclude(self) -> int:
         ranked = sorted(self._in_state("COMPLETE"), key=lambda trial: -trial.value)
-        say(
-            f"\n{len(ranked)} trials finished, {len(self._in_state('PRUNED'))} pruned, {len(self._in_state('FAIL'))} failed."
-        )
+        pruned, failed = len(self._in_state("PRUNED")), len(self._in_state("FAIL"))
+        say(f"\n{len(ranked)} trials finished, {pruned} pruned, {failed} failed.")
         if not ranked:
             return 1
         rows = [[trial.number, score(trial.value), *trial.user_attrs["settings"].values()] for trial in ranked[:10]]

@@ -121,10 +121,9 @@ def _run_grid(sweep: Sweep) -> int:
     for job in jobs:
         job.prepare_folder()
     finished = sum(job.is_finished() for job in jobs)
-    resumed = sum(not job.is_finished() and any(job.folder.checkpoints.glob("step_*")) for job in jobs)
-    say(
-        f"{len(jobs)} jobs in {sweep.root}: {finished} skipped, {resumed} resumed, {len(jobs) - finished - resumed} started"
-    )
+    resumed = sum(not job.is_finished() and job.has_begun() for job in jobs)
+    new = len(jobs) - finished - resumed
+    say(f"{len(jobs)} jobs in {sweep.root}: {finished} skipped, {resumed} resumed, {new} started")
 
     exit_code = executor.run(jobs)
     show_ranking(jobs)

@@ -82,7 +82,7 @@ class Collector:
         actions, steps = zip(*[self.step(noise) for noise in self.draw_noise(horizon)])
         observations, successors, *outcomes, _ = zip(*steps)
         arrays = dict(zip(("reward", "terminated", "truncated"), map(np.array, outcomes)))
-        needs_bootstrap = arrays["truncated"].any(axis=2)
+        needs_bootstrap = np.logical_or.reduce(arrays["truncated"], axis=2)
         needs_bootstrap[-1] = True
         arrays["cut_steps"], arrays["cut_envs"] = needs_bootstrap.nonzero()
         moved = to_device(arrays, self.device)

@@ -23,8 +23,9 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
     layers = [network.encoder, "-".join(map(str, network.hidden or [])), network.activation or ""]
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
     mode = [f"{plan.threads} thread{'s' * (plan.threads > 1)}", "compiled" if settings.compile else "eager"]
+    budget = f"seed {settings.seed}, {settings.total_steps:,} steps"
     lines = {
-        "algorithm": f"{plan.algo.name}, preset {settings.preset}, seed {settings.seed}, {settings.total_steps:,} steps",
+        "algorithm": f"{plan.algo.name}, preset {settings.preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
         "wrappers": ", ".join(settings.wrappers) or "none",
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",

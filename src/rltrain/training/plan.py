@@ -4,6 +4,7 @@ import logging
 import math
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ import torch
 from rltrain.algorithms.base import AlgorithmSettings
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
-from rltrain.envs.backends import fastest_backend, native_obstacle
+from rltrain.envs.backends import choose_backend
 from rltrain.envs.recipe import Recipe
 from rltrain.envs.spaces import Spaces
 from rltrain.envs.video import Camera
@@ -86,7 +87,7 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
     threads = settings.threads
     if threads == "auto":
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
-    num_envs, backend = settings.env.num_envs or algo.default_num_envs, settings.env.backend
+    num_envs = settings.env.num_envs or algo.default_num_envs
 
     with closing((probe := recipe.build()).env):
         spaces = recipe.describe(probe)
@@ -95,10 +96,7 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
                 f"{algo.name} does not fit {settings.env.name} ({spaces.describe()}): {reason}. "
                 f"These do: {', '.join(fitting_algorithms(spaces))}."
             )
-        if backend == "auto":
-            backend = fastest_backend(recipe, probe, spaces, num_envs, threads)  # type: ignore[assignment]
-    if backend == "native" and (obstacle := native_obstacle(recipe)):
-        raise InputError(f"env.backend=native cannot run this env: {obstacle}. Use env.backend=auto.")
+        backend = choose_backend(settings.env.backend, recipe, probe, spaces, num_envs, threads)
 
     encoder = choose_encoder(settings.network.encoder, spaces)
     hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
@@ -149,5 +147,5 @@ def _check_sizes(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces,
                 f"Lower {remedy}."
             )
     hidden = settings.network.hidden or []
-    if sum(inputs * outputs for inputs, outputs in zip(hidden, hidden[1:], strict=False)) > MAX_LAYER_WEIGHTS:
+    if sum(inputs * outputs for inputs, outputs in pairwise(hidden)) > MAX_LAYER_WEIGHTS:
         raise InputError(f"network.hidden={hidden} has more than {MAX_LAYER_WEIGHTS:,} weights, the limit.")

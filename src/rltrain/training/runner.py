@@ -90,9 +90,9 @@ class Runner:
             self.signals.save or due(settings.checkpoint.every) or bool(minutes and now - self.saved_at > 60 * minutes)
         )
 
-        finished, signal_number, paused, saving = self._agree(spent or solved, self.signals.stop, paused, saving)
-        exit_code = 0 if finished else SIGNALLED + signal_number if signal_number else PAUSED if paused else None
-        if saving or exit_code is not None:
+        finish, signal_number, pause, save = self._agree(spent or solved, self.signals.stop, paused, saving)
+        exit_code = 0 if finish else SIGNALLED + signal_number if signal_number else PAUSED if pause else None
+        if save or exit_code is not None:
             self.signals.save = False
             self.snapshots.save(progress)
             self.saved_at = time.monotonic()

@@ -1,0 +1,118 @@
+"""Ways to run rltrain and to look inside it."""
+
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+import rltrain
+from rltrain.config.compose import compose
+from rltrain.envs.backends import build_envs
+from rltrain.learning.ranks import Ranks
+from rltrain.training.collector import Collector
+from rltrain.training.learner import Learner, build_algorithm
+from rltrain.training.plan import make_plan
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "rltrain"]
+QUICK = "threads=1 device=cpu compile=false eval.episodes=2 eval.every=1e9"
+
+ON_POLICY = "algo.horizon=8 env.num_envs=2 network.hidden=[8]"
+OFF_POLICY = "algo.warmup_steps=20 algo.batch_size=8 algo.buffer_size=100 algo.updates_per_step=0.5 network.hidden=[8]"
+SMALL = {
+    **{name: f"algo={name} {ON_POLICY}" for name in ("a2c", "iac", "snac", "seac")},
+    **{name: f"algo={name} {ON_POLICY} algo.epochs=2 algo.batch_size=8" for name in ("ppo", "ippo", "mappo", "gail")},
+    "sil": f"algo=sil {ON_POLICY} algo.imitation_batch_size=8 algo.buffer_size=100",
+    **{name: f"algo={name} {OFF_POLICY}" for name in ("dqn", "c51", "rainbow", "ddpg", "td3", "sac")},
+}
+
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(["rltrain.training.launch", "tensorboard.plugins.hparams.summary_v2"])
+
+
+def train(line, **options):
+    return rltrain.train(*f"{QUICK} {line}".split(), **options)
+
+
+def rows(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def summary(folder):
+    path = Path(folder, "summary.json")
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def _train_until_killed(line, step, variables):
+    os.environ.update(variables)
+    train(line, callback=lambda row: os.kill(os.getpid(), signal.SIGKILL) if row["step"] >= step else None)
+
+
+def train_and_kill(line, step):
+    """SIGKILL at the first logged row at or after `step`."""
+    process = _processes.Process(target=_train_until_killed, args=(line, step, dict(os.environ)))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+
+def assert_resumes_exactly(line, capsys, total=160, saved=64, killed=112):
+    line = f"total_steps={total} log.every=16 checkpoint.every={saved} {line}"
+    whole = train(f"{line} run_dir=whole")
+    train_and_kill(f"{line} run_dir=killed", killed)
+    continued = train(f"{line} run_dir=killed")
+    assert f"Continuing from step {saved}." in capsys.readouterr().out
+    assert continued["weights_sha256"] == whole["weights_sha256"]
+    for key in ("step", "episode/return", "eval/return"):
+        assert [row.get(key) for row in rows("killed")] == [row.get(key) for row in rows("whole")]
+
+
+def start(line, command=COMMAND, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen([*command, *line.split()], **pipes, **options)
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+class Parts:
+    """A run's parts, without its runner or its folder."""
+
+    def __init__(self, line, device="cpu"):
+        self.plan = plan = make_plan(compose(f"{QUICK} {line}".split()).settings, Ranks())
+        self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks())
+        self.learner = Learner(self.algorithm)
+        self.envs = build_envs(plan.settings.env.backend, plan.recipe, plan.spaces, plan.num_envs, 2, 60)
+        self.collector = Collector(self.algorithm, self.envs, 0)
+        self.collector.restart()
+        self.steps = 0
+
+    @torch.no_grad()
+    def collect(self, horizon=None):
+        self.algorithm.advance(self.steps, self.plan.settings.total_steps)
+        rollout = self.collector.collect(horizon or self.plan.algo.horizon)
+        self.steps += rollout.reward.shape[0] * rollout.reward.shape[1]
+        return rollout
+
+    @torch.no_grad()
+    def iterate(self, times=1):
+        for _ in range(times):
+            self.learner.learn(self.collect())
+        return self.learner.report()
+
+    @torch.no_grad()
+    def assess(self, rollout):
+        return self.algorithm.assess(rollout, rollout.reward)
+
+    def weights(self):
+        return torch.cat([optimizer.weights.flatten() for optimizer in self.algorithm.optimizers])

@@ -1,0 +1,197 @@
+"""Several agents, action masks and imitation."""
+
+import minari
+import numpy as np
+import pytest
+import torch
+from harness import SMALL, Parts, rows, train
+from toy_envs import Leavers
+from torch.testing import assert_close
+
+import rltrain
+from rltrain.envs.demonstrations import load_demonstrations
+from rltrain.errors import InputError
+from rltrain.learning.trees import take
+
+TEAM_ALGORITHMS = ["iac", "snac", "seac", "ippo", "mappo"]
+
+
+def test_agents_that_differ_and_leave():
+    parts = Parts("algo=ippo env=toy_envs:Leavers env.num_envs=1 network.hidden=[] algo.gamma=0.5 algo.gae_lambda=0")
+    head = parts.algorithm.network.value_head
+    head.weight.data.zero_()
+    head.bias.data.fill_(8)
+    samples = parts.assess(parts.collect(8))
+    assert samples.weight[:, 0].T.tolist() == [[1, 1, 0, 0] * 2, [1] * 8]
+    assert samples.target[:2, 0, 0].tolist() == [5, 1] and samples.target[3, 0, 1] == 5
+    assert samples.observation["vector"][1, 0].tolist() == [[1, 1, 1, 0, 0], [1] * 5]
+    assert [episode[1:] for episode in parts.collector.episodes] == [([2, 4], 6, 4)] * 2
+
+
+@pytest.mark.parametrize("algo", TEAM_ALGORITHMS)
+@pytest.mark.parametrize(("continuous", "network"), [(False, "gru"), (True, "mlp")])
+def test_returns_are_logged_for_each_agent_and_the_team(algo, continuous, network):
+    line = f"{SMALL[algo]} network={network} env=toy_envs:Leavers env.kwargs.continuous={continuous}"
+    train(f"{line} env.backend=sync total_steps=32 run_dir=r")
+    last = rows("r")[-1]
+    for prefix in ("episode", "eval"):
+        assert [last[f"{prefix}/{tag}"] for tag in ("return/a", "return/b", "team_return", "return")] == [2, 4, 6, 3]
+    env, policy = Leavers(continuous), rltrain.load("r")
+    observations, _ = env.reset()
+    while env.agents:
+        observations, *_ = env.step(policy.act({agent: observations[agent] for agent in env.agents}))
+
+
+@pytest.mark.parametrize("agents", [1, 2, 3, 5])
+@pytest.mark.parametrize("algo", ["iac", "snac", "ippo"])
+def test_no_loss_mixes_agents_on_a_one_step_segment(algo, agents):
+    line = f"algo={algo} network=gru env=toy_envs:Neighbours env.kwargs.agents={agents} env.num_envs={agents}"
+    parts = Parts(f"{line} algo.horizon=1 algo.share_weights={algo == 'snac'}")
+    rollout, index = parts.collect(), torch.arange(agents)
+    samples = parts.assess(rollout)
+    assert_close(samples.target, rollout.reward)
+    loss, metrics = parts.algorithm.loss(samples, index)
+    by_agent = ((samples.value - rollout.reward) ** 2).mean((0, 1))
+    assert_close(metrics["loss/value"], by_agent.mean() if algo == "snac" or agents == 1 else by_agent)
+    if algo != "snac" and agents > 1:
+        rollout.reward[..., 0] += torch.arange(1, agents + 1)
+        changed, _ = parts.algorithm.loss(parts.assess(rollout), index)
+        assert (changed != loss).tolist() == [True] + [False] * (agents - 1)
+
+
+def test_a_team_reward_counts_once():
+    parts = Parts("algo=ippo env=toy_envs:Neighbours env.kwargs={agents:3,team:true} env.num_envs=1")
+    rollout = parts.collect(1)
+    total = rollout.observation["vector"].sum().item()
+    assert rollout.reward.flatten().tolist() == pytest.approx([total] * 3)
+    assert parts.collector.episodes[0].team_return == pytest.approx(total)
+
+
+@pytest.mark.parametrize(("algo", "predicts"), [("mappo", True), ("ippo", False)])
+def test_only_a_central_critic_predicts_what_another_agent_sees(algo, predicts):
+    parts = Parts(f"algo={algo} env=toy_envs:Neighbours algo.horizon=8 algo.epochs=5 algo.lr=3e-3 network.hidden=[16]")
+    explained = parts.iterate(25)["train/explained_variance"]
+    assert explained > 0.9 if predicts else explained < 0.2
+
+
+def test_the_central_critic_is_symmetric_and_ignores_absent_agents():
+    network = Parts("algo=mappo env=toy_envs:Neighbours env.kwargs.agents=4").algorithm.network
+    observation = {"vector": torch.randn(1, 5, 4, 1), "alive": torch.tensor([True, True, False, True]).expand(1, 5, 4)}
+    value, order = network(observation, {}).value, [3, 0, 2, 1]
+    assert_close(network(take(observation, np.s_[:, :, order]), {}).value, value[:, :, order])
+    for agent, matters in ((2, False), (3, True)):
+        observation["vector"][:, :, agent] += 1
+        assert network(observation, {}).value[..., 0].allclose(value[..., 0]) != matters
+
+
+@pytest.mark.parametrize("critic", ["transformer", "state"])
+def test_a_team_value_goes_on_after_an_agent_leaves(critic):
+    parts = Parts(
+        f"algo=mappo env=toy_envs:Leavers env.num_envs=1 algo.team_value=true algo.critic={critic} algo.gae_lambda=0"
+    )
+    samples = parts.assess(parts.collect(4))
+    assert samples.value[..., 0].equal(samples.value[..., 1])
+    assert_close(samples.target[1], 1 + 0.99 * samples.value[2])
+    assert_close(samples.target[2], 0.5 + 0.99 * samples.value[3])
+
+
+@pytest.mark.parametrize("network", ["mlp", "gru"])
+def test_seac_without_shared_experience_is_iac(network):
+    def weights(algo):
+        parts = Parts(f"algo={algo} network={network} env=toy_envs:Leavers env.num_envs=2 algo.horizon=3")
+        parts.iterate(4)
+        return parts.weights()
+
+    independent = weights("iac")
+    assert_close(weights("seac algo.shared_experience_coef=0"), independent, atol=2e-5, rtol=0)
+    assert not weights("seac").allclose(independent, atol=1e-3)
+
+
+def test_seac_weights_anothers_step_by_the_ratio_of_the_policies():
+    parts = Parts(
+        "algo=seac env=toy_envs:Neighbours env.num_envs=1 algo.horizon=1 network.hidden=[] algo.shared_experience_coef=0.5"
+    )
+    network = parts.algorithm.network
+    for parameter in network.parameters():
+        parameter.data.zero_()
+    network.head.logits.bias.data[:] = torch.tensor([[0.8, 0.2], [0.4, 0.6]]).log()
+    rollout = parts.collect()._replace(
+        action=torch.tensor([0, 1]).view(1, 1, 2, 1), reward=torch.tensor([[[1.0, 2.0]]])
+    )
+    _, metrics = parts.algorithm.loss(parts.assess(rollout), torch.arange(2))
+    first, second = 0.5 * 0.2 / 0.6, 0.5 * 0.4 / 0.8
+    assert metrics["loss/value"].tolist() == pytest.approx([1 + first * 4, 4 + second * 1])
+    expected = [-np.log(0.8) - first * 2 * np.log(0.2), -2 * np.log(0.6) - second * np.log(0.4)]
+    assert metrics["loss/policy"].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "agents"),
+    [
+        ("env=simple_spread env.kwargs.continuous_actions=true", 3),
+        ("env=simple_speaker_listener", 2),
+        ("env=mpe2.simple_adversary_v3:env", 3),
+        ("env=classic/rps-v2", 2),
+        ("env=Foraging-5x5-2p-1f-v3", 2),
+        ("env=toy_envs:Neighbours env.kwargs.agents=5 network=toy_networks:Small", 5),
+    ],
+)
+def test_each_way_of_naming_a_multi_agent_env(line, agents):
+    train(f"{SMALL['iac']} {line} env.backend=sync total_steps=16 run_dir=r")
+    assert sum(tag.startswith("eval/return/") for tag in rows("r")[-1]) == agents
+
+
+def test_a_turn_based_env_is_refused():
+    with pytest.raises(InputError, match=r"turn-based.*cannot be made parallel"):
+        train("algo=ippo env=classic/tictactoe-v3")
+
+
+@pytest.mark.parametrize("where", ["observation", "info"])
+@pytest.mark.parametrize("algo", ["a2c", "ppo network=gru", "sil", "dqn", "rainbow", "sac"])
+def test_no_masked_action_is_ever_sent(algo, where):
+    name, _, rest = algo.partition(" ")
+    line = f"{SMALL[name]} {rest} env=toy_envs:Masked env.kwargs.where={where} env.backend=sync total_steps=96"
+    train(f"{line} eval.deterministic={where == 'info'} run_dir=r")
+    policy, x = rltrain.load("r"), np.zeros(1, np.float32)
+    for only in np.eye(4, dtype=np.int8):
+        inputs = ({"x": x, "action_mask": only},) if where == "observation" else (x, {"action_mask": only})
+        assert policy.act(*inputs) == policy.act(*inputs, deterministic=False) == only.argmax()
+
+
+def record(cli, line, episodes=40):
+    train(f"{line} env.backend=sync run_dir=teacher")
+    assert cli(f"eval teacher record=toy/expert episodes={episodes}").code == 0
+
+
+@pytest.mark.parametrize("options", ["", "algo.use_actions=false algo.observation_key=view algo.gradient_penalty=0.01"])
+def test_gail_learns_from_a_recording_without_the_tasks_reward(cli, options):
+    record(cli, "algo=ppo env=toy_envs:Keyed algo.horizon=8 algo.lr=3e-3 total_steps=1000")
+    inverted = "wrappers.mine={_target_:toy_envs:Doubled,factor:-1}"
+    line = f"algo=gail env=toy_envs:Keyed {inverted} algo.horizon=8 algo.lr=1e-3 algo.discriminator_lr=3e-3 {options}"
+    assert train(f"{line} algo.demonstrations=toy/expert total_steps=2000 eval.episodes=20")["eval_return"] == 1
+    assert (
+        train(f"{line} algo.demonstrations=toy/expert total_steps=1000 algo.task_reward_weight=1")["eval_return"] == 0
+    )
+
+
+def test_a_recording_of_several_agents_reads_back_as_it_was_played(cli):
+    line = "env=toy_envs:Leavers env.kwargs.continuous=true"
+    record(cli, f"{SMALL['ippo']} {line} total_steps=16", episodes=2)
+    path = minari.storage.get_dataset_path() / "toy/expert-v0"
+    parts = Parts(f"{SMALL['gail']} {line} algo.demonstrations={path} algo.lr_schedule=adaptive")
+    shown = load_demonstrations(str(path), parts.plan.spaces, with_actions=True)
+    assert shown.observation["alive"].T.tolist() == [[1, 1, 0, 0] * 2, [1] * 8]
+    assert shown.successor["vector"][:, 1, 0].tolist() == [1, 2, 3, 4] * 2
+    sent = rltrain.load("teacher").act({"b": np.zeros(5)})["b"]
+    assert shown.action[0, 1] == pytest.approx(sent / 2, abs=1e-6)
+    metrics = parts.iterate()
+    assert metrics["train/discriminator_lr"] == metrics["train/lr"] != pytest.approx(3e-4)
+    assert "exists" in cli("eval teacher record=toy/expert").err
+
+
+def test_demonstrations_that_do_not_fit_are_refused_with_both_spaces(cli):
+    record(cli, f"{SMALL['a2c']} env=CartPole total_steps=16", episodes=1)
+    with pytest.raises(InputError, match=r"Box\(4\).*Box\(3\)"):
+        train("algo=gail env=Pendulum algo.demonstrations=toy/expert-v0")
+    with pytest.raises(InputError, match="Did you mean toy/expert-v0"):
+        train("algo=gail env=CartPole algo.demonstrations=toy/exprt")

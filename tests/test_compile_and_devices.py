@@ -1,0 +1,107 @@
+"""The compiled step equals the eager one, and everything lives on the device."""
+
+import numpy as np
+import pytest
+import torch
+from harness import SMALL, Parts, train
+from torch.testing import assert_close
+
+import rltrain
+from rltrain.learning import cpu_kernels
+from rltrain.learning.trees import tree_map
+from rltrain.training.learner import build_algorithm
+
+SCHEDULED = "algo.lr=3e-3 algo.optimizer_eps=1e-4 algo.lr_schedule=linear total_steps=100"
+
+
+@pytest.mark.parametrize(
+    ("algo", "line", "graphs"),
+    [
+        ("ppo", "env=Hopper env.backend=native algo.clip_range_schedule=cosine", 2),
+        ("a2c", "env=Hopper", 2),
+        ("seac", "env=toy_envs:Leavers network=gru algo.horizon=2 algo.entropy_coef_schedule=linear", 2),
+        ("rainbow", "env=toy_envs:Strict env.kwargs.observation=hwc algo.atoms=5 algo.target_every=8", 2),
+        ("sac", "env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4", 3),
+    ],
+)
+def test_compiled_equals_eager_and_never_recompiles(algo, line, graphs):
+    results = []
+    for compiled in (False, True):
+        parts = Parts(f"{SMALL[algo]} {SCHEDULED} {line} compile={compiled}")
+        start = parts.weights()
+        metrics = parts.iterate(max(3, 32 // (parts.plan.algo.horizon * parts.plan.num_envs)))
+        results.append((parts.weights() - start, metrics))
+    compiler = parts.algorithm.context.compiler
+    assert compiler.enabled and compiler.graphs == graphs
+    assert (results[0][0] - results[1][0]).norm() < 1e-3 * results[0][0].norm()
+    assert results[1][1] == pytest.approx(results[0][1], rel=1e-3, abs=1e-4)
+
+
+def test_substituted_kernels_equal_torchs():
+    left, right, bias = torch.randn(2, 128, 200), torch.randn(2, 160, 200).mT, torch.randn(160)
+    aten = torch.ops.aten
+    for operation, arguments in (
+        (aten.addmm.default, (bias, left[0, :1], right[0])),
+        (aten.mm.default, (left[0], right[0])),
+        (aten.baddbmm.default, (bias, left, right)),
+        (aten.tanh.default, (torch.linspace(-60, 60, 1001),)),
+    ):
+        result = cpu_kernels.SUBSTITUTES[operation](*arguments)
+        if result is not NotImplemented:
+            assert_close(result, operation(*arguments), atol=1e-4 if len(arguments) > 1 else 2e-7, rtol=0)
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_run_moves_between_compiled_and_eager(first, cli):
+    line = f"{SMALL['a2c']} env=Hopper total_steps=32"
+    train(f"{line} compile={first} stop_at_step=16 run_dir=r")
+    assert f"compile was {first}" in cli(f"resume r compile={not first}").out
+    train(f"{line} run_dir=eager")
+    assert rltrain.load("r").act(np.ones(11)) == pytest.approx(rltrain.load("eager").act(np.ones(11)), abs=1e-5)
+
+
+@pytest.mark.parametrize("fault", ["no compiler", "failure"])
+def test_without_a_working_compiler_one_line_says_so_and_training_is_eager(fault, monkeypatch, capsys, cli):
+    line = f"{SMALL['ppo']} env=Hopper total_steps=48"
+    with monkeypatch.context() as broken:
+        if fault == "no compiler":
+            broken.setenv("CXX", "no-such-compiler")
+        else:
+            broken.setattr("torch._inductor.compile", lambda *_, **__: 1 / 0)
+        train(f"{line} compile=true stop_at_step=16 run_dir=r")
+    assert sum("eagerly" in text or "is eager" in text for text in capsys.readouterr().out.splitlines()) == 1
+    assert "Continuing from step 16." in cli("resume r").out
+    assert train(f"{line} run_dir=r")["weights_sha256"] == train(line)["weights_sha256"]
+
+
+@pytest.mark.parametrize(("line", "compiled"), [("total_steps=1e6", True), ("total_steps=2e4", False)])
+def test_auto_compiles_only_a_long_run(line, compiled):
+    assert Parts(f"env=HalfCheetah compile=auto {line}").plan.settings.compile is compiled
+
+
+@pytest.mark.parametrize(
+    ("algo", "line"),
+    [
+        ("ppo", "env=Hopper algo.recompute_advantage=true algo.lr_schedule=adaptive algo.gsde=true algo.squash=true"),
+        ("a2c", "env=toy_envs:Strict env.kwargs={observation:nested,action:multi} network=lstm"),
+        ("mappo", "env=toy_envs:Leavers network=gru algo.team_value=true"),
+        ("seac", "env=toy_envs:Leavers network=gru"),
+        ("rainbow", "env=toy_envs:Masked algo.warmup_steps=0"),
+        ("td3", "env=Pendulum algo.noise=ou algo.warmup_steps=0"),
+        ("sac", "env=Pendulum algo.warmup_steps=0 wrappers=mujoco"),
+    ],
+)
+def test_acting_and_updating_stay_on_the_device_with_no_host_sync(algo, line):
+    """On the meta device, mixing in a CPU tensor raises, and so does reading any value."""
+    parts, meta = Parts(f"{SMALL[algo]} {line}"), torch.device("meta")
+    rollout = tree_map(lambda tensor: tensor.to(meta), parts.collect(8))
+    algorithm = build_algorithm(parts.plan.settings, parts.plan.spaces, meta, parts.algorithm.context.ranks)
+    with torch.no_grad():
+        algorithm.advance(0, 100)
+        type(parts.learner)(algorithm).learn(rollout)
+        observation, envs = tree_map(lambda tensor: tensor[0], rollout.observation), parts.plan.num_envs
+        action, _ = algorithm.act(
+            observation, algorithm.initial_state(envs), algorithm.noise(algorithm.random, 1, envs)[0]
+        )
+    held = [*algorithm.state_dict().values(), *(each for one in algorithm.optimizers for each in one.state.values())]
+    assert all(tensor.is_meta for tensor in (action, *held)) and all(step.calls for step in algorithm.gradient_steps)
