@@ -1,11 +1,15 @@
+import os
 import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
+from harness import InProcess
 
 from rltrain.cli.main import dispatch, exit_code_of
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -31,3 +35,8 @@ def cli(capsys):
         return SimpleNamespace(code=code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr("rltrain.sweeps.sweep.Pool", InProcess)

@@ -13,9 +13,11 @@ import torch
 
 import rltrain
 from rltrain.config.compose import compose
+from rltrain.config.request import Request
 from rltrain.envs.backends import build_envs
 from rltrain.learning.ranks import Ranks
 from rltrain.training.collector import Collector
+from rltrain.training.launch import launch
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.plan import make_plan
 
@@ -116,3 +118,20 @@ class Parts:
 
     def weights(self):
         return torch.cat([optimizer.weights.flatten() for optimizer in self.algorithm.optimizers])
+
+
+class InProcess:
+    """Stands in for the pool where a test is about which jobs run, not about their processes."""
+
+    ran = []
+
+    def __init__(self, size, max_minutes):
+        InProcess.ran = []
+
+    def run(self, jobs):
+        for job in jobs:
+            if not job.is_finished():
+                InProcess.ran.append(job.name)
+                settings = job.request.settings.changed({"run_dir": str(job.folder.path)})
+                launch(Request(settings, job.request.typed), cores=1)
+        return 0

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 from harness import SMALL, Parts, rows, train
-from toy_envs import Leavers
 from torch.testing import assert_close
+from toy_envs import Leavers
 
 import rltrain
 from rltrain.envs.demonstrations import load_demonstrations

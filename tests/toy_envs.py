@@ -258,7 +258,7 @@ class Leavers(ParallelEnv):
         assert list(actions) == self.agents and all(self.done[agent].contains(actions[agent]) for agent in actions)
         self.count += 1
         terminated = {agent: agent == "a" and self.count == 2 for agent in self.agents}
-        truncated = {agent: self.count == 4 for agent in self.agents}
+        truncated = dict.fromkeys(self.agents, self.count == 4)
         result = (
             self.see(),
             dict.fromkeys(self.agents, 1.0),
@@ -313,3 +313,10 @@ class Doubled(gym.RewardWrapper):
 
     def reward(self, reward):
         return self.factor * reward
+
+
+class Sloppy(Counter):
+    observation_space = spaces.Box(0, 1, (1,), np.float32)
+
+    def see(self):
+        return np.array([self.count], np.float64)

@@ -38,7 +38,7 @@ class Monitor:
         shown = flatten(settings.model_dump(include={"seed", "total_steps", "algo", "env", "network", "wrappers"}))
         self.metrics = stack.enter_context(closing(MetricsLog(folder, steps, shown)))
         self.display = stack.enter_context(closing(Display(settings.total_steps)))
-        self.ticked = 0.0
+        self.ticked, self.compiles = 0.0, bool(settings.compile)
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
         self.facts = {
             "total_steps": settings.total_steps,
@@ -66,6 +66,9 @@ class Monitor:
             self.display.evaluated(row["step"], row)
 
     def tick(self, progress: Progress, now: float) -> None:
+        if self.compiles and not self.algorithm.context.compiler.enabled:  # it failed, so a resume must be eager too
+            self.compiles = False
+            self.folder.write_settings(self.plan.settings.changed({"compile": False}))
         if now - self.ticked > SECONDS_BETWEEN_TICKS:
             self.ticked = now
             self.display.progress(progress.steps)

@@ -1,0 +1,153 @@
+"""Measures rltrain beside Stable-Baselines3 and SBX, on an otherwise idle machine. See docs/results.md.
+
+python scripts/benchmark.py [ppo-1 ppo-16 sac dqn ppo-pong headline sweep] [--repeats 3] [--peers sb3 sbx]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from rltrain.machine import allowed_cores, processor_name
+
+RLTRAIN = [sys.executable, "-m", "rltrain"]
+PEER_PACKAGES = ["stable-baselines3", "sbx-rl", "gymnasium[mujoco]", "ale-py", "opencv-python-headless"]
+PLAIN = "preset=none device=cpu compile=true eval.every=1e9 eval.episodes=1 checkpoint.replay=false"
+CHEETAH = "algo=ppo env=HalfCheetah wrappers=none algo.epochs=10"
+
+# rltrain's arguments, the steps before timing begins, and the steps timed for rltrain and for a peer.
+CASES = {
+    "ppo-1": (f"{CHEETAH} env.num_envs=1 algo.horizon=2048 algo.batch_size=64", 2048, 16 * 2048, 4 * 2048),
+    "ppo-16": (f"{CHEETAH} env.num_envs=16 algo.horizon=128 algo.batch_size=512", 2048, 50 * 2048, 16 * 2048),
+    "sac": ("algo=sac env=HalfCheetah wrappers=none", 1100, 1100, 550),
+    "dqn": ("algo=dqn env=CartPole", 2000, 20_000, 8000),
+    "ppo-pong": ("algo=ppo env=Pong env.num_envs=8 algo.epochs=4", 1024, 4096, 3072),
+}
+
+
+def measure(command, **options):
+    """A command's output, its seconds, and the most memory that it and its children held together."""
+    with tempfile.TemporaryFile("w+") as output:
+        start, peak = time.perf_counter(), 0
+        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, **options)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.25)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        text = output.read()
+    if process.returncode or "Compiling failed" in text:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{text}")
+    return text, seconds, peak
+
+
+def run_rltrain(case, extra):
+    arguments, warm, timed, _ = CASES[case]
+    with tempfile.TemporaryDirectory() as folder:
+        line = f"{PLAIN} {arguments} {extra} total_steps={warm + timed} log.every={warm}"
+        _, seconds, peak = measure([*RLTRAIN, *line.split(), f"run_dir={folder}"])
+        first, *rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    steady = rows[-1]["time/seconds"] - first["time/seconds"]
+    shares = {part: sum(row[f"time/{part}_seconds"] for row in rows) / steady for part in ("env", "act", "update")}
+    return {"rate": (rows[-1]["step"] - first["step"]) / steady, "other": seconds - steady, "peak": peak} | shares
+
+
+def run_peer(python, library, case, threads):
+    _, warm, _, timed = CASES[case]
+    arguments = [python, Path(__file__).with_name("peer.py"), library, case, *map(str, (threads, warm, timed))]
+    with tempfile.TemporaryDirectory() as folder:
+        text, seconds, peak = measure(arguments, cwd=folder, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    result = json.loads(next(line for line in text.splitlines() if line.startswith('{"rate"')))
+    return {"rate": result["rate"], "other": seconds - result["timed"], "peak": peak, "threads": threads}
+
+
+def peers_python(folder):
+    python = folder.resolve() / "bin" / "python"
+    if not python.exists():
+        import torch
+
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        for packages in ([f"torch=={torch.__version__.partition('+')[0]}"], PEER_PACKAGES):
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    return python
+
+
+def compare(case, options):
+    """The libraries take turns, so that a slow minute of the machine falls on all of them."""
+    peers = [peer for peer in options.peers if (peer, case) != ("sbx", "ppo-pong")]  # SBX's PPO has no such CNN
+    python = peers_python(options.peers_env) if peers else None
+    results = {library: [] for library in ("rltrain", *peers)}
+    for _ in range(options.repeats):
+        results["rltrain"].append(run_rltrain(case, options.extra))
+        for peer in peers:
+            counts = {1, allowed_cores()} if peer == "sb3" else {allowed_cores()}
+            counts = [results[peer][0]["threads"]] if results[peer] else counts
+            results[peer].append(max((run_peer(python, peer, case, n) for n in counts), key=lambda run: run["rate"]))
+    for library, runs in results.items():
+        median = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+        rates = sorted(run["rate"] for run in runs)
+        line = f"{case:9}{library:8}{median['rate']:8,.0f} steps/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
+        line += f", start-up and exit {median['other']:.0f} s, peak {max(run['peak'] for run in runs) / 1e9:.2f} GB"
+        if library == "rltrain":
+            ours = median["rate"]
+            line += "".join(f", {part} {median[part]:.0%}" for part in ("env", "act", "update"))
+        else:
+            line += f", {median['threads']:.0f} threads; rltrain is {ours / median['rate']:.2f} times as fast"
+        print(line, flush=True)
+
+
+def headline(options):
+    """The whole command with an empty compiler cache, against SB3's default PPO at its rate just before and after."""
+    python = peers_python(options.peers_env)
+    before = max((run_peer(python, "sb3", "ppo-1", n) for n in {1, allowed_cores()}), key=lambda run: run["rate"])
+    with tempfile.TemporaryDirectory() as folder:
+        cold = os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
+        text, seconds, peak = measure([*RLTRAIN, "algo=ppo", "env=HalfCheetah"], cwd=folder, env=cold)
+    rate = (before["rate"] + run_peer(python, "sb3", "ppo-1", before["threads"])["rate"]) / 2
+    print(f"headline {seconds:.0f} s, peak {peak / 1e9:.2f} GB. {text.splitlines()[-1].partition(' Next')[0]}")
+    print(
+        f"headline sb3 at {rate:,.0f} steps/s would take {1e6 / rate:.0f} s; rltrain takes {seconds * rate / 1e6:.3f} of that"
+    )
+
+
+def sweep(options):
+    line, seconds = "-m algo=ppo env=CartPole seed=range(8) total_steps=10000 eval.every=1e9 threads=1", {}
+    for jobs in (1, 2):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds[jobs] = measure([*RLTRAIN, *line.split(), f"jobs={jobs}"], cwd=folder)[1]
+    print(
+        f"sweep    8 jobs: {seconds[1]:.1f} s with jobs=1, {seconds[2]:.1f} s with jobs=2, ratio {seconds[2] / seconds[1]:.2f}"
+    )
+
+
+def main():
+    whole = {"headline": headline, "sweep": sweep}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", metavar="CASE", default=[*CASES, *whole])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peers", nargs="*", choices=["sb3", "sbx"], default=["sb3", "sbx"])
+    parser.add_argument("--peers-env", type=Path, default=Path(".venv-peers"), help="made and filled if it is missing")
+    parser.add_argument("--extra", default="", help="further arguments for rltrain alone, as in 'env.num_envs=160'")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - {*CASES, *whole}:
+        parser.error(f"unknown case {unknown.pop()}")
+    print(f"{processor_name()}, {allowed_cores()} cores; medians of {options.repeats}")
+    for case in options.cases:
+        if case in whole:
+            whole[case](options)
+        else:
+            compare(case, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""The report, on runs whose results are written by hand."""
+
+import csv
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from rltrain.analysis.curves import SECONDS, STEPS, curve
+from rltrain.analysis.runs import find_runs, group_runs
+from rltrain.analysis.statistics import bootstrap_interval, interquartile_mean
+
+
+def fake_run(name, score, seed=0, status="finished", pace=1, typed=(), env="Hopper", **algo):
+    folder = Path("runs", name)
+    folder.mkdir(parents=True)
+    config = {"format_version": 1, "seed": seed, "threads": seed, "algo": {"name": "ppo"} | algo, "env": {"name": env}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    result = {"status": status, "steps": 200, "seconds": 20, "eval_return": score, "typed_keys": list(typed)}
+    (folder / "summary.json").write_text(json.dumps(result | {"error": "Traceback\nit <i>broke</i>"}))
+    lines = [{"step": 100 * n, "time/seconds": 10 * n * pace, "eval/return": score * n / 2} for n in (1, 2)]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines) + '{"step": 3')
+
+
+def table(name):
+    with open(Path("report", name), newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_statistics_equal_values_worked_out_by_hand(cli):
+    for seed, score in enumerate([100, 1, 2, 3, 4, 5, 6, -41]):
+        fake_run(f"a{seed}", score, seed)
+    fake_run("failed", 1000, 8, "failed")
+    fake_run("killed", 1000, 9, "running")
+    fake_run("copy", 100, 0)
+    fake_run("broken", 0)
+    Path("runs/broken/config.yaml").write_text("[")
+    result = cli("report runs runs/a0")
+    (group,) = table("groups.csv")
+    assert [float(group[key]) for key in ("runs", "left_out", "mean", "iqm")] == [8, 3, 10, 3.5]
+    assert float(group["std"]) == pytest.approx(((90**2 + 81 + 64 + 49 + 36 + 25 + 16 + 51**2) / 7) ** 0.5)
+    left_out = {Path(row["run"]).name: row["status"] for row in table("runs.csv") if row["left_out_because"]}
+    assert left_out == {"failed": "failed", "killed": "stopped", "copy": "finished", "broken": "unreadable"}
+    page = Path("report/report.html").read_text()
+    assert all(f"runs/{name}" in text for name in left_out for text in (result.out, page))
+    assert not re.search(r"(src|href)=\"(?!data:)|<script", page) and page.count("data:image/svg") == 2
+    for axis in ("steps", "time"):
+        assert Path(f"report/curves_by_{axis}.png").read_bytes()[1:4] == b"PNG"
+        assert Path(f"report/curves_by_{axis}.pdf").read_bytes()[:4] == b"%PDF"
+
+
+def test_bootstrap_intervals_equal_the_exact_ones():
+    # Resampling eight 0s and eight 1s gives Binomial(16, 1/2), whose 2.5% and 97.5% points are 4 and 12.
+    coins = np.array([0.0, 1.0] * 8)
+    assert bootstrap_interval(coins).tolist() == [4 / 16, 12 / 16]
+    assert bootstrap_interval(coins, interquartile_mean).tolist() == [0, 1]
+    assert np.isnan(bootstrap_interval(np.array([3.0]))).all()
+
+
+def test_groups_are_named_by_the_settings_that_tell_them_apart():
+    fake_run("a", 1, lr=0.1, epochs=3, typed=["algo.lr"])
+    fake_run("b", 3, lr=0.2, epochs=4, typed=["algo.lr"])
+    fake_run("c", 5, seed=1, lr=0.2, epochs=4, typed=["algo.lr"])
+    fake_run("e", 9, env="Ant")
+    groups = [(group.env, group.label, group.row["mean"]) for group in group_runs(find_runs(["runs"]))]
+    assert groups == [("Ant", "ppo", 9), ("Hopper", "ppo algo.lr=0.2", 4), ("Hopper", "ppo algo.lr=0.1", 1)]
+
+
+def test_curves_cover_only_what_every_run_covers():
+    fake_run("a", 4)
+    fake_run("b", 8, seed=1, pace=1.5)
+    (group,) = group_runs(find_runs(["runs"]))
+    assert [part.tolist() for part in curve(group, STEPS)] == [[100, 200], [[2, 4], [4, 8]]]
+    points, returns = curve(group, SECONDS)
+    assert points.tolist() == [15, 20] and np.allclose(returns, [[3, 4], [4, 4 + 4 / 3]])
+
+
+def test_users_text_stays_text(cli, monkeypatch):
+    fake_run("<b>=1+1", -1, env="=cmd|[red]$x^$")
+    fake_run("=1+1", 2, seed=1, status="failed")
+    monkeypatch.chdir("runs")
+    out = cli("report '<b>=1+1' =1+1").out
+    page = Path("report/report.html").read_text()
+    assert "<b>=1+1" in out and "[red]" in out
+    assert "&lt;b&gt;=1+1" in page and "<b>" not in page and "<i>" not in page
+    assert [(row["run"], row["env"], row["eval_return"]) for row in table("runs.csv")] == [
+        ("<b>=1+1", "'=cmd|[red]$x^$", "-1"),
+        ("'=1+1", "Hopper", "2"),
+    ]
+
+
+def test_nothing_to_report_is_explained(cli):
+    assert "no runs in" in cli("report .").err and "not a folder" in cli("report nowhere").err
+    assert not Path("report").exists()
