@@ -115,9 +115,7 @@ def headline(options):
         text, seconds, peak = measure([*RLTRAIN, "algo=ppo", "env=HalfCheetah"], cwd=folder, env=cold)
     rate = (before["rate"] + run_peer(python, "sb3", "ppo-1", before["threads"])["rate"]) / 2
     print(f"headline {seconds:.0f} s, peak {peak / 1e9:.2f} GB. {text.splitlines()[-1].partition(' Next')[0]}")
-    print(
-        f"headline sb3 at {rate:,.0f} steps/s would take {1e6 / rate:.0f} s; rltrain takes {seconds * rate / 1e6:.3f} of that"
-    )
+    print(f"headline sb3 at {rate:,.0f} steps/s would take {1e6 / rate:.0f} s; ratio {seconds * rate / 1e6:.3f}")
 
 
 def sweep(options):
@@ -125,9 +123,7 @@ def sweep(options):
     for jobs in (1, 2):
         with tempfile.TemporaryDirectory() as folder:
             seconds[jobs] = measure([*RLTRAIN, *line.split(), f"jobs={jobs}"], cwd=folder)[1]
-    print(
-        f"sweep    8 jobs: {seconds[1]:.1f} s with jobs=1, {seconds[2]:.1f} s with jobs=2, ratio {seconds[2] / seconds[1]:.2f}"
-    )
+    print(f"sweep    jobs=1 {seconds[1]:.1f} s, jobs=2 {seconds[2]:.1f} s, ratio {seconds[2] / seconds[1]:.2f}")
 
 
 def main():

@@ -5,11 +5,11 @@ import numpy as np
 
 MAZE = ["###########", "#K....#..T#", "#.....#...#", "#.....D...#", "#.....#...#", "#S....#...#", "###########"]
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
-TIME_LIMIT = 70
+TIME_LIMIT = 50
 
 
 class KeyDoor(gym.Env):
-    """Only the treasure pays. The shortest way takes 16 steps of the 70 allowed."""
+    """Only the treasure pays. The shortest way takes 16 steps of the 50 allowed."""
 
     observation_space = gym.spaces.MultiDiscrete([len(MAZE), len(MAZE[0]), 2])
     action_space = gym.spaces.Discrete(len(MOVES))

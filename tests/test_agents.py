@@ -109,7 +109,8 @@ def test_seac_without_shared_experience_is_iac(network):
 
 def test_seac_weights_anothers_step_by_the_ratio_of_the_policies():
     parts = Parts(
-        "algo=seac env=toy_envs:Neighbours env.num_envs=1 algo.horizon=1 network.hidden=[] algo.shared_experience_coef=0.5"
+        "algo=seac env=toy_envs:Neighbours env.num_envs=1 algo.horizon=1 network.hidden=[] "
+        "algo.shared_experience_coef=0.5"
     )
     network = parts.algorithm.network
     for parameter in network.parameters():

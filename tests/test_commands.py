@@ -29,7 +29,7 @@ def table(path):
         ("CartPole", 0, ["API +ok", "resume +ok", r"random policy +return 2\d", "a2c, c51, dqn", r"[\d,]+ steps/s"]),
         ("toy_envs:Counter env.kwargs.in_place=true", 0, ["arrays +warning"]),
         ("toy_envs:Counter env.kwargs.length=0", 0, ["episodes +warning"]),
-        ("toy_envs:Faulty env.kwargs.fault=nan", 2, ["NaNs +failed +observation holds nan at step 37"]),
+        ("toy_envs:Faulty env.kwargs.fault=\\'nan\\'", 2, ["NaNs +failed +observation holds nan at step 37"]),
         ("toy_envs:Unseeded", 2, ["seeding +failed", "resume +warning"]),
         ("toy_envs:Remembers", 0, ["seeding +ok", "resume +warning"]),
         ("toy_envs:Sloppy", 0, ["dtypes +warning.*float64, not float32", "bounds +warning.*holds 2"]),
@@ -52,9 +52,7 @@ def test_list(cli):
 
 
 def test_eval_writes_each_episode_on_fresh_seeds(cli):
-    train(
-        f"{SMALL['ppo']} env=Pendulum env.max_episode_steps=20 total_steps=32 eval.every=16 checkpoint.every=16 run_dir=r"
-    )
+    train(f"{SMALL['ppo']} env=Pendulum env.max_episode_steps=20 total_steps=32 checkpoint.every=16 run_dir=r")
     out = cli("eval r episodes=5 out=a.csv").out
     returns = [float(row["return"]) for row in table("a.csv")]
     assert len(set(returns)) == 5 and re.search(rf"return +{np.mean(returns):.1f} +{np.std(returns, ddof=1):.1f}", out)
@@ -168,7 +166,8 @@ def test_the_exported_file_gives_the_checkpoints_actions(algo, cli):
 
 def test_an_export_runs_without_rltrain_and_names_the_wrappers_left_to_apply(cli):
     train(
-        f"{SMALL['dqn']} {STRICT}offset env.kwargs.observation=box wrappers.frame_stack.frames=2 total_steps=16 run_dir=r"
+        f"{SMALL['dqn']} {STRICT}offset env.kwargs.observation=box wrappers.frame_stack.frames=2 "
+        "total_steps=16 run_dir=r"
     )
     assert "must still apply these env wrappers, in order: frame_stack(frames=2)" in cli("export r").out
     code = (

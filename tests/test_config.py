@@ -93,7 +93,8 @@ def test_presets_and_what_overrules_them():
 
 def test_one_wrapper_can_be_changed_dropped_or_added():
     stack = settings(
-        "env=Pong wrappers.frame_stack.frames=2 ~wrappers.noop_start wrappers.life_loss=null +wrappers.normalize_reward={}"
+        "env=Pong wrappers.frame_stack.frames=2 ~wrappers.noop_start "
+        "wrappers.life_loss=null +wrappers.normalize_reward={}"
     ).wrappers
     assert list(stack)[1:] == [
         "frame_skip",

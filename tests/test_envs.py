@@ -146,7 +146,8 @@ def test_nested_spaces_go_there_and_back(seed):
 
 def test_an_unpackaged_env_and_its_argument_reach_everything(cli):
     Path("my_loose_arm.py").write_text(
-        "from toy_envs import Counter\n\nclass Arm(Counter):\n    def __init__(self, links):\n        super().__init__(links)\n"
+        "from toy_envs import Counter\n\nclass Arm(Counter):\n"
+        "    def __init__(self, links):\n        super().__init__(links)\n"
     )
     train(f"{SMALL['ppo']} env=my_loose_arm:Arm +env.kwargs.links=5 env.backend=async total_steps=32 run_dir=r")
     assert "Continuing from step 32." in cli("resume r total_steps=64").out

@@ -123,14 +123,15 @@ def test_gsde_holds_each_envs_noise_and_has_the_variance_that_it_claims():
 
 
 OPTIONS = {
-    "ppo": "entropy_coef=0.1 value_coef=2 clip_range=0.001 value_clip_range=0.001 target_kl=1e-9 critic_lr=1e-5 squash=true "
-    "gsde=true recompute_advantage=true bounds_coef=1 normalize_advantage=false lr_schedule=adaptive lr_schedule=cosine "
-    "optimizer=rmsprop max_grad_norm=null gae_lambda=0.1 gamma=0.5 share_torso=true initial_log_std=-1 optimizer_eps=0.1",
+    "ppo": "entropy_coef=0.1 value_coef=2 clip_range=0.001 value_clip_range=0.001 target_kl=1e-9 "
+    "critic_lr=1e-5 squash=true gae_lambda=0.1 gamma=0.5 lr_schedule=cosine "
+    "gsde=true recompute_advantage=true bounds_coef=1 normalize_advantage=false lr_schedule=adaptive "
+    "optimizer=rmsprop max_grad_norm=null share_torso=true initial_log_std=-1 optimizer_eps=0.1",
     "a2c": "normalize_advantage=true batch_size=4 entropy_coef=0.1 gsde=true",
     "sil": "imitation_steps=1 imitation_entropy_coef=1 imitation_value_coef=1 advantage_clip=null priority_alpha=0.1 "
     "priority_beta=1",
-    "td3": "critic_lr=0.01 critics=3 actor_delay=1 target_noise=1 target_noise_clip=0.01 noise=ou noise_sigma=0.5 n_step=3 "
-    "prioritized=true tau=0.5 max_grad_norm=0.01",
+    "td3": "critic_lr=0.01 critics=3 actor_delay=1 target_noise=1 target_noise_clip=0.01 noise=ou "
+    "noise_sigma=0.5 n_step=3 prioritized=true tau=0.5 max_grad_norm=0.01",
     "sac": "alpha=0.1 learn_alpha=false target_entropy=5 critic_lr=0.01 n_step=3 prioritized=true",
     "dqn": "loss=squared double=true target_every=1000 epsilon_span=5 tau=0.1 n_step=2",
 }
@@ -165,7 +166,7 @@ def test_the_adaptive_rate_moves_once_an_epoch_however_many_agents():
         "algo=ppo algo.horizon=16",
         "algo=ppo algo.horizon=16 env.kwargs.continuous=true algo.lr=1e-3 algo.initial_log_std=-1.5",
         "algo=ppo algo.horizon=16 env.kwargs.continuous=true algo.lr=1e-3 algo.initial_log_std=-1 algo.squash=true",
-        "algo=a2c algo.horizon=2 env.kwargs.continuous=true algo.gsde=true algo.initial_log_std=-3 algo.lr_schedule=linear",
+        "algo=a2c algo.horizon=2 env.kwargs.continuous=true algo.gsde=true algo.initial_log_std=-3 algo.lr=4e-4",
     ],
 )
 def test_it_learns_to_answer_a_cue(line):

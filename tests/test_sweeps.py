@@ -186,5 +186,6 @@ def test_two_ranks_learn_and_resume_exactly_after_one_is_killed(cli):
 
 def test_replay_based_algorithms_are_refused_on_several_ranks():
     ranks = start_ranks("algo=sac env=Pendulum")
-    assert "sac cannot run on several ranks" in [rank.communicate()[0] for rank in ranks][0]
+    outputs = [rank.communicate()[0] for rank in ranks]
+    assert "sac cannot run on several ranks" in outputs[0]
     assert [rank.returncode for rank in ranks] == [2, 2] and not Path("runs").exists()

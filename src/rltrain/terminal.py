@@ -45,11 +45,12 @@ def table(header: list[str], rows: list[list[Any]], numeric: tuple[str, ...] = (
 
 
 def show(shown: Table) -> None:
-    """A pipe has no width, so nothing in it is folded."""
-    if not console.is_terminal:
-        console.width = 400
-    with suppress(OSError):
+    if console.is_terminal:
         console.print(shown)
+        return
+    # A pipe has no width, so nothing in it is folded or padded.
+    for line in console.render_lines(shown, console.options.update_width(1000), pad=False):
+        say("".join(segment.text for segment in line).rstrip())
 
 
 def duration(seconds: float) -> str:

@@ -2,5 +2,5 @@ defaults:
   - /preset/dqn/MountainCar
   - _self_
 algo:
-  value_min: -105.0
+  value_min: -55.0
   value_max: 0.0

@@ -1,12 +1,13 @@
 defaults:
   - /preset/dqn/classic_control
   - _self_
-total_steps: 200_000
+total_steps: 300_000
 wrappers:
   normalize_observation:
     clip: 10.0
 algo:
   lr: 0.002
-  buffer_size: 50_000
-  n_step: 4
-  target_every: 400
+  gamma: 0.98
+  buffer_size: 20_000
+  double: false
+  epsilon_span: 0.07

@@ -119,6 +119,7 @@ def _same(first: list[Step], second: list[Step]) -> bool:
 def check_api(recipe: Recipe) -> Finding:
     with closing((adapter := recipe.build()).env), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", DeprecationWarning)
         name = "PettingZoo's parallel_api_test" if adapter.spaces.layout == "named" else "Gymnasium's check_env"
         try:
             with contextlib.redirect_stdout(io.StringIO()):

@@ -85,10 +85,10 @@ class Camera:
                     envs.reset(0)
                 return
             except (InputError, RunError) as error:
-                cause = str(error).splitlines()[-1]
+                cause = str(error).splitlines()[-1].removesuffix(". Check env.kwargs.")
         remedy = (
             "With no display, MuJoCo needs EGL or OSMesa: `apt-get install libosmesa6`."
-            if uses_mujoco
+            if uses_mujoco and "render_mode" not in cause
             else "The env must take render_mode='rgb_array' and return an RGB array from render()."
         )
         raise InputError(f"cannot film {recipe.id} ({cause}). {remedy}")

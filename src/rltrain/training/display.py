@@ -40,6 +40,7 @@ class Display:
     def __init__(self, total_steps: int) -> None:
         self.total_steps, self.last_line = total_steps, time.monotonic()
         self.recent: deque[tuple[float, int]] = deque(maxlen=40)
+        self.has_begun = False
         self.episode_return: float | None = None
         columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
         disabled = not console.is_terminal
@@ -54,7 +55,9 @@ class Display:
 
     def progress(self, steps: int) -> None:
         now = time.monotonic()
-        self.recent.append((now, steps))
+        if self.has_begun:  # the first update includes compiling, which says nothing of the time left
+            self.recent.append((now, steps))
+        self.has_begun = True
         self.bar.update(self.task, completed=steps, description=self._status(steps))
         if self.bar.disable and now - self.last_line > SECONDS_BETWEEN_LINES:
             self._line(self._status(steps))
