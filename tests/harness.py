@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ import rltrain
 from rltrain.config.compose import compose
 from rltrain.config.request import Request
 from rltrain.envs.backends import build_envs
+from rltrain.errors import RunError
 from rltrain.learning.ranks import Ranks
 from rltrain.training.collector import Collector
 from rltrain.training.launch import launch
@@ -133,5 +135,6 @@ class InProcess:
             if not job.is_finished():
                 InProcess.ran.append(job.name)
                 settings = job.request.settings.changed({"run_dir": str(job.folder.path)})
-                launch(Request(settings, job.request.typed), cores=1)
+                with suppress(RunError):
+                    launch(Request(settings, job.request.typed), cores=1)
         return 0

@@ -16,8 +16,10 @@ from rltrain.learning.trees import take
 TEAM_ALGORITHMS = ["iac", "snac", "seac", "ippo", "mappo"]
 
 
-def test_agents_that_differ_and_leave():
-    parts = Parts("algo=ippo env=toy_envs:Leavers env.num_envs=1 network.hidden=[] algo.gamma=0.5 algo.gae_lambda=0")
+@pytest.mark.parametrize("untidy", [False, True])
+def test_agents_that_differ_and_leave(untidy):
+    line = "algo=ippo env=toy_envs:Leavers env.num_envs=1 network.hidden=[] algo.gamma=0.5 algo.gae_lambda=0"
+    parts = Parts(f"{line} env.kwargs.untidy={untidy}")
     head = parts.algorithm.network.value_head
     head.weight.data.zero_()
     head.bias.data.fill_(8)
@@ -196,3 +198,46 @@ def test_demonstrations_that_do_not_fit_are_refused_with_both_spaces(cli):
         train("algo=gail env=Pendulum algo.demonstrations=toy/expert-v0")
     with pytest.raises(InputError, match="Did you mean toy/expert-v0"):
         train("algo=gail env=CartPole algo.demonstrations=toy/exprt")
+
+
+def test_an_agent_that_has_left_earns_nothing_in_the_log():
+    parts = Parts("algo=ippo env=toy_envs:Dropouts env.num_envs=1")
+    assert parts.collect(3).reward.sum(0).tolist() == [[1, 3]]
+    assert [episode[1:] for episode in parts.collector.episodes] == [([1, 3], 4, 3)]
+
+
+def test_one_agent_can_be_asked_to_control_a_whole_team():
+    parts = Parts("env=toy_envs:Neighbours env.kwargs.team=true env.num_agents=1")
+    assert (parts.plan.spaces.num_agents, parts.plan.spaces.action_shape) == (1, (2, 2))
+
+
+@pytest.mark.parametrize("env", ["Neighbours", "Leavers"])
+def test_single_agent_wrappers_are_refused_on_teams(env):
+    with pytest.raises(InputError, match="single-agent envs only"):
+        Parts(f"env=toy_envs:{env} wrappers.frame_stack.frames=2")
+
+
+def test_a_frame_stack_keeps_only_the_latest_mask():
+    rollout = Parts("env=toy_envs:Masked wrappers.frame_stack.frames=3 env.num_envs=2").collect(20)
+    assert [rollout.observation[name].shape[3:] for name in ("vector", "mask")] == [(3,), (1, 4)]
+
+
+def test_a_mask_that_first_comes_after_reset_is_not_ignored():
+    with pytest.raises(InputError, match="first reset did not give"):
+        train("env=toy_envs:Masked env.kwargs.where=late total_steps=1")
+
+
+def test_seac_without_sharing_equals_iac_in_minibatches_too():
+    line = "env=toy_envs:Leavers env.num_envs=2 algo.horizon=8 algo.batch_size=4"
+    iac, seac = Parts(f"algo=iac {line}"), Parts(f"algo=seac algo.shared_experience_coef=0 {line}")
+    iac.iterate(2), seac.iterate(2)
+    assert_close(seac.weights(), iac.weights())
+
+
+def test_the_discriminator_sees_actions_as_the_env_took_them(cli):
+    env = "env=toy_envs:Strict env.kwargs.action=unbounded total_steps=1"
+    train(f"{SMALL['ppo']} {env} run_dir=r")
+    assert cli("eval r record=wide").code == 0
+    gail = Parts(f"{SMALL['gail']} {env} algo.demonstrations=wide").algorithm
+    assert gail.pairs({}, {}, torch.tensor([[5.0, 5.0]]))[1].tolist() == [[1, 5]]
+    assert "actions of dataset wide are" in cli(f"algo=gail {env} env.kwargs.action=box algo.demonstrations=wide").err

@@ -196,3 +196,12 @@ def test_other_peoples_runs_import_nothing_that_they_name(cli):
     assert cli("export runs/plain").code == cli("report runs").code == 0
     assert "trust=true" in cli("export runs/custom").err and "their_code" not in sys.modules
     assert cli("export runs/custom trust=true").code == 0
+
+
+def test_out_may_be_a_folder_and_a_report_follows_links(cli):
+    train(f"{SMALL['a2c']} total_steps=16 run_dir=r")
+    assert cli("eval r out=. env.backend=auto").code == 0 and Path("step_16.csv").exists()
+    Path("chosen").mkdir()
+    Path("chosen/link").symlink_to("../r")
+    Path("chosen/loop").symlink_to(".")
+    assert cli("report chosen").code == 0 and Path("report/runs.csv").read_text().count("finished") == 1

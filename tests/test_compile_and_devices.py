@@ -37,7 +37,8 @@ def test_compiled_equals_eager_and_never_recompiles(algo, line, graphs):
     assert results[1][1] == pytest.approx(results[0][1], rel=1e-3, abs=1e-4)
 
 
-def test_substituted_kernels_equal_torchs():
+def test_substituted_kernels_equal_torchs(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     left, right, bias = torch.randn(2, 128, 200), torch.randn(2, 160, 200).mT, torch.randn(160)
     aten = torch.ops.aten
     for operation, arguments in (

@@ -301,3 +301,16 @@ def test_sticky_actions_follow_the_name(line, sticky):
     envs = Parts(f"env={line} env.num_envs=1 env.backend=sync network.hidden=[4]").envs
     assert isinstance(envs, SyncEnvs)
     assert envs.copies[0].adapter.env.unwrapped.ale.getFloat("repeat_action_probability") == sticky
+
+
+def test_a_frame_stack_of_an_env_that_reuses_its_array():
+    rollout = Parts("env=toy_envs:Counter env.kwargs.in_place=true wrappers.frame_stack.frames=2").collect(3)
+    assert rollout.successor["vector"][:, 0, 0].tolist() == [[0, 1], [1, 2], [2, 3]]
+
+
+def test_workers_stay_in_step_after_an_error():
+    envs = Parts("env=toy_envs:Faulty env.kwargs.fault=raise env.kwargs.at=1 env.backend=async env.num_envs=2").envs
+    with pytest.raises(RunError, match="the arm fell off"):
+        envs.step(np.zeros((2, 1, 1), np.int64))
+    assert envs.reset(0)["vector"].tolist() == [[[0]], [[0]]]
+    envs.close()

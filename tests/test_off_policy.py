@@ -5,10 +5,11 @@ import math
 
 import pytest
 import torch
-from harness import SMALL, Parts, train
+from harness import SMALL, Parts, rows, train
 from torch import tensor
 from torch.testing import assert_close
 
+import rltrain
 from rltrain.algorithms.off_policy import OffPolicy
 from rltrain.learning.randomness import Random
 from rltrain.learning.ranks import Ranks
@@ -177,3 +178,16 @@ def test_it_learns_to_answer_a_cue(algo):
         "env=toy_envs:Match network.hidden=[32] algo.lr=1e-2 algo.batch_size=32 algo.warmup_steps=200 total_steps=700"
     )
     assert train(f"algo={algo} {line} algo.horizon=4 eval.episodes=20")["eval_return"] > 0.8
+
+
+def test_a_loaded_policy_explores_as_it_did_at_its_step():
+    train(f"{SMALL['dqn']} env=toy_envs:Match algo.epsilon_final=0 algo.warmup_steps=50 total_steps=40 run_dir=r")
+    policy = rltrain.load("r")
+    assert {policy.act(0, deterministic=False) for _ in range(50)} == {policy.act(0)}
+
+
+def test_init_from_leaves_a_fixed_alpha_alone():
+    line = f"{SMALL['sac']} env=Pendulum total_steps=24 eval.max_steps=2"
+    train(f"{line} run_dir=a")
+    train(f"{line} init_from=a algo.learn_alpha=false algo.alpha=0.01 run_dir=b")
+    assert rows("b")[-1]["train/alpha"] == pytest.approx(0.01)

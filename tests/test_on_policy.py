@@ -212,3 +212,8 @@ def test_the_sil_loss_has_its_papers_value_and_no_cap_on_rare_actions():
     assert outputs["advantage"].tolist() == [0.5, 1, 0] and outputs["train/valid_samples"] == 2
     assert loss.item() == pytest.approx((0.5 * 20 + 0.005 * 0.125 + 0.5 * (20 + 0.005 * 2.5)) / 64)
     assert_close(torch.autograd.grad(loss, logits.bias)[0], torch.tensor([[-1 / 64, 1 / 64]]))
+
+
+def test_the_adaptive_rate_sees_the_step_of_a_single_full_batch():
+    line = "env=toy_envs:Match algo.horizon=32 algo.batch_size=null algo.epochs=1 algo.lr=1e-2 algo.adaptive_kl=1e-5"
+    assert Parts(f"{line} algo.lr_schedule=adaptive").iterate()["train/lr"] == pytest.approx(1e-2 / 1.5)

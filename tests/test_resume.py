@@ -15,6 +15,8 @@ from harness import QUICK, ROOT, SMALL, assert_resumes_exactly, rows, start, sum
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import rltrain
+from rltrain.config.compose import compose
+from rltrain.config.request import continue_with
 from rltrain.envs import history
 from rltrain.errors import InputError, RunError
 from rltrain.runs.archive import read_archive, write_archive
@@ -299,7 +301,9 @@ def test_init_from_takes_weights_and_normalisers():
         train("env=Pendulum init_from=source")
 
 
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests" / "stored_runs").glob("format_*/*")), ids=str)
+@pytest.mark.parametrize(
+    "stored", sorted((ROOT / "tests" / "stored_runs").glob("format_*/*")), ids=lambda path: path.name
+)
 def test_runs_stored_by_every_release_open_whole(stored, cli):
     shutil.copytree(stored, "r")
     before, policy = summary("r"), rltrain.load("r")
@@ -313,3 +317,24 @@ def test_runs_stored_by_every_release_open_whole(stored, cli):
     assert cli("eval r at=best").code == cli("report r").code == 0
     assert f"Continuing from step {before['steps']}" in cli(f"resume r total_steps={2 * before['steps']}").out
     assert summary("r")["steps"] == 2 * before["steps"]
+
+
+def test_a_run_that_has_lost_its_checkpoints_is_not_begun_again(cli):
+    train(f"{SMALL['a2c']} total_steps=16 run_dir=r")
+    shutil.rmtree("r/checkpoints")
+    before = rows("r")
+    assert "checkpoints are missing" in cli("resume r total_steps=32").err and rows("r") == before
+
+
+def test_resuming_keeps_a_users_event_files_and_takes_any_spelling_of_the_env(cli):
+    train(f"{SMALL['a2c']} total_steps=16 run_dir=r")
+    Path("r/events.out.tfevents.1.mine").touch()
+    assert cli("resume r total_steps=32 env=CartPole-v1").code == 0 and Path("r/events.out.tfevents.1.mine").exists()
+    assert "env.id is CartPole-v1" in cli("resume r env=Acrobot").err
+
+
+def test_a_game_with_and_without_sticky_actions_are_two_runs():
+    plain, sticky = compose(["env=Pong"]), compose(["env=ALE/Pong-v5"])
+    for stored, asked in ((plain, sticky), (sticky, plain)):
+        with pytest.raises(InputError, match="repeat_action_probability"):
+            continue_with(stored.settings, asked)

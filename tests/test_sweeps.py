@@ -26,7 +26,7 @@ TINY = f"{QUICK} {SMALL['a2c']} env.backend=sync"
 
 def test_failures_show_at_once_and_harm_no_other_job(cli, monkeypatch):
     monkeypatch.setattr(pool, "allowed_cores", lambda: 2)
-    line = f"{TINY} env=toy_envs:Faulty total_steps=96 threads=auto"
+    line = f"{TINY} env=toy_envs:Faulty total_steps=96 threads=auto algo.critic_heads=4"
     result = cli(f"-m {line} env.kwargs.fault=none,raise,exit,mild jobs=2 run_dir=s")
     assert result.code == 1
     statuses = [summary(f"s/fault-{name}")["status"] for name in ("none", "raise", "exit", "mild")]
@@ -34,6 +34,7 @@ def test_failures_show_at_once_and_harm_no_other_job(cli, monkeypatch):
     for name, cause in (("raise", "the arm fell off"), ("exit", "exited with code 7")):
         assert cause in Path(f"s/fault-{name}/train.log").read_text() and cause in result.out
     assert result.out.index("the arm fell off") < result.out.index("finished  fault-mild")
+    assert result.out.count("algo.critic_heads has no effect") == 1
     assert "threads: 1" in Path("s/fault-mild/config.yaml").read_text()
     assert summary("s/fault-mild")["weights_sha256"] == train(f"{line} threads=1")["weights_sha256"]
 
@@ -47,7 +48,7 @@ def test_a_jobs_env_workers_keep_to_its_share_of_the_cores():
 
 
 def test_a_killed_sweep_skips_resumes_and_starts(cli, in_process):
-    line = f"{TINY} total_steps=3200 checkpoint.every=160"
+    line = f"{TINY} total_steps=1600 checkpoint.every=160"
     process = start(f"-m {line} seed=0,1,2,3,4 run_dir=s")
     wait_until(lambda: any(Path("s/seed-2/checkpoints").glob("step_*.safetensors")))
     (job,) = psutil.Process(process.pid).children()
@@ -72,6 +73,29 @@ def test_adding_a_seed_or_a_value_runs_only_what_is_new(cli, in_process):
     assert run("seed=0,1") == []
     assert run("seed=0 algo.gamma=0.5") == ["run"]
     assert run("seed=0 total_steps=32") == ["seed-0"] and summary("s/seed-0")["steps"] == 32
+
+
+def test_a_job_prefers_the_run_that_has_its_budget_and_a_sweeps_folder_takes_no_single_run(cli, in_process):
+    assert cli(f"-m {TINY} total_steps=16,32 run_dir=s").code == 0
+    assert cli(f"-m {TINY} total_steps=32 run_dir=s").code == 0 and InProcess.ran == []
+    assert "Add -m" in cli(f"{TINY} total_steps=16 run_dir=s").err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("-m env=toy_envs:Countr seed=0,1", "Did you mean Counter"),
+        ("-m env=toy_envs:Counter device=cuda:7 seed=0,1", "device=cuda:7 is missing"),
+        ("-m init_from=nowhere seed=0,1", "not a run folder"),
+        ("-m algo=td3 seed=0,1 hydra/launcher=submitit_local", "td3 does not fit"),
+        ("-m algo.gamma='interval(0.5,2)'", "algo.gamma"),
+        ("-m algo.epochs='interval(1,10)'", "int(interval"),
+        ("search=ppo", "add -m"),
+    ],
+)
+def test_a_mistake_is_found_before_any_job_starts(line, message, cli):
+    result = cli(line)
+    assert result.code == 2 and message in result.err and not list(Path().iterdir())
 
 
 def test_the_ranking_averages_over_seeds(cli, in_process):
@@ -115,6 +139,15 @@ def test_a_search_prunes_continues_and_names_its_winner(cli, in_process, monkeyp
     assert "another algo.gamma" in cli(f"{SEARCH} {SPACE} algo.gamma=0.5").err
 
 
+def test_a_search_whose_every_trial_fails_gives_up_and_can_be_run_again(cli, in_process):
+    line = f"{SEARCH} env=toy_envs:Faulty env.kwargs.fault=raise env.kwargs.at=25 algo.lr='interval(1e-4,1e-3)'"
+    line += " search.trials=4 search.seeds=1"
+    result = cli(line)
+    assert result.code == 1 and "Mend the cause" in result.out and len(InProcess.ran) == 3
+    Path("mended").touch()
+    assert "4 trials finished" in cli(line).out
+
+
 @pytest.mark.parametrize(("algo", "env"), [("ppo", "CartPole"), ("sac", "Pendulum"), ("dqn", "CartPole")])
 def test_shipped_search_spaces(algo, env, cli, in_process):
     line = f"-m {QUICK} {SMALL[algo]} env={env} search={algo} search.trials=1 search.seeds=1 total_steps=24 run_dir=s"
@@ -124,7 +157,7 @@ def test_shipped_search_spaces(algo, env, cli, in_process):
 
 
 def test_a_preempted_submitit_job_saves_and_is_requeued():
-    line = f"{TINY} total_steps=16000"
+    line = f"{TINY} total_steps=8000"
     process = start(f"-m {line} seed=0,1 hydra/launcher=submitit_local run_dir=s")
     wait_until(lambda: summary("s/seed-0").get("steps") and summary("s/seed-1").get("steps"))
     tasks = [each for each in psutil.Process(process.pid).children(True) if "submitit.core._submit" in each.cmdline()]
@@ -138,11 +171,15 @@ def test_a_preempted_submitit_job_saves_and_is_requeued():
     assert summary("s/seed-0")["weights_sha256"] == train(line)["weights_sha256"]
 
 
-def start_ranks(line):
-    """Two ranks on loopback, as torchrun starts them, but with nobody to end one when the other dies."""
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def start_ranks(line):
+    """Two ranks on loopback, as torchrun starts them, but with nobody to end one when the other dies."""
+    port = free_port()
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": LOOPBACK}
     return [start(line, env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
 
@@ -164,7 +201,9 @@ def test_two_ranks_learn_and_resume_exactly_after_one_is_killed(cli):
         "    return code\nRunner.run = reporting\nmain()\n"
     )
     whole = start(
-        f"--master-port=0 both.py {line} run_dir=whole", TORCHRUN, env=os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK}
+        f"--master-port={free_port()} both.py {line} run_dir=whole",
+        TORCHRUN,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK},
     )
     output = whole.communicate()[0]
     assert whole.returncode == 0 and output.count("Finished 4,800 steps") == 1, output

@@ -179,10 +179,11 @@ class Masked(gym.Env):
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
         self.count = 0
-        return self.see()
+        observation, info = self.see()
+        return observation, {} if self.where == "late" else info
 
     def step(self, action):
-        assert self.mask[action], "a masked action was sent"
+        assert self.where == "late" or self.mask[action], "a masked action was sent"
         self.count += 1
         observation, info = self.see()
         return observation, float(action), False, self.count == 5, info
@@ -235,7 +236,8 @@ class Leavers(ParallelEnv):
 
     metadata, possible_agents = {"name": "leavers"}, ["a", "b"]
 
-    def __init__(self, continuous=False):
+    def __init__(self, continuous=False, untidy=False):
+        self.untidy = untidy  # it goes on listing the agents that are done
         self.seen = {"a": spaces.Box(0, 9, (3,)), "b": spaces.Box(0, 9, (5,))}
         self.done = {"a": spaces.Discrete(2), "b": spaces.Discrete(4)}
         if continuous:
@@ -255,6 +257,7 @@ class Leavers(ParallelEnv):
         return self.see(), {agent: {} for agent in self.agents}
 
     def step(self, actions):
+        self.agents = self.agents if not self.untidy else ["a", "b"][self.count >= 2 :]
         assert list(actions) == self.agents and all(self.done[agent].contains(actions[agent]) for agent in actions)
         self.count += 1
         terminated = {agent: agent == "a" and self.count == 2 for agent in self.agents}
@@ -267,6 +270,7 @@ class Leavers(ParallelEnv):
             {agent: {} for agent in self.agents},
         )
         self.agents = [agent for agent in self.agents if not terminated[agent] and not truncated[agent]]
+        self.agents = ["a", "b"] if self.untidy else self.agents
         return result
 
     def state(self):
@@ -294,6 +298,13 @@ class Neighbours(gym.Env):
         self.count += 1
         reward = float(self.numbers.sum()) if self.team else np.roll(self.numbers[:, 0], -1)
         return self.see(), reward, self.count == self.length, False, {}
+
+
+class Dropouts(Neighbours):
+    """The first agent terminates at step 1 and the second at 3. The env pays both at every step."""
+
+    def step(self, action):
+        return super().step(action)[0], np.ones(2), np.array([True, self.count == 3]), False, {}
 
 
 class Keyed(Match):

@@ -37,6 +37,7 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Tr
         )
     algorithm = build_algorithm(settings, Spaces.from_json(tree["spaces"]), choose_device(device), Ranks(), False)
     algorithm.load_state_dict(tree["weights"])
+    algorithm.advance(tree["steps"], settings.total_steps)  # sampled actions explore as they did at that step
     return Trained(algorithm.requires_grad_(False), settings, tree["steps"])
 
 

@@ -15,6 +15,8 @@ from rich.text import Text
 
 log = logging.getLogger("rltrain")
 
+WARNING = "warning: "
+
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
@@ -64,7 +66,10 @@ def score(value: float | None) -> str:
 
 class _Screen(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage(), "yellow" if record.levelno >= logging.WARNING else "")
+        if record.levelno >= logging.WARNING:
+            say(WARNING + record.getMessage(), "yellow")
+        else:
+            say(record.getMessage())
 
 
 @contextmanager

@@ -154,7 +154,7 @@ class Algorithm(nn.Module):
                 start, final = getattr(self.settings, name), getattr(self.settings, f"{name}_final")
                 value.fill_(scheduled_value(curve, start, final, steps / (total_steps * span)))
 
-    def optimize(self, parameters: Iterable[nn.Parameter], lr: Tensor | None = None, **options: Any) -> Optimizer:
+    def optimize(self, parameters: Iterable[Tensor], lr: Tensor | None = None, **options: Any) -> Optimizer:
         settings = self.settings
         options = {"kind": settings.optimizer, "eps": settings.optimizer_eps} | options
         options.setdefault("max_grad_norm", settings.max_grad_norm)

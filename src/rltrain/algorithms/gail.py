@@ -62,6 +62,7 @@ class GAIL(PPO):
         optimizer = self.optimize(parameters, torch.tensor(settings.discriminator_lr), kind="adam", max_grad_norm=None)
         self.discriminate = self.gradient_step(self.discriminator_loss, optimizer, "discriminator")
         self.counters = {"train/discriminator_lr": optimizer.lr, "train/imitation_reward": torch.zeros(())}
+        self.action_limits = torch.tensor(self.spaces.action_limits)
         if context.training and settings.demonstrations:
             shown = load_demonstrations(settings.demonstrations, self.spaces, settings.use_actions)
             observation, successor = ({name: torch.tensor(field) for name, field in part.items()} for part in shown[:2])
@@ -73,7 +74,7 @@ class GAIL(PPO):
         if command is None or not self.settings.use_actions:
             return observation, successor
         if self.spaces.continuous:
-            return observation, command.clamp(-1, 1)
+            return observation, command.clamp(*self.action_limits)
         return observation, one_hot(command, self.spaces.action_shape[1]).flatten(-2)
 
     def features(self, pairs: Pairs) -> Tensor:

@@ -86,7 +86,7 @@ class OffPolicy(Algorithm):
 
     def advance(self, steps: int, total_steps: int) -> None:
         super().advance(steps, total_steps)
-        self.warming_up.fill_(steps < self.settings.warmup_steps)
+        self.warming_up.fill_(self.context.training and steps < self.settings.warmup_steps)
 
     def target_of(self, network: Network) -> Network:
         """A frozen copy, which `update_targets` moves toward `network`."""

@@ -11,7 +11,7 @@ from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
 from rltrain.learning.distributions import Gaussian
 from rltrain.learning.rollout import Rollout
 from rltrain.learning.schedules import adapt_rate
-from rltrain.learning.trees import Tensors
+from rltrain.learning.trees import Tensors, take
 from rltrain.schema import Count, Curve, NonNegative, Positive
 
 SOFT_BOUND = 1.1
@@ -52,23 +52,28 @@ class PPO(OnPolicy):
                 fresh = self.assess(rollout, reward)
                 advantage, target = self.sequences((fresh.advantage, fresh.target))
                 sequences = sequences._replace(advantage=advantage, target=target)
-            if not self.train_epoch(sequences):
+            within_reach = self.train_epoch(sequences)
+            if self.settings.lr_schedule == "adaptive":
+                self.adapt_rates(sequences)
+            if not within_reach:
                 break
         return self.diagnostics(collected)
 
     def train_epoch(self, sequences: Samples) -> bool:
         """One pass over the rollout. Returns false if the policy has moved too far to go on."""
-        target_kl, kls, within_reach = self.settings.target_kl, [], True
         for index in self.minibatches(sequences):
-            kls.append(self.step(sequences, index)["train/kl"])
-            if target_kl is not None and kls[-1] > target_kl:
-                within_reach = False
-                break
-        if self.settings.lr_schedule == "adaptive":
-            kl = torch.stack(kls).mean()
-            for optimizer in self.optimizers:
-                adapt_rate(optimizer.lr, kl, self.settings.adaptive_kl)
-        return within_reach
+            kl = self.step(sequences, index)["train/kl"]
+            if self.settings.target_kl is not None and kl > self.settings.target_kl:
+                return False
+        return True
+
+    def adapt_rates(self, sequences: Samples) -> None:
+        """By the KL(old ‖ new) of the whole rollout. A loss's own is taken before its step, so the first is 0."""
+        policy = self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done).policy
+        ranks = self.context.ranks
+        kl = ranks.sum(self.mean(sequences.policy.kl(policy), sequences).mean()) / ranks.count
+        for optimizer in self.optimizers:
+            adapt_rate(optimizer.lr, kl, self.settings.adaptive_kl)
 
     def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
         """−min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), where ρ = π(a|s) / π_old(a|s)"""

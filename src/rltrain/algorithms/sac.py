@@ -40,7 +40,8 @@ class SAC(OffPolicy):
         self.critics = Critics(context.networks, count=2)
         self.target_critics = self.target_of(self.critics)
         self.actor = context.networks.mlp(self.critics.encoder.size, self.shape[-1] * (2 if self.continuous else 1))
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(settings.alpha)), requires_grad=settings.learn_alpha)
+        log_alpha = torch.tensor(math.log(settings.alpha))
+        self.log_alpha = nn.Parameter(log_alpha) if settings.learn_alpha else log_alpha
         self.critic_step = self.gradient_step(self.critic_loss, self.optimize_critic(self.critics), "critic")
         actor_optimizer = self.optimize([*self.actor.parameters(), self.log_alpha])
         self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")

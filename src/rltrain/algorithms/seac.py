@@ -20,6 +20,7 @@ from rltrain.schema import NonNegative
 
 class SEACSettings(A2CSettings):
     share_weights: Literal[False]
+    normalize_advantage: Literal[False]  # a learner's own spread says nothing of its advantages on others' steps
     shared_experience_coef: NonNegative
 
     takes = "any actions; several agents"
@@ -68,6 +69,12 @@ class SEAC(A2C):
         samples = super().assess(crossed, self.cross(reward, 1))
         is_own = (agents[:, None] == agents).repeat(reward.shape[1], 1)
         return samples._replace(weight=samples.weight * is_own, log_prob=self.cross(self.own(samples.log_prob, 1), 1))
+
+    def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
+        """An env's streams stay together."""
+        by_env = super().minibatches(sequences._replace(value=sequences.value[:, :: self.copies]))
+        streams = torch.arange(self.copies, device=sequences.value.device)
+        return tuple((index[:, None] * self.copies + streams).flatten() for index in by_env)
 
     def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
         """A2C's losses on learner i's own steps, plus c · sg[πᵢ(aₖ|oₖ) / πₖ(aₖ|oₖ)] times them on agent k's."""

@@ -63,17 +63,22 @@ class Group:
 
 
 def find_runs(folders: list[str]) -> list[Run]:
-    found: dict[Path, Path] = {}
+    found: list[Path] = []
+    visited: set[Path] = set()
     for folder in folders:
         if not Path(folder).expanduser().is_dir():
             raise InputError(f"{folder} is not a folder.")
-        for parent, children, files in os.walk(Path(folder).expanduser()):
+        for parent, children, files in os.walk(Path(folder).expanduser(), followlinks=True):
+            if (real := Path(parent).resolve()) in visited:
+                children.clear()
+                continue
+            visited.add(real)
             if {"summary.json", "metrics.jsonl"} & set(files) or {"config.yaml", "train.log"} <= set(files):
-                found.setdefault(Path(parent).resolve(), Path(parent))
+                found.append(Path(parent))
                 children[:] = [child for child in children if child not in ("checkpoints", "videos", "eval")]
     if not found:
         raise InputError(f"there are no runs in {', '.join(folders)}.")
-    return [_read(path) for path in sorted(found.values())]
+    return [_read(path) for path in sorted(found)]
 
 
 def _read(path: Path) -> Run:

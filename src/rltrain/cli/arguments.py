@@ -19,3 +19,9 @@ def run_and_options(arguments: list[str], command: str) -> tuple[str, dict[str, 
     if len(folders) != 1:
         raise InputError(f"{command} takes one run folder: rltrain {command} RUN [key=value ...]")
     return folders[0], options
+
+
+def output_file(out: str | None, default: Path) -> Path:
+    """`out` may name a folder, where the file gets its usual name."""
+    path = Path(out).expanduser() if out else default
+    return path / default.name if path.is_dir() or (out or "").endswith("/") else path

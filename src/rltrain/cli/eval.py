@@ -11,7 +11,7 @@ import torch
 from rltrain.analysis.spreadsheet import write_csv
 from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
 from rltrain.analysis.tables import interval
-from rltrain.cli.arguments import run_and_options
+from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.config.settings import RunSettings, flatten
 from rltrain.envs.recipe import Recipe
 from rltrain.envs.recording import Recorder, dataset_id
@@ -51,6 +51,10 @@ def run(arguments: list[str]) -> int:
     options = Options.parse(
         {key.removeprefix("eval."): each for key, each in flatten(values).items() if key not in env_changes}
     )
+    if env_changes.get("env.backend") == "auto":  # which was resolved when the run began
+        del env_changes["env.backend"]
+    if options.video and options.out and Path(options.out).suffix == ".mp4":
+        raise InputError("out= names the CSV file, and the video goes beside it. End it in .csv.")
     if options.render and not has_display():
         raise InputError("render=true needs a display, and there is none. Use video=true.")
     dataset = dataset_id(options.record) if options.record else None
@@ -80,7 +84,7 @@ def run(arguments: list[str]) -> int:
     # Evaluations that differ get files that differ.
     variant = sorted((env_changes | chosen | ({"seed": options.seed} if options.seed else {})).items())
     stem = f"step_{trained.steps}" + (f"_{hashlib.sha256(repr(variant).encode()).hexdigest()[:6]}" if variant else "")
-    out = Path(options.out).expanduser() if options.out else RunFolder(path).path / "eval" / f"{stem}.csv"
+    out = output_file(options.out, RunFolder(path).path / "eval" / f"{stem}.csv")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_csv(out, rows)
@@ -95,8 +99,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _fitting_spaces(recipe: Recipe, stored: Spaces) -> Spaces:
-    with closing((probe := recipe.build()).env):
-        spaces = recipe.describe(probe)
+    spaces = recipe.spaces()
     if not spaces.fits(stored):
         raise InputError(f"the policy was trained on {stored.describe()}, but this env has {spaces.describe()}.")
     return spaces

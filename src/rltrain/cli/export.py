@@ -1,11 +1,10 @@
 """`rltrain export RUN`"""
 
-from pathlib import Path
 from typing import Literal
 
 import torch
 
-from rltrain.cli.arguments import run_and_options
+from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.envs.wrappers import env_side
 from rltrain.errors import InputError
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
@@ -39,7 +38,7 @@ def run(arguments: list[str]) -> int:
         inputs = policy.examples(1)
         outputs = dict(zip(policy.output_names, policy(*inputs.values())))
 
-    out = Path(options.out).expanduser() if options.out else RunFolder(path).path / "policy.onnx"
+    out = output_file(options.out, RunFolder(path).path / "policy.onnx")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_whole(out, data)

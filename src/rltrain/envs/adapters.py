@@ -69,6 +69,10 @@ class Adapter(ABC):
     def scores(self) -> tuple[list[float], float]:
         """The episode's raw return so far: each agent's, and the team's."""
 
+    def acts_next(self, agent: Any) -> bool:
+        """Asked about an agent that was absent for the last step. Only in PettingZoo's envs can one join."""
+        return False
+
     def state(self) -> np.ndarray:
         return np.ravel(self.env.unwrapped.state())
 
@@ -78,23 +82,11 @@ class GymnasiumAdapter(Adapter):
 
     def __init__(self, env: gym.Env, scorekeeper: Scorekeeper, num_agents: int | None) -> None:
         self.env, self.scorekeeper = env, scorekeeper
-        seen, done = env.observation_space, env.action_space
-        if not isinstance(seen, gym.Space) or not isinstance(done, gym.Space):
-            raise InputError(f"the env's spaces are not gymnasium.spaces: {OLD_GYM}")
-        layout: Layout = "stacked"
-        count = num_agents or getattr(env.unwrapped, "n_agents", None) or getattr(env.unwrapped, "num_agents", None)
-        if isinstance(done, gym.spaces.Tuple) and isinstance(seen, gym.spaces.Tuple) and len(done) == len(seen):
-            layout, count = "tuple", len(done)
-        elif not num_agents and not (count and (done.shape or ())[:1] == (count,)):
-            self.spaces = Spaces("single", ("agent_0",), (seen,), (done,))
-            return
-        assert count is not None
-        agents = tuple(f"agent_{index}" for index in range(count))
-        self.spaces = Spaces(layout, agents, _unstack_space(seen, count), _unstack_space(done, count))
+        self.spaces = find_agents(env, num_agents)
 
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
         observation, info = self.env.reset(seed=seed)
-        self.gone = np.zeros(self.spaces.num_agents, bool)
+        self.gone, self.returns = np.zeros(self.spaces.num_agents, bool), np.zeros(self.spaces.num_agents)
         return self.spaces.split(observation), self.spaces.split_info(info)
 
     def step(self, actions: list[Any]) -> Outcome:
@@ -105,14 +97,15 @@ class GymnasiumAdapter(Adapter):
         gone, shape = self.gone, self.gone.shape
         rewards = np.where(gone, 0.0, np.broadcast_to(np.ravel(np.asarray(reward)), shape))
         ended, cut = gone | np.ravel(terminated).astype(bool), ~gone & np.ravel(truncated).astype(bool)
-        self.gone = ended | cut
+        self.gone, self.returns = ended | cut, np.where(gone, self.returns, np.ravel(self.scorekeeper.score))
         observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
         infos = self.spaces.split_info(info)
         return Outcome(observations, rewards.tolist(), ended.tolist(), cut.tolist(), infos, bool(self.gone.all()))
 
     def scores(self) -> tuple[list[float], float]:
         score = np.ravel(self.scorekeeper.score)
-        return np.broadcast_to(score, self.spaces.num_agents).tolist(), float(score.sum())
+        returns = score if self.spaces.layout == "single" else self.returns
+        return returns.tolist(), float(score[0] if score.size == 1 else returns.sum())
 
     @staticmethod
     def _one(reward: Any) -> float:
@@ -131,15 +124,21 @@ class PettingZooAdapter(Adapter):
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
         observations, infos = self.env.reset(seed=seed)
         self.returns, self.steps = [0.0] * self.spaces.num_agents, 0
-        present = {agent: observations[agent] for agent in self.env.agents}
+        self.lingering: set[Any] = set()
+        self.acting: set[Any] = set(self.env.agents)
+        present = {agent: observations[agent] for agent in self.acting}
         return self.spaces.split(present), self.spaces.split_info(infos)
 
     def step(self, actions: list[Any]) -> Outcome:
-        agents, acting = self.spaces.agents, set(self.env.agents)
+        agents, acting = self.spaces.agents, self.acting
         chosen = {agent: action for agent, action in zip(agents, actions) if agent in acting}
         observations, rewards, terminated, truncated, infos = self.env.step(chosen)
         self.steps += 1
-        out_of_time, staying = self.steps == self.time_limit, set(self.env.agents)
+        # Some envs go on listing an agent that is done.
+        finished = {agent for agent in agents if terminated.get(agent) or truncated.get(agent)}
+        self.lingering = (self.lingering | finished) & set(self.env.agents)
+        staying = self.acting = set(self.env.agents) - self.lingering
+        out_of_time = self.steps == self.time_limit
         earned = [float(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
         self.returns = [total + reward for total, reward in zip(self.returns, earned)]
         cut = [agent in acting and (out_of_time or bool(truncated.get(agent))) for agent in agents]
@@ -153,6 +152,9 @@ class PettingZooAdapter(Adapter):
     def scores(self) -> tuple[list[float], float]:
         return self.returns, sum(self.returns)
 
+    def acts_next(self, agent: Any) -> bool:
+        return agent in self.acting
+
 
 class Onlooker(Adapter):
     """Passes everything on to another adapter. A subclass watches `reset` and `step`."""
@@ -162,6 +164,28 @@ class Onlooker(Adapter):
 
     def scores(self) -> tuple[list[float], float]:
         return self.inner.scores()
+
+    def acts_next(self, agent: Any) -> bool:
+        return self.inner.acts_next(agent)
+
+
+def find_agents(env: gym.Env, num_agents: int | None) -> Spaces:
+    """A Gymnasium env's spaces, by agent. Without `num_agents`, they are split only if all of them can be."""
+    seen, done = env.observation_space, env.action_space
+    if not isinstance(seen, gym.Space) or not isinstance(done, gym.Space):
+        raise InputError(f"the env's spaces are not gymnasium.spaces: {OLD_GYM}")
+    layout: Layout = "stacked"
+    count = num_agents or getattr(env.unwrapped, "n_agents", None) or getattr(env.unwrapped, "num_agents", None)
+    if isinstance(done, gym.spaces.Tuple) and isinstance(seen, gym.spaces.Tuple) and len(done) == len(seen):
+        layout, count = "tuple", len(done)
+    if count and (num_agents != 1 or layout == "tuple"):
+        try:
+            agents = tuple(f"agent_{index}" for index in range(count))
+            return Spaces(layout, agents, _unstack_space(seen, count), _unstack_space(done, count))
+        except InputError:
+            if num_agents:
+                raise
+    return Spaces("single", ("agent_0",), (seen,), (done,))
 
 
 def _unstack_space(space: gym.Space, count: int) -> tuple[gym.Space, ...]:

@@ -24,6 +24,8 @@ _FAMILY_OF_PACKAGE = {
     "ale_py": "atari",
     "lbforaging": "foraging",
 }
+# Two spellings of a game have one id, and differ in this argument.
+STICKINESS = "repeat_action_probability"
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def find_choice(name: str) -> Entry:
     """As `find`, for `env=NAME`, where a bare game means the setting of most published scores: no sticky actions."""
     prepare_simulators()
     if spec := find_spec(f"ALE/{name}") if "-v" not in name else None:
-        return Entry(spec.id, spec.name, "atari", {"repeat_action_probability": 0.0})
+        return Entry(spec.id, spec.name, "atari", {STICKINESS: 0.0})
     return find(name)
 
 

@@ -68,12 +68,22 @@ def load_demonstrations(name: str, spaces: Spaces, with_actions: bool) -> Demons
             raise InputError(
                 f"the {what} of dataset {name} are {theirs}, but the env's are {ours}. Use another dataset."
             )
+    if with_actions and spaces.continuous:
+        _check_bounds(name, dataset.action_space, spaces)
     episodes = [_encode(name, episode, spaces, with_actions) for episode in dataset.iterate_episodes()]
     if not episodes:
         raise InputError(f"dataset {name} has no episodes.")
     observations, successors, actions = zip(*episodes)
     action = np.concatenate(actions) if with_actions else None
     return Demonstrations(concatenate(observations), concatenate(successors), action)
+
+
+def _check_bounds(name: str, found: gym.Space, spaces: Spaces) -> None:
+    ours: Any
+    for agent, ours in enumerate(spaces.action_spaces):
+        theirs = _agent_part(spaces, found, agent)
+        if not np.allclose([theirs.low, theirs.high], [ours.low, ours.high]):
+            raise InputError(f"the actions of dataset {name} are {theirs}, but the env's are {ours}. Use another.")
 
 
 def _encode(name: str, episode: Any, spaces: Spaces, with_actions: bool) -> Demonstrations:

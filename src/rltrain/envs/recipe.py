@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,10 +10,10 @@ import gymnasium as gym
 import numpy as np
 
 from rltrain.envs import catalog
-from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, Scorekeeper
+from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, Scorekeeper, find_agents
 from rltrain.envs.observations import MASK_KEY
 from rltrain.envs.spaces import Spaces, find_entry
-from rltrain.envs.wrappers import Stack, emulator_kwargs, env_side, wrap
+from rltrain.envs.wrappers import Stack, emulator_kwargs, wrap
 from rltrain.errors import InputError
 from rltrain.imports import import_extra, import_object, import_user_module, install_hint
 
@@ -48,11 +49,7 @@ class Recipe:
     def build(self, render_mode: str | None = None) -> Adapter:
         env = self._construct(self.kwargs | ({"render_mode": render_mode} if render_mode else {}))
         if hasattr(env, "possible_agents"):
-            if built_in := [name for name, options in env_side(self.wrappers).items() if "_target_" not in options]:
-                raise InputError(
-                    f"wrappers.{built_in[0]} wraps Gymnasium envs only. Drop it, or name your own wrapper."
-                )
-            return PettingZooAdapter(wrap(self._parallel(env), self.wrappers), self.outer_limit)
+            return PettingZooAdapter(wrap(self._parallel(env), self.wrappers, lambda _: True), self.outer_limit)
         if not isinstance(env, gym.Env):
             raise InputError(
                 f"{self.id} gave a {type(env).__name__}, which is neither a gymnasium.Env nor a PettingZoo env. "
@@ -63,7 +60,7 @@ class Recipe:
         env = scorekeeper
         if spec and spec.max_episode_steps and not self.max_episode_steps:
             env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
-        env = wrap(env, self.wrappers)
+        env = wrap(env, self.wrappers, lambda inner: find_agents(inner, self.num_agents).layout != "single")
         if self.outer_limit:
             env = gym.wrappers.TimeLimit(env, self.outer_limit)
         return GymnasiumAdapter(env, scorekeeper, self.num_agents)
@@ -105,6 +102,11 @@ class Recipe:
                 "parallel. rltrain needs PettingZoo's Parallel API, in which all agents act at once."
             )
         return import_extra("pettingzoo.utils", "multiagent").aec_to_parallel(env)
+
+    def spaces(self) -> Spaces:
+        """Of a copy built for the purpose."""
+        with closing((probe := self.build()).env):
+            return self.describe(probe)
 
     def describe(self, adapter: Adapter) -> Spaces:
         """The spaces of a built env, with what only its first observation can tell."""

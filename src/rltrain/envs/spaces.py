@@ -83,6 +83,15 @@ class Spaces:
         return usable
 
     @cached_property
+    def action_limits(self) -> np.ndarray:
+        """[2, agents, dimensions]: the least and most of a continuous action that reaches the env unclipped."""
+        limits = np.zeros((2, self.num_agents, self.action_size), np.float32)
+        for agent, codec in enumerate(self.actions):
+            if isinstance(codec, BoxCodec):
+                limits[:, agent, : codec.size] = codec.encode(codec.low), codec.encode(codec.high)
+        return limits
+
+    @cached_property
     def fields(self) -> dict[str, tuple[tuple[int, ...], type]]:
         """The shape and dtype of each field of one agent's encoded observation."""
         found: dict[str, tuple[tuple[int, ...], type]] = {}
@@ -124,9 +133,10 @@ class Spaces:
             self.observations[agent].write(observation, out, (env, agent))
             if "alive" in out:
                 out["alive"][env, agent] = True
-            if self.masked and (mask := find_entry(MASK_KEY, observation, info)) is not None:
-                codec = self.actions[agent]
-                assert isinstance(codec, ChoiceCodec)
+            codec = self.actions[agent]
+            if isinstance(codec, ChoiceCodec) and (mask := find_entry(MASK_KEY, observation, info)) is not None:
+                if not self.masked:
+                    raise InputError(f"an {MASK_KEY} came that the env's first reset did not give. Give one there too.")
                 codec.restrict(out["mask"][env, agent], mask)
             if self.extra_key and (extra := find_entry(self.extra_key, observation, info)) is not None:
                 out["extra"][env, agent, : np.size(extra)] = np.ravel(extra)
@@ -193,7 +203,7 @@ def _length(value: Any) -> int:
 def describe_space(space: spaces.Space) -> str:
     """A short form: a Box's own prints every bound."""
     if isinstance(space, spaces.Dict):
-        return "{" + ", ".join(f"{key}: {describe_space(part)}" for key, part in space.spaces.items()) + "}"
+        return "{" + ", ".join(f"{key}: {describe_space(space[key])}" for key in sorted(space.spaces, key=str)) + "}"
     if isinstance(space, spaces.Tuple):
         return "(" + ", ".join(map(describe_space, space.spaces)) + ")"
     return f"Box({'x'.join(map(str, space.shape))})" if isinstance(space, spaces.Box) else str(space)

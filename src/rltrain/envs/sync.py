@@ -84,9 +84,7 @@ class SyncEnvs(VectorEnv):
 
     def _joined(self, copies: list[EnvCopy], step: Step) -> np.ndarray:
         """Agents that were absent for this step, so count as terminated, but will act in the next."""
-        if self.spaces.layout != "named":
-            return np.zeros_like(step.terminated)
-        staying = [[agent in copy.adapter.env.agents for agent in self.spaces.agents] for copy in copies]
+        staying = [[copy.adapter.acts_next(agent) for agent in self.spaces.agents] for copy in copies]
         return step.terminated & np.array(staying)
 
     def save(self) -> list[dict[str, Any]]:

@@ -51,13 +51,12 @@ class Worker:
             self.connection.send((method, arguments))
 
     def receive(self) -> Any:
+        """The reply, which may be an error that the worker survived."""
         try:
             reply = self.connection.recv()
         except (EOFError, OSError):
             raise RunError(f"{self.name} died with exit code {self.process.wait()}.") from None
-        if isinstance(reply, InputError | RunError):
-            raise type(reply)(f"{self.name}: {reply}")
-        return reply
+        return type(reply)(f"{self.name}: {reply}") if isinstance(reply, InputError | RunError) else reply
 
     def stop(self) -> None:
         self.connection.close()
@@ -106,7 +105,12 @@ class AsyncEnvs(VectorEnv):
                 )
             for connection in [connection for connection in waiting if connection in ready]:
                 replies[connection] = waiting.pop(connection).receive()
-        return [replies[worker.connection] for worker in self.workers]
+        ordered = [replies[worker.connection] for worker in self.workers]
+        # Only now: a reply left unread would be taken for the answer to the next question.
+        for reply in ordered:
+            if isinstance(reply, Exception):
+                raise reply
+        return ordered
 
     def reset(self, seed: int) -> Arrays:
         return concatenate(self._ask("reset", [(seed,)] * len(self.workers)))

@@ -1,11 +1,13 @@
 """The built-in env wrappers, and the checked form of a wrapper stack."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
+from rltrain.envs.observations import MASK_KEY
 from rltrain.errors import InputError, suggest
 from rltrain.imports import import_object
 from rltrain.schema import Count, Fraction, Positive, Schema, Whole
@@ -141,7 +143,19 @@ def _clip_reward(env: gym.Env, limit: float) -> gym.Env:
 
 
 def _frame_stack(env: gym.Env, frames: int) -> gym.Env:
-    return gym.wrappers.FrameStackObservation(env, frames, padding_type="zero")
+    seen = env.observation_space
+    env = gym.wrappers.TransformObservation(env, copy.deepcopy, seen)  # the env may reuse its arrays
+    env = gym.wrappers.FrameStackObservation(env, frames, padding_type="zero")
+    if not isinstance(seen, gym.spaces.Dict) or MASK_KEY not in seen.spaces:
+        return env
+    stacked: Any = env.observation_space
+
+    def with_latest_mask(observation: Any) -> Any:
+        *_, mask = gym.vector.utils.iterate(stacked[MASK_KEY], observation[MASK_KEY])
+        return observation | {MASK_KEY: mask}
+
+    space = gym.spaces.Dict(stacked.spaces | {MASK_KEY: seen[MASK_KEY]})
+    return gym.wrappers.TransformObservation(env, with_latest_mask, space)
 
 
 class _Sticky(Schema):
@@ -225,8 +239,10 @@ def emulator_kwargs(stack: Stack) -> dict[str, Any]:
     return kwargs
 
 
-def wrap(env: Any, stack: Stack) -> Any:
+def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool]) -> Any:
     for name, options in env_side(stack).items():
+        if "_target_" not in options and has_agents(env):
+            raise InputError(f"wrappers.{name} wraps single-agent envs only. Drop it, or name your own wrapper.")
         arguments = {key: value for key, value in options.items() if key != "_target_"}
         wrapper = import_object(options["_target_"]) if "_target_" in options else BUILT_IN[name][1]
         try:

@@ -21,10 +21,10 @@ _library.impl("onednn_mm", lambda a, b: a.new_empty(a.shape[0], b.shape[1]), "Me
 
 def _is_large(left: Tensor, right: Tensor) -> bool:
     rows, inner, columns = *left.shape[-2:], right.shape[-1]
-    is_supported = (
-        left.dtype == torch.float32 and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    )
-    return is_supported and rows * inner * columns >= LARGE_PRODUCT and min(rows, inner, columns) >= 32
+    backends = torch.backends
+    gains = backends.cpu.get_cpu_capability() == "AVX512" and backends.mkl.is_available()
+    is_supported = left.dtype == torch.float32 and backends.mkldnn.is_available()
+    return gains and is_supported and rows * inner * columns >= LARGE_PRODUCT and min(rows, inner, columns) >= 32
 
 
 def _mm(left: Tensor, right: Tensor) -> Any:

@@ -23,13 +23,13 @@ class Optimizer:
 
     def __init__(
         self,
-        parameters: Iterable[nn.Parameter],
+        parameters: Iterable[Tensor],
         lr: Tensor,
         kind: Literal["adam", "rmsprop"] = "adam",
         eps: float = 1e-8,
         max_grad_norm: float | None = None,
         copies: int = 1,
-        rate_factors: Mapping[nn.Parameter, float] | None = None,
+        rate_factors: Mapping[Tensor, float] | None = None,
     ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.lr, self.kind, self.eps, self.max_grad_norm, self.copies = lr, kind, eps, max_grad_norm, copies

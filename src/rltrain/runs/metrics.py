@@ -43,7 +43,7 @@ class MetricsLog:
         self.last_step = rows[-1]["step"] if rows else None
 
         # Not every reader of event files honours their purge marker, so they are written afresh.
-        for old in self.folder.path.glob("events.out.tfevents.*"):
+        for old in self.folder.path.glob("events.out.tfevents.*.rltrain"):
             old.unlink()
         now = time.time()
         self.event_type = Event

@@ -18,6 +18,7 @@ class Board:
     def __init__(self, jobs: list[Job]) -> None:
         self.jobs, self.drawn = jobs, 0.0
         self.states = {job.name: "finished" if job.is_finished() else "waiting" for job in jobs}
+        self.relayed: set[str] = set()
         self.live = Live(console=console, auto_refresh=False, transient=True) if console.is_terminal else None
 
     def __enter__(self) -> "Board":
@@ -41,6 +42,13 @@ class Board:
             say(f"resumed   {job.name} from {steps}" if job.has_begun() else f"started   {job.name}")
         else:
             say(f"{state:<10}{job.name} at {steps}, eval {score(summary.get('eval_return'))}")
+
+    def relay(self, job: Job, warnings: list[str]) -> None:
+        """Each is shown once, however many jobs give it."""
+        for warning in warnings:
+            if warning not in self.relayed:
+                self.relayed.add(warning)
+                say(f"{job.name}: {warning}", "yellow")
 
     def refresh(self) -> None:
         if self.live is None or time.monotonic() - self.drawn < 0.5:

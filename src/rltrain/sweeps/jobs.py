@@ -64,13 +64,15 @@ class Folders:
 
     def claim(self, request: Request, varied: dict[str, str], name: str | None = None) -> RunFolder:
         asked, candidates = request.settings.model_dump(), self.unclaimed.get(request.settings.seed, [])
+        matches = []
         for index, (folder, stored, typed) in enumerate(candidates):
             keys = [key for key in request.typed | typed | _ALWAYS if key in varied or not may_change(key)]
             found = differences(keys, asked, stored)
             is_same = all(is_left_open(key, value) and key not in typed for key, (value, _) in found.items())
             if is_same and name in (None, folder.path.name):
-                del candidates[index]
-                return folder
+                matches.append((len(differences(request.typed, asked, stored)), index))
+        if matches:  # the closest: a run that has this budget already, not another that could be extended to it
+            return candidates.pop(min(matches)[1])[0]
         return RunFolder(self.root / self._free_name(name or _short_name(varied)))
 
     def _free_name(self, stem: str) -> str:

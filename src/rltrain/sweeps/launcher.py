@@ -25,6 +25,9 @@ class HydraLauncher:
         """Returns 0: a launcher's jobs stop one by one, never as a whole."""
         board = Board(jobs)
         waiting = [job for job in jobs if board.states[job.name] == "waiting"]
+        for job in [job for job in waiting if job.folder.is_locked()]:
+            say(f"{job.name} is training in another process, so it is not submitted again.")
+            waiting.remove(job)
         while waiting:
             size = self.batch_size or len(waiting)
             batch, waiting = waiting[:size], waiting[size:]
@@ -32,8 +35,9 @@ class HydraLauncher:
             codes = self._launch(batch)
             for job, code in zip(batch, codes):
                 summary = job.folder.read_summary()
-                died = summary.get("status") == "running" and not job.folder.is_locked()
-                if (died or code in (1, 2)) and summary.get("status") != "failed":
+                died = summary.get("status") == "running" or code in (1, 2)
+                is_settled = summary.get("status") == "failed" or job.is_finished() or job.folder.is_locked()
+                if died and not is_settled:
                     error = "the job's process failed; see the launcher's log in the sweep's folder"
                     job.folder.write_summary(summary | {"status": "failed", "error": error})
                 board.change(job, job.folder.status())

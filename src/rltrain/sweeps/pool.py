@@ -14,6 +14,7 @@ import torch
 from rltrain.machine import allowed_cores
 from rltrain.sweeps.board import Board
 from rltrain.sweeps.jobs import Job
+from rltrain.terminal import WARNING
 from rltrain.training.runner import PAUSED, SIGNALLED
 from rltrain.training.signals import STOP_SIGNALS, Signals
 
@@ -27,12 +28,12 @@ class _Process:
         variables = dict.fromkeys(_THREAD_VARIABLES, str(cores if settings.threads == "auto" else settings.threads))
         if gpu is not None and settings.device in ("auto", "cuda"):
             variables["CUDA_VISIBLE_DEVICES"] = gpu
-        self.errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self.output, self.errors = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         # Its own process group: a Ctrl-C reaches the sweep alone, which passes it on once.
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rltrain.sweeps.job_process"],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=self.output,
             stderr=self.errors,
             env=os.environ | variables,
             process_group=0,
@@ -48,6 +49,12 @@ class _Process:
         if not self.was_told_to_stop:
             self.was_told_to_stop = True
             self.process.terminate()
+
+    def warnings(self) -> list[str]:
+        """Those that the ended process printed."""
+        with self.output:
+            self.output.seek(0)
+            return [line.decode(errors="replace").strip() for line in self.output if line.startswith(WARNING.encode())]
 
     def collect(self) -> str:
         """The state that the ended process leaves its job in. A failure is put in the job's log and summary."""
@@ -98,6 +105,7 @@ class Pool:
                     )
                     for slot, process in list(slots.items()):
                         if process.process.poll() is not None:
+                            board.relay(process.job, process.warnings())
                             board.change(process.job, slots.pop(slot).collect())
                         elif exit_code:
                             process.stop()

@@ -30,6 +30,7 @@ from rltrain.training.runner import PAUSED
 DEFAULT_TRIALS, DEFAULT_EVALUATIONS = 20, 4
 # Trials that must have finished before their median means enough to prune by.
 TRIALS_BEFORE_PRUNING = 3
+FAILURES_TO_GIVE_UP = 3
 
 
 class Search:
@@ -38,6 +39,7 @@ class Search:
         self.optuna.logging.set_verbosity(self.optuna.logging.ERROR)
         self.sweep, self.settings = sweep, sweep.settings
         search, fixed_keys = self.settings.search, {each.key_or_group for each in parse(sweep.fixed)}
+        fixed_keys |= {key for key in sweep.typed if f"search.space.{key}" not in sweep.typed}
         shipped = parse([f"{key}={value}" for key, value in search.space.items() if key not in fixed_keys])
         self.space = {each.key_or_group: each for each in shipped} | sweep.swept
         self.seeds = [str(self.settings.seed + offset) for offset in range(min(search.seeds, MAX_JOBS + 1))]
@@ -53,7 +55,7 @@ class Search:
             raise InputError("there is nothing to search. Give search=ppo, or algo.lr='tag(log,interval(1e-5,1e-2))'.")
         if self.trials * len(self.seeds) > MAX_JOBS:
             raise InputError(f"search.trials times search.seeds is more than {MAX_JOBS:,} jobs, the limit.")
-        first = {}
+        first, further = {}, []
         value: Any
         for key, override in self.space.items():
             if not override.is_sweep_override() or key in ("total_steps", "eval.every"):
@@ -65,7 +67,17 @@ class Search:
             if is_interval and not (0 if "log" in value.tags else -math.inf) < value.start < value.end:
                 raise InputError(f"{override.input_line}: an interval must rise, and start above 0 if it is log.")
             first[key] = str(value.start) if is_interval else values_of(override)[0]
+            if is_interval:
+                inside = (
+                    value.end if isinstance(value.start, int) else value.start + (value.end - value.start) / math.pi
+                )
+                further += [(override, value.end), (override, inside)]
         self.sweep.try_out(self.sweep.compose(self._overrides(first)))
+        for override, value in further:
+            try:
+                self.sweep.compose(self._overrides(first | {override.key_or_group: str(value)}))
+            except InputError as error:
+                raise InputError(f"{override.input_line}: {error} For whole numbers, use int(interval(a,b)).") from None
 
     def _overrides(self, values: dict[str, str]) -> list[str]:
         fixed = [line for line in self.sweep.fixed if line.partition("=")[0] != "seed"]
@@ -77,9 +89,10 @@ class Search:
             self.study = self._open_study()
             say(f"{self.trials} trials of {len(self.seeds)} seeds in {self.sweep.root}, over {', '.join(self.space)}")
             active = [self.optuna.trial.Trial(self.study, trial._trial_id) for trial in self._in_state("RUNNING")]
+            written_off = self.study.user_attrs.get("written_off", 0)
             while True:
                 width = math.ceil(self.settings.jobs / len(self.seeds))
-                while len(active) < width and len(self.study.trials) < self.trials:
+                while len(active) < width and len(self.study.trials) < self.trials + written_off:
                     active.append(self._ask())
                 if not active:
                     return self._conclude()
@@ -92,6 +105,12 @@ class Search:
                     self.sweep.say_how_to_continue()
                     return exit_code
                 active = [trial for trial in goals if self._judge(trial)]
+                failed = len(self._in_state("FAIL"))
+                if failed == len(self.study.trials) >= written_off + min(FAILURES_TO_GIVE_UP, self.trials):
+                    self.study.set_user_attr("written_off", failed)
+                    say("Every trial so far has failed, so none is counted. Mend the cause first.", "red")
+                    self.sweep.say_how_to_continue()
+                    return 1
 
     def _open_study(self) -> Any:
         path = self.sweep.root / "study.db"
@@ -228,6 +247,7 @@ def _is_part_of_result(line: str) -> bool:
 def _as_experiment(request: Request) -> str:
     values = request.settings.model_dump()
     keys = {key for key in request.typed if _is_part_of_result(f"{key}=")} | {"algo.name", "env.id", "preset"}
+    keys = {key for key in keys if not key.startswith("env.kwargs")}
     keys |= {f"env.kwargs.{key}" for key in values["env"]["kwargs"]}
     keys |= {"network.encoder"} if request.settings.network.is_custom else set()
     experiment: dict[str, Any] = {}

@@ -1,6 +1,7 @@
 """A multirun: a grid, or a search, run here or through a launcher."""
 
 import itertools
+import logging
 import math
 import shlex
 from pathlib import Path
@@ -14,6 +15,7 @@ from rltrain.config.loader import request_from
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
 from rltrain.errors import InputError
+from rltrain.imports import import_object
 from rltrain.learning.ranks import Ranks
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.sweeps.board import show_ranking
@@ -21,8 +23,10 @@ from rltrain.sweeps.jobs import Folders, Job, describe
 from rltrain.sweeps.launcher import HydraLauncher
 from rltrain.sweeps.pool import Pool
 from rltrain.terminal import say
-from rltrain.training.plan import make_plan
+from rltrain.training.plan import check_fit, choose_device, make_plan, recipe_for
 from rltrain.training.runner import PAUSED
+
+log = logging.getLogger("rltrain")
 
 MAX_JOBS = 10_000
 
@@ -43,7 +47,8 @@ class Sweep:
         batch_size: int | None,
     ) -> None:
         self.context, self.task, self.config, self.batch_size = context, task, config, batch_size
-        self.settings = request_from(config, config.hydra).settings
+        first_job = request_from(config, config.hydra)
+        self.settings, self.typed = first_job.settings, first_job.typed
         self.arguments = arguments
         # As in Hydra, the last word on a key counts.
         overrides = {each.key_or_group: each for each in parse(arguments, context.config_loader)}
@@ -60,9 +65,18 @@ class Sweep:
         return request_from(cfg, cfg.hydra)
 
     def try_out(self, request: Request) -> None:
-        """Refuse a misfit before any job starts. A user's env is left to its job, where a crash harms no other."""
-        if self.is_local and request.settings.env.family:
-            make_plan(request.settings.changed({"compile": False, "eval.video": False}), Ranks())
+        """Refuse what can be foreseen from here. Only its job builds a user's env, where a crash harms no other."""
+        settings, recipe = request.settings, recipe_for(request.settings)
+        if settings.init_from:
+            RunFolder.existing(settings.init_from)
+        if settings.env.family and self.is_local:
+            make_plan(settings.changed({"compile": False, "eval.video": False}), Ranks())
+        elif settings.env.family:
+            check_fit(settings, recipe.spaces())
+        elif self.is_local:
+            choose_device(settings.device)
+            if ":" in recipe.id and not recipe.spec():
+                import_object(recipe.id)
 
     def open(self, most_jobs: int) -> tuple[Folders, Executor]:
         run_dir = self.settings.run_dir
@@ -90,6 +104,8 @@ def run_sweep(
         from rltrain.sweeps.search import Search
 
         return Search(sweep).run()
+    if idle := sorted(key for key in ("search.seeds", "search.prune") if key in sweep.typed):
+        log.warning("%s has no effect on a grid. Sweep seed=0,1,2, or set search.trials.", idle[0])
     return _run_grid(sweep)
 
 

@@ -41,7 +41,7 @@ class Outcome:
 def launch(request: Request, callback: Callback | None = None, cores: int | None = None) -> Outcome:
     """`cores` is this run's share of the machine when it is one job of a sweep."""
     ranks = Ranks.from_environment()
-    with Signals() as signals, messages_on_screen(ranks.leads), ranks.connected(), ExitStack() as stack:
+    with messages_on_screen(ranks.leads), ranks.connected(), Signals() as signals, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(torch.no_grad())
         return _Launch(request, ranks, signals, stack, cores).run(callback)
@@ -56,6 +56,8 @@ class _Launch:
 
     def run(self, callback: Callback | None) -> Outcome:
         settings, ranks = self.request.settings, self.ranks
+        if settings.search.space and self.cores is None:
+            raise InputError("a search runs many jobs: add -m.")
         folder = RunFolder(settings.run_dir) if settings.run_dir else None
         typed = sorted(self.request.typed)
         continues = ranks.gather(folder is not None and folder.holds_run())[0]
@@ -65,12 +67,13 @@ class _Launch:
             summary = ranks.gather(folder.read_summary())[0]
             typed = sorted({*typed, *summary.get("typed_keys", [])})
             if has_finished(settings, summary):
-                log.info(
-                    "%s has finished, at %s steps: nothing to do. To train on, raise total_steps.",
-                    folder.path,
-                    f"{summary['steps']:,}",
-                )
+                limit = "total_steps" if summary["steps"] >= settings.total_steps else "stop_at_return"
+                facts = folder.path, f"{summary['steps']:,}", limit
+                log.info("%s has finished, at %s steps: nothing to do. To train on, raise %s.", *facts)
                 return Outcome(summary | {"run_dir": str(folder.path)}, 0)
+            self._check_something_is_saved(folder, summary)
+        elif folder and any(folder.path.glob("*/summary.json")):
+            raise InputError(f"{folder.path} holds other runs. Add -m to continue a sweep, or choose another run_dir.")
 
         seed = derive_seed(settings.seed, "rank", ranks.rank)
         self.stack.enter_context(global_randomness(seed))
@@ -108,6 +111,17 @@ class _Launch:
             hint = f"\nThe checkpoint at step {saved[-1]:,} is intact: {self._resume_command(folder)}" if saved else ""
             raise RunError(message + hint) from error
 
+    @staticmethod
+    def _check_something_is_saved(folder: RunFolder, summary: dict[str, Any]) -> None:
+        if Checkpoints(folder.checkpoints).steps() or not summary.get("steps"):
+            return
+        if summary.get("weights_sha256"):
+            raise InputError(
+                f"{folder.path} was saved at step {summary['steps']:,}, but its checkpoints are missing. "
+                "Restore them, or start again in another run_dir."
+            )
+        log.info("This run ended before its first checkpoint, so it starts again.")
+
     def _hold(self, folder: RunFolder, must_be_empty: bool = False) -> None:
         """Lock the folder, and start its log."""
         if not self.ranks.leads:
@@ -124,7 +138,8 @@ class _Launch:
     def _build_learner(self, plan: Plan, resumes: bool) -> Learner:
         if plan.device.type == "cuda":
             torch.cuda.set_device(plan.device)
-            self.stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True))
+            exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
+            self.stack.enter_context(exact)
         learner = Learner(build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks))
         if plan.settings.init_from and not resumes:
             source = Checkpoints(RunFolder.existing(plan.settings.init_from).checkpoints).read("latest")

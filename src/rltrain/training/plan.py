@@ -28,7 +28,7 @@ log = logging.getLogger("rltrain")
 MAX_AUTO_THREADS = 16
 MAX_LAYER_WEIGHTS = 10**9
 # Rough seconds that compiling saves on a gradient step and on a step of acting, and that it costs.
-SAVED_PER_GRADIENT_STEP, SAVED_PER_ACT, COMPILE_SECONDS = 1e-3, 5e-5, 20
+SAVED_PER_GRADIENT_STEP, SAVED_PER_ACT, COMPILE_SECONDS = 2e-3, 1e-4, 25
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,15 @@ def fitting_algorithms(spaces: Spaces) -> list[str]:
     return [algo.name for algo in shipped_algorithms() if algo.name not in for_teams and not algo.misfit(spaces)]
 
 
+def check_fit(settings: RunSettings, spaces: Spaces) -> None:
+    algo = settings.algorithm()
+    if reason := algo.misfit(spaces):
+        raise InputError(
+            f"{algo.name} does not fit {settings.env.name} ({spaces.describe()}): {reason}. "
+            f"These do: {', '.join(fitting_algorithms(spaces))}."
+        )
+
+
 def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> Plan:
     algo, recipe = settings.algorithm(), recipe_for(settings)
     if ranks.count > 1 and not algo.data_parallel:
@@ -91,11 +100,7 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
 
     with closing((probe := recipe.build()).env):
         spaces = recipe.describe(probe)
-        if reason := algo.misfit(spaces):
-            raise InputError(
-                f"{algo.name} does not fit {settings.env.name} ({spaces.describe()}): {reason}. "
-                f"These do: {', '.join(fitting_algorithms(spaces))}."
-            )
+        check_fit(settings, spaces)
         backend = choose_backend(settings.env.backend, recipe, probe, spaces, num_envs, threads)
 
     encoder = choose_encoder(settings.network.encoder, spaces)
