@@ -1,32 +1,45 @@
-"""A sparse-reward maze: fetch the key, open the door, reach the treasure."""
+"""A sparse-reward maze after Oh et al. 2018: fetch the key, open the door, reach the treasure."""
 
 import gymnasium as gym
 import numpy as np
 
-MAZE = ["###########", "#K....#..T#", "#.....#...#", "#.....D...#", "#.....#...#", "#S....#...#", "###########"]
+MAZE = [
+    "###############",
+    "#K.....#.....T#",
+    "#......#......#",
+    "#......#......#",
+    "#......#......#",
+    "#......#......#",
+    "#....S.D......#",
+    "###############",
+]
+START = (6, 5)
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
-TIME_LIMIT = 50
+REWARDS = {"K": 1.0, "D": 1.0, "T": 5.0}
+TIME_LIMIT = 70
 
 
 class KeyDoor(gym.Env):
-    """Only the treasure pays. The shortest way takes 16 steps of the 50 allowed."""
+    """Each of the three pays once, and only in that order, for a return of 7. The shortest way takes 31 steps."""
 
-    observation_space = gym.spaces.MultiDiscrete([len(MAZE), len(MAZE[0]), 2])
+    observation_space = gym.spaces.MultiDiscrete([len(MAZE), len(MAZE[0]), len(REWARDS) + 1])
     action_space = gym.spaces.Discrete(len(MOVES))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.row, self.column, self.has_key, self.steps = 5, 1, False, 0
+        (self.row, self.column), self.stage, self.steps = START, 0, 0
         return self.observe(), {}
 
     def observe(self):
-        return np.array([self.row, self.column, self.has_key])
+        return np.array([self.row, self.column, self.stage])
 
     def step(self, action):
         row, column = self.row + MOVES[action][0], self.column + MOVES[action][1]
         cell = MAZE[row][column]
-        if cell != "#" and (cell != "D" or self.has_key):
+        if cell != "#" and (cell != "D" or self.stage > 0):
             self.row, self.column = row, column
-        self.has_key |= cell == "K"
+        is_next = cell == list(REWARDS)[self.stage]
+        self.stage += is_next
         self.steps += 1
-        return self.observe(), float(cell == "T"), cell == "T", self.steps == TIME_LIMIT, {}
+        reward = REWARDS[cell] if is_next else 0.0
+        return self.observe(), reward, self.stage == len(REWARDS), self.steps == TIME_LIMIT, {}

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import rltrain
 from rltrain.learning import cpu_kernels
+from rltrain.learning.compiler import Compiler
 from rltrain.learning.trees import tree_map
 from rltrain.training.learner import build_algorithm
 
@@ -37,8 +38,15 @@ def test_compiled_equals_eager_and_never_recompiles(algo, line, graphs):
     assert results[1][1] == pytest.approx(results[0][1], rel=1e-3, abs=1e-4)
 
 
+def test_tracing_leaves_held_tensors_as_they_were():
+    count, compiler = torch.zeros(()), Compiler(True)
+    step = compiler(lambda x: x * count.mul_(2).add_(1))
+    assert [step(torch.ones(1)).item() for _ in range(3)] == [1, 3, 7]
+    assert compiler.enabled
+
+
 def test_substituted_kernels_equal_torchs(monkeypatch):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(cpu_kernels, "_onednn_is_faster", torch.backends.mkldnn.is_available)
     left, right, bias = torch.randn(2, 128, 200), torch.randn(2, 160, 200).mT, torch.randn(160)
     aten = torch.ops.aten
     for operation, arguments in (

@@ -16,9 +16,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.learning.cpu_kernels import SUBSTITUTES
 from rltrain.learning.trees import collect_leaves, tree_map
@@ -69,20 +72,23 @@ class Compiler:
         self, function: Callable[..., Any], arguments: Any, inputs: list[Tensor]
     ) -> Callable[[list[Tensor]], Any]:
         import torch._inductor
+        from torch._inductor.codegen.cpp import CppScheduling
         from torch.fx.experimental.proxy_tensor import make_fx
 
         results = []
 
         def flat_function(*tensors: Tensor) -> list[Tensor]:
-            results.append(function(*_refill(arguments, tensors)))
+            with _UndoWrites():
+                results.append(function(*_refill(arguments, tensors)))
             return collect_leaves(results[-1:], [])
 
-        # Tracing with fake tensors computes nothing, so it changes no weight. Clones keep equal inputs apart.
+        # Clones keep equal inputs apart.
         examples = [tensor.clone() for tensor in inputs]
         substitutes = SUBSTITUTES if inputs[0].device.type == "cpu" else None
         traced = make_fx(flat_function, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
         graph, held = self._lift_held_tensors(traced)
-        with torch.no_grad():
+        # Inductor's fusion of outer loops gains nothing at these sizes, and fails on some graphs that write in place.
+        with torch.no_grad(), patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False):
             kernel = torch._inductor.compile(graph, [*examples, *held], options=dict(_OPTIONS))
         self.graphs += 1
         return lambda tensors: _refill(results[-1], kernel(*tensors, *held))
@@ -112,7 +118,29 @@ class Compiler:
             graph.erase_node(node)
         for node in graph.nodes:
             node.meta.clear()
+            if node.target is torch.ops.aten.view.default:  # compiling may change the strides that allowed a view
+                node.target = torch.ops.aten.reshape.default
         return torch.fx.GraphModule(torch.nn.Module(), graph), [tensor for _, tensor in held.values()]
+
+
+class _UndoWrites(TorchDispatchMode):
+    """Tracing computes nothing, except arithmetic between a held tensor and a number: `count.add_(1)` really adds."""
+
+    def __enter__(self) -> Any:
+        self.written: list[tuple[Tensor, Tensor]] = []
+        return super().__enter__()
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operation._schema.is_mutable and all(type(each) is Tensor for each in args if isinstance(each, Tensor)):
+            with no_dispatch():
+                self.written += [(each, each.clone()) for each in args[:1] if isinstance(each, Tensor)]
+        return operation(*args, **kwargs or {})
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        with no_dispatch():
+            for tensor, before in reversed(self.written):
+                tensor.copy_(before)
 
 
 def _refill(tree: Any, tensors: Any) -> Any:

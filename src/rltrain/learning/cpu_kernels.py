@@ -1,15 +1,18 @@
 """Faster spellings of a few operations, which the compiler substitutes when it traces for a CPU."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rltrain.machine import processor_name
+
 aten = torch.ops.aten
 
 # Multiply-adds. Below the first, calling BLAS costs more than a plain loop that fuses with its neighbours.
-# Above the second, oneDNN repays its set-up: it uses AVX-512 on every vendor's CPUs, which doubles MKL's rate on AMD's.
+# Above the second, oneDNN repays its set-up where it helps at all.
 TINY_PRODUCT, LARGE_PRODUCT = 70_000, 4_000_000
 MAX_UNROLLED_BATCH = 4
 
@@ -19,12 +22,18 @@ _library.impl("onednn_mm", lambda a, b: torch.ops.mkldnn._linear_pointwise(a, b.
 _library.impl("onednn_mm", lambda a, b: a.new_empty(a.shape[0], b.shape[1]), "Meta")
 
 
+@cache
+def _onednn_is_faster() -> bool:
+    """MKL uses AVX-512 only on Intel's CPUs, where it wins. On AMD's, oneDNN doubles its rate."""
+    backends = torch.backends
+    has_both = backends.mkl.is_available() and backends.mkldnn.is_available()
+    return has_both and backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in processor_name()
+
+
 def _is_large(left: Tensor, right: Tensor) -> bool:
     rows, inner, columns = *left.shape[-2:], right.shape[-1]
-    backends = torch.backends
-    gains = backends.cpu.get_cpu_capability() == "AVX512" and backends.mkl.is_available()
-    is_supported = left.dtype == torch.float32 and backends.mkldnn.is_available()
-    return gains and is_supported and rows * inner * columns >= LARGE_PRODUCT and min(rows, inner, columns) >= 32
+    gains = left.dtype == torch.float32 and _onednn_is_faster()
+    return gains and rows * inner * columns >= LARGE_PRODUCT and min(rows, inner, columns) >= 32
 
 
 def _mm(left: Tensor, right: Tensor) -> Any:

@@ -31,9 +31,9 @@ class NatureCNN(nn.Module):
             channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
         self.size = channels * height * width
 
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = F.relu(layer(x))
+    def forward(self, x: Tensor, scale: float) -> Tensor:
+        for index, layer in enumerate(self.layers):
+            x = layer(x, scale=1.0 if index else scale).relu_()
         return x
 
 
@@ -50,11 +50,11 @@ class ImpalaCNN(nn.Module):
             channels, height, width = outputs, (height + 1) // 2, (width + 1) // 2
         self.size = channels * height * width
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, scale: float) -> Tensor:
         stage: Any
-        for stage in self.stages:
+        for index, stage in enumerate(self.stages):
             entry, *blocks = stage
-            x = F.max_pool2d(entry(x, padding=1), 3, stride=2, padding=1)
+            x = F.max_pool2d(entry(x, padding=1, scale=1.0 if index else scale), 3, stride=2, padding=1)
             for first, second in zip(blocks[::2], blocks[1::2]):
                 x = x + second(F.relu(first(F.relu(x), padding=1)), padding=1)
         return F.relu(x)
@@ -95,11 +95,8 @@ class Encoder(nn.Module):
             return images.flatten(-3) * self.scales[name]
         batch = images.reshape(-1, self.copies * images.shape[-3], *images.shape[-2:])
         whole = torch.is_grad_enabled() or torch.compiler.is_exporting()
-        features = [
-            # Channels-last convolutions are a third faster, and bytes are the cheapest thing to reorder.
-            self.cnns[name](part.contiguous(memory_format=torch.channels_last).float() * self.scales[name]).flatten(1)
-            for part in ([batch] if whole else batch.split(IMAGES_AT_ONCE))
-        ]
+        parts = [batch] if whole else batch.split(IMAGES_AT_ONCE)
+        features = [self.cnns[name](part, self.scales[name]).flatten(1) for part in parts]
         return (features[0] if len(features) == 1 else torch.cat(features)).reshape(*images.shape[:-3], -1)
 
 

@@ -61,7 +61,7 @@ class NoisyLinear(Linear):
 
 
 class Conv(nn.Module):
-    """Takes [batch, copies × channels, height, width]."""
+    """Takes [batch, copies × channels, height, width], which may be bytes. `kernel` is a multiple of `stride`."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, copies: int, gain: float | None) -> None:
         super().__init__()
@@ -69,8 +69,26 @@ class Conv(nn.Module):
         self.weight = new_weight(copies, (outputs, inputs, kernel, kernel), gain)
         self.bias = nn.Parameter(torch.zeros(copies, outputs))
 
-    def forward(self, x: Tensor, padding: int = 0) -> Tensor:
-        return F.conv2d(x, self.weight.flatten(0, 1), self.bias.flatten(), self.stride, padding, groups=self.copies)
+    def forward(self, x: Tensor, padding: int = 0, scale: float = 1.0) -> Tensor:
+        """The convolution of `x` · `scale`. Scaling the weights instead saves a pass over the images."""
+        weight, stride = self.weight.flatten(0, 1) * scale, self.stride
+        if stride > 1 and not padding and x.is_cpu and not torch.compiler.is_exporting():
+            # The same sums over more channels and with no stride, which takes a CPU a fifth less time.
+            planar = x.stride(-1) == 1
+            x, weight, stride = _fold(x, stride, self.copies, planar), _fold(weight, stride, 1, planar), 1
+        # Channels-last convolutions are a third faster, and bytes are the cheapest thing to reorder.
+        x = x.contiguous(memory_format=torch.channels_last).float()
+        return F.conv2d(x, weight, self.bias.flatten(), stride, padding, groups=self.copies)
+
+
+def _fold(images: Tensor, side: int, copies: int, planar: bool) -> Tensor:
+    """Make each block of side × side pixels one pixel. `planar` picks the channel order that copies in long runs."""
+    rows, columns = images.shape[2] // side, images.shape[3] // side
+    blocks = images[..., : rows * side, : columns * side].reshape(len(images), copies, -1, rows, side, columns, side)
+    if planar and side * images.element_size() == torch.int32.itemsize:
+        blocks = blocks.contiguous().view(torch.int32)  # a row of a block moves as one word
+    blocks = blocks.permute(0, 3, 5, 1, *((2, 4, 6) if planar else (4, 6, 2))).contiguous()
+    return (blocks if blocks.dtype == images.dtype else blocks.view(images.dtype)).flatten(3).permute(0, 3, 1, 2)
 
 
 class Nonlinearity(nn.Module):

@@ -84,7 +84,7 @@ class RunFolder:
             raise InputError(f"{self.config_file}: {error}") from None
 
     def write_settings(self, settings: RunSettings) -> None:
-        values = {"format_version": FORMAT_VERSION} | settings.model_dump() | PER_LAUNCH
+        values: dict[str, Any] = {"format_version": FORMAT_VERSION} | settings.model_dump() | PER_LAUNCH
         values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
         write_whole(self.config_file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode())
 
