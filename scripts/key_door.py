@@ -4,14 +4,14 @@ import gymnasium as gym
 import numpy as np
 
 MAZE = [
-    "###############",
-    "#K.....#.....T#",
-    "#......#......#",
-    "#......#......#",
-    "#......#......#",
-    "#......#......#",
-    "#....S.D......#",
-    "###############",
+    "############",
+    "#K.....#...#",
+    "#......#..T#",
+    "#......#...#",
+    "#......#...#",
+    "#......#...#",
+    "#....S.D...#",
+    "############",
 ]
 START = (6, 5)
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
@@ -20,7 +20,7 @@ TIME_LIMIT = 70
 
 
 class KeyDoor(gym.Env):
-    """Each of the three pays once, and only in that order, for a return of 7. The shortest way takes 31 steps."""
+    """Each of the three pays once, and only in that order, for a return of 7. The shortest way takes 27 steps."""
 
     observation_space = gym.spaces.MultiDiscrete([len(MAZE), len(MAZE[0]), len(REWARDS) + 1])
     action_space = gym.spaces.Discrete(len(MOVES))

@@ -12,8 +12,8 @@ from pathlib import Path
 from rltrain.machine import allowed_cores
 
 SWEEP = (
-    "-m algo=a2c,sil env=key_door:KeyDoor seed=0,1,2,3,4 total_steps=1e5 algo.entropy_coef=0.01 algo.gamma=0.97 "
-    "eval.deterministic=false eval.episodes=50 threads=1"
+    "-m algo=a2c,sil env=key_door:KeyDoor seed=0,1,2,3,4 total_steps=6e4 algo.entropy_coef=0.01 algo.gamma=0.97 "
+    "eval.deterministic=false eval.episodes=50 threads=1 compile=false"
 )
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from rltrain.learning.optimizer import Optimizer
 from rltrain.learning.ranks import Ranks
 from rltrain.learning.returns import generalized_advantage, project_onto_atoms
 from rltrain.learning.schedules import adapt_rate, scheduled_value
-from rltrain.networks.layers import Linear, NoisyLinear
+from rltrain.networks.layers import Conv, Linear, NoisyLinear
 from rltrain.networks.memory import Memory
 from rltrain.networks.settings import MemorySettings
 
@@ -157,3 +157,18 @@ def test_memory_equals_torchs(cell, torchs):
     for parameter, source in zip(ours.parameters(), ("weight_ih", "bias_ih", "weight_hh", "bias_hh")):
         parameter.data[0] = getattr(theirs, f"{source}_l0")
     assert_close(ours(x, torch.zeros(2, ours.state_size), None)[..., :4], theirs(x)[0])
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("dtype", "kernel", "stride"), [(torch.uint8, 8, 4), (torch.float32, 8, 4), (torch.float32, 4, 2)]
+)
+def test_a_strided_convolution_and_its_gradient_equal_torchs(dtype, kernel, stride, layout, copies):
+    layer = Conv(3, 5, kernel, stride, copies, 1.0)
+    images = torch.randint(256, (2, 3 * copies, 21, 18)).to(dtype, memory_format=layout)
+    found = layer(images, scale=1 / 255)
+    expected = torch.conv2d(images / 255, layer.weight.flatten(0, 1), layer.bias.flatten(), stride, groups=copies)
+    torch.testing.assert_close(found, expected)
+    gradients = [torch.autograd.grad(each.square().mean(), layer.weight) for each in (found, expected)]
+    torch.testing.assert_close(*gradients)

@@ -1,5 +1,6 @@
 """What this process may use: cores and memory, within any container or scheduler limit."""
 
+import ctypes
 import math
 import os
 import platform
@@ -29,6 +30,14 @@ def allowed_memory() -> int:
     """Bytes of main memory."""
     limits = _read_cgroup("memory.max") + _read_cgroup("memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *(int(limit) for (limit,) in limits if limit != "max")])
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large blocks at once, so every batch of images would be paged in anew. Keep up to 256 MB."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
 def processor_name() -> str:

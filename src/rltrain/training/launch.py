@@ -12,6 +12,7 @@ from rltrain.config.request import Request, continue_with, has_finished
 from rltrain.envs.backends import build_envs
 from rltrain.errors import InputError, RunError
 from rltrain.learning.ranks import Ranks
+from rltrain.machine import keep_freed_memory
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.seeding import derive_seed
@@ -146,6 +147,8 @@ class _Launch:
             learner.start_from(source["weights"], plan.settings.init_from)
         weights = sum(optimizer.weights.numel() for optimizer in learner.algorithm.optimizers)
         work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
+        if plan.spaces.image_shapes:
+            keep_freed_memory()
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
         return learner
 
