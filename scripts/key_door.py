@@ -15,31 +15,28 @@ MAZE = [
 ]
 START = (6, 5)
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
-REWARDS = {"K": 1.0, "D": 1.0, "T": 5.0}
-TIME_LIMIT = 70
+TIME_LIMIT = 120
 
 
 class KeyDoor(gym.Env):
-    """Each of the three pays once, and only in that order, for a return of 7. The shortest way takes 27 steps."""
+    """Only the treasure pays. The shortest way takes 27 steps."""
 
-    observation_space = gym.spaces.MultiDiscrete([len(MAZE), len(MAZE[0]), len(REWARDS) + 1])
+    observation_space = gym.spaces.MultiDiscrete([len(MAZE), len(MAZE[0]), 2])
     action_space = gym.spaces.Discrete(len(MOVES))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        (self.row, self.column), self.stage, self.steps = START, 0, 0
+        (self.row, self.column), self.has_key, self.steps = START, False, 0
         return self.observe(), {}
 
     def observe(self):
-        return np.array([self.row, self.column, self.stage])
+        return np.array([self.row, self.column, self.has_key])
 
     def step(self, action):
         row, column = self.row + MOVES[action][0], self.column + MOVES[action][1]
         cell = MAZE[row][column]
-        if cell != "#" and (cell != "D" or self.stage > 0):
+        if cell != "#" and (cell != "D" or self.has_key):
             self.row, self.column = row, column
-        is_next = cell == list(REWARDS)[self.stage]
-        self.stage += is_next
+        self.has_key |= cell == "K"
         self.steps += 1
-        reward = REWARDS[cell] if is_next else 0.0
-        return self.observe(), reward, self.stage == len(REWARDS), self.steps == TIME_LIMIT, {}
+        return self.observe(), float(cell == "T"), cell == "T", self.steps == TIME_LIMIT, {}

@@ -2,7 +2,7 @@
 
     python scripts/self_imitation.py [FOLDER]
 
-Both have the same settings, but for the imitation steps. Running it again continues where it stopped.
+Both have the same settings, but for the imitation. Running it again continues where it stopped.
 """
 
 import subprocess
@@ -12,11 +12,17 @@ from pathlib import Path
 from rltrain.machine import allowed_cores
 
 SWEEP = (
-    "-m algo=a2c,sil env=key_door:KeyDoor seed=0,1,2,3,4 total_steps=6e4 algo.entropy_coef=0.01 algo.gamma=0.97 "
-    "eval.deterministic=false eval.episodes=50 threads=1 compile=false"
+    "-m env=key_door:KeyDoor seed=0,1,2,3,4 total_steps=3e4 algo.entropy_coef=0.01 eval.deterministic=false "
+    f"eval.episodes=20 threads=1 compile=false jobs={allowed_cores()}"
 )
+
+
+def rltrain(*arguments):
+    subprocess.run([sys.executable, "-m", "rltrain", *arguments], cwd=Path(__file__).parent, check=True)
+
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else "runs/self_imitation").resolve()
-    command = [sys.executable, "-m", "rltrain", *SWEEP.split(), f"jobs={allowed_cores()}", f"run_dir={folder}"]
-    sys.exit(subprocess.run(command, cwd=Path(__file__).parent, check=False).returncode)
+    for name, *extra in (("a2c",), ("sil", "algo.only_rewarded=true")):
+        rltrain(*SWEEP.split(), f"algo={name}", *extra, f"run_dir={folder / name}")
+    rltrain("report", str(folder), f"out={folder / 'report'}")

@@ -151,9 +151,12 @@ def _refill(tree: Any, tensors: Any) -> Any:
 @contextmanager
 def _undisturbed() -> Iterator[None]:
     """The C++ compiler inherits blocked signals, so a Ctrl-C that asks for a save does not kill it."""
+    silenced = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # torch's loggers print straight to the terminal
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
     try:
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
             yield
     finally:
+        logging.disable(silenced)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
