@@ -15,7 +15,7 @@ MAZE = [
 ]
 START = (6, 5)
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
-TIME_LIMIT = 120
+TIME_LIMIT = 250
 
 
 class KeyDoor(gym.Env):

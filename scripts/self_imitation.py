@@ -2,7 +2,8 @@
 
     python scripts/self_imitation.py [FOLDER]
 
-Both have the same settings, but for the imitation. Running it again continues where it stopped.
+Both have the same settings, but for the imitation. A run ends when 20 evaluation episodes out of 20 reach the treasure,
+so the figure to compare is the steps. Running it again continues where it stopped.
 """
 
 import subprocess
@@ -12,8 +13,8 @@ from pathlib import Path
 from rltrain.machine import allowed_cores
 
 SWEEP = (
-    "-m env=key_door:KeyDoor seed=0,1,2,3,4 total_steps=3e4 algo.entropy_coef=0.01 eval.deterministic=false "
-    f"eval.episodes=20 threads=1 compile=false jobs={allowed_cores()}"
+    "-m env=key_door:KeyDoor seed=0,1,2,3,4 total_steps=1e5 algo.entropy_coef=0.01 stop_at_return=1 "
+    f"eval.every=2000 eval.episodes=20 eval.deterministic=false threads=1 compile=false jobs={allowed_cores()}"
 )
 
 

@@ -4,13 +4,14 @@ import csv
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
 import onnxruntime
 import pytest
-from harness import QUICK, SMALL, summary, train
+from harness import QUICK, SMALL, Parts, summary, train
 from toy_envs import SPACES, Leavers
 
 import rltrain
@@ -90,6 +91,12 @@ def test_mujoco_video_is_playable_or_names_the_fix_at_start_up(cli):
         assert "libosmesa6" in result.err and not Path("r").exists()
     else:
         assert len(frames_of("r/videos/step_0000000016.mp4")) == 4
+
+
+def test_the_camera_follows_a_runner_unless_another_is_chosen():
+    for kwargs, camera in (({}, 0), ({"camera_id": -1}, -1)):
+        env = replace(Parts("env=HalfCheetah").plan.recipe, kwargs=kwargs).build("rgb_array").env
+        assert env.unwrapped.mujoco_renderer.camera_id == camera
 
 
 def test_a_renderers_crash_never_ends_training(cli):

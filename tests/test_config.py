@@ -53,6 +53,8 @@ def settings(line):
         ("device=cuda:99", "missing"),
         ("device=tpu", "cuda:N"),
         ("seed=0,1", "Add -m"),
+        ("algo.name=sac", "Write algo=sac"),
+        ("network.name=gru", "Write network=gru"),
         ("algo.lr=(", "cannot read"),
         ("resum", "Did you mean resume?"),
         ("+experiment=nothing", "unknown experiment nothing"),
@@ -171,6 +173,13 @@ def test_a_broken_experiment_is_named_with_the_cause(data, message):
     Path("mine.yaml").write_bytes(data)
     with pytest.raises(InputError, match=rf"mine\.yaml.*({message})"):
         settings("+experiment=mine.yaml")
+
+
+@pytest.mark.parametrize(("text", "nearest"), [("algo: {name: SAC}", "sac"), ("network: {name: gruu}", "gru")])
+def test_a_mistyped_name_in_an_experiment_does_not_relabel_the_default(text, nearest):
+    Path("mine.YAML").write_text(text)
+    with pytest.raises(InputError, match=f"Did you mean {nearest}"):
+        settings("+experiment=mine.YAML")
 
 
 def test_the_command_line_wins_over_an_experiment_and_that_over_the_preset():

@@ -1,6 +1,7 @@
 """The `rltrain` command. Each subcommand's module is imported only when it runs, so that help is quick."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -15,6 +16,8 @@ COMMANDS = ("resume", "eval", "export", "report", "check", "list")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end a run
     sys.exit(exit_code_of(lambda: dispatch(sys.argv[1:])))
 
 

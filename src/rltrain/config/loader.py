@@ -140,6 +140,8 @@ class Loader(ConfigLoaderImpl):
         key, line = override.key_or_group, override.input_line or ""
         if override.is_delete() or key.startswith("hydra") or "/" in key:
             return line
+        if key in ("algo.name", "network.name"):
+            raise InputError(f"{key} only labels what is chosen. Write {line.lstrip('+').replace('.name', '', 1)}.")
         if key not in (*GROUPS, "experiment"):
             # The schemas judge keys, so none needs a `+`, and a mistyped one gets the nearest name.
             return f"++{line.lstrip('+')}"

@@ -70,9 +70,11 @@ def _choose_groups(values: dict[str, Any]) -> None:
     """Let an experiment say `algo: sac` or `algo: {name: sac}`, which Hydra spells `override /algo: sac`."""
     is_stored_run = values.pop("format_version", None) is not None
     choices = {group: values.pop(group) for group in GROUPS if isinstance(values.get(group), str)}
-    for group in ("algo", "network"):
-        if isinstance(values.get(group), dict) and values[group].get("name") in shipped_names(group):
-            choices[group] = values[group]["name"]
+    for group, definition in (("algo", "kind"), ("network", "encoder")):
+        name = values[group].get("name") if isinstance(values.get(group), dict) else None
+        # A name is only a label where the file also says what it labels.
+        if isinstance(name, str) and (name in shipped_names(group) or definition not in values[group]):
+            choices[group] = name
     if is_stored_run:
         choices |= {"wrappers": "none", "preset": "none"}
     if choices:
@@ -95,7 +97,7 @@ def _load_file(source: ConfigSource, path: Path, config_path: str) -> ConfigResu
 
 def _first_file(*stems: Path) -> Path | None:
     files = [Path(f"{stem}{suffix}") for stem in stems for suffix in (".yaml", ".yml")]
-    files += [stem for stem in stems if stem.suffix in (".yaml", ".yml")]
+    files += [stem for stem in stems if stem.suffix.lower() in (".yaml", ".yml")]
     return next((file for file in files if file.is_file()), None)
 
 

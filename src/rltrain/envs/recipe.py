@@ -55,6 +55,8 @@ class Recipe:
                 f"{self.id} gave a {type(env).__name__}, which is neither a gymnasium.Env nor a PettingZoo env. "
                 "An old Gym env needs porting to Gymnasium, or shimmy's GymV21CompatibilityV0."
             )
+        if render_mode and not any("camera" in key for key in self.kwargs):
+            _follow_the_body(env)
         spec = self.spec()
         scorekeeper = Scorekeeper(env)
         env = scorekeeper
@@ -138,3 +140,11 @@ class Recipe:
         if self.max_episode_steps or not (spec := self.spec()):
             return self.max_episode_steps
         return spec.max_episode_steps or (spec.kwargs | self.kwargs).get("max_num_frames_per_episode")
+
+
+def _follow_the_body(env: gym.Env) -> None:
+    """Gymnasium's default MuJoCo camera stands still, so a runner leaves the picture. Take the model's own."""
+    if renderer := getattr(env.unwrapped, "mujoco_renderer", None):
+        names = [renderer.model.camera(index).name for index in range(renderer.model.ncam)]
+        if "track" in names:
+            renderer.camera_id = names.index("track")
