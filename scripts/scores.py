@@ -37,9 +37,10 @@ ROWS = [
     Row("dqn", "MountainCar", -120),
     Row("dqn", "LunarLander", 150),
     Row("ppo", "LunarLander", 200),
-    Row("ppo", "Breakout", 7, "total_steps=5e5 eval.every=250000 compile=true", "0"),
+    Row("ppo", "Breakout", 7, "total_steps=5e5 eval.every=250000 compile=true", "0"),  # random scores under 1.4
     Row("mappo", "simple_spread", -17.5),
     *(Row(algo, "simple_spread", -22) for algo in ("ippo", "iac", "snac", "seac")),
+    Row("seac", "Foraging-5x5-2p-1f-coop-v3", 0.45, seeds="0"),  # 0.5 for each agent is the most there is
     Row("gail", "HalfCheetah", 0.7, "algo.demonstrations=cheetah/expert"),
 ]
 
@@ -80,7 +81,7 @@ def main():
         results.append((row, train(row, options.out), target))
     rltrain("report", options.out, f"out={options.out / 'report'}")
     for row, mean, target in results:
-        print(f"{'met   ' if mean >= target else 'MISSED'} {row.algo:8}{row.env:15}{mean:10,.1f}  target {target:,.1f}")
+        print(f"{'met   ' if mean >= target else 'MISSED'} {row.algo:8}{row.env:28}{mean:10,.1f}  target {target:,.1f}")
     sys.exit(any(mean < target for _, mean, target in results))
 
 
