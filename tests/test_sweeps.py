@@ -69,7 +69,7 @@ def test_adding_a_seed_or_a_value_runs_only_what_is_new(cli, in_process):
     assert run("seed=0,1") == ["seed-0", "seed-1"]
     Path("s/seed-1").rename("s/renamed")
     assert run("seed=2,1,0") == ["seed-2"]
-    assert run("seed=0,1 algo.lr=1e-3,0.001,5e-3") == ["seed-0_lr-0.005", "seed-1_lr-0.005"]  # the preset's is 1e-3
+    assert run("seed=0,1 algo.lr=7e-4,0.0007,5e-3") == ["seed-0_lr-0.005", "seed-1_lr-0.005"]  # the default is 7e-4
     assert run("seed=0,1") == []
     assert run("seed=0 algo.gamma=0.5") == ["run"]
     assert run("seed=0 total_steps=32") == ["seed-0"] and summary("s/seed-0")["steps"] == 32
