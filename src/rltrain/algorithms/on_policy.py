@@ -192,7 +192,11 @@ class OnPolicy(Algorithm):
         if self.settings.normalize_advantage:
             centred = batch.advantage - self.mean(batch.advantage, batch)
             batch = batch._replace(advantage=centred / (self.mean(centred**2, batch).sqrt() + 1e-8))
-        return batch, self.network(batch.observation, take(batch.state, 0), batch.action, batch.done)
+        return batch, self.predict(batch)
+
+    def predict(self, sequences: Samples) -> Prediction:
+        """The present network's view of sequences, each from the state that it began with."""
+        return self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done)
 
     def mean(self, values: Tensor, batch: Samples) -> Tensor:
         """The mean over the agents that are present: one for each copy of the weights, so no loss mixes them."""

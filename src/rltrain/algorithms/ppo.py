@@ -11,7 +11,7 @@ from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
 from rltrain.learning.distributions import Gaussian
 from rltrain.learning.rollout import Rollout
 from rltrain.learning.schedules import adapt_rate
-from rltrain.learning.trees import Tensors, take
+from rltrain.learning.trees import Tensors
 from rltrain.schema import Count, Curve, NonNegative, Positive
 
 SOFT_BOUND = 1.1
@@ -69,8 +69,7 @@ class PPO(OnPolicy):
 
     def adapt_rates(self, sequences: Samples) -> None:
         """By the KL(old ‖ new) of the whole rollout. A loss's own is taken before its step, so the first is 0."""
-        policy = self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done).policy
-        ranks = self.context.ranks
+        policy, ranks = self.predict(sequences).policy, self.context.ranks
         kl = ranks.sum(self.mean(sequences.policy.kl(policy), sequences).mean()) / ranks.count
         for optimizer in self.optimizers:
             adapt_rate(optimizer.lr, kl, self.settings.adaptive_kl)
