@@ -2,6 +2,7 @@
 
 import logging
 import random
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from rltrain.envs.recipe import Recipe
 from rltrain.envs.spaces import Spaces
 from rltrain.envs.vector import Episode, VectorEnv
 from rltrain.envs.video import Camera
+from rltrain.runs.files import write_whole
 from rltrain.seeding import derive_env_seed
 from rltrain.training.collector import Collector
 
@@ -108,8 +110,9 @@ def episode_metrics(prefix: str, episodes: list[Episode], spaces: Spaces) -> dic
 
 def film(camera: Camera, algorithm: Algorithm, path: Path, seed: int, deterministic: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with closing(camera.envs(path)) as envs:
+    # The encoder outlives a renderer that crashes, so it must not write into the run's folder.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        draft = Path(folder, "draft.mp4")
+        with closing(camera.envs(draft)) as envs:
             play(algorithm, envs, seed, 1, deterministic)
-    finally:
-        path.with_suffix(".partial.mp4").unlink(missing_ok=True)
+        write_whole(path, draft.read_bytes())
