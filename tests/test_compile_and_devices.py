@@ -45,6 +45,15 @@ def test_tracing_leaves_held_tensors_as_they_were():
     assert compiler.enabled
 
 
+def test_outputs_that_repeat_an_input_and_held_tensors_that_overlap_come_out_right():
+    whole, compiler = torch.zeros(4), Compiler(True)
+    front = whole[:2]
+    echo = compiler(lambda x: (x, x[1:], *[x + 1] * 2))
+    overlap = compiler(lambda x: front.add_(x).sum() + whole.mul_(2).sum())
+    assert [each.tolist() for each in echo(torch.tensor([1.0, 2]))] == [[1, 2], [2], [2, 3], [2, 3]]
+    assert [overlap(torch.ones(2)).item() for _ in range(2)] == [6, 18] and whole.tolist() == [6, 6, 0, 0]
+
+
 def test_substituted_kernels_equal_torchs(monkeypatch):
     monkeypatch.setattr(cpu_kernels, "_onednn_is_faster", torch.backends.mkldnn.is_available)
     left, right, bias = torch.randn(2, 128, 200), torch.randn(2, 160, 200).mT, torch.randn(160)
@@ -76,7 +85,7 @@ def test_without_a_working_compiler_one_line_says_so_and_training_is_eager(fault
         if fault == "no compiler":
             broken.setenv("CXX", "no-such-compiler")
         else:
-            broken.setattr("torch._inductor.compile", lambda *_, **__: 1 / 0)
+            broken.setattr("rltrain.learning.compiler.generate_code", lambda *_, **__: 1 / 0)
         train(f"{line} compile=true stop_at_step=16 run_dir=r")
     assert sum("eagerly" in text or "is eager" in text for text in capsys.readouterr().out.splitlines()) == 1
     assert "Continuing from step 16." in cli("resume r").out

@@ -1,6 +1,6 @@
 """Compiles a function of tensors, backward pass and optimiser included, into one graph.
 
-Only this file and cpu_kernels.py lean on torch's unstable interfaces, and any failure here falls back to eager code.
+Only this file, inductor.py and cpu_kernels.py lean on torch's unstable interfaces. A failure falls back to eager code.
 
 A function is traced once for each set of argument shapes. Tensors that it reaches other than through its
 arguments (weights, optimiser moments, scheduled values) become inputs of the graph, so changing them *in place*
@@ -16,7 +16,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -24,12 +23,10 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.learning.cpu_kernels import SUBSTITUTES
+from rltrain.learning.inductor import generate_code
 from rltrain.learning.trees import collect_leaves, tree_map
 
 log = logging.getLogger("rltrain")
-
-# Worker processes for the compiler would cost more memory and time than these small graphs repay.
-_OPTIONS = {"compile_threads": 1, "size_asserts": False}
 
 
 def missing_compiler(device: torch.device) -> str | None:
@@ -71,8 +68,6 @@ class Compiler:
     def _compile(
         self, function: Callable[..., Any], arguments: Any, inputs: list[Tensor]
     ) -> Callable[[list[Tensor]], Any]:
-        import torch._inductor
-        from torch._inductor.codegen.cpp import CppScheduling
         from torch.fx.experimental.proxy_tensor import make_fx
 
         results = []
@@ -87,11 +82,9 @@ class Compiler:
         substitutes = SUBSTITUTES if inputs[0].device.type == "cpu" else None
         traced = make_fx(flat_function, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
         graph, held = self._lift_held_tensors(traced)
-        # Inductor's fusion of outer loops gains nothing at these sizes, and fails on some graphs that write in place.
-        with torch.no_grad(), patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False):
-            kernel = torch._inductor.compile(graph, [*examples, *held], options=dict(_OPTIONS))
+        kernel = generate_code(graph, [*examples, *held])
         self.graphs += 1
-        return lambda tensors: _refill(results[-1], kernel(*tensors, *held))
+        return lambda tensors: _refill(results[-1], kernel(tensors + held))
 
     def _lift_held_tensors(self, traced: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[Tensor]]:
         """Turn the tensors that tracing recorded as constants into further inputs."""

@@ -1,0 +1,48 @@
+"""Has Inductor, torch's code generator, turn a traced graph into machine code."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+
+def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    """A function of a list like `examples`, which it may empty."""
+    from torch._functorch import config as lowering
+    from torch._guards import TracingContext, tracing
+    from torch._inductor.codegen.cpp import CppScheduling
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    signature, bare = _signature(graph), []
+
+    def compile_inner(lowered: GraphModule, *arguments: Any, **keywords: Any) -> Any:
+        is_whole = _signature(lowered) == signature
+        code = compile_fx_inner(lowered, *arguments, **keywords)
+        if is_whole:
+            bare.append(getattr(code, "current_callable", None))
+        return code
+
+    options = {
+        "compile_threads": 1,  # worker processes would cost more memory and time than these small graphs repay
+        "size_asserts": False,
+        "cpp.threads": torch.get_num_threads(),  # stated, so that it is part of the cache's key
+    }
+    # Inductor uses its cache of generated code only where there is a ShapeEnv.
+    cached = tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)))
+    # The fusion of outer loops gains nothing at these sizes, and fails on some graphs that write in place.
+    unfused = patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False)
+    with torch.no_grad(), cached, unfused, lowering.patch(enable_autograd_cache=False):  # a hit skips compile_inner
+        wrapped: Any = compile_fx(graph, examples, compile_inner, options, ignore_shape_env=True)
+    # Torch's wrappers cost as much as a small network's forward pass. They are needed only where lowering merged
+    # inputs, or left a write for them to do, and either shows in the signature.
+    return bare[0] if len(bare) == 1 and bare[0] else lambda tensors: wrapped(*tensors)
+
+
+def _signature(graph: GraphModule) -> tuple[int, int]:
+    """How many inputs and outputs it has."""
+    return len(graph.graph.find_nodes(op="placeholder")), len(graph.graph.output_node().args[0])  # type: ignore[arg-type]
