@@ -1,0 +1,7 @@
+defaults:
+  - /preset/ppo/mujoco
+  - _self_
+algo:
+  lr: 0.0005
+  horizon: 256
+  initial_log_std: -0.5
