@@ -29,7 +29,7 @@ env:
   num_envs: null  # copies stepped together (on each rank); by default 16 on-policy and 1 off-policy
   num_agents: null  # for a Gymnasium env with arrays stacked by agent, unless it has n_agents or num_agents
   backend: auto  # the fastest that resumes exactly; or sync, async, native
-  max_episode_steps: null  # replaces the env's own time limit
+  max_episode_steps: null  # replaces Gymnasium's time limit. One built into the env, as max_cycles is, still holds
   replay_actions: true  # resume repeats recent actions to restore the env; set false for real hardware
   reseed_every: 2000  # steps of one env between seeded resets, which bounds that replay
   timeout_seconds: 300  # a worker process that is silent for this long counts as hung

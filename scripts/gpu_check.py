@@ -21,12 +21,13 @@ import torch
 import rltrain
 from rltrain.config.compose import compose
 from rltrain.envs.backends import build_envs
+from rltrain.learning.devices import choose_device
 from rltrain.learning.gradient_step import GradientStep
 from rltrain.learning.ranks import Ranks
 from rltrain.learning.trees import tree_map
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner, build_algorithm
-from rltrain.training.plan import choose_device, make_plan
+from rltrain.training.plan import make_plan
 
 SECONDS_TO_START_CASES = 420
 CASES = {

@@ -30,7 +30,7 @@ FAMILIES = {
     "ppo, native MuJoCo": f"algo=ppo env=Hopper algo.epochs=2 {ON_POLICY}",
     "a2c, LSTM": f"algo=a2c env=CartPole network=lstm network.memory.size=8 env.backend=sync {ON_POLICY}",
     "sil": f"algo=sil env=CartPole algo.imitation_batch_size=16 algo.buffer_size=500 {ON_POLICY}",
-    "gail": f"algo=gail env=Pendulum algo.demonstrations=shown algo.epochs=1 algo.discriminator_steps=2 {ON_POLICY}",
+    "gail": f"algo=gail env=Pendulum algo.demonstrations=shown algo.epochs=1 algo.discriminator_updates=2 {ON_POLICY}",
     "seac": f"algo=seac env=simple_spread {ON_POLICY}",
     "mappo": f"algo=mappo env=simple_spread algo.epochs=1 {ON_POLICY}",
     "rainbow": f"algo=rainbow env=CartPole {OFF_POLICY}",

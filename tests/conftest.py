@@ -7,7 +7,8 @@ import pytest
 import torch
 from harness import InProcess
 
-from rltrain.cli.main import dispatch, exit_code_of
+from rltrain.cli.main import dispatch
+from rltrain.exit_codes import exit_code_of
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

@@ -54,7 +54,7 @@ def test_no_loss_mixes_agents_on_a_one_step_segment(algo, agents):
     assert_close(samples.target, rollout.reward)
     loss, metrics = parts.algorithm.loss(samples, index)
     by_agent = ((samples.value - rollout.reward) ** 2).mean((0, 1))
-    assert_close(metrics["loss/value"], by_agent.mean() if algo == "snac" or agents == 1 else by_agent)
+    assert_close(metrics["loss/critic"], by_agent.mean() if algo == "snac" or agents == 1 else by_agent)
     if algo != "snac" and agents > 1:
         rollout.reward[..., 0] += torch.arange(1, agents + 1)
         changed, _ = parts.algorithm.loss(parts.assess(rollout), index)
@@ -123,9 +123,9 @@ def test_seac_weights_anothers_step_by_the_ratio_of_the_policies():
     )
     _, metrics = parts.algorithm.loss(parts.assess(rollout), torch.arange(2))
     first, second = 0.5 * 0.2 / 0.6, 0.5 * 0.4 / 0.8
-    assert metrics["loss/value"].tolist() == pytest.approx([1 + first * 4, 4 + second * 1])
+    assert metrics["loss/critic"].tolist() == pytest.approx([1 + first * 4, 4 + second * 1])
     expected = [-np.log(0.8) - first * 2 * np.log(0.2), -2 * np.log(0.6) - second * np.log(0.4)]
-    assert metrics["loss/policy"].tolist() == pytest.approx(expected)
+    assert metrics["loss/actor"].tolist() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -166,15 +166,15 @@ def record(cli, line, episodes=40):
     assert cli(f"eval teacher record=toy/expert episodes={episodes}").code == 0
 
 
-@pytest.mark.parametrize("options", ["", "algo.use_actions=false algo.observation_key=view algo.gradient_penalty=0.01"])
+@pytest.mark.parametrize(
+    "options", ["", "algo.use_actions=false algo.observation_key=view algo.gradient_penalty_coef=0.01"]
+)
 def test_gail_learns_from_a_recording_without_the_tasks_reward(cli, options):
     record(cli, "algo=ppo env=toy_envs:Keyed algo.horizon=8 algo.lr=3e-3 total_steps=1000")
     inverted = "wrappers.mine={_target_:toy_envs:Doubled,factor:-1}"
     line = f"algo=gail env=toy_envs:Keyed {inverted} algo.horizon=8 algo.lr=1e-3 algo.discriminator_lr=3e-3 {options}"
     assert train(f"{line} algo.demonstrations=toy/expert total_steps=2000 eval.episodes=20")["eval_return"] == 1
-    assert (
-        train(f"{line} algo.demonstrations=toy/expert total_steps=1000 algo.task_reward_weight=1")["eval_return"] == 0
-    )
+    assert train(f"{line} algo.demonstrations=toy/expert total_steps=1000 algo.task_reward_share=1")["eval_return"] == 0
 
 
 def test_a_recording_of_several_agents_reads_back_as_it_was_played(cli):
@@ -241,3 +241,12 @@ def test_the_discriminator_sees_actions_as_the_env_took_them(cli):
     gail = Parts(f"{SMALL['gail']} {env} algo.demonstrations=wide").algorithm
     assert gail.pairs({}, {}, torch.tensor([[5.0, 5.0]]))[1].tolist() == [[1, 5]]
     assert "actions of dataset wide are" in cli(f"algo=gail {env} env.kwargs.action=box algo.demonstrations=wide").err
+
+
+def test_a_loaded_agent_that_joins_late_starts_with_no_memory():
+    train(f"{SMALL['ippo']} env=toy_envs:Leavers env.kwargs.continuous=true network=gru total_steps=16 run_dir=r")
+    policy, both = rltrain.load("r"), {"a": np.ones(3), "b": np.ones(5)}
+    fresh = policy.act(both)["b"]
+    policy.reset()
+    policy.act({"a": both["a"]})
+    assert policy.act(both)["b"].tolist() == fresh.tolist() != policy.act(both)["b"].tolist()

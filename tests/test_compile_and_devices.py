@@ -54,6 +54,12 @@ def test_outputs_that_repeat_an_input_and_held_tensors_that_overlap_come_out_rig
     assert [overlap(torch.ones(2)).item() for _ in range(2)] == [6, 18] and whole.tolist() == [6, 6, 0, 0]
 
 
+@pytest.mark.parametrize("enabled", [False, True])
+def test_a_python_number_is_no_argument_for_a_step(enabled):
+    with pytest.raises(TypeError, match=r"takes tensors.*got 0\.5"):
+        Compiler(enabled)(torch.mul)(torch.ones(1), 0.5)
+
+
 def test_substituted_kernels_equal_torchs(monkeypatch):
     monkeypatch.setattr(cpu_kernels, "_onednn_is_faster", torch.backends.mkldnn.is_available)
     left, right, bias = torch.randn(2, 128, 200), torch.randn(2, 160, 200).mT, torch.randn(160)

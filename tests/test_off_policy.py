@@ -73,8 +73,15 @@ def test_the_categorical_target_uses_each_samples_own_discount():
 
 def test_dueling_subtracts_the_mean_over_actions_not_over_the_batch():
     dqn = tabular("algo=dqn algo.dueling=true")
-    dqn.q.layers[0].weight.data[0] = tensor([[10.0], [1], [3]])
+    dqn.q.value_layers[0].weight.data[0], dqn.q.layers[0].weight.data[0] = tensor([[10.0]]), tensor([[1.0], [3]])
     assert dqn.q({"vector": tensor([[1.0], [2]])})[..., 0].tolist() == [[9, 11], [18, 22]]
+
+
+def test_duelings_streams_part_before_the_last_hidden_layer():
+    q = Parts("algo=dqn env=toy_envs:Counter algo.dueling=true network.hidden=[1,1]").algorithm.q
+    for layer, weight in zip([*q.layers, *q.value_layers], ([2.0], [3.0], [1.0, 2], [5.0], [7.0]), strict=True):
+        layer.weight.data[0], layer.bias.data[0] = tensor(weight)[:, None], 0
+    assert q({"vector": torch.ones(1, 1)}).flatten().tolist() == [70 - 3, 70 + 3]  # V = 2·5·7 and A = 2·3·(1, 2)
 
 
 def test_each_env_draws_its_own_epsilon_and_evaluation_has_no_noise():

@@ -41,7 +41,7 @@ def test_the_clipped_surrogate_has_its_papers_value():
     ratio, advantage = torch.tensor([1.5, 0.5, 1.5, 0.5]), torch.tensor([1.0, 1, -1, -1])
     samples = samples._replace(log_prob=samples.log_prob - ratio.log().view(1, 4, 1), advantage=advantage.view(1, 4, 1))
     _, metrics = parts.algorithm.loss(samples, torch.arange(4))
-    assert metrics["loss/policy"].item() == pytest.approx(-(1.2 + 0.5 - 1.5 - 0.8) / 4, abs=1e-6)
+    assert metrics["loss/actor"].item() == pytest.approx(-(1.2 + 0.5 - 1.5 - 0.8) / 4, abs=1e-6)
     assert metrics["train/clip_fraction"].item() == 1
 
 
@@ -128,9 +128,9 @@ OPTIONS = {
     "gsde=true recompute_advantage=true bounds_coef=1 normalize_advantage=false lr_schedule=adaptive "
     "optimizer=rmsprop max_grad_norm=null share_torso=true initial_log_std=-1 optimizer_eps=0.1",
     "a2c": "normalize_advantage=true batch_size=4 entropy_coef=0.1 gsde=true",
-    "sil": "imitation_steps=1 imitation_entropy_coef=1 imitation_value_coef=1 advantage_clip=null priority_alpha=0.1 "
+    "sil": "imitation_updates=1 imitation_entropy_coef=1 imitation_value_coef=1 advantage_clip=null priority_alpha=0.1 "
     "priority_beta=1",
-    "td3": "critic_lr=0.01 critics=3 actor_delay=1 target_noise=1 target_noise_clip=0.01 noise=ou "
+    "td3": "critic_lr=0.01 num_critics=3 actor_delay=1 target_noise=1 target_noise_clip=0.01 noise=ou "
     "noise_sigma=0.5 n_step=3 prioritized=true tau=0.5 max_grad_norm=0.01",
     "sac": "alpha=0.1 learn_alpha=false target_entropy=5 critic_lr=0.01 n_step=3 prioritized=true",
     "dqn": "loss=squared double=true target_every=1000 epsilon_span=5 tau=0.1 n_step=2",
@@ -162,7 +162,7 @@ def test_the_adaptive_rate_moves_once_an_epoch_however_many_agents():
     "line",
     [
         "algo=a2c algo.lr=3e-3",
-        "algo=sil algo.lr=3e-3 algo.imitation_batch_size=32 algo.imitation_steps=1",
+        "algo=sil algo.lr=3e-3 algo.imitation_batch_size=32 algo.imitation_updates=1",
         "algo=ppo algo.horizon=16",
         "algo=ppo algo.horizon=16 env.kwargs.continuous=true algo.lr=1e-3 algo.initial_log_std=-1.5",
         "algo=ppo algo.horizon=16 env.kwargs.continuous=true algo.lr=1e-3 algo.initial_log_std=-1 algo.squash=true",
@@ -193,6 +193,25 @@ def test_sil_stores_the_returns_of_finished_episodes(truncate, returns):
     replay = parts.algorithm.replay
     assert replay.notes["return"][:6].tolist() == returns * 2
     assert (replay.priorities[torch.arange(8)] > 0).tolist() == [True] * 6 + [False] * 2
+
+
+def test_sil_draws_old_returns_at_the_present_scale_of_rewards():
+    parts, drawn = Parts(f"{SIL} wrappers.normalize_reward={{}}"), []
+    sil, variance = parts.algorithm, parts.algorithm.normalize_reward.moments.variance
+    sil.imitate = lambda observation, action, returns, weight: drawn.append(returns) or {"advantage": returns}
+    with torch.no_grad():
+        variance.fill_(4)
+        for _ in range(2):
+            sil.update(parts.collect())
+        variance.fill_(100)
+        sil.update(parts.collect())
+    assert drawn[-1].round(decimals=4).unique().tolist() == pytest.approx([0.1, 0.15, 0.175])
+
+
+def test_two_optimisers_cannot_share_a_weight():
+    algorithm = Parts(SMALL["a2c"]).algorithm
+    with pytest.raises(ValueError, match="only one optimiser"):
+        algorithm.optimize(algorithm.network.critic_parameters())
 
 
 @pytest.mark.parametrize(("only_rewarded", "episodes"), [(False, 2), (True, 0)])

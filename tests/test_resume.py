@@ -139,7 +139,7 @@ def test_each_step_is_logged_once_after_a_kill():
     assert RunFolder("r").status() == "stopped"
     train(f"{line} run_dir=r")
     events = [event for path in Path("r").glob("events.*") for event in LegacyEventFileLoader(str(path)).Load()]
-    steps = [event.step for event in events for value in event.summary.value if value.tag == "loss/value"]
+    steps = [event.step for event in events for value in event.summary.value if value.tag == "loss/critic"]
     assert steps == [row["step"] for row in rows("r")] == list(range(10, 201, 10))
     assert any(value.metadata.plugin_data.plugin_name == "hparams" for event in events for value in event.summary.value)
 
@@ -299,6 +299,9 @@ def test_init_from_takes_weights_and_normalisers():
     torch.testing.assert_close(old["network.head.mean.weight"], new["network.head.mean.weight"])
     with pytest.raises(InputError, match=r"does not fit.*\[1, 8\] there and \[1, 64\] here"):
         train("env=Pendulum init_from=source")
+    for change in ("network.activation=relu", "network.layer_norm=true", "algo.squash=true"):
+        with pytest.raises(InputError, match=f"does not fit: {change.partition('=')[0]} is"):
+            train(f"{SMALL['ppo']} env=Pendulum init_from=source {change}")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ max_grad_norm: 0.5
 gamma: 0.99
 gae_lambda: 0.95
 horizon: 128  # steps of each env between updates
-batch_size: null  # env steps in a gradient step, each with all its agents; null is the whole rollout
+batch_size: null  # env steps in a gradient step, each with all its agents; null or more is the whole rollout
 normalize_advantage: true
 value_coef: 0.5
 entropy_coef: 0.0
@@ -22,7 +22,7 @@ share_torso: null  # whether actor and critic share their layers; by default onl
 initial_log_std: null  # 0, or -2 with gsde
 squash: false  # pass actions through tanh instead of clipping them
 gsde: false  # state-dependent exploration (Raffin et al. 2021)
-gsde_every: null  # steps between draws of its noise; null is once a rollout
+gsde_every: null  # steps of each env between draws of its noise; null is once a rollout
 
 # Several agents.
 share_weights: true  # false gives each agent its own network, loss and gradient clip

@@ -1,6 +1,6 @@
 # Deep deterministic policy gradient (Lillicrap et al. 2015): td3 without its three additions.
 defaults: [td3, _self_]
 name: ddpg
-critics: 1
+num_critics: 1
 actor_delay: 1
 target_noise: 0.0

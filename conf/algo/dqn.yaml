@@ -7,7 +7,7 @@ horizon: 4
 batch_size: 64
 buffer_size: 100_000
 updates_per_step: 0.25
-tau: 1.0
+tau: 1.0  # below 1, lower target_every too
 target_every: 500  # env steps between updates of the target network
 loss: huber  # or squared
 epsilon: 1.0  # the chance of a random action

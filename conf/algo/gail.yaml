@@ -5,9 +5,9 @@ kind: gail
 demonstrations: null  # a Minari dataset's local id or path
 use_actions: true  # false judges (s, s') instead of (s, a), so the demonstrations need no actions
 observation_key: null  # an entry of the observation or the info to read as s
-task_reward_weight: 0.0  # 0 is imitation only, 1 the env's reward only
+task_reward_share: 0.0  # 0 is imitation only, 1 the env's reward only. normalize_reward scales just that share
 discriminator_hidden: [100, 100]
-discriminator_lr: 3.0e-4  # constant, unless lr_schedule=adaptive
-discriminator_steps: 10  # for each rollout
+discriminator_lr: 3.0e-4  # for Adam, with no gradient clip; constant, unless lr_schedule=adaptive
+discriminator_updates: 10  # gradient steps for each rollout
 discriminator_batch_size: 64
-gradient_penalty: 0.0  # weight of the discriminator's squared slope at the demonstrations
+gradient_penalty_coef: 0.0  # weight of the discriminator's squared slope at the demonstrations

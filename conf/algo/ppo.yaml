@@ -11,4 +11,4 @@ value_clip_range: null  # clip how far a value may move in one update
 target_kl: null  # end an update once a minibatch's KL(old, new) exceeds this
 adaptive_kl: 0.01  # with lr_schedule=adaptive, the rate is changed after each epoch to keep the KL near this
 recompute_advantage: false  # with fresh values before each epoch
-bounds_coef: 0.0  # weight of a penalty on action means beyond 1.1 times the bounds
+bounds_coef: 0.0  # weight of a penalty on action means beyond ±1.1, where the bounds are ±1 (with squash, before the tanh)

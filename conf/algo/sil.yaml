@@ -4,7 +4,7 @@ name: sil
 kind: sil
 entropy_coef: 0.01
 buffer_size: 100_000
-imitation_steps: 4  # after each A2C update
+imitation_updates: 4  # gradient steps after each A2C update
 imitation_batch_size: 512
 imitation_entropy_coef: 0.01
 imitation_value_coef: 0.005
@@ -13,4 +13,4 @@ only_rewarded: false  # imitate only episodes with a positive reward in them
 priority_alpha: 0.6
 priority_beta: 0.1
 priority_beta_schedule: constant
-priority_beta_final: null
+priority_beta_final: 1.0

@@ -3,7 +3,7 @@ defaults: [_off_policy, _self_]
 name: td3
 kind: td3
 critic_lr: null  # the critics' own rate, on the schedule of lr
-critics: 2
+num_critics: 2
 actor_delay: 2  # critic updates for each update of the actor and the targets
 target_noise: 0.2
 target_noise_clip: 0.5

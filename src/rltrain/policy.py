@@ -10,14 +10,14 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
 from rltrain.envs.spaces import Spaces
 from rltrain.errors import InputError
+from rltrain.learning.devices import choose_device, to_device
 from rltrain.learning.randomness import Random
 from rltrain.learning.ranks import Ranks
+from rltrain.learning.trees import zero_where
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.seeding import derive_seed
-from rltrain.training.collector import to_device
 from rltrain.training.learner import build_algorithm
-from rltrain.training.plan import choose_device
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,10 @@ class Policy:
         spaces.write(observations, spaces.split_info(info or {}), encoded, 0)
         noise = None if deterministic else algorithm.noise(self._random, 1, 1)[0]
         with torch.no_grad():
-            action, self._state = algorithm.act(to_device(encoded, self._random.device), self._state, noise)
+            fields = to_device(encoded, self._random.device)
+            action, state = algorithm.act(fields, self._state, noise)
+            # As in training, an agent that joins starts with no memory.
+            self._state = zero_where(~fields["alive"], state) if "alive" in fields else state
             rows = algorithm.command(action)[0].numpy(force=True)
         parts = zip(observations, spaces.actions, rows)
         return spaces.join([None if seen is None else codec.decode(row) for seen, codec, row in parts])

@@ -6,4 +6,4 @@ algo:
   gae_lambda: 0.92
   discriminator_lr: 0.001
   discriminator_batch_size: 256
-  gradient_penalty: 0.1
+  gradient_penalty_coef: 0.1

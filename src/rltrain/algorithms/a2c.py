@@ -9,17 +9,10 @@ from rltrain.algorithms.base import Context
 from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
 from rltrain.learning.rollout import Rollout
 from rltrain.learning.trees import Tensors
-from rltrain.schema import Curve
-
-
-class A2CSettings(OnPolicySettings):
-    lr_schedule: Curve
 
 
 class A2C(OnPolicy):
-    settings: A2CSettings
-
-    def __init__(self, settings: A2CSettings, context: Context) -> None:
+    def __init__(self, settings: OnPolicySettings, context: Context) -> None:
         super().__init__(settings, context)
         self.step = self.gradient_step(self.loss, self.optimizer)
 

@@ -34,7 +34,7 @@ class AlgorithmSettings(Schema):
     name: str
     kind: str
     lr: Positive
-    lr_schedule: Curve | Literal["adaptive"]
+    lr_schedule: Curve
     lr_final: NonNegative | None
     optimizer: Literal["adam", "rmsprop"]
     optimizer_eps: Positive
@@ -66,11 +66,20 @@ class AlgorithmSettings(Schema):
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         """Raise an InputError if the values do not suit this env and network."""
 
+    def cautions(self, total_steps: int) -> list[str]:
+        """Warnings about values that are allowed, but are unlikely to be meant."""
+        return []
+
+    def extensions(self) -> list[str]:
+        """The switches that are on and make it another algorithm than its name says, for the banner."""
+        return []
+
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         """`network.hidden` and `network.activation`, where nothing sets them."""
         raise NotImplementedError
 
-    def gradient_steps(self, total_steps: int, num_envs: int) -> float:
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
+        """Roughly how many gradient steps a run takes, which decides `compile=auto`."""
         raise NotImplementedError
 
     def check_replay(self, size: int, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
@@ -101,6 +110,8 @@ class Algorithm(nn.Module):
     """Acts on observations [envs, agents, ...], and learns from rollouts. It never sees the env or the logger."""
 
     settings: AlgorithmSettings  # a subclass narrows this, and so names the schema of its YAML
+    # The parts of the carried state that the best action does not depend on. An export leaves them out.
+    training_state: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def parse_settings(cls, values: dict[str, Any]) -> AlgorithmSettings:
@@ -158,6 +169,9 @@ class Algorithm(nn.Module):
         settings = self.settings
         options = {"kind": settings.optimizer, "eps": settings.optimizer_eps} | options
         options.setdefault("max_grad_norm", settings.max_grad_norm)
+        parameters = list(parameters)
+        if set(parameters) & {taken for optimizer in self.optimizers for taken in optimizer.parameters}:
+            raise ValueError("a weight can have only one optimiser. Give that one to both gradient steps.")
         self.optimizers.append(Optimizer(parameters, self.lr if lr is None else lr, **options))
         return self.optimizers[-1]
 
@@ -170,7 +184,8 @@ class Algorithm(nn.Module):
 def find_algorithm(kind: object) -> type[Algorithm]:
     modules = [module.name for module in pkgutil.iter_modules(algorithms.__path__)]
     if isinstance(kind, str) and kind in modules:
-        found = getattr(importlib.import_module(f"{algorithms.__name__}.{kind}"), kind.upper(), None)
-        if found:
-            return found
+        module = importlib.import_module(f"{algorithms.__name__}.{kind}")
+        if not hasattr(module, kind.upper()):
+            raise InputError(f"algo.kind={kind} needs a class named {kind.upper()} in algorithms/{kind}.py.")
+        return getattr(module, kind.upper())
     raise InputError(f"unknown algo.kind {kind}. {suggest(str(kind), modules)}")

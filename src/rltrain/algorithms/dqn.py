@@ -46,7 +46,23 @@ class DQNSettings(OffPolicySettings):
         return self
 
     def idle_keys(self) -> dict[str, str]:
-        return super().idle_keys() | ({"loss": "categorical is on"} if self.categorical else {})
+        idle = {"epsilon_span": "epsilon_schedule is constant"} if self.epsilon_schedule == "constant" else {}
+        return super().idle_keys() | idle | ({"loss": "categorical is on"} if self.categorical else {})
+
+    def cautions(self, total_steps: int) -> list[str]:
+        found = super().cautions(total_steps)
+        if not (self.noisy or self.epsilon or (self.epsilon_final and self.epsilon_schedule != "constant")):
+            found.append("nothing explores after the warm-up. Set algo.epsilon and algo.epsilon_final, or algo.noisy.")
+        if self.tau < 1 and (lag := self.target_every / self.tau) > total_steps / 20:
+            found.append(
+                f"the target network will lag by about {lag:,.0f} steps. With algo.tau, lower algo.target_every."
+            )
+        return found
+
+    def extensions(self) -> list[str]:
+        return [
+            key for key in ("double", "dueling", "noisy", "categorical") if getattr(self, key)
+        ] + super().extensions()
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [512] if has_cnn else [256, 256], "relu"
@@ -113,7 +129,7 @@ class DQN(OffPolicy):
             error = q - target
             losses = F.huber_loss(q, target, reduction="none") if self.settings.loss == "huber" else error**2
         loss = (batch.weight * losses).mean()
-        return loss, {"loss/q": loss, "train/mean_q": self.expectation(output), "error": error}
+        return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output), "error": error}
 
     def of_action(self, output: Tensor, action: Tensor) -> Tensor:
         """[batch, actions, atoms] to [batch, atoms]."""

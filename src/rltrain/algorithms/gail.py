@@ -27,12 +27,12 @@ class GAILSettings(PPOSettings):
     demonstrations: str | None
     use_actions: bool
     observation_key: str | None
-    task_reward_weight: Fraction
+    task_reward_share: Fraction
     discriminator_hidden: Widths
     discriminator_lr: Positive
-    discriminator_steps: Count
+    discriminator_updates: Count
     discriminator_batch_size: Count
-    gradient_penalty: NonNegative
+    gradient_penalty_coef: NonNegative
 
     takes = "any actions; one agent or several; needs demonstrations"
     data_parallel = False
@@ -89,13 +89,13 @@ class GAIL(PPO):
         settings = self.settings
         pairs = self.pairs(rollout.observation, rollout.successor, self.command(rollout.action))
         pairs = tree_map(lambda tensor: tensor.flatten(0, 1), pairs)
-        for _ in range(settings.discriminator_steps):
+        for _ in range(settings.discriminator_updates):
             self.discriminate(self.draw(self.expert), self.draw(pairs))
 
         imitation = F.softplus(self.discriminator(self.features(pairs))).view_as(rollout.reward)
         imitation = imitation * rollout.observation.get("alive", 1)
         self.counters["train/imitation_reward"].copy_(imitation.mean())
-        return imitation.lerp(super().learning_reward(rollout), settings.task_reward_weight)
+        return imitation.lerp(super().learning_reward(rollout), settings.task_reward_share)
 
     def draw(self, pairs: Pairs) -> Pairs:
         count = len(next(iter(pairs[0].values())))
@@ -113,8 +113,8 @@ class GAIL(PPO):
         loss = mean(F.softplus(-on_expert), expert) + mean(F.softplus(on_learner), learner)
         accuracy = (mean((on_expert > 0).float(), expert) + mean((on_learner < 0).float(), learner)) / 2
         metrics = {"loss/discriminator": loss, "train/discriminator_accuracy": accuracy}
-        if self.settings.gradient_penalty:
+        if self.settings.gradient_penalty_coef:
             (slope,) = torch.autograd.grad(on_expert.sum(), shown, create_graph=True)
             metrics["loss/gradient_penalty"] = mean((slope**2).sum(-1), expert)
-            loss = loss + self.settings.gradient_penalty * metrics["loss/gradient_penalty"]
+            loss = loss + self.settings.gradient_penalty_coef * metrics["loss/gradient_penalty"]
         return loss, metrics

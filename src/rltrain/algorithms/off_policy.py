@@ -23,7 +23,6 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class OffPolicySettings(AlgorithmSettings):
-    lr_schedule: Curve
     batch_size: Count
     buffer_size: Count
     warmup_steps: Whole
@@ -63,10 +62,18 @@ class OffPolicySettings(AlgorithmSettings):
         if self.tau == 0:
             raise InputError("algo.tau=0 would never move the target network. Use a value above 0; 1 copies it.")
 
+    def cautions(self, total_steps: int) -> list[str]:
+        if total_steps > self.warmup_steps:
+            return []
+        return [f"nothing is learned within algo.warmup_steps={self.warmup_steps}. Lower it, or raise total_steps."]
+
+    def extensions(self) -> list[str]:
+        return ["prioritized"] * self.prioritized + [f"{self.n_step}-step"] * (self.n_step > 1)
+
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [256, 256], "relu"
 
-    def gradient_steps(self, total_steps: int, num_envs: int) -> float:
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
         return max(0, total_steps - self.warmup_steps) * self.updates_per_step
 
 
@@ -95,9 +102,8 @@ class OffPolicy(Algorithm):
         self.leaders += network.parameters()
         return target
 
-    def optimize_critic(self, critics: nn.Module) -> Optimizer:
+    def optimize_critic(self, critics: nn.Module, critic_lr: float | None) -> Optimizer:
         """At `critic_lr` where that is set, on the schedule of `lr`."""
-        critic_lr = getattr(self.settings, "critic_lr", None)
         factors = dict.fromkeys(critics.parameters(), critic_lr / self.settings.lr) if critic_lr else None
         return self.optimize(critics.parameters(), rate_factors=factors)
 

@@ -43,6 +43,7 @@ class OnPolicySettings(AlgorithmSettings):
     takes = "any actions; one agent or several"
     default_num_envs = 16
     data_parallel = True
+    continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde", "initial_log_std")
     switches: ClassVar = {"gsde": ("gsde_every",)}
 
     @model_validator(mode="after")
@@ -63,8 +64,8 @@ class OnPolicySettings(AlgorithmSettings):
         return {"needs_state": self.critic == "state"}
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
-        for key in ("squash", "gsde", "initial_log_std", "bounds_coef"):
-            if getattr(self, key, None) and not spaces.continuous:
+        for key in self.continuous_keys:
+            if getattr(self, key) and not spaces.continuous:
                 raise InputError(f"algo.{key} is for continuous actions, and this env's are discrete. Leave it out.")
         length = self.sequence_length(network)
         if network.memory and 2 * length <= min(network.memory.sequence_length, self.horizon):
@@ -72,6 +73,10 @@ class OnPolicySettings(AlgorithmSettings):
         width = network.memory.size if network.memory else (network.hidden or [1])[-1]
         if self.critic == "transformer" and width % self.critic_heads:
             raise InputError(f"algo.critic_heads={self.critic_heads} must divide the network's last width, {width}.")
+
+    def cautions(self, total_steps: int) -> list[str]:
+        too_rare = self.gsde and (self.gsde_every or 0) > self.horizon
+        return [f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}."] if too_rare else []
 
     def sequence_length(self, network: NetworkSettings) -> int:
         """The longest that divides the horizon, within what the network asks for."""
@@ -81,7 +86,7 @@ class OnPolicySettings(AlgorithmSettings):
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return ([512], "relu") if has_cnn else ([64, 64], "tanh")
 
-    def gradient_steps(self, total_steps: int, num_envs: int) -> float:
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
         rollout = self.horizon * num_envs
         return total_steps / rollout * math.ceil(rollout / (self.batch_size or rollout))
 
@@ -103,6 +108,7 @@ class Samples(NamedTuple):
 
 class OnPolicy(Algorithm):
     settings: OnPolicySettings
+    training_state = ("critic",)
 
     def __init__(self, settings: OnPolicySettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -210,4 +216,4 @@ class OnPolicy(Algorithm):
     def combine(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> tuple[Tensor, Tensors]:
         """The actor-critic objective, and its parts for the log."""
         loss = policy_loss + self.settings.value_coef * value_loss - self.entropy_coef * entropy
-        return loss, {"loss/policy": policy_loss, "loss/value": value_loss, "train/entropy": entropy}
+        return loss, {"loss/actor": policy_loss, "loss/critic": value_loss, "train/entropy": entropy}

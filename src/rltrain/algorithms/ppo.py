@@ -3,6 +3,8 @@
 With several agents it is IPPO (`critic: own`) or MAPPO (a central critic), of Yu et al. 2022.
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -18,6 +20,7 @@ SOFT_BOUND = 1.1
 
 
 class PPOSettings(OnPolicySettings):
+    lr_schedule: Curve | Literal["adaptive"]  # type: ignore[assignment]
     epochs: Count
     clip_range: Positive
     clip_range_schedule: Curve
@@ -28,12 +31,14 @@ class PPOSettings(OnPolicySettings):
     recompute_advantage: bool
     bounds_coef: NonNegative
 
+    continuous_keys = (*OnPolicySettings.continuous_keys, "bounds_coef")
+
     def idle_keys(self) -> dict[str, str]:
         idle = {} if self.lr_schedule == "adaptive" else {"adaptive_kl": f"lr_schedule is {self.lr_schedule}"}
         return super().idle_keys() | idle
 
-    def gradient_steps(self, total_steps: int, num_envs: int) -> float:
-        return self.epochs * super().gradient_steps(total_steps, num_envs)
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
+        return self.epochs * super().expected_updates(total_steps, num_envs)
 
 
 class PPO(OnPolicy):

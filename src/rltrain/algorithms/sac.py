@@ -42,7 +42,8 @@ class SAC(OffPolicy):
         self.actor = context.networks.mlp(self.critics.encoder.size, self.shape[-1] * (2 if self.continuous else 1))
         log_alpha = torch.tensor(math.log(settings.alpha))
         self.log_alpha = nn.Parameter(log_alpha) if settings.learn_alpha else log_alpha
-        self.critic_step = self.gradient_step(self.critic_loss, self.optimize_critic(self.critics), "critic")
+        critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr)
+        self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
         actor_optimizer = self.optimize([*self.actor.parameters(), self.log_alpha])
         self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
 

@@ -10,15 +10,15 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.a2c import A2C, A2CSettings
-from rltrain.algorithms.on_policy import Samples
+from rltrain.algorithms.a2c import A2C
+from rltrain.algorithms.on_policy import OnPolicySettings, Samples
 from rltrain.envs.spaces import Spaces
 from rltrain.learning.rollout import Rollout
 from rltrain.learning.trees import Tensors, Tree, tree_map
 from rltrain.schema import NonNegative
 
 
-class SEACSettings(A2CSettings):
+class SEACSettings(OnPolicySettings):
     share_weights: Literal[False]
     normalize_advantage: Literal[False]  # a learner's own spread says nothing of its advantages on others' steps
     shared_experience_coef: NonNegative

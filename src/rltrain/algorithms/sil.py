@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rltrain.algorithms.a2c import A2C, A2CSettings
+from rltrain.algorithms.a2c import A2C
 from rltrain.algorithms.base import Context
+from rltrain.algorithms.on_policy import OnPolicySettings
 from rltrain.envs.spaces import Spaces
 from rltrain.learning.returns import discounted_sum
 from rltrain.learning.rollout import Rollout
@@ -18,9 +19,9 @@ from rltrain.schema import Count, Curve, Fraction, NonNegative, Positive, Whole
 MIN_VALID = 64
 
 
-class SILSettings(A2CSettings):
+class SILSettings(OnPolicySettings):
     buffer_size: Count
-    imitation_steps: Whole
+    imitation_updates: Whole
     imitation_batch_size: Count
     imitation_entropy_coef: NonNegative
     imitation_value_coef: NonNegative
@@ -41,8 +42,8 @@ class SILSettings(A2CSettings):
         self.check_replay(self.buffer_size, spaces, network, num_envs)
         super().check(spaces, network, num_envs)
 
-    def gradient_steps(self, total_steps: int, num_envs: int) -> float:
-        return (1 + self.imitation_steps) * super().gradient_steps(total_steps, num_envs)
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
+        return (1 + self.imitation_updates) * super().expected_updates(total_steps, num_envs)
 
 
 class SIL(A2C):
@@ -62,9 +63,10 @@ class SIL(A2C):
         metrics = super().update(rollout)
         assert self.replay.priorities is not None
         stored = self.replay.priorities.levels[0].count_nonzero()
-        for _ in range(self.settings.imitation_steps if stored else 0):
+        for _ in range(self.settings.imitation_updates if stored else 0):
             places, weight = self.replay.draw(self.settings.imitation_batch_size, self.random, self.beta)
-            action, returns = self.replay.read("action", places), self.replay.read("return", places)
+            action = self.replay.read("action", places)
+            returns = self.replay.read("return", places) * self.normalize_reward.scale()
             advantage = self.imitate(self.replay.observations(places), action, returns, weight)["advantage"]
             self.replay.prioritize(places, advantage)
         return metrics | {"train/steps_stored": stored}
@@ -81,7 +83,9 @@ class SIL(A2C):
             reward = self.normalize_reward(raw).clone()
             if not rollout.terminated[step, env, 0]:
                 reward[-1] += gamma * self.network(take(rollout.successor, (step, env, None, None)), {}).value.squeeze()
-            replay.notes["return"][places] = discounted_sum(reward, torch.full_like(reward, gamma)).to(replay.home)
+            # Kept in the env's units, because the scale of normalised rewards drifts.
+            returns = discounted_sum(reward, torch.full_like(reward, gamma)) / self.normalize_reward.scale()
+            replay.notes["return"][places] = returns.to(replay.home)
             replay.release(places)
             self.counters["train/episodes_stored"].add_(1)
             self.counters["train/best_return"].clamp_(min=raw.sum())
@@ -101,8 +105,8 @@ class SIL(A2C):
         value_loss = (weight * _huber(gap, settings.advantage_clip)).sum()
         loss = policy_loss - settings.imitation_entropy_coef * entropy + settings.imitation_value_coef * value_loss
         return loss, {
-            "loss/imitation_policy": policy_loss,
-            "loss/imitation_value": value_loss,
+            "loss/imitation_actor": policy_loss,
+            "loss/imitation_critic": value_loss,
             "train/valid_samples": valid.sum().float(),
             "advantage": advantage,
         }

@@ -20,7 +20,7 @@ from rltrain.schema import Count, Fraction, NonNegative, Positive
 
 class TD3Settings(OffPolicySettings):
     critic_lr: Positive | None
-    critics: Count
+    num_critics: Count
     actor_delay: Count
     target_noise: NonNegative
     target_noise_clip: NonNegative
@@ -38,13 +38,15 @@ class TD3Settings(OffPolicySettings):
 
 class TD3(OffPolicy):
     settings: TD3Settings
+    training_state = ("drift",)
 
     def __init__(self, settings: TD3Settings, context: Context) -> None:
         super().__init__(settings, context)
-        self.critics = Critics(context.networks, settings.critics)
+        self.critics = Critics(context.networks, settings.num_critics)
         self.actor = context.networks.mlp(self.critics.encoder.size, self.spaces.action_size)
         self.target_critics, self.target_actor = self.target_of(self.critics), self.target_of(self.actor)
-        self.critic_step = self.gradient_step(self.critic_loss, self.optimize_critic(self.critics), "critic")
+        critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr)
+        self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
         self.actor_step = self.gradient_step(self.actor_loss, self.optimize(self.actor.parameters()), "actor")
 
     def initial_state(self, num_envs: int) -> Tensors:

@@ -51,7 +51,8 @@ def run(arguments: list[str]) -> int:
     ]
     show(table(["", "name", "type", "shape"], rows))
     if policy.state_names:
-        say("Start each episode with zeros as state.*, then feed next_state.* back.")
+        start = "life" if "life_loss" in settings.wrappers else "episode"
+        say(f"Start each {start} with zeros as state.*, then feed next_state.* back.")
     listed = [
         f"{name}({', '.join(f'{key}={value}' for key, value in each.items())})" for name, each in wrappers.items()
     ]

@@ -3,14 +3,11 @@
 import importlib
 import io
 import os
-import signal
 import sys
-import traceback
-from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-from rltrain.errors import InputError, RunError
+from rltrain.exit_codes import exit_code_of
 
 COMMANDS = ("resume", "eval", "export", "report", "check", "list")
 
@@ -33,25 +30,3 @@ def dispatch(arguments: list[str]) -> int:
 
     with messages_on_screen(os.environ.get("RANK", "0") == "0"):
         return importlib.import_module(f"rltrain.cli.{command}").run(arguments[command != "train" :])
-
-
-def exit_code_of(action: Callable[[], int]) -> int:
-    """Run `action`. An error becomes a message and an exit code; only an unforeseen one shows its traceback."""
-    try:
-        return action()
-    except (InputError, RunError) as error:
-        from rltrain.terminal import plain
-
-        print(f"rltrain: {plain(error)}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("rltrain: interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        return 128 + signal.SIGPIPE
-    except OSError as error:
-        print(f"rltrain: {error}", file=sys.stderr)
-        return 1
-    except Exception:
-        traceback.print_exc()
-        return 1

@@ -1,7 +1,5 @@
 """`rltrain resume RUN`"""
 
-from typing import Any
-
 from rltrain.cli.arguments import run_and_options
 from rltrain.config.request import Request
 from rltrain.config.settings import flatten
@@ -13,17 +11,11 @@ from rltrain.runs.folder import RunFolder
 _GROUP_KEYS = {"algo": "algo.name", "network": "network.name"}
 
 
-def _spelled_out(env: str) -> dict[str, Any]:
-    entry = catalog.find_choice(env)
-    implied = {f"env.kwargs.{catalog.STICKINESS}": entry.kwargs.get(catalog.STICKINESS)}
-    return {"env.id": entry.id} | (implied if entry.family == "atari" else {})
-
-
 def run(arguments: list[str]) -> int:
     path, options = run_and_options(arguments, "resume")
     if "run_dir" in options or "wrappers" in options:
         raise InputError("run_dir and wrappers cannot change on resume. To move a run, move its folder.")
-    named_env = _spelled_out(options.pop("env")) if isinstance(options.get("env"), str) else {}
+    named_env = catalog.find_choice(options.pop("env")).identity() if isinstance(options.get("env"), str) else {}
     changes = named_env | flatten({_GROUP_KEYS.get(key, key): value for key, value in options.items()})
     settings = RunFolder.existing(path).read_settings().changed(changes | {"run_dir": path})
     from rltrain.training.launch import launch

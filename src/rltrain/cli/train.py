@@ -5,11 +5,12 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from rltrain.cli.main import COMMANDS, exit_code_of
+from rltrain.cli.main import COMMANDS
 from rltrain.config.compose import create_hydra
 from rltrain.config.loader import PRIMARY, request_from
 from rltrain.config.overrides import protect_paths
 from rltrain.errors import InputError, suggest
+from rltrain.exit_codes import exit_code_of
 
 
 def train_job(cfg: DictConfig) -> int:

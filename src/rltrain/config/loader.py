@@ -125,8 +125,8 @@ class Loader(ConfigLoaderImpl):
         with open_dict(cfg):
             cfg.preset, cfg.env.id, cfg.env.name, cfg.env.family = preset, entry.id, name, self.now.family
         self.now.typed |= {_IDENTITY[group] for group in self.now.chosen & set(_IDENTITY)}
-        if "env" in self.now.chosen and entry.family == "atari":
-            self.now.typed.add(f"env.kwargs.{catalog.STICKINESS}")
+        if "env" in self.now.chosen:
+            self.now.typed |= set(entry.identity())
         for key, value in given.items():
             if key not in (*GROUPS, "experiment") and not key.startswith("hydra"):
                 self.now.typed |= set(flatten({key: value}))

@@ -35,6 +35,11 @@ class Entry:
     family: str | None = None
     kwargs: dict[str, Any] = field(default_factory=dict)
 
+    def identity(self) -> dict[str, Any]:
+        """The settings that choosing this env fixes, by dotted key."""
+        sticky = {f"env.kwargs.{STICKINESS}": self.kwargs.get(STICKINESS)}
+        return {"env.id": self.id} | (sticky if self.family == "atari" else {})
+
 
 @cache
 def prepare_simulators() -> None:

@@ -24,11 +24,11 @@ def has_display() -> bool:
 
 
 class _Filming(Onlooker):
-    """Writes the first episode. The file gets its name only once it is whole."""
+    """Writes the first episode."""
 
     def __init__(self, inner: Adapter, path: Path) -> None:
         super().__init__(inner)
-        self.path, self.partial = path, path.with_suffix(".partial.mp4")
+        self.path = path
         self.writer: Generator[None, Any, None] | None = None
         self.finished = False
 
@@ -42,7 +42,6 @@ class _Filming(Onlooker):
         self._add_frame()
         if outcome.over and self.writer and not self.finished:
             self.writer.close()
-            self.partial.replace(self.path)
             self.finished = True
         return outcome
 
@@ -56,9 +55,7 @@ class _Filming(Onlooker):
             raise InputError("render() gave no RGB image")
         if self.writer is None:
             fps = getattr(self.env, "metadata", {}).get("render_fps") or 30
-            self.writer = imageio_ffmpeg.write_frames(
-                str(self.partial), frame.shape[1::-1], fps=fps, macro_block_size=2
-            )
+            self.writer = imageio_ffmpeg.write_frames(str(self.path), frame.shape[1::-1], fps=fps, macro_block_size=2)
             self.writer.send(None)
         self.writer.send(np.ascontiguousarray(frame[..., :3], np.uint8))
 

@@ -25,6 +25,7 @@ from rltrain.envs.spaces import Spaces
 from rltrain.envs.sync import SyncEnvs, concatenate
 from rltrain.envs.vector import Step, VectorEnv
 from rltrain.errors import InputError, RunError
+from rltrain.signals import STOP_SIGNALS
 
 
 class Worker:
@@ -138,7 +139,7 @@ class AsyncEnvs(VectorEnv):
 def serve(descriptor: int) -> None:
     """A worker's main function."""
     # Schedulers signal every process of a job, and the trainer needs its workers to save.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     warnings.simplefilter("ignore")
     connection, envs, method = Connection(descriptor), None, ""

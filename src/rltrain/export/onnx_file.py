@@ -17,7 +17,7 @@ from rltrain.envs.observations import MASK_KEY, Arrays
 from rltrain.errors import RunError
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.imports import import_extra
-from rltrain.training.collector import to_device
+from rltrain.learning.devices import to_device
 
 CHECKED_OBSERVATIONS, CHECKED_STEPS = 100, 3
 # As a share of an action's half-range. Extreme observations make the largest rounding errors.
@@ -63,7 +63,7 @@ def verify(data: bytes, policy: RawPolicy) -> float:
     session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
     algorithm, spaces, worst = policy.algorithm, policy.spaces, 0.0
     state, generator = algorithm.initial_state(CHECKED_OBSERVATIONS), np.random.default_rng(0)
-    for _ in range(CHECKED_STEPS if policy.state_names else 1):
+    for _ in range(CHECKED_STEPS):
         feeds, encoded = _draw_inputs(policy, generator)
         feeds |= {f"state.{name}": state[name].numpy() for name in policy.state_names}
         used = {value.name: feeds[value.name] for value in session.get_inputs()}

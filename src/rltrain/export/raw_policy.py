@@ -14,9 +14,6 @@ from rltrain.envs.observations import MASK_KEY, Leaf
 from rltrain.learning.distributions import one_hot
 from rltrain.learning.trees import Tensors
 
-# The carried state that the best action depends on. A critic's memory and exploration noise are not exported.
-_ACTING_STATE = ("actor", "previous_action")
-
 
 def _torch_type(dtype: Any) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
@@ -30,7 +27,7 @@ class RawPolicy(nn.Module):
         self.algorithm, self.spaces = algorithm, algorithm.spaces
         self.prefixes = [""] if self.spaces.layout == "single" else [f"{agent}." for agent in self.spaces.agents]
         self.blank_state = algorithm.initial_state(1)
-        self.state_names = [name for name in self.blank_state if name in _ACTING_STATE]
+        self.state_names = [name for name in self.blank_state if name not in algorithm.training_state]
         self.input_names = list(self.examples(1))
         self.output_names = [f"{prefix}action" for prefix in self.prefixes]
         self.output_names += [f"next_state.{name}" for name in self.state_names]

@@ -25,6 +25,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rltrain.learning.cpu_kernels import SUBSTITUTES
 from rltrain.learning.inductor import generate_code
 from rltrain.learning.trees import collect_leaves, tree_map
+from rltrain.signals import STOP_SIGNALS
 
 log = logging.getLogger("rltrain")
 
@@ -48,9 +49,10 @@ class Compiler:
         compiled: dict[tuple[torch.Size, ...], Callable[[list[Tensor]], Any]] = {}
 
         def call(*arguments: Any) -> Any:
+            leaves = collect_leaves(arguments, [])  # also when eager, so that a short trial finds a wrong argument
             if not self.enabled:
                 return function(*arguments)
-            inputs = [tensor.contiguous() for tensor in collect_leaves(arguments, [])]
+            inputs = [tensor.contiguous() for tensor in leaves]
             shapes = tuple([tensor.shape for tensor in inputs])
             if shapes not in compiled:
                 try:
@@ -146,7 +148,7 @@ def _undisturbed() -> Iterator[None]:
     """The C++ compiler inherits blocked signals, so a Ctrl-C that asks for a save does not kill it."""
     silenced = logging.root.manager.disable
     logging.disable(logging.WARNING)  # torch's loggers print straight to the terminal
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
             yield

@@ -22,7 +22,7 @@ class GradientStep:
     """Loss, gradients, the average over ranks, clipping and the optimiser: one graph when compiled.
 
     `loss(*arguments)` returns the loss, one entry for each copy of the weights, and named tensors. Those named
-    like a log tag ("loss/value") are averaged on the device until `report` is called. All are returned.
+    like a log tag ("loss/critic") are averaged on the device until `report` is called. All are returned.
 
     A loss must keep its shapes fixed, never call `.item()` or branch on a tensor, and take its noise as an argument.
     """

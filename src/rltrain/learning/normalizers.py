@@ -74,10 +74,11 @@ class RewardNormalizer(nn.Module):
         self.moments = Moments(1) if clip else None
         self.running = torch.zeros(num_envs, num_agents)
 
+    def scale(self) -> Tensor | float:
+        return 1.0 if self.moments is None else self.moments.inverse_std()
+
     def forward(self, reward: Tensor) -> Tensor:
-        if self.moments is None or self.clip is None:
-            return reward
-        return (reward * self.moments.inverse_std()).clamp(-self.clip, self.clip)
+        return reward if self.clip is None else (reward * self.scale()).clamp(-self.clip, self.clip)
 
     def update(self, rollout: Rollout, ranks: Ranks) -> None:
         if self.moments is None:

@@ -24,10 +24,12 @@ def tree_map(function: Callable[[Tensor], Any], tree: Tree) -> Tree:
 def collect_leaves(tree: Any, found: list[Tensor]) -> list[Tensor]:
     """Append every tensor to `found`, in the order of `tree_map`."""
     for value in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(value, dict | tuple):
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, dict | tuple):
             collect_leaves(value, found)
         elif value is not None:
-            found.append(value)
+            raise TypeError(f"a step takes tensors, None, and dicts and tuples of them, but got {value!r:.40}.")
     return found
 
 

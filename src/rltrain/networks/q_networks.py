@@ -11,29 +11,39 @@ from rltrain.networks.layers import Linear, NoisyLinear
 
 
 class QNetwork(nn.Module):
-    """Gives [..., actions, atoms]: each action's value if there is one atom, else the logits of its distribution."""
+    """Gives [..., actions, atoms]: each action's value if there is one atom, else the logits of its distribution.
+
+    If `dueling` (Wang et al. 2016), `layers` give advantages, and the state's value has a last hidden layer of its own.
+    """
 
     def __init__(self, networks: Networks, atoms: int, dueling: bool, noisy_sigma: float | None) -> None:
         super().__init__()
-        self.encoder, self.nonlinearity = networks.encoder(), networks.nonlinearity()
-        self.atoms, self.dueling = atoms, dueling
-        widths = [self.encoder.size, *networks.hidden, (networks.spaces.action_shape[1] + dueling) * atoms]
-        pairs = list(pairwise(widths))
-        self.layers = nn.ModuleList(NoisyLinear(*pair, noisy_sigma) if noisy_sigma else Linear(*pair) for pair in pairs)
-        self.noise_sizes = [sum(pair) for pair in pairs] if noisy_sigma else []
+        self.encoder, self.nonlinearity, self.atoms = networks.encoder(), networks.nonlinearity(), atoms
+        widths = [self.encoder.size, *networks.hidden]
+        shapes = list(pairwise([*widths, networks.spaces.action_shape[1] * atoms]))
+        value_shapes = list(pairwise([*widths[-2:], atoms])) if dueling else []
+        self.layers, self.value_layers = (
+            nn.ModuleList(NoisyLinear(*shape, noisy_sigma) if noisy_sigma else Linear(*shape) for shape in stream)
+            for stream in (shapes, value_shapes)
+        )
+        self.noise_sizes = [sum(shape) for shape in shapes + value_shapes] if noisy_sigma else []
 
     def forward(self, observation: Tensors, noise: Tensor | None = None) -> Tensor:
-        x = self.encoder(observation)
-        parts = noise.split(self.noise_sizes, dim=-1) if noise is not None and self.noise_sizes else None
-        for index, layer in enumerate(self.layers):
-            x = self.nonlinearity(x) if index else x
-            x = layer(x, parts[index]) if parts else layer(x)
-        x = x.unflatten(-1, (-1, self.atoms))
-        if not self.dueling:
-            return x
-        # Wang et al. 2016: Q = V + A − the mean of A over actions.
-        value, advantage = x[..., :1, :], x[..., 1:, :]
-        return value + advantage - advantage.mean(-2, keepdim=True)
+        noises = iter(noise.split(self.noise_sizes, dim=-1) if noise is not None and self.noise_sizes else ())
+
+        def apply(layer: nn.Module, x: Tensor) -> Tensor:
+            return layer(x, next(noises, None)) if self.noise_sizes else layer(x)
+
+        *hidden, last = self.layers
+        features = [self.encoder(observation)]
+        for layer in hidden:
+            features.append(self.nonlinearity(apply(layer, features[-1])))
+        output = apply(last, features[-1]).unflatten(-1, (-1, self.atoms))
+        if not self.value_layers:
+            return output
+        x = self.nonlinearity(apply(self.value_layers[0], features[-2])) if hidden else features[0]
+        value = apply(self.value_layers[-1], x)[..., None, :]
+        return value + output - output.mean(-2, keepdim=True)
 
 
 class Critics(nn.Module):

@@ -6,9 +6,9 @@ import signal
 import sys
 import threading
 
-from rltrain.cli.main import exit_code_of
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
+from rltrain.exit_codes import exit_code_of
 
 
 def _stop_with_the_sweep(pipe: int) -> None:

@@ -17,6 +17,7 @@ from rltrain.config.overrides import parse
 from rltrain.config.request import Request, may_change
 from rltrain.config.settings import lookup
 from rltrain.errors import InputError
+from rltrain.exit_codes import PAUSED
 from rltrain.imports import import_extra
 from rltrain.runs.files import write_whole
 from rltrain.runs.folder import RunFolder, hold_lock
@@ -25,7 +26,6 @@ from rltrain.seeding import derive_env_seed
 from rltrain.sweeps.jobs import Job, describe
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
 from rltrain.terminal import say, score, show, table
-from rltrain.training.runner import PAUSED
 
 DEFAULT_TRIALS, DEFAULT_EVALUATIONS = 20, 4
 # Trials that must have finished before their median means enough to prune by.

@@ -15,7 +15,9 @@ from rltrain.config.loader import request_from
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
 from rltrain.errors import InputError
+from rltrain.exit_codes import PAUSED
 from rltrain.imports import import_object
+from rltrain.learning.devices import choose_device
 from rltrain.learning.ranks import Ranks
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.sweeps.board import show_ranking
@@ -23,8 +25,7 @@ from rltrain.sweeps.jobs import Folders, Job, describe
 from rltrain.sweeps.launcher import HydraLauncher
 from rltrain.sweeps.pool import Pool
 from rltrain.terminal import say
-from rltrain.training.plan import check_fit, choose_device, make_plan, recipe_for
-from rltrain.training.runner import PAUSED
+from rltrain.training.plan import check_fit, make_plan, recipe_for
 
 log = logging.getLogger("rltrain")
 

@@ -13,16 +13,11 @@ from rltrain.envs.history import MAX_ACTIONS
 from rltrain.envs.observations import Arrays
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import RunError
+from rltrain.learning.devices import to_device
 from rltrain.learning.randomness import Random
 from rltrain.learning.rollout import Rollout
 from rltrain.learning.trees import Tensors, tree_map, zero_where
 from rltrain.seeding import derive_seed
-
-
-def to_device(arrays: Arrays, device: torch.device) -> Tensors:
-    if device.type == "cpu":
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
 class Collector:

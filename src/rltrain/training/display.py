@@ -24,16 +24,17 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
     mode = [f"{plan.threads} thread{'s' * (plan.threads > 1)}", "compiled" if settings.compile else "eager"]
     budget = f"seed {settings.seed}, {settings.total_steps:,} steps"
+    name = plan.algo.name + (f" ({extensions})" if (extensions := ", ".join(plan.algo.extensions())) else "")
     lines = {
-        "algorithm": f"{plan.algo.name}, preset {settings.preset}, {budget}",
+        "algorithm": f"{name}, preset {settings.preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
         "wrappers": ", ".join(settings.wrappers) or "none",
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "device": ", ".join([str(plan.device), *mode] + [f"{ranks.count} ranks"] * (ranks.count > 1)),
         "folder": str(folder.path),
     }
-    for name, text in lines.items():
-        log.info("%-10s%s", name, text)
+    for label, text in lines.items():
+        log.info("%-10s%s", label, text)
 
 
 class Display:

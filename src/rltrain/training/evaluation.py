@@ -98,7 +98,7 @@ def episode_metrics(prefix: str, episodes: list[Episode], spaces: Spaces) -> dic
     returns = np.array([episode.returns for episode in episodes])
     metrics = {
         "return": returns.mean(),
-        "return_std": returns.mean(axis=1).std(),
+        "return_std": returns.mean(axis=1).std(ddof=len(episodes) > 1),
         "length": np.mean([episode.length for episode in episodes]),
         "count": len(episodes),
     }

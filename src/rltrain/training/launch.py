@@ -16,15 +16,16 @@ from rltrain.machine import keep_freed_memory
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.seeding import derive_seed
+from rltrain.signals import Signals
 from rltrain.terminal import duration, logging_to, messages_on_screen, score
 from rltrain.training.collector import Collector
 from rltrain.training.display import announce
+from rltrain.training.doubts import warn_of_doubts
 from rltrain.training.evaluation import global_randomness
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.monitor import Monitor
 from rltrain.training.plan import Plan, make_plan
 from rltrain.training.runner import Callback, Runner
-from rltrain.training.signals import Signals
 from rltrain.training.snapshot import Progress, Snapshots
 
 log = logging.getLogger("rltrain")
@@ -79,6 +80,8 @@ class _Launch:
         seed = derive_seed(settings.seed, "rank", ranks.rank)
         self.stack.enter_context(global_randomness(seed))
         plan = make_plan(settings, ranks, self.cores)
+        if plan.spaces.image_shapes:
+            keep_freed_memory()
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
         learner = self._build_learner(plan, resumes)
         env = plan.settings.env
@@ -91,7 +94,7 @@ class _Launch:
         if not continues:
             self._hold(folder, must_be_empty=True)
         announce(plan, learner.algorithm, folder, ranks)
-        self._warn_of_idle_keys(plan)
+        warn_of_doubts(plan, self.request.typed, in_sweep=self.cores is not None)
         snapshots = Snapshots(plan, learner, collector, Checkpoints(folder.checkpoints), ranks)
         if resumes:
             self.progress = snapshots.restore()
@@ -144,26 +147,11 @@ class _Launch:
         learner = Learner(build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks))
         if plan.settings.init_from and not resumes:
             source = Checkpoints(RunFolder.existing(plan.settings.init_from).checkpoints).read("latest")
-            learner.start_from(source["weights"], plan.settings.init_from)
+            learner.start_from(source["weights"], source["config"], plan.settings)
         weights = sum(optimizer.weights.numel() for optimizer in learner.algorithm.optimizers)
         work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
-        if plan.spaces.image_shapes:
-            keep_freed_memory()
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
         return learner
-
-    def _warn_of_idle_keys(self, plan: Plan) -> None:
-        idle = {f"algo.{key}": reason for key, reason in plan.algo.idle_keys().items()}
-        idle |= {f"network.{key}": reason for key, reason in plan.settings.network.idle_keys().items()}
-        if plan.spaces.num_agents == 1:
-            idle["network.agent_embedding"] = "there is one agent"
-        if self.cores is None:
-            idle |= dict.fromkeys(("jobs", "search.trials", "search.seeds"), "-m is not given")
-        # A whole config, such as a stored one, names every key without meaning each.
-        if "algo.kind" not in self.request.typed:
-            for key, reason in idle.items():
-                if any(typed == key or typed.startswith(f"{key}.") for typed in self.request.typed):
-                    log.warning("%s has no effect while %s.", key, reason)
 
     def _close(self, folder: RunFolder, exit_code: int) -> Outcome:
         if self.monitor is None:

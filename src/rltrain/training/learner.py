@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm, Context, find_algorithm
-from rltrain.config.settings import RunSettings
+from rltrain.config.settings import RunSettings, lookup
 from rltrain.envs.spaces import Spaces
 from rltrain.errors import InputError, RunError
 from rltrain.learning.compiler import Compiler
@@ -17,6 +17,9 @@ from rltrain.learning.trees import Tensors, copy_into
 from rltrain.networks.factory import Networks
 from rltrain.replay.ring import Chunks
 from rltrain.seeding import derive_seed
+
+# Keys that change what the same weights compute.
+_MEANING_OF_WEIGHTS = ("network.activation", "network.layer_norm", "algo.squash")
 
 
 def build_algorithm(
@@ -71,9 +74,9 @@ class Learner:
             if not tensor.isfinite().all():
                 raise RunError(f"{name} is no longer finite. Lower algo.lr, or scale the observations and rewards.")
 
-    def start_from(self, weights: Tensors, source: str) -> None:
+    def start_from(self, weights: Tensors, config: dict[str, Any], settings: RunSettings) -> None:
         """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""
-        own = self.algorithm.state_dict()
+        own, source = self.algorithm.state_dict(), settings.init_from
         parts = {name.partition(".")[0] for name in weights} & {name.partition(".")[0] for name in own}
         needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
         if not parts - {"normalize_observation", "normalize_reward"}:
@@ -85,6 +88,9 @@ class Learner:
                     f"init_from={source} does not fit: {name} is {shapes[0]} there and {shapes[1]} here. "
                     "Use the same network, wrappers and spaces."
                 )
+        for key in _MEANING_OF_WEIGHTS:
+            if (there := lookup(config, key)) != (here := lookup(settings.model_dump(), key)):
+                raise InputError(f"init_from={source} does not fit: {key} is {there} there and {here} here.")
         self.algorithm.load_state_dict({name: weights[name] for name in needed}, strict=False)
 
     def _shared_state(self) -> dict[str, Any]:

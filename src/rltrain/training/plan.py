@@ -18,6 +18,7 @@ from rltrain.envs.spaces import Spaces
 from rltrain.envs.video import Camera
 from rltrain.errors import InputError
 from rltrain.learning.compiler import missing_compiler
+from rltrain.learning.devices import choose_device
 from rltrain.learning.ranks import Ranks
 from rltrain.machine import allowed_cores, allowed_memory
 from rltrain.networks.factory import choose_encoder
@@ -55,19 +56,6 @@ def recipe_for(settings: RunSettings) -> Recipe:
         replay_actions=env.replay_actions,
         **settings.algorithm().env_requests(),
     )
-
-
-def choose_device(name: str, local_rank: int = 0) -> torch.device:
-    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    if name == "auto":
-        name = "cuda" if gpus else "cpu"
-    try:
-        device = torch.device(f"cuda:{local_rank}" if name == "cuda" else name)
-    except RuntimeError:
-        raise InputError(f"device={name} is not allowed: it should be auto, cpu, cuda, cuda:N or mps.") from None
-    if (device.type == "cuda" and device.index >= gpus) or (name == "mps" and not torch.backends.mps.is_available()):
-        raise InputError(f"device={name} is missing: torch {torch.__version__} sees {gpus} CUDA GPUs. Use device=cpu.")
-    return device
 
 
 def fitting_algorithms(spaces: Spaces) -> list[str]:
@@ -130,7 +118,7 @@ def _should_compile(
     wanted = settings.compile
     if wanted == "auto":
         steps = settings.total_steps // ranks.count
-        saved = algo.gradient_steps(steps, num_envs) * SAVED_PER_GRADIENT_STEP + steps / num_envs * SAVED_PER_ACT
+        saved = algo.expected_updates(steps, num_envs) * SAVED_PER_GRADIENT_STEP + steps / num_envs * SAVED_PER_ACT
         wanted = saved > COMPILE_SECONDS
     if wanted and (reason := missing_compiler(device)):
         log.warning("Training eagerly, which is slower: %s.", reason)

@@ -7,18 +7,16 @@ from dataclasses import dataclass
 import torch
 
 from rltrain.errors import RunError
+from rltrain.exit_codes import PAUSED, SIGNALLED
 from rltrain.learning.ranks import Ranks
 from rltrain.runs.metrics import Row
+from rltrain.signals import Signals
 from rltrain.training.collector import Collector
 from rltrain.training.evaluation import episode_metrics
 from rltrain.training.learner import Learner
 from rltrain.training.monitor import Monitor
 from rltrain.training.plan import Plan
-from rltrain.training.signals import Signals
 from rltrain.training.snapshot import Progress, Snapshots
-
-# Exit codes of a run that can be continued: EX_TEMPFAIL, or this plus a signal's number.
-PAUSED, SIGNALLED = 75, 128
 
 Callback = Callable[[Row], object]
 

@@ -10,11 +10,11 @@ max_minutes: null
 stop_at_step: null
 stop_at_return: null
 init_from: null
-preset: a2c/CartPole
+preset: a2c/classic_control
 algo:
   name: a2c
   kind: a2c
-  lr: 0.001
+  lr: 0.0007
   lr_schedule: linear
   lr_final: null
   optimizer: rmsprop
@@ -23,7 +23,7 @@ algo:
   gamma: 0.99
   horizon: 8
   batch_size: null
-  gae_lambda: 1.0
+  gae_lambda: 0.95
   normalize_advantage: false
   value_coef: 0.5
   entropy_coef: 0.0
@@ -66,7 +66,11 @@ network:
     size: 4
     action_embedding: 16
     sequence_length: 16
-wrappers: {}
+wrappers:
+  normalize_observation:
+    clip: 10.0
+  normalize_reward:
+    clip: 10.0
 eval:
   every: 32
   episodes: 1

@@ -41,7 +41,7 @@ algo:
   critic_heads: 2
   team_value: false
   buffer_size: 64
-  imitation_steps: 4
+  imitation_updates: 4
   imitation_batch_size: 512
   imitation_entropy_coef: 0.01
   imitation_value_coef: 0.005
@@ -50,7 +50,7 @@ algo:
   priority_alpha: 0.6
   priority_beta: 0.1
   priority_beta_schedule: constant
-  priority_beta_final: null
+  priority_beta_final: 1.0
 env:
   id: CartPole-v1
   name: CartPole

@@ -34,7 +34,7 @@ algo:
   priority_beta_schedule: linear
   priority_beta_final: 1.0
   critic_lr: null
-  critics: 2
+  num_critics: 2
   actor_delay: 2
   target_noise: 0.2
   target_noise_clip: 0.5

@@ -1,0 +1,33 @@
+"""How a command's ending becomes its exit code."""
+
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+
+from rltrain.errors import InputError, RunError
+
+# Of a run that can be continued: EX_TEMPFAIL, or this plus a signal's number.
+PAUSED, SIGNALLED = 75, 128
+
+
+def exit_code_of(action: Callable[[], int]) -> int:
+    """Run `action`. An error becomes a message and an exit code; only an unforeseen one shows its traceback."""
+    try:
+        return action()
+    except (InputError, RunError) as error:
+        from rltrain.terminal import plain
+
+        print(f"rltrain: {plain(error)}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("rltrain: interrupted.", file=sys.stderr)
+        return SIGNALLED + signal.SIGINT
+    except BrokenPipeError:
+        return SIGNALLED + signal.SIGPIPE
+    except OSError as error:
+        print(f"rltrain: {error}", file=sys.stderr)
+        return 1
+    except Exception:
+        traceback.print_exc()
+        return 1

@@ -1,0 +1,26 @@
+"""Chooses the device, and moves arrays to it."""
+
+import torch
+
+from rltrain.envs.observations import Arrays
+from rltrain.errors import InputError
+from rltrain.learning.trees import Tensors
+
+
+def choose_device(name: str, local_rank: int = 0) -> torch.device:
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name == "auto":
+        name = "cuda" if gpus else "cpu"
+    try:
+        device = torch.device(f"cuda:{local_rank}" if name == "cuda" else name)
+    except RuntimeError:
+        raise InputError(f"device={name} is not allowed: it should be auto, cpu, cuda, cuda:N or mps.") from None
+    if (device.type == "cuda" and device.index >= gpus) or (name == "mps" and not torch.backends.mps.is_available()):
+        raise InputError(f"device={name} is missing: torch {torch.__version__} sees {gpus} CUDA GPUs. Use device=cpu.")
+    return device
+
+
+def to_device(arrays: Arrays, device: torch.device) -> Tensors:
+    if device.type == "cpu":
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
