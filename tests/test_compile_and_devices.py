@@ -67,6 +67,9 @@ def test_substituted_kernels_equal_torchs(monkeypatch):
     for operation, arguments in (
         (aten.addmm.default, (bias, left[0, :1], right[0])),
         (aten.mm.default, (left[0], right[0])),
+        (aten.mm.default, (left[0], right[0, :, :2])),
+        (aten.mm.default, (left[0, :, :2], right[0, :2].contiguous())),
+        (aten.bmm.default, (left, right)),
         (aten.baddbmm.default, (bias, left, right)),
         (aten.tanh.default, (torch.linspace(-60, 60, 1001),)),
     ):

@@ -14,7 +14,7 @@ aten = torch.ops.aten
 # Multiply-adds. Below the first, calling BLAS costs more than a plain loop that fuses with its neighbours.
 # Above the second, oneDNN repays its set-up where it helps at all.
 TINY_PRODUCT, LARGE_PRODUCT = 70_000, 4_000_000
-MAX_UNROLLED_BATCH = 4
+MAX_UNROLLED_BATCH = THIN = 4
 
 _library = torch.library.Library("rltrain", "DEF")
 _library.define("onednn_mm(Tensor left, Tensor right) -> Tensor")
@@ -37,8 +37,12 @@ def _is_large(left: Tensor, right: Tensor) -> bool:
 
 
 def _mm(left: Tensor, right: Tensor) -> Any:
-    if left.shape[0] * right.numel() <= TINY_PRODUCT and left.shape[0] <= 4 and left.stride(1) == right.stride(0) == 1:
-        return (left[:, None] * right.t()).sum(-1)
+    (rows, inner), columns = left.shape, right.shape[1]
+    if rows * inner * columns <= TINY_PRODUCT:  # either loop runs along contiguous memory
+        if min(rows, columns) <= THIN and left.stride(1) == right.stride(0) == 1:
+            return (left[:, None] * right.t()).sum(-1)
+        if min(rows, inner) <= THIN and right.stride(1) == 1:
+            return (left[:, :, None] * right).sum(1)
     return torch.ops.rltrain.onednn_mm(left, right) if _is_large(left, right) else NotImplemented
 
 
@@ -48,10 +52,11 @@ def _bmm(left: Tensor, right: Tensor) -> Any:
     return torch.stack([torch.ops.rltrain.onednn_mm(*pair) for pair in zip(left, right)])
 
 
-def _with_bias(multiply: Callable[[Tensor, Tensor], Any]) -> Callable[..., Any]:
+def _with_bias(multiply: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
+    """BLAS would first copy the bias into every row. Added afterwards, it fuses with the activation."""
+
     def multiply_and_add(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
-        product = NotImplemented if factors else multiply(left, right)
-        return product if product is NotImplemented else product + bias
+        return NotImplemented if factors else multiply(left, right) + bias
 
     return multiply_and_add
 
@@ -63,8 +68,8 @@ def _tanh(x: Tensor) -> Tensor:
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _mm,
-    aten.addmm.default: _with_bias(_mm),
+    aten.addmm.default: _with_bias(torch.mm),
     aten.bmm.default: _bmm,
-    aten.baddbmm.default: _with_bias(_bmm),
+    aten.baddbmm.default: _with_bias(torch.bmm),
     aten.tanh.default: _tanh,
 }
