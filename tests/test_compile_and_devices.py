@@ -22,7 +22,7 @@ SCHEDULED = "algo.lr=3e-3 algo.optimizer_eps=1e-4 algo.lr_schedule=linear total_
         ("a2c", "env=Hopper", 2),
         ("seac", "env=toy_envs:Leavers network=gru algo.horizon=2 algo.entropy_coef_schedule=linear", 2),
         ("rainbow", "env=toy_envs:Strict env.kwargs.observation=hwc algo.atoms=5 algo.target_every=8", 2),
-        ("sac", "env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4", 3),
+        ("sac", "env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4 algo.n_step=3", 4),
     ],
 )
 def test_compiled_equals_eager_and_never_recompiles(algo, line, graphs):

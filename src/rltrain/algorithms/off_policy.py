@@ -87,6 +87,9 @@ class OffPolicy(Algorithm):
         exponent = settings.priority_alpha if settings.prioritized else None
         self.replay = Replay(self.spaces, size, context.num_envs, context.device, exponent)
         self.beta = self.schedule("priority_beta") if settings.prioritized else 1.0
+        # Gathering vectors is many small operations. Images are a few large ones, which compiling does not speed up.
+        is_small = not self.replay.frames and self.replay.home == context.device
+        self.gather = context.compiler(self._gather) if is_small else self._gather
         self.warming_up = torch.tensor(False)  # while true, exploring actions are uniformly random
         self.followers: list[Tensor] = []
         self.leaders: list[Tensor] = []
@@ -118,9 +121,11 @@ class OffPolicy(Algorithm):
         if replay.steps.written >= min(settings.warmup_steps, replay.capacity):
             for number in range(self._updates_by(self.steps), self._updates_by(self.steps + rollout.reward.numel())):
                 places, weight = replay.draw(settings.batch_size, self.random, self.beta)
-                batch = replay.transitions(places, weight, settings.gamma, settings.n_step, self.normalize_reward)
-                replay.prioritize(places, self.learn(batch, number))
+                replay.prioritize(places, self.learn(self.gather(places, weight), number))
         return {}
+
+    def _gather(self, places: Tensor, weight: Tensor) -> Transitions:
+        return self.replay.transitions(places, weight, self.settings.gamma, self.settings.n_step, self.normalize_reward)
 
     def _updates_by(self, steps: int) -> int:
         """The count follows from the env steps alone, so neither `num_envs` nor a resume can change it."""

@@ -97,6 +97,7 @@ class Replay:
         # For each image and each step of all envs, the oldest frame that it refers to.
         self.oldest_frame = {name: np.zeros(self.capacity // num_envs, np.int64) for name in self.frames}
         self.oldest = 0
+        self.newest = torch.tensor(-1, device=self.home)  # a tensor, so that `transitions` can be compiled
         self.continuing = torch.zeros(num_envs, dtype=torch.bool, device=self.home)
         self.priorities = None if priority_exponent is None else SumTree(self.capacity, self.home)
         self.top_priority = torch.ones((), device=self.home)
@@ -122,6 +123,7 @@ class Replay:
             rows[name] = torch.as_tensor(numbers % frames.capacity).flatten(0, 1)
             self.oldest_frame[name].put(first // self.num_envs + np.arange(len(numbers)), numbers.min((1, 2)), "wrap")
         self.steps.append(rows)
+        self.newest.fill_(self.steps.written - 1)
 
         overwritten = self.oldest = max(self.oldest, self.steps.written - self.capacity)
         while len(self) and self._lost_a_frame(self.oldest):
@@ -192,7 +194,7 @@ class Replay:
         if n_step > 1:
             offsets = torch.arange(1, n_step, device=self.home) * self.num_envs
             later = (places[:, None] + offsets) % self.capacity
-            is_stored = offsets <= ((self.steps.written - 1 - places) % self.capacity)[:, None]
+            is_stored = offsets <= ((self.newest - places) % self.capacity)[:, None]
             inside = (is_stored & columns["follows"][later]).cumprod(1)
             last = (places + inside.sum(1) * self.num_envs) % self.capacity
             rewards = scale_reward(torch.where(inside > 0, columns["reward"][later], 0).to(self.device))
@@ -221,4 +223,5 @@ class Replay:
         for name, ring in {"steps": self.steps, **self.frames}.items():
             ring.load(state["rings"][name], chunks)
         self.oldest = state["oldest"]
+        self.newest.fill_(self.steps.written - 1)
         copy_into(self._changing(), state["changing"])
