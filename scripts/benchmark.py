@@ -1,6 +1,6 @@
 """Measures rltrain beside Stable-Baselines3 and SBX, on an otherwise idle machine. See docs/results.md.
 
-python scripts/benchmark.py [ppo-1 ppo-16 sac dqn ppo-pong headline sweep] [--repeats 3] [--peers sb3 sbx]
+python scripts/benchmark.py [ppo-1 ppo-16 sac dqn ppo-pong headline sweep scale] [--repeats 3] [--peers sb3 sbx]
 """
 
 import argparse
@@ -33,6 +33,22 @@ CASES = {
 }
 
 
+def full_buffer(size):
+    arguments = f"algo=dqn env=CartPole env.num_envs=16 algo.prioritized=true algo.buffer_size={size}"
+    return f"{arguments} algo.warmup_steps={size}", size + 1024, 20_480
+
+
+# A case, and the same at ten times one size. The gradient steps for each env step stay the same.
+PPO = CASES["ppo-16"][0]
+SCALES = {
+    "ppo-16": (PPO, 2048, 50 * 2048),
+    "  160 envs": (f"{PPO} env.num_envs=160", 20_480, 50 * 2048),
+    "  10 times as long": (PPO, 2048, 500 * 2048),
+    "dqn, 102,400 stored": full_buffer(102_400),
+    "  1,024,000 stored": full_buffer(1_024_000),
+}
+
+
 def measure(command, **options):
     """A command's output, its seconds, and the most memory that it and its children held together."""
     with tempfile.TemporaryFile("w+") as output:
@@ -51,8 +67,7 @@ def measure(command, **options):
     return text, seconds, peak
 
 
-def run_rltrain(case, extra):
-    arguments, warm, timed, _ = CASES[case]
+def run_rltrain(arguments, warm, timed, extra):
     with tempfile.TemporaryDirectory() as folder:
         line = f"{PLAIN} {arguments} {extra} total_steps={warm + timed} log.every={warm}"
         _, seconds, peak = measure([*RLTRAIN, *line.split(), f"run_dir={folder}"])
@@ -88,7 +103,7 @@ def compare(case, options):
     python = peers_python(options.peers_env) if peers else None
     results = {library: [] for library in ("rltrain", *peers)}
     for _ in range(options.repeats):
-        results["rltrain"].append(run_rltrain(case, options.extra))
+        results["rltrain"].append(run_rltrain(*CASES[case][:3], options.extra))
         for peer in peers:
             counts = {1, allowed_cores()} if peer == "sb3" else {allowed_cores()}
             counts = [results[peer][0]["threads"]] if results[peer] else counts
@@ -126,8 +141,15 @@ def sweep(options):
     print(f"sweep    jobs=1 {seconds[1]:.1f} s, jobs=2 {seconds[2]:.1f} s, ratio {seconds[2] / seconds[1]:.2f}")
 
 
+def scale(options):
+    rounds = [[run_rltrain(*case, options.extra) for case in SCALES.values()] for _ in range(options.repeats)]
+    for name, runs in zip(SCALES, zip(*rounds)):
+        rate, peak = (statistics.median(run[key] for run in runs) for key in ("rate", "peak"))
+        print(f"scale    {name:20}{rate:8,.0f} steps/s, peak {peak / 1e9:.2f} GB")
+
+
 def main():
-    whole = {"headline": headline, "sweep": sweep}
+    whole = {"headline": headline, "sweep": sweep, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", default=[*CASES, *whole])
     parser.add_argument("--repeats", type=int, default=3)

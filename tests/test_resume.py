@@ -1,6 +1,7 @@
 """Stopping, killing and continuing."""
 
 import errno
+import gc
 import hashlib
 import os
 import re
@@ -289,6 +290,19 @@ def test_a_printed_path_works_when_pasted_and_a_folder_can_move(name, cli, capsy
     assert cli(cli(command).out.split("Next: rltrain ")[1]).code == 0
     Path(name).rename("moved")
     assert "Continuing from step 32." in cli("resume moved total_steps=48").out
+
+
+def test_a_save_leaves_no_copies_for_the_garbage_collector():
+    def copies():
+        return sum(type(each) is torch.Tensor and each.shape == (1234,) for each in gc.get_objects())
+
+    tree = {"weights": [torch.zeros(1234)]}
+    gc.disable()
+    try:
+        write_archive(Path("saved"), tree)
+        assert copies() == 1
+    finally:
+        gc.enable()
 
 
 def test_init_from_takes_weights_and_normalisers():

@@ -26,23 +26,24 @@ def digest(tensors: dict[str, Tensor], text: str = "") -> str:
     return checksum.hexdigest()
 
 
+def _encode(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+    """Copies arrays into `tensors`. As a recursive closure, it would hold them until a garbage collection."""
+    if isinstance(value, Tensor):
+        tensors[name] = value.detach().to("cpu", copy=True).contiguous()
+        return {"$tensor": name}
+    if isinstance(value, np.ndarray):
+        tensors[name] = torch.from_numpy(value.copy())
+        return {"$array": name}
+    if isinstance(value, dict):
+        return {key: _encode(part, f"{name}/{key}", tensors) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encode(part, f"{name}/{index}", tensors) for index, part in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def write_archive(path: Path, tree: dict[str, Any]) -> None:
     tensors: dict[str, Tensor] = {}
-
-    def encode(value: Any, name: str) -> Any:
-        if isinstance(value, Tensor):
-            tensors[name] = value.detach().to("cpu", copy=True).contiguous()
-            return {"$tensor": name}
-        if isinstance(value, np.ndarray):
-            tensors[name] = torch.from_numpy(value.copy())
-            return {"$array": name}
-        if isinstance(value, dict):
-            return {key: encode(part, f"{name}/{key}") for key, part in value.items()}
-        if isinstance(value, list | tuple):
-            return [encode(part, f"{name}/{index}") for index, part in enumerate(value)]
-        return value.item() if isinstance(value, np.generic) else value
-
-    text = json.dumps({key: encode(value, key) for key, value in tree.items()})
+    text = json.dumps({key: _encode(value, key, tensors) for key, value in tree.items()})
     metadata = {"format_version": str(FORMAT_VERSION), "tree": text, "sha256": digest(tensors, text)}
     write_whole(path, safetensors.torch.save(tensors, metadata))
 

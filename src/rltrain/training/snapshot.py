@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -46,6 +47,7 @@ class Snapshots:
             "compile": self.learner.context.compiler.enabled,
             "ranks": self.ranks.count,
             "torch": str(torch.__version__),
+            "rltrain": version("rltrain"),
         }
 
     def save_if_best(self, progress: Progress) -> None:
