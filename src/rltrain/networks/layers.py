@@ -87,8 +87,8 @@ def _fold(images: Tensor, side: int, copies: int, planar: bool) -> Tensor:
     blocks = images[..., : rows * side, : columns * side].reshape(len(images), copies, -1, rows, side, columns, side)
     if planar and side * images.element_size() == torch.int32.itemsize:
         blocks = blocks.contiguous().view(torch.int32)  # a row of a block moves as one word
-    blocks = blocks.permute(0, 3, 5, 1, *((2, 4, 6) if planar else (4, 6, 2))).contiguous()
-    return (blocks if blocks.dtype == images.dtype else blocks.view(images.dtype)).flatten(3).permute(0, 3, 1, 2)
+    blocks = blocks.permute(0, 3, 5, 1, *((2, 4, 6) if planar else (4, 6, 2))).contiguous().flatten(3)
+    return (blocks if blocks.dtype == images.dtype else blocks.view(images.dtype)).permute(0, 3, 1, 2)
 
 
 class Nonlinearity(nn.Module):
