@@ -50,13 +50,13 @@ SCALES = {
 
 
 def measure(command, **options):
-    """A command's output, its seconds, and the most memory that it and its children held together."""
+    """A command's output, its seconds, and the memory that it and its children held together, four times a second."""
     with tempfile.TemporaryFile("w+") as output:
-        start, peak = time.perf_counter(), 0
+        start, memory = time.perf_counter(), []
         process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, **options)
         while process.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
+                memory.append(sum(each.memory_info().rss for each in (process, *process.children(True))))
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.25)
         seconds = time.perf_counter() - start
@@ -64,26 +64,27 @@ def measure(command, **options):
         text = output.read()
     if process.returncode or "Compiling failed" in text:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{text}")
-    return text, seconds, peak
+    return text, seconds, memory
 
 
 def run_rltrain(arguments, warm, timed, extra):
     with tempfile.TemporaryDirectory() as folder:
         line = f"{PLAIN} {arguments} {extra} total_steps={warm + timed} log.every={warm}"
-        _, seconds, peak = measure([*RLTRAIN, *line.split(), f"run_dir={folder}"])
+        _, seconds, memory = measure([*RLTRAIN, *line.split(), f"run_dir={folder}"])
         first, *rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
     steady = rows[-1]["time/seconds"] - first["time/seconds"]
     shares = {part: sum(row[f"time/{part}_seconds"] for row in rows) / steady for part in ("env", "act", "update")}
-    return {"rate": (rows[-1]["step"] - first["step"]) / steady, "other": seconds - steady, "peak": peak} | shares
+    held = {"peak": max(memory), "late": max(memory[-12:])}  # the peak comes while compiling
+    return {"rate": (rows[-1]["step"] - first["step"]) / steady, "other": seconds - steady} | held | shares
 
 
 def run_peer(python, library, case, threads):
     _, warm, _, timed = CASES[case]
     arguments = [python, Path(__file__).with_name("peer.py"), library, case, *map(str, (threads, warm, timed))]
     with tempfile.TemporaryDirectory() as folder:
-        text, seconds, peak = measure(arguments, cwd=folder, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+        text, seconds, memory = measure(arguments, cwd=folder, env=os.environ | {"JAX_PLATFORMS": "cpu"})
     result = json.loads(next(line for line in text.splitlines() if line.startswith('{"rate"')))
-    return {"rate": result["rate"], "other": seconds - result["timed"], "peak": peak, "threads": threads}
+    return {"rate": result["rate"], "other": seconds - result["timed"], "peak": max(memory), "threads": threads}
 
 
 def peers_python(folder):
@@ -127,9 +128,9 @@ def headline(options):
     before = max((run_peer(python, "sb3", "ppo-1", n) for n in {1, allowed_cores()}), key=lambda run: run["rate"])
     with tempfile.TemporaryDirectory() as folder:
         cold = os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
-        text, seconds, peak = measure([*RLTRAIN, "algo=ppo", "env=HalfCheetah"], cwd=folder, env=cold)
+        text, seconds, memory = measure([*RLTRAIN, "algo=ppo", "env=HalfCheetah"], cwd=folder, env=cold)
     rate = (before["rate"] + run_peer(python, "sb3", "ppo-1", before["threads"])["rate"]) / 2
-    print(f"headline {seconds:.0f} s, peak {peak / 1e9:.2f} GB. {text.splitlines()[-1].partition(' Next')[0]}")
+    print(f"headline {seconds:.0f} s, peak {max(memory) / 1e9:.2f} GB. {text.splitlines()[-1].partition(' Next')[0]}")
     print(f"headline sb3 at {rate:,.0f} steps/s would take {1e6 / rate:.0f} s; ratio {seconds * rate / 1e6:.3f}")
 
 
@@ -144,8 +145,8 @@ def sweep(options):
 def scale(options):
     rounds = [[run_rltrain(*case, options.extra) for case in SCALES.values()] for _ in range(options.repeats)]
     for name, runs in zip(SCALES, zip(*rounds)):
-        rate, peak = (statistics.median(run[key] for run in runs) for key in ("rate", "peak"))
-        print(f"scale    {name:20}{rate:8,.0f} steps/s, peak {peak / 1e9:.2f} GB")
+        rate, late = (statistics.median(run[key] for run in runs) for key in ("rate", "late"))
+        print(f"scale    {name:20}{rate:8,.0f} steps/s, {late / 1e6:.0f} MB at the end")
 
 
 def main():
