@@ -2,8 +2,8 @@ defaults:
   - /preset/ppo/mujoco
   - _self_
 algo:
-  gamma: 0.98
-  gae_lambda: 0.92
+  lr: 0.0006
+  horizon: 256
   discriminator_lr: 0.001
   discriminator_batch_size: 256
-  gradient_penalty_coef: 0.1
+  gradient_penalty_coef: 5.0  # with less, the discriminator wins, and falling over costs little reward
