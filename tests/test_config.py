@@ -215,6 +215,8 @@ def test_a_users_config_folder_and_network(cli):
         ("rainbow", "", None),
         ("a2c", "algo.share_weights=false", "algo.share_weights has no effect"),
         ("a2c", "checkpoint.replay=false", "a2c has no replay"),
+        ("a2c", "+wrappers.sticky_actions={}", "wrappers.sticky_actions has no effect"),
+        ("a2c", "wrappers.sticky_actions.probability=0.25", None),
         ("a2c", "env=Pendulum algo.gsde=true algo.gsde_every=9", "acts as 8"),
         ("iac", "env=toy_envs:Leavers network.agent_embedding=4", "each agent has its own weights"),
     ],

@@ -27,6 +27,8 @@ def _idle_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         idle["network.agent_embedding"] = "each agent has its own weights"
     if "buffer_size" not in algo:
         idle["checkpoint.replay"] = f"{plan.algo.name} has no replay"
+    if settings.wrappers.get("sticky_actions") == {"probability": None} and settings.env.family != "atari":
+        idle["wrappers.sticky_actions"] = "its probability is unset"
     if settings.init_from:
         learned = ("algo.initial_log_std", "algo.noisy_sigma", *["algo.alpha"] * bool(algo.get("learn_alpha")))
         idle |= dict.fromkeys(learned, "init_from gives the weights")
