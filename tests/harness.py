@@ -24,6 +24,7 @@ from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.plan import make_plan
 
 ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests" / "stored_runs"
 COMMAND = [sys.executable, "-m", "rltrain"]
 QUICK = "threads=1 device=cpu compile=false eval.episodes=2 eval.every=1e9"
 

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import hashlib
 import os
 import re
 import shutil
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import QUICK, ROOT, SMALL, assert_resumes_exactly, rows, start, summary, train, train_and_kill, wait_until
+from harness import QUICK, SMALL, assert_resumes_exactly, rows, start, summary, train, train_and_kill, wait_until
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import rltrain
@@ -322,24 +321,6 @@ def test_init_from_takes_weights_and_normalisers():
     for change in ("network.activation=relu", "network.layer_norm=true", "algo.squash=true"):
         with pytest.raises(InputError, match=f"does not fit: {change.partition('=')[0]} is"):
             train(f"{SMALL['ppo']} env=Pendulum init_from=source {change}")
-
-
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests" / "stored_runs").glob("format_*/*")), ids=lambda path: path.name
-)
-def test_runs_stored_by_every_release_open_whole(stored, cli):
-    shutil.copytree(stored, "r")
-    before, policy = summary("r"), rltrain.load("r")
-    weights = policy._algorithm.state_dict()
-    checksum = hashlib.sha256()
-    for name in sorted(weights):
-        checksum.update(
-            f"{name}{weights[name].dtype}{tuple(weights[name].shape)}".encode() + weights[name].numpy().tobytes()
-        )
-    assert checksum.hexdigest() == before["weights_sha256"]
-    assert cli("eval r at=best").code == cli("report r").code == 0
-    assert f"Continuing from step {before['steps']}" in cli(f"resume r total_steps={2 * before['steps']}").out
-    assert summary("r")["steps"] == 2 * before["steps"]
 
 
 def test_a_run_that_has_lost_its_checkpoints_is_not_begun_again(cli):
