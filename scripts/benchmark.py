@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from rltrain.machine import allowed_cores, processor_name
+from rltrain.system.machine import allowed_cores, processor_name
 
 RLTRAIN = [sys.executable, "-m", "rltrain"]
 PEER_PACKAGES = ["stable-baselines3", "sbx-rl", "gymnasium[mujoco]", "ale-py", "opencv-python-headless"]

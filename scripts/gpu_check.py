@@ -20,11 +20,11 @@ import torch
 
 import rltrain
 from rltrain.config.compose import compose
-from rltrain.envs.backends import build_envs
-from rltrain.learning.devices import choose_device
-from rltrain.learning.gradient_step import GradientStep
-from rltrain.learning.ranks import Ranks
-from rltrain.learning.trees import tree_map
+from rltrain.engine.devices import choose_device
+from rltrain.engine.gradient_step import GradientStep
+from rltrain.engine.ranks import Ranks
+from rltrain.envs.backends.choice import build_envs
+from rltrain.maths.trees import tree_map
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.plan import make_plan
@@ -62,7 +62,7 @@ def agreement_with_cpu(line, device):
     """The cosine between the weight changes that one rollout makes on the CPU and on the device."""
     plan = make_plan(compose([*line.split(), "device=cpu", "compile=false"]).settings, Ranks())
     algorithms = [build_algorithm(plan.settings, plan.spaces, each, Ranks()) for each in (plan.device, device)]
-    with contextlib.closing(build_envs("sync", plan.recipe, plan.spaces, plan.num_envs, 1, 60)) as envs:
+    with contextlib.closing(build_envs("sync", plan.factory, plan.spaces, plan.num_envs, 1, 60)) as envs:
         collector = Collector(algorithms[0], envs, 0)
         collector.restart()
         rollout = collector.collect(plan.algo.horizon)

@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 
 from rltrain.config.compose import compose
-from rltrain.envs.backends import build_envs
-from rltrain.learning.ranks import Ranks
+from rltrain.engine.ranks import Ranks
+from rltrain.envs.backends.choice import build_envs
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner, build_algorithm
@@ -39,7 +39,7 @@ def build(*extra):
 def fill(learner, rollout, steps):
     replay = learner.algorithm.replay
     for _ in range(steps // rollout.reward.numel()):
-        for images in (rollout.observation["image0"], rollout.successor["image0"]):
+        for images in (rollout.observation["image0"], rollout.next_observation["image0"]):
             images[..., 0, 0], images[..., 0, 1] = divmod(replay.steps.written // rollout.reward.numel(), 256)
         replay.add(rollout)
 
@@ -49,9 +49,9 @@ def time_sampling(learner):
     algorithm, times = learner.algorithm, []
     for _ in range(500):
         start = time.perf_counter()
-        places, weight = algorithm.replay.draw(32, algorithm.random, 0.4)
-        algorithm.replay.transitions(places, weight, 0.99, 3, algorithm.normalize_reward)
-        algorithm.replay.prioritize(places, torch.rand(32))
+        indices, weight = algorithm.replay.draw(32, algorithm.random, 0.4)
+        algorithm.replay.transitions(indices, weight, 0.99, 3, algorithm.normalize_reward)
+        algorithm.replay.prioritize(indices, torch.rand(32))
         times.append(time.perf_counter() - start)
     return 1e6 * sorted(times)[len(times) // 2]
 
@@ -67,7 +67,7 @@ def save(learner, store, steps):
 
 def fill_and_save(store):
     plan, small = build("algo.buffer_size=1e5")
-    collector = Collector(small.algorithm, build_envs("native", plan.recipe, plan.spaces, 8, plan.threads, 60), 0)
+    collector = Collector(small.algorithm, build_envs("native", plan.factory, plan.spaces, 8, plan.threads, 60), 0)
     collector.restart()
     rollout = collector.collect(250)
     fill(small, rollout, 100_000)

@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from rltrain.machine import allowed_cores
 from rltrain.runs.folder import RunFolder
+from rltrain.system.machine import allowed_cores
 
 
 class Row(NamedTuple):

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rltrain.machine import allowed_cores
+from rltrain.system.machine import allowed_cores
 
 SWEEP = (
     "-m env=key_door:KeyDoor seed=0,1,2,3,4 total_steps=1e5 algo.entropy_coef=0.01 stop_at_return=1 "

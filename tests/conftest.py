@@ -8,7 +8,7 @@ import torch
 from harness import STORED, InProcess
 
 from rltrain.cli.main import dispatch
-from rltrain.exit_codes import exit_code_of
+from rltrain.system.exit_codes import exit_code_of
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

@@ -15,9 +15,9 @@ import torch
 import rltrain
 from rltrain.config.compose import compose
 from rltrain.config.request import Request
-from rltrain.envs.backends import build_envs
+from rltrain.engine.ranks import Ranks
+from rltrain.envs.backends.choice import build_envs
 from rltrain.errors import RunError
-from rltrain.learning.ranks import Ranks
 from rltrain.training.collector import Collector
 from rltrain.training.launch import launch
 from rltrain.training.learner import Learner, build_algorithm
@@ -97,7 +97,7 @@ class Parts:
         self.plan = plan = make_plan(compose(f"{QUICK} {line}".split()).settings, Ranks())
         self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks())
         self.learner = Learner(self.algorithm)
-        self.envs = build_envs(plan.settings.env.backend, plan.recipe, plan.spaces, plan.num_envs, 2, 60)
+        self.envs = build_envs(plan.settings.env.backend, plan.factory, plan.spaces, plan.num_envs, 2, 60)
         self.collector = Collector(self.algorithm, self.envs, 0)
         self.collector.restart()
         self.steps = 0
@@ -116,8 +116,8 @@ class Parts:
         return self.learner.report()
 
     @torch.no_grad()
-    def assess(self, rollout):
-        return self.algorithm.assess(rollout, rollout.reward)
+    def compute_advantages(self, rollout):
+        return self.algorithm.compute_advantages(rollout, rollout.reward)
 
     def weights(self):
         return torch.cat([optimizer.weights.flatten() for optimizer in self.algorithm.optimizers])

@@ -9,9 +9,9 @@ from torch.testing import assert_close
 from toy_envs import Leavers
 
 import rltrain
-from rltrain.envs.demonstrations import load_demonstrations
+from rltrain.datasets.loading import load_demonstrations
 from rltrain.errors import InputError
-from rltrain.learning.trees import take
+from rltrain.maths.trees import take
 
 TEAM_ALGORITHMS = ["iac", "snac", "seac", "ippo", "mappo"]
 
@@ -23,7 +23,7 @@ def test_agents_that_differ_and_leave(untidy):
     head = parts.algorithm.network.value_head
     head.weight.data.zero_()
     head.bias.data.fill_(8)
-    samples = parts.assess(parts.collect(8))
+    samples = parts.compute_advantages(parts.collect(8))
     assert samples.weight[:, 0].T.tolist() == [[1, 1, 0, 0] * 2, [1] * 8]
     assert samples.target[:2, 0, 0].tolist() == [5, 1] and samples.target[3, 0, 1] == 5
     assert samples.observation["vector"][1, 0].tolist() == [[1, 1, 1, 0, 0], [1] * 5]
@@ -50,14 +50,14 @@ def test_no_loss_mixes_agents_on_a_one_step_segment(algo, agents):
     line = f"algo={algo} network=gru env=toy_envs:Neighbours env.kwargs.agents={agents} env.num_envs={agents}"
     parts = Parts(f"{line} algo.horizon=1 algo.share_weights={algo == 'snac'}")
     rollout, index = parts.collect(), torch.arange(agents)
-    samples = parts.assess(rollout)
+    samples = parts.compute_advantages(rollout)
     assert_close(samples.target, rollout.reward)
     loss, metrics = parts.algorithm.loss(samples, index)
     by_agent = ((samples.value - rollout.reward) ** 2).mean((0, 1))
     assert_close(metrics["loss/critic"], by_agent.mean() if algo == "snac" or agents == 1 else by_agent)
     if algo != "snac" and agents > 1:
         rollout.reward[..., 0] += torch.arange(1, agents + 1)
-        changed, _ = parts.algorithm.loss(parts.assess(rollout), index)
+        changed, _ = parts.algorithm.loss(parts.compute_advantages(rollout), index)
         assert (changed != loss).tolist() == [True] + [False] * (agents - 1)
 
 
@@ -91,7 +91,7 @@ def test_a_team_value_goes_on_after_an_agent_leaves(critic):
     parts = Parts(
         f"algo=mappo env=toy_envs:Leavers env.num_envs=1 algo.team_value=true algo.critic={critic} algo.gae_lambda=0"
     )
-    samples = parts.assess(parts.collect(4))
+    samples = parts.compute_advantages(parts.collect(4))
     assert samples.value[..., 0].equal(samples.value[..., 1])
     assert_close(samples.target[1], 1 + 0.99 * samples.value[2])
     assert_close(samples.target[2], 0.5 + 0.99 * samples.value[3])
@@ -121,7 +121,7 @@ def test_seac_weights_anothers_step_by_the_ratio_of_the_policies():
     rollout = parts.collect()._replace(
         action=torch.tensor([0, 1]).view(1, 1, 2, 1), reward=torch.tensor([[[1.0, 2.0]]])
     )
-    _, metrics = parts.algorithm.loss(parts.assess(rollout), torch.arange(2))
+    _, metrics = parts.algorithm.loss(parts.compute_advantages(rollout), torch.arange(2))
     first, second = 0.5 * 0.2 / 0.6, 0.5 * 0.4 / 0.8
     assert metrics["loss/critic"].tolist() == pytest.approx([1 + first * 4, 4 + second * 1])
     expected = [-np.log(0.8) - first * 2 * np.log(0.2), -2 * np.log(0.6) - second * np.log(0.4)]
@@ -184,7 +184,7 @@ def test_a_recording_of_several_agents_reads_back_as_it_was_played(cli):
     parts = Parts(f"{SMALL['gail']} {line} algo.demonstrations={path} algo.lr_schedule=adaptive")
     shown = load_demonstrations(str(path), parts.plan.spaces, with_actions=True)
     assert shown.observation["alive"].T.tolist() == [[1, 1, 0, 0] * 2, [1] * 8]
-    assert shown.successor["vector"][:, 1, 0].tolist() == [1, 2, 3, 4] * 2
+    assert shown.next_observation["vector"][:, 1, 0].tolist() == [1, 2, 3, 4] * 2
     sent = rltrain.load("teacher").act({"b": np.zeros(5)})["b"]
     assert shown.action[0, 1] == pytest.approx(sent / 2, abs=1e-6)
     metrics = parts.iterate()

@@ -95,7 +95,7 @@ def test_mujoco_video_is_playable_or_names_the_fix_at_start_up(cli):
 
 def test_the_camera_follows_a_runner_unless_another_is_chosen():
     for kwargs, camera in (({}, 0), ({"camera_id": -1}, -1)):
-        env = replace(Parts("env=HalfCheetah").plan.recipe, kwargs=kwargs).build("rgb_array").env
+        env = replace(Parts("env=HalfCheetah").plan.factory, kwargs=kwargs).build("rgb_array").env
         assert env.unwrapped.mujoco_renderer.camera_id == camera
 
 

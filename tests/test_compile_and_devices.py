@@ -7,9 +7,9 @@ from harness import SMALL, Parts, train
 from torch.testing import assert_close
 
 import rltrain
-from rltrain.learning import cpu_kernels
-from rltrain.learning.compiler import Compiler
-from rltrain.learning.trees import tree_map
+from rltrain.engine import cpu_kernels
+from rltrain.engine.compiler import Compiler
+from rltrain.maths.trees import tree_map
 from rltrain.training.learner import build_algorithm
 
 SCHEDULED = "algo.lr=3e-3 algo.optimizer_eps=1e-4 algo.lr_schedule=linear total_steps=100"
@@ -94,7 +94,7 @@ def test_without_a_working_compiler_one_line_says_so_and_training_is_eager(fault
         if fault == "no compiler":
             broken.setenv("CXX", "no-such-compiler")
         else:
-            broken.setattr("rltrain.learning.compiler.generate_code", lambda *_, **__: 1 / 0)
+            broken.setattr("rltrain.engine.compiler.generate_code", lambda *_, **__: 1 / 0)
         train(f"{line} compile=true stop_at_step=16 run_dir=r")
     assert sum("eagerly" in text or "is eager" in text for text in capsys.readouterr().out.splitlines()) == 1
     assert "Continuing from step 16." in cli("resume r").out

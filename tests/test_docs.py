@@ -9,7 +9,7 @@ from harness import QUICK, ROOT, summary, train
 from hydra.types import RunMode
 
 from rltrain import algorithms
-from rltrain.cli.main import COMMANDS
+from rltrain.cli import COMMANDS
 from rltrain.config.compose import create_hydra
 from rltrain.config.loader import PRIMARY, request_from
 from rltrain.config.overrides import protect_paths

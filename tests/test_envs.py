@@ -12,18 +12,18 @@ from harness import SMALL, Parts, rows, summary, train
 from toy_envs import SPACES, Strict
 
 import rltrain
-from rltrain.envs.actions import BoxCodec
-from rltrain.envs.backends import build_envs
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
-from rltrain.envs.sync import SyncEnvs
+from rltrain.envs.backends.choice import build_envs
+from rltrain.envs.backends.sync import SyncEnvs
+from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError, RunError
+from rltrain.spaces.actions import ContinuousPart
+from rltrain.spaces.agents import Spaces
 from rltrain.training.collector import Collector
-from rltrain.training.evaluation import play
+from rltrain.training.evaluation import run_episodes
 
 
-def make(recipe, backend="sync", count=1):
-    return closing(build_envs(backend, recipe, recipe.describe(recipe.build()), count, 2, 60))
+def make(factory, backend="sync", count=1):
+    return closing(build_envs(backend, factory, factory.describe(factory.build()), count, 2, 60))
 
 
 def encode(space, observation):
@@ -38,7 +38,9 @@ def encode(space, observation):
 def test_no_transition_is_made_up_at_a_reset(backend, in_place):
     parts = Parts(f"env=toy_envs:Counter env.kwargs.in_place={in_place} env.backend={backend} env.num_envs=1")
     rollout = parts.collect(6)
-    pairs = list(zip(rollout.observation["vector"].flatten().tolist(), rollout.successor["vector"].flatten().tolist()))
+    pairs = list(
+        zip(rollout.observation["vector"].flatten().tolist(), rollout.next_observation["vector"].flatten().tolist())
+    )
     assert pairs == [(0, 1), (1, 2), (2, 3)] * 2
     assert [episode.length for episode in parts.collector.episodes] == [3, 3]
     parts.envs.close()
@@ -59,7 +61,7 @@ def test_evaluation_does_not_favour_short_episodes():
     parts = Parts("env=toy_envs:Counter env.num_envs=2 env.backend=sync")
     for copy, length in zip(parts.envs.copies, (1, 10)):
         copy.adapter.env.unwrapped.length = length
-    assert np.mean([episode.returns for episode in play(parts.algorithm, parts.envs, 0, 4, True)]) == 5.5
+    assert np.mean([episode.returns for episode in run_episodes(parts.algorithm, parts.envs, 0, 4, True)]) == 5.5
 
 
 def test_no_two_envs_share_a_random_stream(monkeypatch):
@@ -85,9 +87,9 @@ def test_an_offset_discrete_space_is_used_exactly(algo):
 
 
 def test_actions_are_scaled_to_their_bounds():
-    action = BoxCodec(SPACES["box"]()).decode(np.zeros(2, np.float32))
+    action = ContinuousPart(SPACES["box"]()).decode(np.zeros(2, np.float32))
     assert action.tolist() == [0.5, 20] and action.dtype == np.float64
-    assert BoxCodec(SPACES["unbounded"]()).decode(np.array([7.0, 7.0])).tolist() == [1, 7]
+    assert ContinuousPart(SPACES["unbounded"]()).decode(np.array([7.0, 7.0])).tolist() == [1, 7]
 
 
 @pytest.mark.parametrize(
@@ -225,9 +227,9 @@ def test_an_old_gym_env_is_explained():
     ],
 )
 def test_native_envs_equal_the_librarys_step_by_step(name, kwargs):
-    recipe = Recipe(name, kwargs, max_episode_steps=60, reseed_every=70, needs_state="N" in kwargs)
+    factory = EnvFactory(name, kwargs, max_episode_steps=60, reseed_every=70, needs_state="N" in kwargs)
     generator, endings = np.random.default_rng(0), 0
-    with make(recipe, "native", 3) as native, make(recipe, "sync", 3) as plain:
+    with make(factory, "native", 3) as native, make(factory, "sync", 3) as plain:
         np.testing.assert_equal(native.reset(5), plain.reset(5))
         shape = (3, native.spaces.num_agents, native.spaces.action_size)
         for _ in range(200):
@@ -247,13 +249,15 @@ def test_native_envs_equal_the_librarys_step_by_step(name, kwargs):
 
 
 def test_sync_equals_gymnasium():
-    env, recipe = gym.make("Hopper-v5"), Recipe("Hopper-v5")
-    with make(recipe) as envs:
+    env, factory = gym.make("Hopper-v5"), EnvFactory("Hopper-v5")
+    with make(factory) as envs:
         envs.reset(0)
         env.reset(seed=envs.copies[0].history.seed)
         action = np.full((1, 1, 3), 0.3, np.float32)
         step, (observation, reward, *_) = envs.step(action), env.step(action[0, 0])
-    assert np.array_equal(step.successor["vector"][0, 0], observation.astype("f")) and step.reward == np.float32(reward)
+    assert np.array_equal(step.next_observation["vector"][0, 0], observation.astype("f")) and step.reward == np.float32(
+        reward
+    )
 
 
 @pytest.mark.parametrize(
@@ -290,7 +294,7 @@ def test_atari_scores_are_whole_games_unclipped(backend):
     assert max(step.reward.item() for step in steps) == 1 and sum(step.terminated.item() for step in steps) == 3
     assert steps[-1].episodes[0].returns[0] >= 5 * hits > 0
     assert steps[0].observation["image0"].shape == (1, 1, 4, 84, 84)
-    assert np.array_equal(steps[-1].successor["image0"][0, 0, :3], steps[-2].observation["image0"][0, 0, 1:])
+    assert np.array_equal(steps[-1].next_observation["image0"][0, 0, :3], steps[-2].observation["image0"][0, 0, 1:])
     assert gym.vector.VectorEnv.metadata == shared
 
 
@@ -305,7 +309,7 @@ def test_sticky_actions_follow_the_name(line, sticky):
 
 def test_a_frame_stack_of_an_env_that_reuses_its_array():
     rollout = Parts("env=toy_envs:Counter env.kwargs.in_place=true wrappers.frame_stack.frames=2").collect(3)
-    assert rollout.successor["vector"][:, 0, 0].tolist() == [[0, 1], [1, 2], [2, 3]]
+    assert rollout.next_observation["vector"][:, 0, 0].tolist() == [[0, 1], [1, 2], [2, 3]]
 
 
 def test_workers_stay_in_step_after_an_error():

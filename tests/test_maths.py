@@ -9,14 +9,14 @@ from torch import distributions as reference
 from torch import nn, tensor
 from torch.testing import assert_close
 
-from rltrain.learning.distributions import Categorical, Gaussian, TanhGaussian
-from rltrain.learning.normalizers import Moments
-from rltrain.learning.optimizer import Optimizer
-from rltrain.learning.ranks import Ranks
-from rltrain.learning.returns import generalized_advantage, project_onto_atoms
-from rltrain.learning.schedules import adapt_rate, scheduled_value
+from rltrain.engine.optimizer import Optimizer
+from rltrain.engine.ranks import Ranks
+from rltrain.maths.distributions import Categorical, Gaussian, TanhGaussian
+from rltrain.maths.normalizers import Moments
+from rltrain.maths.returns import generalized_advantage, project_onto_atoms
+from rltrain.maths.schedules import adapt_rate, scheduled_value
 from rltrain.networks.layers import Conv, Linear, NoisyLinear
-from rltrain.networks.memory import Memory
+from rltrain.networks.recurrent import RecurrentCore
 from rltrain.networks.settings import MemorySettings
 
 
@@ -152,7 +152,7 @@ def test_noisy_layer_is_factorised():
 
 @pytest.mark.parametrize(("cell", "torchs"), [("gru", nn.GRU), ("lstm", nn.LSTM)])
 def test_memory_equals_torchs(cell, torchs):
-    ours = Memory(3, MemorySettings(cell=cell, size=4, action_embedding=0, sequence_length=1), 1)
+    ours = RecurrentCore(3, MemorySettings(cell=cell, size=4, action_embedding=0, sequence_length=1), 1)
     theirs, x = torchs(3, 4), torch.randn(6, 2, 3)
     for parameter, source in zip(ours.parameters(), ("weight_ih", "bias_ih", "weight_hh", "bias_hh")):
         parameter.data[0] = getattr(theirs, f"{source}_l0")

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 import rltrain
 from rltrain.algorithms.off_policy import OffPolicy
-from rltrain.learning.randomness import Random
-from rltrain.learning.ranks import Ranks
+from rltrain.engine.randomness import Random
+from rltrain.engine.ranks import Ranks
 from rltrain.replay.buffer import Transitions
 from rltrain.training.learner import Learner, build_algorithm
 
@@ -30,9 +30,9 @@ def tabular(line):
 
 def batch_of(action, reward, discount, weight=None, mask=None):
     observation = {"vector": torch.zeros(len(reward), 1)}
-    successor = observation | ({} if mask is None else {"mask": tensor([[mask]] * len(reward))})
+    next_observation = observation | ({} if mask is None else {"mask": tensor([[mask]] * len(reward))})
     weight = tensor(weight or [1.0] * len(reward))
-    return Transitions(observation, tensor(action)[:, None], tensor(reward), tensor(discount), successor, weight)
+    return Transitions(observation, tensor(action)[:, None], tensor(reward), tensor(discount), next_observation, weight)
 
 
 def test_all_64_combinations_update_every_parameter_and_stay_finite():

@@ -7,8 +7,8 @@ import torch
 from harness import SMALL, Parts, train
 from torch.testing import assert_close
 
-from rltrain.learning.randomness import Random
-from rltrain.learning.trees import take
+from rltrain.engine.randomness import Random
+from rltrain.maths.trees import take
 
 
 def value_is(parts, slope, offset):
@@ -24,12 +24,12 @@ def test_only_a_time_limit_bootstraps_and_from_the_true_last_observation(algo, t
     kwargs = f"{{length:1,terminate:{terminate},truncate:{truncate}}}"
     parts = Parts(f"algo={algo} env=toy_envs:Counter env.kwargs={kwargs} network.hidden=[] algo.gamma=0.9")
     value_is(parts, -95, 100)
-    assert_close(parts.assess(parts.collect(3)).target, torch.full((3, 16, 1), float(target)))
+    assert_close(parts.compute_advantages(parts.collect(3)).target, torch.full((3, 16, 1), float(target)))
 
 
 def test_an_odd_rollout_and_equal_advantages_stay_finite():
     parts = Parts("env=toy_envs:Counter env.kwargs.length=1 env.num_envs=1 algo.horizon=65 algo.batch_size=64")
-    batches = parts.algorithm.minibatches(parts.algorithm.sequences(parts.assess(parts.collect())))
+    batches = parts.algorithm.minibatches(parts.algorithm.sequences(parts.compute_advantages(parts.collect())))
     assert [len(batch) for batch in batches] == [64, 64] and len(torch.cat(batches).unique()) == 65
     parts.iterate()
     assert parts.weights().isfinite().all()
@@ -37,7 +37,7 @@ def test_an_odd_rollout_and_equal_advantages_stay_finite():
 
 def test_the_clipped_surrogate_has_its_papers_value():
     parts = Parts("env=toy_envs:Counter env.num_envs=4 algo.horizon=1 algo.normalize_advantage=false")
-    samples = parts.assess(parts.collect())
+    samples = parts.compute_advantages(parts.collect())
     ratio, advantage = torch.tensor([1.5, 0.5, 1.5, 0.5]), torch.tensor([1.0, 1, -1, -1])
     samples = samples._replace(log_prob=samples.log_prob - ratio.log().view(1, 4, 1), advantage=advantage.view(1, 4, 1))
     _, metrics = parts.algorithm.loss(samples, torch.arange(4))
@@ -63,12 +63,12 @@ def test_the_first_ratio_is_one(line):
     acted, sample = [], network.head.sample
     network.head.sample = lambda *inputs: acted.append(network.head(*inputs[:2])) or sample(*inputs)
     rollout = parts.collect()
-    samples = parts.assess(rollout)
+    samples = parts.compute_advantages(rollout)
     when_acting = torch.stack([policy.log_prob(action) for policy, action in zip(acted, rollout.action)])
     assert_close(samples.log_prob, when_acting, atol=1e-4, rtol=1e-4)
 
     algorithm.sequence_length = 3
-    batch, prediction = algorithm.replay_batch(algorithm.sequences(samples), torch.arange(4))
+    batch, prediction = algorithm.evaluate_minibatch(algorithm.sequences(samples), torch.arange(4))
     assert_close(prediction.policy.log_prob(batch.action), batch.log_prob, atol=1e-4, rtol=1e-4)
 
 
@@ -92,12 +92,12 @@ def test_a_truncated_recurrent_policy_bootstraps_from_its_state_before_the_reset
     line = "env=toy_envs:Counter env.kwargs={terminate:false,truncate:true} env.num_envs=1 algo.gae_lambda=0"
     parts = Parts(f"{line} network={network} algo.horizon=5")
     rollout, model = parts.collect(), parts.algorithm.network
-    samples, state = parts.assess(rollout), rollout.state
+    samples, state = parts.compute_advantages(rollout), rollout.state
     for step in range(3):
         _, value, memories = model(take(rollout.observation, slice(step, step + 1)), state)
         assert_close(value[0], samples.value[step])
         state = model.carry(take(memories, 0), rollout.action[step])
-    last_value = model(take(rollout.successor, slice(2, 3)), state).value[0]
+    last_value = model(take(rollout.next_observation, slice(2, 3)), state).value[0]
     assert_close(samples.target[2], 1 + 0.99 * last_value)
     assert_close(samples.value[3], samples.value[0])
 
@@ -189,7 +189,7 @@ def test_sil_stores_the_returns_of_finished_episodes(truncate, returns):
     value_is(parts, 0, 8)
     with torch.no_grad():
         for _ in range(4):
-            parts.algorithm.remember(parts.collect())
+            parts.algorithm.store_episodes(parts.collect())
     replay = parts.algorithm.replay
     assert replay.notes["return"][:6].tolist() == returns * 2
     assert (replay.priorities[torch.arange(8)] > 0).tolist() == [True] * 6 + [False] * 2

@@ -8,8 +8,8 @@ import torch
 from harness import SMALL, Parts, train, train_and_kill
 from torch.testing import assert_close
 
+from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
-from rltrain.learning.randomness import Random
 from rltrain.replay import buffer, ring
 from rltrain.replay.buffer import Layout, Replay
 from rltrain.replay.priorities import SumTree
@@ -19,8 +19,8 @@ CPU = torch.device("cpu")
 
 
 def everything(replay, gamma=0.5, n_step=1):
-    places = torch.arange(replay.oldest, replay.steps.written) % replay.capacity
-    return replay.transitions(places, torch.ones(len(places)), gamma, n_step, lambda reward: reward)
+    indices = torch.arange(replay.oldest, replay.steps.written) % replay.capacity
+    return replay.transitions(indices, torch.ones(len(indices)), gamma, n_step, lambda reward: reward)
 
 
 @pytest.mark.parametrize(("truncate", "target"), [(True, 3.5), (False, 1.5)])
@@ -28,7 +28,7 @@ def test_an_n_step_window_stops_at_the_episodes_end(truncate, target):
     parts = Parts(f"algo=dqn env=toy_envs:Counter env.kwargs={{length:2,terminate:{not truncate},truncate:{truncate}}}")
     parts.algorithm.replay.add(parts.collect(4))
     batch = everything(parts.algorithm.replay, n_step=3)
-    assert batch.reward[0] + batch.discount[0] * 8 == target and batch.successor["vector"][0] == 2
+    assert batch.reward[0] + batch.discount[0] * 8 == target and batch.next_observation["vector"][0] == 2
 
 
 @pytest.mark.parametrize(("envs", "n_step", "seed"), [(1, 1, 0), (1, 3, 1), (3, 4, 2), (2, 30, 3)])
@@ -45,19 +45,19 @@ def test_n_step_transitions_equal_a_slow_reference_as_the_ring_wraps(envs, n_ste
             rollout.reward,
             rollout.terminated,
             rollout.done,
-            rollout.successor["vector"],
+            rollout.next_observation["vector"],
         )
         history += zip(*(column.flatten(0, 2) for column in columns))
         batch = everything(replay, 0.9, n_step)
         for row, number in enumerate(range(max(0, len(history) - 40 // envs * envs), len(history))):
             total, discount = 0, 1
-            for _, reward, terminated, done, successor in history[number::envs][:n_step]:
-                total, discount, last = total + discount * reward, discount * 0.9 * ~terminated, successor
+            for _, reward, terminated, done, next_observation in history[number::envs][:n_step]:
+                total, discount, last = total + discount * reward, discount * 0.9 * ~terminated, next_observation
                 if done:
                     break
-            assert batch.observation["vector"][row].equal(history[number][0]) and batch.successor["vector"][row].equal(
-                last
-            )
+            assert batch.observation["vector"][row].equal(history[number][0]) and batch.next_observation["vector"][
+                row
+            ].equal(last)
             assert np.allclose([batch.reward[row], batch.discount[row]], [total, discount], atol=1e-5)
 
 
@@ -69,15 +69,15 @@ def test_a_frame_is_stored_once_and_stays_in_its_episode(prioritized):
         rollout = parts.collect(1)
         replay.add(rollout)
         history.append(
-            [images["image0"][0, 0, 0, :, 0, 0].tolist() for images in (rollout.observation, rollout.successor)]
+            [images["image0"][0, 0, 0, :, 0, 0].tolist() for images in (rollout.observation, rollout.next_observation)]
         )
         batch = everything(replay)
-        stored = [images["image0"][:, :, 0, 0].tolist() for images in (batch.observation, batch.successor)]
+        stored = [images["image0"][:, :, 0, 0].tolist() for images in (batch.observation, batch.next_observation)]
         assert [list(pair) for pair in zip(*stored)] == history[-len(replay) :]
         if step == 2:
             assert stored == [[[0, 1], [1, 2], [0, 10]], [[1, 2], [2, 3], [10, 11]]]
-        places, _ = replay.draw(50, Random(step, CPU))
-        assert set(places.tolist()) <= {number % 30 for number in range(replay.oldest, replay.steps.written)}
+        indices, _ = replay.draw(50, Random(step, CPU))
+        assert set(indices.tolist()) <= {number % 30 for number in range(replay.oldest, replay.steps.written)}
     assert replay.frames["image0"].written == 50 * 4  # the padding and three frames
 
 
@@ -86,12 +86,12 @@ def test_images_that_share_no_frames_are_still_stored_right():
         "algo=dqn env=toy_envs:Strict env.kwargs.observation=hwc wrappers.frame_stack.frames=2 env.num_envs=2"
     )
     rollout = parts.collect(3)
-    for images in (rollout.observation, rollout.successor):
+    for images in (rollout.observation, rollout.next_observation):
         images["image0"].random_(256)
     parts.algorithm.replay.add(rollout)
     batch = everything(parts.algorithm.replay)
     assert batch.observation["image0"].equal(rollout.observation["image0"].flatten(0, 2))
-    assert batch.successor["image0"].equal(rollout.successor["image0"].flatten(0, 2))
+    assert batch.next_observation["image0"].equal(rollout.next_observation["image0"].flatten(0, 2))
 
 
 def test_a_million_atari_steps_take_7_gb_or_are_refused(monkeypatch):
@@ -122,9 +122,9 @@ def test_priorities_set_how_often_and_with_what_weight_a_step_is_drawn():
     replay = Replay(parts.plan.spaces, 10, 1, CPU, priority_exponent=0.5)
     replay.add(parts.collect(2))
     replay.prioritize(torch.tensor([0, 1]), torch.tensor([1.0, -9.0]))
-    places, weight = replay.draw(1000, Random(0, CPU), beta=2.0)
-    assert (places == 1).sum().item() == pytest.approx(750, abs=1)
-    assert_close(weight, torch.where(places == 1, 1 / 9, 1.0))
+    indices, weight = replay.draw(1000, Random(0, CPU), beta=2.0)
+    assert (indices == 1).sum().item() == pytest.approx(750, abs=1)
+    assert_close(weight, torch.where(indices == 1, 1 / 9, 1.0))
     replay.add(parts.collect(1))
     assert replay.priorities[2].item() == pytest.approx(3)
 

@@ -8,15 +8,15 @@ import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
-from rltrain.envs.spaces import Spaces
+from rltrain.engine.devices import choose_device, to_device
+from rltrain.engine.randomness import Random
+from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
-from rltrain.learning.devices import choose_device, to_device
-from rltrain.learning.randomness import Random
-from rltrain.learning.ranks import Ranks
-from rltrain.learning.trees import zero_where
+from rltrain.maths.trees import zero_where
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.seeding import derive_seed
+from rltrain.spaces.agents import Spaces
 from rltrain.training.learner import build_algorithm
 
 
@@ -67,6 +67,6 @@ class Policy:
             action, state = algorithm.act(fields, self._state, noise)
             # As in training, an agent that joins starts with no memory.
             self._state = zero_where(~fields["alive"], state) if "alive" in fields else state
-            rows = algorithm.command(action)[0].numpy(force=True)
+            rows = algorithm.env_action(action)[0].numpy(force=True)
         parts = zip(observations, spaces.actions, rows)
         return spaces.join([None if seen is None else codec.decode(row) for seen, codec, row in parts])

@@ -27,7 +27,7 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Whole = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_number), Field(ge=1)]
-Curve = Literal["constant", "linear", "cosine", "exponential"]
+ScheduleKind = Literal["constant", "linear", "cosine", "exponential"]
 
 
 class Schema(pydantic.BaseModel):
@@ -65,14 +65,14 @@ class Schema(pydantic.BaseModel):
             return rule
         return f"{key}={values!r:.60} is not allowed: it {rule}." if rule.startswith("should") else f"{key}: {rule}."
 
-    def idle_keys(self) -> dict[str, str]:
+    def unused_keys(self) -> dict[str, str]:
         """The keys that the other values leave without effect, each with the reason."""
-        idle: dict[str, str] = {}
+        unused: dict[str, str] = {}
         for base in type(self).__mro__:
             for switch, keys in vars(base).get("switches", {}).items():
                 if not getattr(self, switch):
-                    idle |= dict.fromkeys(keys, f"{switch} is off")
+                    unused |= dict.fromkeys(keys, f"{switch} is off")
         for key, value in self:
             if key.endswith("_schedule") and value in ("constant", "adaptive"):
-                idle[key.removesuffix("_schedule") + "_final"] = f"{key} is {value}"
-        return idle
+                unused[key.removesuffix("_schedule") + "_final"] = f"{key} is {value}"
+        return unused

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors
+from rltrain.maths.trees import Tensors
+from rltrain.replay.rollout import Rollout
 
 
 class A2C(OnPolicy):
@@ -17,14 +17,14 @@ class A2C(OnPolicy):
         self.step = self.gradient_step(self.loss, self.optimizer)
 
     def update(self, rollout: Rollout) -> Tensors:
-        sequences = self.sequences(self.assess(rollout, self.learning_reward(rollout)))
+        sequences = self.sequences(self.compute_advantages(rollout, self.learning_reward(rollout)))
         for index in self.minibatches(sequences):
             self.step(sequences, index)
         return self.diagnostics(sequences)
 
     def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
         """−Â log π(a|s) + c₁ (V(s) − R)² − c₂ H(π)"""
-        batch, (policy, value, _) = self.replay_batch(sequences, index)
+        batch, (policy, value, _) = self.evaluate_minibatch(sequences, index)
         policy_loss = self.mean(-batch.advantage * policy.log_prob(batch.action), batch)
         value_loss = self.mean((value - batch.target) ** 2, batch)
         return self.combine(policy_loss, value_loss, self.mean(policy.entropy(), batch))

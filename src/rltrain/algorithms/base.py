@@ -11,21 +11,21 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from rltrain import algorithms
-from rltrain.envs.spaces import Spaces
+from rltrain.engine.compiler import Compiler
+from rltrain.engine.gradient_step import GradientStep, Loss
+from rltrain.engine.optimizer import Optimizer
+from rltrain.engine.randomness import Random
+from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError, suggest
-from rltrain.learning.compiler import Compiler
-from rltrain.learning.gradient_step import GradientStep, Loss
-from rltrain.learning.normalizers import RewardNormalizer
-from rltrain.learning.optimizer import Optimizer
-from rltrain.learning.randomness import Random
-from rltrain.learning.ranks import Ranks
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.schedules import scheduled_value
-from rltrain.learning.trees import Tensors
+from rltrain.maths.normalizers import RewardNormalizer
+from rltrain.maths.schedules import scheduled_value
+from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.buffer import Layout, Replay
-from rltrain.schema import Count, Curve, Fraction, NonNegative, Positive, Schema
+from rltrain.replay.rollout import Rollout
+from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema
+from rltrain.spaces.agents import Spaces
 
 
 class AlgorithmSettings(Schema):
@@ -34,7 +34,7 @@ class AlgorithmSettings(Schema):
     name: str
     kind: str
     lr: Positive
-    lr_schedule: Curve
+    lr_schedule: ScheduleKind
     lr_final: NonNegative | None
     optimizer: Literal["adam", "rmsprop"]
     optimizer_eps: Positive
@@ -56,17 +56,17 @@ class AlgorithmSettings(Schema):
         return self
 
     def env_requests(self) -> dict[str, Any]:
-        """What the algorithm reads from the env besides its observations, as fields of a `Recipe`."""
+        """What the algorithm reads from the env besides its observations, as fields of a `EnvFactory`."""
         return {}
 
-    def misfit(self, spaces: Spaces) -> str | None:
+    def incompatibility(self, spaces: Spaces) -> str | None:
         """Why the algorithm cannot learn in these spaces, or None."""
         return None
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         """Raise an InputError if the values do not suit this env and network."""
 
-    def cautions(self, total_steps: int) -> list[str]:
+    def warnings(self, total_steps: int) -> list[str]:
         """Warnings about values that are allowed, but are unlikely to be meant."""
         return []
 
@@ -142,7 +142,7 @@ class Algorithm(nn.Module):
         """The action to store, and the next state. No `noise` asks for the best action. A loss's rules apply."""
         raise NotImplementedError
 
-    def command(self, action: Tensor) -> Tensor:
+    def env_action(self, action: Tensor) -> Tensor:
         """What to send the env for an action that `act` returned."""
         return action
 

@@ -9,21 +9,21 @@ from torch.nn import functional as F
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, allowed_actions
-from rltrain.learning.distributions import mask_out, one_hot
-from rltrain.learning.randomness import Random
-from rltrain.learning.returns import project_onto_atoms
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors
+from rltrain.engine.randomness import Random
+from rltrain.maths.distributions import mask_out, one_hot
+from rltrain.maths.returns import project_onto_atoms
+from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import QNetwork
 from rltrain.replay.buffer import Transitions
-from rltrain.schema import Count, Curve, Fraction, Number, Positive
+from rltrain.replay.rollout import Rollout
+from rltrain.schema import Count, Fraction, Number, Positive, ScheduleKind
 
 
 class DQNSettings(OffPolicySettings):
     target_every: Count
     loss: Literal["huber", "squared"]
     epsilon: Fraction
-    epsilon_schedule: Curve
+    epsilon_schedule: ScheduleKind
     epsilon_final: Fraction | None
     epsilon_span: Positive
     double: bool
@@ -45,12 +45,12 @@ class DQNSettings(OffPolicySettings):
             raise ValueError("algo.value_min must be below algo.value_max.")
         return self
 
-    def idle_keys(self) -> dict[str, str]:
-        idle = {"epsilon_span": "epsilon_schedule is constant"} if self.epsilon_schedule == "constant" else {}
-        return super().idle_keys() | idle | ({"loss": "categorical is on"} if self.categorical else {})
+    def unused_keys(self) -> dict[str, str]:
+        unused = {"epsilon_span": "epsilon_schedule is constant"} if self.epsilon_schedule == "constant" else {}
+        return super().unused_keys() | unused | ({"loss": "categorical is on"} if self.categorical else {})
 
-    def cautions(self, total_steps: int) -> list[str]:
-        found = super().cautions(total_steps)
+    def warnings(self, total_steps: int) -> list[str]:
+        found = super().warnings(total_steps)
         if not (self.noisy or self.epsilon or (self.epsilon_final and self.epsilon_schedule != "constant")):
             found.append("nothing explores after the warm-up. Set algo.epsilon and algo.epsilon_final, or algo.noisy.")
         if self.tau < 1 and (lag := self.target_every / self.tau) > total_steps / 20:
@@ -95,9 +95,9 @@ class DQN(OffPolicy):
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         if noise is None:
             return self.greedy(self.q(observation), observation), state
-        coin, lots, weight_noise = noise.split([1, self.num_actions, self.weight_noise_size], dim=-1)
+        coin, draws, weight_noise = noise.split([1, self.num_actions, self.weight_noise_size], dim=-1)
         explore = self.warming_up | (torch.special.ndtr(coin) < self.epsilon)
-        random_action = mask_out(lots, allowed_actions(observation)).argmax(-1, keepdim=True)
+        random_action = mask_out(draws, allowed_actions(observation)).argmax(-1, keepdim=True)
         return torch.where(explore, random_action, self.greedy(self.q(observation, weight_noise), observation)), state
 
     def update(self, rollout: Rollout) -> Tensors:
@@ -114,9 +114,9 @@ class DQN(OffPolicy):
         """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`."""
         online_noise, target_noise, choice_noise = [None] * 3 if noise is None else noise.unbind()
         with torch.no_grad():
-            following = self.target_q(batch.successor, target_noise)
-            chooser = self.q(batch.successor, choice_noise) if self.settings.double else following
-            following = self.of_action(following, self.greedy(chooser, batch.successor))
+            following = self.target_q(batch.next_observation, target_noise)
+            chooser = self.q(batch.next_observation, choice_noise) if self.settings.double else following
+            following = self.of_action(following, self.greedy(chooser, batch.next_observation))
         output = self.of_action(self.q(batch.observation, online_noise), batch.action)
 
         if self.settings.categorical:

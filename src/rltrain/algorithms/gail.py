@@ -9,15 +9,15 @@ from torch.nn import functional as F
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.ppo import PPO, PPOSettings
-from rltrain.envs.demonstrations import load_demonstrations
-from rltrain.envs.spaces import Spaces
+from rltrain.datasets.loading import load_demonstrations
 from rltrain.errors import InputError
-from rltrain.learning.distributions import one_hot
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors, take, tree_map
+from rltrain.maths.distributions import one_hot
+from rltrain.maths.trees import Tensors, take, tree_map
 from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import NetworkSettings, Widths
+from rltrain.replay.rollout import Rollout
 from rltrain.schema import Count, Fraction, NonNegative, Positive
+from rltrain.spaces.agents import Spaces
 
 # An observation, with the action taken there or with its successor: [batch, agents, ...].
 Pairs = tuple[Tensors, Any]
@@ -65,17 +65,19 @@ class GAIL(PPO):
         self.action_limits = torch.tensor(self.spaces.action_limits)
         if context.training and settings.demonstrations:
             shown = load_demonstrations(settings.demonstrations, self.spaces, settings.use_actions)
-            observation, successor = ({name: torch.tensor(field) for name, field in part.items()} for part in shown[:2])
+            observation, next_observation = (
+                {name: torch.tensor(field) for name, field in part.items()} for part in shown[:2]
+            )
             self.expert = self.pairs(
-                observation, successor, None if shown.action is None else torch.tensor(shown.action)
+                observation, next_observation, None if shown.action is None else torch.tensor(shown.action)
             )
 
-    def pairs(self, observation: Tensors, successor: Tensors, command: Tensor | None) -> Pairs:
-        if command is None or not self.settings.use_actions:
-            return observation, successor
+    def pairs(self, observation: Tensors, next_observation: Tensors, env_action: Tensor | None) -> Pairs:
+        if env_action is None or not self.settings.use_actions:
+            return observation, next_observation
         if self.spaces.continuous:
-            return observation, command.clamp(*self.action_limits)
-        return observation, one_hot(command, self.spaces.action_shape[1]).flatten(-2)
+            return observation, env_action.clamp(*self.action_limits)
+        return observation, one_hot(env_action, self.spaces.action_shape[1]).flatten(-2)
 
     def features(self, pairs: Pairs) -> Tensor:
         def see(observation: Tensors) -> Tensor:
@@ -87,7 +89,7 @@ class GAIL(PPO):
     def learning_reward(self, rollout: Rollout) -> Tensor:
         """Train the discriminator f on the rollout; then the reward is softplus(f) = −log(1 − D)."""
         settings = self.settings
-        pairs = self.pairs(rollout.observation, rollout.successor, self.command(rollout.action))
+        pairs = self.pairs(rollout.observation, rollout.next_observation, self.env_action(rollout.action))
         pairs = tree_map(lambda tensor: tensor.flatten(0, 1), pairs)
         for _ in range(settings.discriminator_updates):
             self.discriminate(self.draw(self.expert), self.draw(pairs))

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context
-from rltrain.envs.actions import BoxCodec
-from rltrain.envs.spaces import Spaces
+from rltrain.engine.optimizer import Optimizer
 from rltrain.errors import InputError
-from rltrain.learning.optimizer import Optimizer
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors
+from rltrain.maths.trees import Tensors
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.buffer import Replay, Transitions
-from rltrain.schema import Count, Curve, Fraction, Positive, Whole
+from rltrain.replay.rollout import Rollout
+from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole
+from rltrain.spaces.actions import ContinuousPart
+from rltrain.spaces.agents import Spaces
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -32,7 +32,7 @@ class OffPolicySettings(AlgorithmSettings):
     prioritized: bool
     priority_alpha: Fraction
     priority_beta: Fraction
-    priority_beta_schedule: Curve
+    priority_beta_schedule: ScheduleKind
     priority_beta_final: Fraction | None
 
     default_num_envs = 1
@@ -42,14 +42,14 @@ class OffPolicySettings(AlgorithmSettings):
         "prioritized": ("priority_alpha", "priority_beta", "priority_beta_schedule", "priority_beta_final")
     }
 
-    def misfit(self, spaces: Spaces) -> str | None:
+    def incompatibility(self, spaces: Spaces) -> str | None:
         if spaces.num_agents > 1:
             return "it takes one agent"
         fits = self.takes_box if spaces.continuous else self.takes_discrete and spaces.action_size == 1
         if not fits:
             return f"it takes {self.takes.partition(';')[0]}"
         codec = spaces.actions[0]
-        if isinstance(codec, BoxCodec) and not codec.bounded.all():
+        if isinstance(codec, ContinuousPart) and not codec.bounded.all():
             index = np.argmin(codec.bounded)
             return (
                 f"it scales actions to their bounds, and dimension {index} has none ({codec.low[index]:g} to "
@@ -62,7 +62,7 @@ class OffPolicySettings(AlgorithmSettings):
         if self.tau == 0:
             raise InputError("algo.tau=0 would never move the target network. Use a value above 0; 1 copies it.")
 
-    def cautions(self, total_steps: int) -> list[str]:
+    def warnings(self, total_steps: int) -> list[str]:
         if total_steps > self.warmup_steps:
             return []
         return [f"nothing is learned within algo.warmup_steps={self.warmup_steps}. Lower it, or raise total_steps."]
@@ -91,8 +91,8 @@ class OffPolicy(Algorithm):
         is_small = not self.replay.frames and self.replay.home == context.device
         self.gather = context.compiler(self._gather) if is_small else self._gather
         self.warming_up = torch.tensor(False)  # while true, exploring actions are uniformly random
-        self.followers: list[Tensor] = []
-        self.leaders: list[Tensor] = []
+        self.target_parameters: list[Tensor] = []
+        self.online_parameters: list[Tensor] = []
 
     def advance(self, steps: int, total_steps: int) -> None:
         super().advance(steps, total_steps)
@@ -101,8 +101,8 @@ class OffPolicy(Algorithm):
     def target_of(self, network: Network) -> Network:
         """A frozen copy, which `update_targets` moves toward `network`."""
         target = copy.deepcopy(network).requires_grad_(False)
-        self.followers += target.parameters()
-        self.leaders += network.parameters()
+        self.target_parameters += target.parameters()
+        self.online_parameters += network.parameters()
         return target
 
     def optimize_critic(self, critics: nn.Module, critic_lr: float | None) -> Optimizer:
@@ -112,7 +112,7 @@ class OffPolicy(Algorithm):
 
     def update_targets(self) -> None:
         """θ′ ← θ′ + τ(θ − θ′)"""
-        torch._foreach_lerp_(self.followers, self.leaders, self.settings.tau)
+        torch._foreach_lerp_(self.target_parameters, self.online_parameters, self.settings.tau)
 
     def update(self, rollout: Rollout) -> Tensors:
         settings, replay = self.settings, self.replay
@@ -120,12 +120,14 @@ class OffPolicy(Algorithm):
         # A run resumed without its replay refills it before it learns again.
         if replay.steps.written >= min(settings.warmup_steps, replay.capacity):
             for number in range(self._updates_by(self.steps), self._updates_by(self.steps + rollout.reward.numel())):
-                places, weight = replay.draw(settings.batch_size, self.random, self.beta)
-                replay.prioritize(places, self.learn(self.gather(places, weight), number))
+                indices, weight = replay.draw(settings.batch_size, self.random, self.beta)
+                replay.prioritize(indices, self.learn(self.gather(indices, weight), number))
         return {}
 
-    def _gather(self, places: Tensor, weight: Tensor) -> Transitions:
-        return self.replay.transitions(places, weight, self.settings.gamma, self.settings.n_step, self.normalize_reward)
+    def _gather(self, indices: Tensor, weight: Tensor) -> Transitions:
+        return self.replay.transitions(
+            indices, weight, self.settings.gamma, self.settings.n_step, self.normalize_reward
+        )
 
     def _updates_by(self, steps: int) -> int:
         """The count follows from the env steps alone, so neither `num_envs` nor a resume can change it."""

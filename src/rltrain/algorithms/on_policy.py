@@ -8,17 +8,17 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context
-from rltrain.envs.spaces import Spaces
+from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
-from rltrain.learning.randomness import Random
-from rltrain.learning.returns import explained_variance, generalized_advantage
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors, Tree, take, tree_map, zero_where
+from rltrain.maths.returns import explained_variance, generalized_advantage
+from rltrain.maths.trees import Tensors, Tree, take, tree_map, zero_where
 from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
 from rltrain.networks.central_critic import AgentAttention
 from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, StateDependentHead
 from rltrain.networks.settings import NetworkSettings
-from rltrain.schema import Count, Curve, Fraction, NonNegative, Number, Positive
+from rltrain.replay.rollout import Rollout
+from rltrain.schema import Count, Fraction, NonNegative, Number, Positive, ScheduleKind
+from rltrain.spaces.agents import Spaces
 
 
 class OnPolicySettings(AlgorithmSettings):
@@ -26,7 +26,7 @@ class OnPolicySettings(AlgorithmSettings):
     normalize_advantage: bool
     value_coef: NonNegative
     entropy_coef: NonNegative
-    entropy_coef_schedule: Curve
+    entropy_coef_schedule: ScheduleKind
     entropy_coef_final: NonNegative | None
     critic_lr: Positive | None
     initial_log_std: Number | None
@@ -56,9 +56,9 @@ class OnPolicySettings(AlgorithmSettings):
             raise ValueError("algo.critic=state reads other inputs than the actor: set algo.share_torso=false.")
         return self
 
-    def idle_keys(self) -> dict[str, str]:
-        idle = () if self.critic == "transformer" else ("critic_layers", "critic_heads")
-        return super().idle_keys() | dict.fromkeys(idle, f"critic is {self.critic}")
+    def unused_keys(self) -> dict[str, str]:
+        unused = () if self.critic == "transformer" else ("critic_layers", "critic_heads")
+        return super().unused_keys() | dict.fromkeys(unused, f"critic is {self.critic}")
 
     def env_requests(self) -> dict[str, Any]:
         return {"needs_state": self.critic == "state"}
@@ -74,7 +74,7 @@ class OnPolicySettings(AlgorithmSettings):
         if self.critic == "transformer" and width % self.critic_heads:
             raise InputError(f"algo.critic_heads={self.critic_heads} must divide the network's last width, {width}.")
 
-    def cautions(self, total_steps: int) -> list[str]:
+    def warnings(self, total_steps: int) -> list[str]:
         too_rare = self.gsde and (self.gsde_every or 0) > self.horizon
         return [f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}."] if too_rare else []
 
@@ -151,13 +151,13 @@ class OnPolicy(Algorithm):
         action = self.network.head.sample(features, observation.get("mask"), noise)
         return action, self.network.carry(memories, action)
 
-    def command(self, action: Tensor) -> Tensor:
-        return self.network.head.command(action)
+    def env_action(self, action: Tensor) -> Tensor:
+        return self.network.head.env_action(action)
 
     def learning_reward(self, rollout: Rollout) -> Tensor:
         return self.normalize_reward(rollout.reward)
 
-    def assess(self, rollout: Rollout, reward: Tensor) -> Samples:
+    def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
         """Values, log-probabilities and advantages under the present weights, for the whole rollout at once."""
         observation, action, done = rollout.observation, rollout.action, rollout.done
         policy, value, memories = self.network(observation, rollout.state, action, done)
@@ -167,8 +167,10 @@ class OnPolicy(Algorithm):
 
         # Elsewhere the successor is the next step's observation, whose value is known.
         next_value = value.roll(-1, 0)
-        successors = take(take(rollout.successor, rollout.cuts), None)
-        next_value[rollout.cuts] = self.network(successors, take(after, rollout.cuts)).value[0]
+        next_observations = take(take(rollout.next_observation, rollout.bootstrap_indices), None)
+        next_value[rollout.bootstrap_indices] = self.network(
+            next_observations, take(after, rollout.bootstrap_indices)
+        ).value[0]
 
         terminated, ended = rollout.terminated, done
         if self.settings.team_value:
@@ -192,7 +194,7 @@ class OnPolicy(Algorithm):
         order = self.random.permutation(count)
         return torch.cat([order, order[: -count % size]]).split(size)
 
-    def replay_batch(self, sequences: Samples, index: Tensor) -> tuple[Samples, Prediction]:
+    def evaluate_minibatch(self, sequences: Samples, index: Tensor) -> tuple[Samples, Prediction]:
         """A minibatch, its advantages normalised if that is asked for, and the network's view of it now."""
         batch = tree_map(lambda tensor: tensor.index_select(1, index), sequences)
         if self.settings.normalize_advantage:

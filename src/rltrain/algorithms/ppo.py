@@ -10,20 +10,20 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
-from rltrain.learning.distributions import Gaussian
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.schedules import adapt_rate
-from rltrain.learning.trees import Tensors
-from rltrain.schema import Count, Curve, NonNegative, Positive
+from rltrain.maths.distributions import Gaussian
+from rltrain.maths.schedules import adapt_rate
+from rltrain.maths.trees import Tensors
+from rltrain.replay.rollout import Rollout
+from rltrain.schema import Count, NonNegative, Positive, ScheduleKind
 
 SOFT_BOUND = 1.1
 
 
 class PPOSettings(OnPolicySettings):
-    lr_schedule: Curve | Literal["adaptive"]  # type: ignore[assignment]
+    lr_schedule: ScheduleKind | Literal["adaptive"]  # type: ignore[assignment]
     epochs: Count
     clip_range: Positive
-    clip_range_schedule: Curve
+    clip_range_schedule: ScheduleKind
     clip_range_final: NonNegative | None
     value_clip_range: Positive | None
     target_kl: Positive | None
@@ -33,9 +33,9 @@ class PPOSettings(OnPolicySettings):
 
     continuous_keys = (*OnPolicySettings.continuous_keys, "bounds_coef")
 
-    def idle_keys(self) -> dict[str, str]:
-        idle = {} if self.lr_schedule == "adaptive" else {"adaptive_kl": f"lr_schedule is {self.lr_schedule}"}
-        return super().idle_keys() | idle
+    def unused_keys(self) -> dict[str, str]:
+        unused = {} if self.lr_schedule == "adaptive" else {"adaptive_kl": f"lr_schedule is {self.lr_schedule}"}
+        return super().unused_keys() | unused
 
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
         return self.epochs * super().expected_updates(total_steps, num_envs)
@@ -51,10 +51,10 @@ class PPO(OnPolicy):
 
     def update(self, rollout: Rollout) -> Tensors:
         reward = self.learning_reward(rollout)
-        collected = sequences = self.sequences(self.assess(rollout, reward))
+        collected = sequences = self.sequences(self.compute_advantages(rollout, reward))
         for epoch in range(self.settings.epochs):
             if epoch and self.settings.recompute_advantage:
-                fresh = self.assess(rollout, reward)
+                fresh = self.compute_advantages(rollout, reward)
                 advantage, target = self.sequences((fresh.advantage, fresh.target))
                 sequences = sequences._replace(advantage=advantage, target=target)
             within_reach = self.train_epoch(sequences)
@@ -81,7 +81,7 @@ class PPO(OnPolicy):
 
     def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
         """−min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), where ρ = π(a|s) / π_old(a|s)"""
-        batch, (policy, value, _) = self.replay_batch(sequences, index)
+        batch, (policy, value, _) = self.evaluate_minibatch(sequences, index)
         ratio = (policy.log_prob(batch.action) - batch.log_prob).exp()
         clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
         policy_loss = self.mean(-torch.minimum(ratio * batch.advantage, clipped * batch.advantage), batch)

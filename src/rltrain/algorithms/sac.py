@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_regression
-from rltrain.learning.distributions import Categorical, TanhGaussian, one_hot
-from rltrain.learning.randomness import Random
-from rltrain.learning.trees import Tensors
+from rltrain.engine.randomness import Random
+from rltrain.maths.distributions import Categorical, TanhGaussian, one_hot
+from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.replay.buffer import Transitions
 from rltrain.schema import Number, Positive
@@ -90,8 +90,10 @@ class SAC(OffPolicy):
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
         """Each Qᵢ(s, a) against r + γ V′(s′), the soft value under the target critics."""
         with torch.no_grad():
-            policy = self.policy(self.critics.encoder(batch.successor), batch.successor)
-            value, _ = self.soft_value(self.target_critics, self.target_critics.encoder(batch.successor), policy, noise)
+            policy = self.policy(self.critics.encoder(batch.next_observation), batch.next_observation)
+            value, _ = self.soft_value(
+                self.target_critics, self.target_critics.encoder(batch.next_observation), policy, noise
+            )
         features = self.critics.encoder(batch.observation)
         if self.continuous:
             q = self.critics(features, batch.action)

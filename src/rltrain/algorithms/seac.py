@@ -12,10 +12,10 @@ from torch import Tensor
 
 from rltrain.algorithms.a2c import A2C
 from rltrain.algorithms.on_policy import OnPolicySettings, Samples
-from rltrain.envs.spaces import Spaces
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors, Tree, tree_map
+from rltrain.maths.trees import Tensors, Tree, tree_map
+from rltrain.replay.rollout import Rollout
 from rltrain.schema import NonNegative
+from rltrain.spaces.agents import Spaces
 
 
 class SEACSettings(OnPolicySettings):
@@ -25,7 +25,7 @@ class SEACSettings(OnPolicySettings):
 
     takes = "any actions; several agents"
 
-    def misfit(self, spaces: Spaces) -> str | None:
+    def incompatibility(self, spaces: Spaces) -> str | None:
         return "it shares experience among agents, and there is only one" if spaces.num_agents == 1 else None
 
 
@@ -58,15 +58,15 @@ class SEAC(A2C):
         state = self.network.carry(memories, self.cross(action, 0))
         return action, tree_map(lambda x: x.unflatten(0, (-1, self.copies)), state)
 
-    def assess(self, rollout: Rollout, reward: Tensor) -> Samples:
+    def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
         """Each learner's advantages on each stream, with the log-probability under the agent that acted."""
-        steps, envs = rollout.cuts
+        steps, envs = rollout.bootstrap_indices
         agents = torch.arange(self.copies, device=envs.device)
-        crossed = self.cross(rollout._replace(state={}, cuts=()), 1)._replace(  # type: ignore[arg-type]
+        crossed = self.cross(rollout._replace(state={}, bootstrap_indices=()), 1)._replace(  # type: ignore[arg-type]
             state=tree_map(lambda x: x.flatten(0, 1), rollout.state),
-            cuts=(steps.repeat_interleave(self.copies), (envs[:, None] * self.copies + agents).flatten()),
+            bootstrap_indices=(steps.repeat_interleave(self.copies), (envs[:, None] * self.copies + agents).flatten()),
         )
-        samples = super().assess(crossed, self.cross(reward, 1))
+        samples = super().compute_advantages(crossed, self.cross(reward, 1))
         is_own = (agents[:, None] == agents).repeat(reward.shape[1], 1)
         return samples._replace(weight=samples.weight * is_own, log_prob=self.cross(self.own(samples.log_prob, 1), 1))
 
@@ -78,7 +78,7 @@ class SEAC(A2C):
 
     def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
         """A2C's losses on learner i's own steps, plus c · sg[πᵢ(aₖ|oₖ) / πₖ(aₖ|oₖ)] times them on agent k's."""
-        batch, (policy, value, _) = self.replay_batch(sequences, index)
+        batch, (policy, value, _) = self.evaluate_minibatch(sequences, index)
         log_prob = policy.log_prob(batch.action)
         is_other = batch.observation["alive"] * (1 - batch.weight)
         importance = torch.where(is_other > 0, log_prob.detach() - batch.log_prob, -torch.inf).exp()

@@ -7,13 +7,13 @@ from torch.nn import functional as F
 from rltrain.algorithms.a2c import A2C
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.on_policy import OnPolicySettings
-from rltrain.envs.spaces import Spaces
-from rltrain.learning.returns import discounted_sum
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors, take
+from rltrain.maths.returns import discounted_sum
+from rltrain.maths.trees import Tensors, take
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.buffer import Replay
-from rltrain.schema import Count, Curve, Fraction, NonNegative, Positive, Whole
+from rltrain.replay.rollout import Rollout
+from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Whole
+from rltrain.spaces.agents import Spaces
 
 # Dividing by the count of valid samples alone would let a handful of them take a full-sized step.
 MIN_VALID = 64
@@ -29,13 +29,13 @@ class SILSettings(OnPolicySettings):
     only_rewarded: bool
     priority_alpha: Fraction
     priority_beta: Fraction
-    priority_beta_schedule: Curve
+    priority_beta_schedule: ScheduleKind
     priority_beta_final: Fraction | None
 
     takes = "any actions; one agent"
     data_parallel = False
 
-    def misfit(self, spaces: Spaces) -> str | None:
+    def incompatibility(self, spaces: Spaces) -> str | None:
         return "it takes one agent" if spaces.num_agents > 1 else None
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
@@ -59,34 +59,36 @@ class SIL(A2C):
         self.counters = {"train/episodes_stored": torch.zeros(()), "train/best_return": torch.tensor(-torch.inf)}
 
     def update(self, rollout: Rollout) -> Tensors:
-        self.remember(rollout)
+        self.store_episodes(rollout)
         metrics = super().update(rollout)
         assert self.replay.priorities is not None
         stored = self.replay.priorities.levels[0].count_nonzero()
         for _ in range(self.settings.imitation_updates if stored else 0):
-            places, weight = self.replay.draw(self.settings.imitation_batch_size, self.random, self.beta)
-            action = self.replay.read("action", places)
-            returns = self.replay.read("return", places) * self.normalize_reward.scale()
-            advantage = self.imitate(self.replay.observations(places), action, returns, weight)["advantage"]
-            self.replay.prioritize(places, advantage)
+            indices, weight = self.replay.draw(self.settings.imitation_batch_size, self.random, self.beta)
+            action = self.replay.read("action", indices)
+            returns = self.replay.read("return", indices) * self.normalize_reward.scale()
+            advantage = self.imitate(self.replay.observations(indices), action, returns, weight)["advantage"]
+            self.replay.prioritize(indices, advantage)
         return metrics | {"train/steps_stored": stored}
 
-    def remember(self, rollout: Rollout) -> None:
+    def store_episodes(self, rollout: Rollout) -> None:
         """Store every step. It can be drawn once its episode has ended and its return is known."""
         replay, gamma, first = self.replay, self.settings.gamma, self.replay.steps.written
         replay.add(rollout, ready=False)
         for step, env in rollout.done[..., 0].nonzero().tolist():
-            places = replay.episode_ending_at(first + step * replay.num_envs + env)
-            raw = replay.read("reward", places)
+            indices = replay.episode_ending_at(first + step * replay.num_envs + env)
+            raw = replay.read("reward", indices)
             if self.settings.only_rewarded and not (raw > 0).any():
                 continue
             reward = self.normalize_reward(raw).clone()
             if not rollout.terminated[step, env, 0]:
-                reward[-1] += gamma * self.network(take(rollout.successor, (step, env, None, None)), {}).value.squeeze()
+                reward[-1] += (
+                    gamma * self.network(take(rollout.next_observation, (step, env, None, None)), {}).value.squeeze()
+                )
             # Kept in the env's units, because the scale of normalised rewards drifts.
             returns = discounted_sum(reward, torch.full_like(reward, gamma)) / self.normalize_reward.scale()
-            replay.notes["return"][places] = returns.to(replay.home)
-            replay.release(places)
+            replay.notes["return"][indices] = returns.to(replay.home)
+            replay.release(indices)
             self.counters["train/episodes_stored"].add_(1)
             self.counters["train/best_return"].clamp_(min=raw.sum())
 

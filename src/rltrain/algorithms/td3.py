@@ -11,8 +11,8 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_regression
-from rltrain.learning.randomness import Random
-from rltrain.learning.trees import Tensors
+from rltrain.engine.randomness import Random
+from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.replay.buffer import Transitions
 from rltrain.schema import Count, Fraction, NonNegative, Positive
@@ -31,9 +31,11 @@ class TD3Settings(OffPolicySettings):
     takes = "bounded Box actions; one agent"
     takes_box = True
 
-    def idle_keys(self) -> dict[str, str]:
-        idle = {} if self.noise == "ou" else {"noise_theta": "noise is gaussian"}
-        return super().idle_keys() | idle | ({} if self.target_noise else {"target_noise_clip": "target_noise is 0"})
+    def unused_keys(self) -> dict[str, str]:
+        unused = {} if self.noise == "ou" else {"noise_theta": "noise is gaussian"}
+        return (
+            super().unused_keys() | unused | ({} if self.target_noise else {"target_noise_clip": "target_noise is 0"})
+        )
 
 
 class TD3(OffPolicy):
@@ -78,7 +80,7 @@ class TD3(OffPolicy):
         """Each Qᵢ(s, a) against r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise)."""
         settings = self.settings
         with torch.no_grad():
-            features = self.target_critics.encoder(batch.successor)
+            features = self.target_critics.encoder(batch.next_observation)
             smoothing = (settings.target_noise * noise).clamp(-settings.target_noise_clip, settings.target_noise_clip)
             action = (self.target_actor(features).tanh() + smoothing).clamp(-1, 1)
             target = batch.reward + batch.discount * self.target_critics(features, action).amin(1)

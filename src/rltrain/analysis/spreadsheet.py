@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from rltrain.runs.files import write_whole
+from rltrain.runs.files import write_atomically
 
 
 def _cell(value: Any) -> Any:
@@ -19,4 +19,4 @@ def _cell(value: Any) -> Any:
 def write_csv(path: Path, rows: list[dict[str, Any]], header: list[str] | None = None) -> None:
     header, text = header or list(rows[0]), io.StringIO()
     csv.writer(text).writerows([map(_cell, header), *([_cell(row.get(key)) for key in header] for row in rows)])
-    write_whole(path, text.getvalue().encode(errors="backslashreplace"))
+    write_atomically(path, text.getvalue().encode(errors="backslashreplace"))

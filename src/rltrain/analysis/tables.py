@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from rltrain.analysis.runs import Group, Run
-from rltrain.terminal import duration, score
+from rltrain.system.terminal import duration, score
 
 
 class Table(NamedTuple):

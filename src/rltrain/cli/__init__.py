@@ -1,1 +1,4 @@
 """The command line."""
+
+# Anything else is a request to train.
+COMMANDS = ("resume", "eval", "export", "report", "check", "list")

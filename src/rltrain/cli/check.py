@@ -8,8 +8,8 @@ from rich.text import Text
 from rltrain.config.compose import compose
 from rltrain.envs import checks
 from rltrain.errors import InputError, RunError
-from rltrain.terminal import say, score, show, table
-from rltrain.training.plan import fitting_algorithms, recipe_for
+from rltrain.system.terminal import say, score, show, table
+from rltrain.training.plan import env_factory, fitting_algorithms
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -17,14 +17,14 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 def run(arguments: list[str]) -> int:
     if not any(each.lstrip("+").startswith(("env=", "env.id=", "experiment=")) for each in arguments):
         raise InputError("check needs an env: rltrain check env=NAME, or env=module:Class")
-    recipe = recipe_for(compose(arguments).settings)
+    factory = env_factory(compose(arguments).settings)
     try:
-        with closing((probe := recipe.build()).env):
-            spaces = recipe.describe(probe)
-        say(f"{recipe.id}: {spaces.describe()}" + ", with action masks" * spaces.masked)
-        walk = checks.walk_randomly(recipe, spaces)
-        findings = [checks.check_api(recipe), *checks.judge_walk(walk, spaces)]
-        findings += [checks.check_seeding(recipe, spaces), checks.check_resume(recipe, spaces)]
+        with closing((probe := factory.build()).env):
+            spaces = factory.describe(probe)
+        say(f"{factory.id}: {spaces.describe()}" + ", with action masks" * spaces.masked)
+        walk = checks.run_randomly(factory, spaces)
+        findings = [checks.check_api(factory), *checks.judge_run(walk, spaces)]
+        findings += [checks.check_seeding(factory, spaces), checks.check_resume(factory, spaces)]
     except RunError as error:
         raise InputError(str(error)) from error
     show(

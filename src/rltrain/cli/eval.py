@@ -13,21 +13,21 @@ from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
 from rltrain.analysis.tables import interval
 from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.config.settings import RunSettings, flatten
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.recording import Recorder, dataset_id
-from rltrain.envs.spaces import Spaces
-from rltrain.envs.sync import SyncEnvs
+from rltrain.datasets.recording import Recorder, dataset_id
+from rltrain.envs.backends.sync import SyncEnvs
+from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import Episode
-from rltrain.envs.video import Camera, has_display
+from rltrain.envs.video import VideoRecorder, has_display
 from rltrain.errors import InputError
-from rltrain.machine import allowed_cores
 from rltrain.policy import Trained, open_trained
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Count, Schema, Whole
 from rltrain.seeding import derive_seed
-from rltrain.terminal import say, score, show, table
-from rltrain.training.evaluation import Evaluator, capped, film, play
-from rltrain.training.plan import recipe_for
+from rltrain.spaces.agents import Spaces
+from rltrain.system.machine import allowed_cores
+from rltrain.system.terminal import say, score, show, table
+from rltrain.training.evaluation import Evaluator, capped, record_video, run_episodes
+from rltrain.training.plan import env_factory
 
 _ENV_KEYS = ("env.kwargs.", "env.max_episode_steps", "env.backend")
 
@@ -63,17 +63,17 @@ def run(arguments: list[str]) -> int:
     trained = open_trained(path, options.at, options.device, trust=True)
     chosen = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
     settings = trained.settings.changed(env_changes | {f"eval.{key}": value for key, value in chosen.items()})
-    recipe = recipe_for(settings)
-    spaces = _fitting_spaces(recipe, trained.algorithm.spaces)
-    one_env = capped(recipe, spaces, settings.eval.max_steps)
-    camera = Camera(one_env, spaces, settings.env.timeout_seconds) if options.video else None
+    factory = env_factory(settings)
+    spaces = _fitting_spaces(factory, trained.algorithm.spaces)
+    one_env = capped(factory, spaces, settings.eval.max_steps)
+    video_recorder = VideoRecorder(one_env, spaces, settings.env.timeout_seconds) if options.video else None
 
     # A stream of its own: the episodes that chose the best checkpoint must not also score it.
     seed = derive_seed(settings.seed, "fresh evaluation", options.seed)
     if dataset or options.render:
         episodes = _play_in_view(trained, settings, one_env, spaces, seed, options.render, dataset)
     else:
-        with closing(Evaluator(settings, recipe, spaces, allowed_cores())) as evaluator:
+        with closing(Evaluator(settings, factory, spaces, allowed_cores())) as evaluator:
             episodes = evaluator.evaluate(trained.algorithm, seed)
 
     mode = "deterministic" if settings.eval.deterministic else "sampled"
@@ -91,15 +91,15 @@ def run(arguments: list[str]) -> int:
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}. Choose another file with out=.") from error
     say(f"Wrote {out}")
-    if camera:
+    if video_recorder:
         video = out.with_suffix(".mp4") if options.out else RunFolder(path).path / "videos" / f"eval_{stem}.mp4"
-        film(camera, trained.algorithm, video, seed, settings.eval.deterministic)
+        record_video(video_recorder, trained.algorithm, video, seed, settings.eval.deterministic)
         say(f"Wrote {video}")
     return 0
 
 
-def _fitting_spaces(recipe: Recipe, stored: Spaces) -> Spaces:
-    spaces = recipe.spaces()
+def _fitting_spaces(factory: EnvFactory, stored: Spaces) -> Spaces:
+    spaces = factory.spaces()
     if not spaces.fits(stored):
         raise InputError(f"the policy was trained on {stored.describe()}, but this env has {spaces.describe()}.")
     return spaces
@@ -108,18 +108,18 @@ def _fitting_spaces(recipe: Recipe, stored: Spaces) -> Spaces:
 def _play_in_view(
     trained: Trained,
     settings: RunSettings,
-    recipe: Recipe,
+    factory: EnvFactory,
     spaces: Spaces,
     seed: int,
     render: bool,
     dataset: str | None,
 ) -> list[Episode]:
     """On one env in this process, where a window can show it and a recorder can keep its raw steps."""
-    with closing(SyncEnvs(recipe, spaces, [0], "human" if render else None)) as envs:
+    with closing(SyncEnvs(factory, spaces, [0], "human" if render else None)) as envs:
         recorder = Recorder(envs.copies[0].adapter)
         if dataset:
             envs.copies[0].adapter = recorder
-        episodes = play(trained.algorithm, envs, seed, settings.eval.episodes, settings.eval.deterministic)
+        episodes = run_episodes(trained.algorithm, envs, seed, settings.eval.episodes, settings.eval.deterministic)
     if dataset:
         folder = recorder.save(dataset, settings.algo["name"])
         say(f"Recorded {folder}. Imitate it with algo=gail algo.demonstrations={dataset}")

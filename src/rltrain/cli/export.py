@@ -10,10 +10,10 @@ from rltrain.errors import InputError
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.policy import open_trained
-from rltrain.runs.files import write_whole
+from rltrain.runs.files import write_atomically
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Schema, Whole
-from rltrain.terminal import say, show, table
+from rltrain.system.terminal import say, show, table
 
 # These change only what the learner is told, so a deployed policy does without them.
 _TRAINING_ONLY = ("clip_reward", "life_loss")
@@ -41,7 +41,7 @@ def run(arguments: list[str]) -> int:
     out = output_file(options.out, RunFolder(path).path / "policy.onnx")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(out, data)
+        write_atomically(out, data)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}. Choose another file with out=.") from error
     rows = [

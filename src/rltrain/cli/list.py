@@ -5,7 +5,7 @@ from rltrain.config.sources import CONF, read_yaml, shipped_names
 from rltrain.envs.catalog import games
 from rltrain.envs.wrappers import BUILT_IN
 from rltrain.errors import InputError, suggest
-from rltrain.terminal import console, say, show, table
+from rltrain.system.terminal import console, say, show, table
 
 
 def _algorithms() -> None:

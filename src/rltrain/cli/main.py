@@ -7,9 +7,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from rltrain.exit_codes import exit_code_of
-
-COMMANDS = ("resume", "eval", "export", "report", "check", "list")
+from rltrain.cli import COMMANDS
+from rltrain.system.exit_codes import exit_code_of
 
 
 def main() -> None:
@@ -26,7 +25,7 @@ def dispatch(arguments: list[str]) -> int:
     if arguments == ["--version"]:
         print(f"rltrain {version('rltrain')}")
         return 0
-    from rltrain.terminal import messages_on_screen
+    from rltrain.system.terminal import messages_on_screen
 
     with messages_on_screen(os.environ.get("RANK", "0") == "0"):
         return importlib.import_module(f"rltrain.cli.{command}").run(arguments[command != "train" :])

@@ -11,9 +11,9 @@ from rltrain.analysis.spreadsheet import write_csv
 from rltrain.analysis.tables import group_table, run_row, run_table
 from rltrain.cli.arguments import folders_and_options
 from rltrain.errors import InputError
-from rltrain.runs.files import write_whole
+from rltrain.runs.files import write_atomically
 from rltrain.schema import Schema
-from rltrain.terminal import say, show, table
+from rltrain.system.terminal import say, show, table
 
 # With more runs than this, the terminal lists only those that are left out.
 MAX_LISTED = 30
@@ -44,7 +44,7 @@ def run(arguments: list[str]) -> int:
     write_csv(out / "runs.csv", [run_row(run) for run in runs])
     write_csv(out / "groups.csv", [group.row for group in groups], _COLUMNS.split())
     page = render_page(folders, groups, runs, _save_curves(groups, out))
-    write_whole(out / "report.html", page.encode(errors="backslashreplace"))
+    write_atomically(out / "report.html", page.encode(errors="backslashreplace"))
     say(f"\nWrote {out / 'report.html'}, with the tables as CSV and the curves as PNG and PDF beside it.")
     return 0
 

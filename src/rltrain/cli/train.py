@@ -5,12 +5,12 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from rltrain.cli.main import COMMANDS
+from rltrain.cli import COMMANDS
 from rltrain.config.compose import create_hydra
 from rltrain.config.loader import PRIMARY, request_from
 from rltrain.config.overrides import protect_paths
 from rltrain.errors import InputError, suggest
-from rltrain.exit_codes import exit_code_of
+from rltrain.system.exit_codes import exit_code_of
 
 
 def train_job(cfg: DictConfig) -> int:
@@ -19,7 +19,7 @@ def train_job(cfg: DictConfig) -> int:
     def train() -> int:
         hydra_cfg = HydraConfig.get()
         request = request_from(cfg, hydra_cfg)  # type: ignore[arg-type]
-        from rltrain.machine import allowed_cores
+        from rltrain.system.machine import allowed_cores
         from rltrain.training.launch import launch
 
         return launch(request, cores=allowed_cores() if hydra_cfg.mode == RunMode.MULTIRUN else None).exit_code

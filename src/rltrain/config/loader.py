@@ -30,7 +30,7 @@ from rltrain.config.settings import RunSettings, flatten, lookup
 from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
-from rltrain.imports import install_hint
+from rltrain.system.imports import install_hint
 
 PRIMARY = "train"
 _TYPED = "rltrain_typed_keys"

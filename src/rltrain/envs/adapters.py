@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.spaces import Layout, Spaces
 from rltrain.envs.wrappers import LIFE_LOST, Result
 from rltrain.errors import InputError
+from rltrain.spaces.agents import Layout, Spaces
 
 OLD_GYM = (
     "this env uses the old Gym API. Return (observation, info) from reset(seed, options) and (observation, reward, "
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     over: bool  # the env needs a reset
 
 
-class Scorekeeper(gym.Wrapper):
+class ReturnRecorder(gym.Wrapper):
     """Sits below the wrapper stack, so that logged returns are the env's own, and catches the old Gym API."""
 
     score: Any = 0.0
@@ -80,8 +80,8 @@ class Adapter(ABC):
 class GymnasiumAdapter(Adapter):
     """One agent; or several, with a Tuple entry each or with arrays stacked by agent."""
 
-    def __init__(self, env: gym.Env, scorekeeper: Scorekeeper, num_agents: int | None) -> None:
-        self.env, self.scorekeeper = env, scorekeeper
+    def __init__(self, env: gym.Env, recorder: ReturnRecorder, num_agents: int | None) -> None:
+        self.env, self.recorder = env, recorder
         self.spaces = find_agents(env, num_agents)
 
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
@@ -97,13 +97,13 @@ class GymnasiumAdapter(Adapter):
         gone, shape = self.gone, self.gone.shape
         rewards = np.where(gone, 0.0, np.broadcast_to(np.ravel(np.asarray(reward)), shape))
         ended, cut = gone | np.ravel(terminated).astype(bool), ~gone & np.ravel(truncated).astype(bool)
-        self.gone, self.returns = ended | cut, np.where(gone, self.returns, np.ravel(self.scorekeeper.score))
+        self.gone, self.returns = ended | cut, np.where(gone, self.returns, np.ravel(self.recorder.score))
         observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
         infos = self.spaces.split_info(info)
         return Outcome(observations, rewards.tolist(), ended.tolist(), cut.tolist(), infos, bool(self.gone.all()))
 
     def scores(self) -> tuple[list[float], float]:
-        score = np.ravel(self.scorekeeper.score)
+        score = np.ravel(self.recorder.score)
         returns = score if self.spaces.layout == "single" else self.returns
         return returns.tolist(), float(score[0] if score.size == 1 else returns.sum())
 
@@ -156,7 +156,7 @@ class PettingZooAdapter(Adapter):
         return agent in self.acting
 
 
-class Onlooker(Adapter):
+class AdapterWrapper(Adapter):
     """Passes everything on to another adapter. A subclass watches `reset` and `step`."""
 
     def __init__(self, inner: Adapter) -> None:

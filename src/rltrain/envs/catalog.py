@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 
 from rltrain.errors import InputError, suggest
-from rltrain.imports import import_extra
+from rltrain.system.imports import import_extra
 
 log = logging.getLogger("rltrain")
 

@@ -15,14 +15,14 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 from gymnasium.utils.env_checker import check_env
 
-from rltrain.envs.actions import ChoiceCodec
-from rltrain.envs.adapters import Adapter, Onlooker, Outcome
-from rltrain.envs.observations import Arrays
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
-from rltrain.envs.sync import SyncEnvs
+from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
+from rltrain.envs.backends.sync import SyncEnvs
+from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import Episode, Step
-from rltrain.imports import import_extra
+from rltrain.spaces.actions import DiscretePart
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
+from rltrain.system.imports import import_extra
 
 MAX_STEPS, MAX_SECONDS, REPEATED_STEPS = 12_000, 3.0, 100
 # What the official checkers remark on, but is no fault here.
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 
 
 @dataclass
-class Walk:
+class RandomRun:
     """What a random policy saw."""
 
     steps: int = 0
@@ -45,8 +45,8 @@ class Walk:
     faults: dict[str, str] = field(default_factory=dict)  # the first of each kind
 
 
-class _Inspector(Onlooker):
-    def __init__(self, inner: Adapter, walk: Walk) -> None:
+class _Inspector(AdapterWrapper):
+    def __init__(self, inner: Adapter, walk: RandomRun) -> None:
         super().__init__(inner)
         self.walk = walk
         self.previous: dict[tuple[int, str], np.ndarray] = {}
@@ -93,13 +93,15 @@ class _Inspector(Onlooker):
 
 def random_action(spaces: Spaces, observation: Arrays, generator: np.random.Generator) -> np.ndarray:
     """Uniform over what is allowed, for one env."""
-    lots = generator.uniform(-1, 1, (1, spaces.num_agents, *spaces.action_shape)).astype(np.float32)
-    if not isinstance(spaces.actions[0], ChoiceCodec):
-        return lots
-    return np.where(observation.get("mask", True), lots, -2).argmax(-1)
+    draws = generator.uniform(-1, 1, (1, spaces.num_agents, *spaces.action_shape)).astype(np.float32)
+    if not isinstance(spaces.actions[0], DiscretePart):
+        return draws
+    return np.where(observation.get("mask", True), draws, -2).argmax(-1)
 
 
-def _wander(envs: SyncEnvs, observation: Arrays, seed: int, most_steps: int, most_seconds: float) -> Iterator[Step]:
+def _random_steps(
+    envs: SyncEnvs, observation: Arrays, seed: int, most_steps: int, most_seconds: float
+) -> Iterator[Step]:
     generator, deadline = np.random.default_rng(seed), time.monotonic() + most_seconds
     for _ in range(most_steps):
         step = envs.step(random_action(envs.spaces, observation, generator))
@@ -116,8 +118,8 @@ def _same(first: list[Step], second: list[Step]) -> bool:
     return all(np.array_equal(a, b, equal_nan=True) for pair in zip(*arrays) for a, b in zip(*pair))
 
 
-def check_api(recipe: Recipe) -> Finding:
-    with closing((adapter := recipe.build()).env), warnings.catch_warnings(record=True) as caught:
+def check_api(factory: EnvFactory) -> Finding:
+    with closing((adapter := factory.build()).env), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)
         name = "PettingZoo's parallel_api_test" if adapter.spaces.layout == "named" else "Gymnasium's check_env"
@@ -138,16 +140,16 @@ def _one_line(message: object) -> str:
     return " ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", str(message)).split())[:200]
 
 
-def walk_randomly(recipe: Recipe, spaces: Spaces) -> Walk:
-    walk = Walk()
-    with closing(SyncEnvs(recipe, spaces, [0])) as envs:
+def run_randomly(factory: EnvFactory, spaces: Spaces) -> RandomRun:
+    walk = RandomRun()
+    with closing(SyncEnvs(factory, spaces, [0])) as envs:
         envs.copies[0].adapter = _Inspector(envs.copies[0].adapter, walk)
-        for step in _wander(envs, envs.reset(0), 0, MAX_STEPS, MAX_SECONDS):
+        for step in _random_steps(envs, envs.reset(0), 0, MAX_STEPS, MAX_SECONDS):
             walk.episodes += step.episodes
     return walk
 
 
-def judge_walk(walk: Walk, spaces: Spaces) -> Iterator[Finding]:
+def judge_run(walk: RandomRun, spaces: Spaces) -> Iterator[Finding]:
     for kind, topic, fine, remedy in (
         ("dtype", "dtypes", "as declared", "Cast it, or change the space."),
         ("bounds", "bounds", "observations stay within them", "Widen the space."),
@@ -165,28 +167,30 @@ def judge_walk(walk: Walk, spaces: Spaces) -> Iterator[Finding]:
         yield Finding("episodes", "warning", f"none ended in {walk.steps:,} steps. Set env.max_episode_steps.")
 
 
-def check_seeding(recipe: Recipe, spaces: Spaces) -> Finding:
+def check_seeding(factory: EnvFactory, spaces: Spaces) -> Finding:
     walks = []
     for seed in (1, 1, 2):
-        with closing(SyncEnvs(recipe, spaces, [0])) as envs:
-            walks.append(list(_wander(envs, envs.reset(seed), 0, REPEATED_STEPS, MAX_SECONDS / 4)))
+        with closing(SyncEnvs(factory, spaces, [0])) as envs:
+            walks.append(list(_random_steps(envs, envs.reset(seed), 0, REPEATED_STEPS, MAX_SECONDS / 4)))
     if not _same(walks[0], walks[1]):
         remedy = "Call super().reset(seed=seed), and draw only from self.np_random."
         return Finding("seeding", "failed", f"the same seed and actions gave different steps. {remedy}")
     return Finding("seeding", "ok", "repeatable" + ("; the seed makes no difference" if _same(*walks[1:]) else ""))
 
 
-def check_resume(recipe: Recipe, spaces: Spaces) -> Finding:
+def check_resume(factory: EnvFactory, spaces: Spaces) -> Finding:
     """Do what a resume does, from partway into an episode that is not the env's first."""
-    if not recipe.replay_actions:
+    if not factory.replay_actions:
         return Finding("resume", "warning", "not exact, since env.replay_actions is false")
-    recipe = replace(recipe, reseed_every=1, step_cap=REPEATED_STEPS // 2)
-    with closing(SyncEnvs(recipe, spaces, [0])) as used, closing(SyncEnvs(recipe, spaces, [0])) as fresh:
+    factory = replace(factory, reseed_every=1, step_cap=REPEATED_STEPS // 2)
+    with closing(SyncEnvs(factory, spaces, [0])) as used, closing(SyncEnvs(factory, spaces, [0])) as fresh:
         observation = used.reset(3)
         for attempt in range(4):
-            observation = list(_wander(used, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))[-1].observation
+            observation = list(_random_steps(used, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))[
+                -1
+            ].observation
             restored = fresh.restore(copy.deepcopy(used.save()))
-            onward = [list(_wander(envs, observation, 9, 10, np.inf)) for envs in (used, fresh)]
+            onward = [list(_random_steps(envs, observation, 9, 10, np.inf)) for envs in (used, fresh)]
             if not _same(*onward) or any(
                 not np.array_equal(restored[name], observation[name], True) for name in restored
             ):

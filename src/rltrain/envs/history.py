@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.seeding import np_random
 
-from rltrain.envs.recipe import Recipe
+from rltrain.envs.factory import EnvFactory
 from rltrain.seeding import derive_env_seed
 
 MAX_ACTIONS = 200_000
 
 
 class History:
-    def __init__(self, recipe: Recipe, seed: int, index: int) -> None:
-        self.reseed_every, self.keep_actions = recipe.reseed_every, recipe.replay_actions
+    def __init__(self, factory: EnvFactory, seed: int, index: int) -> None:
+        self.reseed_every, self.keep_actions = factory.reseed_every, factory.replay_actions
         self.stream = seed, index
         self.reseeds = self.steps = 0
         self.actions: list[np.ndarray] = []
@@ -40,13 +40,13 @@ class History:
         return {"stream": list(self.stream), "reseeds": self.reseeds, "steps": self.steps, "actions": actions}
 
     @classmethod
-    def at_last_seed(cls, recipe: Recipe, saved: dict[str, Any]) -> "History":
-        history = cls(recipe, saved["stream"][0], saved["stream"][1])
+    def at_last_seed(cls, factory: EnvFactory, saved: dict[str, Any]) -> "History":
+        history = cls(factory, saved["stream"][0], saved["stream"][1])
         history.reseeds = saved["reseeds"]
         return history
 
 
-class Starts:
+class ResetStream:
     """The random stream of an env's starting states, for a backend that saves its physics and replays nothing."""
 
     def __init__(self, history: History) -> None:
@@ -61,7 +61,10 @@ class Starts:
         return {"history": self.history.save(), "generator": self.generator.bit_generator.state}
 
     @classmethod
-    def restore(cls, recipe: Recipe, saved: dict[str, Any]) -> "Starts":
-        starts = cls(History.at_last_seed(recipe, saved["history"]))
-        starts.history.steps, starts.generator.bit_generator.state = saved["history"]["steps"], saved["generator"]
-        return starts
+    def restore(cls, factory: EnvFactory, saved: dict[str, Any]) -> "ResetStream":
+        reset_streams = cls(History.at_last_seed(factory, saved["history"]))
+        reset_streams.history.steps, reset_streams.generator.bit_generator.state = (
+            saved["history"]["steps"],
+            saved["generator"],
+        )
+        return reset_streams

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltrain.envs.observations import Arrays
-from rltrain.envs.spaces import Spaces
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
 
 
 class Episode(NamedTuple):
@@ -22,7 +22,7 @@ class Step(NamedTuple):
     """Arrays are [envs, agents, ...], and are never written to again."""
 
     observation: Arrays  # to act on next: after a reset where an episode ended
-    successor: Arrays  # what the action led to, before any reset
+    next_observation: Arrays  # what the action led to, before any reset
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray

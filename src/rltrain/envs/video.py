@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.adapters import Adapter, Onlooker, Outcome
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
-from rltrain.envs.sync import SyncEnvs
-from rltrain.envs.workers import AsyncEnvs
+from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
+from rltrain.envs.backends.sync import SyncEnvs
+from rltrain.envs.backends.workers import AsyncEnvs
+from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError, RunError
+from rltrain.spaces.agents import Spaces
 
 
 def has_display() -> bool:
     return sys.platform == "darwin" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-class _Filming(Onlooker):
+class _FrameWriter(AdapterWrapper):
     """Writes the first episode."""
 
     def __init__(self, inner: Adapter, path: Path) -> None:
@@ -60,18 +60,20 @@ class _Filming(Onlooker):
         self.writer.send(np.ascontiguousarray(frame[..., :3], np.uint8))
 
 
-def _build_filmed(path: Path, variables: dict[str, str], recipe: Recipe, spaces: Spaces, indices: range) -> SyncEnvs:
+def _build_recorded(
+    path: Path, variables: dict[str, str], factory: EnvFactory, spaces: Spaces, indices: range
+) -> SyncEnvs:
     os.environ.update(variables)
-    envs = SyncEnvs(recipe, spaces, indices, render_mode="rgb_array")
-    envs.copies[0].adapter = _Filming(envs.copies[0].adapter, path)
+    envs = SyncEnvs(factory, spaces, indices, render_mode="rgb_array")
+    envs.copies[0].adapter = _FrameWriter(envs.copies[0].adapter, path)
     return envs
 
 
-class Camera:
+class VideoRecorder:
     """Creating one finds a renderer that works here, or raises with the remedy."""
 
-    def __init__(self, recipe: Recipe, spaces: Spaces, timeout: float) -> None:
-        self.recipe, self.spaces, self.timeout = recipe, spaces, timeout
+    def __init__(self, factory: EnvFactory, spaces: Spaces, timeout: float) -> None:
+        self.factory, self.spaces, self.timeout = factory, spaces, timeout
         uses_mujoco = "mujoco" in sys.modules
         choices = ["egl", "osmesa"] if uses_mujoco and not has_display() and "MUJOCO_GL" not in os.environ else [None]
         for choice in choices:
@@ -88,9 +90,9 @@ class Camera:
             if uses_mujoco and "render_mode" not in cause
             else "The env must take render_mode='rgb_array' and return an RGB array from render()."
         )
-        raise InputError(f"cannot film {recipe.id} ({cause}). {remedy}")
+        raise InputError(f"cannot film {factory.id} ({cause}). {remedy}")
 
     def envs(self, path: Path) -> AsyncEnvs:
         """One env, whose first episode is written to `path`."""
-        build = partial(_build_filmed, path.resolve(), self.variables)
-        return AsyncEnvs(self.recipe, self.spaces, 1, 1, self.timeout, build, silent=True)
+        build = partial(_build_recorded, path.resolve(), self.variables)
+        return AsyncEnvs(self.factory, self.spaces, 1, 1, self.timeout, build, silent=True)

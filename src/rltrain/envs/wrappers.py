@@ -7,10 +7,10 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.observations import MASK_KEY
 from rltrain.errors import InputError, suggest
-from rltrain.imports import import_object
 from rltrain.schema import Count, Fraction, Positive, Schema, Whole
+from rltrain.spaces.observations import MASK_KEY
+from rltrain.system.imports import import_object
 
 # An info entry that ends the episode for the learner while the game goes on.
 LIFE_LOST = "rltrain.life_lost"

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from gymnasium import spaces as gym_spaces
 
-from rltrain.envs.actions import BoxCodec, ChoiceCodec
-from rltrain.envs.observations import MASK_KEY, Arrays
+from rltrain.engine.devices import to_device
 from rltrain.errors import RunError
 from rltrain.export.raw_policy import RawPolicy
-from rltrain.imports import import_extra
-from rltrain.learning.devices import to_device
+from rltrain.spaces.actions import ContinuousPart, DiscretePart
+from rltrain.spaces.observations import MASK_KEY, Arrays
+from rltrain.system.imports import import_extra
 
 CHECKED_OBSERVATIONS, CHECKED_STEPS = 100, 3
 # As a share of an action's half-range. Extreme observations make the largest rounding errors.
@@ -71,11 +71,11 @@ def verify(data: bytes, policy: RawPolicy) -> float:
         action, state = algorithm.act(to_device(encoded, torch.device("cpu")), state, None)
         agrees = np.ones(CHECKED_OBSERVATIONS, bool)
         for prefix, codec, rows in zip(
-            policy.prefixes, spaces.actions, algorithm.command(action).numpy().swapaxes(0, 1)
+            policy.prefixes, spaces.actions, algorithm.env_action(action).numpy().swapaxes(0, 1)
         ):
             expected = np.array([codec.decode(row) for row in rows], float).reshape(len(rows), -1)
             gap = np.abs(outputs[f"{prefix}action"].reshape(expected.shape) - expected)
-            scale = np.maximum(codec.radius, np.abs(expected)) if isinstance(codec, BoxCodec) else 1
+            scale = np.maximum(codec.radius, np.abs(expected)) if isinstance(codec, ContinuousPart) else 1
             agrees &= (gap <= TOLERANCE * scale).all(axis=1)
             worst = max(worst, float(gap.max()))
         for name in policy.state_names:
@@ -99,7 +99,7 @@ def _draw_inputs(policy: RawPolicy, generator: np.random.Generator) -> tuple[Arr
         for agent, (prefix, actions) in enumerate(zip(policy.prefixes, spaces.actions)):
             observation = _draw(spaces.observation_spaces[agent], generator, extreme=row % 10 == 0)
             info = {}
-            if spaces.masked and isinstance(actions, ChoiceCodec):
+            if spaces.masked and isinstance(actions, DiscretePart):
                 info[MASK_KEY] = generator.integers(2, size=actions.choices.sum(), dtype=np.int8)
                 columns.setdefault(prefix + MASK_KEY, []).append(info[MASK_KEY])
             for leaf in spaces.observations[agent].leaves:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.envs.actions import BoxCodec, ChoiceCodec
-from rltrain.envs.observations import MASK_KEY, Leaf
-from rltrain.learning.distributions import one_hot
-from rltrain.learning.trees import Tensors
+from rltrain.maths.distributions import one_hot
+from rltrain.maths.trees import Tensors
+from rltrain.spaces.actions import ContinuousPart, DiscretePart
+from rltrain.spaces.observations import MASK_KEY, ObservationPart
 
 
 def _torch_type(dtype: Any) -> torch.dtype:
@@ -38,7 +38,7 @@ class RawPolicy(nn.Module):
         for prefix, observations, actions in zip(self.prefixes, self.spaces.observations, self.spaces.actions):
             for leaf in observations.leaves:
                 inputs[prefix + leaf.name] = torch.zeros(batch, *leaf.space.shape, dtype=_torch_type(leaf.space.dtype))
-            if self.spaces.masked and isinstance(actions, ChoiceCodec):
+            if self.spaces.masked and isinstance(actions, DiscretePart):
                 inputs[prefix + MASK_KEY] = torch.zeros(batch, int(actions.choices.sum()), dtype=torch.int8)
         state = self.algorithm.initial_state(batch)
         return inputs | {f"state.{name}": state[name] for name in self.state_names}
@@ -50,8 +50,10 @@ class RawPolicy(nn.Module):
         state = {name: blank.expand(batch, *blank.shape[1:]) for name, blank in self.blank_state.items()}
         state |= {name: inputs[f"state.{name}"] for name in self.state_names}
         action, state = self.algorithm.act(observation, state, None)
-        command = self.algorithm.command(action)
-        actions = [_decode(command[:, agent, : codec.size], codec) for agent, codec in enumerate(self.spaces.actions)]
+        env_action = self.algorithm.env_action(action)
+        actions = [
+            _decode(env_action[:, agent, : codec.size], codec) for agent, codec in enumerate(self.spaces.actions)
+        ]
         return *actions, *(state[name] for name in self.state_names)
 
     def _encode(self, inputs: Tensors, agent: int, batch: int) -> Tensors:
@@ -76,7 +78,7 @@ class RawPolicy(nn.Module):
 
     def _mask(self, flat: Tensor | None, agent: int, batch: int) -> Tensor:
         usable, codec = torch.from_numpy(self.spaces.usable_actions[agent]), self.spaces.actions[agent]
-        if flat is None or not isinstance(codec, ChoiceCodec):
+        if flat is None or not isinstance(codec, DiscretePart):
             return usable.expand(batch, *usable.shape)
         rows = [
             F.pad(part, (0, usable.shape[1] - part.shape[1])) for part in flat.float().split(codec.choices.tolist(), 1)
@@ -85,7 +87,7 @@ class RawPolicy(nn.Module):
         return ((given > 0) | (given.sum(-1, keepdim=True) == 0)) & usable
 
 
-def _flatten(value: Tensor, leaf: Leaf) -> Tensor:
+def _flatten(value: Tensor, leaf: ObservationPart) -> Tensor:
     space = leaf.space
     if not isinstance(space, gym_spaces.Discrete | gym_spaces.MultiDiscrete):
         return value.float() * leaf.scale
@@ -94,11 +96,11 @@ def _flatten(value: Tensor, leaf: Leaf) -> Tensor:
     return torch.cat([one_hot(index[:, place], size) for place, size in enumerate(sizes)], dim=1)
 
 
-def _decode(command: Tensor, codec: BoxCodec | ChoiceCodec) -> Tensor:
-    if isinstance(codec, ChoiceCodec):
-        action = command + torch.from_numpy(codec.start)
+def _decode(env_action: Tensor, codec: ContinuousPart | DiscretePart) -> Tensor:
+    if isinstance(codec, DiscretePart):
+        action = env_action + torch.from_numpy(codec.start)
     else:
         radius, centre, low, high = map(torch.from_numpy, (codec.radius, codec.centre, codec.low, codec.high))
-        action = torch.minimum(torch.maximum(command.double() * radius + centre, low), high)
+        action = torch.minimum(torch.maximum(env_action.double() * radius + centre, low), high)
         action = action.round() if codec.is_integer else action
-    return action.to(_torch_type(codec.space.dtype)).reshape(command.shape[0], *(codec.space.shape or ()))
+    return action.to(_torch_type(codec.space.dtype)).reshape(env_action.shape[0], *(codec.space.shape or ()))

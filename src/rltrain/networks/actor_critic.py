@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rltrain.learning.distributions import Categorical, Gaussian
-from rltrain.learning.trees import Tensors, take, zero_where
+from rltrain.maths.distributions import Categorical, Gaussian
+from rltrain.maths.trees import Tensors, take, zero_where
 from rltrain.networks.central_critic import AgentAttention
 from rltrain.networks.factory import Networks
 from rltrain.networks.layers import HIDDEN_GAIN, Linear
-from rltrain.networks.memory import Memory
 from rltrain.networks.policy_heads import CategoricalHead, GaussianHead
+from rltrain.networks.recurrent import RecurrentCore
 
 
 class Torso(nn.Module):
@@ -79,7 +79,7 @@ class ActorCritic(nn.Module):
         self.state_sizes: dict[str, int] = {}
         if settings := networks.settings.memory:
             for role, torso in (("actor", actor_torso), ("critic", critic_torso or actor_torso)):
-                self.memories[role] = memory = Memory(torso.size, settings, copies)
+                self.memories[role] = memory = RecurrentCore(torso.size, settings, copies)
                 self.state_sizes[role], self.memory_size = memory.state_size, memory.size
             self.state_sizes["previous_action"] = math.prod(self.spaces.action_shape)
         self.attention = nn.ModuleList(attention)

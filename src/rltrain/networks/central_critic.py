@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rltrain.learning.distributions import mask_out
+from rltrain.maths.distributions import mask_out
 from rltrain.networks.layers import Linear
 
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rltrain.envs.spaces import Spaces
 from rltrain.errors import InputError
-from rltrain.imports import import_object
-from rltrain.learning.normalizers import ObservationNormalizer
-from rltrain.learning.trees import Tensors
+from rltrain.maths.normalizers import ObservationNormalizer
+from rltrain.maths.trees import Tensors
 from rltrain.networks.layers import Conv
 from rltrain.networks.settings import NetworkSettings
+from rltrain.spaces.agents import Spaces
+from rltrain.system.imports import import_object
 
 NATURE_MIN_SIDE = 36
 # Without gradients, a whole rollout's images go through in slices of this many, which bounds the memory.

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from rltrain.envs.spaces import Spaces
 from rltrain.errors import InputError
-from rltrain.learning.normalizers import ObservationNormalizer
+from rltrain.maths.normalizers import ObservationNormalizer
 from rltrain.networks.encoders import NATURE_MIN_SIDE, CustomEncoder, Encoder
 from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import NetworkSettings
+from rltrain.spaces.agents import Spaces
 
 
 def choose_encoder(name: str, spaces: Spaces) -> str:

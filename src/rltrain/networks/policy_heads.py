@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from rltrain.learning.distributions import Categorical, Gaussian, TanhGaussian, one_hot
-from rltrain.learning.randomness import Random
+from rltrain.engine.randomness import Random
+from rltrain.maths.distributions import Categorical, Gaussian, TanhGaussian, one_hot
 from rltrain.networks.layers import Linear
 
 # A small last layer starts the policy near uniform, whatever the observation.
@@ -26,7 +26,7 @@ class CategoricalHead(nn.Module):
     def sample(self, features: Tensor, allowed: Tensor | None, noise: Tensor | None) -> Tensor:
         return self(features, allowed).sample(noise)
 
-    def command(self, action: Tensor) -> Tensor:
+    def env_action(self, action: Tensor) -> Tensor:
         return action
 
     def embed(self, action: Tensor) -> Tensor:
@@ -54,12 +54,12 @@ class GaussianHead(nn.Module):
     def sample(self, features: Tensor, used: Tensor | None, noise: Tensor | None) -> Tensor:
         return self(features, used).sample(noise)
 
-    def command(self, action: Tensor) -> Tensor:
+    def env_action(self, action: Tensor) -> Tensor:
         return action.tanh() if self.squash else action
 
     def embed(self, action: Tensor) -> Tensor:
         """An action as the env took it, as a network's input."""
-        return self.command(action).clamp(-1, 1)
+        return self.env_action(action).clamp(-1, 1)
 
 
 class StateDependentHead(GaussianHead):

@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rltrain.learning.trees import Tensors
+from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.layers import Linear, NoisyLinear
 

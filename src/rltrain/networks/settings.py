@@ -32,5 +32,5 @@ class NetworkSettings(Schema):
     def is_custom(self) -> bool:
         return self.encoder not in ENCODERS
 
-    def idle_keys(self) -> dict[str, str]:
+    def unused_keys(self) -> dict[str, str]:
         return {} if self.is_custom else {"kwargs": "the encoder is a built-in one"}

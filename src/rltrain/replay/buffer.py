@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.envs.spaces import Spaces
+from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
-from rltrain.learning.randomness import Random
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors, copy_into
-from rltrain.machine import allowed_memory
+from rltrain.maths.trees import Tensors, copy_into
 from rltrain.replay.frames import Frames
 from rltrain.replay.priorities import SumTree
 from rltrain.replay.ring import Chunks, Columns, Ring, bytes_per_row
+from rltrain.replay.rollout import Rollout
+from rltrain.spaces.agents import Spaces
+from rltrain.system.machine import allowed_memory
 
 MIN_PRIORITY = 1e-6
 # What a buffer may take of main memory, and of a GPU's free memory.
@@ -29,7 +29,7 @@ class Transitions(NamedTuple):
     action: Tensor
     reward: Tensor  # discounted and summed over up to n steps
     discount: Tensor  # γ to the power of the steps taken; 0 after a termination
-    successor: Tensors
+    next_observation: Tensors
     weight: Tensor  # the importance weight
 
 
@@ -113,12 +113,12 @@ class Replay:
         rows = {"action": rollout.action, "reward": rollout.reward, "terminated": rollout.terminated}
         for name in self.fields:
             if name not in self.frames:
-                rows[name], rows[f"next_{name}"] = rollout.observation[name], rollout.successor[name]
+                rows[name], rows[f"next_{name}"] = rollout.observation[name], rollout.next_observation[name]
         rows = {name: column.flatten(0, 2) for name, column in rows.items()}
         rows["follows"] = torch.cat([self.continuing, continuing[:-1].flatten()])
         self.continuing = continuing[-1]
         for name, frames in self.frames.items():
-            pairs = zip(rollout.observation[name][:, :, 0], rollout.successor[name][:, :, 0])
+            pairs = zip(rollout.observation[name][:, :, 0], rollout.next_observation[name][:, :, 0])
             numbers = np.stack([frames.add(*pair) for pair in pairs])
             rows[name] = torch.as_tensor(numbers % frames.capacity).flatten(0, 1)
             self.oldest_frame[name].put(first // self.num_envs + np.arange(len(numbers)), numbers.min((1, 2)), "wrap")
@@ -143,13 +143,13 @@ class Replay:
     def episode_ending_at(self, number: int) -> Tensor:
         """The places, in order, of the stored steps of the episode whose last step has this number."""
         start = min(number, self.oldest + number % self.num_envs)
-        places = self._places(start, number + 1, self.num_envs)
-        beginnings = (~self.steps.columns["follows"][places]).nonzero()
-        return places[int(beginnings[-1]) :] if len(beginnings) else places
+        indices = self._places(start, number + 1, self.num_envs)
+        beginnings = (~self.steps.columns["follows"][indices]).nonzero()
+        return indices[int(beginnings[-1]) :] if len(beginnings) else indices
 
-    def release(self, places: Tensor) -> None:
+    def release(self, indices: Tensor) -> None:
         assert self.priorities is not None
-        self.priorities[places] = self.top_priority
+        self.priorities[indices] = self.top_priority
 
     def end_episodes(self) -> None:
         """The envs were restarted: the next steps do not follow the stored ones."""
@@ -158,51 +158,51 @@ class Replay:
     def draw(self, count: int, random: Random, beta: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
         """Places, and their importance weights (N·P)^−β, scaled so that the batch's largest is 1."""
         if self.priorities is None:
-            places = random.integers(self.oldest, self.steps.written, count).to(self.home) % self.capacity
-            return places, torch.ones(count, device=self.device)
-        places = self.priorities.sample(random.uniform(count).to(self.home))
-        priority = self.priorities[places].to(self.device)
-        return places, (priority.min() / priority) ** beta
+            indices = random.integers(self.oldest, self.steps.written, count).to(self.home) % self.capacity
+            return indices, torch.ones(count, device=self.device)
+        indices = self.priorities.sample(random.uniform(count).to(self.home))
+        priority = self.priorities[indices].to(self.device)
+        return indices, (priority.min() / priority) ** beta
 
-    def prioritize(self, places: Tensor, error: Tensor) -> None:
+    def prioritize(self, indices: Tensor, error: Tensor) -> None:
         if self.priorities is not None and self.exponent is not None:
             # A NaN loss is reported by name elsewhere; here it must not break the tree first.
             priority = (error.to(self.home).nan_to_num(0, 0, 0).abs() + MIN_PRIORITY) ** self.exponent
-            self.priorities[places] = priority
+            self.priorities[indices] = priority
             self.top_priority = torch.maximum(self.top_priority, priority.max())
 
-    def read(self, name: str, places: Tensor) -> Tensor:
+    def read(self, name: str, indices: Tensor) -> Tensor:
         column = self.notes[name] if name in self.notes else self.steps.columns[name]
-        return column.index_select(0, places).to(self.device)
+        return column.index_select(0, indices).to(self.device)
 
-    def observations(self, places: Tensor, successor: bool = False) -> Tensors:
+    def observations(self, indices: Tensor, next_observation: bool = False) -> Tensors:
         found = {}
         for name in self.fields:
             if name in self.frames:
-                both = self.steps.columns[name].index_select(0, places).chunk(2, dim=1)
-                found[name] = self.frames[name].read(both[successor]).flatten(1, 2).to(self.device)
+                both = self.steps.columns[name].index_select(0, indices).chunk(2, dim=1)
+                found[name] = self.frames[name].read(both[next_observation]).flatten(1, 2).to(self.device)
             else:
-                found[name] = self.read(f"next_{name}" if successor else name, places)
+                found[name] = self.read(f"next_{name}" if next_observation else name, indices)
         return found
 
     def transitions(
-        self, places: Tensor, weight: Tensor, gamma: float, n_step: int, scale_reward: Callable[[Tensor], Tensor]
+        self, indices: Tensor, weight: Tensor, gamma: float, n_step: int, scale_reward: Callable[[Tensor], Tensor]
     ) -> Transitions:
         """A window stops early at its episode's end, and at the newest step."""
         columns = self.steps.columns
-        reward, last, discount = scale_reward(self.read("reward", places)), places, torch.full_like(weight, gamma)
+        reward, last, discount = scale_reward(self.read("reward", indices)), indices, torch.full_like(weight, gamma)
         if n_step > 1:
             offsets = torch.arange(1, n_step, device=self.home) * self.num_envs
-            later = (places[:, None] + offsets) % self.capacity
-            is_stored = offsets <= ((self.newest - places) % self.capacity)[:, None]
+            later = (indices[:, None] + offsets) % self.capacity
+            is_stored = offsets <= ((self.newest - indices) % self.capacity)[:, None]
             inside = (is_stored & columns["follows"][later]).cumprod(1)
-            last = (places + inside.sum(1) * self.num_envs) % self.capacity
+            last = (indices + inside.sum(1) * self.num_envs) % self.capacity
             rewards = scale_reward(torch.where(inside > 0, columns["reward"][later], 0).to(self.device))
             reward = reward + (rewards * gamma ** torch.arange(1, n_step, device=self.device)).sum(1)
             discount = discount * gamma ** inside.sum(1).to(self.device)
         discount = discount * ~self.read("terminated", last)
-        observation, successor = self.observations(places), self.observations(last, successor=True)
-        return Transitions(observation, self.read("action", places), reward, discount, successor, weight)
+        observation, next_observation = self.observations(indices), self.observations(last, next_observation=True)
+        return Transitions(observation, self.read("action", indices), reward, discount, next_observation, weight)
 
     def _changing(self) -> dict[str, Any]:
         """The small parts that change after they are written, and so are saved whole each time."""

@@ -19,11 +19,11 @@ class Frames(Ring):
         # The row numbers of each env's last successor; -1 before there is one.
         self.latest = np.full((num_envs, stack), -1)
 
-    def add(self, observation: Tensor, successor: Tensor) -> np.ndarray:
+    def add(self, observation: Tensor, next_observation: Tensor) -> np.ndarray:
         """Store one step of every env. Returns the frames' row numbers, [envs, 2 × stack]."""
         before, after = (
             images.reshape(len(images), self.stack, *self.frame_shape).to(self.columns["frame"].device)
-            for images in (observation, successor)
+            for images in (observation, next_observation)
         )
         continues = _equal(before, self.read(torch.as_tensor(self.latest % self.capacity))) & (self.latest[:, 0] >= 0)
         numbers = self.latest.copy()
@@ -44,10 +44,10 @@ class Frames(Ring):
         self.append({"frame": frames[torch.as_tensor(is_new)]})
         return numbers
 
-    def read(self, places: Tensor) -> Tensor:
+    def read(self, indices: Tensor) -> Tensor:
         """[batch, stack] places to [batch, stack, channels, height, width]."""
         frames = self.columns["frame"]
-        return frames.index_select(0, places.flatten().to(frames.device)).unflatten(0, places.shape)
+        return frames.index_select(0, indices.flatten().to(frames.device)).unflatten(0, indices.shape)
 
 
 def _equal(first: Tensor, second: Tensor) -> np.ndarray:

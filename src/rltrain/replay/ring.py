@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 import torch
 
-from rltrain.learning.trees import Tensors
+from rltrain.maths.trees import Tensors
 
 CHUNK_BYTES = 32 * 2**20
 

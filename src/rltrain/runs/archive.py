@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from rltrain.runs.files import FORMAT_VERSION, check_version, write_whole
+from rltrain.runs.files import FORMAT_VERSION, check_version, write_atomically
 
 
 class DamagedError(Exception):
@@ -45,7 +45,7 @@ def write_archive(path: Path, tree: dict[str, Any]) -> None:
     tensors: dict[str, Tensor] = {}
     text = json.dumps({key: _encode(value, key, tensors) for key, value in tree.items()})
     metadata = {"format_version": str(FORMAT_VERSION), "tree": text, "sha256": digest(tensors, text)}
-    write_whole(path, safetensors.torch.save(tensors, metadata))
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
 def read_archive(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rltrain.errors import InputError
 from rltrain.runs.archive import DamagedError, read_archive, read_plain_entry, write_archive
-from rltrain.runs.files import PARTIAL, write_whole
+from rltrain.runs.files import PARTIAL, write_atomically
 
 log = logging.getLogger("rltrain")
 
@@ -29,7 +29,7 @@ class ChunkStore:
         data = safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()})
         name = hashlib.sha256(data).hexdigest()[:32]
         self.folder.mkdir(parents=True, exist_ok=True)
-        write_whole(self._path(name), data)
+        write_atomically(self._path(name), data)
         return name
 
     def get(self, name: str) -> dict[str, Tensor]:

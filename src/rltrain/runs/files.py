@@ -9,7 +9,7 @@ FORMAT_VERSION = 1
 PARTIAL = ".partial"
 
 
-def write_whole(path: Path, data: bytes, durable: bool = True) -> None:
+def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
     """A `durable` file also survives a power cut."""
     partial = path.with_name(path.name + PARTIAL)
     try:

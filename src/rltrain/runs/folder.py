@@ -16,7 +16,7 @@ import yaml
 from rltrain.config.request import PER_LAUNCH
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
-from rltrain.runs.files import FORMAT_VERSION, check_version, write_whole
+from rltrain.runs.files import FORMAT_VERSION, check_version, write_atomically
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -86,7 +86,7 @@ class RunFolder:
     def write_settings(self, settings: RunSettings) -> None:
         values: dict[str, Any] = {"format_version": FORMAT_VERSION} | settings.model_dump() | PER_LAUNCH
         values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
-        write_whole(self.config_file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode())
+        write_atomically(self.config_file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode())
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none or it is damaged: the next launch writes it anew."""
@@ -98,7 +98,7 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         text = json.dumps(summary | {"format_version": FORMAT_VERSION}, indent=2)
-        write_whole(self.summary_file, text.encode() + b"\n", durable=summary["status"] != "running")
+        write_atomically(self.summary_file, text.encode() + b"\n", durable=summary["status"] != "running")
 
     def status(self) -> str:
         """The summary's, except that a run whose process was killed is "stopped"."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rltrain.runs.files import write_whole
+from rltrain.runs.files import write_atomically
 from rltrain.runs.folder import RunFolder
 
 Row = dict[str, Any]
@@ -38,7 +38,7 @@ class MetricsLog:
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        write_whole(self.folder.metrics_file, "".join(json.dumps(row) + "\n" for row in rows).encode())
+        write_atomically(self.folder.metrics_file, "".join(json.dumps(row) + "\n" for row in rows).encode())
         self.lines = self.folder.metrics_file.open("a")
         self.last_step = rows[-1]["step"] if rows else None
 

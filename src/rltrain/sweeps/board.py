@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from rltrain.sweeps.jobs import Job, describe
-from rltrain.terminal import console, duration, say, score, show, table
+from rltrain.system.terminal import console, duration, say, score, show, table
 
 _STYLES = {"running": "cyan", "failed": "red", "waiting": "dim", "stopped": "yellow", "finished": "green"}
 

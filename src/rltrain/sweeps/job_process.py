@@ -8,7 +8,7 @@ import threading
 
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
-from rltrain.exit_codes import exit_code_of
+from rltrain.system.exit_codes import exit_code_of
 
 
 def _stop_with_the_sweep(pipe: int) -> None:

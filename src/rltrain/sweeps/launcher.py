@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from rltrain.config.overrides import quote
 from rltrain.sweeps.board import Board
 from rltrain.sweeps.jobs import Job
-from rltrain.terminal import say
+from rltrain.system.terminal import say
 
 
 class HydraLauncher:

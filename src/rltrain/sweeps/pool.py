@@ -11,12 +11,12 @@ from contextlib import suppress
 
 import torch
 
-from rltrain.exit_codes import PAUSED, SIGNALLED
-from rltrain.machine import allowed_cores
-from rltrain.signals import STOP_SIGNALS, Signals
 from rltrain.sweeps.board import Board
 from rltrain.sweeps.jobs import Job
-from rltrain.terminal import WARNING
+from rltrain.system.exit_codes import PAUSED, SIGNALLED
+from rltrain.system.machine import allowed_cores
+from rltrain.system.signals import STOP_SIGNALS, Signals
+from rltrain.system.terminal import WARNING
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 

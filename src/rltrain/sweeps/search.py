@@ -17,15 +17,15 @@ from rltrain.config.overrides import parse
 from rltrain.config.request import Request, may_change
 from rltrain.config.settings import lookup
 from rltrain.errors import InputError
-from rltrain.exit_codes import PAUSED
-from rltrain.imports import import_extra
-from rltrain.runs.files import write_whole
+from rltrain.runs.files import write_atomically
 from rltrain.runs.folder import RunFolder, hold_lock
 from rltrain.runs.metrics import read_rows
 from rltrain.seeding import derive_env_seed
 from rltrain.sweeps.jobs import Job, describe
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
-from rltrain.terminal import say, score, show, table
+from rltrain.system.exit_codes import PAUSED
+from rltrain.system.imports import import_extra
+from rltrain.system.terminal import say, score, show, table
 
 DEFAULT_TRIALS, DEFAULT_EVALUATIONS = 20, 4
 # Trials that must have finished before their median means enough to prune by.
@@ -233,7 +233,7 @@ class Search:
         show(table(["trial", "eval return", *ranked[0].user_attrs["settings"]], rows, ("trial", "eval return")))
         winner = [line for line in self._overrides(ranked[0].user_attrs["settings"]) if _is_part_of_result(line)]
         path = self.sweep.root / "best.yaml"
-        write_whole(path, _as_experiment(self.sweep.compose(winner)).encode())
+        write_atomically(path, _as_experiment(self.sweep.compose(winner)).encode())
         say(f"\nBest: rltrain {shlex.join(winner)}")
         say(f"Or:   rltrain {shlex.quote(f'+experiment={path}')}")
         say(f"Next: rltrain report {RunFolder(self.sweep.root).quoted}")

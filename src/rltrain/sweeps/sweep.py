@@ -14,18 +14,18 @@ from omegaconf import DictConfig
 from rltrain.config.loader import request_from
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
+from rltrain.engine.devices import choose_device
+from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
-from rltrain.exit_codes import PAUSED
-from rltrain.imports import import_object
-from rltrain.learning.devices import choose_device
-from rltrain.learning.ranks import Ranks
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.sweeps.board import show_ranking
 from rltrain.sweeps.jobs import Folders, Job, describe
 from rltrain.sweeps.launcher import HydraLauncher
 from rltrain.sweeps.pool import Pool
-from rltrain.terminal import say
-from rltrain.training.plan import check_fit, make_plan, recipe_for
+from rltrain.system.exit_codes import PAUSED
+from rltrain.system.imports import import_object
+from rltrain.system.terminal import say
+from rltrain.training.plan import check_fit, env_factory, make_plan
 
 log = logging.getLogger("rltrain")
 
@@ -67,17 +67,17 @@ class Sweep:
 
     def try_out(self, request: Request) -> None:
         """Refuse what can be foreseen from here. Only its job builds a user's env, where a crash harms no other."""
-        settings, recipe = request.settings, recipe_for(request.settings)
+        settings, factory = request.settings, env_factory(request.settings)
         if settings.init_from:
             RunFolder.existing(settings.init_from)
         if settings.env.family and self.is_local:
             make_plan(settings.changed({"compile": False, "eval.video": False}), Ranks())
         elif settings.env.family:
-            check_fit(settings, recipe.spaces())
+            check_fit(settings, factory.spaces())
         elif self.is_local:
             choose_device(settings.device)
-            if ":" in recipe.id and not recipe.spec():
-                import_object(recipe.id)
+            if ":" in factory.id and not factory.spec():
+                import_object(factory.id)
 
     def open(self, most_jobs: int) -> tuple[Folders, Executor]:
         run_dir = self.settings.run_dir
@@ -105,8 +105,8 @@ def run_sweep(
         from rltrain.sweeps.search import Search
 
         return Search(sweep).run()
-    if idle := sorted(key for key in ("search.seeds", "search.prune") if key in sweep.typed):
-        log.warning("%s has no effect on a grid. Sweep seed=0,1,2, or set search.trials.", idle[0])
+    if unused := sorted(key for key in ("search.seeds", "search.prune") if key in sweep.typed):
+        log.warning("%s has no effect on a grid. Sweep seed=0,1,2, or set search.trials.", unused[0])
     return _run_grid(sweep)
 
 

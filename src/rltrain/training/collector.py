@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.engine.devices import to_device
+from rltrain.engine.randomness import Random
 from rltrain.envs.history import MAX_ACTIONS
-from rltrain.envs.observations import Arrays
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import RunError
-from rltrain.learning.devices import to_device
-from rltrain.learning.randomness import Random
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors, tree_map, zero_where
+from rltrain.maths.trees import Tensors, tree_map, zero_where
+from rltrain.replay.rollout import Rollout
 from rltrain.seeding import derive_seed
+from rltrain.spaces.observations import Arrays
 
 
 class Collector:
@@ -43,7 +43,7 @@ class Collector:
 
     def _act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensors]:
         action, state = self.algorithm.act(observation, state, noise)
-        return action, self.algorithm.command(action), state
+        return action, self.algorithm.env_action(action), state
 
     def draw_noise(self, steps: int) -> tuple[Tensor | None, ...]:
         if self.deterministic:
@@ -51,8 +51,8 @@ class Collector:
         return self.algorithm.noise(self.random, steps, self.envs.num_envs).unbind()
 
     def step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
-        action, command, self.state = self.act(to_device(self.observation, self.device), self.state, noise)
-        sent = command.numpy(force=True)
+        action, env_action, self.state = self.act(to_device(self.observation, self.device), self.state, noise)
+        sent = env_action.numpy(force=True)
         if self.spaces.continuous and not _finite(sent):
             raise RunError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
         start = time.perf_counter()
@@ -60,7 +60,7 @@ class Collector:
         self.env_seconds += time.perf_counter() - start
         self.steps += 1
 
-        self._check_observation(step.successor)
+        self._check_observation(step.next_observation)
         if not _finite(step.reward):
             env, agent = np.argwhere(~np.isfinite(step.reward))[0]
             raise RunError(f"env {env} gave {step.reward[env, agent]} as its reward at its step {self.steps}.")
@@ -75,7 +75,7 @@ class Collector:
     def collect(self, horizon: int) -> Rollout:
         first_observation, first_state = self.observation, self.state
         actions, steps = zip(*[self.step(noise) for noise in self.draw_noise(horizon)])
-        observations, successors, *outcomes, _ = zip(*steps)
+        observations, next_observations, *outcomes, _ = zip(*steps)
         arrays = dict(zip(("reward", "terminated", "truncated"), map(np.array, outcomes)))
         needs_bootstrap = np.logical_or.reduce(arrays["truncated"], axis=2)
         needs_bootstrap[-1] = True
@@ -87,7 +87,7 @@ class Collector:
             moved["reward"],
             moved["terminated"],
             moved["truncated"],
-            self._stack(successors),
+            self._stack(next_observations),
             first_state,
             (moved["cut_steps"], moved["cut_envs"]),
         )

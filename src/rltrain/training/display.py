@@ -7,9 +7,9 @@ from collections import deque
 from rich.progress import BarColumn, Progress, TextColumn
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.learning.ranks import Ranks
+from rltrain.engine.ranks import Ranks
 from rltrain.runs.folder import RunFolder
-from rltrain.terminal import console, duration, score
+from rltrain.system.terminal import console, duration, score
 from rltrain.training.plan import Plan
 
 log = logging.getLogger("rltrain")

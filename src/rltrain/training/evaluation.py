@@ -13,13 +13,13 @@ import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
-from rltrain.envs.backends import build_envs, native_obstacle
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
+from rltrain.envs.backends.choice import build_envs, native_incompatibility
+from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import Episode, VectorEnv
-from rltrain.envs.video import Camera
-from rltrain.runs.files import write_whole
+from rltrain.envs.video import VideoRecorder
+from rltrain.runs.files import write_atomically
 from rltrain.seeding import derive_env_seed
+from rltrain.spaces.agents import Spaces
 from rltrain.training.collector import Collector
 
 log = logging.getLogger("rltrain")
@@ -42,14 +42,14 @@ def global_randomness(seed: int) -> Iterator[None]:
             np.random.set_state(states[1])
 
 
-def capped(recipe: Recipe, spaces: Spaces, max_steps: int | None) -> Recipe:
+def capped(factory: EnvFactory, spaces: Spaces, max_steps: int | None) -> EnvFactory:
     """The recipe for evaluation, whose episodes are sure to end."""
     if spaces.time_limit and (max_steps is None or max_steps >= spaces.time_limit):
-        return replace(recipe, replay_actions=False)
-    return replace(recipe, replay_actions=False, step_cap=max_steps or DEFAULT_STEP_CAP)
+        return replace(factory, replay_actions=False)
+    return replace(factory, replay_actions=False, step_cap=max_steps or DEFAULT_STEP_CAP)
 
 
-def play(algorithm: Algorithm, envs: VectorEnv, seed: int, episodes: int, deterministic: bool) -> list[Episode]:
+def run_episodes(algorithm: Algorithm, envs: VectorEnv, seed: int, episodes: int, deterministic: bool) -> list[Episode]:
     """Each env has a fixed share of the episodes: taking the first to finish would favour the short ones."""
     owed = [len(share) for share in np.array_split(range(episodes), envs.num_envs)]
     played: list[Episode] = []
@@ -68,21 +68,21 @@ def play(algorithm: Algorithm, envs: VectorEnv, seed: int, episodes: int, determ
 
 
 class Evaluator:
-    def __init__(self, settings: RunSettings, recipe: Recipe, spaces: Spaces, threads: int) -> None:
-        self.settings, self.recipe = settings.eval, capped(recipe, spaces, settings.eval.max_steps)
+    def __init__(self, settings: RunSettings, factory: EnvFactory, spaces: Spaces, threads: int) -> None:
+        self.settings, self.factory = settings.eval, capped(factory, spaces, settings.eval.max_steps)
         backend, count = settings.env.backend, settings.env.num_envs or 1
         if backend == "native":
-            backend, count = ("sync", count) if native_obstacle(self.recipe) else (backend, NATIVE_ENVS)
+            backend, count = ("sync", count) if native_incompatibility(self.factory) else (backend, NATIVE_ENVS)
         count = min(count, self.settings.episodes)
         with global_randomness(settings.seed):
-            self.envs = build_envs(backend, self.recipe, spaces, count, threads, settings.env.timeout_seconds)
+            self.envs = build_envs(backend, self.factory, spaces, count, threads, settings.env.timeout_seconds)
         self.has_warned = False
 
     def evaluate(self, algorithm: Algorithm, seed: int) -> list[Episode]:
-        episodes = play(algorithm, self.envs, seed, self.settings.episodes, self.settings.deterministic)
-        if not self.has_warned and any(episode.length == self.recipe.step_cap for episode in episodes):
+        episodes = run_episodes(algorithm, self.envs, seed, self.settings.episodes, self.settings.deterministic)
+        if not self.has_warned and any(episode.length == self.factory.step_cap for episode in episodes):
             log.warning(
-                "Evaluation stopped episodes at its cap of %s steps (eval.max_steps).", f"{self.recipe.step_cap:,}"
+                "Evaluation stopped episodes at its cap of %s steps (eval.max_steps).", f"{self.factory.step_cap:,}"
             )
             self.has_warned = True
         return episodes
@@ -108,11 +108,13 @@ def episode_metrics(prefix: str, episodes: list[Episode], spaces: Spaces) -> dic
     return {f"{prefix}/{name}": float(value) for name, value in metrics.items()}
 
 
-def film(camera: Camera, algorithm: Algorithm, path: Path, seed: int, deterministic: bool) -> None:
+def record_video(
+    video_recorder: VideoRecorder, algorithm: Algorithm, path: Path, seed: int, deterministic: bool
+) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The encoder outlives a renderer that crashes, so it must not write into the run's folder.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         draft = Path(folder, "draft.mp4")
-        with closing(camera.envs(draft)) as envs:
-            play(algorithm, envs, seed, 1, deterministic)
-        write_whole(path, draft.read_bytes())
+        with closing(video_recorder.envs(draft)) as envs:
+            run_episodes(algorithm, envs, seed, 1, deterministic)
+        write_atomically(path, draft.read_bytes())

@@ -9,23 +9,23 @@ from typing import Any
 import torch
 
 from rltrain.config.request import Request, continue_with, has_finished
-from rltrain.envs.backends import build_envs
+from rltrain.engine.ranks import Ranks
+from rltrain.envs.backends.choice import build_envs
 from rltrain.errors import InputError, RunError
-from rltrain.learning.ranks import Ranks
-from rltrain.machine import keep_freed_memory
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.seeding import derive_seed
-from rltrain.signals import Signals
-from rltrain.terminal import duration, logging_to, messages_on_screen, score
+from rltrain.system.machine import keep_freed_memory
+from rltrain.system.signals import Signals
+from rltrain.system.terminal import duration, logging_to, messages_on_screen, score
 from rltrain.training.collector import Collector
 from rltrain.training.display import announce
-from rltrain.training.doubts import warn_of_doubts
 from rltrain.training.evaluation import global_randomness
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.monitor import Monitor
 from rltrain.training.plan import Plan, make_plan
 from rltrain.training.runner import Callback, Runner
+from rltrain.training.setting_warnings import warn_of_settings
 from rltrain.training.snapshot import Progress, Snapshots
 
 log = logging.getLogger("rltrain")
@@ -43,7 +43,7 @@ class Outcome:
 def launch(request: Request, callback: Callback | None = None, cores: int | None = None) -> Outcome:
     """`cores` is this run's share of the machine when it is one job of a sweep."""
     ranks = Ranks.from_environment()
-    with messages_on_screen(ranks.leads), ranks.connected(), Signals() as signals, ExitStack() as stack:
+    with messages_on_screen(ranks.is_main), ranks.connected(), Signals() as signals, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(torch.no_grad())
         return _Launch(request, ranks, signals, stack, cores).run(callback)
@@ -85,21 +85,21 @@ class _Launch:
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
         learner = self._build_learner(plan, resumes)
         env = plan.settings.env
-        envs = build_envs(env.backend, plan.recipe, plan.spaces, plan.num_envs, plan.threads, env.timeout_seconds)
+        envs = build_envs(env.backend, plan.factory, plan.spaces, plan.num_envs, plan.threads, env.timeout_seconds)
         collector = Collector(learner.algorithm, self.stack.enter_context(closing(envs)), seed)
 
         if folder is None:
-            path = create_unique_folder(f"{plan.algo.name}_{env.name}") if ranks.leads else None
+            path = create_unique_folder(f"{plan.algo.name}_{env.name}") if ranks.is_main else None
             folder = RunFolder(ranks.gather(path)[0])
         if not continues:
             self._hold(folder, must_be_empty=True)
         announce(plan, learner.algorithm, folder, ranks)
-        warn_of_doubts(plan, self.request.typed, in_sweep=self.cores is not None)
+        warn_of_settings(plan, self.request.typed, in_sweep=self.cores is not None)
         snapshots = Snapshots(plan, learner, collector, Checkpoints(folder.checkpoints), ranks)
         if resumes:
             self.progress = snapshots.restore()
         try:
-            if ranks.leads:
+            if ranks.is_main:
                 folder.write_settings(plan.settings)
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
             if not resumes:
@@ -128,7 +128,7 @@ class _Launch:
 
     def _hold(self, folder: RunFolder, must_be_empty: bool = False) -> None:
         """Lock the folder, and start its log."""
-        if not self.ranks.leads:
+        if not self.ranks.is_main:
             return
         # A sweep's job may have to wait for its orphaned twin to finish saving.
         self.stack.enter_context(folder.locked(patience=20 if self.cores else 0.5))
@@ -180,7 +180,7 @@ class _Launch:
                 f"cannot write {error.filename or folder.path}: {error.strerror}. Free some space or fix the path."
             )
         log.debug("The run ended at step %s: %s", self.progress.steps, message, exc_info=error)
-        if self.ranks.leads:
+        if self.ranks.is_main:
             status = "stopped" if interrupted else "failed"
             summary = self.monitor.summary(status, self.progress, message) if self.monitor else {"status": status}
             with suppress(OSError):

@@ -6,17 +6,17 @@ import torch
 
 from rltrain.algorithms.base import Algorithm, Context, find_algorithm
 from rltrain.config.settings import RunSettings, lookup
-from rltrain.envs.spaces import Spaces
+from rltrain.engine.compiler import Compiler
+from rltrain.engine.randomness import Random
+from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError, RunError
-from rltrain.learning.compiler import Compiler
-from rltrain.learning.normalizers import ObservationNormalizer, RewardNormalizer
-from rltrain.learning.randomness import Random
-from rltrain.learning.ranks import Ranks
-from rltrain.learning.rollout import Rollout
-from rltrain.learning.trees import Tensors, copy_into
+from rltrain.maths.normalizers import ObservationNormalizer, RewardNormalizer
+from rltrain.maths.trees import Tensors, copy_into
 from rltrain.networks.factory import Networks
 from rltrain.replay.ring import Chunks
+from rltrain.replay.rollout import Rollout
 from rltrain.seeding import derive_seed
+from rltrain.spaces.agents import Spaces
 
 # Keys that change what the same weights compute.
 _MEANING_OF_WEIGHTS = ("network.activation", "network.layer_norm", "algo.squash")

@@ -11,13 +11,13 @@ import torch
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import flatten
 from rltrain.errors import InputError, RunError
-from rltrain.machine import allowed_cores, processor_name
 from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row
 from rltrain.seeding import derive_seed
+from rltrain.system.machine import allowed_cores, processor_name
 from rltrain.training.display import Display
-from rltrain.training.evaluation import Evaluator, episode_metrics, film
+from rltrain.training.evaluation import Evaluator, episode_metrics, record_video
 from rltrain.training.plan import Plan
 from rltrain.training.snapshot import Progress
 
@@ -34,7 +34,7 @@ class Monitor:
         """What needs closing is put on `stack`."""
         settings = plan.settings
         self.plan, self.algorithm, self.folder = plan, algorithm, folder
-        self.evaluator = stack.enter_context(closing(Evaluator(settings, plan.recipe, plan.spaces, plan.threads)))
+        self.evaluator = stack.enter_context(closing(Evaluator(settings, plan.factory, plan.spaces, plan.threads)))
         shown = flatten(settings.model_dump(include={"seed", "total_steps", "algo", "env", "network", "wrappers"}))
         self.metrics = stack.enter_context(closing(MetricsLog(folder, steps, shown)))
         self.display = stack.enter_context(closing(Display(settings.total_steps)))
@@ -51,10 +51,12 @@ class Monitor:
         # The seed follows from the step, so a result does not depend on how many evaluations came before.
         seed = derive_seed(self.plan.settings.seed, "evaluation", steps)
         episodes = self.evaluator.evaluate(self.algorithm, seed)
-        if self.plan.camera:
+        if self.plan.video_recorder:
             path = self.folder.path / "videos" / f"step_{steps:010d}.mp4"
             try:
-                film(self.plan.camera, self.algorithm, path, seed, self.plan.settings.eval.deterministic)
+                record_video(
+                    self.plan.video_recorder, self.algorithm, path, seed, self.plan.settings.eval.deterministic
+                )
             except (InputError, RunError) as error:
                 log.warning("No video at step %s: %s", f"{steps:,}", str(error).splitlines()[-1])
         return episode_metrics("eval", episodes, self.plan.spaces)

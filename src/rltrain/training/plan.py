@@ -12,16 +12,16 @@ import torch
 from rltrain.algorithms.base import AlgorithmSettings
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
-from rltrain.envs.backends import choose_backend
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
-from rltrain.envs.video import Camera
+from rltrain.engine.compiler import missing_compiler
+from rltrain.engine.devices import choose_device
+from rltrain.engine.ranks import Ranks
+from rltrain.envs.backends.choice import choose_backend
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
-from rltrain.learning.compiler import missing_compiler
-from rltrain.learning.devices import choose_device
-from rltrain.learning.ranks import Ranks
-from rltrain.machine import allowed_cores, allowed_memory
 from rltrain.networks.factory import choose_encoder
+from rltrain.spaces.agents import Spaces
+from rltrain.system.machine import allowed_cores, allowed_memory
 from rltrain.training.evaluation import capped
 
 log = logging.getLogger("rltrain")
@@ -36,17 +36,17 @@ SAVED_PER_GRADIENT_STEP, SAVED_PER_ACT, COMPILE_SECONDS = 2e-3, 1e-4, 25
 class Plan:
     settings: RunSettings  # with nothing left open but the device
     algo: AlgorithmSettings
-    recipe: Recipe
+    factory: EnvFactory
     spaces: Spaces
     device: torch.device
     num_envs: int
     threads: int
-    camera: Camera | None
+    video_recorder: VideoRecorder | None
 
 
-def recipe_for(settings: RunSettings) -> Recipe:
+def env_factory(settings: RunSettings) -> EnvFactory:
     env = settings.env
-    return Recipe(
+    return EnvFactory(
         env.id,
         env.kwargs,
         settings.wrappers,
@@ -61,12 +61,14 @@ def recipe_for(settings: RunSettings) -> Recipe:
 def fitting_algorithms(spaces: Spaces) -> list[str]:
     """The multi-agent names are left out for one agent, where they add nothing."""
     for_teams = ("iac", "snac", "ippo", "mappo") if spaces.num_agents == 1 else ()
-    return [algo.name for algo in shipped_algorithms() if algo.name not in for_teams and not algo.misfit(spaces)]
+    return [
+        algo.name for algo in shipped_algorithms() if algo.name not in for_teams and not algo.incompatibility(spaces)
+    ]
 
 
 def check_fit(settings: RunSettings, spaces: Spaces) -> None:
     algo = settings.algorithm()
-    if reason := algo.misfit(spaces):
+    if reason := algo.incompatibility(spaces):
         raise InputError(
             f"{algo.name} does not fit {settings.env.name} ({spaces.describe()}): {reason}. "
             f"These do: {', '.join(fitting_algorithms(spaces))}."
@@ -74,7 +76,7 @@ def check_fit(settings: RunSettings, spaces: Spaces) -> None:
 
 
 def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> Plan:
-    algo, recipe = settings.algorithm(), recipe_for(settings)
+    algo, factory = settings.algorithm(), env_factory(settings)
     if ranks.count > 1 and not algo.data_parallel:
         raise InputError(
             f"{algo.name} cannot run on several ranks: only A2C, PPO and their recurrent and multi-agent forms can. "
@@ -86,10 +88,10 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
     num_envs = settings.env.num_envs or algo.default_num_envs
 
-    with closing((probe := recipe.build()).env):
-        spaces = recipe.describe(probe)
+    with closing((probe := factory.build()).env):
+        spaces = factory.describe(probe)
         check_fit(settings, spaces)
-        backend = choose_backend(settings.env.backend, recipe, probe, spaces, num_envs, threads)
+        backend = choose_backend(settings.env.backend, factory, probe, spaces, num_envs, threads)
 
     encoder = choose_encoder(settings.network.encoder, spaces)
     hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
@@ -106,10 +108,12 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
     )
     algo.check(spaces, settings.network, num_envs)
     _check_sizes(settings, algo, spaces, num_envs)
-    camera = None
-    if settings.eval.video and ranks.leads:
-        camera = Camera(capped(recipe, spaces, settings.eval.max_steps), spaces, settings.env.timeout_seconds)
-    return Plan(settings, algo, recipe, spaces, device, num_envs, threads, camera)
+    video_recorder = None
+    if settings.eval.video and ranks.is_main:
+        video_recorder = VideoRecorder(
+            capped(factory, spaces, settings.eval.max_steps), spaces, settings.env.timeout_seconds
+        )
+    return Plan(settings, algo, factory, spaces, device, num_envs, threads, video_recorder)
 
 
 def _should_compile(

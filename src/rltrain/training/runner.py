@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import torch
 
+from rltrain.engine.ranks import Ranks
 from rltrain.errors import RunError
-from rltrain.exit_codes import PAUSED, SIGNALLED
-from rltrain.learning.ranks import Ranks
 from rltrain.runs.metrics import Row
-from rltrain.signals import Signals
+from rltrain.system.exit_codes import PAUSED, SIGNALLED
+from rltrain.system.signals import Signals
 from rltrain.training.collector import Collector
 from rltrain.training.evaluation import episode_metrics
 from rltrain.training.learner import Learner

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from rltrain.envs.spaces import Spaces
+from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
-from rltrain.learning.ranks import Ranks
 from rltrain.runs.checkpoints import Checkpoints
+from rltrain.spaces.agents import Spaces
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner
 from rltrain.training.plan import Plan
@@ -57,7 +57,7 @@ class Snapshots:
         """Every rank calls this, and the first writes."""
         own = self.ranks.gather({"collector": self.collector.save(), "learner": self.learner.save_own()})
         policy, settings = self._policy(progress), self.plan.settings.checkpoint
-        if self.ranks.leads:
+        if self.ranks.is_main:
             learner = self.learner.save(self.store.chunks if settings.replay else None)
             rings = learner["replay"]["rings"].values() if learner["replay"] else []
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
@@ -69,7 +69,7 @@ class Snapshots:
         tree = self.store.use_latest(self._load_learner)
         progress = Progress(**{name: tree[name] for name in vars(Progress())})
         self.ranks.gather(None)  # every rank has read the folder before it changes
-        if self.ranks.leads:
+        if self.ranks.is_main:
             self.store.set_aside_after(progress.steps)
 
         before = tree["arithmetic"]
@@ -78,8 +78,8 @@ class Snapshots:
         ]
         if self.learner.algorithm.replay is not None and not tree["learner"]["replay"]:
             reasons.append("the replay buffer was not saved (checkpoint.replay=false), so it fills again first")
-        if obstacle := self._restore_envs(tree["ranks"], progress.steps):
-            reasons.append(f"{obstacle}, so new episodes begin")
+        if env_reason := self._restore_envs(tree["ranks"], progress.steps):
+            reasons.append(f"{env_reason}, so new episodes begin")
         reasons = list(dict.fromkeys(reason for found in self.ranks.gather(reasons) for reason in found))
         if reasons:
             log.warning("Continuing from step %s, not bit-exact: %s.", f"{progress.steps:,}", "; ".join(reasons))
@@ -99,15 +99,15 @@ class Snapshots:
         return tree
 
     def _restore_envs(self, saved_ranks: list[dict[str, Any]], steps: int) -> str | None:
-        obstacle: str | None = "the envs were shared out differently"
+        env_reason: str | None = "the envs were shared out differently"
         if self.ranks.rank < len(saved_ranks):
             saved = saved_ranks[self.ranks.rank]
             self.learner.load_own(saved["learner"])
-            obstacle = self.collector.restore(saved["collector"], self.plan.recipe.replay_actions)
-        if obstacle:
+            env_reason = self.collector.restore(saved["collector"], self.plan.factory.replay_actions)
+        if env_reason:
             self.collector.restart(attempt=steps)
             self.learner.end_episodes()
-        return obstacle
+        return env_reason
 
     def _explain_new_budget(self, old_total: int, steps: int) -> None:
         algorithm, total = self.learner.algorithm, self.plan.settings.total_steps

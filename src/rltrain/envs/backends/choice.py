@@ -5,14 +5,14 @@ import time
 import numpy as np
 
 from rltrain.envs.adapters import Adapter
-from rltrain.envs.native_spread import SpreadEnvs
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
-from rltrain.envs.sync import SyncEnvs
+from rltrain.envs.backends.spread import SpreadEnvs
+from rltrain.envs.backends.sync import SyncEnvs
+from rltrain.envs.backends.workers import AsyncEnvs
+from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import VectorEnv
-from rltrain.envs.workers import AsyncEnvs
 from rltrain.envs.wrappers import BUILT_IN, env_side
 from rltrain.errors import InputError
+from rltrain.spaces.agents import Spaces
 
 # Below this many seconds for a step of all envs, talking to workers costs more than it saves.
 WORKERS_PAY_OFF = 0.001
@@ -35,30 +35,30 @@ _RUNNER_KWARGS = {
 _ATARI_KWARGS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
 
-def _is_atari(recipe: Recipe) -> bool:
-    spec = recipe.spec()
+def _is_atari(factory: EnvFactory) -> bool:
+    spec = factory.spec()
     return spec is not None and str(spec.entry_point).startswith("ale_py")
 
 
-def native_obstacle(recipe: Recipe) -> str | None:
+def native_incompatibility(factory: EnvFactory) -> str | None:
     """Why the native backend would not be right for this env, or None if it would."""
-    stack = env_side(recipe.wrappers)
-    if recipe.id in (*_RUNNERS, _SPREAD):
-        known_kwargs = _SPREAD_KWARGS if recipe.id == _SPREAD else _RUNNER_KWARGS
+    stack = env_side(factory.wrappers)
+    if factory.id in (*_RUNNERS, _SPREAD):
+        known_kwargs = _SPREAD_KWARGS if factory.id == _SPREAD else _RUNNER_KWARGS
         if stack:
             return f"it cannot apply wrappers.{next(iter(stack))}"
-    elif _is_atari(recipe):
+    elif _is_atari(factory):
         known_kwargs = _ATARI_KWARGS
         standard = [name for name in BUILT_IN if name in stack and "_target_" not in stack[name]]
         if list(stack) != standard or not {"frame_skip", "grey_resize"} <= set(stack):
             return "it runs only the standard Atari wrappers, in their order, with frame_skip and grey_resize"
-        if recipe.outer_limit:
+        if factory.outer_limit:
             return "it cannot apply env.max_episode_steps"
     else:
         return "it runs only HalfCheetah-v5, Hopper-v5, Walker2d-v5, simple_spread and Atari games"
-    if unknown := sorted(set(recipe.kwargs) - known_kwargs):
+    if unknown := sorted(set(factory.kwargs) - known_kwargs):
         return f"it does not know env.kwargs.{unknown[0]}"
-    return "it gives no info entries" if recipe.extra_key else None
+    return "it gives no info entries" if factory.extra_key else None
 
 
 def seconds_per_step(adapter: Adapter, spaces: Spaces, budget: float = 0.05) -> float:
@@ -78,14 +78,14 @@ def seconds_per_step(adapter: Adapter, spaces: Spaces, budget: float = 0.05) -> 
     return float(np.median(times))
 
 
-def choose_backend(asked: str, recipe: Recipe, probe: Adapter, spaces: Spaces, num_envs: int, threads: int) -> str:
+def choose_backend(asked: str, factory: EnvFactory, probe: Adapter, spaces: Spaces, num_envs: int, threads: int) -> str:
     """Resolve `auto`. `sync` and `async` give the same results, so a timing may choose between them."""
-    obstacle = native_obstacle(recipe)
-    if asked == "native" and obstacle:
-        raise InputError(f"env.backend=native cannot run this env: {obstacle}. Use env.backend=auto.")
-    if asked != "auto" or obstacle is None:
+    reason = native_incompatibility(factory)
+    if asked == "native" and reason:
+        raise InputError(f"env.backend=native cannot run this env: {reason}. Use env.backend=auto.")
+    if asked != "auto" or reason is None:
         return "native" if asked == "auto" else asked
-    if not recipe.replay_actions:  # real hardware takes no trial steps
+    if not factory.replay_actions:  # real hardware takes no trial steps
         return "sync"
     try:
         is_slow = seconds_per_step(probe, spaces) * num_envs > WORKERS_PAY_OFF
@@ -93,20 +93,22 @@ def choose_backend(asked: str, recipe: Recipe, probe: Adapter, spaces: Spaces, n
         raise
     except Exception:  # training will meet the same fault, and report it with the env's index
         return "sync"
-    return "async" if is_slow and min(num_envs, threads) > 1 and not recipe.id.startswith("__main__:") else "sync"
+    return "async" if is_slow and min(num_envs, threads) > 1 and not factory.id.startswith("__main__:") else "sync"
 
 
-def build_envs(backend: str, recipe: Recipe, spaces: Spaces, num_envs: int, threads: int, timeout: float) -> VectorEnv:
+def build_envs(
+    backend: str, factory: EnvFactory, spaces: Spaces, num_envs: int, threads: int, timeout: float
+) -> VectorEnv:
     if backend == "sync":
-        return SyncEnvs(recipe, spaces, range(num_envs))
+        return SyncEnvs(factory, spaces, range(num_envs))
     if backend == "async":
-        return AsyncEnvs(recipe, spaces, num_envs, threads, timeout)
-    if recipe.id == _SPREAD:
-        return SpreadEnvs(recipe, spaces, num_envs)
-    if _is_atari(recipe):
-        from rltrain.envs.native_atari import AtariEnvs
+        return AsyncEnvs(factory, spaces, num_envs, threads, timeout)
+    if factory.id == _SPREAD:
+        return SpreadEnvs(factory, spaces, num_envs)
+    if _is_atari(factory):
+        from rltrain.envs.backends.atari import AtariEnvs
 
-        return AtariEnvs(recipe, spaces, num_envs, threads)
-    from rltrain.envs.native_mujoco import MujocoEnvs
+        return AtariEnvs(factory, spaces, num_envs, threads)
+    from rltrain.envs.backends.mujoco import MujocoEnvs
 
-    return MujocoEnvs(recipe, spaces, num_envs, threads)
+    return MujocoEnvs(factory, spaces, num_envs, threads)

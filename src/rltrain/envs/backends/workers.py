@@ -19,13 +19,13 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.observations import Arrays
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
-from rltrain.envs.sync import SyncEnvs, concatenate
+from rltrain.envs.backends.sync import SyncEnvs, concatenate
+from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import Step, VectorEnv
 from rltrain.errors import InputError, RunError
-from rltrain.signals import STOP_SIGNALS
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
+from rltrain.system.signals import STOP_SIGNALS
 
 
 class Worker:
@@ -73,12 +73,12 @@ class AsyncEnvs(VectorEnv):
 
     def __init__(
         self,
-        recipe: Recipe,
+        factory: EnvFactory,
         spaces: Spaces,
         num_envs: int,
         processes: int,
         timeout: float,
-        build: Callable[[Recipe, Spaces, range], SyncEnvs] = SyncEnvs,
+        build: Callable[[EnvFactory, Spaces, range], SyncEnvs] = SyncEnvs,
         silent: bool = False,
     ) -> None:
         self.spaces, self.num_envs, self.timeout = spaces, num_envs, timeout
@@ -86,7 +86,7 @@ class AsyncEnvs(VectorEnv):
         ranges = [range(share[0], share[-1] + 1) for share in shares]
         self.workers = [Worker(number, indices, silent) for number, indices in enumerate(ranges)]
         # The registry's entry travels too: the calling script may have registered the env itself.
-        setup = cloudpickle.dumps((build, recipe, spaces, recipe.spec() if ":" not in recipe.id else None))
+        setup = cloudpickle.dumps((build, factory, spaces, factory.spec() if ":" not in factory.id else None))
         try:
             self._ask("build", [(setup, indices) for indices in ranges], patience=10)
         except BaseException:
@@ -118,10 +118,10 @@ class AsyncEnvs(VectorEnv):
 
     def step(self, actions: np.ndarray) -> Step:
         steps = self._ask("step", [(actions[worker.rows],) for worker in self.workers])
-        observations, successors, *arrays, episodes = zip(*steps)
+        observations, next_observations, *arrays, episodes = zip(*steps)
         reward, terminated, truncated = map(np.concatenate, arrays)
         finished = [episode for share in episodes for episode in share]
-        return Step(concatenate(observations), concatenate(successors), reward, terminated, truncated, finished)
+        return Step(concatenate(observations), concatenate(next_observations), reward, terminated, truncated, finished)
 
     def save(self) -> list[dict[str, Any]]:
         return [state for share in self._ask("save", [()] * len(self.workers)) for state in share]
@@ -159,7 +159,7 @@ def serve(descriptor: int) -> None:
 
 
 def _build(setup: bytes, indices: range) -> SyncEnvs:
-    build, recipe, spaces, spec = cloudpickle.loads(setup)
+    build, factory, spaces, spec = cloudpickle.loads(setup)
     if spec:
         gym.registry[spec.id] = spec
-    return build(recipe, spaces, indices)
+    return build(factory, spaces, indices)

@@ -2,9 +2,9 @@
 
 import torch
 
-from rltrain.envs.observations import Arrays
 from rltrain.errors import InputError
-from rltrain.learning.trees import Tensors
+from rltrain.maths.trees import Tensors
+from rltrain.spaces.observations import Arrays
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:

@@ -8,11 +8,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.adapters import Adapter, Onlooker, Outcome
-from rltrain.envs.demonstrations import at_step, whole_space
-from rltrain.envs.observations import Arrays
+from rltrain.datasets.loading import at_step, whole_space
+from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
 from rltrain.errors import InputError
-from rltrain.imports import import_extra
+from rltrain.spaces.observations import Arrays
+from rltrain.system.imports import import_extra
 
 
 def dataset_id(name: str) -> str:
@@ -30,7 +30,7 @@ def dataset_id(name: str) -> str:
     return identifier
 
 
-class Recorder(Onlooker):
+class Recorder(AdapterWrapper):
     """Keeps the raw steps of one env's finished episodes."""
 
     def __init__(self, inner: Adapter) -> None:

@@ -10,16 +10,16 @@ import gymnasium as gym
 import numpy as np
 
 from rltrain.envs import catalog
-from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, Scorekeeper, find_agents
-from rltrain.envs.observations import MASK_KEY
-from rltrain.envs.spaces import Spaces, find_entry
+from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, ReturnRecorder, find_agents
 from rltrain.envs.wrappers import Stack, emulator_kwargs, wrap
 from rltrain.errors import InputError
-from rltrain.imports import import_extra, import_object, import_user_module, install_hint
+from rltrain.spaces.agents import Spaces, find_entry
+from rltrain.spaces.observations import MASK_KEY
+from rltrain.system.imports import import_extra, import_object, import_user_module, install_hint
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvFactory:
     id: str
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: Stack = field(default_factory=dict)
@@ -58,14 +58,14 @@ class Recipe:
         if render_mode and not any("camera" in key for key in self.kwargs):
             _follow_the_body(env)
         spec = self.spec()
-        scorekeeper = Scorekeeper(env)
-        env = scorekeeper
+        recorder = ReturnRecorder(env)
+        env = recorder
         if spec and spec.max_episode_steps and not self.max_episode_steps:
             env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
         env = wrap(env, self.wrappers, lambda inner: find_agents(inner, self.num_agents).layout != "single")
         if self.outer_limit:
             env = gym.wrappers.TimeLimit(env, self.outer_limit)
-        return GymnasiumAdapter(env, scorekeeper, self.num_agents)
+        return GymnasiumAdapter(env, recorder, self.num_agents)
 
     def _construct(self, kwargs: dict[str, Any]) -> Any:
         if self.id.startswith("mpe2."):
@@ -74,7 +74,7 @@ class Recipe:
         entry_point = str(spec.entry_point) if spec else ""
         if entry_point.startswith("ale_py"):
             kwargs = kwargs | emulator_kwargs(self.wrappers)
-        factory = import_object(self.id) if ":" in self.id and not spec else None
+        constructor = import_object(self.id) if ":" in self.id and not spec else None
         if "mujoco" in entry_point or "mujoco" in sys.modules:
             catalog.quieten_mujoco()
         try:
@@ -82,8 +82,8 @@ class Recipe:
                 # The time limit goes above the scorekeeper, which must be first to see an old API.
                 bare = replace(spec, order_enforce=False, max_episode_steps=None)
                 return gym.make(bare, disable_env_checker=True, **kwargs)
-            if factory:
-                return factory(**kwargs)
+            if constructor:
+                return constructor(**kwargs)
             zoo = import_extra("pettingzoo", "multiagent")
             return zoo.make("parallel" if self.id in zoo.parallel_registry else "aec", self.id, **kwargs)
         except InputError:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from rltrain.learning.trees import Tensors
+from rltrain.maths.trees import Tensors
 
 
 class Rollout(NamedTuple):
@@ -15,11 +15,11 @@ class Rollout(NamedTuple):
     reward: Tensor
     terminated: Tensor
     truncated: Tensor
-    successor: Tensors  # what each action led to, before any reset
+    next_observation: Tensors  # what each action led to, before any reset
     state: Tensors  # the carried state before the first step: [envs, agents, ...]
     # The (step, env) indices whose successor is not the next step's observation, and is needed for a bootstrap:
     # the last step, and truncations. They are found on the host, to spare the device a sync.
-    cuts: tuple[Tensor, Tensor]
+    bootstrap_indices: tuple[Tensor, Tensor]
 
     @property
     def done(self) -> Tensor:

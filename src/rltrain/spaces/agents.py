@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from rltrain.envs.actions import BoxCodec, ChoiceCodec, action_codec
-from rltrain.envs.observations import MASK_KEY, Arrays, ObservationCodec
 from rltrain.errors import InputError
+from rltrain.spaces.actions import ContinuousPart, DiscretePart, action_codec
+from rltrain.spaces.observations import MASK_KEY, Arrays, ObservationCodec
 
 # How the env lays out its agents' values: only one, by name (PettingZoo), in a tuple, or along a first axis.
 Layout = Literal["single", "named", "tuple", "stacked"]
@@ -50,7 +50,7 @@ class Spaces:
         return codecs
 
     @cached_property
-    def actions(self) -> list[BoxCodec | ChoiceCodec]:
+    def actions(self) -> list[ContinuousPart | DiscretePart]:
         codecs = [action_codec(space) for space in self.action_spaces]
         if len({codec.continuous for codec in codecs}) > 1:
             raise InputError("some agents act continuously and others discretely. Give all of them one kind.")
@@ -67,7 +67,7 @@ class Spaces:
     @cached_property
     def action_shape(self) -> tuple[int, ...]:
         """What a policy outputs: [dimensions] means, or [choices made, most options of a choice] logits."""
-        options = [int(codec.choices.max()) for codec in self.actions if isinstance(codec, ChoiceCodec)]
+        options = [int(codec.choices.max()) for codec in self.actions if isinstance(codec, DiscretePart)]
         return (self.action_size, max(options)) if options else (self.action_size,)
 
     @cached_property
@@ -75,7 +75,7 @@ class Spaces:
         """[agents, *action_shape]: false on padding."""
         usable = np.zeros((self.num_agents, *self.action_shape), bool)
         for row, codec in zip(usable, self.actions):
-            if isinstance(codec, BoxCodec):
+            if isinstance(codec, ContinuousPart):
                 row[: codec.size] = True
             else:
                 row[: codec.size] = np.arange(row.shape[1]) < codec.choices[:, None]
@@ -87,7 +87,7 @@ class Spaces:
         """[2, agents, dimensions]: the least and most of a continuous action that reaches the env unclipped."""
         limits = np.zeros((2, self.num_agents, self.action_size), np.float32)
         for agent, codec in enumerate(self.actions):
-            if isinstance(codec, BoxCodec):
+            if isinstance(codec, ContinuousPart):
                 limits[:, agent, : codec.size] = codec.encode(codec.low), codec.encode(codec.high)
         return limits
 
@@ -134,7 +134,7 @@ class Spaces:
             if "alive" in out:
                 out["alive"][env, agent] = True
             codec = self.actions[agent]
-            if isinstance(codec, ChoiceCodec) and (mask := find_entry(MASK_KEY, observation, info)) is not None:
+            if isinstance(codec, DiscretePart) and (mask := find_entry(MASK_KEY, observation, info)) is not None:
                 if not self.masked:
                     raise InputError(f"an {MASK_KEY} came that the env's first reset did not give. Give one there too.")
                 codec.restrict(out["mask"][env, agent], mask)

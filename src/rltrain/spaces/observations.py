@@ -16,7 +16,7 @@ Path = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
-class Leaf:
+class ObservationPart:
     """One array of a nested observation, and where it goes."""
 
     path: Path
@@ -76,18 +76,20 @@ class ObservationCodec:
     """Flattens and concatenates every leaf that is no image; discrete leaves become one-hot."""
 
     def __init__(self, space: spaces.Space) -> None:
-        self.leaves: list[Leaf] = []
-        self.images: dict[str, Leaf] = {}
+        self.leaves: list[ObservationPart] = []
+        self.images: dict[str, ObservationPart] = {}
         self.size = 0
         for path, part in walk(space):
             top = float(part.high.max()) if isinstance(part, spaces.Box) else 1.0
             if axes := image_axes(part):
                 scale = 1 / top if 1 < top <= 65535 else 1.0
-                leaf = Leaf(path, part, f"image{len(self.images)}", slice(0), scale, axes)
+                leaf = ObservationPart(path, part, f"image{len(self.images)}", slice(0), scale, axes)
                 self.images[leaf.field] = leaf
             else:
                 columns = slice(self.size, self.size + spaces.flatdim(part))
-                leaf = Leaf(path, part, "vector", columns, 1 / 255 if part.dtype == np.uint8 and top == 255 else 1.0)
+                leaf = ObservationPart(
+                    path, part, "vector", columns, 1 / 255 if part.dtype == np.uint8 and top == 255 else 1.0
+                )
                 self.size = columns.stop
             self.leaves.append(leaf)
 

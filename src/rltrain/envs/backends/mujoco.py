@@ -10,42 +10,42 @@ import mujoco
 import mujoco.batch
 import numpy as np
 
-from rltrain.envs.actions import BoxCodec
-from rltrain.envs.history import History, Starts
-from rltrain.envs.observations import Arrays
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.history import History, ResetStream
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import RunError
+from rltrain.spaces.actions import ContinuousPart
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
 
 
 class MujocoEnvs(VectorEnv):
-    def __init__(self, recipe: Recipe, spaces: Spaces, num_envs: int, threads: int) -> None:
-        self.recipe, self.spaces, self.num_envs = recipe, spaces, num_envs
+    def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int, threads: int) -> None:
+        self.factory, self.spaces, self.num_envs = factory, spaces, num_envs
         # Gymnasium's own env draws the starting states.
-        self.template = recipe.build().env.unwrapped
+        self.template = factory.build().env.unwrapped
         parameters = inspect.signature(type(self.template)).parameters
-        self.options = {name: parameter.default for name, parameter in parameters.items()} | recipe.kwargs
+        self.options = {name: parameter.default for name, parameter in parameters.items()} | factory.kwargs
         self.can_fall = "healthy_z_range" in self.options
         self.skipped = int(self.options["exclude_current_positions_from_observation"])
-        self.dt, self.time_limit = self.template.dt, recipe.outer_limit or spaces.time_limit
-        assert isinstance(spaces.actions[0], BoxCodec)
+        self.dt, self.time_limit = self.template.dt, factory.outer_limit or spaces.time_limit
+        assert isinstance(spaces.actions[0], ContinuousPart)
         self.codec = spaces.actions[0]
 
         self.batch = mujoco.batch.Batch(self.template.model, num_envs, min(threads, num_envs))
         self.position, self.velocity, self.control = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
         self.returns, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self.never = np.zeros(num_envs, bool)
-        self.starts: list[Starts] = []
+        self.reset_streams: list[ResetStream] = []
 
     def reset(self, seed: int) -> Arrays:
-        self.starts = [Starts(History(self.recipe, seed, index)) for index in range(self.num_envs)]
+        self.reset_streams = [ResetStream(History(self.factory, seed, index)) for index in range(self.num_envs)]
         for index in range(self.num_envs):
             self._begin_episode(index)
         return self._observe()
 
     def _begin_episode(self, index: int) -> None:
-        self.template.np_random = self.starts[index].generator
+        self.template.np_random = self.reset_streams[index].generator
         self.template.reset()
         model, data = self.template.model, self.template.data
         mujoco.mj_getState(model, data, self.batch.state[index], mujoco.mjtState.mjSTATE_INTEGRATION)
@@ -87,29 +87,29 @@ class MujocoEnvs(VectorEnv):
         self.lengths += 1
         truncated = self.lengths == self.time_limit
 
-        successor, episodes = self._observe(), []
+        next_observation, episodes = self._observe(), []
         for index in (terminated | truncated).nonzero()[0].tolist():
             score, length = float(self.returns[index]), int(self.lengths[index])
             episodes.append(Episode(index, [score], score, length))
-            self.starts[index].end_episode(length)
+            self.reset_streams[index].end_episode(length)
             self._begin_episode(index)
-        observation = self._observe() if episodes else successor
+        observation = self._observe() if episodes else next_observation
         rewards = reward.astype(np.float32)[:, None]
-        return Step(observation, successor, rewards, terminated[:, None], truncated[:, None], episodes)
+        return Step(observation, next_observation, rewards, terminated[:, None], truncated[:, None], episodes)
 
     def save(self) -> list[dict[str, Any]]:
         return [
             {
-                **starts.save(),
+                **reset_streams.save(),
                 "physics": self.batch.state[index].copy(),
                 "return": float(self.returns[index]),
                 "length": int(self.lengths[index]),
             }
-            for index, starts in enumerate(self.starts)
+            for index, reset_streams in enumerate(self.reset_streams)
         ]
 
     def restore(self, saved: list[dict[str, Any]]) -> Arrays:
-        self.starts = [Starts.restore(self.recipe, state) for state in saved]
+        self.reset_streams = [ResetStream.restore(self.factory, state) for state in saved]
         for index, state in enumerate(saved):
             self.batch.state[index] = state["physics"]
             self.returns[index], self.lengths[index] = state["return"], state["length"]

@@ -14,7 +14,7 @@ from rltrain.errors import InputError
 LARGEST_BOUND = 1e30
 
 
-class BoxCodec:
+class ContinuousPart:
     continuous = True
 
     def __init__(self, space: spaces.Box) -> None:
@@ -41,7 +41,7 @@ class BoxCodec:
         return (np.ravel(action) - self.centre) / np.where(self.radius > 0, self.radius, 1)
 
 
-class ChoiceCodec:
+class DiscretePart:
     continuous = False
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
@@ -72,11 +72,11 @@ class ChoiceCodec:
                 row[: part.size] = part != 0
 
 
-def action_codec(space: spaces.Space) -> BoxCodec | ChoiceCodec:
+def action_codec(space: spaces.Space) -> ContinuousPart | DiscretePart:
     if isinstance(space, spaces.Box):
-        return BoxCodec(space)
+        return ContinuousPart(space)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return ChoiceCodec(space)
+        return DiscretePart(space)
     raise InputError(
         f"actions of type {type(space).__name__} are not supported. "
         "Wrap the env so that it takes Box, Discrete, MultiDiscrete or MultiBinary."

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.engine.compiler import Compiler
+from rltrain.engine.optimizer import Optimizer
+from rltrain.engine.ranks import Ranks
 from rltrain.errors import RunError
-from rltrain.learning.compiler import Compiler
-from rltrain.learning.optimizer import Optimizer
-from rltrain.learning.ranks import Ranks
-from rltrain.learning.trees import Tensors
+from rltrain.maths.trees import Tensors
 
 Loss = Callable[..., tuple[Tensor, Tensors]]
 

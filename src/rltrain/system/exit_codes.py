@@ -16,7 +16,7 @@ def exit_code_of(action: Callable[[], int]) -> int:
     try:
         return action()
     except (InputError, RunError) as error:
-        from rltrain.terminal import plain
+        from rltrain.system.terminal import plain
 
         print(f"rltrain: {plain(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

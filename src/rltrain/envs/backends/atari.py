@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
+from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History
-from rltrain.envs.observations import Arrays
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.envs.wrappers import emulator_kwargs, fire_action
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
 
 
 class AtariEnvs(VectorEnv):
-    def __init__(self, recipe: Recipe, spaces: Spaces, num_envs: int, threads: int) -> None:
-        self.recipe, self.spaces, self.num_envs = recipe, spaces, num_envs
-        stack, spec = recipe.wrappers, recipe.spec()
+    def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int, threads: int) -> None:
+        self.factory, self.spaces, self.num_envs = factory, spaces, num_envs
+        stack, spec = factory.wrappers, factory.spec()
         assert spec is not None
-        options = spec.kwargs | recipe.kwargs | emulator_kwargs(stack)
-        template = recipe.build().env
+        options = spec.kwargs | factory.kwargs | emulator_kwargs(stack)
+        template = factory.build().env
         self.fire = fire_action(template) if "fire_reset" in stack else None
         template.close()
         self.life_ends_episode = "life_loss" in stack
@@ -53,7 +53,7 @@ class AtariEnvs(VectorEnv):
         self.histories: list[History] = []
 
     def reset(self, seed: int) -> Arrays:
-        self.histories = [History(self.recipe, seed, index) for index in range(self.num_envs)]
+        self.histories = [History(self.factory, seed, index) for index in range(self.num_envs)]
         return self._seed({index: history.seed for index, history in enumerate(self.histories)})
 
     def _seed(self, seeds: dict[int, int]) -> Arrays:
@@ -83,16 +83,16 @@ class AtariEnvs(VectorEnv):
         self.returns += reward
         self.lengths += 1
 
-        successor, episodes = frames, []
+        next_observation, episodes = frames, []
         if over.any():
-            successor = np.where(over[:, None, None, None], info["final_obs"], frames)
+            next_observation = np.where(over[:, None, None, None], info["final_obs"], frames)
             for index in over.nonzero()[0].tolist():
                 score = float(self.returns[index])
                 episodes.append(Episode(index, [score], score, int(self.lengths[index])))
             self.returns[over] = self.lengths[over] = 0
         return Step(
             {"image0": frames[:, None]},
-            {"image0": successor[:, None]},
+            {"image0": next_observation[:, None]},
             reward.astype(np.float32).clip(-self.reward_limit, self.reward_limit)[:, None],
             (terminated | (lost_life & self.life_ends_episode))[:, None],
             truncated[:, None],
@@ -104,7 +104,7 @@ class AtariEnvs(VectorEnv):
 
     def restore(self, saved: list[dict[str, Any]]) -> Arrays:
         """The emulators can only step together, so each is seeded just in time for its replay to end with the rest."""
-        self.histories = [History.at_last_seed(self.recipe, state) for state in saved]
+        self.histories = [History.at_last_seed(self.factory, state) for state in saved]
         for history, state in zip(self.histories, saved):
             history.steps, history.actions = state["steps"], list(state["actions"])
         observation = self._seed(dict.fromkeys(range(self.num_envs), 0))

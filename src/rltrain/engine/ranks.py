@@ -29,7 +29,7 @@ class Ranks:
         return cls(*(int(os.environ.get(name, default)) for name, default in names.items()))
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     @contextmanager

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.observations import Arrays
-from rltrain.envs.spaces import Spaces, describe_space
-from rltrain.envs.sync import concatenate
+from rltrain.envs.backends.sync import concatenate
 from rltrain.errors import InputError, suggest
-from rltrain.imports import import_extra
+from rltrain.spaces.agents import Spaces, describe_space
+from rltrain.spaces.observations import Arrays
+from rltrain.system.imports import import_extra
 
 
 class Demonstrations(NamedTuple):
     """Encoded like a rollout: [steps, agents, ...]."""
 
     observation: Arrays
-    successor: Arrays
+    next_observation: Arrays
     action: np.ndarray | None
 
 
@@ -73,9 +73,9 @@ def load_demonstrations(name: str, spaces: Spaces, with_actions: bool) -> Demons
     episodes = [_encode(name, episode, spaces, with_actions) for episode in dataset.iterate_episodes()]
     if not episodes:
         raise InputError(f"dataset {name} has no episodes.")
-    observations, successors, actions = zip(*episodes)
+    observations, next_observations, actions = zip(*episodes)
     action = np.concatenate(actions) if with_actions else None
-    return Demonstrations(concatenate(observations), concatenate(successors), action)
+    return Demonstrations(concatenate(observations), concatenate(next_observations), action)
 
 
 def _check_bounds(name: str, found: gym.Space, spaces: Spaces) -> None:

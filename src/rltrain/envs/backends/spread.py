@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.history import History, Starts
-from rltrain.envs.observations import Arrays
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.history import History, ResetStream
 from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
 
 TIME_STEP, DAMPING = 0.1, 0.25
 THRUSTS = 5.0 * np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
@@ -19,25 +19,25 @@ TOUCHING_DISTANCE, CONTACT_FORCE, CONTACT_SOFTNESS = 0.3, 100.0, 1e-3
 
 
 class SpreadEnvs(VectorEnv):
-    def __init__(self, recipe: Recipe, spaces: Spaces, num_envs: int) -> None:
-        self.recipe, self.spaces, self.num_envs = recipe, spaces, num_envs
-        self.local_ratio = recipe.kwargs.get("local_ratio", 0.5)
-        self.time_limit = min(recipe.kwargs.get("max_cycles", 25), recipe.outer_limit or np.inf)
+    def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int) -> None:
+        self.factory, self.spaces, self.num_envs = factory, spaces, num_envs
+        self.local_ratio = factory.kwargs.get("local_ratio", 0.5)
+        self.time_limit = min(factory.kwargs.get("max_cycles", 25), factory.outer_limit or np.inf)
         count = spaces.num_agents
         self.others = np.array([[other for other in range(count) if other != agent] for agent in range(count)], int)
         self.position, self.velocity, self.landmarks = np.zeros((3, num_envs, count, 2))
         self.returns = np.zeros((num_envs, count))
         self.length = 0  # episodes only end by time, so all end together
-        self.starts: list[Starts] = []
+        self.reset_streams: list[ResetStream] = []
 
     def reset(self, seed: int) -> Arrays:
-        self.starts = [Starts(History(self.recipe, seed, index)) for index in range(self.num_envs)]
+        self.reset_streams = [ResetStream(History(self.factory, seed, index)) for index in range(self.num_envs)]
         return self._begin_episodes()
 
     def _begin_episodes(self) -> Arrays:
-        for index, starts in enumerate(self.starts):
-            places = starts.generator.uniform(-1, 1, (2, self.spaces.num_agents, 2))
-            self.position[index], self.landmarks[index] = places
+        for index, reset_streams in enumerate(self.reset_streams):
+            indices = reset_streams.generator.uniform(-1, 1, (2, self.spaces.num_agents, 2))
+            self.position[index], self.landmarks[index] = indices
         self.velocity[:] = self.returns[:] = self.length = 0
         return self._observe()
 
@@ -70,29 +70,29 @@ class SpreadEnvs(VectorEnv):
         self.returns += reward
         self.length += 1
 
-        observation = successor = self._observe()
+        observation = next_observation = self._observe()
         over, episodes = self.length >= self.time_limit, []
         if over:
             episodes = [Episode(env, each, sum(each), self.length) for env, each in enumerate(self.returns.tolist())]
-            for starts in self.starts:
-                starts.end_episode(self.length)
+            for reset_streams in self.reset_streams:
+                reset_streams.end_episode(self.length)
             observation = self._begin_episodes()
         terminated, truncated = np.zeros(reward.shape, bool), np.full(reward.shape, over)
-        return Step(observation, successor, reward.astype(np.float32), terminated, truncated, episodes)
+        return Step(observation, next_observation, reward.astype(np.float32), terminated, truncated, episodes)
 
     def save(self) -> list[dict[str, Any]]:
         return [
             {
-                **starts.save(),
+                **reset_streams.save(),
                 "physics": np.array([self.position[index], self.velocity[index], self.landmarks[index]]),
                 "return": self.returns[index].tolist(),
                 "length": self.length,
             }
-            for index, starts in enumerate(self.starts)
+            for index, reset_streams in enumerate(self.reset_streams)
         ]
 
     def restore(self, saved: list[dict[str, Any]]) -> Arrays:
-        self.starts = [Starts.restore(self.recipe, state) for state in saved]
+        self.reset_streams = [ResetStream.restore(self.factory, state) for state in saved]
         for index, state in enumerate(saved):
             self.position[index], self.velocity[index], self.landmarks[index] = state["physics"]
             self.returns[index], self.length = state["return"], state["length"]

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rltrain.learning.trees import Tensors
+from rltrain.maths.trees import Tensors
 
 BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from rltrain.learning.trees import zero_where
+from rltrain.maths.trees import zero_where
 from rltrain.networks.layers import Linear
 from rltrain.networks.settings import MemorySettings
 
 
-class Memory(nn.Module):
+class RecurrentCore(nn.Module):
     """A GRU or an LSTM. An LSTM's state is its output followed by its cell."""
 
     def __init__(self, inputs: int, settings: MemorySettings, copies: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.machine import processor_name
+from rltrain.system.machine import processor_name
 
 aten = torch.ops.aten
 

@@ -22,10 +22,10 @@ from torch import Tensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rltrain.learning.cpu_kernels import SUBSTITUTES
-from rltrain.learning.inductor import generate_code
-from rltrain.learning.trees import collect_leaves, tree_map
-from rltrain.signals import STOP_SIGNALS
+from rltrain.engine.cpu_kernels import SUBSTITUTES
+from rltrain.engine.inductor import generate_code
+from rltrain.maths.trees import collect_leaves, tree_map
+from rltrain.system.signals import STOP_SIGNALS
 
 log = logging.getLogger("rltrain")
 

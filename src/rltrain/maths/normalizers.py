@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.spaces import Spaces
-from rltrain.learning.ranks import Ranks
-from rltrain.learning.returns import discounted_sum
-from rltrain.learning.rollout import Rollout
+from rltrain.engine.ranks import Ranks
+from rltrain.maths.returns import discounted_sum
+from rltrain.replay.rollout import Rollout
+from rltrain.spaces.agents import Spaces
 
 
 class Moments(nn.Module):

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History
-from rltrain.envs.observations import Arrays
-from rltrain.envs.recipe import Recipe
-from rltrain.envs.spaces import Spaces
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import InputError, RunError
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
 
 
 class EnvCopy:
@@ -19,9 +19,9 @@ class EnvCopy:
 
     history: History
 
-    def __init__(self, recipe: Recipe, spaces: Spaces, index: int, render_mode: str | None) -> None:
+    def __init__(self, factory: EnvFactory, spaces: Spaces, index: int, render_mode: str | None) -> None:
         self.spaces, self.index = spaces, index
-        self.adapter = recipe.build(render_mode)
+        self.adapter = factory.build(render_mode)
         self.adapter.spaces = spaces
         self.length = 0
 
@@ -34,7 +34,7 @@ class EnvCopy:
         self.history.record(action)
         outcome = self.adapter.step([codec.decode(action[agent]) for agent, codec in enumerate(self.spaces.actions)])
         self.length += 1
-        self._write(outcome.observations, outcome.infos, step.successor, row)
+        self._write(outcome.observations, outcome.infos, step.next_observation, row)
         step.reward[row], step.terminated[row], step.truncated[row] = outcome[1:4]
         if outcome.over:
             step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length))
@@ -46,14 +46,16 @@ class EnvCopy:
 
 
 class SyncEnvs(VectorEnv):
-    def __init__(self, recipe: Recipe, spaces: Spaces, indices: Sequence[int], render_mode: str | None = None) -> None:
-        self.recipe, self.spaces, self.num_envs = recipe, spaces, len(indices)
-        self.copies = [EnvCopy(recipe, spaces, index, render_mode) for index in indices]
+    def __init__(
+        self, factory: EnvFactory, spaces: Spaces, indices: Sequence[int], render_mode: str | None = None
+    ) -> None:
+        self.factory, self.spaces, self.num_envs = factory, spaces, len(indices)
+        self.copies = [EnvCopy(factory, spaces, index, render_mode) for index in indices]
 
     def reset(self, seed: int) -> Arrays:
         observation = self.spaces.blank(self.num_envs)
         for row, copy in enumerate(self.copies):
-            copy.history = History(self.recipe, seed, copy.index)
+            copy.history = History(self.factory, seed, copy.index)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, row)
         return observation
 
@@ -62,18 +64,25 @@ class SyncEnvs(VectorEnv):
 
     def _step(self, copies: list[EnvCopy], actions: np.ndarray) -> Step:
         shape = (len(copies), self.spaces.num_agents)
-        successor = self.spaces.blank(len(copies))
-        step = Step(successor, successor, np.empty(shape, np.float32), np.empty(shape, bool), np.empty(shape, bool), [])
+        next_observation = self.spaces.blank(len(copies))
+        step = Step(
+            next_observation,
+            next_observation,
+            np.empty(shape, np.float32),
+            np.empty(shape, bool),
+            np.empty(shape, bool),
+            [],
+        )
         for row, copy in enumerate(copies):
             _guarded(copy, copy.step, actions[row], step, row)
-        if not step.episodes and "alive" not in successor:
+        if not step.episodes and "alive" not in next_observation:
             return step
 
-        observation = {name: field.copy() for name, field in successor.items()}
-        if "alive" in successor:
+        observation = {name: field.copy() for name, field in next_observation.items()}
+        if "alive" in next_observation:
             # An agent that was truncated is still there for its bootstrap, but acts no more.
-            joined = successor["alive"] & self._joined(copies, step)
-            successor["alive"] &= ~step.terminated | joined
+            joined = next_observation["alive"] & self._joined(copies, step)
+            next_observation["alive"] &= ~step.terminated | joined
             observation["alive"] &= ~(step.terminated | step.truncated) | joined
         for episode in step.episodes:
             row, fresh = episode.env - copies[0].index, self.spaces.blank(1)
@@ -93,7 +102,7 @@ class SyncEnvs(VectorEnv):
     def restore(self, saved: list[dict[str, Any]]) -> Arrays:
         rows = []
         for copy, state in zip(self.copies, saved):
-            copy.history = History.at_last_seed(self.recipe, state)
+            copy.history = History.at_last_seed(self.factory, state)
             observation = self.spaces.blank(1)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, 0)
             for action in state["actions"]:

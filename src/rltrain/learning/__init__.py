@@ -1,1 +1,0 @@
-"""The parts that algorithms are made of."""

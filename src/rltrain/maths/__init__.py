@@ -1,0 +1,1 @@
+"""Pure functions and statistics of tensors, each with its equation."""

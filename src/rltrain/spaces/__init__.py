@@ -1,0 +1,1 @@
+"""What agents see and do, as named parts. No torch."""

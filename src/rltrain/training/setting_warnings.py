@@ -1,0 +1,37 @@
+"""Warns of settings that are allowed, but have no effect or are unlikely to be meant."""
+
+import logging
+
+from rltrain.training.plan import Plan
+
+log = logging.getLogger("rltrain")
+
+
+def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
+    for warning in plan.algo.warnings(plan.settings.total_steps):
+        log.warning("%s", warning)
+    if "algo.kind" in typed:  # a whole config, such as a stored one, names every key without meaning each
+        return
+    for key, reason in _unused_keys(plan, in_sweep).items():
+        if any(each == key or each.startswith(f"{key}.") for each in typed):
+            log.warning("%s has no effect while %s.", key, reason)
+
+
+def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
+    settings, algo = plan.settings, plan.settings.algo
+    unused = {f"algo.{key}": reason for key, reason in plan.algo.unused_keys().items()}
+    unused |= {f"network.{key}": reason for key, reason in settings.network.unused_keys().items()}
+    if plan.spaces.num_agents == 1:
+        unused |= dict.fromkeys(("network.agent_embedding", "algo.share_weights"), "there is one agent")
+    elif algo.get("share_weights") is False:
+        unused["network.agent_embedding"] = "each agent has its own weights"
+    if "buffer_size" not in algo:
+        unused["checkpoint.replay"] = f"{plan.algo.name} has no replay"
+    if settings.wrappers.get("sticky_actions") == {"probability": None} and settings.env.family != "atari":
+        unused["wrappers.sticky_actions"] = "its probability is unset"
+    if settings.init_from:
+        learned = ("algo.initial_log_std", "algo.noisy_sigma", *["algo.alpha"] * bool(algo.get("learn_alpha")))
+        unused |= dict.fromkeys(learned, "init_from gives the weights")
+    if not in_sweep:
+        unused |= dict.fromkeys(("jobs", "search.trials", "search.seeds"), "-m is not given")
+    return unused
