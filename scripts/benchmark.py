@@ -1,6 +1,7 @@
 """Measures rltrain beside Stable-Baselines3 and SBX, on an otherwise idle machine. See docs/results.md.
 
 python scripts/benchmark.py [ppo-1 ppo-16 sac dqn ppo-pong headline sweep scale] [--repeats 3] [--peers sb3 sbx]
+    [--baseline CHECKOUT]
 """
 
 import argparse
@@ -67,10 +68,11 @@ def measure(command, **options):
     return text, seconds, memory
 
 
-def run_rltrain(arguments, warm, timed, extra):
+def run_rltrain(arguments, warm, timed, extra, checkout=None):
+    variables = os.environ | ({"PYTHONPATH": str(checkout.resolve() / "src")} if checkout else {})
     with tempfile.TemporaryDirectory() as folder:
         line = f"{PLAIN} {arguments} {extra} total_steps={warm + timed} log.every={warm}"
-        _, seconds, memory = measure([*RLTRAIN, *line.split(), f"run_dir={folder}"])
+        _, seconds, memory = measure([*RLTRAIN, *line.split(), f"run_dir={folder}"], env=variables)
         first, *rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
     steady = rows[-1]["time/seconds"] - first["time/seconds"]
     shares = {part: sum(row[f"time/{part}_seconds"] for row in rows) / steady for part in ("env", "act", "update")}
@@ -102,9 +104,11 @@ def compare(case, options):
     """The libraries take turns, so that a slow minute of the machine falls on all of them."""
     peers = [peer for peer in options.peers if (peer, case) != ("sbx", "ppo-pong")]  # SBX's PPO has no such CNN
     python = peers_python(options.peers_env) if peers else None
-    results = {library: [] for library in ("rltrain", *peers)}
+    results = {library: [] for library in ("rltrain", *["baseline"] * bool(options.baseline), *peers)}
     for _ in range(options.repeats):
         results["rltrain"].append(run_rltrain(*CASES[case][:3], options.extra))
+        if options.baseline:
+            results["baseline"].append(run_rltrain(*CASES[case][:3], options.extra, options.baseline))
         for peer in peers:
             counts = {1, allowed_cores()} if peer == "sb3" else {allowed_cores()}
             counts = [results[peer][0]["threads"]] if results[peer] else counts
@@ -112,13 +116,16 @@ def compare(case, options):
     for library, runs in results.items():
         median = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
         rates = sorted(run["rate"] for run in runs)
-        line = f"{case:9}{library:8}{median['rate']:8,.0f} steps/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
+        line = f"{case:9}{library:9}{median['rate']:8,.0f} steps/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
         line += f", start-up and exit {median['other']:.0f} s, peak {max(run['peak'] for run in runs) / 1e9:.2f} GB"
-        if library == "rltrain":
-            ours = median["rate"]
+        if "env" in median:
             line += "".join(f", {part} {median[part]:.0%}" for part in ("env", "act", "update"))
         else:
-            line += f", {median['threads']:.0f} threads; rltrain is {ours / median['rate']:.2f} times as fast"
+            line += f", {median['threads']:.0f} threads"
+        if library == "rltrain":
+            ours = median["rate"]
+        else:
+            line += f"; rltrain is {ours / median['rate']:.2f} times as fast"
         print(line, flush=True)
 
 
@@ -156,6 +163,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", nargs="*", choices=["sb3", "sbx"], default=["sb3", "sbx"])
     parser.add_argument("--peers-env", type=Path, default=Path(".venv-peers"), help="made and filled if it is missing")
+    parser.add_argument("--baseline", type=Path, help="another checkout of rltrain, to take turns with as a peer does")
     parser.add_argument("--extra", default="", help="further arguments for rltrain alone, as in 'env.num_envs=160'")
     options = parser.parse_args()
     if unknown := set(options.cases) - {*CASES, *whole}:

@@ -23,7 +23,6 @@ from rltrain.config.compose import compose
 from rltrain.engine.devices import choose_device
 from rltrain.engine.gradient_step import GradientStep
 from rltrain.engine.ranks import Ranks
-from rltrain.envs.backends.choice import build_envs
 from rltrain.maths.trees import tree_map
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner, build_algorithm
@@ -62,7 +61,7 @@ def agreement_with_cpu(line, device):
     """The cosine between the weight changes that one rollout makes on the CPU and on the device."""
     plan = make_plan(compose([*line.split(), "device=cpu", "compile=false"]).settings, Ranks())
     algorithms = [build_algorithm(plan.settings, plan.spaces, each, Ranks()) for each in (plan.device, device)]
-    with contextlib.closing(build_envs("sync", plan.factory, plan.spaces, plan.num_envs, 1, 60)) as envs:
+    with contextlib.closing(plan.source.build(plan.num_envs)) as envs:
         collector = Collector(algorithms[0], envs, 0)
         collector.restart()
         rollout = collector.collect(plan.algo.horizon)

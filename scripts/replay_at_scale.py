@@ -17,13 +17,12 @@ import torch
 
 from rltrain.config.compose import compose
 from rltrain.engine.ranks import Ranks
-from rltrain.envs.backends.choice import build_envs
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.plan import make_plan
 
-SETTINGS = "algo=rainbow env=Breakout env.num_envs=8 algo.buffer_size=1e6 compile=false device=cpu"
+SETTINGS = "algo=rainbow env=Breakout env.num_envs=8 algo.buffer_size=1e6 algo.n_step=3 compile=false device=cpu"
 
 
 def peak_memory():
@@ -39,8 +38,8 @@ def build(*extra):
 def fill(learner, rollout, steps):
     replay = learner.algorithm.replay
     for _ in range(steps // rollout.reward.numel()):
-        for images in (rollout.observation["image0"], rollout.next_observation["image0"]):
-            images[..., 0, 0], images[..., 0, 1] = divmod(replay.steps.written // rollout.reward.numel(), 256)
+        for images in (rollout.observation["observation"], rollout.next_observation["observation"]):
+            images[..., 0, 0], images[..., 0, 1] = divmod(replay.storage.written // rollout.reward.numel(), 256)
         replay.add(rollout)
 
 
@@ -49,9 +48,9 @@ def time_sampling(learner):
     algorithm, times = learner.algorithm, []
     for _ in range(500):
         start = time.perf_counter()
-        indices, weight = algorithm.replay.draw(32, algorithm.random, 0.4)
-        algorithm.replay.transitions(indices, weight, 0.99, 3, algorithm.normalize_reward)
-        algorithm.replay.prioritize(indices, torch.rand(32))
+        indices, weight = algorithm.replay.sample(32, algorithm.random, 0.4)
+        algorithm.gather(indices, weight)
+        algorithm.replay.update_priorities(indices, torch.rand(32))
         times.append(time.perf_counter() - start)
     return 1e6 * sorted(times)[len(times) // 2]
 
@@ -59,15 +58,19 @@ def time_sampling(learner):
 def save(learner, store, steps):
     start, before = time.perf_counter(), {path.name for path in store.chunks.folder.glob("*")}
     state = learner.save(store.chunks)
-    names = [name for ring in state["replay"]["rings"].values() for _, _, name in ring["chunks"]]
-    store.save(steps, {"learner": state, "weights": dict(learner.algorithm.state_dict()), "chunks": names}, keep=1)
+    names = [name for ring in state["replay"]["storage"]["rings"].values() for _, _, name in ring["chunks"]]
+    store.save(
+        steps,
+        {"learner": state, "weights": dict(learner.algorithm.state_dict()), "config": {}, "chunks": names},
+        keep=1,
+    )
     new = sum(path.stat().st_size for path in store.chunks.folder.glob("*") if path.name not in before)
     print(f"saved {new / 1e9:.2f} GB of new chunks in {time.perf_counter() - start:.1f} s; {peak_memory()}", flush=True)
 
 
 def fill_and_save(store):
     plan, small = build("algo.buffer_size=1e5")
-    collector = Collector(small.algorithm, build_envs("native", plan.factory, plan.spaces, 8, plan.threads, 60), 0)
+    collector = Collector(small.algorithm, plan.source.build(8), 0)
     collector.restart()
     rollout = collector.collect(250)
     fill(small, rollout, 100_000)
@@ -77,7 +80,7 @@ def fill_and_save(store):
     fill(learner, rollout, 1_000_000)
     at_1m = time_sampling(learner)
     print(f"sampling: {at_100k:.0f} µs at 100k, {at_1m:.0f} µs at 1M, ratio {at_1m / at_100k:.2f}")
-    print(f"holding {len(learner.algorithm.replay):,} steps; {peak_memory()}")
+    print(f"holding {len(learner.algorithm.replay.storage):,} steps; {peak_memory()}")
     save(learner, store, 1)
     fill(learner, rollout, 10_000)
     save(learner, store, 2)
@@ -86,7 +89,8 @@ def fill_and_save(store):
 def reload(store):
     (_, learner), start, tree = build(), time.perf_counter(), store.read("latest")
     learner.load(tree["weights"], tree["learner"], store.chunks)
-    print(f"loaded {len(learner.algorithm.replay):,} steps in {time.perf_counter() - start:.1f} s; {peak_memory()}")
+    held = len(learner.algorithm.replay.storage)
+    print(f"loaded {held:,} steps in {time.perf_counter() - start:.1f} s; {peak_memory()}")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ import safetensors.numpy
 from gymnasium import spaces
 
 import rltrain
-from rltrain.runs.files import FORMAT_VERSION
+from rltrain.runs.migrations import FORMAT_VERSION
 
 STORED = Path(__file__).resolve().parents[1] / "tests" / "stored_runs"
 STEPS, MORE_STEPS, OBSERVATIONS = 32, 32, 6

@@ -7,17 +7,18 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 import rltrain
 from rltrain.config.compose import compose
-from rltrain.config.request import Request
 from rltrain.engine.ranks import Ranks
-from rltrain.envs.backends.choice import build_envs
+from rltrain.envs.backends.choice import choose_source
 from rltrain.errors import RunError
+from rltrain.runs.archive import read_archive
 from rltrain.training.collector import Collector
 from rltrain.training.launch import launch
 from rltrain.training.learner import Learner, build_algorithm
@@ -45,6 +46,19 @@ def train(line, **options):
     return rltrain.train(*f"{QUICK} {line}".split(), **options)
 
 
+def record(cli, line, episodes=40):
+    train(f"{line} env.backend=sync run_dir=teacher")
+    assert cli(f"eval teacher record=toy/expert episodes={episodes}").code == 0
+
+
+def settings(line):
+    return compose(line.split()).settings
+
+
+def make(factory, backend="sync", count=1):
+    return closing(choose_source(backend, factory, count, 2, 60).build(count))
+
+
 def rows(folder):
     return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
 
@@ -52,6 +66,10 @@ def rows(folder):
 def summary(folder):
     path = Path(folder, "summary.json")
     return json.loads(path.read_text()) if path.exists() else {}
+
+
+def read_checkpoint(path):
+    return read_archive(Path(path))[0]
 
 
 def _train_until_killed(line, step, variables):
@@ -97,7 +115,7 @@ class Parts:
         self.plan = plan = make_plan(compose(f"{QUICK} {line}".split()).settings, Ranks())
         self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks())
         self.learner = Learner(self.algorithm)
-        self.envs = build_envs(plan.settings.env.backend, plan.factory, plan.spaces, plan.num_envs, 2, 60)
+        self.envs = plan.source.build(plan.num_envs)
         self.collector = Collector(self.algorithm, self.envs, 0)
         self.collector.restart()
         self.steps = 0
@@ -137,5 +155,5 @@ class InProcess:
                 InProcess.ran.append(job.name)
                 settings = job.request.settings.changed({"run_dir": str(job.folder.path)})
                 with suppress(RunError):
-                    launch(Request(settings, job.request.typed), cores=1)
+                    launch(replace(job.request, settings=settings), cores=1)
         return 0

@@ -5,6 +5,7 @@ lr_schedule: constant
 lr_final: null
 optimizer: adam  # or rmsprop
 optimizer_eps: 1.0e-8
+adam_betas: [0.9, 0.999]  # how slowly Adam forgets the gradient's mean and its square
 max_grad_norm: null
 gamma: 0.99
 horizon: 1  # steps of each env between updates

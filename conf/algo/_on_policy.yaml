@@ -6,6 +6,7 @@ lr_final: null
 critic_lr: null  # the critic's own rate, on the schedule of lr
 optimizer: adam  # or rmsprop
 optimizer_eps: 1.0e-5
+adam_betas: [0.9, 0.999]  # how slowly Adam forgets the gradient's mean and its square
 max_grad_norm: 0.5
 gamma: 0.99
 gae_lambda: 0.95

@@ -16,7 +16,7 @@ from rltrain.maths.trees import zero_where
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.seeding import derive_seed
-from rltrain.spaces.agents import Spaces
+from rltrain.spaces.serialization import spaces_from_json
 from rltrain.training.learner import build_algorithm
 
 
@@ -35,7 +35,7 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Tr
             f"this run's network is {settings.network.encoder}, and opening it would import and run that code. "
             "If you trust it, pass trust=true."
         )
-    algorithm = build_algorithm(settings, Spaces.from_json(tree["spaces"]), choose_device(device), Ranks(), False)
+    algorithm = build_algorithm(settings, spaces_from_json(tree["spaces"]), choose_device(device), Ranks(), False)
     algorithm.load_state_dict(tree["weights"])
     algorithm.advance(tree["steps"], settings.total_steps)  # sampled actions explore as they did at that step
     return Trained(algorithm.requires_grad_(False), settings, tree["steps"])
@@ -45,7 +45,8 @@ class Policy:
     """Raw observations in, env-ready actions out, for one env."""
 
     def __init__(self, trained: Trained) -> None:
-        self._algorithm, self._spaces = trained.algorithm, trained.algorithm.spaces
+        self._algorithm = trained.algorithm
+        self._spaces = trained.algorithm.spaces
         self._random = Random(derive_seed(trained.settings.seed, "policy"), trained.algorithm.context.device)
         self.reset()
 
@@ -58,12 +59,14 @@ class Policy:
 
         For a PettingZoo env, all three are dicts by agent, and hold the agents that are present.
         """
-        algorithm, spaces = self._algorithm, self._spaces
-        observations, encoded = spaces.split(observation), spaces.blank(1)
-        spaces.write(observations, spaces.split_info(info or {}), encoded, 0)
+        algorithm = self._algorithm
+        spaces = self._spaces
+        observations = spaces.split(observation)
+        batch = spaces.blank(1)
+        spaces.write(observations, spaces.split_info(info or {}), batch, 0)
         noise = None if deterministic else algorithm.noise(self._random, 1, 1)[0]
         with torch.no_grad():
-            fields = to_device(encoded, self._random.device)
+            fields = to_device(batch, self._random.device)
             action, state = algorithm.act(fields, self._state, noise)
             # As in training, an agent that joins starts with no memory.
             self._state = zero_where(~fields["alive"], state) if "alive" in fields else state

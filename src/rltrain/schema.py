@@ -47,7 +47,8 @@ class Schema(pydantic.BaseModel):
 
     @classmethod
     def _explain(cls, error: Mapping[str, Any], values: Any, section: str) -> str:
-        path, known = [section] if section else [], cls.model_fields
+        path = [section] if section else []
+        known = cls.model_fields
         for part in error["loc"]:
             if not isinstance(values, Mapping):  # the rest names a list item or a member of a union
                 break

@@ -18,13 +18,13 @@ class A2C(OnPolicy):
 
     def update(self, rollout: Rollout) -> Tensors:
         sequences = self.sequences(self.compute_advantages(rollout, self.learning_reward(rollout)))
-        for index in self.minibatches(sequences):
-            self.step(sequences, index)
+        for indices in self.minibatches(sequences):
+            self.step(sequences, indices)
         return self.diagnostics(sequences)
 
-    def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
+    def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """−Â log π(a|s) + c₁ (V(s) − R)² − c₂ H(π)"""
-        batch, (policy, value, _) = self.evaluate_minibatch(sequences, index)
+        batch, (policy, value, _) = self.evaluate_minibatch(sequences, indices)
         policy_loss = self.mean(-batch.advantage * policy.log_prob(batch.action), batch)
         value_loss = self.mean((value - batch.target) ** 2, batch)
         return self.combine(policy_loss, value_loss, self.mean(policy.entropy(), batch))

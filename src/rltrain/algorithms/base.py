@@ -2,15 +2,16 @@
 
 import importlib
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
 import torch
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from rltrain import algorithms
+import rltrain.algorithms
 from rltrain.engine.compiler import Compiler
 from rltrain.engine.gradient_step import GradientStep, Loss
 from rltrain.engine.optimizer import Optimizer
@@ -22,8 +23,9 @@ from rltrain.maths.schedules import scheduled_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.settings import NetworkSettings
-from rltrain.replay.buffer import Layout, Replay
+from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.rollout import Rollout
+from rltrain.replay.storage import Layout, Storage
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema
 from rltrain.spaces.agents import Spaces
 
@@ -38,6 +40,7 @@ class AlgorithmSettings(Schema):
     lr_final: NonNegative | None
     optimizer: Literal["adam", "rmsprop"]
     optimizer_eps: Positive
+    adam_betas: Annotated[list[Annotated[Fraction, Field(lt=1)]], Field(min_length=2, max_length=2)]
     max_grad_norm: Positive | None
     gamma: Fraction
     horizon: Count
@@ -55,8 +58,12 @@ class AlgorithmSettings(Schema):
                 raise ValueError(f"algo.{key}=exponential needs algo.{name} and algo.{name}_final above 0.")
         return self
 
+    def unused_keys(self) -> dict[str, str]:
+        unused = {} if self.optimizer == "adam" else {"adam_betas": f"optimizer is {self.optimizer}"}
+        return super().unused_keys() | unused
+
     def env_requests(self) -> dict[str, Any]:
-        """What the algorithm reads from the env besides its observations, as fields of a `EnvFactory`."""
+        """What the algorithm reads from the env besides its observations, as fields of an `EnvFactory`."""
         return {}
 
     def incompatibility(self, spaces: Spaces) -> str | None:
@@ -107,7 +114,10 @@ class Context:
 
 
 class Algorithm(nn.Module):
-    """Acts on observations [envs, agents, ...], and learns from rollouts. It never sees the env or the logger."""
+    """Acts on observations [envs, agents, ...], and learns from rollouts. It never sees the env or the logger.
+
+    Its networks are in eval mode, except within `training_mode`.
+    """
 
     settings: AlgorithmSettings  # a subclass narrows this, and so names the schema of its YAML
     # The parts of the carried state that the best action does not depend on. An export leaves them out.
@@ -119,15 +129,18 @@ class Algorithm(nn.Module):
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__()
-        self.settings, self.context = settings, context
-        self.spaces, self.random = context.spaces, context.random
-        self.normalize_observation, self.normalize_reward = context.networks.normalizer, context.normalize_reward
+        self.settings = settings
+        self.context = context
+        self.spaces = context.spaces
+        self.random = context.random
+        self.normalize_observation = context.networks.normalizer
+        self.normalize_reward = context.normalize_reward
         self.steps = 0  # env steps before the rollout in hand
         self.schedules: dict[str, tuple[Tensor, float]] = {}
         self.optimizers: list[Optimizer] = []
         self.gradient_steps: list[GradientStep] = []
         self.counters: Tensors = {}  # logged under their names, and saved
-        self.replay: Replay | None = None
+        self.replay: ReplayBuffer | None = None
         self.lr = self.schedule("lr")
 
     def initial_state(self, num_envs: int) -> Tensors:
@@ -162,18 +175,30 @@ class Algorithm(nn.Module):
         for name, (value, span) in self.schedules.items():
             curve = getattr(self.settings, f"{name}_schedule")
             if curve not in ("constant", "adaptive"):
-                start, final = getattr(self.settings, name), getattr(self.settings, f"{name}_final")
+                start = getattr(self.settings, name)
+                final = getattr(self.settings, f"{name}_final")
                 value.fill_(scheduled_value(curve, start, final, steps / (total_steps * span)))
 
     def optimize(self, parameters: Iterable[Tensor], lr: Tensor | None = None, **options: Any) -> Optimizer:
+        """An optimiser for some of its parameters. `options` are `Optimizer`'s, and overrule the settings."""
         settings = self.settings
-        options = {"kind": settings.optimizer, "eps": settings.optimizer_eps} | options
-        options.setdefault("max_grad_norm", settings.max_grad_norm)
+        defaults: dict[str, Any] = {
+            "kind": settings.optimizer,
+            "eps": settings.optimizer_eps,
+            "betas": settings.adam_betas,
+            "max_grad_norm": settings.max_grad_norm,
+        }
         parameters = list(parameters)
         if set(parameters) & {taken for optimizer in self.optimizers for taken in optimizer.parameters}:
             raise ValueError("a weight can have only one optimiser. Give that one to both gradient steps.")
-        self.optimizers.append(Optimizer(parameters, self.lr if lr is None else lr, **options))
+        self.optimizers.append(Optimizer(parameters, self.lr if lr is None else lr, **defaults | options))
         return self.optimizers[-1]
+
+    def replay_buffer(self, size: int, priority_alpha: float | None, labels: tuple[str, ...] = ()) -> ReplayBuffer:
+        """A policy that only acts gets the smallest there is."""
+        context = self.context
+        layout = Layout(self.spaces, size if context.training else context.num_envs, context.num_envs)
+        return ReplayBuffer(Storage(layout, context.device), priority_alpha, labels)
 
     def gradient_step(self, loss: Loss, optimizer: Optimizer, name: str = "") -> GradientStep:
         norm_tag = f"train/{name}_grad_norm" if name else "train/grad_norm"
@@ -181,10 +206,22 @@ class Algorithm(nn.Module):
         return self.gradient_steps[-1]
 
 
+@contextmanager
+def training_mode(network: nn.Module) -> Iterator[None]:
+    """For the part of a loss in which `network` is to use, and update, batch statistics."""
+    modes = {module: module.training for module in network.modules()}
+    network.train()
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
 def find_algorithm(kind: object) -> type[Algorithm]:
-    modules = [module.name for module in pkgutil.iter_modules(algorithms.__path__)]
+    modules = [module.name for module in pkgutil.iter_modules(rltrain.algorithms.__path__)]
     if isinstance(kind, str) and kind in modules:
-        module = importlib.import_module(f"{algorithms.__name__}.{kind}")
+        module = importlib.import_module(f"rltrain.algorithms.{kind}")
         if not hasattr(module, kind.upper()):
             raise InputError(f"algo.kind={kind} needs a class named {kind.upper()} in algorithms/{kind}.py.")
         return getattr(module, kind.upper())

@@ -14,8 +14,8 @@ from rltrain.maths.distributions import mask_out, one_hot
 from rltrain.maths.returns import project_onto_atoms
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import QNetwork
-from rltrain.replay.buffer import Transitions
 from rltrain.replay.rollout import Rollout
+from rltrain.replay.samplers import Transitions
 from rltrain.schema import Count, Fraction, Number, Positive, ScheduleKind
 
 
@@ -75,7 +75,8 @@ class DQN(OffPolicy):
         super().__init__(settings, context)
         self.num_actions = self.spaces.action_shape[1]
         self.atoms = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
-        atoms, sigma = settings.atoms if settings.categorical else 1, settings.noisy_sigma if settings.noisy else None
+        atoms = settings.atoms if settings.categorical else 1
+        sigma = settings.noisy_sigma if settings.noisy else None
         self.q = QNetwork(context.networks, atoms, settings.dueling, sigma)
         self.target_q = self.target_of(self.q)
         self.weight_noise_size = sum(self.q.noise_sizes)
@@ -83,7 +84,7 @@ class DQN(OffPolicy):
         self.step = self.gradient_step(self.loss, self.optimize(self.q.parameters()))
 
     def expectation(self, output: Tensor) -> Tensor:
-        """Q, from the network's output."""
+        """Q [..., actions], from the network's output [..., actions, atoms]."""
         return (output.softmax(-1) * self.atoms).sum(-1) if self.settings.categorical else output.squeeze(-1)
 
     def greedy(self, output: Tensor, observation: Tensors) -> Tensor:
@@ -95,13 +96,14 @@ class DQN(OffPolicy):
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         if noise is None:
             return self.greedy(self.q(observation), observation), state
-        coin, draws, weight_noise = noise.split([1, self.num_actions, self.weight_noise_size], dim=-1)
-        explore = self.warming_up | (torch.special.ndtr(coin) < self.epsilon)
-        random_action = mask_out(draws, allowed_actions(observation)).argmax(-1, keepdim=True)
+        explore_noise, action_noise, weight_noise = noise.split([1, self.num_actions, self.weight_noise_size], dim=-1)
+        explore = self.warming_up | (torch.special.ndtr(explore_noise) < self.epsilon)
+        random_action = mask_out(action_noise, allowed_actions(observation)).argmax(-1, keepdim=True)
         return torch.where(explore, random_action, self.greedy(self.q(observation, weight_noise), observation)), state
 
     def update(self, rollout: Rollout) -> Tensors:
-        metrics, every = super().update(rollout), self.settings.target_every
+        metrics = super().update(rollout)
+        every = self.settings.target_every
         for _ in range(self.steps // every, (self.steps + rollout.reward.numel()) // every):
             self.update_targets()
         return metrics
@@ -114,18 +116,19 @@ class DQN(OffPolicy):
         """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`."""
         online_noise, target_noise, choice_noise = [None] * 3 if noise is None else noise.unbind()
         with torch.no_grad():
-            following = self.target_q(batch.next_observation, target_noise)
-            chooser = self.q(batch.next_observation, choice_noise) if self.settings.double else following
-            following = self.of_action(following, self.greedy(chooser, batch.next_observation))
+            next_output = self.target_q(batch.next_observation, target_noise)
+            selecting_output = self.q(batch.next_observation, choice_noise) if self.settings.double else next_output
+            next_output = self.of_action(next_output, self.greedy(selecting_output, batch.next_observation))
         output = self.of_action(self.q(batch.observation, online_noise), batch.action)
 
         if self.settings.categorical:
             shifted = batch.reward[:, None] + batch.discount[:, None] * self.atoms
-            target = project_onto_atoms(following.softmax(-1), shifted, self.atoms)
+            target = project_onto_atoms(next_output.softmax(-1), shifted, self.atoms)
             losses = -(target * output.log_softmax(-1)).sum(-1)
             error = losses + torch.xlogy(target, target).sum(-1)  # the KL divergence
         else:
-            q, target = output.squeeze(-1), batch.reward + batch.discount * following.squeeze(-1)
+            q = output.squeeze(-1)
+            target = batch.reward + batch.discount * next_output.squeeze(-1)
             error = q - target
             losses = F.huber_loss(q, target, reduction="none") if self.settings.loss == "huber" else error**2
         loss = (batch.weight * losses).mean()

@@ -1,6 +1,5 @@
 """Generative adversarial imitation learning: Ho and Ermon 2016. PPO, on a reward for resembling demonstrations."""
 
-import math
 from typing import Any
 
 import torch
@@ -9,17 +8,19 @@ from torch.nn import functional as F
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.ppo import PPO, PPOSettings
-from rltrain.datasets.loading import load_demonstrations
+from rltrain.datasets.loading import load_dataset
+from rltrain.engine.optimizer import ADAM_BETAS
 from rltrain.errors import InputError
 from rltrain.maths.distributions import one_hot
 from rltrain.maths.trees import Tensors, take, tree_map
 from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import NetworkSettings, Widths
 from rltrain.replay.rollout import Rollout
+from rltrain.replay.samplers import uniform_indices
 from rltrain.schema import Count, Fraction, NonNegative, Positive
 from rltrain.spaces.agents import Spaces
 
-# An observation, with the action taken there or with its successor: [batch, agents, ...].
+# An observation, with the action taken there or with the next observation: [batch, agents, ...].
 Pairs = tuple[Tensors, Any]
 
 
@@ -55,53 +56,60 @@ class GAIL(PPO):
     def __init__(self, settings: GAILSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.encoder = None if settings.observation_key else context.networks.encoder()
-        seen = self.encoder.size if self.encoder else self.spaces.extra_size
-        inputs = seen + (math.prod(self.spaces.action_shape) if settings.use_actions else seen)
+        observation_width = self.encoder.size if self.encoder else self.spaces.extra_size
+        inputs = observation_width + (self.spaces.action_width if settings.use_actions else observation_width)
         self.discriminator = MLP(inputs, settings.discriminator_hidden, Nonlinearity("tanh", False), outputs=1)
         parameters = [*self.discriminator.parameters(), *(self.encoder.parameters() if self.encoder else ())]
-        optimizer = self.optimize(parameters, torch.tensor(settings.discriminator_lr), kind="adam", max_grad_norm=None)
+        lr = torch.tensor(settings.discriminator_lr)
+        optimizer = self.optimize(parameters, lr, kind="adam", betas=ADAM_BETAS, max_grad_norm=None)
         self.discriminate = self.gradient_step(self.discriminator_loss, optimizer, "discriminator")
         self.counters = {"train/discriminator_lr": optimizer.lr, "train/imitation_reward": torch.zeros(())}
         self.action_limits = torch.tensor(self.spaces.action_limits)
         if context.training and settings.demonstrations:
-            shown = load_demonstrations(settings.demonstrations, self.spaces, settings.use_actions)
-            observation, next_observation = (
-                {name: torch.tensor(field) for name, field in part.items()} for part in shown[:2]
-            )
-            self.expert = self.pairs(
-                observation, next_observation, None if shown.action is None else torch.tensor(shown.action)
-            )
+            self.expert = load_dataset(settings.demonstrations, self.spaces, settings.use_actions, context.device)
 
-    def pairs(self, observation: Tensors, next_observation: Tensors, env_action: Tensor | None) -> Pairs:
-        if env_action is None or not self.settings.use_actions:
-            return observation, next_observation
-        if self.spaces.continuous:
-            return observation, env_action.clamp(*self.action_limits)
-        return observation, one_hot(env_action, self.spaces.action_shape[1]).flatten(-2)
+    def embed(self, env_action: Tensor) -> Tensor:
+        """[..., agents, size] as the env took it: continuous parts clipped, and choices one-hot."""
+        clipped = env_action.clamp(*self.action_limits)
+        parts = [
+            clipped[..., slot.columns]
+            if slot.continuous
+            else one_hot(env_action[..., slot.columns], slot.shape[1]).flatten(-2)
+            for slot in self.spaces.action_slots
+        ]
+        return torch.cat(parts, dim=-1)
 
     def features(self, pairs: Pairs) -> Tensor:
-        def see(observation: Tensors) -> Tensor:
-            return self.encoder(observation) if self.encoder else self.normalize_observation(observation, "extra")
+        """The discriminator's input, [batch, agents, width]."""
+
+        def encode(observation: Tensors) -> Tensor:
+            if self.encoder:
+                return self.encoder(observation)
+            return self.normalize_observation(observation["extra"], "extra")
 
         observation, second = pairs
-        return torch.cat([see(observation), second if self.settings.use_actions else see(second)], dim=-1)
+        return torch.cat([encode(observation), self.embed(second) if self.settings.use_actions else encode(second)], -1)
 
     def learning_reward(self, rollout: Rollout) -> Tensor:
         """Train the discriminator f on the rollout; then the reward is softplus(f) = −log(1 − D)."""
         settings = self.settings
-        pairs = self.pairs(rollout.observation, rollout.next_observation, self.env_action(rollout.action))
-        pairs = tree_map(lambda tensor: tensor.flatten(0, 1), pairs)
+        second = self.env_action(rollout.action) if settings.use_actions else rollout.next_observation
+        pairs = tree_map(lambda tensor: tensor.flatten(0, 1), (rollout.observation, second))
         for _ in range(settings.discriminator_updates):
-            self.discriminate(self.draw(self.expert), self.draw(pairs))
+            expert = self.sample_expert()
+            indices = self.random.integers(0, rollout.reward.shape[:2].numel(), settings.discriminator_batch_size)
+            self.discriminate(expert, take(pairs, indices))
 
         imitation = F.softplus(self.discriminator(self.features(pairs))).view_as(rollout.reward)
         imitation = imitation * rollout.observation.get("alive", 1)
         self.counters["train/imitation_reward"].copy_(imitation.mean())
         return imitation.lerp(super().learning_reward(rollout), settings.task_reward_share)
 
-    def draw(self, pairs: Pairs) -> Pairs:
-        count = len(next(iter(pairs[0].values())))
-        return take(pairs, self.random.integers(0, count, self.settings.discriminator_batch_size))
+    def sample_expert(self) -> Pairs:
+        storage = self.expert
+        indices = uniform_indices(storage, self.settings.discriminator_batch_size, self.random)
+        second = storage.read("action", indices) if self.settings.use_actions else storage.next_observations(indices)
+        return storage.observations(indices), second
 
     def discriminator_loss(self, expert: Pairs, learner: Pairs) -> tuple[Tensor, Tensors]:
         """−E_expert log σ(f) − E_learner log(1 − σ(f)) + c E_expert ‖∇f‖²"""
@@ -110,13 +118,14 @@ class GAIL(PPO):
             alive = pairs[0].get("alive")
             return values.mean() if alive is None else (values * alive).sum() / alive.sum().clamp(min=1)
 
-        shown = self.features(expert).requires_grad_()
-        on_expert, on_learner = self.discriminator(shown)[..., 0], self.discriminator(self.features(learner))[..., 0]
+        expert_features = self.features(expert).requires_grad_()
+        on_expert = self.discriminator(expert_features)[..., 0]
+        on_learner = self.discriminator(self.features(learner))[..., 0]
         loss = mean(F.softplus(-on_expert), expert) + mean(F.softplus(on_learner), learner)
         accuracy = (mean((on_expert > 0).float(), expert) + mean((on_learner < 0).float(), learner)) / 2
         metrics = {"loss/discriminator": loss, "train/discriminator_accuracy": accuracy}
         if self.settings.gradient_penalty_coef:
-            (slope,) = torch.autograd.grad(on_expert.sum(), shown, create_graph=True)
-            metrics["loss/gradient_penalty"] = mean((slope**2).sum(-1), expert)
+            (gradient,) = torch.autograd.grad(on_expert.sum(), expert_features, create_graph=True)
+            metrics["loss/gradient_penalty"] = mean((gradient**2).sum(-1), expert)
             loss = loss + self.settings.gradient_penalty_coef * metrics["loss/gradient_penalty"]
         return loss, metrics

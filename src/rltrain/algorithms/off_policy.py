@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +13,9 @@ from rltrain.engine.optimizer import Optimizer
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
 from rltrain.networks.settings import NetworkSettings
-from rltrain.replay.buffer import Replay, Transitions
+from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.rollout import Rollout
+from rltrain.replay.samplers import NStepSampler, Transitions
 from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
@@ -45,15 +46,15 @@ class OffPolicySettings(AlgorithmSettings):
     def incompatibility(self, spaces: Spaces) -> str | None:
         if spaces.num_agents > 1:
             return "it takes one agent"
-        fits = self.takes_box if spaces.continuous else self.takes_discrete and spaces.action_size == 1
-        if not fits:
+        part, *others = spaces.actions[0].parts
+        fits = self.takes_box if spaces.continuous else self.takes_discrete and part.size == 1
+        if others or not fits:
             return f"it takes {self.takes.partition(';')[0]}"
-        codec = spaces.actions[0]
-        if isinstance(codec, ContinuousPart) and not codec.bounded.all():
-            index = np.argmin(codec.bounded)
+        if isinstance(part, ContinuousPart) and not part.bounded.all():
+            index = np.argmin(part.bounded)
             return (
-                f"it scales actions to their bounds, and dimension {index} has none ({codec.low[index]:g} to "
-                f"{codec.high[index]:g}). Give the action space finite bounds"
+                f"it scales actions to their bounds, and dimension {index} has none ({part.low[index]:g} to "
+                f"{part.high[index]:g}). Give the action space finite bounds"
             )
         return None
 
@@ -79,30 +80,37 @@ class OffPolicySettings(AlgorithmSettings):
 
 class OffPolicy(Algorithm):
     settings: OffPolicySettings
-    replay: Replay
+    replay: ReplayBuffer
 
     def __init__(self, settings: OffPolicySettings, context: Context) -> None:
         super().__init__(settings, context)
-        size = settings.buffer_size if context.training else context.num_envs
-        exponent = settings.priority_alpha if settings.prioritized else None
-        self.replay = Replay(self.spaces, size, context.num_envs, context.device, exponent)
+        priority_alpha = settings.priority_alpha if settings.prioritized else None
+        self.replay = self.replay_buffer(settings.buffer_size, priority_alpha)
         self.beta = self.schedule("priority_beta") if settings.prioritized else 1.0
+        storage = self.replay.storage
+        sampler = NStepSampler(storage, settings.gamma, settings.n_step, self.normalize_reward)
         # Gathering vectors is many small operations. Images are a few large ones, which compiling does not speed up.
-        is_small = not self.replay.frames and self.replay.home == context.device
-        self.gather = context.compiler(self._gather) if is_small else self._gather
+        is_small = not storage.frames and storage.device == context.device
+        self.gather = context.compiler(sampler) if is_small else sampler
         self.warming_up = torch.tensor(False)  # while true, exploring actions are uniformly random
-        self.target_parameters: list[Tensor] = []
-        self.online_parameters: list[Tensor] = []
+        # Pairs of a target network's tensor and the online one's.
+        self.averaged: list[tuple[Tensor, Tensor]] = []
+        self.copied: list[tuple[Tensor, Tensor]] = []
 
     def advance(self, steps: int, total_steps: int) -> None:
         super().advance(steps, total_steps)
         self.warming_up.fill_(self.context.training and steps < self.settings.warmup_steps)
 
-    def target_of(self, network: Network) -> Network:
-        """A frozen copy, which `update_targets` moves toward `network`."""
+    def target_of(self, network: Network, buffers: Literal["copy", "average"] = "copy") -> Network:
+        """A frozen copy, which `update_targets` moves toward `network`.
+
+        `buffers` says how running statistics follow: at once, or as the weights do. Counts are always copied.
+        """
         target = copy.deepcopy(network).requires_grad_(False)
-        self.target_parameters += target.parameters()
-        self.online_parameters += network.parameters()
+        self.averaged += zip(target.parameters(), network.parameters())
+        for pair in zip(target.buffers(), network.buffers()):
+            is_averaged = buffers == "average" and pair[0].is_floating_point()
+            (self.averaged if is_averaged else self.copied).append(pair)
         return target
 
     def optimize_critic(self, critics: nn.Module, critic_lr: float | None) -> Optimizer:
@@ -112,29 +120,29 @@ class OffPolicy(Algorithm):
 
     def update_targets(self) -> None:
         """θ′ ← θ′ + τ(θ − θ′)"""
-        torch._foreach_lerp_(self.target_parameters, self.online_parameters, self.settings.tau)
+        target, online = zip(*self.averaged)
+        torch._foreach_lerp_(target, online, self.settings.tau)
+        for target_buffer, online_buffer in self.copied:
+            target_buffer.copy_(online_buffer)
 
     def update(self, rollout: Rollout) -> Tensors:
-        settings, replay = self.settings, self.replay
+        settings = self.settings
+        replay = self.replay
         replay.add(rollout)
         # A run resumed without its replay refills it before it learns again.
-        if replay.steps.written >= min(settings.warmup_steps, replay.capacity):
+        if replay.storage.written >= min(settings.warmup_steps, replay.storage.capacity):
             for number in range(self._updates_by(self.steps), self._updates_by(self.steps + rollout.reward.numel())):
-                indices, weight = replay.draw(settings.batch_size, self.random, self.beta)
-                replay.prioritize(indices, self.learn(self.gather(indices, weight), number))
+                indices, weight = replay.sample(settings.batch_size, self.random, self.beta)
+                error = self.learn(self.gather(indices, weight), number)
+                replay.update_priorities(indices, error)
         return {}
-
-    def _gather(self, indices: Tensor, weight: Tensor) -> Transitions:
-        return self.replay.transitions(
-            indices, weight, self.settings.gamma, self.settings.n_step, self.normalize_reward
-        )
 
     def _updates_by(self, steps: int) -> int:
         """The count follows from the env steps alone, so neither `num_envs` nor a resume can change it."""
         return math.floor(max(0, steps - self.settings.warmup_steps) * self.settings.updates_per_step + 1e-6)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
-        """Take the update with this number, counted from 0. Returns each sample's error, for its priority."""
+        """Take the update with this number, counted from 0. Returns the errors [batch], for the priorities."""
         raise NotImplementedError
 
 

@@ -14,10 +14,11 @@ from rltrain.maths.returns import explained_variance, generalized_advantage
 from rltrain.maths.trees import Tensors, Tree, take, tree_map, zero_where
 from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
 from rltrain.networks.central_critic import AgentAttention
-from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, StateDependentHead
+from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead, StateDependentHead
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.rollout import Rollout
 from rltrain.schema import Count, Fraction, NonNegative, Number, Positive, ScheduleKind
+from rltrain.spaces.actions import ActionSlot
 from rltrain.spaces.agents import Spaces
 
 
@@ -121,17 +122,13 @@ class OnPolicy(Algorithm):
         self.optimizer = self.optimize(self.network.parameters(), copies=self.copies, rate_factors=rate_factors)
 
     def _build_network(self) -> ActorCritic:
-        settings, networks, spaces, copies = self.settings, self.context.networks, self.spaces, self.copies
+        settings = self.settings
+        networks = self.context.networks
+        copies = self.copies
         torso = Torso(networks, copies)
-        width, size = feature_size(networks, torso), spaces.action_size
-        log_std = -2.0 * settings.gsde if settings.initial_log_std is None else settings.initial_log_std
-        head: CategoricalHead | GaussianHead
-        if not spaces.continuous:
-            head = CategoricalHead(width, spaces.action_shape, copies)
-        elif settings.gsde:
-            head = StateDependentHead(width, size, copies, log_std, settings.squash, settings.gsde_every)
-        else:
-            head = GaussianHead(width, size, copies, log_std, settings.squash)
+        width = feature_size(networks, torso)
+        heads = [self._build_head(width, slot) for slot in self.spaces.action_slots]
+        head = heads[0] if len(heads) == 1 else JointHead(heads)
         shared = settings.share_torso
         if shared is None:
             shared = networks.settings.encoder.endswith("_cnn") and settings.critic != "state"
@@ -140,6 +137,15 @@ class OnPolicy(Algorithm):
         attention = [AgentAttention(width, settings.critic_heads) for _ in range(layers)]
         return ActorCritic(networks, copies, torso, head, critic_torso, attention, settings.team_value)
 
+    def _build_head(self, width: int, slot: ActionSlot) -> CategoricalHead | GaussianHead:
+        settings = self.settings
+        if not slot.continuous:
+            return CategoricalHead(width, slot, self.copies)
+        log_std = -2.0 * settings.gsde if settings.initial_log_std is None else settings.initial_log_std
+        if settings.gsde:
+            return StateDependentHead(width, slot, self.copies, log_std, settings.squash, settings.gsde_every)
+        return GaussianHead(width, slot, self.copies, log_std, settings.squash)
+
     def initial_state(self, num_envs: int) -> Tensors:
         return self.network.initial_state(num_envs)
 
@@ -147,9 +153,9 @@ class OnPolicy(Algorithm):
         return self.network.head.noise(random, steps, num_envs, self.spaces.num_agents)
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        features, memories = self.network.step(observation, state)
-        action = self.network.head.sample(features, observation.get("mask"), noise)
-        return action, self.network.carry(memories, action)
+        features, hidden = self.network.step(observation, state)
+        action = self.network.head.sample(features, observation, noise)
+        return action, self.network.carry(hidden, action)
 
     def env_action(self, action: Tensor) -> Tensor:
         return self.network.head.env_action(action)
@@ -158,28 +164,33 @@ class OnPolicy(Algorithm):
         return self.normalize_reward(rollout.reward)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
-        """Values, log-probabilities and advantages under the present weights, for the whole rollout at once."""
-        observation, action, done = rollout.observation, rollout.action, rollout.done
-        policy, value, memories = self.network(observation, rollout.state, action, done)
-        after = self.network.carry(memories, action)
+        """With values and log-probabilities, under the present weights. `reward` is [steps, envs, agents]."""
+        observation = rollout.observation
+        action = rollout.action
+        done = rollout.done
+        policy, value, hidden = self.network(observation, rollout.state, action, done)
+        after = self.network.carry(hidden, action)
         before = zero_where(done[:-1], take(after, slice(-1)))
         before = {name: torch.cat([rollout.state[name][None], before[name]]) for name in after}
 
-        # Elsewhere the successor is the next step's observation, whose value is known.
+        # Elsewhere the next observation is the following step's, whose value is known.
         next_value = value.roll(-1, 0)
         next_observations = take(take(rollout.next_observation, rollout.bootstrap_indices), None)
         next_value[rollout.bootstrap_indices] = self.network(
             next_observations, take(after, rollout.bootstrap_indices)
         ).value[0]
 
-        terminated, ended = rollout.terminated, done
+        terminated = rollout.terminated
+        ended = done
         if self.settings.team_value:
             reward = reward.mean(-1, keepdim=True).expand_as(reward)
             terminated, ended = (flags.all(-1, keepdim=True).expand_as(flags) for flags in (terminated, done))
-        gamma, lambda_ = self.settings.gamma, self.settings.gae_lambda
+        gamma = self.settings.gamma
+        lambda_ = self.settings.gae_lambda
         advantage = generalized_advantage(reward, value, next_value, terminated, ended, gamma, lambda_)
         weight = observation["alive"].float() if "alive" in observation else torch.ones_like(value)
-        log_prob, target = policy.log_prob(action), value + advantage
+        log_prob = policy.log_prob(action)
+        target = value + advantage
         return Samples(observation, before, action, done, weight, policy, log_prob, value, advantage, target)
 
     def sequences(self, samples: Tree) -> Tree:
@@ -194,9 +205,9 @@ class OnPolicy(Algorithm):
         order = self.random.permutation(count)
         return torch.cat([order, order[: -count % size]]).split(size)
 
-    def evaluate_minibatch(self, sequences: Samples, index: Tensor) -> tuple[Samples, Prediction]:
-        """A minibatch, its advantages normalised if that is asked for, and the network's view of it now."""
-        batch = tree_map(lambda tensor: tensor.index_select(1, index), sequences)
+    def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
+        """The sequences at `indices` [batch], with Â ← (Â − mean) / std if that is asked for, and their prediction."""
+        batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
         if self.settings.normalize_advantage:
             centred = batch.advantage - self.mean(batch.advantage, batch)
             batch = batch._replace(advantage=centred / (self.mean(centred**2, batch).sqrt() + 1e-8))
@@ -207,7 +218,10 @@ class OnPolicy(Algorithm):
         return self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done)
 
     def mean(self, values: Tensor, batch: Samples) -> Tensor:
-        """The mean over the agents that are present: one for each copy of the weights, so no loss mixes them."""
+        """Of `values` [steps, batch, agents], over the agents that are present.
+
+        There is one mean for each copy of the weights, so no loss mixes them.
+        """
         axes = (0, 1) if self.copies > 1 else (0, 1, 2)
         return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)
 

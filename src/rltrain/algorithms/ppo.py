@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
-from rltrain.maths.distributions import Gaussian
+from rltrain.maths.distributions import gaussians
 from rltrain.maths.schedules import adapt_rate
 from rltrain.maths.trees import Tensors
 from rltrain.replay.rollout import Rollout
@@ -57,43 +57,45 @@ class PPO(OnPolicy):
                 fresh = self.compute_advantages(rollout, reward)
                 advantage, target = self.sequences((fresh.advantage, fresh.target))
                 sequences = sequences._replace(advantage=advantage, target=target)
-            within_reach = self.train_epoch(sequences)
+            within_target_kl = self.train_epoch(sequences)
             if self.settings.lr_schedule == "adaptive":
                 self.adapt_rates(sequences)
-            if not within_reach:
+            if not within_target_kl:
                 break
         return self.diagnostics(collected)
 
     def train_epoch(self, sequences: Samples) -> bool:
         """One pass over the rollout. Returns false if the policy has moved too far to go on."""
-        for index in self.minibatches(sequences):
-            kl = self.step(sequences, index)["train/kl"]
+        for indices in self.minibatches(sequences):
+            kl = self.step(sequences, indices)["train/kl"]
             if self.settings.target_kl is not None and kl > self.settings.target_kl:
                 return False
         return True
 
     def adapt_rates(self, sequences: Samples) -> None:
         """By the KL(old ‖ new) of the whole rollout. A loss's own is taken before its step, so the first is 0."""
-        policy, ranks = self.predict(sequences).policy, self.context.ranks
+        policy = self.predict(sequences).policy
+        ranks = self.context.ranks
         kl = ranks.sum(self.mean(sequences.policy.kl(policy), sequences).mean()) / ranks.count
         for optimizer in self.optimizers:
             adapt_rate(optimizer.lr, kl, self.settings.adaptive_kl)
 
-    def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
+    def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """−min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), where ρ = π(a|s) / π_old(a|s)"""
-        batch, (policy, value, _) = self.evaluate_minibatch(sequences, index)
+        batch, (policy, value, _) = self.evaluate_minibatch(sequences, indices)
         ratio = (policy.log_prob(batch.action) - batch.log_prob).exp()
         clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
         policy_loss = self.mean(-torch.minimum(ratio * batch.advantage, clipped * batch.advantage), batch)
 
         squared_error = (value - batch.target) ** 2
-        if reach := self.settings.value_clip_range:
-            nearby = batch.value + (value - batch.value).clamp(-reach, reach)
-            squared_error = torch.maximum(squared_error, (nearby - batch.target) ** 2)
+        if value_clip := self.settings.value_clip_range:
+            clipped_value = batch.value + (value - batch.value).clamp(-value_clip, value_clip)
+            squared_error = torch.maximum(squared_error, (clipped_value - batch.target) ** 2)
 
         loss, metrics = self.combine(policy_loss, self.mean(squared_error, batch), self.mean(policy.entropy(), batch))
-        if self.settings.bounds_coef and isinstance(policy, Gaussian):
-            metrics["loss/bounds"] = self.mean(policy.total((policy.mean.abs() - SOFT_BOUND).relu() ** 2), batch)
+        if self.settings.bounds_coef:
+            excess = [part.total((part.mean.abs() - SOFT_BOUND).relu() ** 2) for part in gaussians(policy)]
+            metrics["loss/bounds"] = self.mean(sum(excess[1:], excess[0]), batch)
             loss = loss + self.settings.bounds_coef * metrics["loss/bounds"]
         with torch.no_grad():
             metrics["train/kl"] = self.mean(batch.policy.kl(policy), batch)

@@ -12,7 +12,7 @@ from rltrain.engine.randomness import Random
 from rltrain.maths.distributions import Categorical, TanhGaussian, one_hot
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
-from rltrain.replay.buffer import Transitions
+from rltrain.replay.samplers import Transitions
 from rltrain.schema import Number, Positive
 
 LOG_STD_BOUNDS = (-20.0, 2.0)
@@ -36,7 +36,8 @@ class SAC(OffPolicy):
 
     def __init__(self, settings: SACSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.continuous, self.shape = self.spaces.continuous, self.spaces.action_shape
+        self.continuous = self.spaces.continuous
+        self.shape = self.spaces.action_shape
         self.critics = Critics(context.networks, count=2)
         self.target_critics = self.target_of(self.critics)
         self.actor = context.networks.mlp(self.critics.encoder.size, self.shape[-1] * (2 if self.continuous else 1))
@@ -78,13 +79,14 @@ class SAC(OffPolicy):
     def soft_value(
         self, critics: Critics, features: Tensor, policy: TanhGaussian | Categorical, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """E_π[minᵢ Qᵢ(s, a)] + αH(π), and H(π): from one draw, or summed over discrete actions."""
+        """E_π[minᵢ Qᵢ(s, a)] + αH(π), and H(π), both [batch]: from one draw, or summed over discrete actions."""
         if isinstance(policy, Categorical):
             q = (policy.log_probs[:, 0].exp() * critics(features).amin(1)).sum(-1)
             entropy = policy.entropy()
         else:
             draw = policy.sample(noise)
-            q, entropy = critics(features, draw.tanh()).amin(1), -policy.log_prob(draw)
+            q = critics(features, draw.tanh()).amin(1)
+            entropy = -policy.log_prob(draw)
         return q + self.log_alpha.detach().exp() * entropy, entropy
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:

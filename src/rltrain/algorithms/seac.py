@@ -53,9 +53,9 @@ class SEAC(A2C):
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         if not state:
             return super().act(observation, state, noise)
-        features, memories = self.network.step(self.cross(observation, 0), tree_map(lambda x: x.flatten(0, 1), state))
-        action = self.network.head.sample(self.own(features, 0), observation.get("mask"), noise)
-        state = self.network.carry(memories, self.cross(action, 0))
+        features, hidden = self.network.step(self.cross(observation, 0), tree_map(lambda x: x.flatten(0, 1), state))
+        action = self.network.head.sample(self.own(features, 0), observation, noise)
+        state = self.network.carry(hidden, self.cross(action, 0))
         return action, tree_map(lambda x: x.unflatten(0, (-1, self.copies)), state)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
@@ -74,11 +74,11 @@ class SEAC(A2C):
         """An env's streams stay together."""
         by_env = super().minibatches(sequences._replace(value=sequences.value[:, :: self.copies]))
         streams = torch.arange(self.copies, device=sequences.value.device)
-        return tuple((index[:, None] * self.copies + streams).flatten() for index in by_env)
+        return tuple((indices[:, None] * self.copies + streams).flatten() for indices in by_env)
 
-    def loss(self, sequences: Samples, index: Tensor) -> tuple[Tensor, Tensors]:
+    def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """A2C's losses on learner i's own steps, plus c · sg[πᵢ(aₖ|oₖ) / πₖ(aₖ|oₖ)] times them on agent k's."""
-        batch, (policy, value, _) = self.evaluate_minibatch(sequences, index)
+        batch, (policy, value, _) = self.evaluate_minibatch(sequences, indices)
         log_prob = policy.log_prob(batch.action)
         is_other = batch.observation["alive"] * (1 - batch.weight)
         importance = torch.where(is_other > 0, log_prob.detach() - batch.log_prob, -torch.inf).exp()

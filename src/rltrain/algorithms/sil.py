@@ -10,8 +10,10 @@ from rltrain.algorithms.on_policy import OnPolicySettings
 from rltrain.maths.returns import discounted_sum
 from rltrain.maths.trees import Tensors, take
 from rltrain.networks.settings import NetworkSettings
-from rltrain.replay.buffer import Replay
+from rltrain.replay.buffer import ReplayBuffer
+from rltrain.replay.priorities import Priorities
 from rltrain.replay.rollout import Rollout
+from rltrain.replay.samplers import episode_ending_at
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Whole
 from rltrain.spaces.agents import Spaces
 
@@ -48,61 +50,69 @@ class SILSettings(OnPolicySettings):
 
 class SIL(A2C):
     settings: SILSettings
-    replay: Replay
+    replay: ReplayBuffer
 
     def __init__(self, settings: SILSettings, context: Context) -> None:
         super().__init__(settings, context)
-        size = settings.buffer_size if context.training else context.num_envs
-        self.replay = Replay(self.spaces, size, context.num_envs, context.device, settings.priority_alpha, ("return",))
+        self.replay = self.replay_buffer(settings.buffer_size, settings.priority_alpha, labels=("return",))
         self.beta = self.schedule("priority_beta")
         self.imitate = self.gradient_step(self.imitation_loss, self.optimizer, "imitation")
         self.counters = {"train/episodes_stored": torch.zeros(()), "train/best_return": torch.tensor(-torch.inf)}
 
+    @property
+    def priorities(self) -> Priorities:
+        assert self.replay.priorities is not None
+        return self.replay.priorities
+
     def update(self, rollout: Rollout) -> Tensors:
         self.store_episodes(rollout)
         metrics = super().update(rollout)
-        assert self.replay.priorities is not None
-        stored = self.replay.priorities.levels[0].count_nonzero()
+        storage = self.replay.storage
+        stored = self.priorities.tree.levels[0].count_nonzero()
         for _ in range(self.settings.imitation_updates if stored else 0):
-            indices, weight = self.replay.draw(self.settings.imitation_batch_size, self.random, self.beta)
-            action = self.replay.read("action", indices)
-            returns = self.replay.read("return", indices) * self.normalize_reward.scale()
-            advantage = self.imitate(self.replay.observations(indices), action, returns, weight)["advantage"]
-            self.replay.prioritize(indices, advantage)
+            indices, weight = self.replay.sample(self.settings.imitation_batch_size, self.random, self.beta)
+            returns = self.replay.labels["return"][indices].to(weight.device) * self.normalize_reward.scale()
+            outputs = self.imitate(storage.observations(indices), storage.read("action", indices), returns, weight)
+            self.priorities.update(indices, outputs["advantage"])
         return metrics | {"train/steps_stored": stored}
 
     def store_episodes(self, rollout: Rollout) -> None:
         """Store every step. It can be drawn once its episode has ended and its return is known."""
-        replay, gamma, first = self.replay, self.settings.gamma, self.replay.steps.written
-        replay.add(rollout, ready=False)
+        storage = self.replay.storage
+        gamma = self.settings.gamma
+        first = storage.written
+        self.replay.add(rollout, ready=False)
         for step, env in rollout.done[..., 0].nonzero().tolist():
-            indices = replay.episode_ending_at(first + step * replay.num_envs + env)
-            raw = replay.read("reward", indices)
+            indices = episode_ending_at(storage, first + step * storage.num_envs + env)
+            raw = storage.read("reward", indices).flatten()
             if self.settings.only_rewarded and not (raw > 0).any():
                 continue
             reward = self.normalize_reward(raw).clone()
             if not rollout.terminated[step, env, 0]:
-                reward[-1] += (
-                    gamma * self.network(take(rollout.next_observation, (step, env, None, None)), {}).value.squeeze()
-                )
+                last_observation = take(rollout.next_observation, (step, env, None, None))
+                reward[-1] += gamma * self.network(last_observation, {}).value.squeeze()
             # Kept in the env's units, because the scale of normalised rewards drifts.
             returns = discounted_sum(reward, torch.full_like(reward, gamma)) / self.normalize_reward.scale()
-            replay.notes["return"][indices] = returns.to(replay.home)
-            replay.release(indices)
+            self.replay.labels["return"][indices] = returns.to(storage.device)
+            self.priorities.admit(indices)
             self.counters["train/episodes_stored"].add_(1)
             self.counters["train/best_return"].clamp_(min=raw.sum())
 
     def imitation_loss(
         self, observation: Tensors, action: Tensor, returns: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensors]:
-        """Σ w [−Â log π(a|s) − c₁ m H(π) + c₂ Huber((R − V)₊)] / max(Σm, 64), where m = 1[R > V]"""
-        settings, as_sequence = self.settings, (None, slice(None), None)
-        policy, value, _ = self.network(take(observation, as_sequence), {})
+        """Σ w [−Â log π(a|s) − c₁ m H(π) + c₂ Huber((R − V)₊)] / max(Σm, 64), where m = 1[R > V]
+
+        `observation` and `action` are [batch, 1 agent, ...], and `returns` and `weight` are [batch].
+        """
+        settings = self.settings
+        policy, value, _ = self.network(take(observation, None), {})
         gap = (returns - value.flatten()).relu()
-        advantage, valid = gap.detach().clamp(max=settings.advantage_clip or torch.inf), gap > 0
+        advantage = gap.detach().clamp(max=settings.advantage_clip or torch.inf)
+        valid = gap > 0
         weight = weight / valid.sum().clamp(min=MIN_VALID)
 
-        policy_loss = (weight * -advantage * policy.log_prob(action[as_sequence]).flatten()).sum()
+        policy_loss = (weight * -advantage * policy.log_prob(action[None]).flatten()).sum()
         entropy = (weight * valid * policy.entropy().flatten()).sum()
         value_loss = (weight * _huber(gap, settings.advantage_clip)).sum()
         loss = policy_loss - settings.imitation_entropy_coef * entropy + settings.imitation_value_coef * value_loss

@@ -14,7 +14,7 @@ from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_r
 from rltrain.engine.randomness import Random
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
-from rltrain.replay.buffer import Transitions
+from rltrain.replay.samplers import Transitions
 from rltrain.schema import Count, Fraction, NonNegative, Positive
 
 
@@ -40,20 +40,21 @@ class TD3Settings(OffPolicySettings):
 
 class TD3(OffPolicy):
     settings: TD3Settings
-    training_state = ("drift",)
+    training_state = ("ou_noise",)
 
     def __init__(self, settings: TD3Settings, context: Context) -> None:
         super().__init__(settings, context)
         self.critics = Critics(context.networks, settings.num_critics)
         self.actor = context.networks.mlp(self.critics.encoder.size, self.spaces.action_size)
-        self.target_critics, self.target_actor = self.target_of(self.critics), self.target_of(self.actor)
+        self.target_critics = self.target_of(self.critics)
+        self.target_actor = self.target_of(self.actor)
         critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr)
         self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
         self.actor_step = self.gradient_step(self.actor_loss, self.optimize(self.actor.parameters()), "actor")
 
     def initial_state(self, num_envs: int) -> Tensors:
-        drift = self.lr.new_zeros(num_envs, 1, self.spaces.action_size)
-        return {"drift": drift} if self.settings.noise == "ou" else {}
+        zeros = self.lr.new_zeros(num_envs, 1, self.spaces.action_size)
+        return {"ou_noise": zeros} if self.settings.noise == "ou" else {}
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
         return random.normal(steps, num_envs, 1, self.spaces.action_size)
@@ -64,8 +65,8 @@ class TD3(OffPolicy):
             return action, state
         offset = self.settings.noise_sigma * noise
         if self.settings.noise == "ou":
-            offset = (1 - self.settings.noise_theta) * state["drift"] + offset
-            state = {"drift": offset}
+            offset = (1 - self.settings.noise_theta) * state["ou_noise"] + offset
+            state = {"ou_noise": offset}
         uniform = torch.erf(noise / math.sqrt(2))
         return torch.where(self.warming_up, uniform, (action + offset).clamp(-1, 1)), state
 

@@ -14,8 +14,10 @@ from rltrain.analysis.statistics import bootstrap_interval
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-MAX_POINTS, MAX_COLUMNS = 100, 3
-STEPS, SECONDS = 0, 1
+MAX_POINTS = 100
+MAX_COLUMNS = 3
+STEPS = 0
+SECONDS = 1
 
 STYLE: Any = {
     "font.size": 9,
@@ -38,7 +40,8 @@ def curve(group: Group, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
     runs = [run.evaluations for run in group.counted if len(run.evaluations)]
     if not runs:
         return None
-    start, end = max(run[0, axis] for run in runs), min(run[-1, axis] for run in runs)
+    start = max(run[0, axis] for run in runs)
+    end = min(run[-1, axis] for run in runs)
     points = np.unique(np.concatenate([run[:, axis] for run in runs]))
     points = points[(points >= start) & (points <= end)] if start <= end else np.array([start])
     if len(points) > MAX_POINTS:
@@ -72,7 +75,8 @@ def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, c
     curves = [(group, colour, found) for group, colour in zip(groups, colours) if (found := curve(group, axis))]
     longest = max((points[-1] for _, _, (points, _) in curves), default=0)
     unit, size = ("h", 3600) if longest > 7200 else ("min", 60) if longest > 180 else ("s", 1)
-    lines, names = [], []
+    lines = []
+    names = []
     for group, colour, (points, returns) in curves:
         x = points if axis == STEPS else points / size
         lines += axes.plot(x, returns.mean(axis=0), color=colour, linewidth=1.6, marker="o" * (len(x) == 1))

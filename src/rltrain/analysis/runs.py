@@ -84,19 +84,21 @@ def find_runs(folders: list[str]) -> list[Run]:
 def _read(path: Path) -> Run:
     folder = RunFolder(path)
     try:
-        settings = flatten(folder.read_values())
+        settings = flatten(folder.read_config())
     except InputError as error:
         return Run(path, "unreadable", str(error))
     summary = folder.read_summary()
     if not summary:
         return Run(path, "unreadable", "summary.json is missing or damaged", settings)
-    status, note = folder.status(), ""
+    status = folder.status()
+    note = ""
     if status == "failed":
         note = (str(summary.get("error") or "").strip() or "failed").splitlines()[-1]
     elif status != "finished":
         note = "not finished"
     elif not all(isinstance(summary.get(key), int | float) for key in ("eval_return", "steps", "seconds")):
-        status, note = "unreadable", "summary.json has no result"
+        status = "unreadable"
+        note = "summary.json has no result"
     return Run(path, status, note, settings, summary)
 
 
@@ -108,7 +110,8 @@ def group_runs(runs: list[Run]) -> list[Group]:
             by_env.setdefault(str(run.settings.get("env.name")), []).append(run)
     groups = []
     for env, members in sorted(by_env.items()):
-        keys, by_label = _telling_keys(members), dict[str, list[Run]]()
+        keys = _telling_keys(members)
+        by_label = dict[str, list[Run]]()
         for run in members:
             named = [
                 f"{key.removesuffix('.name')}={_text(run.settings.get(key))}" for key in keys if key in run.settings
@@ -125,7 +128,8 @@ def _telling_keys(runs: list[Run]) -> list[str]:
     typed = {key for run in runs for key in run.summary.get("typed_keys", [])}
     every = {key for run in runs for key in run.settings if not key.startswith(_NEVER_COMPARED)}
     every -= {key for key in _INCIDENTAL if not _is_compared_on_purpose(key, runs)}
-    keys, labels = ["algo.name"], [_text(run.settings.get("algo.name")) for run in runs]
+    keys = ["algo.name"]
+    labels = [_text(run.settings.get("algo.name")) for run in runs]
     for key in sorted(every, key=lambda key: (key not in _LEADING, key not in typed, key != "preset", key)):
         values: dict[str, set[str]] = {}
         for label, run in zip(labels, runs):

@@ -17,6 +17,7 @@ def _cell(value: Any) -> Any:
 
 
 def write_csv(path: Path, rows: list[dict[str, Any]], header: list[str] | None = None) -> None:
-    header, text = header or list(rows[0]), io.StringIO()
+    header = header or list(rows[0])
+    text = io.StringIO()
     csv.writer(text).writerows([map(_cell, header), *([_cell(row.get(key)) for key in header] for row in rows)])
     write_atomically(path, text.getvalue().encode(errors="backslashreplace"))

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-RESAMPLES, CONFIDENCE = 2000, 0.95
+RESAMPLES = 2000
+CONFIDENCE = 0.95
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 
@@ -23,7 +24,8 @@ def bootstrap_interval(values: np.ndarray, statistic: Statistic = mean) -> np.nd
     """The 95% percentile interval, [low, high]. It is seeded, so a report can be made again. One value gives NaN."""
     if len(values) < 2:
         return np.full((2, *values.shape[1:]), np.nan)
-    generator, estimates = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    estimates = []
     at_once = max(1, 2_000_000 // values.size)
     for start in range(0, RESAMPLES, at_once):
         estimates.append(

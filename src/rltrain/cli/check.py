@@ -1,7 +1,5 @@
 """`rltrain check env=...`"""
 
-from contextlib import closing
-
 import numpy as np
 from rich.text import Text
 
@@ -19,11 +17,10 @@ def run(arguments: list[str]) -> int:
         raise InputError("check needs an env: rltrain check env=NAME, or env=module:Class")
     factory = env_factory(compose(arguments).settings)
     try:
-        with closing((probe := factory.build()).env):
-            spaces = factory.describe(probe)
+        spaces = factory.spaces()
         say(f"{factory.id}: {spaces.describe()}" + ", with action masks" * spaces.masked)
-        walk = checks.run_randomly(factory, spaces)
-        findings = [checks.check_api(factory), *checks.judge_run(walk, spaces)]
+        random_run = checks.run_randomly(factory, spaces)
+        findings = [checks.check_api(factory), *checks.judge_run(random_run, spaces)]
         findings += [checks.check_seeding(factory, spaces), checks.check_resume(factory, spaces)]
     except RunError as error:
         raise InputError(str(error)) from error
@@ -34,9 +31,9 @@ def run(arguments: list[str]) -> int:
         )
     )
 
-    returns = [np.mean(episode.returns) for episode in walk.episodes]
+    returns = [np.mean(episode.returns) for episode in random_run.episodes]
     result = f"return {score(np.mean(returns))} ± {score(np.std(returns))}" if returns else "no episode ended"
-    say(f"\nspeed          {walk.steps / walk.seconds:,.0f} steps/s for one copy")
+    say(f"\nspeed          {random_run.steps / random_run.seconds:,.0f} steps/s for one copy")
     say(f"random policy  {result}")
     say(f"algorithms     {', '.join(fitting_algorithms(spaces))}")
     return 2 if any(finding.verdict == "failed" for finding in findings) else 0

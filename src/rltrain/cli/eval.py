@@ -135,7 +135,8 @@ def _row(number: int, episode: Episode, spaces: Spaces) -> dict[str, Any]:
 
 
 def _show_statistics(rows: list[dict[str, Any]]) -> None:
-    header, lines = ["", "mean", "std", "min", "max", "95% CI of the mean"], []
+    header = ["", "mean", "std", "min", "max", "95% CI of the mean"]
+    lines = []
     for name in list(rows[0])[1:]:
         values = np.array([row[name] for row in rows], float)
         figures = values.mean(), standard_deviation(values), values.min(), values.max()

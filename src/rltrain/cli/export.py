@@ -29,7 +29,8 @@ def run(arguments: list[str]) -> int:
     path, values = run_and_options(arguments, "export")
     options = Options.parse(values)
     trained = open_trained(path, options.at, "cpu", options.trust)
-    settings, policy = trained.settings, RawPolicy(trained.algorithm)
+    settings = trained.settings
+    policy = RawPolicy(trained.algorithm)
     wrappers = {name: each for name, each in env_side(settings.wrappers).items() if name not in _TRAINING_ONLY}
     with torch.no_grad():
         notes = {"algo": settings.algo["name"], "env": settings.env.id, "steps": trained.steps, "wrappers": wrappers}

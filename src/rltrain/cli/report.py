@@ -58,7 +58,8 @@ def _save_curves(groups: list[Group], out: Path) -> dict[str, bytes]:
             path.unlink(missing_ok=True)
         if any(group.counted for group in groups):
             with curves.style():
-                figure, svg = curves.draw(groups, axis), io.BytesIO()
+                figure = curves.draw(groups, axis)
+                svg = io.BytesIO()
                 figure.savefig(svg, format="svg")
                 figure.set_layout_engine("none")
                 for path in paths:

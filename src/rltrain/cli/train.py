@@ -1,12 +1,12 @@
 """Training and sweeps: a Hydra application."""
 
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from rltrain.cli import COMMANDS
 from rltrain.config.compose import create_hydra
+from rltrain.config.hydra_internals import get_args_parser
 from rltrain.config.loader import PRIMARY, request_from
 from rltrain.config.overrides import protect_paths
 from rltrain.errors import InputError, suggest
@@ -29,7 +29,8 @@ def train_job(cfg: DictConfig) -> int:
 
 def run(arguments: list[str]) -> int:
     parser = get_args_parser()
-    parser.prog, parser.usage = "rltrain", "rltrain [-m] key=value ...  (see rltrain --help)"
+    parser.prog = "rltrain"
+    parser.usage = "rltrain [-m] key=value ...  (see rltrain --help)"
     args = parser.parse_intermixed_args(arguments)
     if args.experimental_rerun:
         raise InputError("--experimental-rerun is not supported. Use `rltrain resume RUN`.")

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from hydra._internal.hydra import Hydra
 from hydra.types import RunMode
 from hydra.version import setbase
 
+from rltrain.config.hydra_internals import Hydra
 from rltrain.config.loader import PRIMARY, Loader, request_from
 from rltrain.config.overrides import protect_paths
 from rltrain.config.request import Request

@@ -6,15 +6,11 @@ Later layers win: the groups, the preset, the user's own YAML, the command line.
 import copy
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_repository import IConfigRepository
-from hydra._internal.defaults_list import create_defaults_list
-from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
 from hydra.core.override_parser.types import Override
@@ -24,16 +20,26 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
+from rltrain.config.hydra_internals import (
+    ConfigLoaderImpl,
+    IConfigRepository,
+    create_config_search_path,
+    create_defaults_list,
+)
 from rltrain.config.overrides import first_of_sweep, parse, quote
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.settings import RunSettings, flatten, lookup
 from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository
+from rltrain.config.stored import read_settings
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.migrations import add_missing_keys
 from rltrain.system.imports import install_hint
 
 PRIMARY = "train"
 _TYPED = "rltrain_typed_keys"
+_AUTOMATIC = "rltrain_automatic_groups"
 # The key that tells which choice a group made.
 _IDENTITY = {
     "algo": "algo.name",
@@ -99,7 +105,8 @@ class Loader(ConfigLoaderImpl):
         primary = self.repository.load_config(config_name)
         if primary and primary.provider != SHIPPED and not primary.defaults_list:
             # A file that stands alone, such as a run's config.yaml, goes on top of the defaults.
-            config_name, overrides = PRIMARY, [*parse([f"+experiment={quote(primary.path)}"]), *overrides]
+            config_name = PRIMARY
+            overrides = [*parse([f"+experiment={quote(primary.path)}"]), *overrides]
         lines = [self._spell_for_hydra(each) for each in overrides]
         # Which preset applies depends on the algorithm and the env, so those are composed first, without one.
         without_preset = [line for line in lines if not line.startswith("preset=")]
@@ -114,16 +121,21 @@ class Loader(ConfigLoaderImpl):
         names: list[Any] = [
             given.get(f"env.{key}", OmegaConf.select(draft, f"env.{key}")) for key in ("name", "family")
         ]
-        name, self.now.family = names[0] or entry.name, names[1] or entry.family
+        name = names[0] or entry.name
+        self.now.family = names[1] or entry.family
         asked = str(given.get("preset", choices.get("preset") or "none"))
         preset = self._find_preset(asked, str(OmegaConf.select(draft, "algo.name")), name, repository)
         self.now.chosen |= self.now.commanded
+        chose = {"preset": asked, "wrappers": choices.get("wrappers")}
         if "preset" in choices:
             without_preset.append(f"preset={preset}")
 
         cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
         with open_dict(cfg):
-            cfg.preset, cfg.env.id, cfg.env.name, cfg.env.family = preset, entry.id, name, self.now.family
+            cfg.preset = preset
+            cfg.env.id = entry.id
+            cfg.env.name = name
+            cfg.env.family = self.now.family
         self.now.typed |= {_IDENTITY[group] for group in self.now.chosen & set(_IDENTITY)}
         if "env" in self.now.chosen:
             self.now.typed |= set(entry.identity())
@@ -134,10 +146,14 @@ class Loader(ConfigLoaderImpl):
         self._leave_files_to_rltrain(cfg, given)
         with open_dict(cfg.hydra):
             cfg.hydra.runtime.choices[_TYPED] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
+            cfg.hydra.runtime.choices[_AUTOMATIC] = [
+                group for group in ("preset", "wrappers") if chose[group] == "auto"
+            ]
         return cfg
 
     def _spell_for_hydra(self, override: Override) -> str:
-        key, line = override.key_or_group, override.input_line or ""
+        key = override.key_or_group
+        line = override.input_line or ""
         if override.is_delete() or key.startswith("hydra") or "/" in key:
             return line
         if key in ("algo.name", "network.name"):
@@ -209,7 +225,10 @@ class Loader(ConfigLoaderImpl):
             if key in given:
                 raise InputError(f"{key} is not used: run_dir says where a run or a sweep goes.")
         hydra = cfg.hydra
-        hydra.run.dir, hydra.sweep.subdir, hydra.output_subdir, hydra.job.chdir = ".", ".", None, False
+        hydra.run.dir = "."
+        hydra.sweep.subdir = "."
+        hydra.output_subdir = None
+        hydra.job.chdir = False
         hydra.job_logging = hydra.hydra_logging = {"version": 1, "root": None, "disable_existing_loggers": False}
         if hydra.sweeper._target_.endswith(".BasicSweeper"):
             hydra.sweeper._target_ = "hydra_plugins.rltrain_sweeper.RltrainSweeper"
@@ -220,7 +239,8 @@ class Loader(ConfigLoaderImpl):
             yield
         except MissingConfigException as error:
             group, _, name = (error.missing_cfg_file or "").rpartition("/")
-            name, hint = NamedSource.decode(name), suggest(name, self.repository.get_group_options(group))
+            name = NamedSource.decode(name)
+            hint = suggest(name, self.repository.get_group_options(group))
             if group == "experiment":
                 hint = "Give the YAML file's path, or a name in ./experiment, ./conf/experiment or --config-dir."
             elif group == "hydra/launcher" and name.startswith("submitit"):
@@ -240,10 +260,23 @@ def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
         )
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    add_missing_keys(values)
+    keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
     try:
-        keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
-        return Request(RunSettings.parse(values).with_algo_checked(), keys)
+        return Request(_checked(values, keys), keys, frozenset(hydra_cfg.runtime.choices[_AUTOMATIC]))
     except InputError as error:
         files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
         files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]
         raise InputError(f"{files[0]}: {error}" if files else str(error)) from None
+
+
+def _checked(values: dict[str, Any], typed: frozenset[str]) -> RunSettings:
+    try:
+        return RunSettings.parse(values).with_algo_checked()
+    except InputError:
+        # What was typed may clash only with today's defaults, which a stored run does not use.
+        folder = RunFolder(str(values.get("run_dir")))
+        with suppress(InputError):
+            if values.get("run_dir") and folder.holds_run():
+                return read_settings(folder).changed({key: lookup(values, key) for key in typed}).with_algo_checked()
+        raise

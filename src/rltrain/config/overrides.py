@@ -1,5 +1,6 @@
 """Reads `key=value` arguments with Hydra's grammar, keeping paths and names as the text that was typed."""
 
+import json
 import re
 from typing import Any
 
@@ -20,6 +21,15 @@ def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def spell(value: Any) -> str:
+    """A plain value as it would be typed."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{spell(part)}" for key, part in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(spell, value)) + "]"
+    return quote(value) if isinstance(value, str) else json.dumps(value)
+
+
 def protect_paths(arguments: list[str], sweeping: bool = False) -> list[str]:
     protected = []
     for argument in arguments:
@@ -34,7 +44,8 @@ def protect_paths(arguments: list[str], sweeping: bool = False) -> list[str]:
 
 def parse(arguments: list[str], loader: ConfigLoader | None = None) -> list[Override]:
     """The `loader` lets `glob(*)` list a group."""
-    parser, parsed = OverridesParser.create(loader), []
+    parser = OverridesParser.create(loader)
+    parsed = []
     for argument in arguments:
         try:
             parsed += parser.parse_overrides([argument])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from rltrain.config.settings import RunSettings, lookup
+from rltrain.config.settings import RunSettings, flatten, lookup
 from rltrain.errors import InputError
 
 # What a continuation may change. Nothing here alters what is being learned.
@@ -40,6 +40,7 @@ _SETTLED_AT_START = (
 class Request:
     settings: RunSettings
     typed: frozenset[str]  # the dotted keys that the user set, on the command line or in their own YAML
+    automatic: frozenset[str] = frozenset()  # the groups left to `auto`, whose choice may differ between releases
 
 
 def may_change(key: str) -> bool:
@@ -56,9 +57,13 @@ def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -
     for key in sorted(keys):
         if key == "run_dir" or key.startswith("search"):
             continue
-        value, stored_value = lookup(new, key), lookup(old, key)
+        value = lookup(new, key)
+        stored_value = lookup(old, key)
         if key == "wrappers":
-            value, stored_value = list(value), list(stored_value)
+            value = list(value)
+            stored_value = list(stored_value)
+        elif key.startswith("wrappers.") and isinstance(value, dict) and isinstance(stored_value, dict):
+            continue  # the entry was typed with no options, so they are defaults
         if value != stored_value:
             found[key] = value, stored_value
     return found
@@ -68,7 +73,9 @@ def continue_with(stored: RunSettings, request: Request) -> RunSettings:
     """The stored settings, never today's presets, with what the user may change and did."""
     changes = {}
     asked = request.settings.model_dump()
-    for key, (value, stored_value) in differences(request.typed, asked, stored.model_dump()).items():
+    for key, (value, stored_value) in differences(
+        request.typed - request.automatic, asked, stored.model_dump()
+    ).items():
         if is_left_open(key, value):
             continue
         if not may_change(key):
@@ -78,6 +85,22 @@ def continue_with(stored: RunSettings, request: Request) -> RunSettings:
             )
         changes[key] = value
     return stored.changed(changes | {key: getattr(request.settings, key) for key in PER_LAUNCH})
+
+
+def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
+    """The stored run's values, by key, wherever its own request composes to something else today."""
+    old = stored.model_dump()
+    new = request.settings.model_dump()
+    keys = {key for key in flatten(old) | flatten(new) if not key.startswith(("wrappers", "search", "preset"))}
+    found = {
+        key: stored_value
+        for key, (value, stored_value) in differences(keys - request.typed, new, old).items()
+        if not may_change(key) and not is_left_open(key, value)
+    }
+    for name in old["wrappers"] | new["wrappers"]:
+        if old["wrappers"].get(name) != new["wrappers"].get(name):
+            found[f"wrappers.{name}"] = old["wrappers"].get(name)
+    return found
 
 
 def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:

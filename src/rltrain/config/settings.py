@@ -109,7 +109,8 @@ class RunSettings(Schema):
             for section in sections:
                 holder = holder.setdefault(section, {})
             if not isinstance(holder, dict):
-                holder, last = values, key
+                holder = values
+                last = key
             holder[last] = value
         return RunSettings.parse(values)
 

@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
-from omegaconf._utils import get_yaml_loader
 
+from rltrain.config.hydra_internals import ConfigRepository, FileConfigSource, get_yaml_loader
 from rltrain.errors import InputError
+from rltrain.runs.migrations import Stored, check_version, upgrade
 
 GROUPS = ("algo", "env", "network", "wrappers", "preset", "search")
 SHIPPED = "rltrain"
-MAX_FILE_BYTES, MAX_VALUES, MAX_DEPTH = 2**20, 20_000, 32
+MAX_FILE_BYTES = 2**20
+MAX_VALUES = 20_000
+MAX_DEPTH = 32
 
 _PACKAGE = Path(__file__).parents[1]
 # An editable install also leaves a copy in site-packages, which goes stale: look beside this file.
@@ -56,7 +57,8 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
 
 def _check_size(values: Any, path: Path) -> None:
     """A few YAML aliases can stand for billions of values."""
-    pending, count = [(values, 0)], 0
+    pending = [(values, 0)]
+    count = 0
     while pending:
         value, depth = pending.pop()
         count += 1
@@ -66,9 +68,19 @@ def _check_size(values: Any, path: Path) -> None:
             pending += [(part, depth + 1) for part in (value.values() if isinstance(value, dict) else value)]
 
 
-def _choose_groups(values: dict[str, Any]) -> None:
+def _upgrade_if_stored(values: dict[str, Any], path: Path) -> bool:
+    """Whether it is a run's own config.yaml, which repeats that run whichever release wrote it."""
+    if (version := values.pop("format_version", None)) is None:
+        return False
+    if not isinstance(version, int):
+        raise InputError(f"{path}: format_version should be a whole number, as rltrain wrote it.")
+    check_version(version, path)
+    upgrade(Stored(values), version)
+    return True
+
+
+def _choose_groups(values: dict[str, Any], is_stored_run: bool) -> None:
     """Let an experiment say `algo: sac` or `algo: {name: sac}`, which Hydra spells `override /algo: sac`."""
-    is_stored_run = values.pop("format_version", None) is not None
     choices = {group: values.pop(group) for group in GROUPS if isinstance(values.get(group), str)}
     for group, definition in (("algo", "kind"), ("network", "encoder")):
         name = values[group].get("name") if isinstance(values.get(group), dict) else None
@@ -91,7 +103,7 @@ def _load_file(source: ConfigSource, path: Path, config_path: str) -> ConfigResu
         raise InputError(f"{path} sets nothing.")
     if config_path.startswith(("experiment/", "preset/")):
         header["package"] = header["package"] or "_global_"
-        _choose_groups(values)
+        _choose_groups(values, _upgrade_if_stored(values, path))
     return ConfigResult(provider=source.provider, path=str(path), config=OmegaConf.create(values), header=header)
 
 

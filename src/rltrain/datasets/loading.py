@@ -1,27 +1,24 @@
-"""Reads demonstrations from Minari datasets.
+"""Reads a Minari dataset into a storage.
 
 A PettingZoo env's are Dict spaces by agent, and `infos["alive"]` [steps + 1, agents] says who was present.
 """
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 
-from rltrain.envs.backends.sync import concatenate
+from rltrain.engine.devices import to_device
 from rltrain.errors import InputError, suggest
-from rltrain.spaces.agents import Spaces, describe_space
+from rltrain.maths.trees import take
+from rltrain.replay.rollout import Rollout
+from rltrain.replay.storage import Layout, Storage
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.nested import describe_space, leaves
 from rltrain.spaces.observations import Arrays
 from rltrain.system.imports import import_extra
-
-
-class Demonstrations(NamedTuple):
-    """Encoded like a rollout: [steps, agents, ...]."""
-
-    observation: Arrays
-    next_observation: Arrays
-    action: np.ndarray | None
 
 
 def whole_space(spaces: Spaces, parts: tuple[gym.Space, ...]) -> gym.Space:
@@ -57,65 +54,100 @@ def _open(name: str) -> Any:
     raise InputError(f"no Minari dataset at {name}. {hint} `rltrain eval RUN record=NAME` makes one.")
 
 
-def load_demonstrations(name: str, spaces: Spaces, with_actions: bool) -> Demonstrations:
+def load_dataset(name: str, spaces: Spaces, with_actions: bool, device: torch.device) -> Storage:
+    """Its episodes, one after another, as one env's. With an `extra_key`, that entry stands in for the observation."""
     dataset = _open(name)
+    _check_spaces(name, dataset, spaces, with_actions)
+    if not dataset.total_episodes:
+        raise InputError(f"dataset {name} has no episodes.")
+    kept = ("extra", "alive") if spaces.extra_key else spaces.fields
+    fields = {field: spaces.fields[field] for field in kept if field in spaces.fields}
+    storage = Storage(Layout(spaces, int(dataset.total_steps), 1, fields, lossless=True), device)
+    for episode in dataset.iterate_episodes():
+        storage.add(_as_rollout(name, episode, spaces, with_actions, device))
+        storage.end_episodes()
+    return storage
+
+
+def _check_spaces(name: str, dataset: Any, spaces: Spaces, with_actions: bool) -> None:
     wanted = {} if spaces.extra_key else {"observations": (dataset.observation_space, spaces.observation_spaces)}
     if with_actions:
         wanted["actions"] = dataset.action_space, spaces.action_spaces
     for what, (found, parts) in wanted.items():
-        theirs, ours = describe_space(found), describe_space(whole_space(spaces, parts))
+        theirs = describe_space(found)
+        ours = describe_space(whole_space(spaces, parts))
         if theirs != ours:
             raise InputError(
                 f"the {what} of dataset {name} are {theirs}, but the env's are {ours}. Use another dataset."
             )
-    if with_actions and spaces.continuous:
+    if with_actions:
         _check_bounds(name, dataset.action_space, spaces)
-    episodes = [_encode(name, episode, spaces, with_actions) for episode in dataset.iterate_episodes()]
-    if not episodes:
-        raise InputError(f"dataset {name} has no episodes.")
-    observations, next_observations, actions = zip(*episodes)
-    action = np.concatenate(actions) if with_actions else None
-    return Demonstrations(concatenate(observations), concatenate(next_observations), action)
 
 
 def _check_bounds(name: str, found: gym.Space, spaces: Spaces) -> None:
-    ours: Any
-    for agent, ours in enumerate(spaces.action_spaces):
-        theirs = _agent_part(spaces, found, agent)
-        if not np.allclose([theirs.low, theirs.high], [ours.low, ours.high]):
-            raise InputError(f"the actions of dataset {name} are {theirs}, but the env's are {ours}. Use another.")
+    for agent, space in enumerate(spaces.action_spaces):
+        for (_, theirs), (_, ours) in zip(leaves(_agent_part(spaces, found, agent)), leaves(space)):
+            if isinstance(ours, gym.spaces.Box) and not np.allclose([theirs.low, theirs.high], [ours.low, ours.high]):
+                raise InputError(f"the actions of dataset {name} are {theirs}, but the env's are {ours}. Use another.")
 
 
-def _encode(name: str, episode: Any, spaces: Spaces, with_actions: bool) -> Demonstrations:
-    length, infos, key = len(episode.rewards), episode.infos or {}, spaces.extra_key
-    encoded = spaces.blank(length + 1)
-    action = np.zeros((length, spaces.num_agents, spaces.action_size), np.float32 if spaces.continuous else np.int64)
-    for agent, codec in enumerate(spaces.actions):
+def _as_rollout(name: str, episode: Any, spaces: Spaces, with_actions: bool, device: torch.device) -> Rollout:
+    """A dataset has one reward and one ending for all agents."""
+    length = len(episode.rewards)
+    shape = (length, spaces.num_agents)
+    action: np.ndarray = np.zeros((*shape, spaces.action_size), spaces.action_field.dtype)
+    for agent, codec in enumerate(spaces.actions if with_actions else []):
+        taken = _agent_part(spaces, episode.actions, agent)
+        for step in range(length):
+            codec.encode(at_step(taken, step), action[step, agent])
+    arrays = {
+        "action": action,
+        "reward": np.repeat(episode.rewards, shape[1]).reshape(shape).astype(np.float32),
+        "terminated": np.repeat(episode.terminations, shape[1]).reshape(shape).astype(bool),
+        "truncated": np.repeat(episode.truncations, shape[1]).reshape(shape).astype(bool),
+    }
+    one_env = (slice(None), None)
+    seen = take(to_device(_observations(name, episode, spaces), device), one_env)
+    no_indices = torch.zeros(0, dtype=torch.int64)
+    return Rollout(
+        observation=take(seen, slice(-1)),
+        next_observation=take(seen, slice(1, None)),
+        info={},
+        state={},
+        bootstrap_indices=(no_indices, no_indices),
+        **take(to_device(arrays, device), one_env),
+    )
+
+
+def _observations(name: str, episode: Any, spaces: Spaces) -> Arrays:
+    """[steps + 1, agents, ...]"""
+    count = len(episode.rewards) + 1
+    infos = episode.infos or {}
+    out = spaces.blank(count)
+    for agent, parts in enumerate(spaces.observations):
         seen = _agent_part(spaces, episode.observations, agent)
-        if key is None:
-            for step in range(length + 1):
-                spaces.observations[agent].write(at_step(seen, step), encoded, (step, agent))
-        else:
-            if isinstance(seen, dict) and key in seen:
-                extra = seen[key]
-            elif key in infos:
-                extra = infos[key] if spaces.layout == "single" else infos[key][:, agent]
-            else:
-                raise InputError(f"dataset {name} has no {key!r} in its observations or infos.")
-            if np.size(extra[0]) > spaces.extra_size or (
-                spaces.num_agents == 1 and np.size(extra[0]) < spaces.extra_size
-            ):
-                raise InputError(
-                    f"{key!r} has {np.size(extra[0])} values in {name}, but {spaces.extra_size} in the env."
-                )
-            encoded["extra"][:, agent, : np.size(extra[0])] = np.reshape(extra, (length + 1, -1))
-        if with_actions:
-            action[:, agent, : codec.size] = [
-                codec.encode(each) for each in _agent_part(spaces, episode.actions, agent)
-            ]
-    if key is not None:
-        encoded = {field: encoded[field] for field in ("extra", "alive") if field in encoded}
-    if "alive" in encoded:
-        encoded["alive"][:] = infos.get("alive", True)
-    before, after = ({field: values[part] for field, values in encoded.items()} for part in (slice(-1), slice(1, None)))
-    return Demonstrations(before, after, action)
+        if spaces.extra_key:
+            extra = _extra(name, seen, infos, spaces, agent).reshape(count, -1)
+            out["extra"][:, agent, : extra.shape[1]] = extra
+            continue
+        for step in range(count):
+            observation = at_step(seen, step)
+            for part in parts:
+                part.write(observation, out[part.field][step, agent])
+    if "alive" in out:
+        out["alive"][:] = infos.get("alive", True)
+    return out
+
+
+def _extra(name: str, seen: Any, infos: dict[str, Any], spaces: Spaces, agent: int) -> np.ndarray:
+    key = spaces.extra_key
+    if isinstance(seen, dict) and key in seen:
+        extra = seen[key]
+    elif key in infos:
+        extra = infos[key] if spaces.layout == "single" else infos[key][:, agent]
+    else:
+        raise InputError(f"dataset {name} has no {key!r} in its observations or infos.")
+    size = np.size(extra[0])
+    if size > spaces.extra_size or (spaces.num_agents == 1 and size < spaces.extra_size):
+        raise InputError(f"{key!r} has {size} values in {name}, but {spaces.extra_size} in the env.")
+    return np.asarray(extra)

@@ -1,4 +1,4 @@
-"""Records a policy's episodes as a Minari dataset, in the form that demonstrations.py reads."""
+"""Records a policy's episodes as a Minari dataset, in the form that loading.py reads."""
 
 import warnings
 from copy import deepcopy
@@ -65,7 +65,8 @@ class Recorder(AdapterWrapper):
         return outcome
 
     def _end_episode(self, terminated: bool) -> None:
-        spaces, last = self.spaces, np.arange(len(self.rewards)) == len(self.rewards) - 1
+        spaces = self.spaces
+        last = np.arange(len(self.rewards)) == len(self.rewards) - 1
         infos = self._numeric_infos() | ({} if spaces.layout == "single" else {"alive": np.array(self.alive)})
         episode = import_extra("minari.data_collector", "imitation").EpisodeBuffer(
             observations=self._stack(self.seen, spaces.observation_spaces),
@@ -99,7 +100,8 @@ class Recorder(AdapterWrapper):
         return kept
 
     def save(self, identifier: str, algorithm: str) -> Path:
-        minari, spaces = import_extra("minari", "imitation"), self.spaces
+        minari = import_extra("minari", "imitation")
+        spaces = self.spaces
         with warnings.catch_warnings(action="ignore"):  # it asks for an author and a link
             minari.create_dataset_from_buffers(
                 identifier,

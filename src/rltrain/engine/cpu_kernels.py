@@ -7,18 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.engine.torch_internals import onednn_linear
 from rltrain.system.machine import processor_name
 
 aten = torch.ops.aten
 
 # Multiply-adds. Below the first, calling BLAS costs more than a plain loop that fuses with its neighbours.
 # Above the second, oneDNN repays its set-up where it helps at all.
-TINY_PRODUCT, LARGE_PRODUCT = 70_000, 4_000_000
+TINY_PRODUCT = 70_000
+LARGE_PRODUCT = 4_000_000
 MAX_UNROLLED_BATCH = THIN = 4
 
 _library = torch.library.Library("rltrain", "DEF")
 _library.define("onednn_mm(Tensor left, Tensor right) -> Tensor")
-_library.impl("onednn_mm", lambda a, b: torch.ops.mkldnn._linear_pointwise(a, b.t(), None, "none", [], ""), "CPU")
+_library.impl("onednn_mm", lambda a, b: onednn_linear(a, b.t()), "CPU")
 _library.impl("onednn_mm", lambda a, b: a.new_empty(a.shape[0], b.shape[1]), "Meta")
 
 
@@ -37,7 +39,8 @@ def _is_large(left: Tensor, right: Tensor) -> bool:
 
 
 def _mm(left: Tensor, right: Tensor) -> Any:
-    (rows, inner), columns = left.shape, right.shape[1]
+    (rows, inner) = left.shape
+    columns = right.shape[1]
     if rows * inner * columns <= TINY_PRODUCT:  # either loop runs along contiguous memory
         if min(rows, columns) <= THIN and left.stride(1) == right.stride(0) == 1:
             return (left[:, None] * right.t()).sum(-1)

@@ -1,10 +1,13 @@
 """Chooses the device, and moves arrays to it."""
 
+from collections.abc import Mapping
+
+import numpy as np
 import torch
+from torch import Tensor
 
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
-from rltrain.spaces.observations import Arrays
 
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
@@ -20,7 +23,6 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
     return device
 
 
-def to_device(arrays: Arrays, device: torch.device) -> Tensors:
-    if device.type == "cpu":
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+def to_device(arrays: Mapping[str, np.ndarray | Tensor], device: torch.device) -> Tensors:
+    tensors = {name: torch.from_numpy(each) if isinstance(each, np.ndarray) else each for name, each in arrays.items()}
+    return {name: tensor if tensor.device == device else tensor.to(device) for name, tensor in tensors.items()}

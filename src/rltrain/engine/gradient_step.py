@@ -28,12 +28,17 @@ class GradientStep:
     """
 
     def __init__(self, loss: Loss, optimizer: Optimizer, norm_tag: str, compiler: Compiler, ranks: Ranks) -> None:
-        self.loss, self.optimizer, self.norm_tag, self.ranks = loss, optimizer, norm_tag, ranks
+        self.loss = loss
+        self.optimizer = optimizer
+        self.norm_tag = norm_tag
+        self.ranks = ranks
         self.tags: list[str] = []
-        self.totals, self.calls = optimizer.weights.new_zeros(MAX_METRICS), 0
+        self.totals = optimizer.weights.new_zeros(MAX_METRICS)
+        self.calls = 0
         compiler.flat_vectors.append(optimizer.weights)
         self.compiled_whole = compiler(self._whole)
-        self.compiled_gradient, self.compiled_apply = compiler(self._gradient), compiler(self._apply)
+        self.compiled_gradient = compiler(self._gradient)
+        self.compiled_apply = compiler(self._apply)
 
     def __call__(self, *arguments: Any) -> Tensors:
         self.calls += 1
@@ -42,7 +47,8 @@ class GradientStep:
         gradient, metrics, outputs = self.compiled_gradient(*arguments)
         # The metrics travel with the gradient, so that a decision based on them is the same on every rank.
         mean = self.ranks.sum(torch.cat([gradient.flatten(), metrics])) / self.ranks.count
-        gradient, metrics = mean[: gradient.numel()].view_as(gradient), mean[gradient.numel() :].clone()
+        metrics = mean[gradient.numel() :].clone()
+        gradient = mean[: gradient.numel()].view_as(gradient)
         self.compiled_apply(gradient, metrics)
         return outputs | dict(zip(self.tags, metrics))
 

@@ -8,17 +8,22 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+from rltrain.engine.torch_internals import (
+    CppScheduling,
+    FakeTensorMode,
+    ShapeEnv,
+    TracingContext,
+    compile_fx,
+    compile_fx_inner,
+    lowering_config,
+    tracing,
+)
+
 
 def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[Tensor]], Sequence[Tensor]]:
     """A function of a list like `examples`, which it may empty."""
-    from torch._functorch import config as lowering
-    from torch._guards import TracingContext, tracing
-    from torch._inductor.codegen.cpp import CppScheduling
-    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
-    from torch._subclasses import FakeTensorMode
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
-    signature, bare = _signature(graph), []
+    signature = _signature(graph)
+    bare = []
 
     def compile_inner(lowered: GraphModule, *arguments: Any, **keywords: Any) -> Any:
         is_whole = _signature(lowered) == signature
@@ -37,7 +42,12 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
     cached = tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)))
     # The fusion of outer loops gains nothing at these sizes, and fails on some graphs that write in place.
     unfused = patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False)
-    with torch.no_grad(), cached, unfused, lowering.patch(enable_autograd_cache=False):  # a hit skips compile_inner
+    with (
+        torch.no_grad(),
+        cached,
+        unfused,
+        lowering_config.patch(enable_autograd_cache=False),
+    ):  # a hit skips compile_inner
         wrapped: Any = compile_fx(graph, examples, compile_inner, options, ignore_shape_env=True)
     # Torch's wrappers cost as much as a small network's forward pass. They are needed only where lowering merged
     # inputs, or left a write for them to do, and either shows in the signature.

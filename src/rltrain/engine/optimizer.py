@@ -1,14 +1,14 @@
 """Adam and RMSprop over one flat vector of parameters."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.maths.trees import Tensors
 
-BETAS = (0.9, 0.999)
+ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
 # The moments of a dead unit decay into denormal numbers, on which CPUs are many times slower.
 NEGLIGIBLE = 1e-30
@@ -30,41 +30,60 @@ class Optimizer:
         max_grad_norm: float | None = None,
         copies: int = 1,
         rate_factors: Mapping[Tensor, float] | None = None,
+        betas: Sequence[float] = ADAM_BETAS,
     ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self.lr, self.kind, self.eps, self.max_grad_norm, self.copies = lr, kind, eps, max_grad_norm, copies
+        self.lr = lr
+        self.kind = kind
+        self.eps = eps
+        self.max_grad_norm = max_grad_norm
+        self.copies = copies
+        self.betas = betas
         self.weights = self.flatten([parameter.detach() for parameter in self.parameters])
-        sizes = [parameter.numel() // copies for parameter in self.parameters]
-        for parameter, part in zip(self.parameters, self.weights.split(sizes, dim=1)):
-            parameter.data = part.view(parameter.shape)
+        for parameter, view in zip(self.parameters, self.unflatten(self.weights)):
+            parameter.data = view
         self.factors: Tensor | None = None
         if rate_factors:
             self.factors = self.flatten([torch.full_like(each, rate_factors.get(each, 1)) for each in self.parameters])
-        self.state: Tensors = {"square": torch.zeros_like(self.weights), "lr": lr}
+        self.moments: Tensors = {"square": torch.zeros_like(self.weights)}
+        self.scalars: Tensors = {"lr": lr}
         if kind == "adam":
+            self.moments["mean"] = torch.zeros_like(self.weights)
             # Adam's bias corrections, 1 − βᵗ. A compiled power would be worked out anew for every weight.
-            self.state |= {name: self.weights.new_zeros(()) for name in ("mean_bias", "square_bias")}
-            self.state["mean"] = torch.zeros_like(self.weights)
+            self.scalars |= {name: self.weights.new_zeros(()) for name in ("mean_bias", "square_bias")}
 
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
+        """One tensor for each parameter, to [copies, size]."""
         return torch.cat([tensor.reshape(self.copies, -1) for tensor in tensors], dim=1)
 
+    def unflatten(self, flat: Tensor) -> list[Tensor]:
+        """[copies, size] to one view for each parameter."""
+        pieces = flat.split([parameter.numel() // self.copies for parameter in self.parameters], dim=1)
+        return [piece.view(parameter.shape) for parameter, piece in zip(self.parameters, pieces)]
+
+    def state_by_name(self, names: Mapping[Tensor, str]) -> dict[str, Any]:
+        """Views of its state. Moments go by their parameter's name, so the order of the parameters may change."""
+        own = [names[parameter] for parameter in self.parameters]
+        return self.scalars | {kind: dict(zip(own, self.unflatten(flat))) for kind, flat in self.moments.items()}
+
     def step(self, gradient: Tensor) -> Tensor:
-        """Clip and apply a flat gradient. Returns its norm before clipping."""
+        """Clip and apply a gradient [copies, size]. Returns its norm before clipping."""
         norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
         if self.max_grad_norm is not None:
             gradient = gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)
-        square = self.state["square"]
+        square = self.moments["square"]
         if self.kind == "adam":
-            mean_bias = self.state["mean_bias"].mul_(BETAS[0]).add_(1 - BETAS[0])
-            square_bias = self.state["square_bias"].mul_(BETAS[1]).add_(1 - BETAS[1])
-            mean = self.state["mean"].lerp(gradient, 1 - BETAS[0])
-            self.state["mean"].copy_(nn.functional.hardshrink(mean, NEGLIGIBLE))
-            square.lerp_(gradient * gradient, 1 - BETAS[1]).clamp_(min=NEGLIGIBLE)
+            beta1, beta2 = self.betas
+            mean_bias = self.scalars["mean_bias"].mul_(beta1).add_(1 - beta1)
+            square_bias = self.scalars["square_bias"].mul_(beta2).add_(1 - beta2)
+            mean = self.moments["mean"].lerp(gradient, 1 - beta1)
+            self.moments["mean"].copy_(nn.functional.hardshrink(mean, NEGLIGIBLE))
+            square.lerp_(gradient * gradient, 1 - beta2).clamp_(min=NEGLIGIBLE)
             direction = mean / ((square / square_bias).sqrt() + self.eps)
             rate = self.lr / mean_bias
         else:
             square.lerp_(gradient * gradient, 1 - RMSPROP_DECAY).clamp_(min=NEGLIGIBLE)
-            direction, rate = gradient / (square.sqrt() + self.eps), self.lr
+            direction = gradient / (square.sqrt() + self.eps)
+            rate = self.lr
         self.weights.sub_(direction * (rate if self.factors is None else rate * self.factors))
         return norm.mean()

@@ -8,7 +8,8 @@ class Random:
     """Draws on the CPU and then moves, so that a stream and its saved state are the same on every device."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
-        self.generator, self.device = torch.Generator("cpu").manual_seed(seed), device
+        self.generator = torch.Generator("cpu").manual_seed(seed)
+        self.device = device
 
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device="cpu").to(self.device)

@@ -53,7 +53,7 @@ class ReturnRecorder(gym.Wrapper):
 
 
 class Adapter(ABC):
-    """`spaces` holds what is known before a reset: `describe` in recipe.py adds the rest."""
+    """`spaces` holds what is known before a reset: `describe` in factory.py adds the rest."""
 
     env: Any
     spaces: Spaces
@@ -81,12 +81,14 @@ class GymnasiumAdapter(Adapter):
     """One agent; or several, with a Tuple entry each or with arrays stacked by agent."""
 
     def __init__(self, env: gym.Env, recorder: ReturnRecorder, num_agents: int | None) -> None:
-        self.env, self.recorder = env, recorder
+        self.env = env
+        self.recorder = recorder
         self.spaces = find_agents(env, num_agents)
 
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
         observation, info = self.env.reset(seed=seed)
-        self.gone, self.returns = np.zeros(self.spaces.num_agents, bool), np.zeros(self.spaces.num_agents)
+        self.gone = np.zeros(self.spaces.num_agents, bool)
+        self.returns = np.zeros(self.spaces.num_agents)
         return self.spaces.split(observation), self.spaces.split_info(info)
 
     def step(self, actions: list[Any]) -> Outcome:
@@ -94,10 +96,13 @@ class GymnasiumAdapter(Adapter):
         if self.spaces.layout == "single":
             ended = terminated or info.get(LIFE_LOST, False)
             return Outcome([observation], (self._one(reward),), (ended,), (truncated,), [info], terminated or truncated)
-        gone, shape = self.gone, self.gone.shape
+        gone = self.gone
+        shape = self.gone.shape
         rewards = np.where(gone, 0.0, np.broadcast_to(np.ravel(np.asarray(reward)), shape))
-        ended, cut = gone | np.ravel(terminated).astype(bool), ~gone & np.ravel(truncated).astype(bool)
-        self.gone, self.returns = ended | cut, np.where(gone, self.returns, np.ravel(self.recorder.score))
+        ended = gone | np.ravel(terminated).astype(bool)
+        cut = ~gone & np.ravel(truncated).astype(bool)
+        self.gone = ended | cut
+        self.returns = np.where(gone, self.returns, np.ravel(self.recorder.score))
         observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
         infos = self.spaces.split_info(info)
         return Outcome(observations, rewards.tolist(), ended.tolist(), cut.tolist(), infos, bool(self.gone.all()))
@@ -116,21 +121,24 @@ class GymnasiumAdapter(Adapter):
 
 class PettingZooAdapter(Adapter):
     def __init__(self, env: Any, time_limit: int | None) -> None:
-        self.env, self.time_limit = env, time_limit
+        self.env = env
+        self.time_limit = time_limit
         agents = tuple(env.possible_agents)
-        seen, done = tuple(map(env.observation_space, agents)), tuple(map(env.action_space, agents))
-        self.spaces = Spaces("named", agents, seen, done)
+        observation_spaces = tuple(map(env.observation_space, agents))
+        self.spaces = Spaces("named", agents, observation_spaces, tuple(map(env.action_space, agents)))
 
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
         observations, infos = self.env.reset(seed=seed)
-        self.returns, self.steps = [0.0] * self.spaces.num_agents, 0
+        self.returns = [0.0] * self.spaces.num_agents
+        self.steps = 0
         self.lingering: set[Any] = set()
         self.acting: set[Any] = set(self.env.agents)
         present = {agent: observations[agent] for agent in self.acting}
         return self.spaces.split(present), self.spaces.split_info(infos)
 
     def step(self, actions: list[Any]) -> Outcome:
-        agents, acting = self.spaces.agents, self.acting
+        agents = self.spaces.agents
+        acting = self.acting
         chosen = {agent: action for agent, action in zip(agents, actions) if agent in acting}
         observations, rewards, terminated, truncated, infos = self.env.step(chosen)
         self.steps += 1
@@ -160,7 +168,9 @@ class AdapterWrapper(Adapter):
     """Passes everything on to another adapter. A subclass watches `reset` and `step`."""
 
     def __init__(self, inner: Adapter) -> None:
-        self.inner, self.env, self.spaces = inner, inner.env, inner.spaces
+        self.inner = inner
+        self.env = inner.env
+        self.spaces = inner.spaces
 
     def scores(self) -> tuple[list[float], float]:
         return self.inner.scores()
@@ -171,21 +181,27 @@ class AdapterWrapper(Adapter):
 
 def find_agents(env: gym.Env, num_agents: int | None) -> Spaces:
     """A Gymnasium env's spaces, by agent. Without `num_agents`, they are split only if all of them can be."""
-    seen, done = env.observation_space, env.action_space
-    if not isinstance(seen, gym.Space) or not isinstance(done, gym.Space):
+    observation_space = env.observation_space
+    action_space = env.action_space
+    if not isinstance(observation_space, gym.Space) or not isinstance(action_space, gym.Space):
         raise InputError(f"the env's spaces are not gymnasium.spaces: {OLD_GYM}")
     layout: Layout = "stacked"
     count = num_agents or getattr(env.unwrapped, "n_agents", None) or getattr(env.unwrapped, "num_agents", None)
-    if isinstance(done, gym.spaces.Tuple) and isinstance(seen, gym.spaces.Tuple) and len(done) == len(seen):
-        layout, count = "tuple", len(done)
+    if (
+        isinstance(action_space, gym.spaces.Tuple)
+        and isinstance(observation_space, gym.spaces.Tuple)
+        and len(action_space) == len(observation_space)
+    ):
+        layout = "tuple"
+        count = len(action_space)
     if count and (num_agents != 1 or layout == "tuple"):
         try:
             agents = tuple(f"agent_{index}" for index in range(count))
-            return Spaces(layout, agents, _unstack_space(seen, count), _unstack_space(done, count))
+            return Spaces(layout, agents, _unstack_space(observation_space, count), _unstack_space(action_space, count))
         except InputError:
             if num_agents:
                 raise
-    return Spaces("single", ("agent_0",), (seen,), (done,))
+    return Spaces("single", ("agent_0",), (observation_space,), (action_space,))
 
 
 def _unstack_space(space: gym.Space, count: int) -> tuple[gym.Space, ...]:

@@ -19,12 +19,14 @@ from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import Episode, Step
-from rltrain.spaces.actions import DiscretePart
 from rltrain.spaces.agents import Spaces
+from rltrain.spaces.nested import pick
 from rltrain.spaces.observations import Arrays
 from rltrain.system.imports import import_extra
 
-MAX_STEPS, MAX_SECONDS, REPEATED_STEPS = 12_000, 3.0, 100
+MAX_STEPS = 12_000
+MAX_SECONDS = 3.0
+REPEATED_STEPS = 100
 # What the official checkers remark on, but is no fault here.
 _HARMLESS = "infinity|symmetric|render|from the unwrapped|not having a spec|actual type: <class '(list|numpy.nd)"
 
@@ -46,9 +48,9 @@ class RandomRun:
 
 
 class _Inspector(AdapterWrapper):
-    def __init__(self, inner: Adapter, walk: RandomRun) -> None:
+    def __init__(self, inner: Adapter, run: RandomRun) -> None:
         super().__init__(inner)
-        self.walk = walk
+        self.run = run
         self.previous: dict[tuple[int, str], np.ndarray] = {}
 
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
@@ -59,8 +61,8 @@ class _Inspector(AdapterWrapper):
     def step(self, actions: list[Any]) -> Outcome:
         start = time.perf_counter()
         outcome = self.inner.step(actions)
-        self.walk.seconds += time.perf_counter() - start
-        self.walk.steps += 1
+        self.run.seconds += time.perf_counter() - start
+        self.run.steps += 1
         self._inspect(outcome.observations)
         if not np.isfinite(outcome.rewards).all():
             self._note(
@@ -69,42 +71,36 @@ class _Inspector(AdapterWrapper):
         return outcome
 
     def _note(self, kind: str, text: str) -> None:
-        self.walk.faults.setdefault(kind, f"{text} at step {self.walk.steps}")
+        self.run.faults.setdefault(kind, f"{text} at step {self.run.steps}")
 
     def _inspect(self, observations: list[Any]) -> None:
         for agent, observation in enumerate(observations):
-            for leaf in self.spaces.observations[agent].leaves if observation is not None else []:
-                raw, space = leaf.pick(observation), leaf.space
+            for part in self.spaces.observations[agent] if observation is not None else []:
+                raw = pick(observation, part.path)
+                space = part.space
                 value = np.asarray(raw)
                 if isinstance(raw, np.ndarray):
-                    earlier = self.previous.get((agent, leaf.name))
+                    earlier = self.previous.get((agent, part.name))
                     if earlier is not None and np.shares_memory(earlier, raw):
-                        self._note("reuse", f"{leaf.name} is the same array as before")
-                    self.previous[agent, leaf.name] = raw
+                        self._note("reuse", f"{part.name} is the same array as before")
+                    self.previous[agent, part.name] = raw
                 if not isinstance(space, gym_spaces.Box) or value.shape != space.shape:
                     continue
                 if value.dtype != space.dtype:
-                    self._note("dtype", f"{leaf.name} is {value.dtype}, not {space.dtype},")
+                    self._note("dtype", f"{part.name} is {value.dtype}, not {space.dtype},")
                 if not np.isfinite(value).all():
-                    self._note("finite", f"{leaf.name} holds {value[~np.isfinite(value)].flat[0]}")
+                    self._note("finite", f"{part.name} holds {value[~np.isfinite(value)].flat[0]}")
                 elif (outside := (value < space.low) | (value > space.high)).any():
-                    self._note("bounds", f"{leaf.name} holds {value[outside].flat[0]:.4g}, outside its bounds,")
-
-
-def random_action(spaces: Spaces, observation: Arrays, generator: np.random.Generator) -> np.ndarray:
-    """Uniform over what is allowed, for one env."""
-    draws = generator.uniform(-1, 1, (1, spaces.num_agents, *spaces.action_shape)).astype(np.float32)
-    if not isinstance(spaces.actions[0], DiscretePart):
-        return draws
-    return np.where(observation.get("mask", True), draws, -2).argmax(-1)
+                    self._note("bounds", f"{part.name} holds {value[outside].flat[0]:.4g}, outside its bounds,")
 
 
 def _random_steps(
     envs: SyncEnvs, observation: Arrays, seed: int, most_steps: int, most_seconds: float
 ) -> Iterator[Step]:
-    generator, deadline = np.random.default_rng(seed), time.monotonic() + most_seconds
+    generator = np.random.default_rng(seed)
+    deadline = time.monotonic() + most_seconds
     for _ in range(most_steps):
-        step = envs.step(random_action(envs.spaces, observation, generator))
+        step = envs.step(envs.spaces.allowed_action(observation, lambda shape: generator.uniform(-1, 1, shape)))
         observation = step.observation
         yield step
         if time.monotonic() > deadline:
@@ -141,41 +137,41 @@ def _one_line(message: object) -> str:
 
 
 def run_randomly(factory: EnvFactory, spaces: Spaces) -> RandomRun:
-    walk = RandomRun()
+    run = RandomRun()
     with closing(SyncEnvs(factory, spaces, [0])) as envs:
-        envs.copies[0].adapter = _Inspector(envs.copies[0].adapter, walk)
+        envs.copies[0].adapter = _Inspector(envs.copies[0].adapter, run)
         for step in _random_steps(envs, envs.reset(0), 0, MAX_STEPS, MAX_SECONDS):
-            walk.episodes += step.episodes
-    return walk
+            run.episodes += step.episodes
+    return run
 
 
-def judge_run(walk: RandomRun, spaces: Spaces) -> Iterator[Finding]:
+def judge_run(run: RandomRun, spaces: Spaces) -> Iterator[Finding]:
     for kind, topic, fine, remedy in (
         ("dtype", "dtypes", "as declared", "Cast it, or change the space."),
         ("bounds", "bounds", "observations stay within them", "Widen the space."),
         ("reuse", "arrays", "fresh at each step", "rltrain copies it, but wrappers may not: return a copy."),
         ("finite", "NaNs", "none", "Training stops at such a value."),
     ):
-        verdict: Any = "ok" if kind not in walk.faults else "failed" if kind == "finite" else "warning"
-        yield Finding(topic, verdict, f"{walk.faults[kind]}. {remedy}" if kind in walk.faults else fine)
-    if walk.episodes:
-        length = np.mean([episode.length for episode in walk.episodes])
-        yield Finding("episodes", "ok", f"{len(walk.episodes)} ended, after {length:,.0f} steps on average")
+        verdict: Any = "ok" if kind not in run.faults else "failed" if kind == "finite" else "warning"
+        yield Finding(topic, verdict, f"{run.faults[kind]}. {remedy}" if kind in run.faults else fine)
+    if run.episodes:
+        length = np.mean([episode.length for episode in run.episodes])
+        yield Finding("episodes", "ok", f"{len(run.episodes)} ended, after {length:,.0f} steps on average")
     elif spaces.time_limit:
-        yield Finding("episodes", "ok", f"none ended in {walk.steps:,} steps, but there is a time limit")
+        yield Finding("episodes", "ok", f"none ended in {run.steps:,} steps, but there is a time limit")
     else:
-        yield Finding("episodes", "warning", f"none ended in {walk.steps:,} steps. Set env.max_episode_steps.")
+        yield Finding("episodes", "warning", f"none ended in {run.steps:,} steps. Set env.max_episode_steps.")
 
 
 def check_seeding(factory: EnvFactory, spaces: Spaces) -> Finding:
-    walks = []
+    runs = []
     for seed in (1, 1, 2):
         with closing(SyncEnvs(factory, spaces, [0])) as envs:
-            walks.append(list(_random_steps(envs, envs.reset(seed), 0, REPEATED_STEPS, MAX_SECONDS / 4)))
-    if not _same(walks[0], walks[1]):
+            runs.append(list(_random_steps(envs, envs.reset(seed), 0, REPEATED_STEPS, MAX_SECONDS / 4)))
+    if not _same(runs[0], runs[1]):
         remedy = "Call super().reset(seed=seed), and draw only from self.np_random."
         return Finding("seeding", "failed", f"the same seed and actions gave different steps. {remedy}")
-    return Finding("seeding", "ok", "repeatable" + ("; the seed makes no difference" if _same(*walks[1:]) else ""))
+    return Finding("seeding", "ok", "repeatable" + ("; the seed makes no difference" if _same(*runs[1:]) else ""))
 
 
 def check_resume(factory: EnvFactory, spaces: Spaces) -> Finding:

@@ -28,6 +28,7 @@ class EnvFactory:
     num_agents: int | None = None
     needs_state: bool = False
     extra_key: str | None = None
+    info_keys: tuple[str, ...] = ()  # numbers that each step is to carry
     reseed_every: int = 2000
     replay_actions: bool = True
 
@@ -114,7 +115,8 @@ class EnvFactory:
         """The spaces of a built env, with what only its first observation can tell."""
         spaces = adapter.spaces = replace(adapter.spaces, extra_key=self.extra_key)
         seen = [pair for pair in zip(*adapter.reset(0)) if pair[0] is not None]
-        masked = not spaces.continuous and any(find_entry(MASK_KEY, *pair) is not None for pair in seen)
+        has_choices = not all(slot.continuous for slot in spaces.action_slots)
+        masked = has_choices and any(find_entry(MASK_KEY, *pair) is not None for pair in seen)
         extras = [find_entry(self.extra_key, *pair) for pair in seen] if self.extra_key else []
         if any(extra is None for extra in extras):
             raise InputError(f"{self.id} has no {self.extra_key!r} in its observation, or in its info at reset.")
@@ -132,7 +134,7 @@ class EnvFactory:
             frame_stack=self.wrappers.get("frame_stack", {}).get("frames", 1),
             time_limit=self._time_limit(),
         )
-        if not any(codec.leaves for codec in spaces.observations):
+        if not any(spaces.observations):
             raise InputError(f"{self.id} has an empty observation space.")
         return spaces
 

@@ -13,7 +13,8 @@ MAX_ACTIONS = 200_000
 
 class History:
     def __init__(self, factory: EnvFactory, seed: int, index: int) -> None:
-        self.reseed_every, self.keep_actions = factory.reseed_every, factory.replay_actions
+        self.reseed_every = factory.reseed_every
+        self.keep_actions = factory.replay_actions
         self.stream = seed, index
         self.reseeds = self.steps = 0
         self.actions: list[np.ndarray] = []
@@ -26,7 +27,9 @@ class History:
         """A fresh seed now and then, which bounds the replay. Seeding every reset would be slow on Atari."""
         if self.steps < self.reseed_every:
             return None
-        self.reseeds, self.steps, self.actions = self.reseeds + 1, 0, []
+        self.reseeds = self.reseeds + 1
+        self.steps = 0
+        self.actions = []
         return self.seed
 
     def record(self, action: np.ndarray) -> None:
@@ -50,7 +53,8 @@ class ResetStream:
     """The random stream of an env's starting states, for a backend that saves its physics and replays nothing."""
 
     def __init__(self, history: History) -> None:
-        self.history, self.generator = history, np_random(history.seed)[0]
+        self.history = history
+        self.generator = np_random(history.seed)[0]
 
     def end_episode(self, length: int) -> None:
         self.history.steps += length
@@ -62,9 +66,7 @@ class ResetStream:
 
     @classmethod
     def restore(cls, factory: EnvFactory, saved: dict[str, Any]) -> "ResetStream":
-        reset_streams = cls(History.at_last_seed(factory, saved["history"]))
-        reset_streams.history.steps, reset_streams.generator.bit_generator.state = (
-            saved["history"]["steps"],
-            saved["generator"],
-        )
-        return reset_streams
+        stream = cls(History.at_last_seed(factory, saved["history"]))
+        stream.history.steps = saved["history"]["steps"]
+        stream.generator.bit_generator.state = saved["generator"]
+        return stream

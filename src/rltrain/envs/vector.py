@@ -1,4 +1,4 @@
-"""The interface that every env backend gives the runner."""
+"""The interface that every batch of envs gives the runner."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ class Step(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    info: Arrays  # the factory's `info_keys`; NaN where the env gave none
     episodes: list[Episode]
 
 

@@ -73,7 +73,9 @@ class VideoRecorder:
     """Creating one finds a renderer that works here, or raises with the remedy."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, timeout: float) -> None:
-        self.factory, self.spaces, self.timeout = factory, spaces, timeout
+        self.factory = factory
+        self.spaces = spaces
+        self.timeout = timeout
         uses_mujoco = "mujoco" in sys.modules
         choices = ["egl", "osmesa"] if uses_mujoco and not has_display() and "MUJOCO_GL" not in os.environ else [None]
         for choice in choices:

@@ -40,10 +40,12 @@ class FrameSkip(gym.Wrapper):
 
     def __init__(self, env: gym.Env, frames: int, max_pool: bool) -> None:
         super().__init__(env)
-        self.frames, self.max_pool = frames, max_pool
+        self.frames = frames
+        self.max_pool = max_pool
 
     def step(self, action: Any) -> Result:
-        total, observation = 0.0, None
+        total = 0.0
+        observation = None
         for _ in range(self.frames):
             previous = np.copy(observation) if self.max_pool and observation is not None else None
             observation, reward, terminated, truncated, info = self.env.step(action)
@@ -64,7 +66,8 @@ class GreyResize(gym.ObservationWrapper):
         if env.observation_space.dtype != np.uint8 or len(shape) < 2 or shape[2:] not in ((), (3,)):
             raise InputError("wrappers.grey_resize needs a grey or RGB image of bytes. Drop it for this env.")
         cv2.setNumThreads(0)
-        self.cv2, self.size = cv2, size
+        self.cv2 = cv2
+        self.size = size
         self.observation_space = gym.spaces.Box(0, 255, (size, size), np.uint8)
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
@@ -82,7 +85,8 @@ class LifeWatcher(gym.Wrapper):
         return observation, info
 
     def lost_a_life(self, info: dict[str, Any]) -> bool:
-        before, self.lives = self.lives, info.get("lives", 0)
+        before = self.lives
+        self.lives = info.get("lives", 0)
         return bool(self.lives < before)
 
 
@@ -104,7 +108,8 @@ class FireReset(LifeWatcher):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.fire, self.waiting = fire_action(env), False
+        self.fire = fire_action(env)
+        self.waiting = False
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = super().reset(**kwargs)

@@ -15,18 +15,21 @@ from gymnasium import spaces as gym_spaces
 from rltrain.engine.devices import to_device
 from rltrain.errors import RunError
 from rltrain.export.raw_policy import RawPolicy
-from rltrain.spaces.actions import ContinuousPart, DiscretePart
+from rltrain.spaces.actions import ActionPart, ContinuousPart, DiscretePart
+from rltrain.spaces.nested import assemble, dotted, pick
 from rltrain.spaces.observations import MASK_KEY, Arrays
 from rltrain.system.imports import import_extra
 
-CHECKED_OBSERVATIONS, CHECKED_STEPS = 100, 3
+CHECKED_OBSERVATIONS = 100
+CHECKED_STEPS = 3
 # As a share of an action's half-range. Extreme observations make the largest rounding errors.
 TOLERANCE = 1e-4
 
 
 def to_onnx(policy: RawPolicy, notes: dict[str, Any]) -> bytes:
     import_extra("onnxscript", "export")
-    examples, batch = tuple(policy.examples(2).values()), torch.export.Dim.DYNAMIC
+    examples = tuple(policy.examples(2).values())
+    batch = torch.export.Dim.DYNAMIC
     logging.disable(logging.WARNING)
     try:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
@@ -61,28 +64,32 @@ def verify(data: bytes, policy: RawPolicy) -> float:
     runtime = import_extra("onnxruntime", "export")
     runtime.set_default_logger_severity(3)
     session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
-    algorithm, spaces, worst = policy.algorithm, policy.spaces, 0.0
-    state, generator = algorithm.initial_state(CHECKED_OBSERVATIONS), np.random.default_rng(0)
+    algorithm = policy.algorithm
+    spaces = policy.spaces
+    worst = 0.0
+    state = algorithm.initial_state(CHECKED_OBSERVATIONS)
+    generator = np.random.default_rng(0)
     for _ in range(CHECKED_STEPS):
-        feeds, encoded = _draw_inputs(policy, generator)
+        feeds, batch = _draw_inputs(policy, generator)
         feeds |= {f"state.{name}": state[name].numpy() for name in policy.state_names}
         used = {value.name: feeds[value.name] for value in session.get_inputs()}
         outputs = dict(zip(policy.output_names, session.run(policy.output_names, used)))
-        action, state = algorithm.act(to_device(encoded, torch.device("cpu")), state, None)
+        action, state = algorithm.act(to_device(batch, torch.device("cpu")), state, None)
         agrees = np.ones(CHECKED_OBSERVATIONS, bool)
-        for prefix, codec, rows in zip(
-            policy.prefixes, spaces.actions, algorithm.env_action(action).numpy().swapaxes(0, 1)
-        ):
-            expected = np.array([codec.decode(row) for row in rows], float).reshape(len(rows), -1)
-            gap = np.abs(outputs[f"{prefix}action"].reshape(expected.shape) - expected)
-            scale = np.maximum(codec.radius, np.abs(expected)) if isinstance(codec, ContinuousPart) else 1
-            agrees &= (gap <= TOLERANCE * scale).all(axis=1)
-            worst = max(worst, float(gap.max()))
+        env_action = algorithm.env_action(action).numpy()
+        for agent, (prefix, codec) in enumerate(zip(policy.prefixes, spaces.actions)):
+            for part, slot in zip(codec.parts, codec.slots):
+                rows = env_action[:, agent, slot.columns]
+                expected = np.array([part.decode(row) for row in rows], float).reshape(len(rows), -1)
+                gap = np.abs(outputs[prefix + dotted("action", part.path)].reshape(expected.shape) - expected)
+                scale = np.maximum(part.radius, np.abs(expected)) if isinstance(part, ContinuousPart) else 1
+                agrees &= (gap <= TOLERANCE * scale).all(axis=1)
+                worst = max(worst, float(gap.max()))
         for name in policy.state_names:
             gap = np.abs(outputs[f"next_state.{name}"] - state[name].numpy())
             agrees &= gap.reshape(len(gap), -1).max(axis=1) <= 10 * TOLERANCE
         # Rounding may tip a near tie between two choices, but not often.
-        if (~agrees).sum() > (0 if spaces.continuous else 1):
+        if (~agrees).sum() > sum(not slot.continuous for slot in spaces.action_slots):
             raise RunError(
                 f"the exported file disagrees with the checkpoint on {(~agrees).sum()} of {len(agrees)} observations "
                 f"(by up to {worst:.2g}), so it was not written."
@@ -91,23 +98,33 @@ def verify(data: bytes, policy: RawPolicy) -> float:
 
 
 def _draw_inputs(policy: RawPolicy, generator: np.random.Generator) -> tuple[Arrays, Arrays]:
-    """Raw inputs for the file, and the same encoded as in training. Every tenth is extreme."""
-    spaces, columns = policy.spaces, dict[str, list[Any]]()
-    encoded = spaces.blank(CHECKED_OBSERVATIONS)
+    """Raw inputs for the file, and the same as a batch for training. Every tenth is extreme."""
+    spaces = policy.spaces
+    columns = dict[str, list[Any]]()
+    batch = spaces.blank(CHECKED_OBSERVATIONS)
     for row in range(CHECKED_OBSERVATIONS):
-        observations, infos = [], []
-        for agent, (prefix, actions) in enumerate(zip(policy.prefixes, spaces.actions)):
+        observations = []
+        infos = []
+        for agent, (prefix, codec) in enumerate(zip(policy.prefixes, spaces.actions)):
             observation = _draw(spaces.observation_spaces[agent], generator, extreme=row % 10 == 0)
             info = {}
-            if spaces.masked and isinstance(actions, DiscretePart):
-                info[MASK_KEY] = generator.integers(2, size=actions.choices.sum(), dtype=np.int8)
-                columns.setdefault(prefix + MASK_KEY, []).append(info[MASK_KEY])
-            for leaf in spaces.observations[agent].leaves:
-                columns.setdefault(prefix + leaf.name, []).append(np.asarray(leaf.pick(observation), leaf.space.dtype))
+            if spaces.masked:
+                masks = [_draw_mask(part, generator) for part in codec.parts]
+                info[MASK_KEY] = assemble(codec.space, iter(masks))
+                for choices, mask in zip(codec.parts, masks):
+                    if mask is not None:
+                        columns.setdefault(prefix + dotted(MASK_KEY, choices.path), []).append(mask)
+            for part in spaces.observations[agent]:
+                value = np.asarray(pick(observation, part.path), part.space.dtype)
+                columns.setdefault(prefix + part.name, []).append(value)
             observations.append(observation)
             infos.append(info)
-        spaces.write(observations, infos, encoded, row)
-    return {name: np.array(values) for name, values in columns.items()}, encoded
+        spaces.write(observations, infos, batch, row)
+    return {name: np.array(values) for name, values in columns.items()}, batch
+
+
+def _draw_mask(part: ActionPart, generator: np.random.Generator) -> np.ndarray | None:
+    return generator.integers(2, size=part.choices.sum(), dtype=np.int8) if isinstance(part, DiscretePart) else None
 
 
 def _draw(space: gym_spaces.Space, generator: np.random.Generator, extreme: bool) -> Any:

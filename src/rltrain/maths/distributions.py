@@ -1,10 +1,12 @@
 """Action distributions. They are named tuples, so that they can be stored and indexed with the rest of a batch.
 
-An action is a vector, and every quantity is summed over it. Noise comes in as an argument; None gives the mode.
+An action is a vector [..., size], and every quantity is summed over it, to [...].
+Noise comes in as an argument; None gives the mode.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -36,6 +38,10 @@ class Categorical(NamedTuple):
     def from_logits(cls, logits: Tensor, allowed: Tensor | None) -> "Categorical":
         return cls(mask_out(logits, allowed).log_softmax(-1))
 
+    @property
+    def size(self) -> int:
+        return self.log_probs.shape[-2]
+
     def sample(self, gumbel: Tensor | None) -> Tensor:
         return (self.log_probs if gumbel is None else self.log_probs + gumbel).argmax(-1)
 
@@ -57,6 +63,10 @@ class Gaussian(NamedTuple):
     log_std: Tensor
     used: Tensor | None = None
 
+    @property
+    def size(self) -> int:
+        return self.mean.shape[-1]
+
     def total(self, per_dimension: Tensor) -> Tensor:
         return (per_dimension if self.used is None else per_dimension * self.used).sum(-1)
 
@@ -72,7 +82,8 @@ class Gaussian(NamedTuple):
 
     def kl(self, other: "Gaussian") -> Tensor:
         """KL(self ‖ other)."""
-        log_ratio, shift = self.log_std - other.log_std, (self.mean - other.mean) * (-other.log_std).exp()
+        log_ratio = self.log_std - other.log_std
+        shift = (self.mean - other.mean) * (-other.log_std).exp()
         return self.total(0.5 * ((2 * log_ratio).exp() + shift**2 - 1) - log_ratio)
 
 
@@ -89,6 +100,36 @@ class TanhGaussian(Gaussian):
         return super().entropy() + self.total(torch.stack(terms).sum(0)) / sum(_WEIGHTS)
 
 
+class Joint(NamedTuple):
+    """Independent distributions, one for each part of an action. The parts stand side by side in its vector."""
+
+    parts: tuple[Categorical | Gaussian, ...]
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        pieces = action.split([part.size for part in self.parts], dim=-1)
+        return _sum(part.log_prob(piece) for part, piece in zip(self.parts, pieces))
+
+    def entropy(self) -> Tensor:
+        return _sum(part.entropy() for part in self.parts)
+
+    def kl(self, other: Any) -> Tensor:
+        """KL(self ‖ other)."""
+        return _sum(part.kl(others) for part, others in zip(self.parts, other.parts))
+
+
+Distribution = Categorical | Gaussian | Joint
+
+
+def gaussians(distribution: Distribution) -> list[Gaussian]:
+    """Those of the continuous parts."""
+    parts = distribution.parts if isinstance(distribution, Joint) else (distribution,)
+    return [part for part in parts if isinstance(part, Gaussian)]
+
+
+def _sum(terms: Iterable[Tensor]) -> Tensor:
+    return torch.stack(list(terms)).sum(0)
+
+
 def one_hot(index: Tensor, count: int) -> Tensor:
-    """Unlike torch's own, this reads no value on the host, and its gradient needs no scatter."""
+    """[...] to [..., count]. Unlike torch's own, this reads no value on the host, and its gradient needs no scatter."""
     return (index[..., None] == torch.arange(count, device=index.device)).float()

@@ -7,7 +7,9 @@ from torch import Tensor
 def discounted_sum(values: Tensor, decay: Tensor) -> Tensor:
     """yₜ = valuesₜ + decayₜ · yₜ₊₁, in log₂(T) vector operations: each doubles the steps that an entry has summed."""
     assert values.shape == decay.shape
-    total, decay, reach = values.clone(), decay.clone(), 1
+    total = values.clone()
+    decay = decay.clone()
+    reach = 1
     while reach < len(values):
         total[:-reach] += decay[:-reach] * total[reach:]
         decay[:-reach] = decay[:-reach] * decay[reach:]

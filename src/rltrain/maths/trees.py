@@ -1,6 +1,6 @@
 """Nested dicts and named tuples of tensors, handled as one value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -31,6 +31,12 @@ def collect_leaves(tree: Any, found: list[Tensor]) -> list[Tensor]:
         elif value is not None:
             raise TypeError(f"a step takes tensors, None, and dicts and tuples of them, but got {value!r:.40}.")
     return found
+
+
+def with_leaves(tree: Tree, tensors: Iterable[Tensor]) -> Tree:
+    """A tree of the same form that holds these tensors: the inverse of `collect_leaves`."""
+    remaining = iter(tensors)
+    return tree_map(lambda _: next(remaining), tree)
 
 
 def take(tree: Tree, index: Any) -> Tree:

@@ -1,18 +1,17 @@
 """The network of every on-policy algorithm. It takes sequences [steps, batch, agents, ...]; acting is one step."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rltrain.maths.distributions import Categorical, Gaussian
+from rltrain.maths.distributions import Distribution
 from rltrain.maths.trees import Tensors, take, zero_where
 from rltrain.networks.central_critic import AgentAttention
 from rltrain.networks.factory import Networks
 from rltrain.networks.layers import HIDDEN_GAIN, Linear
-from rltrain.networks.policy_heads import CategoricalHead, GaussianHead
+from rltrain.networks.policy_heads import PolicyHead
 from rltrain.networks.recurrent import RecurrentCore
 
 
@@ -24,7 +23,8 @@ class Torso(nn.Module):
 
     def __init__(self, networks: Networks, copies: int, reads_state: bool = False) -> None:
         super().__init__()
-        spaces, settings = networks.spaces, networks.settings
+        spaces = networks.spaces
+        settings = networks.settings
         self.normalize = networks.normalizer.forward
         self.encoder = None if reads_state else networks.encoder(copies, HIDDEN_GAIN)
         self.mlp = networks.mlp(self.encoder.size if self.encoder else spaces.state_size, None, copies, HIDDEN_GAIN)
@@ -32,13 +32,15 @@ class Torso(nn.Module):
         action_width = settings.memory.action_embedding if settings.memory else 0
         # Agents with their own weights need no name. A critic of the global state cannot do without one.
         agent_width = settings.agent_embedding or 16 * reads_state if copies == 1 < spaces.num_agents else 0
-        self.action = Linear(math.prod(spaces.action_shape), action_width, copies, 1.0) if action_width else None
+        self.action = Linear(spaces.action_width, action_width, copies, 1.0) if action_width else None
         self.agent = nn.Embedding(spaces.num_agents, agent_width) if agent_width else None
         extra = action_width + agent_width
         self.mix = Linear(self.size + extra, self.size, copies, HIDDEN_GAIN) if extra else None
 
     def forward(self, observation: Tensors, previous_action: Tensor | None) -> Tensor:
-        features = self.mlp(self.encoder(observation) if self.encoder else self.normalize(observation, "state"))
+        """[..., agents, size]. `previous_action` is embedded already: [..., agents, action width]."""
+        inputs = self.encoder(observation) if self.encoder else self.normalize(observation["state"], "state")
+        features = self.mlp(inputs)
         if self.mix is None:
             return features
         parts = [features]
@@ -50,9 +52,9 @@ class Torso(nn.Module):
 
 
 class Prediction(NamedTuple):
-    policy: Categorical | Gaussian
+    policy: Distribution
     value: Tensor
-    memories: Tensors  # the recurrent states after each step, before any reset
+    hidden: Tensors  # the recurrent states after each step, before any reset
 
 
 def feature_size(networks: Networks, torso: Torso) -> int:
@@ -60,28 +62,33 @@ def feature_size(networks: Networks, torso: Torso) -> int:
 
 
 class ActorCritic(nn.Module):
-    """Without a `critic_torso`, the critic shares the actor's. Each has its own memory."""
+    """Without a `critic_torso`, the critic shares the actor's. Each has its own recurrent core."""
 
     def __init__(
         self,
         networks: Networks,
         copies: int,
         actor_torso: Torso,
-        head: CategoricalHead | GaussianHead,
+        head: PolicyHead,
         critic_torso: Torso | None,
         attention: Sequence[AgentAttention] = (),
         team_value: bool = False,
     ) -> None:
         super().__init__()
-        self.spaces, self.team_value = networks.spaces, team_value
-        self.actor_torso, self.head, self.critic_torso = actor_torso, head, critic_torso
+        self.spaces = networks.spaces
+        self.team_value = team_value
+        self.actor_torso = actor_torso
+        self.head = head
+        self.critic_torso = critic_torso
         self.memories = nn.ModuleDict()
         self.state_sizes: dict[str, int] = {}
         if settings := networks.settings.memory:
             for role, torso in (("actor", actor_torso), ("critic", critic_torso or actor_torso)):
-                self.memories[role] = memory = RecurrentCore(torso.size, settings, copies)
-                self.state_sizes[role], self.memory_size = memory.state_size, memory.size
-            self.state_sizes["previous_action"] = math.prod(self.spaces.action_shape)
+                core = RecurrentCore(torso.size, settings, copies)
+                self.memories[role] = core
+                self.state_sizes[role] = core.state_size
+            self.memory_size = settings.size
+            self.state_sizes["previous_action"] = self.spaces.action_width
         self.attention = nn.ModuleList(attention)
         self.value_head = Linear(feature_size(networks, critic_torso or actor_torso), 1, copies, gain=1.0)
 
@@ -94,29 +101,32 @@ class ActorCritic(nn.Module):
         zeros = self.value_head.weight.new_zeros
         return {name: zeros(num_envs, self.spaces.num_agents, size) for name, size in self.state_sizes.items()}
 
-    def carry(self, memories: Tensors, action: Tensor) -> Tensors:
+    def carry(self, hidden: Tensors, action: Tensor) -> Tensors:
         """The state that follows a step, before any reset."""
-        return memories | {"previous_action": self.head.embed(action)} if memories else {}
+        return hidden | {"previous_action": self.head.embed(action)} if hidden else {}
 
     def step(self, observation: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:
-        """The actor's features and both memories, for one step of acting."""
+        """The actor's features and both hidden states, for one step of acting."""
         if not state:
             return self.actor_torso(observation, None), {}
-        features, _, memories = self._features(take(observation, None), state)
-        return features[0], take(memories, 0)
+        features, _, hidden = self._features(take(observation, None), state)
+        return features[0], take(hidden, 0)
 
     def forward(
         self, observation: Tensors, state: Tensors, action: Tensor | None = None, done: Tensor | None = None
     ) -> Prediction:
-        """Replay a sequence from the `state` before its first step. A single step needs no `action` or `done`."""
-        actor_features, critic_features, memories = self._features(observation, state, action, done)
+        """Unroll [steps, batch, agents, ...] from the `state` [batch, agents, ...] before its first step.
+
+        A single step needs no `action` or `done`.
+        """
+        actor_features, critic_features, hidden = self._features(observation, state, action, done)
         alive = observation.get("alive")
         for block in self.attention:
             critic_features = block(critic_features, alive)
         value = self.value_head(critic_features).squeeze(-1)
         if self.team_value and alive is not None:
             value = ((value * alive).sum(-1, keepdim=True) / alive.sum(-1, keepdim=True).clamp(min=1)).expand_as(value)
-        return Prediction(self.head(actor_features, observation.get("mask")), value, memories)
+        return Prediction(self.head(actor_features, observation), value, hidden)
 
     def _features(
         self, observation: Tensors, state: Tensors, action: Tensor | None = None, done: Tensor | None = None
@@ -129,5 +139,5 @@ class ActorCritic(nn.Module):
         if not state:
             return actor, critic, {}
         inputs = {"actor": actor, "critic": critic}
-        memories = {role: memory(inputs[role], state[role], done) for role, memory in self.memories.items()}
-        return memories["actor"][..., : self.memory_size], memories["critic"][..., : self.memory_size], memories
+        hidden = {role: core(inputs[role], state[role], done) for role, core in self.memories.items()}
+        return hidden["actor"][..., : self.memory_size], hidden["critic"][..., : self.memory_size], hidden

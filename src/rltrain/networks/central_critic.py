@@ -14,8 +14,10 @@ class AgentAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query_key_value, self.mix = Linear(width, 3 * width), Linear(width, width)
-        self.widen, self.narrow = Linear(width, 2 * width), Linear(2 * width, width)
+        self.query_key_value = Linear(width, 3 * width)
+        self.mix = Linear(width, width)
+        self.widen = Linear(width, 2 * width)
+        self.narrow = Linear(2 * width, width)
 
     def forward(self, tokens: Tensor, alive: Tensor | None) -> Tensor:
         """`tokens` is [..., agents, width]. Absent agents are not attended to."""

@@ -1,18 +1,16 @@
-"""From an encoded observation to one feature vector."""
+"""From a network's inputs to one feature vector."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rltrain.errors import InputError
-from rltrain.maths.normalizers import ObservationNormalizer
 from rltrain.maths.trees import Tensors
+from rltrain.networks.inputs import Inputs
 from rltrain.networks.layers import Conv
 from rltrain.networks.settings import NetworkSettings
-from rltrain.spaces.agents import Spaces
-from rltrain.system.imports import import_object
 
 NATURE_MIN_SIDE = 36
 # Without gradients, a whole rollout's images go through in slices of this many, which bounds the memory.
@@ -22,16 +20,19 @@ IMAGES_AT_ONCE = 256
 class NatureCNN(nn.Module):
     """The convolutions of Mnih et al. 2015."""
 
-    def __init__(self, shape: tuple[int, int, int], copies: int, gain: float | None) -> None:
+    def __init__(self, shape: tuple[int, ...], copies: int, gain: float | None) -> None:
         super().__init__()
         channels, height, width = shape
         self.layers = nn.ModuleList()
         for outputs, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
             self.layers.append(Conv(channels, outputs, kernel, stride, copies, gain))
-            channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+            channels = outputs
+            height = (height - kernel) // stride + 1
+            width = (width - kernel) // stride + 1
         self.size = channels * height * width
 
     def forward(self, x: Tensor, scale: float) -> Tensor:
+        """`x` is [batch, copies × channels, height, width], and is multiplied by `scale` first."""
         for index, layer in enumerate(self.layers):
             x = layer(x, scale=1.0 if index else scale).relu_()
         return x
@@ -40,17 +41,20 @@ class NatureCNN(nn.Module):
 class ImpalaCNN(nn.Module):
     """The residual network of Espeholt et al. 2018: three stages of a convolution, pooling and two blocks."""
 
-    def __init__(self, shape: tuple[int, int, int], copies: int) -> None:
+    def __init__(self, shape: tuple[int, ...], copies: int) -> None:
         super().__init__()
         channels, height, width = shape
         self.stages = nn.ModuleList()
         for outputs in (16, 32, 32):
             sizes = (channels, outputs, outputs, outputs, outputs)
             self.stages.append(nn.ModuleList(Conv(inputs, outputs, 3, 1, copies, None) for inputs in sizes))
-            channels, height, width = outputs, (height + 1) // 2, (width + 1) // 2
+            channels = outputs
+            height = (height + 1) // 2
+            width = (width + 1) // 2
         self.size = channels * height * width
 
     def forward(self, x: Tensor, scale: float) -> Tensor:
+        """`x` is [batch, copies × channels, height, width], and is multiplied by `scale` first."""
         stage: Any
         for index, stage in enumerate(self.stages):
             entry, *blocks = stage
@@ -61,81 +65,33 @@ class ImpalaCNN(nn.Module):
 
 
 class Encoder(nn.Module):
-    """The normalised vector, joined with each image's features. `size` is the width of the result."""
+    """The vector, joined with each image's features: [..., agents, size]."""
 
-    def __init__(
-        self,
-        spaces: Spaces,
-        settings: NetworkSettings,
-        normalizer: ObservationNormalizer,
-        copies: int,
-        gain: float | None,
-    ) -> None:
+    def __init__(self, inputs: Inputs, settings: NetworkSettings, copies: int, gain: float | None) -> None:
         super().__init__()
-        self.normalize, self.copies = normalizer.forward, copies
-        self.scales = {name: leaf.scale for name, leaf in spaces.observations[0].images.items()}
-        self.has_vector = "vector" in spaces.fields
+        self.inputs = inputs
+        self.copies = copies
         self.cnns = nn.ModuleDict()
-        self.size = spaces.fields["vector"][0][0] if self.has_vector else 0
-        for name, shape in spaces.image_shapes.items():
-            if settings.encoder in ("nature_cnn", "impala_cnn"):
+        self.size = 0
+        for name, shape in inputs.shapes.items():
+            if name in inputs.images and settings.encoder in ("nature_cnn", "impala_cnn"):
                 cnn = NatureCNN(shape, copies, gain) if settings.encoder == "nature_cnn" else ImpalaCNN(shape, copies)
                 self.cnns[name] = cnn
                 self.size += cnn.size
             else:
-                self.size += shape[0] * shape[1] * shape[2]
+                self.size += math.prod(shape)
 
     def forward(self, observation: Tensors) -> Tensor:
-        parts = [self.normalize(observation, "vector")] if self.has_vector else []
-        parts += [self._see(name, observation[name]) for name in self.scales]
+        parts = [self.inputs.vector(observation)] if "vector" in self.inputs.shapes else []
+        parts += [self._encode_image(name, *self.inputs.image(observation, name)) for name in self.inputs.images]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 
-    def _see(self, name: str, images: Tensor) -> Tensor:
+    def _encode_image(self, name: str, images: Tensor, scale: float) -> Tensor:
+        """[..., channels, height, width] to [..., features]."""
         if name not in self.cnns:
-            return images.flatten(-3) * self.scales[name]
+            return images.flatten(-3) * scale
         batch = images.reshape(-1, self.copies * images.shape[-3], *images.shape[-2:])
-        whole = torch.is_grad_enabled() or torch.compiler.is_exporting()
-        parts = [batch] if whole else batch.split(IMAGES_AT_ONCE)
-        features = [self.cnns[name](part, self.scales[name]).flatten(1) for part in parts]
+        all_at_once = torch.is_grad_enabled() or torch.compiler.is_exporting()
+        slices = [batch] if all_at_once else batch.split(IMAGES_AT_ONCE)
+        features = [self.cnns[name](each, scale).flatten(1) for each in slices]
         return (features[0] if len(features) == 1 else torch.cat(features)).reshape(*images.shape[:-3], -1)
-
-
-class CustomEncoder(nn.Module):
-    """A user's module: built as `Class(shapes, **kwargs)`, it maps a dict of [batch, *shape] to [batch, features]."""
-
-    def __init__(
-        self, spaces: Spaces, settings: NetworkSettings, normalizer: ObservationNormalizer, copies: int
-    ) -> None:
-        super().__init__()
-        self.normalize, self.copies = normalizer.forward, copies
-        self.scales = {name: leaf.scale for name, leaf in spaces.observations[0].images.items()}
-        self.shapes = {name: spaces.fields[name][0] for name in ("vector", *self.scales) if name in spaces.fields}
-        factory = import_object(settings.encoder)
-        try:
-            modules = [factory(dict(self.shapes), **settings.kwargs).eval() for _ in range(copies)]
-            _, self.size = modules[0]({name: torch.zeros(2, *shape) for name, shape in self.shapes.items()}).shape
-        except Exception as error:
-            raise InputError(
-                f"network {settings.encoder} raised {type(error).__name__}: {error}. It must be an nn.Module built as "
-                f"Class({self.shapes}, **kwargs) that maps a dict of such batches to [batch, features]."
-            ) from error
-        self.module = modules[0]
-        if copies > 1:
-            for parameter, *others in zip(*(module.parameters() for module in modules)):
-                parameter.data = torch.stack([parameter, *others])
-
-    def forward(self, observation: Tensors) -> Tensor:
-        inputs = {name: observation[name] * scale for name, scale in self.scales.items()}
-        if "vector" in self.shapes:
-            inputs["vector"] = self.normalize(observation, "vector")
-        name, shape = next(iter(self.shapes.items()))
-        leading = inputs[name].shape[: -len(shape)]
-        inputs = {name: inputs[name].reshape(-1, self.copies, *shape) for name, shape in self.shapes.items()}
-        if self.copies == 1:
-            return self.module({name: value[:, 0] for name, value in inputs.items()}).reshape(*leading, -1)
-
-        def run(weights: Tensors, batch: Tensors) -> Tensor:
-            return torch.func.functional_call(self.module, weights, (batch,))
-
-        features = torch.vmap(run, in_dims=(0, 1), out_dims=1)(dict(self.module.named_parameters()), inputs)
-        return features.reshape(*leading, -1)

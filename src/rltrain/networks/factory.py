@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from rltrain.errors import InputError
-from rltrain.maths.normalizers import ObservationNormalizer
-from rltrain.networks.encoders import NATURE_MIN_SIDE, CustomEncoder, Encoder
+from rltrain.networks.custom_encoder import CustomEncoder
+from rltrain.networks.encoders import NATURE_MIN_SIDE, Encoder
+from rltrain.networks.inputs import Inputs, Keys, ObservationNormalizer
 from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import NetworkSettings
 from rltrain.spaces.agents import Spaces
@@ -12,7 +13,7 @@ from rltrain.spaces.agents import Spaces
 
 def choose_encoder(name: str, spaces: Spaces) -> str:
     """Resolve `auto`, and refuse a CNN that does not fit the observations."""
-    side = min((min(shape[1:]) for shape in spaces.image_shapes.values()), default=0)
+    side = min((min(part.shape[1:]) for part in spaces.images), default=0)
     if name == "auto":
         return "nature_cnn" if side >= NATURE_MIN_SIDE else "impala_cnn" if side >= 16 else "mlp"
     if name in ("nature_cnn", "impala_cnn") and not side:
@@ -39,10 +40,11 @@ class Networks:
         assert self.settings.activation is not None
         return Nonlinearity(self.settings.activation, self.settings.layer_norm)
 
-    def encoder(self, copies: int = 1, gain: float | None = None) -> Encoder | CustomEncoder:
+    def encoder(self, copies: int = 1, gain: float | None = None, keys: Keys = None) -> Encoder | CustomEncoder:
+        inputs = Inputs(self.spaces, self.normalizer, keys)
         if self.settings.is_custom:
-            return CustomEncoder(self.spaces, self.settings, self.normalizer, copies)
-        return Encoder(self.spaces, self.settings, self.normalizer, copies, gain)
+            return CustomEncoder(inputs, self.settings, copies)
+        return Encoder(inputs, self.settings, copies, gain)
 
     def mlp(self, inputs: int, outputs: int | None = None, copies: int = 1, gain: float | None = None) -> MLP:
         return MLP(inputs, self.hidden, self.nonlinearity(), outputs, copies, gain)

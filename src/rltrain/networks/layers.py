@@ -48,7 +48,8 @@ class NoisyLinear(Linear):
 
     def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
         super().__init__(inputs, outputs)
-        self.inputs, self.noise_size = inputs, inputs + outputs
+        self.inputs = inputs
+        self.noise_size = inputs + outputs
         self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma / math.sqrt(inputs)))
         self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma / math.sqrt(inputs)))
 
@@ -56,7 +57,8 @@ class NoisyLinear(Linear):
         if noise is None:
             return super().forward(x)
         factors = noise.sign() * noise.abs().sqrt()
-        before, after = factors[..., : self.inputs], factors[..., self.inputs :]
+        before = factors[..., : self.inputs]
+        after = factors[..., self.inputs :]
         return super().forward(x) + F.linear(x * before, self.weight_sigma, self.bias_sigma) * after
 
 
@@ -65,17 +67,21 @@ class Conv(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, copies: int, gain: float | None) -> None:
         super().__init__()
-        self.copies, self.stride = copies, stride
+        self.copies = copies
+        self.stride = stride
         self.weight = new_weight(copies, (outputs, inputs, kernel, kernel), gain)
         self.bias = nn.Parameter(torch.zeros(copies, outputs))
 
     def forward(self, x: Tensor, padding: int = 0, scale: float = 1.0) -> Tensor:
         """The convolution of `x` · `scale`. Scaling the weights instead saves a pass over the images."""
-        weight, stride = self.weight.flatten(0, 1) * scale, self.stride
+        weight = self.weight.flatten(0, 1) * scale
+        stride = self.stride
         if stride > 1 and not padding and x.is_cpu and not torch.compiler.is_exporting():
             # The same sums over more channels and with no stride, which takes a CPU a fifth less time.
             planar = x.stride(-1) == 1
-            x, weight, stride = _fold(x, stride, self.copies, planar), _fold(weight, stride, 1, planar), 1
+            x = _fold(x, stride, self.copies, planar)
+            weight = _fold(weight, stride, 1, planar)
+            stride = 1
         # Channels-last convolutions are a third faster, and bytes are the cheapest thing to reorder.
         x = x.contiguous(memory_format=torch.channels_last).float()
         return F.conv2d(x, weight, self.bias.flatten(), stride, padding, groups=self.copies)
@@ -83,7 +89,8 @@ class Conv(nn.Module):
 
 def _fold(images: Tensor, side: int, copies: int, planar: bool) -> Tensor:
     """Make each block of side × side pixels one pixel. `planar` picks the channel order that copies in long runs."""
-    rows, columns = images.shape[2] // side, images.shape[3] // side
+    rows = images.shape[2] // side
+    columns = images.shape[3] // side
     blocks = images[..., : rows * side, : columns * side].reshape(len(images), copies, -1, rows, side, columns, side)
     if planar and side * images.element_size() == torch.int32.itemsize:
         blocks = blocks.contiguous().view(torch.int32)  # a row of a block moves as one word
@@ -96,7 +103,8 @@ class Nonlinearity(nn.Module):
 
     def __init__(self, activation: str, layer_norm: bool) -> None:
         super().__init__()
-        self.activation, self.layer_norm = ACTIVATIONS[activation], layer_norm
+        self.activation = ACTIVATIONS[activation]
+        self.layer_norm = layer_norm
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x)
@@ -118,7 +126,8 @@ class MLP(nn.Module):
         widths = [inputs, *hidden]
         self.layers = nn.ModuleList(Linear(*pair, copies, gain) for pair in zip(widths, hidden))
         self.output = Linear(widths[-1], outputs, copies, gain) if outputs else None
-        self.nonlinearity, self.size = nonlinearity, outputs or widths[-1]
+        self.nonlinearity = nonlinearity
+        self.size = outputs or widths[-1]
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers:

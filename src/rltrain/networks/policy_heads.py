@@ -1,58 +1,71 @@
-"""From an actor's features to a distribution over actions, and to a draw from it."""
+"""From an actor's features [..., agents, width] to a distribution over actions, and to a draw from it.
+
+Each part of an action has a head. It finds its own mask among the observation's fields.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.engine.randomness import Random
-from rltrain.maths.distributions import Categorical, Gaussian, TanhGaussian, one_hot
+from rltrain.maths.distributions import Categorical, Gaussian, Joint, TanhGaussian, one_hot
+from rltrain.maths.trees import Tensors
 from rltrain.networks.layers import Linear
+from rltrain.spaces.actions import ActionSlot
 
 # A small last layer starts the policy near uniform, whatever the observation.
 POLICY_GAIN = 0.01
 
 
 class CategoricalHead(nn.Module):
-    def __init__(self, inputs: int, shape: tuple[int, ...], copies: int) -> None:
+    def __init__(self, inputs: int, slot: ActionSlot, copies: int) -> None:
         super().__init__()
-        self.shape = shape
-        self.logits = Linear(inputs, shape[0] * shape[1], copies, POLICY_GAIN)
+        self.slot = slot
+        self.noise_shape = slot.shape
+        self.logits = Linear(inputs, math.prod(slot.shape), copies, POLICY_GAIN)
 
-    def forward(self, features: Tensor, allowed: Tensor | None) -> Categorical:
-        return Categorical.from_logits(self.logits(features).unflatten(-1, self.shape), allowed)
+    def forward(self, features: Tensor, observation: Tensors) -> Categorical:
+        logits = self.logits(features).unflatten(-1, self.slot.shape)
+        return Categorical.from_logits(logits, observation.get(self.slot.mask_field))
 
     def noise(self, random: Random, steps: int, *batch: int) -> Tensor:
-        return random.gumbel(steps, *batch, *self.shape)
+        return random.gumbel(steps, *batch, *self.noise_shape)
 
-    def sample(self, features: Tensor, allowed: Tensor | None, noise: Tensor | None) -> Tensor:
-        return self(features, allowed).sample(noise)
+    def sample(self, features: Tensor, observation: Tensors, noise: Tensor | None) -> Tensor:
+        return self(features, observation).sample(noise)
 
     def env_action(self, action: Tensor) -> Tensor:
         return action
 
     def embed(self, action: Tensor) -> Tensor:
         """An action as a network's input."""
-        return one_hot(action, self.shape[1]).flatten(-2)
+        return one_hot(action, self.slot.shape[1]).flatten(-2)
 
 
 class GaussianHead(nn.Module):
     """A learned standard deviation that does not depend on the state."""
 
-    def __init__(self, inputs: int, size: int, copies: int, log_std: float, squash: bool) -> None:
+    def __init__(self, inputs: int, slot: ActionSlot, copies: int, log_std: float, squash: bool) -> None:
         super().__init__()
-        self.size, self.squash = size, squash
+        self.slot = slot
+        self.noise_shape = slot.shape
+        self.squash = squash
         self.distribution = TanhGaussian if squash else Gaussian
-        self.mean = Linear(inputs, size, copies, POLICY_GAIN)
-        self.log_std = nn.Parameter(torch.full((copies, size), log_std))
+        self.mean = Linear(inputs, slot.shape[0], copies, POLICY_GAIN)
+        self.log_std = nn.Parameter(torch.full((copies, *slot.shape), log_std))
 
-    def forward(self, features: Tensor, used: Tensor | None) -> Gaussian:
+    def forward(self, features: Tensor, observation: Tensors) -> Gaussian:
         mean = self.mean(features)
-        return self.distribution(mean, self.log_std.expand_as(mean), used)
+        return self.distribution(mean, self.log_std.expand_as(mean), observation.get(self.slot.mask_field))
 
     def noise(self, random: Random, steps: int, *batch: int) -> Tensor:
-        return random.normal(steps, *batch, self.size)
+        return random.normal(steps, *batch, *self.noise_shape)
 
-    def sample(self, features: Tensor, used: Tensor | None, noise: Tensor | None) -> Tensor:
-        return self(features, used).sample(noise)
+    def sample(self, features: Tensor, observation: Tensors, noise: Tensor | None) -> Tensor:
+        return self(features, observation).sample(noise)
 
     def env_action(self, action: Tensor) -> Tensor:
         return action.tanh() if self.squash else action
@@ -65,22 +78,64 @@ class GaussianHead(nn.Module):
 class StateDependentHead(GaussianHead):
     """gSDE (Raffin et al. 2021): a = μ(s) + φ(s)ᵀW, with W ~ N(0, σ²) held for `every` steps or for the rollout."""
 
-    def __init__(self, inputs: int, size: int, copies: int, log_std: float, squash: bool, every: int | None) -> None:
-        super().__init__(inputs, size, copies, log_std, squash)
+    def __init__(
+        self, inputs: int, slot: ActionSlot, copies: int, log_std: float, squash: bool, every: int | None
+    ) -> None:
+        super().__init__(inputs, slot, copies, log_std, squash)
         self.every = every
-        self.log_std = nn.Parameter(torch.full((copies, inputs, size), log_std))
+        self.noise_shape = (inputs, *slot.shape)
+        self.log_std = nn.Parameter(torch.full((copies, *self.noise_shape), log_std))
 
-    def forward(self, features: Tensor, used: Tensor | None) -> Gaussian:
+    def forward(self, features: Tensor, observation: Tensors) -> Gaussian:
         variance = torch.einsum("...af,afd->...ad", features.detach() ** 2, (2 * self.log_std).exp())
-        return self.distribution(self.mean(features), 0.5 * (variance + 1e-6).log(), used)
+        log_std = 0.5 * (variance + 1e-6).log()
+        return self.distribution(self.mean(features), log_std, observation.get(self.slot.mask_field))
 
     def noise(self, random: Random, steps: int, *batch: int) -> Tensor:
         every = min(self.every or steps, steps)
-        draws = random.normal(-(-steps // every), *batch, *self.log_std.shape[1:])
+        draws = super().noise(random, math.ceil(steps / every), *batch)
         return draws.expand(steps, *draws.shape[1:]) if every == steps else draws.repeat_interleave(every, 0)[:steps]
 
-    def sample(self, features: Tensor, used: Tensor | None, noise: Tensor | None) -> Tensor:
+    def sample(self, features: Tensor, observation: Tensors, noise: Tensor | None) -> Tensor:
         action = self.mean(features)
         if noise is not None:
             action = action + (features[..., None] * self.log_std.exp() * noise).sum(-2)
+        used = observation.get(self.slot.mask_field)
         return action if used is None else action * used
+
+
+class JointHead(nn.Module):
+    """For an action of several parts. Their actions stand side by side in one row, and so does their noise."""
+
+    def __init__(self, heads: Sequence[CategoricalHead | GaussianHead]) -> None:
+        super().__init__()
+        self.parts: Any = nn.ModuleList(heads)
+
+    def forward(self, features: Tensor, observation: Tensors) -> Joint:
+        return Joint(tuple(head(features, observation) for head in self.parts))
+
+    def noise(self, random: Random, steps: int, *batch: int) -> Tensor:
+        return torch.cat([head.noise(random, steps, *batch).flatten(1 + len(batch)) for head in self.parts], dim=-1)
+
+    def sample(self, features: Tensor, observation: Tensors, noise: Tensor | None) -> Tensor:
+        noises: list[Tensor | None] = [None] * len(self.parts)
+        if noise is not None:
+            pieces = noise.split([math.prod(head.noise_shape) for head in self.parts], dim=-1)
+            noises = [piece.unflatten(-1, head.noise_shape) for head, piece in zip(self.parts, pieces)]
+        return _side_by_side([head.sample(features, observation, own) for head, own in zip(self.parts, noises)])
+
+    def env_action(self, action: Tensor) -> Tensor:
+        return torch.cat([head.env_action(action[..., head.slot.columns]) for head in self.parts], dim=-1)
+
+    def embed(self, action: Tensor) -> Tensor:
+        return torch.cat([head.embed(action[..., head.slot.columns]) for head in self.parts], dim=-1)
+
+
+PolicyHead = CategoricalHead | GaussianHead | JointHead
+
+
+def _side_by_side(actions: list[Tensor]) -> Tensor:
+    """Indices become floats beside a continuous part."""
+    if any(action.is_floating_point() for action in actions):
+        actions = [action.float() for action in actions]
+    return torch.cat(actions, dim=-1)

@@ -18,7 +18,9 @@ class QNetwork(nn.Module):
 
     def __init__(self, networks: Networks, atoms: int, dueling: bool, noisy_sigma: float | None) -> None:
         super().__init__()
-        self.encoder, self.nonlinearity, self.atoms = networks.encoder(), networks.nonlinearity(), atoms
+        self.encoder = networks.encoder()
+        self.nonlinearity = networks.nonlinearity()
+        self.atoms = atoms
         widths = [self.encoder.size, *networks.hidden]
         shapes = list(pairwise([*widths, networks.spaces.action_shape[1] * atoms]))
         value_shapes = list(pairwise([*widths[-2:], atoms])) if dueling else []
@@ -54,7 +56,8 @@ class Critics(nn.Module):
 
     def __init__(self, networks: Networks, count: int) -> None:
         super().__init__()
-        spaces, self.count = networks.spaces, count
+        spaces = networks.spaces
+        self.count = count
         self.encoder = networks.encoder()
         if spaces.continuous:
             self.mlp = networks.mlp(self.encoder.size + spaces.action_size, 1, count)

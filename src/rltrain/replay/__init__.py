@@ -1,1 +1,1 @@
-"""The replay buffer that every replay-based algorithm uses."""
+"""Experience: rollouts, one storage for them, and the samplers and priorities that draw from it."""

@@ -1,10 +1,13 @@
 """Sampling in proportion to priority (Schaul et al. 2016)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 # A wide tree is a few vector operations deep: four levels hold a million entries.
 FAN_OUT = 32
+MIN_PRIORITY = 1e-6
 
 
 class SumTree:
@@ -28,7 +31,7 @@ class SumTree:
             level.view(-1)[index] = below.index_select(0, index).sum(1)
 
     def sample(self, uniform: Tensor) -> Tensor:
-        """One index from each of `len(uniform)` equal slices of the total. No entry of priority 0 is drawn."""
+        """An index for each of `uniform` [count], from as many equal slices of the total. Priority 0 is not drawn."""
         count = len(uniform)
         mass = ((torch.arange(count, device=uniform.device) + uniform) / count * self.levels[-1].sum())[:, None]
         index = torch.zeros(count, dtype=torch.int64, device=uniform.device)
@@ -41,3 +44,33 @@ class SumTree:
             mass = mass - (ends.gather(1, child) - row.gather(1, child))
             index = index * FAN_OUT + child[:, 0]
         return index
+
+
+class Priorities:
+    """P(i) ∝ (|δᵢ| + ε)^α. A new step gets the highest priority so far."""
+
+    def __init__(self, capacity: int, alpha: float, device: torch.device) -> None:
+        self.tree = SumTree(capacity, device)
+        self.alpha = alpha
+        self.highest = torch.ones((), device=device)
+
+    def admit(self, indices: Tensor) -> None:
+        self.tree[indices] = self.highest
+
+    def exclude(self, indices: Tensor) -> None:
+        self.tree[indices] = torch.zeros_like(self.highest)
+
+    def update(self, indices: Tensor, error: Tensor) -> None:
+        """Both are [batch]."""
+        # A NaN loss is reported by name elsewhere; here it must not break the tree first.
+        priority = (error.to(self.highest.device).nan_to_num(0, 0, 0).abs() + MIN_PRIORITY) ** self.alpha
+        self.tree[indices] = priority
+        self.highest = torch.maximum(self.highest, priority.max())
+
+    def importance_weights(self, indices: Tensor, beta: Tensor | float, device: torch.device) -> Tensor:
+        """(N·P)^−β, scaled so that the batch's largest is 1."""
+        priority = self.tree[indices].to(device)
+        return (priority.min() / priority) ** beta
+
+    def state(self) -> dict[str, Any]:
+        return {"levels": tuple(self.tree.levels), "highest": self.highest}

@@ -26,7 +26,8 @@ class Ring:
     """Rows are numbered from 0 for ever, and row n is kept at n % capacity. A row never changes once written."""
 
     def __init__(self, capacity: int, columns: Columns, device: torch.device) -> None:
-        self.capacity, self.written = capacity, 0
+        self.capacity = capacity
+        self.written = 0
         self.columns = {
             name: torch.empty(capacity, *shape, dtype=dtype, device=device) for name, (shape, dtype) in columns.items()
         }
@@ -42,7 +43,8 @@ class Ring:
             if fitting == count:
                 column[start : start + count] = rows[name]
             else:
-                column[start:], column[: count - fitting] = rows[name][:fitting], rows[name][fitting:]
+                column[start:] = rows[name][:fitting]
+                column[: count - fitting] = rows[name][fitting:]
         self.written += count
 
     def save(self, chunks: Chunks) -> dict[str, Any]:
@@ -51,9 +53,9 @@ class Ring:
         self.saved = [chunk for chunk in self.saved if chunk[1] > oldest]
         start = self.saved[-1][1] if self.saved else oldest
         while start < self.written:
-            place = start % self.capacity
-            count = min(self.chunk_rows, self.written - start, self.capacity - place)
-            name = chunks.put({name: column[place : place + count] for name, column in self.columns.items()})
+            index = start % self.capacity
+            count = min(self.chunk_rows, self.written - start, self.capacity - index)
+            name = chunks.put({name: column[index : index + count] for name, column in self.columns.items()})
             self.saved.append((start, start + count, name))
             start += count
         return {"written": self.written, "chunks": [list(chunk) for chunk in self.saved]}

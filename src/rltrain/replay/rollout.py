@@ -16,9 +16,10 @@ class Rollout(NamedTuple):
     terminated: Tensor
     truncated: Tensor
     next_observation: Tensors  # what each action led to, before any reset
+    info: Tensors  # the entries that the algorithm asked for; NaN where the env gave none
     state: Tensors  # the carried state before the first step: [envs, agents, ...]
-    # The (step, env) indices whose successor is not the next step's observation, and is needed for a bootstrap:
-    # the last step, and truncations. They are found on the host, to spare the device a sync.
+    # The (step, env) pairs whose next observation is needed for a bootstrap, and is not the following step's
+    # observation: the last step, and truncations. They are found on the host, to spare the device a sync.
     bootstrap_indices: tuple[Tensor, Tensor]
 
     @property

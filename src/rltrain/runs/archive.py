@@ -10,7 +10,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from rltrain.runs.files import FORMAT_VERSION, check_version, write_atomically
+from rltrain.runs.files import write_atomically
+from rltrain.runs.migrations import FORMAT_VERSION, check_version
 
 
 class DamagedError(Exception):
@@ -48,11 +49,14 @@ def write_archive(path: Path, tree: dict[str, Any]) -> None:
     write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
-def read_archive(path: Path) -> dict[str, Any]:
+def read_archive(path: Path) -> tuple[dict[str, Any], int]:
+    """The tree as it was written, and its format version."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata()
-            version, text, checksum = int(metadata["format_version"]), metadata["tree"], metadata["sha256"]
+            version = int(metadata["format_version"])
+            text = metadata["tree"]
+            checksum = metadata["sha256"]
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} cannot be read") from error
@@ -65,7 +69,7 @@ def read_archive(path: Path) -> dict[str, Any]:
             return tensors[value["$tensor"]]
         return tensors[value["$array"]].numpy() if "$array" in value else value
 
-    return json.loads(text, object_hook=decode)
+    return json.loads(text, object_hook=decode), version
 
 
 def read_plain_entry(path: Path, key: str) -> Any:

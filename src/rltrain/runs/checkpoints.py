@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from rltrain.errors import InputError
 from rltrain.runs.archive import DamagedError, read_archive, read_plain_entry, write_archive
 from rltrain.runs.files import PARTIAL, write_atomically
+from rltrain.runs.migrations import Resuming, Stored, upgrade
 
 log = logging.getLogger("rltrain")
 
@@ -26,7 +27,7 @@ class ChunkStore:
         self.folder = folder
 
     def put(self, tensors: dict[str, Tensor]) -> str:
-        data = safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()})
+        data = safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
         name = hashlib.sha256(data).hexdigest()[:32]
         self.folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self._path(name), data)
@@ -50,7 +51,8 @@ class ChunkStore:
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.chunks = folder, ChunkStore(folder / "replay")
+        self.folder = folder
+        self.chunks = ChunkStore(folder / "replay")
         self.best = folder / "best.safetensors"
 
     def path(self, steps: int) -> Path:
@@ -77,12 +79,21 @@ class Checkpoints:
             self.folder.mkdir(exist_ok=True)
             write_archive(self.best, tree)
 
-    def use_latest(self, use: Callable[[dict[str, Any]], Result]) -> Result:
+    def _open(self, path: Path, trained_parameters: Collection[str] | None = None) -> dict[str, Any]:
+        """In today's format. What only training reads is converted for a resume, which names `trained_parameters`."""
+        tree, version = read_archive(path)
+        resuming = None if trained_parameters is None else Resuming(trained_parameters, self.chunks)
+        upgrade(Stored(tree["config"], tree, resuming), version)
+        return tree
+
+    def use_latest(
+        self, use: Callable[[dict[str, Any]], Result], trained_parameters: Collection[str] | None = None
+    ) -> Result:
         """Call `use` on the newest checkpoint that is whole, warning of any newer that is not."""
         problems = []
         for steps in reversed(self.steps()):
             try:
-                result = use(read_archive(self.path(steps)))
+                result = use(self._open(self.path(steps), trained_parameters))
             except DamagedError as error:
                 problems.append(str(error))
                 continue
@@ -108,6 +119,6 @@ class Checkpoints:
             choices = ", ".join(["latest", *(str(name) for name, path in kept.items() if path.exists())])
             raise InputError(f"{self.folder.parent} has no checkpoint at={at}. Choose from: {choices}.")
         try:
-            return read_archive(kept[at])
+            return self._open(kept[at])
         except DamagedError as error:
             raise InputError(f"{error}. Choose another with at=.") from error

@@ -1,11 +1,8 @@
-"""Writes that happen whole or not at all, and the version of what is written."""
+"""Writes that happen whole or not at all."""
 
 import os
 from pathlib import Path
 
-from rltrain.errors import InputError
-
-FORMAT_VERSION = 1
 PARTIAL = ".partial"
 
 
@@ -29,10 +26,3 @@ def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
-
-
-def check_version(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this rltrain reads up to {FORMAT_VERSION}. Upgrade rltrain."
-        )

@@ -13,10 +13,9 @@ from typing import Any
 
 import yaml
 
-from rltrain.config.request import PER_LAUNCH
-from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
-from rltrain.runs.files import FORMAT_VERSION, check_version, write_atomically
+from rltrain.runs.files import write_atomically
+from rltrain.runs.migrations import FORMAT_VERSION, Stored, check_version, upgrade
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -43,8 +42,10 @@ def create_unique_folder(label: str) -> Path:
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
-        self.config_file, self.summary_file = self.path / "config.yaml", self.path / "summary.json"
-        self.metrics_file, self.log_file = self.path / "metrics.jsonl", self.path / "train.log"
+        self.config_file = self.path / "config.yaml"
+        self.summary_file = self.path / "summary.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.log_file = self.path / "train.log"
         self.checkpoints = self.path / "checkpoints"
 
     @classmethod
@@ -64,8 +65,8 @@ class RunFolder:
     def holds_run(self) -> bool:
         return any(path.exists() for path in (self.config_file, self.summary_file, self.metrics_file, self.checkpoints))
 
-    def read_values(self) -> dict[str, Any]:
-        """The stored config as plain values."""
+    def read_config(self) -> dict[str, Any]:
+        """As plain values, in today's format."""
         try:
             values = yaml.load(self.config_file.read_bytes(), _YAML_LOADER)
             version = int(values.pop("format_version"))
@@ -74,18 +75,11 @@ class RunFolder:
                 f"{self.config_file} is missing, damaged or not a run's. Restore it, or choose another run_dir."
             ) from error
         check_version(version, self.config_file)
+        upgrade(Stored(values), version)
         return values
 
-    def read_settings(self) -> RunSettings:
-        values = self.read_values()
-        try:
-            return RunSettings.parse(values)
-        except InputError as error:
-            raise InputError(f"{self.config_file}: {error}") from None
-
-    def write_settings(self, settings: RunSettings) -> None:
-        values: dict[str, Any] = {"format_version": FORMAT_VERSION} | settings.model_dump() | PER_LAUNCH
-        values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
+    def write_config(self, values: dict[str, Any]) -> None:
+        values = {"format_version": FORMAT_VERSION} | values
         write_atomically(self.config_file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode())
 
     def read_summary(self) -> dict[str, Any]:

@@ -30,7 +30,8 @@ class MetricsLog:
     """Opening it drops the rows after `steps`, which are about to be made again, so each step appears once."""
 
     def __init__(self, folder: RunFolder, steps: int, hyperparameters: dict[str, Any]) -> None:
-        self.folder, self.hyperparameters = folder, hyperparameters
+        self.folder = folder
+        self.hyperparameters = hyperparameters
         self._open([row for row in read_rows(folder.metrics_file) if row["step"] <= steps])
 
     def _open(self, rows: list[Row]) -> None:

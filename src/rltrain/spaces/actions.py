@@ -1,34 +1,40 @@
-"""Turns an algorithm's action into one of the env's space.
+"""An action's parts, and how an algorithm's action becomes one of the env's space.
 
-Algorithms see a flat vector: values in [-1, 1] for a Box, and otherwise one index from 0 for each choice.
+Algorithms see one flat row, part after part: values in [-1, 1] for a Box, and else an index from 0 for each choice.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rltrain.errors import InputError
+from rltrain.spaces.nested import SUPPORTED, SUPPORTED_IN_WORDS, Path, assemble, dotted, leaves, pick
+from rltrain.spaces.observations import MASK_KEY
 
 # Envs write "no bound" as infinity or as the largest float32.
 LARGEST_BOUND = 1e30
 
 
 class ContinuousPart:
-    continuous = True
-
-    def __init__(self, space: spaces.Box) -> None:
+    def __init__(self, space: spaces.Box, path: Path = ()) -> None:
         self.space = space
-        self.low, self.high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        self.path = path
+        self.low = space.low.ravel().astype(np.float64)
+        self.high = space.high.ravel().astype(np.float64)
         self.size = self.low.size
         self.bounded = (np.abs(self.low) < LARGEST_BOUND) & (np.abs(self.high) < LARGEST_BOUND)
-        low, high = np.where(self.bounded, self.low, -1.0), np.where(self.bounded, self.high, 1.0)
-        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        low = np.where(self.bounded, self.low, -1.0)
+        high = np.where(self.bounded, self.high, 1.0)
+        self.centre = (high + low) / 2
+        self.radius = (high - low) / 2
         self.is_integer = not np.issubdtype(space.dtype, np.floating)
         self.is_unit = space.dtype == np.float32 and bool((self.low == -1).all() and (self.high == 1).all())
 
     def decode_flat(self, action: np.ndarray) -> np.ndarray:
-        """Scale and clip; `action` may have leading axes."""
+        """Scale and clip `action` [..., size]."""
         if self.is_unit:
             return np.minimum(np.maximum(action, -1), 1)
         scaled = np.minimum(np.maximum(action * self.radius + self.centre, self.low), self.high)
@@ -42,10 +48,9 @@ class ContinuousPart:
 
 
 class DiscretePart:
-    continuous = False
-
-    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary, path: Path = ()) -> None:
         self.space = space
+        self.path = path
         self.is_scalar = isinstance(space, spaces.Discrete)
         if isinstance(space, spaces.MultiBinary):
             self.choices = np.full(spaces.flatdim(space), 2)
@@ -56,28 +61,103 @@ class DiscretePart:
 
     def decode(self, action: np.ndarray) -> Any:
         if self.is_scalar:
-            return action.item(0) + self.start.item(0)
+            return int(action.item(0)) + self.start.item(0)
         return (action[: self.size] + self.start).astype(self.space.dtype).reshape(self.space.shape)
 
     def encode(self, action: Any) -> np.ndarray:
         return np.ravel(action) - self.start
 
-    def restrict(self, allowed: np.ndarray, mask: Any) -> None:
-        """Apply the env's mask, given flat or as one array per choice, to `allowed` [size, most choices]."""
-        flat = np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else np.ravel(mask)
+    def restrict(self, allowed: np.ndarray, whole_mask: Any) -> None:
+        """Apply this part of the env's mask, flat or as one array per choice, to `allowed` [size, most options]."""
+        try:
+            mask = pick(whole_mask, self.path)
+        except (KeyError, IndexError, TypeError):
+            raise InputError(
+                f"{dotted(MASK_KEY, self.path)} is missing. Nest the mask as the action is, with None for no mask."
+            ) from None
+        if mask is None:
+            return
+        flat = np.concatenate([np.ravel(each) for each in mask]) if isinstance(mask, tuple) else np.ravel(mask)
         if flat.size != self.choices.sum():
-            raise InputError(f"action_mask has {flat.size} entries, but {self.space} needs {self.choices.sum()}.")
-        for row, part in zip(allowed, np.split(flat, np.cumsum(self.choices)[:-1])):
-            if part.any():  # last observations often allow nothing
-                row[: part.size] = part != 0
+            raise InputError(
+                f"{dotted(MASK_KEY, self.path)} has {flat.size} entries, but {self.space} needs {self.choices.sum()}."
+            )
+        for row, options in zip(allowed, np.split(flat, np.cumsum(self.choices)[:-1])):
+            if options.any():  # last observations often allow nothing
+                row[: options.size] = options != 0
 
 
-def action_codec(space: spaces.Space) -> ContinuousPart | DiscretePart:
-    if isinstance(space, spaces.Box):
-        return ContinuousPart(space)
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return DiscretePart(space)
-    raise InputError(
-        f"actions of type {type(space).__name__} are not supported. "
-        "Wrap the env so that it takes Box, Discrete, MultiDiscrete or MultiBinary."
-    )
+ActionPart = ContinuousPart | DiscretePart
+
+
+def action_parts(space: spaces.Space) -> list[ActionPart]:
+    parts: list[ActionPart] = []
+    for path, leaf in leaves(space):
+        if not isinstance(leaf, SUPPORTED):
+            raise InputError(
+                f"actions of type {type(leaf).__name__} are not supported. "
+                f"Wrap the env so that it takes {SUPPORTED_IN_WORDS}."
+            )
+        parts.append(ContinuousPart(leaf, path) if isinstance(leaf, spaces.Box) else DiscretePart(leaf, path))
+    if not parts:
+        raise InputError(f"the action space {space} is empty.")
+    return parts
+
+
+@dataclass(frozen=True, eq=False)
+class ActionSlot:
+    """The same part of every agent's action, padded to the largest. A policy has one distribution for each slot."""
+
+    continuous: bool
+    columns: slice  # in the flat row
+    mask_field: str  # where a batch of observations holds its mask, if any option can be disallowed
+    usable: np.ndarray  # [agents, *shape]: false on padding
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """What a policy outputs: [dimensions] means, or [choices made, most options of a choice] logits."""
+        return self.usable.shape[1:]
+
+
+def action_slots(by_agent: Sequence[Sequence[ActionPart]]) -> list[ActionSlot]:
+    if len({tuple(map(type, parts)) for parts in by_agent}) > 1:
+        raise InputError("some agents act continuously where others act discretely. Give all of them one kind.")
+    slots: list[ActionSlot] = []
+    for number, parts in enumerate(zip(*by_agent)):
+        usable = _usable(parts)
+        start = slots[-1].columns.stop if slots else 0
+        columns = slice(start, start + usable.shape[1])
+        slots.append(ActionSlot(isinstance(parts[0], ContinuousPart), columns, f"mask{number or ''}", usable))
+    return slots
+
+
+def _usable(parts: Sequence[Any]) -> np.ndarray:
+    size = max(part.size for part in parts)
+    if isinstance(parts[0], ContinuousPart):
+        return np.array([np.arange(size) < part.size for part in parts])
+    options = np.arange(max(part.choices.max() for part in parts))
+    # Padding is a choice with one option, which has no entropy and no gradient.
+    choices = np.array([np.pad(part.choices, (0, size - part.size), constant_values=1) for part in parts])
+    return options < choices[..., None]
+
+
+class ActionCodec:
+    """Between one agent's actions and the flat row."""
+
+    def __init__(self, space: spaces.Space, parts: list[ActionPart], slots: list[ActionSlot]) -> None:
+        self.space = space
+        self.parts = parts
+        self.slots = slots
+        self.is_nested = bool(parts[0].path)
+
+    def decode(self, row: np.ndarray) -> Any:
+        if not self.is_nested:
+            return self.parts[0].decode(row)
+        return assemble(self.space, (part.decode(row[slot.columns]) for part, slot in zip(self.parts, self.slots)))
+
+    def encode(self, action: Any, row: np.ndarray) -> None:
+        for part, slot in zip(self.parts, self.slots):
+            row[slot.columns][: part.size] = part.encode(pick(action, part.path))
+
+    def discrete_parts(self) -> list[tuple[DiscretePart, ActionSlot]]:
+        return [(part, slot) for part, slot in zip(self.parts, self.slots) if isinstance(part, DiscretePart)]

@@ -1,30 +1,37 @@
-"""All that the rest of rltrain knows about an env: its agents, and the shapes of what they see and do."""
+"""All that the rest of rltrain knows about an env: its agents, and the parts of what they see and do."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from rltrain.errors import InputError
-from rltrain.spaces.actions import ContinuousPart, DiscretePart, action_codec
-from rltrain.spaces.observations import MASK_KEY, Arrays, ObservationCodec
+from rltrain.spaces.actions import ActionCodec, ActionSlot, ContinuousPart, action_parts, action_slots
+from rltrain.spaces.nested import describe_space
+from rltrain.spaces.observations import MASK_KEY, NO_CATEGORY, Arrays, ObservationPart, observation_parts
 
 # How the env lays out its agents' values: only one, by name (PettingZoo), in a tuple, or along a first axis.
 Layout = Literal["single", "named", "tuple", "stacked"]
 
 
+class Field(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: type
+
+
 @dataclass(frozen=True)
 class Spaces:
-    """Encoded observations are a dict of arrays [envs, agents, ...], zero-padded where agents differ:
+    """A batch of observations is a dict of arrays [envs, agents, ...], padded where agents differ. Its fields are:
 
-    vector, image0, ...  what the policy sees
-    mask                 the allowed choices, or the action dimensions in use (only if any can be disallowed)
-    alive                whether the agent takes part in this step (only if agents can leave)
-    state                the env's global state (only if a critic asks for it)
-    extra                the observation or info entry that an algorithm asks for by key
+    observation, observation.KEY  each part of what an agent sees
+    mask, mask1, ...              for each action part, the allowed options or the dimensions in use (only if needed)
+    alive                         whether the agent takes part in this step (only with several agents)
+    state                         the env's global state (only if a critic asks for it)
+    extra                         the observation or info entry that an algorithm asks for by key
     """
 
     layout: Layout
@@ -43,103 +50,143 @@ class Spaces:
         return len(self.agents)
 
     @cached_property
-    def observations(self) -> list[ObservationCodec]:
-        codecs = [ObservationCodec(space) for space in self.observation_spaces]
-        if len({tuple(leaf.image_shape for leaf in codec.images.values()) for codec in codecs}) > 1:
-            raise InputError("the agents see images of different shapes. Resize them to one shape with a wrapper.")
-        return codecs
-
-    @cached_property
-    def actions(self) -> list[ContinuousPart | DiscretePart]:
-        codecs = [action_codec(space) for space in self.action_spaces]
-        if len({codec.continuous for codec in codecs}) > 1:
-            raise InputError("some agents act continuously and others discretely. Give all of them one kind.")
-        return codecs
+    def observations(self) -> list[list[ObservationPart]]:
+        """Each agent's parts."""
+        return observation_parts(self.observation_spaces)
 
     @property
+    def images(self) -> list[ObservationPart]:
+        """Every agent has the same."""
+        return [part for part in self.observations[0] if part.kind == "image"]
+
+    @cached_property
+    def actions(self) -> list[ActionCodec]:
+        """One for each agent."""
+        by_agent = [action_parts(space) for space in self.action_spaces]
+        slots = action_slots(by_agent)
+        return [ActionCodec(space, parts, slots) for space, parts in zip(self.action_spaces, by_agent)]
+
+    @property
+    def action_slots(self) -> list[ActionSlot]:
+        return self.actions[0].slots
+
+    @cached_property
     def continuous(self) -> bool:
-        return self.actions[0].continuous
+        """Whether any part of an action is. The flat row then holds floats."""
+        return any(slot.continuous for slot in self.action_slots)
 
-    @cached_property
+    @property
+    def action_field(self) -> Field:
+        return Field((self.action_size,), np.float32 if self.continuous else np.int64)
+
+    @property
     def action_size(self) -> int:
-        return max(codec.size for codec in self.actions)
+        """The length of the flat row."""
+        return self.action_slots[-1].columns.stop
 
-    @cached_property
+    @property
     def action_shape(self) -> tuple[int, ...]:
-        """What a policy outputs: [dimensions] means, or [choices made, most options of a choice] logits."""
-        options = [int(codec.choices.max()) for codec in self.actions if isinstance(codec, DiscretePart)]
-        return (self.action_size, max(options)) if options else (self.action_size,)
+        """What a policy outputs, for an action of one part."""
+        (slot,) = self.action_slots
+        return slot.shape
 
-    @cached_property
-    def usable_actions(self) -> np.ndarray:
-        """[agents, *action_shape]: false on padding."""
-        usable = np.zeros((self.num_agents, *self.action_shape), bool)
-        for row, codec in zip(usable, self.actions):
-            if isinstance(codec, ContinuousPart):
-                row[: codec.size] = True
-            else:
-                row[: codec.size] = np.arange(row.shape[1]) < codec.choices[:, None]
-                row[codec.size :, 0] = True  # a choice with one option has no entropy and no gradient
-        return usable
+    @property
+    def action_width(self) -> int:
+        """The length of the row once each choice is one-hot."""
+        return sum(math.prod(slot.shape) for slot in self.action_slots)
 
     @cached_property
     def action_limits(self) -> np.ndarray:
-        """[2, agents, dimensions]: the least and most of a continuous action that reaches the env unclipped."""
+        """[2, agents, action size]: the least and most of each continuous column that reaches the env unclipped."""
         limits = np.zeros((2, self.num_agents, self.action_size), np.float32)
         for agent, codec in enumerate(self.actions):
-            if isinstance(codec, ContinuousPart):
-                limits[:, agent, : codec.size] = codec.encode(codec.low), codec.encode(codec.high)
+            for part, slot in zip(codec.parts, codec.slots):
+                if isinstance(part, ContinuousPart):
+                    limits[:, agent, slot.columns][:, : part.size] = part.encode(part.low), part.encode(part.high)
         return limits
 
     @cached_property
-    def fields(self) -> dict[str, tuple[tuple[int, ...], type]]:
-        """The shape and dtype of each field of one agent's encoded observation."""
-        found: dict[str, tuple[tuple[int, ...], type]] = {}
-        sizes = {
-            "vector": max(codec.size for codec in self.observations),
-            "state": self.state_size,
-            "extra": self.extra_size,
-        }
-        found |= {name: ((size,), np.float32) for name, size in sizes.items() if size}
-        for name, leaf in self.observations[0].images.items():
-            found[name] = (leaf.image_shape, np.uint8 if leaf.space.dtype == np.uint8 else np.float32)
-        if self.masked or not self.usable_actions.all():
-            found["mask"] = (self.action_shape, np.bool_)
+    def fields(self) -> dict[str, Field]:
+        """For one agent."""
+        found: dict[str, Field] = {}
+        for parts in self.observations:
+            for part in parts:
+                if part.field not in found or part.shape > found[part.field].shape:
+                    found[part.field] = Field(part.shape, part.dtype)
+        for name, size in (("state", self.state_size), ("extra", self.extra_size)):
+            if size:
+                found[name] = Field((size,), np.float32)
+        for slot in self.action_slots:
+            if (self.masked and not slot.continuous) or not slot.usable.all():
+                found[slot.mask_field] = Field(slot.shape, np.bool_)
         if self.layout != "single":
-            found["alive"] = ((), np.bool_)
+            found["alive"] = Field((), np.bool_)
         return found
-
-    @property
-    def image_shapes(self) -> dict[str, tuple[int, int, int]]:
-        return {name: leaf.image_shape for name, leaf in self.observations[0].images.items()}
 
     def fits(self, other: "Spaces") -> bool:
         """Whether networks built for `other` work here."""
-        return (self.fields, self.action_shape, self.num_agents) == (other.fields, other.action_shape, other.num_agents)
+        return self._signature() == other._signature()
+
+    def _signature(self) -> tuple[Any, ...]:
+        seen = [[(part.field, part.kind, spaces.flatdim(part.space)) for part in parts] for parts in self.observations]
+        return self.fields, seen, [(slot.continuous, slot.shape) for slot in self.action_slots]
+
+    @cached_property
+    def _defaults(self) -> Arrays:
+        """[agents, ...] for each field that does not start as zeros."""
+        defaults = {slot.mask_field: slot.usable for slot in self.action_slots if slot.mask_field in self.fields}
+        for agent, parts in enumerate(self.observations):
+            for part in parts:
+                if part.kind == "categorical" and self.layout != "single":
+                    zeros = np.zeros((self.num_agents, *self.fields[part.field].shape), np.float32)
+                    defaults.setdefault(part.field, zeros)[agent, : part.shape[0]] = NO_CATEGORY
+        return defaults
 
     def blank(self, num_envs: int) -> Arrays:
+        """A batch in which every agent is absent."""
         out: Arrays = {
             name: np.zeros((num_envs, self.num_agents, *shape), dtype) for name, (shape, dtype) in self.fields.items()
         }
-        if "mask" in out:
-            out["mask"][:] = self.usable_actions
+        for name, default in self._defaults.items():
+            out[name][:] = default
         return out
 
     def write(self, observations: Sequence[Any], infos: Sequence[Any], out: Arrays, env: int) -> None:
-        """Encode each agent's observation (None if it is absent) into row `env` of blank arrays."""
+        """Copy each agent's observation (None if it is absent) into row `env` of a blank batch."""
         for agent, (observation, info) in enumerate(zip(observations, infos)):
             if observation is None:
                 continue
-            self.observations[agent].write(observation, out, (env, agent))
+            for part in self.observations[agent]:
+                part.write(observation, out[part.field][env, agent])
             if "alive" in out:
                 out["alive"][env, agent] = True
-            codec = self.actions[agent]
-            if isinstance(codec, DiscretePart) and (mask := find_entry(MASK_KEY, observation, info)) is not None:
-                if not self.masked:
-                    raise InputError(f"an {MASK_KEY} came that the env's first reset did not give. Give one there too.")
-                codec.restrict(out["mask"][env, agent], mask)
+            if (mask := find_entry(MASK_KEY, observation, info)) is not None:
+                self._restrict(mask, out, env, agent)
             if self.extra_key and (extra := find_entry(self.extra_key, observation, info)) is not None:
                 out["extra"][env, agent, : np.size(extra)] = np.ravel(extra)
+
+    def _restrict(self, mask: Any, out: Arrays, env: int, agent: int) -> None:
+        for part, slot in self.actions[agent].discrete_parts():
+            if not self.masked:
+                raise InputError(f"an {MASK_KEY} came that the env's first reset did not give. Give one there too.")
+            part.restrict(out[slot.mask_field][env, agent], mask)
+
+    def allowed_action(self, observation: Arrays, draw: Callable[[tuple[int, ...]], np.ndarray]) -> np.ndarray:
+        """[envs, agents, size], from numbers in [-1, 1] that `draw` gives: for a choice, the highest allowed wins."""
+        batch = next(iter(observation.values())).shape[:2]
+        parts = []
+        for slot in self.action_slots:
+            numbers = draw((*batch, *slot.shape)).astype(np.float32)
+            allowed = observation.get(slot.mask_field, True)
+            parts.append(numbers if slot.continuous else np.where(allowed, numbers, -2).argmax(-1))
+        return np.concatenate(parts, axis=-1).astype(self.action_field.dtype)
+
+    def name_at(self, field: str, agent: int, column: int) -> str:
+        """Which entry of the raw observation a value of a batch came from."""
+        for part in self.observations[agent]:
+            if part.field == field:
+                return part.name if part.kind == "image" else f"{part.name}[{column}]"
+        return field
 
     def split(self, value: Any) -> list[Any]:
         """An observation or action in the env's layout, as one value per agent."""
@@ -147,7 +194,7 @@ class Spaces:
             return [value]
         if self.layout == "named":
             return [value.get(agent) for agent in self.agents]
-        return [unstack(value, agent) for agent in range(self.num_agents)]
+        return [_unstack(value, agent) for agent in range(self.num_agents)]
 
     def split_info(self, info: dict[Any, Any]) -> list[Any]:
         """An env's info as one per agent. Where agents share it, the entries that rltrain reads are taken apart."""
@@ -162,27 +209,14 @@ class Spaces:
             return actions[0]
         if self.layout == "named":
             return {agent: action for agent, action in zip(self.agents, actions) if action is not None}
-        return tuple(actions) if self.layout == "tuple" else np.stack(actions)
+        return tuple(actions) if self.layout == "tuple" else _stack(actions)
 
     def describe(self) -> str:
         pairs = dict.fromkeys(
-            f"{describe_space(seen)} -> {describe_space(done)}"
-            for seen, done in zip(self.observation_spaces, self.action_spaces)
+            f"{describe_space(observation)} -> {describe_space(action)}"
+            for observation, action in zip(self.observation_spaces, self.action_spaces)
         )
         return ("" if self.layout == "single" else f"{self.num_agents} agents, ") + "; ".join(pairs)
-
-    def to_json(self) -> dict[str, Any]:
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return plain | {key: [_space_to_json(space) for space in plain[key]] for key in _SPACE_KEYS}
-
-    @classmethod
-    def from_json(cls, plain: dict[str, Any]) -> "Spaces":
-        restored: dict[str, Any] = {key: tuple(_space_from_json(space) for space in plain[key]) for key in _SPACE_KEYS}
-        restored["agents"] = tuple(plain["agents"])
-        return cls(**plain | restored)
-
-
-_SPACE_KEYS = ("observation_spaces", "action_spaces")
 
 
 def find_entry(key: str, observation: Any, info: Any) -> Any:
@@ -192,50 +226,15 @@ def find_entry(key: str, observation: Any, info: Any) -> Any:
     return None
 
 
-def unstack(value: Any, agent: int) -> Any:
-    return {key: unstack(part, agent) for key, part in value.items()} if isinstance(value, dict) else value[agent]
+def _unstack(value: Any, agent: int) -> Any:
+    return {key: _unstack(part, agent) for key, part in value.items()} if isinstance(value, dict) else value[agent]
+
+
+def _stack(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], dict):
+        return {key: _stack([value[key] for value in values]) for key in values[0]}
+    return np.stack(values)
 
 
 def _length(value: Any) -> int:
     return len(value) if isinstance(value, list | tuple) or np.ndim(value) else 0
-
-
-def describe_space(space: spaces.Space) -> str:
-    """A short form: a Box's own prints every bound."""
-    if isinstance(space, spaces.Dict):
-        return "{" + ", ".join(f"{key}: {describe_space(space[key])}" for key in sorted(space.spaces, key=str)) + "}"
-    if isinstance(space, spaces.Tuple):
-        return "(" + ", ".join(map(describe_space, space.spaces)) + ")"
-    return f"Box({'x'.join(map(str, space.shape))})" if isinstance(space, spaces.Box) else str(space)
-
-
-def _space_to_json(space: Any) -> dict[str, Any]:
-    if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "parts": [[key, _space_to_json(part)] for key, part in space.spaces.items()]}
-    if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "parts": [_space_to_json(part) for part in space.spaces]}
-    if isinstance(space, spaces.Box):
-        low, high = (bound.flat[0] if (bound == bound.flat[0]).all() else bound for bound in (space.low, space.high))
-        bounds = {"low": low.tolist(), "high": high.tolist()}
-        return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
-    if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
-    if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-    return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist(), "dtype": str(space.dtype)}
-
-
-def _space_from_json(plain: dict[str, Any]) -> spaces.Space:
-    match plain["type"]:
-        case "Dict":
-            return spaces.Dict([(key, _space_from_json(part)) for key, part in plain["parts"]])
-        case "Tuple":
-            return spaces.Tuple([_space_from_json(part) for part in plain["parts"]])
-        case "Box":
-            low, high = (np.full(plain["shape"], plain[bound], plain["dtype"]) for bound in ("low", "high"))
-            return spaces.Box(low, high, dtype=plain["dtype"])
-        case "MultiBinary":
-            return spaces.MultiBinary(plain["n"])
-        case "Discrete":
-            return spaces.Discrete(plain["n"], start=plain["start"])
-    return spaces.MultiDiscrete(plain["n"], dtype=plain["dtype"], start=plain["start"])

@@ -16,7 +16,8 @@ _STYLES = {"running": "cyan", "failed": "red", "waiting": "dim", "stopped": "yel
 
 class Board:
     def __init__(self, jobs: list[Job]) -> None:
-        self.jobs, self.drawn = jobs, 0.0
+        self.jobs = jobs
+        self.drawn = 0.0
         self.states = {job.name: "finished" if job.is_finished() else "waiting" for job in jobs}
         self.relayed: set[str] = set()
         self.live = Live(console=console, auto_refresh=False, transient=True) if console.is_terminal else None
@@ -31,7 +32,8 @@ class Board:
             self.live.stop()
 
     def change(self, job: Job, state: str) -> None:
-        self.states[job.name], summary = state, job.folder.read_summary()
+        self.states[job.name] = state
+        summary = job.folder.read_summary()
         steps = f"step {summary.get('steps', 0):,}"
         if state == "failed":
             cause = (summary.get("error") or "no message").splitlines()[-1]
@@ -53,7 +55,9 @@ class Board:
     def refresh(self) -> None:
         if self.live is None or time.monotonic() - self.drawn < 0.5:
             return
-        self.drawn, shown, room = time.monotonic(), self.jobs, max(3, console.height - 6)
+        self.drawn = time.monotonic()
+        shown = self.jobs
+        room = max(3, console.height - 6)
         if len(shown) > room:
             shown = sorted(shown, key=lambda job: list(_STYLES).index(self.states[job.name]))[:room]
         header = ["job", "status", "steps", "return", "eval", "time"]
@@ -63,7 +67,8 @@ class Board:
         )
 
     def _row(self, job: Job) -> list[object]:
-        state, summary = self.states[job.name], job.folder.read_summary()
+        state = self.states[job.name]
+        summary = job.folder.read_summary()
         steps = f"{summary.get('steps', 0):,}/{job.request.settings.total_steps:,}"
         returns = score(summary.get("episode_return")), score(summary.get("eval_return"))
         return [job.name, Text(state, _STYLES[state]), steps, *returns, duration(summary.get("seconds", 0))]

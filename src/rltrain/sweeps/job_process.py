@@ -22,7 +22,7 @@ def _train() -> int:
     threading.Thread(target=_stop_with_the_sweep, args=(sys.stdin.fileno(),), daemon=True).start()
     from rltrain.training.launch import launch
 
-    request = Request(RunSettings.parse(order["settings"]), frozenset(order["typed"]))
+    request = Request(RunSettings.parse(order["settings"]), frozenset(order["typed"]), frozenset(order["automatic"]))
     return launch(request, cores=order["cores"]).exit_code
 
 

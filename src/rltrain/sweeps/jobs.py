@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.config.request import Request, continue_with, differences, has_finished, is_left_open, may_change
+from rltrain.config.stored import read_settings, write_settings
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder, safe_name
 
 # Compared even when nobody typed them.
-_ALWAYS = frozenset({"seed", "algo.name", "env.id", "network.name"})
+_ALWAYS = frozenset({"seed", "algo.name", "env.id"})
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Job:
         """Store the settings before the job starts, so that it is found again whatever happens to it."""
         if not self.folder.holds_run():
             self.folder.path.mkdir(parents=True, exist_ok=True)
-            self.folder.write_settings(self.request.settings)
+            write_settings(self.folder, self.request.settings)
         if not self.folder.read_summary():
             self.folder.write_summary({"status": "stopped", "steps": 0, "typed_keys": sorted(self.request.typed)})
 
@@ -40,7 +41,7 @@ class Job:
         summary = self.folder.read_summary()
         if summary.get("status") != "finished":
             return False
-        return has_finished(continue_with(self.folder.read_settings(), self.request), summary)
+        return has_finished(continue_with(read_settings(self.folder), self.request), summary)
 
 
 def describe(varied: dict[str, str]) -> str:
@@ -59,11 +60,13 @@ class Folders:
         for path in sorted(root.iterdir()) if root.is_dir() else []:
             self.names.add(path.name.lower())
             if (folder := RunFolder(path)).holds_run():
-                values, typed = folder.read_settings().model_dump(), folder.read_summary().get("typed_keys", [])
+                values = read_settings(folder).model_dump()
+                typed = folder.read_summary().get("typed_keys", ["network.name"])
                 self.unclaimed.setdefault(values["seed"], []).append((folder, values, frozenset(typed)))
 
     def claim(self, request: Request, varied: dict[str, str], name: str | None = None) -> RunFolder:
-        asked, candidates = request.settings.model_dump(), self.unclaimed.get(request.settings.seed, [])
+        asked = request.settings.model_dump()
+        candidates = self.unclaimed.get(request.settings.seed, [])
         matches = []
         for index, (folder, stored, typed) in enumerate(candidates):
             keys = [key for key in request.typed | typed | _ALWAYS if key in varied or not may_change(key)]

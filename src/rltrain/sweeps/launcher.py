@@ -19,7 +19,8 @@ class HydraLauncher:
     ) -> None:
         config.hydra.sweep.dir = str(root.resolve())
         self.launcher = Plugins.instance().instantiate_launcher(context, task, config)
-        self.batch_size, self.launched = batch_size, 0
+        self.batch_size = batch_size
+        self.launched = 0
 
     def run(self, jobs: list[Job]) -> int:
         """Returns 0: a launcher's jobs stop one by one, never as a whole."""
@@ -30,7 +31,8 @@ class HydraLauncher:
             waiting.remove(job)
         while waiting:
             size = self.batch_size or len(waiting)
-            batch, waiting = waiting[:size], waiting[size:]
+            batch = waiting[:size]
+            waiting = waiting[size:]
             say(f"Submitting {len(batch)} jobs to {type(self.launcher).__name__}.")
             codes = self._launch(batch)
             for job, code in zip(batch, codes):

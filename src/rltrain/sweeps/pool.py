@@ -23,12 +23,14 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 class _Process:
     def __init__(self, job: Job, cores: int, gpu: str | None, minutes: float | None) -> None:
-        self.job, self.was_told_to_stop = job, False
+        self.job = job
+        self.was_told_to_stop = False
         settings = job.request.settings.changed({"run_dir": str(job.folder.path), "max_minutes": minutes})
         variables = dict.fromkeys(_THREAD_VARIABLES, str(cores if settings.threads == "auto" else settings.threads))
         if gpu is not None and settings.device in ("auto", "cuda"):
             variables["CUDA_VISIBLE_DEVICES"] = gpu
-        self.output, self.errors = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        self.output = tempfile.TemporaryFile()  # noqa: SIM115
+        self.errors = tempfile.TemporaryFile()  # noqa: SIM115
         # Its own process group: a Ctrl-C reaches the sweep alone, which passes it on once.
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rltrain.sweeps.job_process"],
@@ -39,7 +41,8 @@ class _Process:
             process_group=0,
             bufsize=0,
         )
-        order = {"settings": settings.model_dump(), "typed": sorted(job.request.typed), "cores": cores}
+        order = {"settings": settings.model_dump(), "cores": cores}
+        order |= {"typed": sorted(job.request.typed), "automatic": sorted(job.request.automatic)}
         assert self.process.stdin is not None
         self.pipe = self.process.stdin
         with suppress(BrokenPipeError):
@@ -58,7 +61,8 @@ class _Process:
 
     def collect(self) -> str:
         """The state that the ended process leaves its job in. A failure is put in the job's log and summary."""
-        code, folder = self.process.wait(), self.job.folder
+        code = self.process.wait()
+        folder = self.job.folder
         self.pipe.close()
         with self.errors:
             self.errors.seek(0)
@@ -87,7 +91,8 @@ class Pool:
     """`max_minutes` is for the whole sweep, as a scheduler's time limit is."""
 
     def __init__(self, size: int, max_minutes: float | None) -> None:
-        self.size, self.cores = size, max(1, allowed_cores() // size)
+        self.size = size
+        self.cores = max(1, allowed_cores() // size)
         self.deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count()))))
         self.gpus = [gpu for gpu in visible.split(",") if gpu]
@@ -110,7 +115,8 @@ class Pool:
                         elif exit_code:
                             process.stop()
                     while waiting and not exit_code and len(slots) < self.size:
-                        slot, job = min(set(range(self.size)) - set(slots)), waiting.pop(0)
+                        slot = min(set(range(self.size)) - set(slots))
+                        job = waiting.pop(0)
                         board.change(job, "running")
                         gpu = self.gpus[slot % len(self.gpus)] if self.gpus else None
                         slots[slot] = _Process(job, self.cores, gpu, minutes)

@@ -13,9 +13,10 @@ from typing import Any
 import yaml
 from hydra.core.override_parser.types import IntervalSweep, RangeSweep
 
-from rltrain.config.overrides import parse
-from rltrain.config.request import Request, may_change
+from rltrain.config.overrides import parse, spell
+from rltrain.config.request import Request, former_defaults, may_change
 from rltrain.config.settings import lookup
+from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
 from rltrain.runs.folder import RunFolder, hold_lock
@@ -27,7 +28,8 @@ from rltrain.system.exit_codes import PAUSED
 from rltrain.system.imports import import_extra
 from rltrain.system.terminal import say, score, show, table
 
-DEFAULT_TRIALS, DEFAULT_EVALUATIONS = 20, 4
+DEFAULT_TRIALS = 20
+DEFAULT_EVALUATIONS = 4
 # Trials that must have finished before their median means enough to prune by.
 TRIALS_BEFORE_PRUNING = 3
 FAILURES_TO_GIVE_UP = 3
@@ -37,8 +39,10 @@ class Search:
     def __init__(self, sweep: Sweep) -> None:
         self.optuna = import_extra("optuna", "search")
         self.optuna.logging.set_verbosity(self.optuna.logging.ERROR)
-        self.sweep, self.settings = sweep, sweep.settings
-        search, fixed_keys = self.settings.search, {each.key_or_group for each in parse(sweep.fixed)}
+        self.sweep = sweep
+        self.settings = sweep.settings
+        search = self.settings.search
+        fixed_keys = {each.key_or_group for each in parse(sweep.fixed)}
         fixed_keys |= {key for key in sweep.typed if f"search.space.{key}" not in sweep.typed}
         shipped = parse([f"{key}={value}" for key, value in search.space.items() if key not in fixed_keys])
         self.space = {each.key_or_group: each for each in shipped} | sweep.swept
@@ -47,6 +51,8 @@ class Search:
             self.seeds = values_of(self.space.pop("seed"))
         self.trials = search.trials or DEFAULT_TRIALS
         self.every = self.settings.eval.every or math.ceil(self.settings.total_steps / DEFAULT_EVALUATIONS)
+        self.total_steps = self.settings.total_steps
+        self.kept: list[str] = []  # overrides that hold a continued search to the defaults that it began with
         self._check_space()
         self.jobs: dict[int, list[Job]] = {}
 
@@ -55,7 +61,8 @@ class Search:
             raise InputError("there is nothing to search. Give search=ppo, or algo.lr='tag(log,interval(1e-5,1e-2))'.")
         if self.trials * len(self.seeds) > MAX_JOBS:
             raise InputError(f"search.trials times search.seeds is more than {MAX_JOBS:,} jobs, the limit.")
-        first, further = {}, []
+        first = {}
+        further = []
         value: Any
         for key, override in self.space.items():
             if not override.is_sweep_override() or key in ("total_steps", "eval.every"):
@@ -81,12 +88,14 @@ class Search:
 
     def _overrides(self, values: dict[str, str]) -> list[str]:
         fixed = [line for line in self.sweep.fixed if line.partition("=")[0] != "seed"]
-        return fixed + [f"{self.space[key].get_key_element()}={value}" for key, value in values.items()]
+        return fixed + self.kept + [f"{self.space[key].get_key_element()}={value}" for key, value in values.items()]
 
     def run(self) -> int:
         self.folders, executor = self.sweep.open(self.trials * len(self.seeds))
         with hold_lock(self.sweep.root / "study.lock", f"another search is running in {self.sweep.root}."):
             self.study = self._open_study()
+            self._keep_former_defaults()
+            self._check_question()
             say(f"{self.trials} trials of {len(self.seeds)} seeds in {self.sweep.root}, over {', '.join(self.space)}")
             active = [self.optuna.trial.Trial(self.study, trial._trial_id) for trial in self._in_state("RUNNING")]
             written_off = self.study.user_attrs.get("written_off", 0)
@@ -117,24 +126,51 @@ class Search:
         # A creator, not a URL, so that any character may be in the path.
         storage = self.optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": lambda: sqlite3.connect(path)})
         pruner = self.optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING)
-        study = self.optuna.create_study(
+        return self.optuna.create_study(
             storage=storage, study_name="rltrain", direction="maximize", pruner=pruner, load_if_exists=True
         )
+
+    def _keep_former_defaults(self) -> None:
+        """Whatever the command leaves open stays as it was for the first trial, so that all trials compare."""
+        if not (stored := self.study.user_attrs.get("question")):
+            return
+        typed = self.sweep.typed | set(self.sweep.swept)
+        if "total_steps" not in typed and stored["total_steps"] != self.total_steps:
+            self.total_steps = stored["total_steps"]
+            self.kept.append(f"total_steps={self.total_steps}")
+        if "eval.every" not in typed:
+            self.every = stored["eval.every"]
+        if not {"seed", "search.seeds"} & typed:
+            self.seeds = stored["seeds"]
+        if self.settings.search.space and not any(key.startswith("search.space") for key in typed):
+            lines = parse([line for line in stored.values() if isinstance(line, str)])
+            shipped = {each.key_or_group: each for each in lines if each.is_sweep_override()}
+            self.space = shipped | {key: each for key, each in self.sweep.swept.items() if key != "seed"}
+
+        first = RunFolder(self.sweep.root / _job_name(0, self.seeds[0]))
+        values = self.study.trials[0].user_attrs.get("settings", {}) if self.study.trials else {}
+        # One trial says nothing of the defaults that go with another algorithm, env or preset.
+        if first.holds_run() and set(values) == set(self.space) and not {"algo", "env", "preset"} & set(self.space):
+            request = self.sweep.compose([*self._overrides(values), f"seed={self.seeds[0]}"])
+            for key, value in former_defaults(read_settings(first), request).items():
+                if key.partition(".")[0] not in self.space and key != "network.name":
+                    self.kept.append(f"{key}={spell(value)}")
+
+    def _check_question(self) -> None:
         keys = {line: line.partition("=")[0].lstrip("+~") for line in self.sweep.fixed}
         question: dict[str, Any] = {
             key: line for line, key in keys.items() if not may_change(key) and not key.startswith("search")
         }
         question |= {key: override.input_line for key, override in self.space.items()}
-        question |= {"seeds": self.seeds, "total_steps": self.settings.total_steps, "eval.every": self.every}
-        stored = study.user_attrs.get("question", question)
+        question |= {"seeds": self.seeds, "total_steps": self.total_steps, "eval.every": self.every}
+        stored = self.study.user_attrs.get("question", question)
         for key in sorted({*stored, *question}):
             if stored.get(key) != question.get(key):
                 raise InputError(
                     f"the search in {self.sweep.root} was begun with another {key} ({stored.get(key, 'not given')}), "
                     "so its trials would not compare. Repeat that, or choose another run_dir."
                 )
-        study.set_user_attr("question", question)
-        return study
+        self.study.set_user_attr("question", question)
 
     def _in_state(self, state: str) -> list[Any]:
         return [trial for trial in self.study.trials if trial.state.name == state]
@@ -166,13 +202,15 @@ class Search:
     def _next_goal(self, trial: Any) -> int:
         """The step to train to: the next evaluation, or the end while nothing could be pruned anyway."""
         if not self.settings.search.prune or len(self._in_state("COMPLETE")) < TRIALS_BEFORE_PRUNING:
-            return self.settings.total_steps
+            return self.total_steps
         judged = self.study.trials[trial.number].last_step or 0
-        return min((judged + 1) * self.every, self.settings.total_steps)
+        return min((judged + 1) * self.every, self.total_steps)
 
     def _plan_jobs(self, trial: Any, goal: int) -> bool:
         """False if the values that the trial drew are not allowed together, which fails it."""
-        values, known, jobs = self._values(trial), self.jobs.get(trial.number), []
+        values = self._values(trial)
+        known = self.jobs.get(trial.number)
+        jobs = []
         trial.set_user_attr("settings", values)
         try:
             for index, seed in enumerate(self.seeds):
@@ -182,8 +220,9 @@ class Search:
                     f"eval.every={self.every}",
                     f"stop_at_step={goal}",
                 ]
-                request, varied = self.sweep.compose(overrides), values | {"seed": seed}
-                name = f"trial-{trial.number:03d}_seed-{seed}"
+                request = self.sweep.compose(overrides)
+                varied = values | {"seed": seed}
+                name = _job_name(trial.number, seed)
                 folder = known[index].folder if known else self.folders.claim(request, varied, name)
                 jobs.append(Job(overrides, request, varied, folder))
                 jobs[-1].prepare_folder()
@@ -225,7 +264,8 @@ class Search:
 
     def _conclude(self) -> int:
         ranked = sorted(self._in_state("COMPLETE"), key=lambda trial: -trial.value)
-        pruned, failed = len(self._in_state("PRUNED")), len(self._in_state("FAIL"))
+        pruned = len(self._in_state("PRUNED"))
+        failed = len(self._in_state("FAIL"))
         say(f"\n{len(ranked)} trials finished, {pruned} pruned, {failed} failed.")
         if not ranked:
             return 1
@@ -238,6 +278,10 @@ class Search:
         say(f"Or:   rltrain {shlex.quote(f'+experiment={path}')}")
         say(f"Next: rltrain report {RunFolder(self.sweep.root).quoted}")
         return 0
+
+
+def _job_name(trial: int, seed: str) -> str:
+    return f"trial-{trial:03d}_seed-{seed}"
 
 
 def _is_part_of_result(line: str) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from rltrain.errors import InputError, RunError
 
 # Of a run that can be continued: EX_TEMPFAIL, or this plus a signal's number.
-PAUSED, SIGNALLED = 75, 128
+PAUSED = 75
+SIGNALLED = 128
 
 
 def exit_code_of(action: Callable[[], int]) -> int:

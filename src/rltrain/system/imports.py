@@ -24,7 +24,8 @@ def import_user_module(name: str) -> ModuleType:
     """Import a module that may be a loose file in the working folder, leaving no `__pycache__` there."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    previous, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    previous = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
         return importlib.import_module(name.removesuffix(".py").replace("/", "."))
     except ModuleNotFoundError as error:

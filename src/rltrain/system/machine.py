@@ -35,7 +35,8 @@ def allowed_memory() -> int:
 def keep_freed_memory() -> None:
     """glibc returns large blocks at once, so every batch of images would be paged in anew. Keep up to 256 MB."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 

@@ -18,6 +18,7 @@ from rltrain.maths.trees import Tensors, tree_map, zero_where
 from rltrain.replay.rollout import Rollout
 from rltrain.seeding import derive_seed
 from rltrain.spaces.observations import Arrays
+from rltrain.training.rollout_buffer import RolloutBuffer
 
 
 class Collector:
@@ -26,8 +27,12 @@ class Collector:
     def __init__(
         self, algorithm: Algorithm, envs: VectorEnv, seed: int, compiled: bool = True, deterministic: bool = False
     ) -> None:
-        self.algorithm, self.envs, self.seed, self.deterministic = algorithm, envs, seed, deterministic
-        self.device, self.spaces = algorithm.context.device, algorithm.spaces
+        self.algorithm = algorithm
+        self.envs = envs
+        self.seed = seed
+        self.deterministic = deterministic
+        self.device = algorithm.context.device
+        self.spaces = algorithm.spaces
         self.random = Random(derive_seed(seed, "acting"), self.device)
         self.act = algorithm.context.compiler(self._act) if compiled else self._act
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
@@ -73,33 +78,16 @@ class Collector:
         return action, step
 
     def collect(self, horizon: int) -> Rollout:
-        first_observation, first_state = self.observation, self.state
-        actions, steps = zip(*[self.step(noise) for noise in self.draw_noise(horizon)])
-        observations, next_observations, *outcomes, _ = zip(*steps)
-        arrays = dict(zip(("reward", "terminated", "truncated"), map(np.array, outcomes)))
-        needs_bootstrap = np.logical_or.reduce(arrays["truncated"], axis=2)
-        needs_bootstrap[-1] = True
-        arrays["cut_steps"], arrays["cut_envs"] = needs_bootstrap.nonzero()
-        moved = to_device(arrays, self.device)
-        return Rollout(
-            self._stack((first_observation, *observations[:-1])),
-            torch.stack(actions),
-            moved["reward"],
-            moved["terminated"],
-            moved["truncated"],
-            self._stack(next_observations),
-            first_state,
-            (moved["cut_steps"], moved["cut_envs"]),
-        )
-
-    def _stack(self, steps: tuple[Arrays, ...]) -> Tensors:
-        return to_device({name: np.array([step[name] for step in steps]) for name in steps[0]}, self.device)
+        buffer = RolloutBuffer(horizon, self.state)
+        for noise in self.draw_noise(horizon):
+            buffer.add(self.observation, *self.step(noise))
+        return buffer.finish(self.device)
 
     def _check_observation(self, observation: Arrays) -> None:
         for name in self.float_fields:
             if not _finite(observation[name]):
-                env, agent, *place = index = tuple(np.argwhere(~np.isfinite(observation[name]))[0])
-                field = self.spaces.observations[agent].name_at(name, place[0])
+                env, agent, column, *_ = index = tuple(np.argwhere(~np.isfinite(observation[name]))[0])
+                field = self.spaces.name_at(name, agent, column)
                 raise RunError(f"env {env} gave {observation[name][index]} in {field} at its step {self.steps}.")
 
     def save(self) -> dict[str, Any]:
@@ -115,7 +103,8 @@ class Collector:
     def restore(self, saved: dict[str, Any], may_replay: bool) -> str | None:
         """Go back to a saved state. Where the envs cannot, the reason is returned and they need a `restart`."""
         self.random.generator.set_state(saved["random"])
-        self.steps, self.episodes = saved["steps"], [Episode(*episode) for episode in saved["episodes"]]
+        self.steps = saved["steps"]
+        self.episodes = [Episode(*episode) for episode in saved["episodes"]]
         if any("actions" in env and env["actions"] is None for env in saved["envs"]):
             return f"an episode is longer than {MAX_ACTIONS:,} steps" if may_replay else "env.replay_actions is false"
         try:

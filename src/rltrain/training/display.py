@@ -18,7 +18,8 @@ SECONDS_BETWEEN_LINES = 30
 
 
 def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) -> None:
-    settings, network = plan.settings, plan.settings.network
+    settings = plan.settings
+    network = plan.settings.network
     size = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
     layers = [network.encoder, "-".join(map(str, network.hidden or [])), network.activation or ""]
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
@@ -39,7 +40,8 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
 
 class Display:
     def __init__(self, total_steps: int) -> None:
-        self.total_steps, self.last_line = total_steps, time.monotonic()
+        self.total_steps = total_steps
+        self.last_line = time.monotonic()
         self.recent: deque[tuple[float, int]] = deque(maxlen=40)
         self.has_begun = False
         self.episode_return: float | None = None

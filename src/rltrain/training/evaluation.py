@@ -13,7 +13,8 @@ import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
-from rltrain.envs.backends.choice import build_envs, native_incompatibility
+from rltrain.envs.backends.choice import find_source
+from rltrain.envs.backends.sync import SyncSource
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import Episode, VectorEnv
 from rltrain.envs.video import VideoRecorder
@@ -25,7 +26,6 @@ from rltrain.training.collector import Collector
 log = logging.getLogger("rltrain")
 
 DEFAULT_STEP_CAP = 10_000
-NATIVE_ENVS = 16
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def global_randomness(seed: int) -> Iterator[None]:
 
 
 def capped(factory: EnvFactory, spaces: Spaces, max_steps: int | None) -> EnvFactory:
-    """The recipe for evaluation, whose episodes are sure to end."""
+    """The factory for evaluation, whose episodes are sure to end."""
     if spaces.time_limit and (max_steps is None or max_steps >= spaces.time_limit):
         return replace(factory, replay_actions=False)
     return replace(factory, replay_actions=False, step_cap=max_steps or DEFAULT_STEP_CAP)
@@ -69,13 +69,13 @@ def run_episodes(algorithm: Algorithm, envs: VectorEnv, seed: int, episodes: int
 
 class Evaluator:
     def __init__(self, settings: RunSettings, factory: EnvFactory, spaces: Spaces, threads: int) -> None:
-        self.settings, self.factory = settings.eval, capped(factory, spaces, settings.eval.max_steps)
-        backend, count = settings.env.backend, settings.env.num_envs or 1
-        if backend == "native":
-            backend, count = ("sync", count) if native_incompatibility(self.factory) else (backend, NATIVE_ENVS)
-        count = min(count, self.settings.episodes)
+        self.settings = settings.eval
+        self.factory = capped(factory, spaces, settings.eval.max_steps)
+        # The cap on an episode's steps can rule out a source that training uses.
+        source = find_source(settings.env.backend, self.factory) or SyncSource
+        count = min(source.evaluation_envs or settings.env.num_envs or 1, self.settings.episodes)
         with global_randomness(settings.seed):
-            self.envs = build_envs(backend, self.factory, spaces, count, threads, settings.env.timeout_seconds)
+            self.envs = source(self.factory, threads, settings.env.timeout_seconds, spaces).build(count)
         self.has_warned = False
 
     def evaluate(self, algorithm: Algorithm, seed: int) -> list[Episode]:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from rltrain.config.request import Request, continue_with, has_finished
+from rltrain.config.stored import read_settings, write_settings
 from rltrain.engine.ranks import Ranks
-from rltrain.envs.backends.choice import build_envs
 from rltrain.errors import InputError, RunError
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder, create_unique_folder
@@ -51,13 +51,18 @@ def launch(request: Request, callback: Callback | None = None, cores: int | None
 
 class _Launch:
     def __init__(self, request: Request, ranks: Ranks, signals: Signals, stack: ExitStack, cores: int | None) -> None:
-        self.request, self.ranks, self.signals, self.stack, self.cores = request, ranks, signals, stack, cores
+        self.request = request
+        self.ranks = ranks
+        self.signals = signals
+        self.stack = stack
+        self.cores = cores
         self.started = time.monotonic()
         self.monitor: Monitor | None = None
         self.progress = Progress()
 
     def run(self, callback: Callback | None) -> Outcome:
-        settings, ranks = self.request.settings, self.ranks
+        settings = self.request.settings
+        ranks = self.ranks
         if settings.search.space and self.cores is None:
             raise InputError("a search runs many jobs: add -m.")
         folder = RunFolder(settings.run_dir) if settings.run_dir else None
@@ -65,7 +70,7 @@ class _Launch:
         continues = ranks.gather(folder is not None and folder.holds_run())[0]
         if folder and continues:
             self._hold(folder)
-            settings = continue_with(folder.read_settings(), self.request)
+            settings = continue_with(read_settings(folder), self.request)
             summary = ranks.gather(folder.read_summary())[0]
             typed = sorted({*typed, *summary.get("typed_keys", [])})
             if has_finished(settings, summary):
@@ -80,16 +85,15 @@ class _Launch:
         seed = derive_seed(settings.seed, "rank", ranks.rank)
         self.stack.enter_context(global_randomness(seed))
         plan = make_plan(settings, ranks, self.cores)
-        if plan.spaces.image_shapes:
+        if plan.spaces.images:
             keep_freed_memory()
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
         learner = self._build_learner(plan, resumes)
-        env = plan.settings.env
-        envs = build_envs(env.backend, plan.factory, plan.spaces, plan.num_envs, plan.threads, env.timeout_seconds)
-        collector = Collector(learner.algorithm, self.stack.enter_context(closing(envs)), seed)
+        envs = self.stack.enter_context(closing(plan.source.build(plan.num_envs)))
+        collector = Collector(learner.algorithm, envs, seed)
 
         if folder is None:
-            path = create_unique_folder(f"{plan.algo.name}_{env.name}") if ranks.is_main else None
+            path = create_unique_folder(f"{plan.algo.name}_{settings.env.name}") if ranks.is_main else None
             folder = RunFolder(ranks.gather(path)[0])
         if not continues:
             self._hold(folder, must_be_empty=True)
@@ -100,7 +104,7 @@ class _Launch:
             self.progress = snapshots.restore()
         try:
             if ranks.is_main:
-                folder.write_settings(plan.settings)
+                write_settings(folder, plan.settings)
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
             if not resumes:
                 collector.restart()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, Context, find_algorithm
 from rltrain.config.settings import RunSettings, lookup
@@ -10,9 +11,10 @@ from rltrain.engine.compiler import Compiler
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError, RunError
-from rltrain.maths.normalizers import ObservationNormalizer, RewardNormalizer
+from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.trees import Tensors, copy_into
 from rltrain.networks.factory import Networks
+from rltrain.networks.inputs import ObservationNormalizer
 from rltrain.replay.ring import Chunks
 from rltrain.replay.rollout import Rollout
 from rltrain.seeding import derive_seed
@@ -25,7 +27,8 @@ _MEANING_OF_WEIGHTS = ("network.activation", "network.layer_norm", "algo.squash"
 def build_algorithm(
     settings: RunSettings, spaces: Spaces, device: torch.device, ranks: Ranks, training: bool = True
 ) -> Algorithm:
-    algo, num_envs = settings.algorithm(), settings.env.num_envs or 1
+    algo = settings.algorithm()
+    num_envs = settings.env.num_envs or 1
     clips = [settings.wrappers.get(name, {}).get("clip") for name in ("normalize_observation", "normalize_reward")]
     threads = torch.get_num_threads()
     # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
@@ -51,15 +54,18 @@ def build_algorithm(
 
 class Learner:
     def __init__(self, algorithm: Algorithm) -> None:
-        self.algorithm, self.context = algorithm, algorithm.context
+        self.algorithm = algorithm
+        self.context = algorithm.context
         self.latest: Tensors = {}
 
     def learn(self, rollout: Rollout) -> None:
-        algorithm, ranks = self.algorithm, self.context.ranks
-        algorithm.normalize_reward.update(rollout, ranks)
+        algorithm = self.algorithm
+        total = self.context.ranks.sum
+        if algorithm.normalize_reward.moments:
+            algorithm.normalize_reward.update(rollout.reward, rollout.done, rollout.observation.get("alive"), total)
         self.latest = algorithm.update(rollout)
         # Only now, so that the update saw the observations exactly as the policy did when it acted.
-        algorithm.normalize_observation.update(rollout, ranks)
+        algorithm.normalize_observation.update(rollout.observation, total)
 
     def report(self) -> dict[str, float]:
         algorithm = self.algorithm
@@ -76,7 +82,8 @@ class Learner:
 
     def start_from(self, weights: Tensors, config: dict[str, Any], settings: RunSettings) -> None:
         """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""
-        own, source = self.algorithm.state_dict(), settings.init_from
+        own = self.algorithm.state_dict()
+        source = settings.init_from
         parts = {name.partition(".")[0] for name in weights} & {name.partition(".")[0] for name in own}
         needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
         if not parts - {"normalize_observation", "normalize_reward"}:
@@ -93,17 +100,35 @@ class Learner:
                 raise InputError(f"init_from={source} does not fit: {key} is {there} there and {here} here.")
         self.algorithm.load_state_dict({name: weights[name] for name in needed}, strict=False)
 
-    def _shared_state(self) -> dict[str, Any]:
-        return {"optimizers": [each.state for each in self.algorithm.optimizers], "counters": self.algorithm.counters}
+    def parameter_names(self) -> dict[Tensor, str]:
+        """Of those that are trained."""
+        return {parameter: name for name, parameter in self.algorithm.named_parameters() if parameter.requires_grad}
+
+    def _optimizer_states(self) -> list[dict[str, Any]]:
+        names = self.parameter_names()
+        return [optimizer.state_by_name(names) for optimizer in self.algorithm.optimizers]
 
     def save(self, chunks: Chunks | None) -> dict[str, Any]:
         """What every rank has in common, besides the weights. Without `chunks`, the replay is left out."""
         replay = self.algorithm.replay
-        return self._shared_state() | {"replay": replay.save(chunks) if replay is not None and chunks else None}
+        return {
+            "optimizers": self._optimizer_states(),
+            "counters": self.algorithm.counters,
+            "replay": replay.save(chunks) if replay is not None and chunks else None,
+        }
 
     def load(self, weights: Tensors, state: dict[str, Any], chunks: Chunks) -> None:
         self.algorithm.load_state_dict(weights)
-        copy_into(self._shared_state(), state)
+        # An optimiser is known by its parameters, not by its place.
+        saved = {frozenset(each["square"]): each for each in state["optimizers"]}
+        for own in self._optimizer_states():
+            if frozenset(own["square"]) not in saved:
+                raise InputError(
+                    "the network trains other weights than it did when this run was saved. Restore its code, "
+                    "or start a new run with init_from."
+                )
+            copy_into(own, saved[frozenset(own["square"])])
+        copy_into(self.algorithm.counters, state["counters"])
         if self.algorithm.replay is not None and state["replay"]:
             self.algorithm.replay.load(state["replay"], chunks)
 
@@ -120,4 +145,4 @@ class Learner:
         """The envs could not be restored, so the next steps start new episodes."""
         self.algorithm.normalize_reward.running.zero_()
         if self.algorithm.replay is not None:
-            self.algorithm.replay.end_episodes()
+            self.algorithm.replay.storage.end_episodes()

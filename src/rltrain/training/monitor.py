@@ -10,6 +10,7 @@ import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import flatten
+from rltrain.config.stored import write_settings
 from rltrain.errors import InputError, RunError
 from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder
@@ -33,12 +34,17 @@ class Monitor:
     ) -> None:
         """What needs closing is put on `stack`."""
         settings = plan.settings
-        self.plan, self.algorithm, self.folder = plan, algorithm, folder
-        self.evaluator = stack.enter_context(closing(Evaluator(settings, plan.factory, plan.spaces, plan.threads)))
+        self.plan = plan
+        self.algorithm = algorithm
+        self.folder = folder
+        self.evaluator = stack.enter_context(
+            closing(Evaluator(settings, plan.source.factory, plan.spaces, plan.threads))
+        )
         shown = flatten(settings.model_dump(include={"seed", "total_steps", "algo", "env", "network", "wrappers"}))
         self.metrics = stack.enter_context(closing(MetricsLog(folder, steps, shown)))
         self.display = stack.enter_context(closing(Display(settings.total_steps)))
-        self.ticked, self.compiles = 0.0, bool(settings.compile)
+        self.ticked = 0.0
+        self.compiles = bool(settings.compile)
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
         self.facts = {
             "total_steps": settings.total_steps,
@@ -70,7 +76,7 @@ class Monitor:
     def tick(self, progress: Progress, now: float) -> None:
         if self.compiles and not self.algorithm.context.compiler.enabled:  # it failed, so a resume must be eager too
             self.compiles = False
-            self.folder.write_settings(self.plan.settings.changed({"compile": False}))
+            write_settings(self.folder, self.plan.settings.changed({"compile": False}))
         if now - self.ticked > SECONDS_BETWEEN_TICKS:
             self.ticked = now
             self.display.progress(progress.steps)

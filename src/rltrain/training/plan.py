@@ -2,7 +2,6 @@
 
 import logging
 import math
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -15,8 +14,9 @@ from rltrain.config.settings import RunSettings
 from rltrain.engine.compiler import missing_compiler
 from rltrain.engine.devices import choose_device
 from rltrain.engine.ranks import Ranks
-from rltrain.envs.backends.choice import choose_backend
+from rltrain.envs.backends.choice import choose_source
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
 from rltrain.networks.factory import choose_encoder
@@ -29,19 +29,24 @@ log = logging.getLogger("rltrain")
 MAX_AUTO_THREADS = 16
 MAX_LAYER_WEIGHTS = 10**9
 # Rough seconds that compiling saves on a gradient step and on a step of acting, and that it costs.
-SAVED_PER_GRADIENT_STEP, SAVED_PER_ACT, COMPILE_SECONDS = 2e-3, 1e-4, 25
+SAVED_PER_GRADIENT_STEP = 2e-3
+SAVED_PER_ACT = 1e-4
+COMPILE_SECONDS = 25
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: RunSettings  # with nothing left open but the device
     algo: AlgorithmSettings
-    factory: EnvFactory
-    spaces: Spaces
+    source: EnvSource
     device: torch.device
     num_envs: int
     threads: int
     video_recorder: VideoRecorder | None
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.source.spaces
 
 
 def env_factory(settings: RunSettings) -> EnvFactory:
@@ -76,7 +81,8 @@ def check_fit(settings: RunSettings, spaces: Spaces) -> None:
 
 
 def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> Plan:
-    algo, factory = settings.algorithm(), env_factory(settings)
+    algo = settings.algorithm()
+    factory = env_factory(settings)
     if ranks.count > 1 and not algo.data_parallel:
         raise InputError(
             f"{algo.name} cannot run on several ranks: only A2C, PPO and their recurrent and multi-agent forms can. "
@@ -88,10 +94,9 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
     num_envs = settings.env.num_envs or algo.default_num_envs
 
-    with closing((probe := factory.build()).env):
-        spaces = factory.describe(probe)
-        check_fit(settings, spaces)
-        backend = choose_backend(settings.env.backend, factory, probe, spaces, num_envs, threads)
+    source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds)
+    spaces = source.spaces
+    check_fit(settings, spaces)
 
     encoder = choose_encoder(settings.network.encoder, spaces)
     hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
@@ -100,7 +105,7 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
             "threads": threads,
             "compile": _should_compile(settings, algo, num_envs, ranks, device),
             "env.num_envs": num_envs,
-            "env.backend": backend,
+            "env.backend": source.backend,
             "network.encoder": encoder,
             "network.hidden": hidden if settings.network.hidden is None else settings.network.hidden,
             "network.activation": settings.network.activation or activation,
@@ -113,7 +118,7 @@ def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> 
         video_recorder = VideoRecorder(
             capped(factory, spaces, settings.eval.max_steps), spaces, settings.env.timeout_seconds
         )
-    return Plan(settings, algo, factory, spaces, device, num_envs, threads, video_recorder)
+    return Plan(settings, algo, source, device, num_envs, threads, video_recorder)
 
 
 def _should_compile(
@@ -132,7 +137,7 @@ def _should_compile(
 
 def _check_sizes(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, num_envs: int) -> None:
     step_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in spaces.fields.values())
-    # Observations and successors, each as collected and as stacked, and what is worked out for every step.
+    # Observations and next observations, the copies that an update makes, and what is worked out for every step.
     per_sample = spaces.num_agents * (4 * step_bytes + 200)
     for needed, what, remedy in (
         (algo.horizon * (num_envs * per_sample + 2000), "a rollout", "algo.horizon or env.num_envs"),

@@ -38,11 +38,14 @@ class Runner:
 
     def run(self) -> int:
         """Train until the run finishes (0) or stops early (its exit code)."""
-        settings, progress = self.plan.settings, self.progress
+        settings = self.plan.settings
+        progress = self.progress
         horizon = self.plan.algo.horizon
         rollout_steps = horizon * self.plan.num_envs * self.ranks.count
         self.origin = time.monotonic() - progress.seconds
-        self.saved_at, self.collect_seconds, self.update_seconds = time.monotonic(), 0.0, 0.0
+        self.saved_at = time.monotonic()
+        self.collect_seconds = 0.0
+        self.update_seconds = 0.0
         self.logged = progress.steps, progress.seconds
 
         exit_code = self._after_update(progress.steps)
@@ -63,7 +66,9 @@ class Runner:
         return exit_code
 
     def _after_update(self, previous: int) -> int | None:
-        settings, progress, now = self.plan.settings, self.progress, time.monotonic()
+        settings = self.plan.settings
+        progress = self.progress
+        now = time.monotonic()
         progress.seconds = now - self.origin
 
         def due(period: int | None) -> bool:
@@ -97,7 +102,8 @@ class Runner:
         return exit_code
 
     def _record(self, evaluating: bool) -> Row:
-        progress, collector = self.progress, self.collector
+        progress = self.progress
+        collector = self.collector
         episodes = [episode for found in self.ranks.gather(collector.episodes) for episode in found]
         collector.episodes = []
         row = {"step": progress.steps} | episode_metrics("episode", episodes, self.plan.spaces) | self.learner.report()
@@ -114,7 +120,8 @@ class Runner:
         if evaluating:
             self.learner.check_finite()
             row |= self.monitor.evaluate(progress.steps) if self.monitor else {}
-            progress.eval_step, progress.eval_return = progress.steps, self.ranks.gather(row.get("eval/return"))[0]
+            progress.eval_step = progress.steps
+            progress.eval_return = self.ranks.gather(row.get("eval/return"))[0]
         if self.monitor:
             self.monitor.write(row)
             if evaluating:

@@ -18,7 +18,8 @@ def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
 
 
 def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
-    settings, algo = plan.settings, plan.settings.algo
+    settings = plan.settings
+    algo = plan.settings.algo
     unused = {f"algo.{key}": reason for key, reason in plan.algo.unused_keys().items()}
     unused |= {f"network.{key}": reason for key, reason in settings.network.unused_keys().items()}
     if plan.spaces.num_agents == 1:

@@ -10,7 +10,7 @@ import torch
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
 from rltrain.runs.checkpoints import Checkpoints
-from rltrain.spaces.agents import Spaces
+from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner
 from rltrain.training.plan import Plan
@@ -28,14 +28,18 @@ class Progress:
 
 class Snapshots:
     def __init__(self, plan: Plan, learner: Learner, collector: Collector, store: Checkpoints, ranks: Ranks) -> None:
-        self.plan, self.learner, self.collector, self.store, self.ranks = plan, learner, collector, store, ranks
+        self.plan = plan
+        self.learner = learner
+        self.collector = collector
+        self.store = store
+        self.ranks = ranks
 
     def _policy(self, progress: Progress) -> dict[str, Any]:
         """Enough to act: no other file and no env is needed."""
         self.learner.check_finite()
         return vars(progress) | {
             "config": self.plan.settings.model_dump() | {"run_dir": None},
-            "spaces": self.plan.spaces.to_json(),
+            "spaces": spaces_to_json(self.plan.spaces),
             "weights": dict(self.learner.algorithm.state_dict()),
         }
 
@@ -56,17 +60,18 @@ class Snapshots:
     def save(self, progress: Progress) -> None:
         """Every rank calls this, and the first writes."""
         own = self.ranks.gather({"collector": self.collector.save(), "learner": self.learner.save_own()})
-        policy, settings = self._policy(progress), self.plan.settings.checkpoint
+        policy = self._policy(progress)
+        settings = self.plan.settings.checkpoint
         if self.ranks.is_main:
             learner = self.learner.save(self.store.chunks if settings.replay else None)
-            rings = learner["replay"]["rings"].values() if learner["replay"] else []
+            rings = learner["replay"]["storage"]["rings"].values() if learner["replay"] else []
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
             tree = policy | {"learner": learner, "ranks": own, "chunks": chunks, "arithmetic": self._arithmetic()}
             self.store.save(progress.steps, tree, settings.keep)
 
     def restore(self) -> Progress:
         """Continue from the newest whole checkpoint, and say in one line if that cannot be exact."""
-        tree = self.store.use_latest(self._load_learner)
+        tree = self.store.use_latest(self._load_learner, set(self.learner.parameter_names().values()))
         progress = Progress(**{name: tree[name] for name in vars(Progress())})
         self.ranks.gather(None)  # every rank has read the folder before it changes
         if self.ranks.is_main:
@@ -89,7 +94,7 @@ class Snapshots:
         return progress
 
     def _load_learner(self, tree: dict[str, Any]) -> dict[str, Any]:
-        stored = Spaces.from_json(tree["spaces"])
+        stored = spaces_from_json(tree["spaces"])
         if not self.plan.spaces.fits(stored):
             raise InputError(
                 f"the env has changed since this run was saved: {stored.describe()} then, "
@@ -103,14 +108,15 @@ class Snapshots:
         if self.ranks.rank < len(saved_ranks):
             saved = saved_ranks[self.ranks.rank]
             self.learner.load_own(saved["learner"])
-            env_reason = self.collector.restore(saved["collector"], self.plan.factory.replay_actions)
+            env_reason = self.collector.restore(saved["collector"], self.plan.source.factory.replay_actions)
         if env_reason:
             self.collector.restart(attempt=steps)
             self.learner.end_episodes()
         return env_reason
 
     def _explain_new_budget(self, old_total: int, steps: int) -> None:
-        algorithm, total = self.learner.algorithm, self.plan.settings.total_steps
+        algorithm = self.learner.algorithm
+        total = self.plan.settings.total_steps
         if total == old_total:
             return
         values = []

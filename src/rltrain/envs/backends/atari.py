@@ -15,8 +15,11 @@ from rltrain.spaces.observations import Arrays
 
 class AtariEnvs(VectorEnv):
     def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int, threads: int) -> None:
-        self.factory, self.spaces, self.num_envs = factory, spaces, num_envs
-        stack, spec = factory.wrappers, factory.spec()
+        self.factory = factory
+        self.spaces = spaces
+        self.num_envs = num_envs
+        stack = factory.wrappers
+        spec = factory.spec()
         assert spec is not None
         options = spec.kwargs | factory.kwargs | emulator_kwargs(stack)
         template = factory.build().env
@@ -48,8 +51,10 @@ class AtariEnvs(VectorEnv):
         AtariVectorEnv.metadata.clear()
         AtariVectorEnv.metadata.update(shared_metadata)
 
-        self.returns, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
-        self.lives, self.awaits_fire = np.zeros(num_envs, np.int64), np.zeros(num_envs, bool)
+        self.returns = np.zeros(num_envs)
+        self.lengths = np.zeros(num_envs, np.int64)
+        self.lives = np.zeros(num_envs, np.int64)
+        self.awaits_fire = np.zeros(num_envs, bool)
         self.histories: list[History] = []
 
     def reset(self, seed: int) -> Arrays:
@@ -63,7 +68,7 @@ class AtariEnvs(VectorEnv):
         frames, info = self.emulators.reset(seed=ordered, options={"reset_mask": chosen})
         self.returns[chosen] = self.lengths[chosen] = self.awaits_fire[chosen] = 0
         self.lives[chosen] = info["lives"][chosen]
-        return {"image0": frames[:, None]}
+        return {"observation": frames[:, None]}
 
     def step(self, actions: np.ndarray) -> Step:
         for history, action in zip(self.histories, actions):
@@ -71,7 +76,7 @@ class AtariEnvs(VectorEnv):
         step = self._advance(actions)
         seeds = {episode.env: self.histories[episode.env].seed_for_reset() for episode in step.episodes}
         if due := {index: seed for index, seed in seeds.items() if seed is not None}:
-            step.observation["image0"][list(due)] = self._seed(due)["image0"][list(due)]
+            step.observation["observation"][list(due)] = self._seed(due)["observation"][list(due)]
         return step
 
     def _advance(self, actions: np.ndarray) -> Step:
@@ -79,11 +84,13 @@ class AtariEnvs(VectorEnv):
         frames, reward, terminated, truncated, info = self.emulators.step(np.ascontiguousarray(pressed))
         over = terminated | truncated
         lost_life = (info["lives"] < self.lives) & ~over
-        self.lives, self.awaits_fire = info["lives"].astype(np.int64), lost_life
+        self.lives = info["lives"].astype(np.int64)
+        self.awaits_fire = lost_life
         self.returns += reward
         self.lengths += 1
 
-        next_observation, episodes = frames, []
+        next_observation = frames
+        episodes = []
         if over.any():
             next_observation = np.where(over[:, None, None, None], info["final_obs"], frames)
             for index in over.nonzero()[0].tolist():
@@ -91,11 +98,12 @@ class AtariEnvs(VectorEnv):
                 episodes.append(Episode(index, [score], score, int(self.lengths[index])))
             self.returns[over] = self.lengths[over] = 0
         return Step(
-            {"image0": frames[:, None]},
-            {"image0": next_observation[:, None]},
+            {"observation": frames[:, None]},
+            {"observation": next_observation[:, None]},
             reward.astype(np.float32).clip(-self.reward_limit, self.reward_limit)[:, None],
             (terminated | (lost_life & self.life_ends_episode))[:, None],
             truncated[:, None],
+            {},
             episodes,
         )
 
@@ -106,12 +114,13 @@ class AtariEnvs(VectorEnv):
         """The emulators can only step together, so each is seeded just in time for its replay to end with the rest."""
         self.histories = [History.at_last_seed(self.factory, state) for state in saved]
         for history, state in zip(self.histories, saved):
-            history.steps, history.actions = state["steps"], list(state["actions"])
+            history.steps = state["steps"]
+            history.actions = list(state["actions"])
         observation = self._seed(dict.fromkeys(range(self.num_envs), 0))
         idle = np.zeros((1, 1), np.int64)
         for remaining in range(max(history.steps for history in self.histories), -1, -1):
             if due := {index: past.seed for index, past in enumerate(self.histories) if past.steps == remaining}:
-                observation["image0"][list(due)] = self._seed(due)["image0"][list(due)]
+                observation["observation"][list(due)] = self._seed(due)["observation"][list(due)]
             if remaining:
                 actions = [past.actions[-remaining] if past.steps >= remaining else idle for past in self.histories]
                 observation = self._advance(np.stack(actions)).observation

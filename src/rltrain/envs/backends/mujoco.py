@@ -21,20 +21,25 @@ from rltrain.spaces.observations import Arrays
 
 class MujocoEnvs(VectorEnv):
     def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int, threads: int) -> None:
-        self.factory, self.spaces, self.num_envs = factory, spaces, num_envs
+        self.factory = factory
+        self.spaces = spaces
+        self.num_envs = num_envs
         # Gymnasium's own env draws the starting states.
         self.template = factory.build().env.unwrapped
         parameters = inspect.signature(type(self.template)).parameters
         self.options = {name: parameter.default for name, parameter in parameters.items()} | factory.kwargs
         self.can_fall = "healthy_z_range" in self.options
         self.skipped = int(self.options["exclude_current_positions_from_observation"])
-        self.dt, self.time_limit = self.template.dt, factory.outer_limit or spaces.time_limit
-        assert isinstance(spaces.actions[0], ContinuousPart)
-        self.codec = spaces.actions[0]
+        self.dt = self.template.dt
+        self.time_limit = factory.outer_limit or spaces.time_limit
+        (part,) = spaces.actions[0].parts
+        assert isinstance(part, ContinuousPart)
+        self.motors = part
 
         self.batch = mujoco.batch.Batch(self.template.model, num_envs, min(threads, num_envs))
         self.position, self.velocity, self.control = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
-        self.returns, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
+        self.returns = np.zeros(num_envs)
+        self.lengths = np.zeros(num_envs, np.int64)
         self.never = np.zeros(num_envs, bool)
         self.reset_streams: list[ResetStream] = []
 
@@ -47,14 +52,15 @@ class MujocoEnvs(VectorEnv):
     def _begin_episode(self, index: int) -> None:
         self.template.np_random = self.reset_streams[index].generator
         self.template.reset()
-        model, data = self.template.model, self.template.data
+        model = self.template.model
+        data = self.template.data
         mujoco.mj_getState(model, data, self.batch.state[index], mujoco.mjtState.mjSTATE_INTEGRATION)
         self.returns[index] = self.lengths[index] = 0
 
     def _observe(self) -> Arrays:
         velocity = np.minimum(np.maximum(self.velocity, -10), 10) if self.can_fall else self.velocity
         vector = np.concatenate((self.position[:, self.skipped :], velocity), axis=1, dtype=np.float32)
-        return {"vector": vector[:, None]}
+        return {"observation": vector[:, None]}
 
     def _healthy(self) -> np.ndarray:
         def within(values: np.ndarray, option: str) -> np.ndarray:
@@ -69,7 +75,7 @@ class MujocoEnvs(VectorEnv):
 
     def step(self, actions: np.ndarray) -> Step:
         options = self.options
-        self.control[:] = control = self.codec.decode_flat(actions[:, 0])
+        self.control[:] = control = self.motors.decode_flat(actions[:, 0])
         start = self.position[:, 0].copy()
         try:
             self.batch.step(nstep=options["frame_skip"])
@@ -87,32 +93,35 @@ class MujocoEnvs(VectorEnv):
         self.lengths += 1
         truncated = self.lengths == self.time_limit
 
-        next_observation, episodes = self._observe(), []
+        next_observation = self._observe()
+        episodes = []
         for index in (terminated | truncated).nonzero()[0].tolist():
-            score, length = float(self.returns[index]), int(self.lengths[index])
+            score = float(self.returns[index])
+            length = int(self.lengths[index])
             episodes.append(Episode(index, [score], score, length))
             self.reset_streams[index].end_episode(length)
             self._begin_episode(index)
         observation = self._observe() if episodes else next_observation
         rewards = reward.astype(np.float32)[:, None]
-        return Step(observation, next_observation, rewards, terminated[:, None], truncated[:, None], episodes)
+        return Step(observation, next_observation, rewards, terminated[:, None], truncated[:, None], {}, episodes)
 
     def save(self) -> list[dict[str, Any]]:
         return [
             {
-                **reset_streams.save(),
+                **stream.save(),
                 "physics": self.batch.state[index].copy(),
                 "return": float(self.returns[index]),
                 "length": int(self.lengths[index]),
             }
-            for index, reset_streams in enumerate(self.reset_streams)
+            for index, stream in enumerate(self.reset_streams)
         ]
 
     def restore(self, saved: list[dict[str, Any]]) -> Arrays:
         self.reset_streams = [ResetStream.restore(self.factory, state) for state in saved]
         for index, state in enumerate(saved):
             self.batch.state[index] = state["physics"]
-            self.returns[index], self.lengths[index] = state["return"], state["length"]
+            self.returns[index] = state["return"]
+            self.lengths[index] = state["length"]
         return self._observe()
 
     def close(self) -> None:

@@ -13,14 +13,19 @@ from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 
-TIME_STEP, DAMPING = 0.1, 0.25
+TIME_STEP = 0.1
+DAMPING = 0.25
 THRUSTS = 5.0 * np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
-TOUCHING_DISTANCE, CONTACT_FORCE, CONTACT_SOFTNESS = 0.3, 100.0, 1e-3
+TOUCHING_DISTANCE = 0.3
+CONTACT_FORCE = 100.0
+CONTACT_SOFTNESS = 1e-3
 
 
 class SpreadEnvs(VectorEnv):
     def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int) -> None:
-        self.factory, self.spaces, self.num_envs = factory, spaces, num_envs
+        self.factory = factory
+        self.spaces = spaces
+        self.num_envs = num_envs
         self.local_ratio = factory.kwargs.get("local_ratio", 0.5)
         self.time_limit = min(factory.kwargs.get("max_cycles", 25), factory.outer_limit or np.inf)
         count = spaces.num_agents
@@ -35,9 +40,9 @@ class SpreadEnvs(VectorEnv):
         return self._begin_episodes()
 
     def _begin_episodes(self) -> Arrays:
-        for index, reset_streams in enumerate(self.reset_streams):
-            indices = reset_streams.generator.uniform(-1, 1, (2, self.spaces.num_agents, 2))
-            self.position[index], self.landmarks[index] = indices
+        for index, stream in enumerate(self.reset_streams):
+            positions = stream.generator.uniform(-1, 1, (2, self.spaces.num_agents, 2))
+            self.position[index], self.landmarks[index] = positions
         self.velocity[:] = self.returns[:] = self.length = 0
         return self._observe()
 
@@ -50,10 +55,10 @@ class SpreadEnvs(VectorEnv):
         observation = self.spaces.blank(self.num_envs)
         offsets = [offset.reshape(*offset.shape[:2], -1) for offset in self._offsets()]
         seen = np.concatenate([self.velocity, self.position, *offsets], axis=2)
-        observation["vector"][..., : seen.shape[2]] = seen  # the rest is speech, and these agents are silent
+        observation["observation"][..., : seen.shape[2]] = seen  # the rest is speech, and these agents are silent
         observation["alive"][:] = True
         if "state" in observation:
-            observation["state"][:] = observation["vector"].reshape(self.num_envs, 1, -1)
+            observation["state"][:] = observation["observation"].reshape(self.num_envs, 1, -1)
         return observation
 
     def step(self, actions: np.ndarray) -> Step:
@@ -65,37 +70,41 @@ class SpreadEnvs(VectorEnv):
         self.velocity[:] = (1 - DAMPING) * self.velocity + TIME_STEP * force
 
         to_landmarks, to_others = (np.linalg.norm(offset, axis=-1) for offset in self._offsets())
-        uncovered, collisions = to_landmarks.min(axis=1).sum(axis=1), (to_others < TOUCHING_DISTANCE).sum(axis=2)
+        uncovered = to_landmarks.min(axis=1).sum(axis=1)
+        collisions = (to_others < TOUCHING_DISTANCE).sum(axis=2)
         reward = -(1 - self.local_ratio) * uncovered[:, None] - self.local_ratio * collisions
         self.returns += reward
         self.length += 1
 
         observation = next_observation = self._observe()
-        over, episodes = self.length >= self.time_limit, []
+        over = self.length >= self.time_limit
+        episodes = []
         if over:
             episodes = [Episode(env, each, sum(each), self.length) for env, each in enumerate(self.returns.tolist())]
-            for reset_streams in self.reset_streams:
-                reset_streams.end_episode(self.length)
+            for stream in self.reset_streams:
+                stream.end_episode(self.length)
             observation = self._begin_episodes()
-        terminated, truncated = np.zeros(reward.shape, bool), np.full(reward.shape, over)
-        return Step(observation, next_observation, reward.astype(np.float32), terminated, truncated, episodes)
+        terminated = np.zeros(reward.shape, bool)
+        truncated = np.full(reward.shape, over)
+        return Step(observation, next_observation, reward.astype(np.float32), terminated, truncated, {}, episodes)
 
     def save(self) -> list[dict[str, Any]]:
         return [
             {
-                **reset_streams.save(),
+                **stream.save(),
                 "physics": np.array([self.position[index], self.velocity[index], self.landmarks[index]]),
                 "return": self.returns[index].tolist(),
                 "length": self.length,
             }
-            for index, reset_streams in enumerate(self.reset_streams)
+            for index, stream in enumerate(self.reset_streams)
         ]
 
     def restore(self, saved: list[dict[str, Any]]) -> Arrays:
         self.reset_streams = [ResetStream.restore(self.factory, state) for state in saved]
         for index, state in enumerate(saved):
             self.position[index], self.velocity[index], self.landmarks[index] = state["physics"]
-            self.returns[index], self.length = state["return"], state["length"]
+            self.returns[index] = state["return"]
+            self.length = state["length"]
         return self._observe()
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History
+from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces
@@ -20,7 +21,8 @@ class EnvCopy:
     history: History
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, index: int, render_mode: str | None) -> None:
-        self.spaces, self.index = spaces, index
+        self.spaces = spaces
+        self.index = index
         self.adapter = factory.build(render_mode)
         self.adapter.spaces = spaces
         self.length = 0
@@ -30,12 +32,14 @@ class EnvCopy:
         self._write(*self.adapter.reset(seed), out, row)
 
     def step(self, action: np.ndarray, step: Step, row: int) -> None:
-        """Write the successor, reward and endings into `step`, and add the episode if it is over."""
+        """Write the next observation, reward and endings into `step`, and add the episode if it is over."""
         self.history.record(action)
         outcome = self.adapter.step([codec.decode(action[agent]) for agent, codec in enumerate(self.spaces.actions)])
         self.length += 1
         self._write(outcome.observations, outcome.infos, step.next_observation, row)
         step.reward[row], step.terminated[row], step.truncated[row] = outcome[1:4]
+        for key, values in step.info.items():
+            values[row] = [_info_number(info, key, agent, len(values[row])) for agent, info in enumerate(outcome.infos)]
         if outcome.over:
             step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length))
 
@@ -49,7 +53,9 @@ class SyncEnvs(VectorEnv):
     def __init__(
         self, factory: EnvFactory, spaces: Spaces, indices: Sequence[int], render_mode: str | None = None
     ) -> None:
-        self.factory, self.spaces, self.num_envs = factory, spaces, len(indices)
+        self.factory = factory
+        self.spaces = spaces
+        self.num_envs = len(indices)
         self.copies = [EnvCopy(factory, spaces, index, render_mode) for index in indices]
 
     def reset(self, seed: int) -> Arrays:
@@ -65,14 +71,9 @@ class SyncEnvs(VectorEnv):
     def _step(self, copies: list[EnvCopy], actions: np.ndarray) -> Step:
         shape = (len(copies), self.spaces.num_agents)
         next_observation = self.spaces.blank(len(copies))
-        step = Step(
-            next_observation,
-            next_observation,
-            np.empty(shape, np.float32),
-            np.empty(shape, bool),
-            np.empty(shape, bool),
-            [],
-        )
+        reward = np.empty(shape, np.float32)
+        info = {key: np.empty(shape, np.float32) for key in self.factory.info_keys}
+        step = Step(next_observation, next_observation, reward, np.empty(shape, bool), np.empty(shape, bool), info, [])
         for row, copy in enumerate(copies):
             _guarded(copy, copy.step, actions[row], step, row)
         if not step.episodes and "alive" not in next_observation:
@@ -85,7 +86,8 @@ class SyncEnvs(VectorEnv):
             next_observation["alive"] &= ~step.terminated | joined
             observation["alive"] &= ~(step.terminated | step.truncated) | joined
         for episode in step.episodes:
-            row, fresh = episode.env - copies[0].index, self.spaces.blank(1)
+            row = episode.env - copies[0].index
+            fresh = self.spaces.blank(1)
             _guarded(copies[row], copies[row].begin_episode, copies[row].history.seed_for_reset(), fresh, 0)
             for name, field in fresh.items():
                 observation[name][row] = field[0]
@@ -113,6 +115,21 @@ class SyncEnvs(VectorEnv):
     def close(self) -> None:
         for copy in self.copies:
             copy.adapter.env.close()
+
+
+class SyncSource(EnvSource):
+    backend = "sync"
+
+    def build(self, num_envs: int) -> VectorEnv:
+        return SyncEnvs(self.factory, self.spaces, range(num_envs))
+
+
+def _info_number(info: dict[str, Any] | None, key: str, agent: int, num_agents: int) -> float:
+    """Agents that share an info may share a number, or have one each."""
+    values = np.ravel((info or {}).get(key, np.nan))
+    if values.size not in (1, num_agents) or values.dtype.kind not in "biuf":
+        raise InputError(f"info[{key!r}] should be one number, but is {values!r:.80}.")
+    return float(values[agent % values.size])
 
 
 def concatenate(parts: Sequence[Arrays]) -> Arrays:

@@ -21,6 +21,7 @@ import numpy as np
 
 from rltrain.envs.backends.sync import SyncEnvs, concatenate
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Step, VectorEnv
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces
@@ -81,7 +82,9 @@ class AsyncEnvs(VectorEnv):
         build: Callable[[EnvFactory, Spaces, range], SyncEnvs] = SyncEnvs,
         silent: bool = False,
     ) -> None:
-        self.spaces, self.num_envs, self.timeout = spaces, num_envs, timeout
+        self.spaces = spaces
+        self.num_envs = num_envs
+        self.timeout = timeout
         shares = np.array_split(range(num_envs), min(processes, num_envs))
         ranges = [range(share[0], share[-1] + 1) for share in shares]
         self.workers = [Worker(number, indices, silent) for number, indices in enumerate(ranges)]
@@ -96,7 +99,8 @@ class AsyncEnvs(VectorEnv):
     def _ask(self, method: str, arguments: Sequence[tuple[Any, ...]], patience: float = 1) -> list[Any]:
         for worker, own in zip(self.workers, arguments):
             worker.send(method, *own)
-        replies, waiting = {}, {worker.connection: worker for worker in self.workers}
+        replies = {}
+        waiting = {worker.connection: worker for worker in self.workers}
         while waiting:
             ready = wait(list(waiting), self.timeout * patience)
             if not ready:
@@ -118,10 +122,15 @@ class AsyncEnvs(VectorEnv):
 
     def step(self, actions: np.ndarray) -> Step:
         steps = self._ask("step", [(actions[worker.rows],) for worker in self.workers])
-        observations, next_observations, *arrays, episodes = zip(*steps)
-        reward, terminated, truncated = map(np.concatenate, arrays)
-        finished = [episode for share in episodes for episode in share]
-        return Step(concatenate(observations), concatenate(next_observations), reward, terminated, truncated, finished)
+        return Step(
+            concatenate([step.observation for step in steps]),
+            concatenate([step.next_observation for step in steps]),
+            np.concatenate([step.reward for step in steps]),
+            np.concatenate([step.terminated for step in steps]),
+            np.concatenate([step.truncated for step in steps]),
+            concatenate([step.info for step in steps]),
+            [episode for step in steps for episode in step.episodes],
+        )
 
     def save(self) -> list[dict[str, Any]]:
         return [state for share in self._ask("save", [()] * len(self.workers)) for state in share]
@@ -136,19 +145,29 @@ class AsyncEnvs(VectorEnv):
             worker.stop()
 
 
+class AsyncSource(EnvSource):
+    backend = "async"
+
+    def build(self, num_envs: int) -> VectorEnv:
+        return AsyncEnvs(self.factory, self.spaces, num_envs, self.threads, self.timeout)
+
+
 def serve(descriptor: int) -> None:
     """A worker's main function."""
     # Schedulers signal every process of a job, and the trainer needs its workers to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     warnings.simplefilter("ignore")
-    connection, envs, method = Connection(descriptor), None, ""
+    connection = Connection(descriptor)
+    envs = None
+    method = ""
     with contextlib.suppress(EOFError, OSError):
         while method != "close":
             method, arguments = connection.recv()
             try:
                 if method == "build":
-                    envs, reply = _build(*arguments), None
+                    envs = _build(*arguments)
+                    reply = None
                 else:
                     reply = getattr(envs, method)(*arguments)
             except (InputError, RunError) as error:

@@ -1,0 +1,34 @@
+"""Everything that rltrain takes from torch's private or experimental modules.
+
+It is imported only when compiling begins, so a release of torch that moves one of these costs speed, and no run.
+"""
+
+import torch
+from torch._functorch import config as lowering_config
+from torch._guards import TracingContext, tracing
+from torch._inductor.codegen.cpp import CppScheduling
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+__all__ = [
+    "CppScheduling",
+    "FakeTensorMode",
+    "ShapeEnv",
+    "TorchDispatchMode",
+    "TracingContext",
+    "compile_fx",
+    "compile_fx_inner",
+    "lowering_config",
+    "make_fx",
+    "no_dispatch",
+    "onednn_linear",
+    "tracing",
+]
+
+
+def onednn_linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")

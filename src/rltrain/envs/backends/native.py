@@ -1,0 +1,97 @@
+"""The sources of the `native` backend, which step every copy of a known task in one call, and what each of them fits.
+
+A simulator is imported only when its envs are built.
+"""
+
+from typing import ClassVar
+
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.source import EnvSource
+from rltrain.envs.vector import VectorEnv
+from rltrain.envs.wrappers import BUILT_IN, env_side
+
+
+class NativeSource(EnvSource):
+    backend = "native"
+    evaluation_envs = 16
+    tasks: ClassVar[str]  # in words
+    known_kwargs: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def incompatibility(cls, factory: EnvFactory) -> str | None:
+        if reason := cls.wrapper_incompatibility(factory):
+            return reason
+        if unknown := sorted(set(factory.kwargs) - set(cls.known_kwargs)):
+            return f"it does not know env.kwargs.{unknown[0]}"
+        return "it gives no info entries" if factory.extra_key or factory.info_keys else None
+
+    @classmethod
+    def wrapper_incompatibility(cls, factory: EnvFactory) -> str | None:
+        stack = env_side(factory.wrappers)
+        return f"it cannot apply wrappers.{next(iter(stack))}" if stack else None
+
+
+class MujocoSource(NativeSource):
+    ids = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
+    tasks = ", ".join(ids)
+    known_kwargs = (
+        "frame_skip",
+        "forward_reward_weight",
+        "ctrl_cost_weight",
+        "reset_noise_scale",
+        "exclude_current_positions_from_observation",
+        "healthy_reward",
+        "terminate_when_unhealthy",
+        "healthy_state_range",
+        "healthy_z_range",
+        "healthy_angle_range",
+    )
+
+    @classmethod
+    def recognizes(cls, factory: EnvFactory) -> bool:
+        return factory.id in cls.ids
+
+    def build(self, num_envs: int) -> VectorEnv:
+        from rltrain.envs.backends.mujoco import MujocoEnvs
+
+        return MujocoEnvs(self.factory, self.spaces, num_envs, self.threads)
+
+
+class SpreadSource(NativeSource):
+    tasks = "simple_spread"
+    known_kwargs = ("N", "local_ratio", "max_cycles")
+
+    @classmethod
+    def recognizes(cls, factory: EnvFactory) -> bool:
+        return factory.id == "mpe2.simple_spread_v4:parallel_env"
+
+    def build(self, num_envs: int) -> VectorEnv:
+        from rltrain.envs.backends.spread import SpreadEnvs
+
+        return SpreadEnvs(self.factory, self.spaces, num_envs)
+
+
+class AtariSource(NativeSource):
+    tasks = "Atari games"
+    known_kwargs = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+
+    @classmethod
+    def recognizes(cls, factory: EnvFactory) -> bool:
+        spec = factory.spec()
+        return spec is not None and str(spec.entry_point).startswith("ale_py")
+
+    @classmethod
+    def wrapper_incompatibility(cls, factory: EnvFactory) -> str | None:
+        stack = env_side(factory.wrappers)
+        standard = [name for name in BUILT_IN if name in stack and "_target_" not in stack[name]]
+        if list(stack) != standard or not {"frame_skip", "grey_resize"} <= set(stack):
+            return "it runs only the standard Atari wrappers, in their order, with frame_skip and grey_resize"
+        return "it cannot apply env.max_episode_steps" if factory.outer_limit else None
+
+    def build(self, num_envs: int) -> VectorEnv:
+        from rltrain.envs.backends.atari import AtariEnvs
+
+        return AtariEnvs(self.factory, self.spaces, num_envs, self.threads)
+
+
+NATIVE_SOURCES = (MujocoSource, SpreadSource, AtariSource)

@@ -1,0 +1,144 @@
+"""From an observation's named parts to what an encoder reads: the one place that picks, encodes and normalises them.
+
+Training, a loaded policy and an exported one all come through here.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import flatdim
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rltrain.maths.normalizers import Moments, Total
+from rltrain.maths.trees import Tensors
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import ObservationPart
+
+# The top-level keys of a Dict observation to read. None reads everything.
+Keys = Collection[str | int] | None
+
+
+def _is_picked(part: ObservationPart, keys: Keys) -> bool:
+    return keys is None or bool(part.path and part.path[0] in keys)
+
+
+class _FlatPart:
+    """A part that is no image, as numbers: categories become one-hot, and bytes go into [0, 1]."""
+
+    def __init__(self, part: ObservationPart) -> None:
+        self.part = part
+        self.width = flatdim(part.space)
+        if part.kind == "categorical":
+            # For each column of the result: which entry it is about, and which category it stands for.
+            self.entry = torch.tensor(np.repeat(np.arange(len(part.categories)), part.categories))
+            self.category = torch.tensor(np.concatenate([np.arange(count, dtype="f") for count in part.categories]))
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """[..., size] to [..., width]."""
+        if self.part.kind == "categorical":
+            return (values.index_select(-1, self.entry) == self.category).float()
+        return values if self.part.full_scale == 1 else values / self.part.full_scale
+
+
+class Vector:
+    """Joins the picked parts that are no images: [..., agents, size]. An agent with fewer is padded with zeros."""
+
+    def __init__(self, spaces: Spaces, keys: Keys = None) -> None:
+        self.by_agent: list[list[_FlatPart]] = []
+        columns = []
+        for parts in spaces.observations:
+            flat = [_FlatPart(part) for part in parts if part.kind != "image"]
+            self.by_agent.append([each for each in flat if _is_picked(each.part, keys)])
+            picked = np.array([_is_picked(each.part, keys) for each in flat], bool)
+            columns.append(np.flatnonzero(np.repeat(picked, np.array([each.width for each in flat], int))))
+        self.size = max(map(len, columns))
+        # [agents, size]: where each column stands in the vector of all the parts.
+        self.columns = None
+        if keys is not None:
+            self.columns = torch.tensor(np.array([np.pad(each, (0, self.size - len(each))) for each in columns]))
+        self.agents_are_alike = len({_encoding(flat) for flat in self.by_agent}) == 1
+
+    def __call__(self, observation: Tensors) -> Tensor:
+        if self.agents_are_alike:
+            pieces = [each(observation[each.part.field]) for each in self.by_agent[0]]
+            return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=-1)
+        return torch.stack([self._of_agent(observation, agent) for agent in range(len(self.by_agent))], dim=-2)
+
+    def _of_agent(self, observation: Tensors, agent: int) -> Tensor:
+        pieces = [each(observation[each.part.field][..., agent, : each.part.shape[0]]) for each in self.by_agent[agent]]
+        if not pieces:
+            field = next(each.part.field for flat in self.by_agent for each in flat)
+            pieces = [observation[field][..., agent, :0]]
+        joined = torch.cat(pieces, dim=-1)
+        return F.pad(joined, (0, self.size - joined.shape[-1]))
+
+
+def _encoding(flat: list[_FlatPart]) -> tuple[Any, ...]:
+    """Equal for agents whose parts can be encoded together. A last vector may be shorter: its field is padded."""
+    steps = []
+    for each in flat:
+        part = each.part
+        size = None if each is flat[-1] else each.width
+        steps.append((part.field, tuple(part.categories) if part.kind == "categorical" else size, part.full_scale))
+    return tuple(steps)
+
+
+class ObservationNormalizer(nn.Module):
+    """Standardises the vector of all the parts, and the fields "state" and "extra". With no `clip` it does nothing.
+
+    All networks share one, target networks too, so rollouts and replay hold raw observations.
+    """
+
+    def __init__(self, spaces: Spaces, clip: float | None) -> None:
+        super().__init__()
+        self.clip = clip
+        self.vector = Vector(spaces)
+        sizes = {"vector": self.vector.size, "state": spaces.state_size, "extra": spaces.extra_size}
+        self.by_name = {name: Moments(size) for name, size in sizes.items() if clip and size}
+        self.moments = nn.ModuleDict(self.by_name)
+
+    def forward(self, values: Tensor, name: str, columns: Tensor | None = None) -> Tensor:
+        """`values` is [..., agents, size]: all of `name`, or these `columns` of it."""
+        if self.clip is None:
+            return values
+        mean = self.by_name[name].mean
+        inverse_std = self.by_name[name].inverse_std()
+        if columns is not None:
+            mean = mean[columns]
+            inverse_std = inverse_std[columns]
+        return ((values - mean) * inverse_std).clamp(-self.clip, self.clip)
+
+    def update(self, observation: Tensors, total: Total) -> None:
+        for name, moments in self.by_name.items():
+            values = self.vector(observation) if name == "vector" else observation[name]
+            moments.update(values, observation.get("alive"), total)
+
+    def __deepcopy__(self, memo: Any) -> "ObservationNormalizer":
+        return self
+
+
+class Inputs:
+    """What one encoder reads: "vector", if any picked part is no image, and "image0", "image1" and so on."""
+
+    def __init__(self, spaces: Spaces, normalizer: ObservationNormalizer, keys: Keys = None) -> None:
+        self.normalizer = normalizer
+        self.joined = Vector(spaces, keys)
+        images = [part for part in spaces.images if _is_picked(part, keys)]
+        self.images = {f"image{number}": part for number, part in enumerate(images)}
+        self.shapes: dict[str, tuple[int, ...]] = {"vector": (self.joined.size,)} if self.joined.size else {}
+        self.shapes |= {name: part.shape for name, part in self.images.items()}
+
+    def vector(self, observation: Tensors) -> Tensor:
+        """[..., agents, size], normalised."""
+        return self.normalizer.forward(self.joined(observation), "vector", self.joined.columns)
+
+    def image(self, observation: Tensors, name: str) -> tuple[Tensor, float]:
+        """[..., agents, channels, height, width], and the factor that brings it into [0, 1].
+
+        They come apart because a convolution can scale its weights instead, which saves a pass over the pixels.
+        """
+        part = self.images[name]
+        return observation[part.field], 1 / part.full_scale

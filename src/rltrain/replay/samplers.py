@@ -1,0 +1,81 @@
+"""Ways to read a storage: which steps to take, and what to make of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rltrain.engine.randomness import Random
+from rltrain.maths.trees import Tensors, tree_map
+from rltrain.replay.storage import Storage
+
+
+def uniform_indices(storage: Storage, count: int, random: Random) -> Tensor:
+    """[count], drawn with replacement."""
+    return random.integers(storage.oldest, storage.written, count).to(storage.device) % storage.capacity
+
+
+def following_steps(storage: Storage, indices: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The indices of the `count` steps after each of `indices` [batch], and which are valid: both [batch, count].
+
+    A step is valid until its episode has ended, or the newest step has passed.
+    """
+    offsets = torch.arange(1, count + 1, device=storage.device) * storage.num_envs
+    later = (indices[:, None] + offsets) % storage.capacity
+    is_stored = offsets <= ((storage.newest - indices) % storage.capacity)[:, None]
+    return later, (is_stored & storage.steps.columns["follows"][later]).cumprod(1) > 0
+
+
+def episode_ending_at(storage: Storage, number: int) -> Tensor:
+    """The indices, in order, of what is stored of the episode whose last step has this number."""
+    start = min(number, storage.oldest + number % storage.num_envs)
+    indices = storage.indices(start, number + 1, storage.num_envs)
+    beginnings = (~storage.steps.columns["follows"][indices]).nonzero()
+    return indices[int(beginnings[-1]) :] if len(beginnings) else indices
+
+
+class Transitions(NamedTuple):
+    """[batch, ...], for one agent. The value target is `reward + discount · V(next_observation)`."""
+
+    observation: Tensors
+    action: Tensor
+    reward: Tensor  # discounted and summed over up to n steps
+    discount: Tensor  # γ to the power of the steps taken; 0 after a termination
+    next_observation: Tensors
+    weight: Tensor  # the importance weight
+
+
+@dataclass(frozen=True)
+class NStepSampler:
+    """One agent's transitions, with the reward Σₖ γᵏ rₜ₊ₖ over k < n, or as far as `following_steps` goes."""
+
+    storage: Storage
+    gamma: float
+    n_step: int
+    normalize_reward: Callable[[Tensor], Tensor]
+
+    def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
+        """Both are [batch]."""
+        storage = self.storage
+        device = storage.learning_device
+        reward = self.normalize_reward(storage.read("reward", indices).squeeze(1))
+        discount = torch.full_like(weight, self.gamma)
+        last = indices
+        if self.n_step > 1:
+            later, valid = following_steps(storage, indices, self.n_step - 1)
+            rewards = torch.where(valid, storage.steps.columns["reward"][later, 0], 0).to(device)
+            powers = self.gamma ** torch.arange(1, self.n_step, device=device)
+            reward = reward + (self.normalize_reward(rewards) * powers).sum(1)
+            further = valid.sum(1)
+            discount = discount * self.gamma ** further.to(device)
+            last = (indices + further * storage.num_envs) % storage.capacity
+        stored = (
+            storage.observations(indices),
+            storage.read("action", indices),
+            storage.read("terminated", last),
+            storage.next_observations(last),
+        )
+        observation, action, terminated, next_observation = tree_map(lambda tensor: tensor.squeeze(1), stored)
+        return Transitions(observation, action, reward, discount * ~terminated, next_observation, weight)

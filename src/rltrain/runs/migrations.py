@@ -1,0 +1,79 @@
+"""Brings what an earlier release stored up to today's format. Everything that reads a run comes through here.
+
+It happens as a file is read. No stored file is rewritten for it, so a kill at any moment loses nothing, and a folder
+that is only read stays as it was.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rltrain.errors import InputError
+
+
+class AddedKey(NamedTuple):
+    key: str
+    value: Any  # the one that keeps the behaviour from before there was a key
+    kinds: tuple[str, ...] | None = None  # the values of algo.kind that have it, if not all
+
+
+# A new config key needs its default in conf/, and one line here.
+ADDED_KEYS = [
+    AddedKey("algo.adam_betas", [0.9, 0.999]),
+]
+
+
+class Resuming(NamedTuple):
+    """What a step needs to convert the parts of a checkpoint that only training reads."""
+
+    trained_parameters: Collection[str]  # by name. A checkpoint cannot tell them from a user's buffers
+    chunks: Any  # the run's replay chunks, beside which converted ones are put
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What has been read of a run. A step changes it in place."""
+
+    config: dict[str, Any]
+    checkpoint: dict[str, Any] | None = None
+    resuming: Resuming | None = None
+
+
+def to_format_2(stored: Stored) -> None:
+    """Optimiser moments go by name, observations keep their parts, and replay has an agent axis."""
+    if stored.checkpoint and stored.resuming:
+        from rltrain.runs.format_1 import convert_training_state  # it brings torch, which a report does without
+
+        convert_training_state(stored.checkpoint, stored.resuming.trained_parameters, stored.resuming.chunks)
+
+
+STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2}
+FORMAT_VERSION = max(STEPS)
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this rltrain reads up to {FORMAT_VERSION}. Upgrade rltrain."
+        )
+
+
+def upgrade(stored: Stored, version: int) -> None:
+    for target, step in STEPS.items():
+        if version < target:
+            step(stored)
+    add_missing_keys(stored.config)
+
+
+def add_missing_keys(config: dict[str, Any]) -> None:
+    """Also for a user's own YAML that lists every key which there was when it was written."""
+    algo = config.get("algo")
+    kind = algo.get("kind") if isinstance(algo, dict) else None
+    for key, value, kinds in ADDED_KEYS:
+        *sections, name = key.split(".")
+        holder: Any = config
+        for section in sections:
+            holder = holder.get(section) if isinstance(holder, dict) else None
+        if isinstance(holder, dict) and (kinds is None or kind in kinds):
+            holder.setdefault(name, value)

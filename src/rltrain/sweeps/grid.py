@@ -1,0 +1,57 @@
+"""A grid: one job for every combination of the swept values."""
+
+import itertools
+import math
+
+from rltrain.errors import InputError
+from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.board import show_ranking
+from rltrain.sweeps.jobs import Job, describe
+from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
+from rltrain.system.exit_codes import PAUSED
+from rltrain.system.terminal import say
+
+
+def run_grid(sweep: Sweep) -> int:
+    axes = {key: values_of(override) for key, override in sweep.swept.items()}
+    if math.prod(map(len, axes.values())) > MAX_JOBS:
+        raise InputError(f"this grid has more than {MAX_JOBS:,} jobs, the limit. Search it instead: search.trials=50.")
+    planned = []
+    seen = set()
+    tried = set()
+    for values in itertools.product(*axes.values()):
+        overrides = sweep.fixed + [f"{sweep.swept[key].get_key_element()}={value}" for key, value in zip(axes, values)]
+        varied = {key: value.strip("'\"") for key, value in zip(axes, values)}
+        try:
+            request = sweep.compose(overrides)
+            if (setting := request.settings.model_dump_json(exclude={"seed"})) not in tried:
+                tried.add(setting)
+                sweep.try_out(request)
+        except InputError as error:
+            raise InputError(f"{describe(varied)}: {error}" if varied else str(error)) from None
+        if (setting, request.settings.seed) not in seen:  # 1e-3 and 0.001 are one job
+            seen.add((setting, request.settings.seed))
+            planned.append((overrides, request, varied))
+
+    folders, executor = sweep.open(len(planned))
+    jobs = [Job(*parts, folders.claim(*parts[1:])) for parts in planned]
+    for job in jobs:
+        job.prepare_folder()
+    finished = sum(job.is_finished() for job in jobs)
+    resumed = sum(not job.is_finished() and job.has_begun() for job in jobs)
+    new = len(jobs) - finished - resumed
+    say(f"{len(jobs)} jobs in {sweep.root}: {finished} skipped, {resumed} resumed, {new} started")
+
+    exit_code = executor.run(jobs)
+    show_ranking(jobs)
+    unfinished = [job for job in jobs if not job.is_finished()]
+    if not unfinished:
+        say(f"\nNext: rltrain report {RunFolder(sweep.root).quoted}")
+        return 0
+    failed = [job.name for job in unfinished if job.folder.status() == "failed"]
+    say(
+        f"\n{len(unfinished)} of {len(jobs)} jobs did not finish"
+        + (f"; failed: {', '.join(failed)}." if failed else ".")
+    )
+    sweep.say_how_to_continue()
+    return exit_code or (1 if failed else PAUSED)

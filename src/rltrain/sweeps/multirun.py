@@ -1,0 +1,24 @@
+"""Runs a multirun as a grid or as a search."""
+
+import logging
+
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig
+
+from rltrain.sweeps.grid import run_grid
+from rltrain.sweeps.search import Search
+from rltrain.sweeps.sweep import Sweep
+
+log = logging.getLogger("rltrain")
+
+
+def run_sweep(
+    context: HydraContext, task: TaskFunction, config: DictConfig, arguments: list[str], batch_size: int | None
+) -> int:
+    sweep = Sweep(context, task, config, arguments, batch_size)
+    search = sweep.settings.search
+    if search.trials or search.space or any(each.is_interval_sweep() for each in sweep.swept.values()):
+        return Search(sweep).run()
+    if unused := sorted(key for key in ("search.seeds", "search.prune") if key in sweep.typed):
+        log.warning("%s has no effect on a grid. Sweep seed=0,1,2, or set search.trials.", unused[0])
+    return run_grid(sweep)

@@ -1,0 +1,28 @@
+"""`rltrain check`"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("env", "code", "patterns"),
+    [
+        ("CartPole", 0, ["API +ok", "resume +ok", r"random policy +return 2\d", "a2c, c51, dqn", r"[\d,]+ steps/s"]),
+        ("toy_envs:Counter env.kwargs.in_place=true", 0, ["arrays +warning"]),
+        ("toy_envs:Counter env.kwargs.length=0", 0, ["episodes +warning"]),
+        ("toy_envs:Faulty env.kwargs.fault=\\'nan\\'", 2, ["NaNs +failed +observation holds nan at step 37"]),
+        ("toy_envs:Unseeded", 2, ["seeding +failed", "resume +warning"]),
+        ("toy_envs:Remembers", 0, ["seeding +ok", "resume +warning"]),
+        ("toy_envs:Sloppy", 0, ["dtypes +warning.*float64, not float32", "bounds +warning.*holds 2"]),
+        ("toy_envs:Masked", 0, ["with action masks", "resume +ok"]),
+        ("toy_envs:Leavers", 0, ["API +ok +passes PettingZoo", "resume +ok", "return 3 ± 0", "mappo"]),
+        ("toy_envs:OldGym", 2, ["old Gym API"]),
+    ],
+)
+def test_check(env, code, patterns, cli, monkeypatch):
+    monkeypatch.setattr("rltrain.envs.checks.MAX_STEPS", 1000)
+    result = cli(f"check env={env}")
+    assert result.code == code and not list(Path().iterdir())
+    assert [pattern for pattern in patterns if not re.search(pattern, result.out + result.err)] == []

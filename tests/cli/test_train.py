@@ -1,0 +1,35 @@
+"""Hydra's flags, help and missing extras."""
+
+import subprocess
+import sys
+
+import pytest
+
+from rltrain.config.sources import shipped_names
+
+
+def test_hydras_flags(cli):
+    assert "gamma: 0.98" in cli("env=HalfCheetah --cfg job").out
+    assert "--shell-completion" in cli("--hydra-help").out
+    assert "complete -o" in cli("-sc install=bash").out
+
+
+def test_tab_completion(cli, monkeypatch):
+    monkeypatch.setenv("COMP_LINE", "rltrain algo=s")
+    assert cli("-sc query=bash").out.split() == ["algo=sac", "algo=seac", "algo=sil", "algo=snac"]
+
+
+def test_help_does_not_import_torch():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "rltrain", "--help"], capture_output=True, text=True
+    )
+    assert "rltrain algo=ppo env=HalfCheetah" in done.stdout and "torch" not in done.stderr
+    assert all(name in done.stdout.split() for name in shipped_names("algo"))
+
+
+@pytest.mark.parametrize(
+    ("module", "line", "extra"), [("mpe2", "env=simple_spread", "multiagent"), ("optuna", "-m search=ppo", "search")]
+)
+def test_a_missing_extra_names_its_install_command(module, line, extra, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"pip install '.[{extra}]'" in cli(line).err

@@ -1,0 +1,104 @@
+"""The compiled step equals the eager one."""
+
+import numpy as np
+import pytest
+import torch
+from harness import SMALL, Parts, train
+from torch.testing import assert_close
+
+import rltrain
+from rltrain.engine import cpu_kernels
+from rltrain.engine.compiler import Compiler
+
+SCHEDULED = "algo.lr=3e-3 algo.optimizer_eps=1e-4 algo.lr_schedule=linear total_steps=100"
+
+
+@pytest.mark.parametrize(
+    ("algo", "line", "graphs"),
+    [
+        ("ppo", "env=Hopper env.backend=native algo.clip_range_schedule=cosine", 2),
+        ("a2c", "env=Hopper", 2),
+        ("seac", "env=toy_envs:Leavers network=gru algo.horizon=2 algo.entropy_coef_schedule=linear", 2),
+        ("rainbow", "env=toy_envs:Strict env.kwargs.observation=hwc algo.atoms=5 algo.target_every=8", 2),
+        ("sac", "env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4 algo.n_step=3", 4),
+    ],
+)
+def test_compiled_equals_eager_and_never_recompiles(algo, line, graphs):
+    results = []
+    for compiled in (False, True):
+        parts = Parts(f"{SMALL[algo]} {SCHEDULED} {line} compile={compiled}")
+        start = parts.weights()
+        metrics = parts.iterate(max(3, 32 // (parts.plan.algo.horizon * parts.plan.num_envs)))
+        results.append((parts.weights() - start, metrics))
+    compiler = parts.algorithm.context.compiler
+    assert compiler.enabled and compiler.graphs == graphs
+    assert (results[0][0] - results[1][0]).norm() < 1e-3 * results[0][0].norm()
+    assert results[1][1] == pytest.approx(results[0][1], rel=1e-3, abs=1e-4)
+
+
+def test_tracing_leaves_held_tensors_as_they_were():
+    count, compiler = torch.zeros(()), Compiler(True)
+    step = compiler(lambda x: x * count.mul_(2).add_(1))
+    assert [step(torch.ones(1)).item() for _ in range(3)] == [1, 3, 7]
+    assert compiler.enabled
+
+
+def test_outputs_that_repeat_an_input_and_held_tensors_that_overlap_come_out_right():
+    whole, compiler = torch.zeros(4), Compiler(True)
+    front = whole[:2]
+    echo = compiler(lambda x: (x, x[1:], *[x + 1] * 2))
+    overlap = compiler(lambda x: front.add_(x).sum() + whole.mul_(2).sum())
+    assert [each.tolist() for each in echo(torch.tensor([1.0, 2]))] == [[1, 2], [2], [2, 3], [2, 3]]
+    assert [overlap(torch.ones(2)).item() for _ in range(2)] == [6, 18] and whole.tolist() == [6, 6, 0, 0]
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_a_python_number_is_no_argument_for_a_step(enabled):
+    with pytest.raises(TypeError, match=r"takes tensors.*got 0\.5"):
+        Compiler(enabled)(torch.mul)(torch.ones(1), 0.5)
+
+
+def test_substituted_kernels_equal_torchs(monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "_onednn_is_faster", torch.backends.mkldnn.is_available)
+    left, right, bias = torch.randn(2, 128, 200), torch.randn(2, 160, 200).mT, torch.randn(160)
+    aten = torch.ops.aten
+    for operation, arguments in (
+        (aten.addmm.default, (bias, left[0, :1], right[0])),
+        (aten.mm.default, (left[0], right[0])),
+        (aten.mm.default, (left[0], right[0, :, :2])),
+        (aten.mm.default, (left[0, :, :2], right[0, :2].contiguous())),
+        (aten.bmm.default, (left, right)),
+        (aten.baddbmm.default, (bias, left, right)),
+        (aten.tanh.default, (torch.linspace(-60, 60, 1001),)),
+    ):
+        result = cpu_kernels.SUBSTITUTES[operation](*arguments)
+        if result is not NotImplemented:
+            assert_close(result, operation(*arguments), atol=1e-4 if len(arguments) > 1 else 2e-7, rtol=0)
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_run_moves_between_compiled_and_eager(first, cli):
+    line = f"{SMALL['a2c']} env=Hopper total_steps=32"
+    train(f"{line} compile={first} stop_at_step=16 run_dir=r")
+    assert f"compile was {first}" in cli(f"resume r compile={not first}").out
+    train(f"{line} run_dir=eager")
+    assert rltrain.load("r").act(np.ones(11)) == pytest.approx(rltrain.load("eager").act(np.ones(11)), abs=1e-5)
+
+
+@pytest.mark.parametrize("fault", ["no compiler", "failure"])
+def test_without_a_working_compiler_one_line_says_so_and_training_is_eager(fault, monkeypatch, capsys, cli):
+    line = f"{SMALL['ppo']} env=Hopper total_steps=48"
+    with monkeypatch.context() as broken:
+        if fault == "no compiler":
+            broken.setenv("CXX", "no-such-compiler")
+        else:
+            broken.setattr("rltrain.engine.inductor.generate_code", lambda *_, **__: 1 / 0)
+        train(f"{line} compile=true stop_at_step=16 run_dir=r")
+    assert sum("eagerly" in text or "is eager" in text for text in capsys.readouterr().out.splitlines()) == 1
+    assert "Continuing from step 16." in cli("resume r").out
+    assert train(f"{line} run_dir=r")["weights_sha256"] == train(line)["weights_sha256"]
+
+
+@pytest.mark.parametrize(("line", "compiled"), [("total_steps=1e6", True), ("total_steps=2e4", False)])
+def test_auto_compiles_only_a_long_run(line, compiled):
+    assert Parts(f"env=HalfCheetah compile=auto {line}").plan.settings.compile is compiled

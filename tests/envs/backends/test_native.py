@@ -1,0 +1,87 @@
+"""The native backends, against the libraries' own envs."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from harness import Parts, make
+
+from rltrain.envs.backends.sync import SyncEnvs
+from rltrain.envs.factory import EnvFactory
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs"),
+    [
+        ("HalfCheetah-v5", {}),
+        ("Hopper-v5", {}),
+        ("Walker2d-v5", {}),
+        (
+            "HalfCheetah-v5",
+            {"ctrl_cost_weight": 0.7, "frame_skip": 2, "exclude_current_positions_from_observation": False},
+        ),
+        ("Hopper-v5", {"terminate_when_unhealthy": False, "healthy_reward": 3.0, "healthy_angle_range": [-0.1, 0.1]}),
+        ("mpe2.simple_spread_v4:parallel_env", {}),
+        ("mpe2.simple_spread_v4:parallel_env", {"N": 5, "local_ratio": 0.2, "max_cycles": 12}),
+    ],
+)
+def test_native_envs_equal_the_librarys_step_by_step(name, kwargs):
+    factory = EnvFactory(name, kwargs, max_episode_steps=60, reseed_every=70, needs_state="N" in kwargs)
+    generator, endings = np.random.default_rng(0), 0
+    with make(factory, "native", 3) as native, make(factory, "sync", 3) as plain:
+        np.testing.assert_equal(native.reset(5), plain.reset(5))
+        shape = (3, native.spaces.num_agents, native.spaces.action_size)
+        for _ in range(200):
+            action = generator.normal(size=shape).astype("f") if "v5" in name else generator.integers(5, size=shape)
+            ours, theirs = native.step(action), plain.step(action)
+            for first, second in zip(ours[:2], theirs[:2]):
+                assert first.keys() == second.keys()
+                for field in first:
+                    np.testing.assert_allclose(first[field], second[field], atol=0 if "v5" in name else 1e-6)
+            np.testing.assert_allclose(ours.reward, theirs.reward, rtol=1e-6)
+            np.testing.assert_equal(ours[3:5], theirs[3:5])
+            for first, second in zip(ours.episodes, theirs.episodes, strict=True):
+                assert (first.env, first.length) == (second.env, second.length)
+                assert first.returns == pytest.approx(second.returns)
+                endings += 1
+    assert endings >= 9
+
+
+@pytest.mark.parametrize(
+    ("line", "backend"),
+    [
+        ("env=HalfCheetah env.kwargs.ctrl_cost_weight=0.2", "native"),
+        ("env=HalfCheetah env.kwargs.xml_file=half_cheetah.xml", "sync"),
+        ("env=HalfCheetah wrappers.frame_stack.frames=2", "sync"),
+        ("env=Ant", "sync"),
+        ("env=Pong wrappers.life_loss=null", "native"),
+        ("env=Pong wrappers.mine._target_=toy_envs:Doubled", "sync"),
+    ],
+)
+def test_auto_takes_native_only_where_it_is_right(line, backend):
+    assert Parts(f"{line} env.num_envs=1 network.hidden=[4]").plan.settings.env.backend == backend
+
+
+@pytest.mark.parametrize("backend", ["sync", "native"])
+def test_atari_scores_are_whole_games_unclipped(backend):
+    shared = dict(gym.vector.VectorEnv.metadata)
+    parts = Parts(f"env=SpaceInvaders env.num_envs=1 env.backend={backend} network.hidden=[4]")
+    generator, steps = np.random.default_rng(0), []
+    while not (steps and steps[-1].episodes):
+        steps.append(parts.envs.step(generator.integers(6, size=(1, 1, 1))))
+    hits = sum(step.reward.item() for step in steps)
+    assert max(step.reward.item() for step in steps) == 1 and sum(step.terminated.item() for step in steps) == 3
+    assert steps[-1].episodes[0].returns[0] >= 5 * hits > 0
+    assert steps[0].observation["observation"].shape == (1, 1, 4, 84, 84)
+    assert np.array_equal(
+        steps[-1].next_observation["observation"][0, 0, :3], steps[-2].observation["observation"][0, 0, 1:]
+    )
+    assert gym.vector.VectorEnv.metadata == shared
+
+
+@pytest.mark.parametrize(
+    ("line", "sticky"), [("Pong", 0), ("ALE/Pong-v5", 0.25), ("Alien wrappers.sticky_actions.probability=0.5", 0.5)]
+)
+def test_sticky_actions_follow_the_name(line, sticky):
+    envs = Parts(f"env={line} env.num_envs=1 env.backend=sync network.hidden=[4]").envs
+    assert isinstance(envs, SyncEnvs)
+    assert envs.copies[0].adapter.env.unwrapped.ale.getFloat("repeat_action_probability") == sticky

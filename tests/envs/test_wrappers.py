@@ -1,0 +1,28 @@
+"""Built-in wrappers and users' own."""
+
+import pytest
+from harness import Parts, rows, train
+
+
+@pytest.mark.parametrize("wrapper", ["normalize_reward={}", "mine={_target_:toy_envs:Doubled,factor:5}"])
+def test_logged_returns_are_raw(wrapper):
+    train(f"env=toy_envs:Counter wrappers.{wrapper} env.num_envs=1 algo.horizon=3 total_steps=9 log.every=3 run_dir=r")
+    assert [row["episode/return"] for row in rows("r")] == [3, 3, 3]
+
+
+def test_a_users_wrapper_reaches_the_learner():
+    parts = Parts("env=toy_envs:Counter wrappers.mine._target_=toy_envs:Doubled wrappers.mine.factor=5")
+    assert (parts.collect(2).reward == 5).all()
+
+
+def test_lost_lives_end_episodes_for_the_learner_alone():
+    parts = Parts("env=toy_envs:Lives wrappers.life_loss={} wrappers.clip_reward={} env.num_envs=1")
+    rollout = parts.collect(6)
+    assert rollout.terminated.flatten().tolist() == [False, True] * 3
+    assert rollout.reward.flatten().tolist() == [1, 0] * 3
+    assert [(episode.returns, episode.length) for episode in parts.collector.episodes] == [([30], 6)]
+
+
+def test_a_frame_stack_of_an_env_that_reuses_its_array():
+    rollout = Parts("env=toy_envs:Counter env.kwargs.in_place=true wrappers.frame_stack.frames=2").collect(3)
+    assert rollout.next_observation["observation"][:, 0, 0].tolist() == [[0, 1], [1, 2], [2, 3]]
