@@ -1,35 +1,50 @@
-"""What this process may use: cores and memory, within any container or scheduler limit."""
+"""What this process may use: cores and memory, within any limit of a container, a scheduler or a shell."""
 
 import ctypes
 import math
 import os
 import platform
+import resource
 from pathlib import Path
 
 import psutil
 
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
-def _read_cgroup(name: str) -> list[list[str]]:
-    """The words of a control file in this process's cgroup and in each one above it."""
-    root = Path("/sys/fs/cgroup")
+
+def _read_cgroup(name: str, controller: str = "") -> list[str]:
+    """A control file of this process's cgroup and of each one above it. Only v1 has a tree for each `controller`."""
+    files = []
     try:
-        own = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
-        files = [root / folder / name for folder in (own, *own.parents)]
-        return [file.read_text().split() for file in files if file.is_file()]
-    except (OSError, IndexError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                files += [CGROUP_ROOT / controller / folder / name for folder in (own, *own.parents)]
+        return [file.read_text().strip() for file in files if file.is_file()]
+    except OSError:
         return []
 
 
 def allowed_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _read_cgroup("cpu.max") if quota != "max"]
+    shares = [
+        *(text.split() for text in _read_cgroup("cpu.max")),
+        *zip(_read_cgroup("cpu.cfs_quota_us", "cpu"), _read_cgroup("cpu.cfs_period_us", "cpu")),
+    ]
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in shares if quota not in ("max", "-1")]
     return min([cores, *quotas])
 
 
 def allowed_memory() -> int:
-    """Bytes of main memory."""
-    limits = _read_cgroup("memory.max") + _read_cgroup("memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().total, *(int(limit) for (limit,) in limits if limit != "max")])
+    """Bytes of main memory. Under `ulimit -v`, no more than can still be mapped."""
+    cgroups = _read_cgroup("memory.max") + _read_cgroup("memory.limit_in_bytes", "memory")
+    limits = [int(limit) for limit in cgroups if limit != "max"]
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(max(0, address_space - psutil.Process().memory_info().vms))
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def keep_freed_memory() -> None:
