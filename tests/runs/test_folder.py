@@ -1,19 +1,27 @@
 """A run's folder and its logs."""
 
+import shutil
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from harness import (
     QUICK,
     SMALL,
+    STORED,
     rows,
     train,
     train_and_kill,
 )
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 import rltrain
 from rltrain.runs.folder import RunFolder, create_unique_folder
+from rltrain.runs.metrics import MetricsLog
 
 
 def test_each_step_is_logged_once_after_a_kill():
@@ -27,6 +35,41 @@ def test_each_step_is_logged_once_after_a_kill():
     steps = [event.step for event in events for value in event.summary.value if value.tag == "loss/critic"]
     assert steps == [row["step"] for row in rows("r")] == list(range(10, 201, 10))
     assert any(value.metadata.plugin_data.plugin_name == "hparams" for event in events for value in event.summary.value)
+
+
+def shown(board, tag):
+    return [(event.step, event.tensor_proto.float_val[0]) for event in board.Reload().Tensors(tag)]
+
+
+def test_an_open_tensorboard_shows_each_step_once_however_often_a_run_resumes(monkeypatch):
+    def launch(saved, steps, value):
+        with closing(MetricsLog(RunFolder("r"), saved, {"seed": 0})) as metrics:
+            for step in steps:
+                metrics.write({"step": step, "loss": value})
+
+    Path("r").mkdir()
+    board = EventAccumulator("r")
+    launch(0, [1, 2, 3, 4], 1.0)
+    assert shown(board, "loss") == [(1, 1), (2, 1), (3, 1), (4, 1)]
+    launch(2, [3], 2.0)
+    assert shown(board, "loss") == [(1, 1), (2, 1), (3, 2)]
+    monkeypatch.setattr(time, "time", lambda: 1.5e9)  # on a node whose clock is behind
+    launch(3, [4, 5], 3.0)
+    launch(4, [4, 5, 6], 4.0)
+    expected = [(1, 1), (2, 1), (3, 2), (4, 4), (5, 4), (6, 4)]
+    assert shown(board, "loss") == shown(EventAccumulator("r"), "loss") == expected
+
+
+def test_so_does_one_that_was_opened_on_an_event_file_with_no_start_marker():
+    shutil.copytree(STORED / "format_1" / "ppo", "r")
+    with open("r/events.out.tfevents.1.000.rltrain", "wb") as file:
+        events = RecordWriter(file)
+        events.write(Event(file_version="brain.Event:2").SerializeToString())
+        events.write(Event(step=64, summary={"value": [{"tag": "eval/return", "simple_value": 1}]}).SerializeToString())
+    board = EventAccumulator("r")
+    assert shown(board, "eval/return")[0] == (64, 1)
+    MetricsLog(RunFolder("r"), 32, {}).close()
+    assert [step for step, _ in shown(board, "eval/return")] == [r["step"] for r in rows("r") if "eval/return" in r]
 
 
 TINY = f"{SMALL['ppo']} env=CartPole env.backend=sync"

@@ -35,7 +35,7 @@ class MetricsLog:
         self._open([row for row in read_rows(folder.metrics_file) if row["step"] <= steps])
 
     def _open(self, rows: list[Row]) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
         from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -43,20 +43,32 @@ class MetricsLog:
         self.lines = self.folder.metrics_file.open("a")
         self.last_step = rows[-1]["step"] if rows else None
 
-        # Not every reader of event files honours their purge marker, so they are written afresh.
-        for old in self.folder.path.glob("events.out.tfevents.*.rltrain"):
-            old.unlink()
         now = time.time()
         self.event_type = Event
-        self.events = RecordWriter((self.folder.path / f"events.out.tfevents.{now:.3f}.rltrain").open("wb"))
+        self.events = RecordWriter(self._next_event_file(now).open("wb"))
         shown = {
             key: value if isinstance(value, int | float) else str(value) for key, value in self.hyperparameters.items()
         }
         self.events.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+        # A restart at step 0 makes an open TensorBoard forget what it has read. It ignores the first that it meets.
+        restart = Event(wall_time=now, step=0, session_log=SessionLog(status=SessionLog.START))
+        for _ in range(2):
+            self.events.write(restart.SerializeToString())
         self.events.write(Event(wall_time=now, summary=hparams_pb(shown)).SerializeToString())
         for row in rows:
             self._mirror(row, now - rows[-1].get("time/seconds", 0) + row.get("time/seconds", 0))
         self.events.flush()
+
+    def _next_event_file(self, now: float) -> Path:
+        """Not every reader honours a restart, so the earlier files are emptied. They stay, because an open TensorBoard
+        moves on only from a file that still exists, and only to a later name.
+        """
+        stamp = now
+        for old in self.folder.path.glob("events.out.tfevents.*.rltrain"):
+            old.write_bytes(b"")
+            with suppress(ValueError):
+                stamp = max(stamp, float(old.stem.removeprefix("events.out.tfevents.")) + 0.001)
+        return self.folder.path / f"events.out.tfevents.{stamp:.3f}.rltrain"
 
     def _mirror(self, row: Row, wall_time: float) -> None:
         event = self.event_type(wall_time=wall_time, step=row["step"])
