@@ -1,13 +1,11 @@
 """A run's folder: its config, its summary, and the lock that admits one writer."""
 
-import fcntl
 import itertools
 import json
 import re
 import shlex
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import yaml
 
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
+from rltrain.runs.locks import hold_lock, is_held
 from rltrain.runs.migrations import FORMAT_VERSION, Stored, check_version, upgrade
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -103,34 +102,4 @@ class RunFolder:
         return hold_lock(self.log_file, f"another process is training in {self.path}.", patience)
 
     def is_locked(self) -> bool:
-        if not self.log_file.exists():
-            return False
-        with self.log_file.open() as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
-
-
-@contextmanager
-def hold_lock(path: Path, refusal: str, patience: float = 0.5) -> Iterator[None]:
-    """The system frees the lock however its holder ends."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("a")
-    except OSError as error:
-        raise InputError(f"cannot write to {path.parent}: {error.strerror}. Choose another run_dir.") from error
-    with file:
-        deadline = time.monotonic() + patience
-        while not _try_lock(file, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise InputError(f"{refusal} Stop it, or choose another run_dir.")
-            time.sleep(0.05)
-        yield
-
-
-def _try_lock(file: Any, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:  # some cluster file systems have no locks, which is no reason not to train
-        return True
-    return True
+        return is_held(self.log_file)

@@ -19,7 +19,8 @@ from rltrain.config.settings import lookup
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
-from rltrain.runs.folder import RunFolder, hold_lock
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.locks import hold_lock
 from rltrain.runs.metrics import read_rows
 from rltrain.seeding import derive_env_seed
 from rltrain.sweeps.jobs import Job, describe

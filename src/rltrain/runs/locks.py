@@ -1,0 +1,113 @@
+"""Locks that admit one writer, and are freed however their holder ends.
+
+Some cluster file systems have no flock. There the holder has a lease: a file beside the locked one, which it renews.
+"""
+
+import fcntl
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from rltrain.errors import InputError
+
+log = logging.getLogger("rltrain")
+
+# A lease whose holder died on another node is free after this long. All contenders must agree on it: never change it.
+LEASE_SECONDS = 60.0
+RENEWAL_SECONDS = 2.0
+_RETRY_SECONDS = 0.05
+
+
+@contextmanager
+def hold_lock(path: Path, refusal: str, patience: float = 0.5) -> Iterator[None]:
+    """Waits `patience` seconds for a holder that is alive."""
+    refused = InputError(f"{refusal} Stop it, or choose another run_dir.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a")
+    except OSError as error:
+        raise InputError(f"cannot write to {path.parent}: {error.strerror}. Choose another run_dir.") from error
+    with file, ExitStack() as stack:
+        deadline = time.monotonic() + patience
+        try:
+            while not _try_flock(file, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise refused
+                time.sleep(_RETRY_SECONDS)
+            needs_lease = _lease_file(path).exists()  # its holder's node may have no flock
+        except OSError:
+            needs_lease = True
+        if needs_lease:
+            lease = _lease(path)
+            if not _wait_for(lease, deadline):
+                raise refused
+            stack.callback(lease.release)
+        yield
+
+
+def is_held(path: Path) -> bool:
+    with suppress(OSError), path.open() as file:
+        if not _try_flock(file, fcntl.LOCK_SH):
+            return True
+    if time.time() - _renewed_at(_lease_file(path)) > LEASE_SECONDS:
+        return False
+    with suppress(OSError), _lease(path).acquire(blocking=False):  # had, if its holder died on this node
+        return False
+    return True
+
+
+def _try_flock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _lease_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.lease").absolute()
+
+
+def _lease(path: Path) -> Any:
+    from filelock import SoftFileLease
+
+    return SoftFileLease(
+        _lease_file(path), lease_duration=LEASE_SECONDS, heartbeat_interval=RENEWAL_SECONDS, on_compromise=_leave
+    )
+
+
+def _renewed_at(lease_file: Path) -> float:
+    try:
+        with lease_file.open() as file:  # opening it gets past NFS's cache
+            return os.fstat(file.fileno()).st_mtime
+    except OSError:
+        return 0.0
+
+
+def _wait_for(lease: Any, deadline: float) -> bool:
+    """False if it is still held at the deadline, by a process that has been seen to renew it."""
+    path = Path(lease.lock_file)
+    first_seen = _renewed_at(path)
+    notice_at = time.monotonic() + 3 * RENEWAL_SECONDS
+    while True:
+        with suppress(TimeoutError):
+            lease.acquire(timeout=_RETRY_SECONDS)
+            return True
+        if _renewed_at(path) not in (first_seen, 0.0):
+            if time.monotonic() > deadline:
+                return False
+        elif time.monotonic() > notice_at:
+            notice_at = float("inf")
+            log.info("The holder of %s is silent. Waiting up to %d s for it to expire.", path, LEASE_SECONDS)
+
+
+def _leave(loss: Any) -> None:
+    """This process was frozen for longer than its lease. To save now would be to write over the new holder's work."""
+    if loss.reason == "owner-changed":
+        print(f"rltrain: another process has taken over {Path(loss.lock_file).parent}.", file=sys.stderr, flush=True)
+        os._exit(1)
