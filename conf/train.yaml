@@ -28,6 +28,8 @@ env:
   kwargs: {}  # arguments of the env's constructor
   num_envs: null  # copies stepped together (on each rank); by default 16 on-policy and 1 off-policy
   num_agents: null  # for a Gymnasium env with arrays stacked by agent, unless it has n_agents or num_agents
+  ignore_keys: []  # keys of the observation to drop, such as [mission]
+  observation_kind: auto  # vector, image (pixels, scaled) or grid (codes or numbers, never scaled); or {KEY: KIND}
   backend: auto  # the fastest that resumes exactly; or sync, async, native
   max_episode_steps: null  # replaces Gymnasium's time limit. One built into the env, as max_cycles is, still holds
   replay_actions: true  # resume repeats recent actions to restore the env; set false for real hardware
@@ -46,7 +48,7 @@ network:
 
 eval:
   every: null  # a tenth of total_steps. A final evaluation always runs
-  episodes: 10
+  episodes: 10  # 0 never evaluates, and builds no second env
   max_steps: null  # of one episode: the env's time limit, or 10,000 if it has none
   deterministic: true  # false samples actions as in training
   video: false  # film one episode at each evaluation, into videos/

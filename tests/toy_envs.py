@@ -106,7 +106,7 @@ SPACES = {
 class Strict(gym.Env):
     """Random observations from one space; raises on any action outside another."""
 
-    seen = set()
+    seen = None  # a test that wants the actions puts a set here
 
     def __init__(self, observation="offset", action="offset"):
         self.observation_space, self.action_space = SPACES[observation](), SPACES[action]()
@@ -119,7 +119,8 @@ class Strict(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        Strict.seen.add(tuple(np.ravel(action).tolist()))
+        if Strict.seen is not None:
+            Strict.seen.add(tuple(np.ravel(action).tolist()))
         self.count += 1
         return self.observation_space.sample(), float(np.sum(action)) / 10, False, self.count == 7, {}
 

@@ -1,4 +1,4 @@
-"""The two errors that reach users as a message instead of a traceback."""
+"""The errors that reach users as a message instead of a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that was set up correctly failed."""
+
+
+class DivergedError(RunError):
+    """A loss, a weight or an action is no longer finite."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

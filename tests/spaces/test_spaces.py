@@ -13,12 +13,15 @@ from rltrain.engine.devices import to_device
 from rltrain.networks.inputs import Inputs, ObservationNormalizer
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
+from rltrain.spaces.kinds import choose_kinds
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
 
 
 def encode(space, observation):
     """What an encoder reads."""
-    described = Spaces("single", ("agent_0",), (space,), (spaces.Discrete(2),))
+    described = Spaces(
+        "single", ("agent_0",), (space,), (spaces.Discrete(2),), kinds=(choose_kinds(space, None, "auto", False),)
+    )
     out = described.blank(1)
     described.write([observation], [{}], out, 0)
     inputs, batch = Inputs(described, ObservationNormalizer(described, None)), to_device(out, torch.device("cpu"))
@@ -27,8 +30,8 @@ def encode(space, observation):
 
 
 @pytest.mark.parametrize("algo", ["a2c", "ppo", "sil", "dqn", "rainbow", "sac"])
-def test_an_offset_discrete_space_is_used_exactly(algo):
-    Strict.seen.clear()
+def test_an_offset_discrete_space_is_used_exactly(algo, monkeypatch):
+    monkeypatch.setattr(Strict, "seen", set())
     result = train(f"{SMALL[algo]} env=toy_envs:Strict env.backend=sync total_steps=64")
     assert Strict.seen == {(-1,), (0,), (1,)}
     assert {rltrain.load(result["run_dir"]).act(seen) for seen in (-1, 0, 1)} <= {-1, 0, 1}

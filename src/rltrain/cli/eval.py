@@ -29,6 +29,7 @@ from rltrain.system.terminal import say, score, show, table
 from rltrain.training.evaluation import Evaluator, capped, record_video, run_episodes
 from rltrain.training.plan import env_factory
 
+DEFAULT_EPISODES = 10
 _ENV_KEYS = ("env.kwargs.", "env.max_episode_steps", "env.backend")
 
 
@@ -62,8 +63,10 @@ def run(arguments: list[str]) -> int:
     # Building the env runs whatever code the config names, so there is nothing to gain by distrusting its network.
     trained = open_trained(path, options.at, options.device, trust=True)
     chosen = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
+    if not trained.settings.eval.episodes:  # it trained without evaluations
+        chosen.setdefault("episodes", DEFAULT_EPISODES)
     settings = trained.settings.changed(env_changes | {f"eval.{key}": value for key, value in chosen.items()})
-    factory = env_factory(settings)
+    factory = env_factory(settings, trained.algorithm.spaces)
     spaces = _fitting_spaces(factory, trained.algorithm.spaces)
     one_env = capped(factory, spaces, settings.eval.max_steps)
     video_recorder = VideoRecorder(one_env, spaces, settings.env.timeout_seconds) if options.video else None

@@ -106,5 +106,9 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
 def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
     if summary.get("status") != "finished":
         return False
-    solved = settings.stop_at_return is not None and summary["eval_return"] >= settings.stop_at_return
+    solved = (
+        settings.stop_at_return is not None
+        and summary["eval_return"] is not None
+        and summary["eval_return"] >= settings.stop_at_return
+    )
     return solved or summary["steps"] >= settings.total_steps

@@ -1,9 +1,9 @@
 """The schema behind conf/train.yaml. An algorithm's keys are checked by the schema in its own file."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from rltrain.envs.wrappers import check_stack
 from rltrain.networks.settings import NetworkSettings
@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from rltrain.algorithms.base import AlgorithmSettings
 
 MAX_ENVS = 65_536
+MAX_EPISODES = 1_000_000
 
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
+Kind = Literal["auto", "vector", "image", "grid"]
 
 
 class EnvSettings(Schema):
@@ -23,17 +25,24 @@ class EnvSettings(Schema):
     family: str | None
     kwargs: dict[str, Any]
     num_envs: Annotated[Count, Field(le=MAX_ENVS)] | None
-    num_agents: Count | None
+    num_agents: Annotated[Count, Field(le=MAX_ENVS)] | None
+    ignore_keys: list[Text]
+    observation_kind: Kind | dict[Text, Kind]
     backend: Literal["auto", "sync", "async", "native"]
     max_episode_steps: Count | None
     replay_actions: bool
     reseed_every: Count
     timeout_seconds: Positive
 
+    @field_validator("observation_kind", mode="before")
+    @classmethod
+    def _dot_nested_keys(cls, kind: Any) -> Any:
+        return flatten(kind) if isinstance(kind, dict) else kind
+
 
 class EvalSettings(Schema):
     every: Count | None
-    episodes: Count
+    episodes: Annotated[Whole, Field(le=MAX_EPISODES)]
     max_steps: Count | None
     deterministic: bool
     video: bool
@@ -90,6 +99,20 @@ class RunSettings(Schema):
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
             raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
         return device
+
+    @model_validator(mode="after")
+    def _evaluates_if_that_is_needed(self) -> Self:
+        needs = {
+            "stop_at_return": self.stop_at_return is not None,
+            "eval.video": self.eval.video,
+            "a search": bool(self.search.trials or self.search.space),
+        }
+        for name, is_asked in needs.items():
+            if is_asked and not self.eval.episodes:
+                raise ValueError(
+                    f"{name} needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
+                )
+        return self
 
     def algorithm(self) -> "AlgorithmSettings":
         # Imported late because it brings torch, which --help and --cfg do without.

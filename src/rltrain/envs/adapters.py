@@ -10,6 +10,7 @@ import numpy as np
 from rltrain.envs.wrappers import LIFE_LOST, Result
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Layout, Spaces
+from rltrain.spaces.observations import MASK_KEY
 
 OLD_GYM = (
     "this env uses the old Gym API. Return (observation, info) from reset(seed, options) and (observation, reward, "
@@ -80,20 +81,34 @@ class Adapter(ABC):
 class GymnasiumAdapter(Adapter):
     """One agent; or several, with a Tuple entry each or with arrays stacked by agent."""
 
-    def __init__(self, env: gym.Env, recorder: ReturnRecorder, num_agents: int | None) -> None:
+    def __init__(
+        self, env: gym.Env, recorder: ReturnRecorder, num_agents: int | None, calls_action_masks: bool
+    ) -> None:
         self.env = env
         self.recorder = recorder
         self.spaces = find_agents(env, num_agents)
+        # The method by which sb3-contrib asks for a mask.
+        has_method = calls_action_masks and env.has_wrapper_attr("action_masks")
+        method = env.get_wrapper_attr("action_masks") if has_method else None
+        self.action_masks = method if callable(method) and not isinstance(env.action_space, gym.spaces.Box) else None
 
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
         observation, info = self.env.reset(seed=seed)
+        if self.action_masks:
+            info = {MASK_KEY: self.action_masks()} | info
         self.gone = np.zeros(self.spaces.num_agents, bool)
         self.returns = np.zeros(self.spaces.num_agents)
         return self.spaces.split(observation), self.spaces.split_info(info)
 
     def step(self, actions: list[Any]) -> Outcome:
         observation, reward, terminated, truncated, info = self.env.step(self.spaces.join(actions))
+        if self.action_masks and not np.all(
+            terminated
+        ):  # nothing follows a termination, and it may not expect the call
+            info = {MASK_KEY: self.action_masks()} | info
         if self.spaces.layout == "single":
+            terminated = _one_flag(terminated, "terminated")
+            truncated = _one_flag(truncated, "truncated")
             ended = terminated or info.get(LIFE_LOST, False)
             return Outcome([observation], (self._one(reward),), (ended,), (truncated,), [info], terminated or truncated)
         gone = self.gone
@@ -119,6 +134,14 @@ class GymnasiumAdapter(Adapter):
         return reward if isinstance(reward, float) else float(np.ravel(reward)[0])
 
 
+def _one_flag(flag: Any, name: str) -> bool:
+    if flag is True or flag is False:
+        return flag
+    if np.size(flag) != 1:
+        raise InputError(f"`{name}` has {np.size(flag)} values. If the env has several agents, set env.num_agents.")
+    return bool(np.ravel(flag)[0])
+
+
 class PettingZooAdapter(Adapter):
     def __init__(self, env: Any, time_limit: int | None) -> None:
         self.env = env
@@ -140,11 +163,20 @@ class PettingZooAdapter(Adapter):
         agents = self.spaces.agents
         acting = self.acting
         chosen = {agent: action for agent, action in zip(agents, actions) if agent in acting}
-        observations, rewards, terminated, truncated, infos = self.env.step(chosen)
+        try:
+            observations, rewards, terminated, truncated, infos = self.env.step(chosen)
+        except KeyError as error:
+            if error.args and error.args[0] in self.lingering:
+                raise InputError(
+                    f"agent {error.args[0]} has ended, but the env still wants its action. To bring an agent back, "
+                    "leave it out of `agents` for the step on which it ends."
+                ) from error
+            raise
         self.steps += 1
-        # Some envs go on listing an agent that is done.
+        # Some envs go on listing an agent that is done. One that they report as under way again is back.
         finished = {agent for agent in agents if terminated.get(agent) or truncated.get(agent)}
-        self.lingering = (self.lingering | finished) & set(self.env.agents)
+        under_way = {agent for agent in self.lingering if agent in observations and agent in terminated}
+        self.lingering = ((self.lingering - under_way) | finished) & set(self.env.agents)
         staying = self.acting = set(self.env.agents) - self.lingering
         out_of_time = self.steps == self.time_limit
         earned = [float(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
@@ -194,7 +226,7 @@ def find_agents(env: gym.Env, num_agents: int | None) -> Spaces:
     ):
         layout = "tuple"
         count = len(action_space)
-    if count and (num_agents != 1 or layout == "tuple"):
+    if count and (num_agents != 1 or (layout, count) == ("tuple", 1)):
         try:
             agents = tuple(f"agent_{index}" for index in range(count))
             return Spaces(layout, agents, _unstack_space(observation_space, count), _unstack_space(action_space, count))

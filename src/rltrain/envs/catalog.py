@@ -24,6 +24,8 @@ _FAMILY_OF_PACKAGE = {
     "ale_py": "atari",
     "lbforaging": "foraging",
 }
+# A seeded reset is known to restore the envs of these packages whole.
+BUNDLED_PACKAGES = ("gymnasium.envs.", "ale_py.", "mpe2.")
 # Two spellings of a game have one id, and differ in this argument.
 STICKINESS = "repeat_action_probability"
 

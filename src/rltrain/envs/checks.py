@@ -27,6 +27,7 @@ from rltrain.system.imports import import_extra
 MAX_STEPS = 12_000
 MAX_SECONDS = 3.0
 REPEATED_STEPS = 100
+RESUME_TRIALS = 4
 # What the official checkers remark on, but is no fault here.
 _HARMLESS = "infinity|symmetric|render|from the unwrapped|not having a spec|actual type: <class '(list|numpy.nd)"
 
@@ -109,7 +110,8 @@ def _random_steps(
 
 def _same(first: list[Step], second: list[Step]) -> bool:
     arrays = [
-        [[*step.observation.values(), step.reward, step.terminated] for step in steps] for steps in (first, second)
+        [[*step.observation.values(), step.reward, step.terminated, step.truncated] for step in steps]
+        for steps in (first, second)
     ]
     return all(np.array_equal(a, b, equal_nan=True) for pair in zip(*arrays) for a, b in zip(*pair))
 
@@ -179,18 +181,20 @@ def check_resume(factory: EnvFactory, spaces: Spaces) -> Finding:
     if not factory.replay_actions:
         return Finding("resume", "warning", "not exact, since env.replay_actions is false")
     factory = replace(factory, reseed_every=1, step_cap=REPEATED_STEPS // 2)
-    with closing(SyncEnvs(factory, spaces, [0])) as used, closing(SyncEnvs(factory, spaces, [0])) as fresh:
+    with closing(SyncEnvs(factory, spaces, [0])) as used:
         observation = used.reset(3)
-        for attempt in range(4):
-            observation = list(_random_steps(used, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))[
-                -1
-            ].observation
-            restored = fresh.restore(copy.deepcopy(used.save()))
-            onward = [list(_random_steps(envs, observation, 9, 10, np.inf)) for envs in (used, fresh)]
-            if not _same(*onward) or any(
-                not np.array_equal(restored[name], observation[name], True) for name in restored
-            ):
-                cause = "something outlives reset(seed=...) or is not drawn from that seed"
-                return Finding("resume", "warning", f"will start new episodes instead of being exact: {cause}")
+        tried = 0
+        for attempt in range(RESUME_TRIALS):
+            steps = list(_random_steps(used, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))
+            observation = steps[-1].observation
+            with closing(SyncEnvs(factory, spaces, [0])) as fresh:
+                restored, difference = fresh.restore(copy.deepcopy(used.save()))
+                onward = [list(_random_steps(envs, observation, 9, 10, np.inf)) for envs in (used, fresh)]
+            is_same = all(np.array_equal(restored[name], observation[name], True) for name in restored)
+            if not (difference or (is_same and _same(*onward))):
+                difference = "something outlives reset(seed=...), or is not drawn from that seed"
+            if difference:
+                return Finding("resume", "warning", f"not exact: {difference}")
             observation = onward[0][-1].observation
-    return Finding("resume", "ok", "will be exact")
+            tried += len(steps) + len(onward[0])
+    return Finding("resume", "ok", f"exact at {RESUME_TRIALS} points within {tried:,} steps; each resume checks again")

@@ -1,6 +1,5 @@
 """How to build one copy of an env, in this process or in a worker."""
 
-import re
 import sys
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -12,10 +11,12 @@ import numpy as np
 from rltrain.envs import catalog
 from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, ReturnRecorder, find_agents
 from rltrain.envs.wrappers import Stack, emulator_kwargs, wrap
-from rltrain.errors import InputError
+from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces, find_entry
+from rltrain.spaces.kinds import KindSetting, check_keys, choose_kinds, without_keys
 from rltrain.spaces.observations import MASK_KEY
 from rltrain.system.imports import import_extra, import_object, import_user_module, install_hint
+from rltrain.system.tracebacks import describe_error
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class EnvFactory:
     max_episode_steps: int | None = None
     step_cap: int | None = None  # evaluation's own limit, on top of any other
     num_agents: int | None = None
+    ignore_keys: tuple[str, ...] = ()
+    observation_kind: KindSetting = "auto"
+    convolves: bool = False  # whether a CNN was asked for, which makes a grid of a small map
+    # Those of a stored run, whose envs are read as they were when it began, whatever today's rules would choose.
+    stored_spaces: Spaces | None = None
+    seed: int = 0  # of the global generators while a copy is constructed
     needs_state: bool = False
     extra_key: str | None = None
     info_keys: tuple[str, ...] = ()  # numbers that each step is to carry
@@ -37,6 +44,14 @@ class EnvFactory:
         """The limit on the agent's steps, counted above the wrappers."""
         return min(filter(None, (self.max_episode_steps, self.step_cap)), default=None)
 
+    @property
+    def is_bundled(self) -> bool:
+        """Whether the env and its wrappers all come with rltrain, and so are known to keep nothing across resets."""
+        spec = self.spec()
+        origin = str(spec.entry_point) if spec else self.id
+        has_own_wrapper = any("_target_" in options for options in self.wrappers.values())
+        return origin.startswith(catalog.BUNDLED_PACKAGES) and not has_own_wrapper
+
     def spec(self) -> gym.envs.registration.EnvSpec | None:
         """The Gymnasium registry's entry, if the env has one. `module:Id` names a module that registers it."""
         catalog.prepare_simulators()
@@ -47,7 +62,16 @@ class EnvFactory:
             catalog.find(name)  # imports the package of an extra
         return catalog.find_spec(name)
 
+    def import_modules(self) -> None:
+        """Those of the env and of its wrappers."""
+        if (spec := self.spec()) and isinstance(spec.entry_point, str) and not self.is_bundled:
+            import_user_module(spec.entry_point.partition(":")[0])
+        for options in self.wrappers.values():
+            if "_target_" in options:
+                import_object(options["_target_"])
+
     def build(self, render_mode: str | None = None) -> Adapter:
+        self.import_modules()
         env = self._construct(self.kwargs | ({"render_mode": render_mode} if render_mode else {}))
         if hasattr(env, "possible_agents"):
             return PettingZooAdapter(wrap(self._parallel(env), self.wrappers, lambda _: True), self.outer_limit)
@@ -63,10 +87,12 @@ class EnvFactory:
         env = recorder
         if spec and spec.max_episode_steps and not self.max_episode_steps:
             env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
-        env = wrap(env, self.wrappers, lambda inner: find_agents(inner, self.num_agents).layout != "single")
+        stored = self.stored_spaces
+        num_agents = stored.num_agents if stored and stored.layout == "tuple" else self.num_agents
+        env = wrap(env, self.wrappers, lambda inner: find_agents(inner, num_agents).layout != "single")
         if self.outer_limit:
             env = gym.wrappers.TimeLimit(env, self.outer_limit)
-        return GymnasiumAdapter(env, recorder, self.num_agents)
+        return GymnasiumAdapter(env, recorder, num_agents, calls_action_masks=not stored or stored.masked)
 
     def _construct(self, kwargs: dict[str, Any]) -> Any:
         if self.id.startswith("mpe2."):
@@ -89,12 +115,15 @@ class EnvFactory:
             return zoo.make("parallel" if self.id in zoo.parallel_registry else "aec", self.id, **kwargs)
         except InputError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, gym.error.DependencyNotInstalled) and "box2d" in entry_point:
                 raise InputError(f"{self.id} needs the box2d extra. {install_hint('box2d')}") from error
-            cause = re.split(r" was raised from the environment creator", str(error))[0]
-            remedy = " Check env.kwargs." if self.kwargs or isinstance(error, TypeError) else ""
-            raise InputError(f"building {self.id} raised {type(error).__name__}: {cause}.{remedy}") from error
+            # Gymnasium raises a constructor's TypeError anew, without its frames.
+            cause = error.__context__ if "from the environment creator" in str(error) and error.__context__ else error
+            text = describe_error(cause)
+            remedy = ("\n" if "\n" in text else ". ") + "Check env.kwargs."
+            is_about_arguments = bool(self.kwargs) or isinstance(error, TypeError)
+            raise InputError(f"building {self.id} raised{text}{remedy * is_about_arguments}") from error
 
     def _parallel(self, env: Any) -> Any:
         if not hasattr(env, "agent_iter"):
@@ -114,7 +143,13 @@ class EnvFactory:
     def describe(self, adapter: Adapter) -> Spaces:
         """The spaces of a built env, with what only its first observation can tell."""
         spaces = adapter.spaces = replace(adapter.spaces, extra_key=self.extra_key)
-        seen = [pair for pair in zip(*adapter.reset(0)) if pair[0] is not None]
+        try:
+            observations, infos = adapter.reset(0)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise RunError(f"resetting {self.id} raised{describe_error(error)}") from error
+        seen = [pair for pair in zip(observations, infos) if pair[0] is not None]
         has_choices = not all(slot.continuous for slot in spaces.action_slots)
         masked = has_choices and any(find_entry(MASK_KEY, *pair) is not None for pair in seen)
         extras = [find_entry(self.extra_key, *pair) for pair in seen] if self.extra_key else []
@@ -126,8 +161,12 @@ class EnvFactory:
             raise InputError(
                 f"{self.id} has no state() for the critic to read. Use algo.critic=transformer."
             ) from error
+        check_keys("env.ignore_keys", self.ignore_keys, spaces.observation_spaces)
+        observation_spaces = tuple(without_keys(space, self.ignore_keys) for space in spaces.observation_spaces)
         spaces = replace(
             spaces,
+            observation_spaces=observation_spaces,
+            kinds=self._kinds(observation_spaces, observations),
             masked=masked,
             state_size=state_size,
             extra_size=max((np.size(extra) for extra in extras), default=0),
@@ -137,6 +176,17 @@ class EnvFactory:
         if not any(spaces.observations):
             raise InputError(f"{self.id} has an empty observation space.")
         return spaces
+
+    def _kinds(self, agent_spaces: tuple[gym.Space, ...], observations: list[Any]) -> tuple[dict[str, str], ...]:
+        if self.stored_spaces and self.stored_spaces.num_agents == len(agent_spaces):
+            return self.stored_spaces.kinds
+        if not isinstance(self.observation_kind, str):
+            check_keys("env.observation_kind", self.observation_kind, agent_spaces)
+        # An agent that joins later is read as one with the same space is.
+        first = {str(space): seen for space, seen in zip(agent_spaces, observations) if seen is not None}
+        return tuple(
+            choose_kinds(space, first.get(str(space)), self.observation_kind, self.convolves) for space in agent_spaces
+        )
 
     def _time_limit(self) -> int | None:
         if self.max_episode_steps or not (spec := self.spec()):

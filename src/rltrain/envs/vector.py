@@ -30,6 +30,11 @@ class Step(NamedTuple):
     episodes: list[Episode]
 
 
+class Restored(NamedTuple):
+    observation: Arrays  # for the caller to compare with the saved one
+    difference: str | None = None  # anything else that is not as it was saved, in words
+
+
 class VectorEnv(ABC):
     spaces: Spaces
     num_envs: int
@@ -47,8 +52,15 @@ class VectorEnv(ABC):
         """The state of each env, as plain values and arrays."""
 
     @abstractmethod
-    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
-        """Go back to a saved state, and return the observation there for the caller to verify."""
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
+        """Go back to a saved state."""
+
+    def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:  # noqa: B027
+        """Where the episodes cannot be restored: take back only what outlives a reset."""
+
+    def fingerprints(self) -> list[dict[str, int]]:
+        """Checksums of what each env holds in Python."""
+        return []
 
     @abstractmethod
     def close(self) -> None: ...

@@ -86,7 +86,7 @@ class VideoRecorder:
                     envs.reset(0)
                 return
             except (InputError, RunError) as error:
-                cause = str(error).splitlines()[-1].removesuffix(". Check env.kwargs.")
+                cause = str(error).removesuffix("Check env.kwargs.").strip(". \n").splitlines()[-1]
         remedy = (
             "With no display, MuJoCo needs EGL or OSMesa: `apt-get install libosmesa6`."
             if uses_mujoco and "render_mode" not in cause

@@ -2,18 +2,23 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, SupportsFloat
+from typing import Annotated, Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from pydantic import Field
 
 from rltrain.errors import InputError, suggest
 from rltrain.schema import Count, Fraction, Positive, Schema, Whole
 from rltrain.spaces.observations import MASK_KEY
 from rltrain.system.imports import import_object
+from rltrain.system.tracebacks import describe_error
 
 # An info entry that ends the episode for the learner while the game goes on.
 LIFE_LOST = "rltrain.life_lost"
+
+MAX_FRAMES = 10_000
+MAX_SIDE = 4096
 
 Result = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 Stack = dict[str, dict[str, Any]]
@@ -168,16 +173,16 @@ class _Sticky(Schema):
 
 
 class _Noops(Schema):
-    max_noops: Whole = 30
+    max_noops: Annotated[Whole, Field(le=MAX_FRAMES)] = 30
 
 
 class _Skip(Schema):
-    frames: Count = 4
+    frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
     max_pool: bool = False
 
 
 class _Resize(Schema):
-    size: Count = 84
+    size: Annotated[Count, Field(le=MAX_SIDE)] = 84
 
 
 class _Limit(Schema):
@@ -185,7 +190,7 @@ class _Limit(Schema):
 
 
 class _Frames(Schema):
-    frames: Count = 4
+    frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
 
 
 class _Clip(Schema):
@@ -252,6 +257,10 @@ def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool]) -> Any:
         wrapper = import_object(options["_target_"]) if "_target_" in options else BUILT_IN[name][1]
         try:
             env = wrapper(env, **arguments)
-        except (TypeError, AssertionError) as error:
-            raise InputError(f"wrappers.{name} cannot wrap this env with {arguments}: {error}") from error
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"wrappers.{name} cannot wrap this env with {arguments}, and raised{describe_error(error)}"
+            ) from error
     return env

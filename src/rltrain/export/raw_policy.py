@@ -80,7 +80,7 @@ class RawPolicy(nn.Module):
 
 def _arrange(value: Tensor, part: ObservationPart) -> Tensor:
     """[batch, *the space's shape] to [batch, *the part's shape]."""
-    if part.kind == "image":
+    if part.is_spatial:
         value = value.float().permute(0, *(axis + 1 for axis in part.axes))
     elif part.kind == "categorical":
         value = value.long() - torch.tensor(np.asarray(part.space.start).tolist())

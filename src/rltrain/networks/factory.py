@@ -17,9 +17,14 @@ def choose_encoder(name: str, spaces: Spaces) -> str:
     if name == "auto":
         return "nature_cnn" if side >= NATURE_MIN_SIDE else "impala_cnn" if side >= 16 else "mlp"
     if name in ("nature_cnn", "impala_cnn") and not side:
-        raise InputError(f"network {name} needs images, but this env has {spaces.describe()}. Use network=mlp.")
+        raise InputError(
+            f"network {name} needs images or grids, but this env has {spaces.describe()}. "
+            "Use network=mlp, or say which array is one with env.observation_kind."
+        )
     if name == "nature_cnn" and side < NATURE_MIN_SIDE:
-        raise InputError(f"nature_cnn needs images of {NATURE_MIN_SIDE} pixels a side, not {side}. Use impala_cnn.")
+        raise InputError(
+            f"nature_cnn needs images of {NATURE_MIN_SIDE} pixels a side, not {side}. Use network=impala_cnn."
+        )
     return name
 
 

@@ -3,6 +3,7 @@
 Training, a loaded policy and an exported one all come through here.
 """
 
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -26,7 +27,7 @@ def _is_picked(part: ObservationPart, keys: Keys) -> bool:
 
 
 class _FlatPart:
-    """A part that is no image, as numbers: categories become one-hot, and bytes go into [0, 1]."""
+    """A part that is no image or grid, as numbers: categories become one-hot, and bytes go into [0, 1]."""
 
     def __init__(self, part: ObservationPart) -> None:
         self.part = part
@@ -44,13 +45,13 @@ class _FlatPart:
 
 
 class Vector:
-    """Joins the picked parts that are no images: [..., agents, size]. An agent with fewer is padded with zeros."""
+    """Joins the picked parts other than images and grids: [..., agents, size]. Agents with fewer are padded."""
 
     def __init__(self, spaces: Spaces, keys: Keys = None) -> None:
         self.by_agent: list[list[_FlatPart]] = []
         columns = []
         for parts in spaces.observations:
-            flat = [_FlatPart(part) for part in parts if part.kind != "image"]
+            flat = [_FlatPart(part) for part in parts if not part.is_spatial]
             self.by_agent.append([each for each in flat if _is_picked(each.part, keys)])
             picked = np.array([_is_picked(each.part, keys) for each in flat], bool)
             columns.append(np.flatnonzero(np.repeat(picked, np.array([each.width for each in flat], int))))
@@ -87,7 +88,7 @@ def _encoding(flat: list[_FlatPart]) -> tuple[Any, ...]:
 
 
 class ObservationNormalizer(nn.Module):
-    """Standardises the vector of all the parts, and the fields "state" and "extra". With no `clip` it does nothing.
+    """Standardises the vector of all the parts, each grid, "state" and "extra". With no `clip` it does nothing.
 
     All networks share one, target networks too, so rollouts and replay hold raw observations.
     """
@@ -97,6 +98,8 @@ class ObservationNormalizer(nn.Module):
         self.clip = clip
         self.vector = Vector(spaces)
         sizes = {"vector": self.vector.size, "state": spaces.state_size, "extra": spaces.extra_size}
+        self.grids = {part.field: f"grid{number}" for number, part in enumerate(spaces.images) if part.kind == "grid"}
+        sizes |= {name: math.prod(spaces.fields[field].shape) for field, name in self.grids.items()}
         self.by_name = {name: Moments(size) for name, size in sizes.items() if clip and size}
         self.moments = nn.ModuleDict(self.by_name)
 
@@ -112,8 +115,11 @@ class ObservationNormalizer(nn.Module):
         return ((values - mean) * inverse_std).clamp(-self.clip, self.clip)
 
     def update(self, observation: Tensors, total: Total) -> None:
+        if not self.by_name:
+            return
+        named = observation | {name: observation[field].float() for field, name in self.grids.items()}
         for name, moments in self.by_name.items():
-            values = self.vector(observation) if name == "vector" else observation[name]
+            values = self.vector(observation) if name == "vector" else named[name]
             moments.update(values, observation.get("alive"), total)
 
     def __deepcopy__(self, memo: Any) -> "ObservationNormalizer":
@@ -121,7 +127,7 @@ class ObservationNormalizer(nn.Module):
 
 
 class Inputs:
-    """What one encoder reads: "vector", if any picked part is no image, and "image0", "image1" and so on."""
+    """What one encoder reads: "vector", and "image0", "image1" and so on for images and grids, whichever it picks."""
 
     def __init__(self, spaces: Spaces, normalizer: ObservationNormalizer, keys: Keys = None) -> None:
         self.normalizer = normalizer
@@ -141,4 +147,9 @@ class Inputs:
         They come apart because a convolution can scale its weights instead, which saves a pass over the pixels.
         """
         part = self.images[name]
-        return observation[part.field], 1 / part.full_scale
+        values = observation[part.field]
+        if part.kind == "grid":
+            values = self.normalizer.forward(values.flatten(-3), self.normalizer.grids[part.field]).reshape(
+                values.shape
+            )
+        return values, 1 / part.full_scale

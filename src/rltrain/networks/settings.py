@@ -7,14 +7,15 @@ from pydantic import Field
 from rltrain.schema import Count, Schema, Whole
 
 ENCODERS = ("auto", "mlp", "nature_cnn", "impala_cnn")
+MAX_MEMORY = 8192
 
 Widths = Annotated[list[Annotated[Count, Field(le=65536)]], Field(max_length=64)]
 
 
 class MemorySettings(Schema):
     cell: Literal["gru", "lstm"]
-    size: Count
-    action_embedding: Whole
+    size: Annotated[Count, Field(le=MAX_MEMORY)]
+    action_embedding: Annotated[Whole, Field(le=MAX_MEMORY)]
     sequence_length: Count
 
 
@@ -25,7 +26,7 @@ class NetworkSettings(Schema):
     hidden: Widths | None
     activation: Literal["tanh", "relu", "elu", "silu"] | None
     layer_norm: bool
-    agent_embedding: Whole
+    agent_embedding: Annotated[Whole, Field(le=MAX_MEMORY)]
     memory: MemorySettings | None
 
     @property

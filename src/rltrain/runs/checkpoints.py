@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,11 +14,16 @@ from torch import Tensor
 from rltrain.errors import InputError
 from rltrain.runs.archive import DamagedError, read_archive, read_plain_entry, write_archive
 from rltrain.runs.files import PARTIAL, write_atomically
+from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import Resuming, Stored, upgrade
 
 log = logging.getLogger("rltrain")
 
 Result = TypeVar("Result")
+
+
+class ChunkError(DamagedError):
+    """Only the replay is damaged."""
 
 
 class ChunkStore:
@@ -37,8 +43,16 @@ class ChunkStore:
         path = self._path(name)
         data = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(data).hexdigest()[:32] != name:
-            raise DamagedError(f"{path} is missing or does not match its checksum")
+            raise ChunkError(f"{path} is missing or does not match its checksum")
         return safetensors.torch.load(data)
+
+    def are_whole(self, names: list[str]) -> bool:
+        try:
+            for name in names:
+                self.get(name)
+        except DamagedError:
+            return False
+        return True
 
     def keep_only(self, names: set[str]) -> None:
         for path in self.folder.glob("*.safetensors"):
@@ -79,30 +93,57 @@ class Checkpoints:
             self.folder.mkdir(exist_ok=True)
             write_archive(self.best, tree)
 
-    def _open(self, path: Path, trained_parameters: Collection[str] | None = None) -> dict[str, Any]:
+    def _open(
+        self, path: Path, trained_parameters: Collection[str] | None = None, may_lose_replay: bool = False
+    ) -> dict[str, Any]:
         """In today's format. What only training reads is converted for a resume, which names `trained_parameters`."""
         tree, version = read_archive(path)
+        if may_lose_replay and not self.chunks.are_whole(tree["chunks"]):
+            tree["learner"]["replay"] = None
         resuming = None if trained_parameters is None else Resuming(trained_parameters, self.chunks)
         upgrade(Stored(tree["config"], tree, resuming), version)
         return tree
 
     def use_latest(
-        self, use: Callable[[dict[str, Any]], Result], trained_parameters: Collection[str] | None = None
+        self,
+        use: Callable[[dict[str, Any]], Result],
+        trained_parameters: Collection[str] | None = None,
+        may_lose_replay: bool = False,
     ) -> Result:
         """Call `use` on the newest checkpoint that is whole, warning of any newer that is not."""
-        problems = []
+        problems: list[DamagedError] = []
         for steps in reversed(self.steps()):
             try:
-                result = use(self._open(self.path(steps), trained_parameters))
+                result = use(self._open(self.path(steps), trained_parameters, may_lose_replay))
             except DamagedError as error:
-                problems.append(str(error))
+                problems.append(error)
                 continue
             if problems:
                 log.warning("%s. Using the last good checkpoint, at step %s.", problems[0], f"{steps:,}")
             return result
+        if lost := next((error for error in problems if isinstance(error, ChunkError)), None):
+            raise InputError(
+                f"the saved replay is damaged: {lost}. Restore it, or let the buffer fill again: "
+                f"rltrain resume {RunFolder(self.folder.parent).quoted} checkpoint.replay=false"
+            )
         if problems:
             raise InputError(f"no checkpoint is whole: {problems[0]}. Restore it, or start again in another run_dir.")
         raise InputError(f"{self.folder.parent} has no checkpoint yet. Train or resume it first.")
+
+    def is_whole(self, steps: int) -> bool:
+        """Leaving its replay aside."""
+        try:
+            read_archive(self.path(steps))
+        except DamagedError:
+            return False
+        return True
+
+    def stored_spaces(self) -> dict[str, Any] | None:
+        """As JSON, from the newest checkpoint whose policy is whole, before anything is built."""
+        for steps in reversed(self.steps()):
+            with suppress(DamagedError):
+                return self._open(self.path(steps))["spaces"]
+        return None
 
     def set_aside_after(self, steps: int) -> None:
         """Damaged checkpoints must not push good ones out of the rotation."""

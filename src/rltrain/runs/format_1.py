@@ -1,4 +1,4 @@
-"""Converts the training state of a checkpoint from format 1 to format 2.
+"""Converts a checkpoint from format 1 to format 2.
 
 It spells out both formats itself, and calls nothing that follows today's, so later changes cannot reach it.
 """
@@ -21,14 +21,27 @@ _OPTIMIZED = {
 _ON_POLICY = [["network"]]
 
 
+def convert_policy(checkpoint: dict[str, Any]) -> None:
+    """What every checkpoint has. This reads no tensor."""
+    spaces = checkpoint["spaces"]
+    spaces["kinds"] = [
+        {name: "image" if _is_image(leaf) else "vector" for name, leaf in _leaves(space, "observation")}
+        for space in spaces["observation_spaces"]
+    ]
+    checkpoint["inexact_resumes"] = []
+    checkpoint["unevaluated_row"] = None
+
+
 def convert_training_state(checkpoint: dict[str, Any], trained: Collection[str], chunks: Any) -> None:
     learner = checkpoint["learner"]
+    checkpoint["code"] = None
     observations = _Observations(checkpoint["spaces"])
     roots = _OPTIMIZED.get(checkpoint["config"]["algo"]["kind"], _ON_POLICY)
     for optimizer, own_roots in zip(learner["optimizers"], roots, strict=True):
         _name_moments(optimizer, own_roots, checkpoint["weights"], trained)
     for rank in checkpoint["ranks"]:
         collector = rank["collector"]
+        collector["global_streams"] = None
         fields = {name: torch.from_numpy(array) for name, array in collector["observation"].items()}
         collector["observation"] = {name: tensor.numpy() for name, tensor in observations.convert(fields).items()}
         if "drift" in collector["state"]:

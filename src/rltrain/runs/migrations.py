@@ -21,6 +21,8 @@ class AddedKey(NamedTuple):
 # A new config key needs its default in conf/, and one line here.
 ADDED_KEYS = [
     AddedKey("algo.adam_betas", [0.9, 0.999]),
+    AddedKey("env.ignore_keys", []),
+    AddedKey("env.observation_kind", "auto"),  # a checkpoint holds the kinds that its run began with
 ]
 
 
@@ -42,10 +44,12 @@ class Stored:
 
 def to_format_2(stored: Stored) -> None:
     """Optimiser moments go by name, observations keep their parts, and replay has an agent axis."""
-    if stored.checkpoint and stored.resuming:
-        from rltrain.runs.format_1 import convert_training_state  # it brings torch, which a report does without
+    if stored.checkpoint:
+        from rltrain.runs import format_1  # it brings torch, which a report does without
 
-        convert_training_state(stored.checkpoint, stored.resuming.trained_parameters, stored.resuming.chunks)
+        format_1.convert_policy(stored.checkpoint)
+        if stored.resuming:
+            format_1.convert_training_state(stored.checkpoint, *stored.resuming)
 
 
 STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2}

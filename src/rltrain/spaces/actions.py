@@ -77,7 +77,8 @@ class DiscretePart:
             ) from None
         if mask is None:
             return
-        flat = np.concatenate([np.ravel(each) for each in mask]) if isinstance(mask, tuple) else np.ravel(mask)
+        is_by_choice = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.object_
+        flat = np.concatenate([np.ravel(each) for each in mask]) if is_by_choice else np.ravel(mask)
         if flat.size != self.choices.sum():
             raise InputError(
                 f"{dotted(MASK_KEY, self.path)} has {flat.size} entries, but {self.space} needs {self.choices.sum()}."

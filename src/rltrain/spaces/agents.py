@@ -44,6 +44,8 @@ class Spaces:
     extra_size: int = 0
     frame_stack: int = 1
     time_limit: int | None = None
+    # For each agent, "vector", "image" or "grid" by the name of each array. One that is left out is a vector.
+    kinds: tuple[dict[str, str], ...] = ()
 
     @property
     def num_agents(self) -> int:
@@ -52,12 +54,12 @@ class Spaces:
     @cached_property
     def observations(self) -> list[list[ObservationPart]]:
         """Each agent's parts."""
-        return observation_parts(self.observation_spaces)
+        return observation_parts(self.observation_spaces, self.kinds or [{}] * self.num_agents)
 
     @property
     def images(self) -> list[ObservationPart]:
-        """Every agent has the same."""
-        return [part for part in self.observations[0] if part.kind == "image"]
+        """And grids. Every agent has the same."""
+        return [part for part in self.observations[0] if part.is_spatial]
 
     @cached_property
     def actions(self) -> list[ActionCodec]:
@@ -185,7 +187,7 @@ class Spaces:
         """Which entry of the raw observation a value of a batch came from."""
         for part in self.observations[agent]:
             if part.field == field:
-                return part.name if part.kind == "image" else f"{part.name}[{column}]"
+                return part.name if part.is_spatial else f"{part.name}[{column}]"
         return field
 
     def split(self, value: Any) -> list[Any]:
@@ -210,6 +212,16 @@ class Spaces:
         if self.layout == "named":
             return {agent: action for agent, action in zip(self.agents, actions) if action is not None}
         return tuple(actions) if self.layout == "tuple" else _stack(actions)
+
+    def describe_kinds(self) -> str:
+        """For the arrays of more than one axis, where there was a choice."""
+        chosen = {
+            f"{part.name} is {'an' if part.kind == 'image' else 'a'} {part.kind}": None
+            for parts in self.observations
+            for part in parts
+            if part.is_spatial or len(part.space.shape) > 1
+        }
+        return ", ".join(chosen)
 
     def describe(self) -> str:
         pairs = dict.fromkeys(

@@ -1,7 +1,8 @@
 """An observation's named parts. Here they are only checked and copied: networks/inputs.py encodes them."""
 
 import math
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -23,12 +24,12 @@ Arrays = dict[str, np.ndarray]
 class ObservationPart:
     """One array of a nested observation.
 
-    A vector is stored flat, categories as flat indices from 0, and an image as [channels, height, width].
+    A vector is stored flat, categories as flat indices from 0, and an image or a grid as [channels, height, width].
     """
 
     path: Path
     space: Any
-    kind: Literal["vector", "categorical", "image"]
+    kind: Literal["vector", "categorical", "image", "grid"]
     field: str  # where a batch of observations holds it
 
     @property
@@ -36,20 +37,25 @@ class ObservationPart:
         return dotted("observation", self.path)
 
     @cached_property
+    def is_spatial(self) -> bool:
+        return self.kind in ("image", "grid")
+
+    @cached_property
     def axes(self) -> tuple[int, ...]:
-        """For an image, the order of axes that puts its channels and stacked frames first."""
-        return _channels_first(self.space.shape)
+        """For an image or a grid, the order of axes that puts its channels and stacked frames first."""
+        return channels_first(self.space.shape)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        if self.kind != "image":
+        if not self.is_spatial:
             return (math.prod(self.space.shape),)
-        *channels, height, width = (self.space.shape[axis] for axis in self.axes)
+        *channels, height, width = 1, *(self.space.shape[axis] for axis in self.axes)
         return math.prod(channels), height, width
 
     @property
     def dtype(self) -> type:
-        return np.uint8 if self.kind == "image" and self.space.dtype == np.uint8 else np.float32
+        is_bytes = self.space.dtype == np.uint8 or (self.kind == "grid" and self.space.dtype == np.bool_)
+        return np.uint8 if self.is_spatial and is_bytes else np.float32
 
     @cached_property
     def categories(self) -> np.ndarray:
@@ -62,16 +68,20 @@ class ObservationPart:
         top = float(self.space.high.max()) if isinstance(self.space, spaces.Box) else 1.0
         if self.kind == "image":
             return top if 1 < top <= 65535 else 1.0
-        return top if self.space.dtype == np.uint8 and top == 255 else 1.0
+        return top if self.kind == "vector" and self.space.dtype == np.uint8 and top == 255 else 1.0
 
     def write(self, observation: Any, target: np.ndarray) -> None:
         """Copy this part of one agent's raw observation into its row of `field`, which may be longer."""
         space = self.space
         try:
-            value = np.asarray(pick(observation, self.path)).reshape(space.shape)
+            value = np.asarray(pick(observation, self.path))
         except (ValueError, KeyError, IndexError, TypeError):
             raise InputError(f"{self.name} does not fit its space, {space}. Got {observation!r:.200}") from None
-        if self.kind == "image":
+        if value.shape != space.shape:
+            value = self._with_own_shape(value)
+        if value.dtype != space.dtype:
+            self._check_nothing_is_lost(value)
+        if self.is_spatial:
             target[:] = value.transpose(self.axes).reshape(target.shape)
         elif self.kind == "categorical":
             index = np.ravel(value - space.start).astype(np.int64)
@@ -81,58 +91,75 @@ class ObservationPart:
         else:
             target[: value.size] = value.ravel()
 
+    def _with_own_shape(self, value: np.ndarray) -> np.ndarray:
+        """Only axes of length 1 may differ: any other reshaping would be a guess."""
+        shape = self.space.shape
+        if value.squeeze().shape != tuple(length for length in shape if length != 1):
+            raise InputError(
+                f"{self.name} has the shape {value.shape}, but its space has {shape}. Change one to match the other."
+            )
+        return value.reshape(shape)
 
-def _channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
+    def _check_nothing_is_lost(self, value: np.ndarray) -> None:
+        dtype = self.space.dtype
+        if value.dtype.kind in "biuf":
+            if dtype.kind == "f":
+                return
+            with np.errstate(invalid="ignore"):
+                value = value[value.astype(dtype) != value]
+        if value.size:
+            example = value.ravel().tolist()[0]
+            raise InputError(
+                f"{self.name} is {value.dtype}, but its space is {dtype}, which cannot hold {example!r:.40}. "
+                "Convert it, or change the space."
+            )
+
+
+def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
     axes = tuple(range(len(shape)))
     if len(shape) > 2 and shape[-1] < shape[-3]:
         return (*axes[:-3], axes[-1], axes[-3], axes[-2])
     return axes
 
 
-def _is_image(space: spaces.Space) -> bool:
-    if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
-        return False
-    is_bytes = space.dtype == np.uint8
-    side = min(space.shape[axis] for axis in _channels_first(space.shape)[-2:])
-    if len(space.shape) == 2:
-        return is_bytes and side >= 16
-    return side >= (5 if is_bytes else 16)
-
-
-def _parts_of(space: spaces.Space) -> list[ObservationPart]:
+def _parts_of(space: spaces.Space, kinds: Mapping[str, str]) -> list[ObservationPart]:
     parts = []
     for path, leaf in leaves(space):
         if path[:1] == (MASK_KEY,):
             continue
+        name = dotted("observation", path)
         if not isinstance(leaf, SUPPORTED):
+            ignore = shlex.quote(f"env.ignore_keys=[{name.partition('.')[2]}]")
+            remedy = f"Drop it with {ignore}, or wrap" if path else "Wrap"
             raise InputError(
-                f"observations of type {type(leaf).__name__} are not supported. "
-                f"Wrap the env so that it gives {SUPPORTED_IN_WORDS}."
+                f"{name} is a {type(leaf).__name__}, which is not supported. "
+                f"{remedy} the env so that it gives {SUPPORTED_IN_WORDS}."
             )
         is_categorical = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
-        kind: Any = "categorical" if is_categorical else "image" if _is_image(leaf) else "vector"
+        kind: Any = "categorical" if is_categorical else kinds.get(name, "vector")
         parts.append(ObservationPart(path, leaf, kind, field=""))
     return parts
 
 
-def observation_parts(agent_spaces: Sequence[spaces.Space]) -> list[list[ObservationPart]]:
+def observation_parts(
+    agent_spaces: Sequence[spaces.Space], kinds: Sequence[Mapping[str, str]]
+) -> list[list[ObservationPart]]:
     """Each agent's parts.
 
-    A field is named after its part. Where agents differ, their first images share a field, and so do their first
-    other parts, and their second, and so on.
+    A field is named after its part. Where agents differ, their first images or grids share a field, and so do their
+    first other parts, and their second, and so on.
     """
     fields: dict[tuple[bool, int], str] = {}
     by_agent = []
-    for space in agent_spaces:
+    for space, own_kinds in zip(agent_spaces, kinds):
         placed: list[ObservationPart] = []
-        for part in _parts_of(space):
-            is_image = part.kind == "image"
-            position = is_image, sum((earlier.kind == "image") == is_image for earlier in placed)
+        for part in _parts_of(space, own_kinds):
+            position = part.is_spatial, sum(earlier.is_spatial == part.is_spatial for earlier in placed)
             if position not in fields:
                 is_taken = part.name in fields.values()
                 fields[position] = f"{part.name}#{len(fields)}" if is_taken else part.name
             placed.append(replace(part, field=fields[position]))
         by_agent.append(placed)
-    if len({tuple(part.shape for part in parts if part.kind == "image") for parts in by_agent}) > 1:
+    if len({tuple((part.kind, part.shape) for part in parts if part.is_spatial) for parts in by_agent}) > 1:
         raise InputError("the agents see images of different shapes. Resize them to one shape with a wrapper.")
     return by_agent

@@ -21,9 +21,9 @@ def exit_code_of(action: Callable[[], int]) -> int:
 
         print(f"rltrain: {plain(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as error:
         print("rltrain: interrupted.", file=sys.stderr)
-        return SIGNALLED + signal.SIGINT
+        return SIGNALLED + getattr(error, "number", signal.SIGINT)
     except BrokenPipeError:
         return SIGNALLED + signal.SIGPIPE
     except OSError as error:

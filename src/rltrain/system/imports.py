@@ -7,6 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from rltrain.errors import InputError, suggest
+from rltrain.system.global_random import global_randomness
+from rltrain.system.tracebacks import describe_error
 
 
 def install_hint(extra: str) -> str:
@@ -20,6 +22,14 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise InputError(f"{error.name} is missing: it is part of the {extra} extra. {install_hint(extra)}") from error
 
 
+def is_users_module(name: str) -> bool:
+    """Whether it is imported, and is neither Python's, rltrain's nor installed as a release."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    package = name.partition(".")[0]
+    is_known = package == "rltrain" or package in sys.stdlib_module_names
+    return bool(file) and not is_known and not {"site-packages", "dist-packages"} & set(str(file).split(os.sep))
+
+
 def import_user_module(name: str) -> ModuleType:
     """Import a module that may be a loose file in the working folder, leaving no `__pycache__` there."""
     if os.getcwd() not in sys.path:
@@ -27,13 +37,14 @@ def import_user_module(name: str) -> ModuleType:
     previous = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     try:
-        return importlib.import_module(name.removesuffix(".py").replace("/", "."))
+        with global_randomness(0):  # what it draws as it loads is then the same in every worker, and after a resume
+            return importlib.import_module(name.removesuffix(".py").replace("/", "."))
     except ModuleNotFoundError as error:
         raise InputError(
             f"cannot import {name}: {error}. Install that module, or run from the folder that holds it."
         ) from error
-    except Exception as error:
-        raise InputError(f"importing {name} raised {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise InputError(f"importing {name} raised{describe_error(error)}") from error
     finally:
         sys.dont_write_bytecode = previous
 

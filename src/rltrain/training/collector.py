@@ -13,11 +13,12 @@ from rltrain.engine.devices import to_device
 from rltrain.engine.randomness import Random
 from rltrain.envs.history import MAX_ACTIONS
 from rltrain.envs.vector import Episode, Step, VectorEnv
-from rltrain.errors import RunError
+from rltrain.errors import DivergedError, RunError
 from rltrain.maths.trees import Tensors, tree_map, zero_where
 from rltrain.replay.rollout import Rollout
 from rltrain.seeding import derive_seed
 from rltrain.spaces.observations import Arrays
+from rltrain.system.global_random import get_states, set_states
 from rltrain.training.rollout_buffer import RolloutBuffer
 
 
@@ -59,7 +60,7 @@ class Collector:
         action, env_action, self.state = self.act(to_device(self.observation, self.device), self.state, noise)
         sent = env_action.numpy(force=True)
         if self.spaces.continuous and not _finite(sent):
-            raise RunError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
+            raise DivergedError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
         start = time.perf_counter()
         step = self.envs.step(sent)
         self.env_seconds += time.perf_counter() - start
@@ -96,25 +97,35 @@ class Collector:
             "observation": self.observation,
             "state": tree_map(Tensor.cpu, self.state),
             "random": self.random.generator.get_state(),
+            "global_streams": get_states(),
             "steps": self.steps,
             "episodes": [list(episode) for episode in self.episodes],
         }
 
-    def restore(self, saved: dict[str, Any], may_replay: bool) -> str | None:
-        """Go back to a saved state. Where the envs cannot, the reason is returned and they need a `restart`."""
+    def restore(self, saved: dict[str, Any], may_replay: bool) -> tuple[str | None, bool]:
+        """Go back to a saved state. Returns why that is not exact, or None, and whether the envs must `restart`."""
         self.random.generator.set_state(saved["random"])
         self.steps = saved["steps"]
         self.episodes = [Episode(*episode) for episode in saved["episodes"]]
+        reason, must_restart = self._restore_envs(saved, may_replay)
+        if must_restart:
+            self.envs.restore_lasting_state(saved["envs"])
+        else:
+            self.state = tree_map(lambda tensor: tensor.to(self.device), saved["state"])
+        set_states(saved["global_streams"] or {})
+        return reason, must_restart
+
+    def _restore_envs(self, saved: dict[str, Any], may_replay: bool) -> tuple[str | None, bool]:
         if any("actions" in env and env["actions"] is None for env in saved["envs"]):
-            return f"an episode is longer than {MAX_ACTIONS:,} steps" if may_replay else "env.replay_actions is false"
+            too_long = f"an episode is longer than {MAX_ACTIONS:,} steps"
+            return too_long if may_replay else "env.replay_actions is false", True
         try:
-            self.observation = self.envs.restore(saved["envs"])
+            self.observation, difference = self.envs.restore(saved["envs"])
         except RunError:  # an env that has gone another way may well reject the stored actions
-            return "the env failed while its actions were replayed"
-        if not all(np.array_equal(self.observation[name], field) for name, field in saved["observation"].items()):
-            return "replaying the env's actions led to another observation"
-        self.state = tree_map(lambda tensor: tensor.to(self.device), saved["state"])
-        return None
+            return "the env failed while its actions were replayed", True
+        if all(np.array_equal(self.observation[name], field) for name, field in saved["observation"].items()):
+            return difference, False
+        return " and ".join(filter(None, [difference, "replaying the env's actions led to another observation"])), True
 
 
 def _finite(array: np.ndarray) -> bool:

@@ -29,13 +29,15 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
     lines = {
         "algorithm": f"{name}, preset {settings.preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
+        "reads": plan.spaces.describe_kinds(),
         "wrappers": ", ".join(settings.wrappers) or "none",
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "device": ", ".join([str(plan.device), *mode] + [f"{ranks.count} ranks"] * (ranks.count > 1)),
         "folder": str(folder.path),
     }
     for label, text in lines.items():
-        log.info("%-10s%s", label, text)
+        if text:
+            log.info("%-10s%s", label, text)
 
 
 class Display:

@@ -1,10 +1,8 @@
 """Plays whole episodes with a policy, on envs and random streams of their own."""
 
 import logging
-import random
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,8 +17,9 @@ from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import Episode, VectorEnv
 from rltrain.envs.video import VideoRecorder
 from rltrain.runs.files import write_atomically
-from rltrain.seeding import derive_env_seed
+from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
+from rltrain.system.global_random import global_randomness
 from rltrain.training.collector import Collector
 
 log = logging.getLogger("rltrain")
@@ -28,25 +27,12 @@ log = logging.getLogger("rltrain")
 DEFAULT_STEP_CAP = 10_000
 
 
-@contextmanager
-def global_randomness(seed: int) -> Iterator[None]:
-    """Seed the global generators, which some envs draw from, and put them back afterwards."""
-    states = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            set_seed(derive_env_seed(seed, "global"))
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
-
-
 def capped(factory: EnvFactory, spaces: Spaces, max_steps: int | None) -> EnvFactory:
     """The factory for evaluation, whose episodes are sure to end."""
+    factory = replace(factory, replay_actions=False, seed=derive_seed(factory.seed, "evaluation"))
     if spaces.time_limit and (max_steps is None or max_steps >= spaces.time_limit):
-        return replace(factory, replay_actions=False)
-    return replace(factory, replay_actions=False, step_cap=max_steps or DEFAULT_STEP_CAP)
+        return factory
+    return replace(factory, step_cap=max_steps or DEFAULT_STEP_CAP)
 
 
 def run_episodes(algorithm: Algorithm, envs: VectorEnv, seed: int, episodes: int, deterministic: bool) -> list[Episode]:
@@ -73,12 +59,34 @@ class Evaluator:
         self.factory = capped(factory, spaces, settings.eval.max_steps)
         # The cap on an episode's steps can rule out a source that training uses.
         source = find_source(settings.env.backend, self.factory) or SyncSource
-        count = min(source.evaluation_envs or settings.env.num_envs or 1, self.settings.episodes)
-        with global_randomness(settings.seed):
-            self.envs = source(self.factory, threads, settings.env.timeout_seconds, spaces).build(count)
+        self.source = source(self.factory, threads, settings.env.timeout_seconds, spaces)
+        self.num_envs = min(source.evaluation_envs or settings.env.num_envs or 1, self.settings.episodes)
+        self.is_unused = True
         self.has_warned = False
+        self._build()
+
+    def _build(self) -> None:
+        with global_randomness(self.factory.seed):
+            self.envs = self.source.build(self.num_envs)
+        try:
+            self.when_new = self._fingerprints()
+        except BaseException:
+            self.envs.close()
+            raise
+
+    def _fingerprints(self) -> list[dict[str, int]]:
+        if self.factory.is_bundled:
+            return []
+        with global_randomness(self.factory.seed):
+            self.envs.reset(0)
+        return self.envs.fingerprints()
 
     def evaluate(self, algorithm: Algorithm, seed: int) -> list[Episode]:
+        # Envs that remember an earlier evaluation are built anew, so that no score depends on it, or on a resume.
+        if not self.is_unused and self._fingerprints() != self.when_new:
+            self.envs.close()
+            self._build()
+        self.is_unused = False
         episodes = run_episodes(algorithm, self.envs, seed, self.settings.episodes, self.settings.deterministic)
         if not self.has_warned and any(episode.length == self.factory.step_cap for episode in episodes):
             log.warning(

@@ -8,22 +8,28 @@ from typing import Any
 
 import torch
 
-from rltrain.config.request import Request, continue_with, has_finished
-from rltrain.config.stored import read_settings, write_settings
+from rltrain.config.request import Request
+from rltrain.config.stored import write_settings
 from rltrain.engine.ranks import Ranks
-from rltrain.errors import InputError, RunError
+from rltrain.envs.vector import VectorEnv
+from rltrain.errors import DivergedError, InputError, RunError
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.seeding import derive_seed
+from rltrain.spaces.serialization import spaces_from_json
+from rltrain.system.global_random import global_randomness
 from rltrain.system.machine import keep_freed_memory
+from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
 from rltrain.system.terminal import duration, logging_to, messages_on_screen, score
 from rltrain.training.collector import Collector
+from rltrain.training.continuation import replaces_failed_start, settings_to_continue
 from rltrain.training.display import announce
-from rltrain.training.evaluation import global_randomness
+from rltrain.training.env_warnings import warn_of_env_settings, warn_of_faint_parts
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.monitor import Monitor
 from rltrain.training.plan import Plan, make_plan
+from rltrain.training.remedies import lower_rate_command, resume_command
 from rltrain.training.runner import Callback, Runner
 from rltrain.training.setting_warnings import warn_of_settings
 from rltrain.training.snapshot import Progress, Snapshots
@@ -43,7 +49,13 @@ class Outcome:
 def launch(request: Request, callback: Callback | None = None, cores: int | None = None) -> Outcome:
     """`cores` is this run's share of the machine when it is one job of a sweep."""
     ranks = Ranks.from_environment()
-    with messages_on_screen(ranks.is_main), ranks.connected(), Signals() as signals, ExitStack() as stack:
+    with (
+        output_may_close(),
+        messages_on_screen(ranks.is_main),
+        ranks.connected(),
+        Signals() as signals,
+        ExitStack() as stack,
+    ):
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(torch.no_grad())
         return _Launch(request, ranks, signals, stack, cores).run(callback)
@@ -70,27 +82,27 @@ class _Launch:
         continues = ranks.gather(folder is not None and folder.holds_run())[0]
         if folder and continues:
             self._hold(folder)
-            settings = continue_with(read_settings(folder), self.request)
             summary = ranks.gather(folder.read_summary())[0]
-            typed = sorted({*typed, *summary.get("typed_keys", [])})
-            if has_finished(settings, summary):
-                limit = "total_steps" if summary["steps"] >= settings.total_steps else "stop_at_return"
-                facts = folder.path, f"{summary['steps']:,}", limit
-                log.info("%s has finished, at %s steps: nothing to do. To train on, raise %s.", *facts)
+            # A sweep's job has its settings in its folder before it starts.
+            if self.cores is None and replaces_failed_start(folder, summary, self.request):
+                log.info("The run in %s failed with nothing saved, so this one takes its place.", folder.path)
+            elif continued := settings_to_continue(folder, summary, self.request):
+                settings = continued
+                typed = sorted({*typed, *summary.get("typed_keys", [])})
+            else:
                 return Outcome(summary | {"run_dir": str(folder.path)}, 0)
-            self._check_something_is_saved(folder, summary)
         elif folder and any(folder.path.glob("*/summary.json")):
             raise InputError(f"{folder.path} holds other runs. Add -m to continue a sweep, or choose another run_dir.")
 
         seed = derive_seed(settings.seed, "rank", ranks.rank)
         self.stack.enter_context(global_randomness(seed))
-        plan = make_plan(settings, ranks, self.cores)
+        stored_spaces = Checkpoints(folder.checkpoints).stored_spaces() if folder else None
+        plan = make_plan(settings, ranks, self.cores, spaces_from_json(stored_spaces) if stored_spaces else None)
         if plan.spaces.images:
             keep_freed_memory()
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
         learner = self._build_learner(plan, resumes)
-        envs = self.stack.enter_context(closing(plan.source.build(plan.num_envs)))
-        collector = Collector(learner.algorithm, envs, seed)
+        collector = Collector(learner.algorithm, self._build_envs(plan), seed)
 
         if folder is None:
             path = create_unique_folder(f"{plan.algo.name}_{settings.env.name}") if ranks.is_main else None
@@ -99,6 +111,7 @@ class _Launch:
             self._hold(folder, must_be_empty=True)
         announce(plan, learner.algorithm, folder, ranks)
         warn_of_settings(plan, self.request.typed, in_sweep=self.cores is not None)
+        warn_of_env_settings(plan, self.request.typed)
         snapshots = Snapshots(plan, learner, collector, Checkpoints(folder.checkpoints), ranks)
         if resumes:
             self.progress = snapshots.restore()
@@ -108,6 +121,7 @@ class _Launch:
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
             if not resumes:
                 collector.restart()
+                warn_of_faint_parts(plan, collector.observation)
             parts = snapshots, self.monitor, self.signals, ranks, self.progress
             exit_code = Runner(plan, learner, collector, *parts, callback, self.started).run()
             return self._close(folder, exit_code)
@@ -115,20 +129,15 @@ class _Launch:
             message = self._record_failure(folder, error)
             if not isinstance(error, RunError | OSError):
                 raise
-            saved = snapshots.store.steps()
-            hint = f"\nThe checkpoint at step {saved[-1]:,} is intact: {self._resume_command(folder)}" if saved else ""
-            raise RunError(message + hint) from error
+            raise RunError(message + self._remedy(folder, plan, error)) from error
 
-    @staticmethod
-    def _check_something_is_saved(folder: RunFolder, summary: dict[str, Any]) -> None:
-        if Checkpoints(folder.checkpoints).steps() or not summary.get("steps"):
-            return
-        if summary.get("weights_sha256"):
-            raise InputError(
-                f"{folder.path} was saved at step {summary['steps']:,}, but its checkpoints are missing. "
-                "Restore them, or start again in another run_dir."
-            )
-        log.info("This run ended before its first checkpoint, so it starts again.")
+    def _remedy(self, folder: RunFolder, plan: Plan, error: BaseException) -> str:
+        if isinstance(error, DivergedError):
+            return f"\nTo start again at a lower rate: {lower_rate_command(folder, plan.settings, self.ranks)}"
+        if saved := Checkpoints(folder.checkpoints).steps():
+            command = resume_command(folder, self.ranks)
+            return f"\nThe checkpoint at step {saved[-1]:,} is intact. Once the cause is mended: {command}"
+        return ""
 
     def _hold(self, folder: RunFolder, must_be_empty: bool = False) -> None:
         """Lock the folder, and start its log."""
@@ -142,6 +151,14 @@ class _Launch:
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         handler.handleError = lambda record: None  # type: ignore[method-assign]  # a full disk is reported once
         self.stack.enter_context(logging_to(handler))
+
+    def _build_envs(self, plan: Plan) -> VectorEnv:
+        try:
+            return self.stack.enter_context(closing(plan.source.build(plan.num_envs)))
+        except InputError as error:
+            # One copy has been built already, to describe the env.
+            remedy = "If there can be only one copy of the env, add env.num_envs=1 eval.episodes=0."
+            raise InputError(f"{error}\n{remedy}" if plan.num_envs > 1 else error) from error
 
     def _build_learner(self, plan: Plan, resumes: bool) -> Learner:
         if plan.device.type == "cuda":
@@ -165,18 +182,16 @@ class _Launch:
         self.monitor.display.close()
         steps = f"{progress.steps:,}"
         if exit_code:
-            log.info("Stopped and saved at step %s. Continue with: %s", steps, self._resume_command(folder))
+            log.info("Stopped and saved at step %s. Continue with: %s", steps, resume_command(folder, self.ranks))
+        elif progress.eval_return is None:
+            log.info("Finished %s steps in %s. Next: rltrain eval %s", steps, duration(progress.seconds), folder.quoted)
         else:
             result = duration(progress.seconds), score(progress.eval_return), folder.quoted
             log.info("Finished %s steps in %s with an evaluation return of %s. Next: rltrain eval %s", steps, *result)
         return Outcome(folder.read_summary() | {"run_dir": str(folder.path)}, exit_code)
 
-    def _resume_command(self, folder: RunFolder) -> str:
-        launcher = f"torchrun --nproc-per-node={self.ranks.local_count} -m " * (self.ranks.count > 1)
-        return f"{launcher}rltrain resume {folder.quoted}"
-
     def _record_failure(self, folder: RunFolder, error: BaseException) -> str:
-        """Nothing is saved, since the state may be half updated. Returns the message."""
+        """Nothing is saved here, since the state may be half updated. Returns the message."""
         interrupted = isinstance(error, KeyboardInterrupt)
         message = str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
         if isinstance(error, OSError) and error.strerror:

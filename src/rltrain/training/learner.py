@@ -10,7 +10,7 @@ from rltrain.config.settings import RunSettings, lookup
 from rltrain.engine.compiler import Compiler
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
-from rltrain.errors import InputError, RunError
+from rltrain.errors import DivergedError, InputError, RunError
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.trees import Tensors, copy_into
 from rltrain.networks.factory import Networks
@@ -67,18 +67,27 @@ class Learner:
         # Only now, so that the update saw the observations exactly as the policy did when it acted.
         algorithm.normalize_observation.update(rollout.observation, total)
 
+    def _check_losses(self) -> None:
+        try:
+            for step in self.algorithm.gradient_steps:
+                step.check()
+        except RunError as error:
+            raise DivergedError(str(error)) from None
+
     def report(self) -> dict[str, float]:
+        self._check_losses()
         algorithm = self.algorithm
         metrics = {tag: mean for step in algorithm.gradient_steps for tag, mean in step.report().items()}
         scheduled = {f"train/{name}": value for name, (value, _) in algorithm.schedules.items()}
         return metrics | {tag: value.item() for tag, value in (self.latest | algorithm.counters | scheduled).items()}
 
     def check_finite(self) -> None:
-        for step in self.algorithm.gradient_steps:
-            step.check()
+        self._check_losses()
         for name, tensor in self.algorithm.state_dict().items():
             if not tensor.isfinite().all():
-                raise RunError(f"{name} is no longer finite. Lower algo.lr, or scale the observations and rewards.")
+                raise DivergedError(
+                    f"{name} is no longer finite. Lower algo.lr, or scale the observations and rewards."
+                )
 
     def start_from(self, weights: Tensors, config: dict[str, Any], settings: RunSettings) -> None:
         """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""

@@ -37,9 +37,7 @@ class Monitor:
         self.plan = plan
         self.algorithm = algorithm
         self.folder = folder
-        self.evaluator = stack.enter_context(
-            closing(Evaluator(settings, plan.source.factory, plan.spaces, plan.threads))
-        )
+        self.evaluator = stack.enter_context(closing(_build_evaluator(plan))) if settings.eval.episodes else None
         shown = flatten(settings.model_dump(include={"seed", "total_steps", "algo", "env", "network", "wrappers"}))
         self.metrics = stack.enter_context(closing(MetricsLog(folder, steps, shown)))
         self.display = stack.enter_context(closing(Display(settings.total_steps)))
@@ -54,6 +52,8 @@ class Monitor:
         }
 
     def evaluate(self, steps: int) -> Row:
+        if self.evaluator is None:
+            return {}
         # The seed follows from the step, so a result does not depend on how many evaluations came before.
         seed = derive_seed(self.plan.settings.seed, "evaluation", steps)
         episodes = self.evaluator.evaluate(self.algorithm, seed)
@@ -92,5 +92,14 @@ class Monitor:
             "steps_per_second": progress.steps / progress.seconds if progress.seconds else 0.0,
             "episode_return": self.display.episode_return,
             "eval_return": progress.eval_return,
+            "inexact_resumes": progress.inexact_resumes,
             "weights_sha256": digest(dict(self.algorithm.state_dict())) if is_saved else None,
         } | self.facts
+
+
+def _build_evaluator(plan: Plan) -> Evaluator:
+    try:
+        return Evaluator(plan.settings, plan.source.factory, plan.spaces, plan.threads)
+    except (InputError, RunError) as error:
+        remedy = "That was a further copy of the env, for evaluation. If there can be only one, add eval.episodes=0."
+        raise type(error)(f"{error}\n{remedy}") from error

@@ -20,6 +20,7 @@ from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
 from rltrain.networks.factory import choose_encoder
+from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.system.machine import allowed_cores, allowed_memory
 from rltrain.training.evaluation import capped
@@ -49,7 +50,7 @@ class Plan:
         return self.source.spaces
 
 
-def env_factory(settings: RunSettings) -> EnvFactory:
+def env_factory(settings: RunSettings, stored_spaces: Spaces | None = None, rank: int = 0) -> EnvFactory:
     env = settings.env
     return EnvFactory(
         env.id,
@@ -57,6 +58,11 @@ def env_factory(settings: RunSettings) -> EnvFactory:
         settings.wrappers,
         max_episode_steps=env.max_episode_steps,
         num_agents=env.num_agents,
+        ignore_keys=tuple(env.ignore_keys),
+        observation_kind=env.observation_kind,
+        convolves=settings.network.encoder.endswith("_cnn"),
+        stored_spaces=stored_spaces,
+        seed=derive_seed(settings.seed, "construction", rank),
         reseed_every=env.reseed_every,
         replay_actions=env.replay_actions,
         **settings.algorithm().env_requests(),
@@ -80,9 +86,11 @@ def check_fit(settings: RunSettings, spaces: Spaces) -> None:
         )
 
 
-def make_plan(settings: RunSettings, ranks: Ranks, cores: int | None = None) -> Plan:
+def make_plan(
+    settings: RunSettings, ranks: Ranks, cores: int | None = None, stored_spaces: Spaces | None = None
+) -> Plan:
     algo = settings.algorithm()
-    factory = env_factory(settings)
+    factory = env_factory(settings, stored_spaces, ranks.rank)
     if ranks.count > 1 and not algo.data_parallel:
         raise InputError(
             f"{algo.name} cannot run on several ranks: only A2C, PPO and their recurrent and multi-agent forms can. "

@@ -1,5 +1,6 @@
 """The one training loop: collect, update, then evaluate, log and save as they fall due."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from rltrain.engine.ranks import Ranks
 from rltrain.errors import RunError
 from rltrain.runs.metrics import Row
 from rltrain.system.exit_codes import PAUSED, SIGNALLED
-from rltrain.system.signals import Signals
+from rltrain.system.signals import Interrupted, Signals
 from rltrain.training.collector import Collector
 from rltrain.training.evaluation import episode_metrics
 from rltrain.training.learner import Learner
@@ -47,6 +48,7 @@ class Runner:
         self.collect_seconds = 0.0
         self.update_seconds = 0.0
         self.logged = progress.steps, progress.seconds
+        self.failure: Exception | None = None  # in the user's code, and raised once the run is saved
 
         exit_code = self._after_update(progress.steps)
         while exit_code is None:
@@ -75,12 +77,18 @@ class Runner:
             return period is not None and previous // period < progress.steps // period
 
         spent = progress.steps >= settings.total_steps
-        evaluating = due(settings.eval.every or -(-settings.total_steps // 10))
+        evaluating = due(settings.eval.every or math.ceil(settings.total_steps / 10))
         evaluating |= spent and progress.eval_step != progress.steps
-        told_to_stop = False
-        if evaluating or due(settings.log.every):
-            row = self._record(evaluating)
-            told_to_stop = bool(self.monitor and self.callback and self._says_stop(self.callback(row)))
+        row = None
+        if evaluating and progress.unevaluated_row is None:
+            progress.unevaluated_row = self._take_row()
+            if spent and settings.eval.episodes:  # an env may even kill the process
+                self._save()
+        if progress.unevaluated_row is not None:
+            row = self._evaluate(progress.unevaluated_row)
+        elif due(settings.log.every):
+            row = self._take_row()
+        told_to_stop = row is not None and self._report(row)
         if self.monitor:
             self.monitor.tick(progress, now)
 
@@ -93,15 +101,23 @@ class Runner:
             self.signals.save or due(settings.checkpoint.every) or bool(minutes and now - self.saved_at > 60 * minutes)
         )
 
-        finish, signal_number, pause, save = self._agree(spent or solved, self.signals.stop, paused, saving)
+        finished = (spent or solved) and progress.unevaluated_row is None
+        decisions = finished, self.signals.stop, paused, saving, self.failure is not None
+        finish, signal_number, pause, save, failed = self._agree(*decisions)
         exit_code = 0 if finish else SIGNALLED + signal_number if signal_number else PAUSED if pause else None
-        if save or exit_code is not None:
-            self.signals.save = False
-            self.snapshots.save(progress)
-            self.saved_at = time.monotonic()
+        if save or failed or exit_code is not None:
+            self._save()
+        if failed:
+            raise self.failure or RunError("the first rank failed.")
         return exit_code
 
-    def _record(self, evaluating: bool) -> Row:
+    def _save(self) -> None:
+        with self.signals.saving():
+            self.snapshots.save(self.progress)
+        self.saved_at = time.monotonic()
+
+    def _take_row(self) -> Row:
+        """What has happened since the previous row."""
         progress = self.progress
         collector = self.collector
         episodes = [episode for found in self.ranks.gather(collector.episodes) for episode in found]
@@ -117,19 +133,39 @@ class Runner:
         }
         self.logged = progress.steps, progress.seconds
         collector.env_seconds = self.collect_seconds = self.update_seconds = 0.0
-        if evaluating:
-            self.learner.check_finite()
-            row |= self.monitor.evaluate(progress.steps) if self.monitor else {}
-            progress.eval_step = progress.steps
-            progress.eval_return = self.ranks.gather(row.get("eval/return"))[0]
-        if self.monitor:
-            self.monitor.write(row)
-            if evaluating:
-                self.snapshots.save_if_best(progress)
         return row
 
-    @staticmethod
-    def _says_stop(answer: object) -> bool:
+    def _evaluate(self, row: Row) -> Row | None:
+        """The row with the evaluation's results. None if it failed or was cut short, and so is left to a resume."""
+        progress = self.progress
+        self.learner.check_finite()
+        results = None
+        try:
+            with self.signals.interruptible():
+                results = self.monitor.evaluate(progress.steps) if self.monitor else None
+        except Interrupted:
+            pass
+        except Exception as error:
+            self.failure = error
+        if (results := self.ranks.gather(results)[0]) is None:
+            return None
+        progress.unevaluated_row = None
+        progress.eval_step = progress.steps
+        progress.eval_return = results.get("eval/return")
+        if self.monitor and results:
+            self.snapshots.save_if_best(progress)
+        return row | results
+
+    def _report(self, row: Row) -> bool:
+        """Returns whether the callback asks for a stop."""
+        if self.monitor is None:
+            return False
+        self.monitor.write(row)
+        try:
+            answer = self.callback(row) if self.callback else None
+        except Exception as error:
+            self.failure = error
+            return False
         return answer is not None and not answer
 
     def _agree(self, *decisions: int) -> tuple[int, ...]:

@@ -1,7 +1,8 @@
 """What a checkpoint holds, and how a run is put back from one."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
@@ -11,6 +12,7 @@ from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
+from rltrain.training.code_checksums import code_checksums
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner
 from rltrain.training.plan import Plan
@@ -24,6 +26,8 @@ class Progress:
     seconds: float = 0.0
     eval_return: float | None = None
     eval_step: int | None = None
+    unevaluated_row: dict[str, Any] | None = None  # this step's metrics, while its evaluation is still to be done
+    inexact_resumes: list[dict[str, Any]] = field(default_factory=list)  # the step and the reason of each
 
 
 class Snapshots:
@@ -33,6 +37,7 @@ class Snapshots:
         self.collector = collector
         self.store = store
         self.ranks = ranks
+        self.code = code_checksums(plan)  # now: the files may be edited while the run goes on
 
     def _policy(self, progress: Progress) -> dict[str, Any]:
         """Enough to act: no other file and no env is needed."""
@@ -51,8 +56,7 @@ class Snapshots:
             "compile": self.learner.context.compiler.enabled,
             "ranks": self.ranks.count,
             "torch": str(torch.__version__),
-            "rltrain": version("rltrain"),
-        }
+        } | {name: version(name) for name in ("rltrain", "numpy", "gymnasium", "mujoco", "ale-py")}
 
     def save_if_best(self, progress: Progress) -> None:
         self.store.save_if_best(self._policy(progress))
@@ -66,32 +70,42 @@ class Snapshots:
             learner = self.learner.save(self.store.chunks if settings.replay else None)
             rings = learner["replay"]["storage"]["rings"].values() if learner["replay"] else []
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
-            tree = policy | {"learner": learner, "ranks": own, "chunks": chunks, "arithmetic": self._arithmetic()}
+            tree = policy | {"learner": learner, "ranks": own, "chunks": chunks}
+            tree |= {"arithmetic": self._arithmetic(), "code": self.code}
             self.store.save(progress.steps, tree, settings.keep)
 
     def restore(self) -> Progress:
         """Continue from the newest whole checkpoint, and say in one line if that cannot be exact."""
-        tree = self.store.use_latest(self._load_learner, set(self.learner.parameter_names().values()))
+        trained = set(self.learner.parameter_names().values())
+        tree = self.store.use_latest(
+            self._load_learner, trained, may_lose_replay=not self.plan.settings.checkpoint.replay
+        )
         progress = Progress(**{name: tree[name] for name in vars(Progress())})
         self.ranks.gather(None)  # every rank has read the folder before it changes
         if self.ranks.is_main:
             self.store.set_aside_after(progress.steps)
 
-        before = tree["arithmetic"]
-        reasons = [
-            f"{key} was {before[key]}, now {now}" for key, now in self._arithmetic().items() if before[key] != now
-        ]
-        if self.learner.algorithm.replay is not None and not tree["learner"]["replay"]:
-            reasons.append("the replay buffer was not saved (checkpoint.replay=false), so it fills again first")
-        if env_reason := self._restore_envs(tree["ranks"], progress.steps):
-            reasons.append(f"{env_reason}, so new episodes begin")
+        reasons = [*self._changes_since(tree), *self._restore_envs(tree["ranks"], progress.steps)]
         reasons = list(dict.fromkeys(reason for found in self.ranks.gather(reasons) for reason in found))
         if reasons:
             log.warning("Continuing from step %s, not bit-exact: %s.", f"{progress.steps:,}", "; ".join(reasons))
+            progress.inexact_resumes.append({"step": progress.steps, "reason": "; ".join(reasons)})
         else:
             log.info("Continuing from step %s.", f"{progress.steps:,}")
         self._explain_new_budget(tree["config"]["total_steps"], progress.steps)
         return progress
+
+    def _changes_since(self, tree: dict[str, Any]) -> Iterator[str]:
+        for key, now in self._arithmetic().items():
+            if (before := tree["arithmetic"].get(key, now)) != now:
+                yield f"{key} was {before}, now {now}"
+        if tree["code"] is None:
+            if not self.plan.source.factory.is_bundled:
+                yield "the release that saved it recorded too little to tell that the env is as it was"
+        elif edited := [name for name, checksum in self.code.items() if tree["code"].get(name, checksum) != checksum]:
+            yield f"the code of {', '.join(sorted(edited))} has changed"
+        if self.learner.algorithm.replay is not None and not tree["learner"]["replay"]:
+            yield "the replay buffer was not saved (checkpoint.replay=false), so it fills again first"
 
     def _load_learner(self, tree: dict[str, Any]) -> dict[str, Any]:
         stored = spaces_from_json(tree["spaces"])
@@ -103,16 +117,19 @@ class Snapshots:
         self.learner.load(tree["weights"], tree["learner"], self.store.chunks)
         return tree
 
-    def _restore_envs(self, saved_ranks: list[dict[str, Any]], steps: int) -> str | None:
-        env_reason: str | None = "the envs were shared out differently"
+    def _restore_envs(self, saved_ranks: list[dict[str, Any]], steps: int) -> list[str]:
+        """Returns why that is not exact, if it is not."""
+        reason: str | None = "the envs were shared out differently"
+        must_restart = True
         if self.ranks.rank < len(saved_ranks):
             saved = saved_ranks[self.ranks.rank]
             self.learner.load_own(saved["learner"])
-            env_reason = self.collector.restore(saved["collector"], self.plan.source.factory.replay_actions)
-        if env_reason:
+            reason, must_restart = self.collector.restore(saved["collector"], self.plan.source.factory.replay_actions)
+        if must_restart:
             self.collector.restart(attempt=steps)
             self.learner.end_episodes()
-        return env_reason
+            return [f"{reason}, so new episodes begin"]
+        return [reason] if reason else []
 
     def _explain_new_budget(self, old_total: int, steps: int) -> None:
         algorithm = self.learner.algorithm

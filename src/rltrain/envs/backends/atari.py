@@ -7,7 +7,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History
-from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.envs.wrappers import emulator_kwargs, fire_action
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
@@ -110,7 +110,7 @@ class AtariEnvs(VectorEnv):
     def save(self) -> list[dict[str, Any]]:
         return [history.save() for history in self.histories]
 
-    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
         """The emulators can only step together, so each is seeded just in time for its replay to end with the rest."""
         self.histories = [History.at_last_seed(self.factory, state) for state in saved]
         for history, state in zip(self.histories, saved):
@@ -124,7 +124,7 @@ class AtariEnvs(VectorEnv):
             if remaining:
                 actions = [past.actions[-remaining] if past.steps >= remaining else idle for past in self.histories]
                 observation = self._advance(np.stack(actions)).observation
-        return observation
+        return Restored(observation)
 
     def close(self) -> None:
         self.emulators.close()

@@ -62,7 +62,7 @@ def _is_slow(factory: EnvFactory, probe: Adapter, spaces: Spaces, num_envs: int)
         return _seconds_per_step(probe, spaces) * num_envs > WORKERS_PAY_OFF
     except InputError:
         raise
-    except Exception:  # training will meet the same fault, and report it with the env's index
+    except (Exception, SystemExit):  # training will meet the same fault, and report it with the env's index
         return False
 
 

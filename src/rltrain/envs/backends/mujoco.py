@@ -12,7 +12,7 @@ import numpy as np
 
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History, ResetStream
-from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.errors import RunError
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
@@ -116,13 +116,13 @@ class MujocoEnvs(VectorEnv):
             for index, stream in enumerate(self.reset_streams)
         ]
 
-    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
         self.reset_streams = [ResetStream.restore(self.factory, state) for state in saved]
         for index, state in enumerate(saved):
             self.batch.state[index] = state["physics"]
             self.returns[index] = state["return"]
             self.lengths[index] = state["length"]
-        return self._observe()
+        return Restored(self._observe())
 
     def close(self) -> None:
         self.template.close()

@@ -21,6 +21,8 @@ class NativeSource(EnvSource):
     def incompatibility(cls, factory: EnvFactory) -> str | None:
         if reason := cls.wrapper_incompatibility(factory):
             return reason
+        if factory.observation_kind != "auto":
+            return "it cannot apply env.observation_kind"
         if unknown := sorted(set(factory.kwargs) - set(cls.known_kwargs)):
             return f"it does not know env.kwargs.{unknown[0]}"
         return "it gives no info entries" if factory.extra_key or factory.info_keys else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History, ResetStream
-from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 
@@ -99,13 +99,13 @@ class SpreadEnvs(VectorEnv):
             for index, stream in enumerate(self.reset_streams)
         ]
 
-    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
         self.reset_streams = [ResetStream.restore(self.factory, state) for state in saved]
         for index, state in enumerate(saved):
             self.position[index], self.velocity[index], self.landmarks[index] = state["physics"]
             self.returns[index] = state["return"]
             self.length = state["length"]
-        return self._observe()
+        return Restored(self._observe())
 
     def close(self) -> None:
         """Nothing is held open."""

@@ -1,18 +1,24 @@
 """The `sync` backend: any env, stepped one copy after another in this process."""
 
-import traceback
+import zlib
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.fingerprint import fingerprint, first_difference
+from rltrain.envs.global_streams import GlobalStreams
 from rltrain.envs.history import History
+from rltrain.envs.lasting_state import read_state, write_state
 from rltrain.envs.source import EnvSource
-from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.errors import InputError, RunError
+from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
+from rltrain.system.tracebacks import describe_error
 
 
 class EnvCopy:
@@ -23,25 +29,51 @@ class EnvCopy:
     def __init__(self, factory: EnvFactory, spaces: Spaces, index: int, render_mode: str | None) -> None:
         self.spaces = spaces
         self.index = index
-        self.adapter = factory.build(render_mode)
+        self.streams = GlobalStreams(derive_seed(factory.seed, index))
+        self.adapter = self.streams.call(factory.build, render_mode)
         self.adapter.spaces = spaces
         self.length = 0
 
     def begin_episode(self, seed: int | None, out: Arrays, row: int) -> None:
+        if seed is not None:  # a resume replays from here
+            self.state_at_seed = read_state(self.adapter.env)
+            self.streams = GlobalStreams(seed)
+            self.outcomes = 0  # a checksum of the rewards and endings since
         self.length = 0
-        self._write(*self.adapter.reset(seed), out, row)
+        self._write(*self.streams.call(self.adapter.reset, seed), out, row)
 
     def step(self, action: np.ndarray, step: Step, row: int) -> None:
         """Write the next observation, reward and endings into `step`, and add the episode if it is over."""
         self.history.record(action)
-        outcome = self.adapter.step([codec.decode(action[agent]) for agent, codec in enumerate(self.spaces.actions)])
+        actions = [codec.decode(action[agent]) for agent, codec in enumerate(self.spaces.actions)]
+        outcome = self.streams.call(self.adapter.step, actions)
         self.length += 1
         self._write(outcome.observations, outcome.infos, step.next_observation, row)
         step.reward[row], step.terminated[row], step.truncated[row] = outcome[1:4]
+        self.outcomes = zlib.crc32(
+            array("d", (*outcome.rewards, *outcome.terminated, *outcome.truncated)), self.outcomes
+        )
         for key, values in step.info.items():
             values[row] = [_info_number(info, key, agent, len(values[row])) for agent, info in enumerate(outcome.infos)]
         if outcome.over:
             step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length))
+
+    def save(self) -> dict[str, Any]:
+        return self.history.save() | {
+            "state_at_seed": self.state_at_seed,
+            "state": read_state(self.adapter.env),
+            "outcomes": self.outcomes,
+            "fingerprint": fingerprint(self.adapter.env),
+        }
+
+    def difference_from(self, saved: dict[str, Any]) -> str | None:
+        if "fingerprint" not in saved:  # format 1 had none
+            return None
+        if name := first_difference(saved["fingerprint"], fingerprint(self.adapter.env)):
+            return f"{name} is not as it was saved (state_dict and load_state_dict would keep it)"
+        return (
+            None if self.outcomes == saved["outcomes"] else "replaying the env's actions gave other rewards or endings"
+        )
 
     def _write(self, observations: list[Any], infos: list[Any], out: Arrays, row: int) -> None:
         self.spaces.write(observations, infos, out, row)
@@ -56,7 +88,13 @@ class SyncEnvs(VectorEnv):
         self.factory = factory
         self.spaces = spaces
         self.num_envs = len(indices)
-        self.copies = [EnvCopy(factory, spaces, index, render_mode) for index in indices]
+        self.copies: list[EnvCopy] = []
+        try:
+            for index in indices:
+                self.copies.append(EnvCopy(factory, spaces, index, render_mode))
+        except BaseException:
+            self.close()  # they may hold a lock or a port
+            raise
 
     def reset(self, seed: int) -> Arrays:
         observation = self.spaces.blank(self.num_envs)
@@ -99,18 +137,29 @@ class SyncEnvs(VectorEnv):
         return step.terminated & np.array(staying)
 
     def save(self) -> list[dict[str, Any]]:
-        return [copy.history.save() for copy in self.copies]
+        return [_guarded(copy, copy.save) for copy in self.copies]
 
-    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
         rows = []
         for copy, state in zip(self.copies, saved):
+            _guarded(copy, write_state, copy.adapter.env, state.get("state_at_seed", {}))
             copy.history = History.at_last_seed(self.factory, state)
             observation = self.spaces.blank(1)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, 0)
             for action in state["actions"]:
                 observation = self._step([copy], action[None]).observation
             rows.append(observation)
-        return concatenate(rows)
+        # Something other than its own steps may have changed it.
+        self.restore_lasting_state(saved)
+        differences = (copy.difference_from(state) for copy, state in zip(self.copies, saved))
+        return Restored(concatenate(rows), next(filter(None, differences), None))
+
+    def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
+        for copy, state in zip(self.copies, saved):
+            _guarded(copy, write_state, copy.adapter.env, state.get("state", {}))
+
+    def fingerprints(self) -> list[dict[str, int]]:
+        return [fingerprint(copy.adapter.env) for copy in self.copies]
 
     def close(self) -> None:
         for copy in self.copies:
@@ -136,10 +185,10 @@ def concatenate(parts: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _guarded(copy: EnvCopy, method: Any, *arguments: Any) -> None:
+def _guarded(copy: EnvCopy, method: Any, *arguments: Any) -> Any:
     try:
-        method(*arguments)
+        return method(*arguments)
     except InputError as error:
         raise InputError(f"env {copy.index}: {error}") from error
-    except Exception as error:
-        raise RunError(f"env {copy.index} raised:\n{traceback.format_exc().rstrip()}") from error
+    except (Exception, SystemExit) as error:
+        raise RunError(f"env {copy.index} raised{describe_error(error)}") from error

@@ -1,14 +1,18 @@
 """The `async` backend: the envs of the `sync` backend, shared out among worker processes.
 
 Workers are fresh interpreters, not forks: they import neither torch nor the user's main script, and they
-exit when their socket closes, however the trainer ends.
+end with the trainer, however it ends and whatever they are doing.
 """
 
 import contextlib
+import os
+import pickle
 import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -22,11 +26,17 @@ import numpy as np
 from rltrain.envs.backends.sync import SyncEnvs, concatenate
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
-from rltrain.envs.vector import Step, VectorEnv
+from rltrain.envs.vector import Restored, Step, VectorEnv
 from rltrain.errors import InputError, RunError
+from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
+from rltrain.system.global_random import get_states, seed_generators, set_states
+from rltrain.system.output import output_may_close
 from rltrain.system.signals import STOP_SIGNALS
+
+# How long a worker has to close its envs.
+GRACE_SECONDS = 2
 
 
 class Worker:
@@ -34,13 +44,16 @@ class Worker:
         self.name = f"env worker {number} (env {indices[0]}{f' to {indices[-1]}' * (len(indices) > 1)})"
         self.rows = slice(indices.start, indices.stop)
         ours, theirs = socket.socketpair()
-        with theirs:
+        lifeline, held = os.pipe()
+        self.lifeline = open(held, "wb")  # noqa: SIM115
+        with theirs, open(lifeline, "rb"):
+            descriptors = theirs.fileno(), lifeline
             # The path is ours before any import, so that a user's file cannot shadow a library in the worker alone.
-            code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({theirs.fileno()})"
+            code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve{descriptors}"
             output = subprocess.DEVNULL if silent else None
             self.process = subprocess.Popen(
                 [sys.executable, "-c", code],
-                pass_fds=[theirs.fileno()],
+                pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -50,7 +63,7 @@ class Worker:
 
     def send(self, method: str, *arguments: Any) -> None:
         with contextlib.suppress(OSError):  # a dead worker is reported by `receive`
-            self.connection.send((method, arguments))
+            _send(self.connection, (method, arguments))
 
     def receive(self) -> Any:
         """The reply, which may be an error that the worker survived."""
@@ -63,10 +76,11 @@ class Worker:
     def stop(self) -> None:
         self.connection.close()
         try:
-            self.process.wait(2)
+            self.process.wait(GRACE_SECONDS)
         except subprocess.TimeoutExpired:
-            self.process.kill()
+            os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+        self.lifeline.close()
 
 
 class AsyncEnvs(VectorEnv):
@@ -135,8 +149,16 @@ class AsyncEnvs(VectorEnv):
     def save(self) -> list[dict[str, Any]]:
         return [state for share in self._ask("save", [()] * len(self.workers)) for state in share]
 
-    def restore(self, saved: list[dict[str, Any]]) -> Arrays:
-        return concatenate(self._ask("restore", [(saved[worker.rows],) for worker in self.workers], patience=1000))
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
+        shares = self._ask("restore", [(saved[worker.rows],) for worker in self.workers], patience=1000)
+        observations, differences = zip(*shares)
+        return Restored(concatenate(observations), next(filter(None, differences), None))
+
+    def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
+        self._ask("restore_lasting_state", [(saved[worker.rows],) for worker in self.workers])
+
+    def fingerprints(self) -> list[dict[str, int]]:
+        return [each for share in self._ask("fingerprints", [()] * len(self.workers)) for each in share]
 
     def close(self) -> None:
         for worker in self.workers:
@@ -152,16 +174,29 @@ class AsyncSource(EnvSource):
         return AsyncEnvs(self.factory, self.spaces, num_envs, self.threads, self.timeout)
 
 
-def serve(descriptor: int) -> None:
+def _send(connection: Connection, message: Any) -> None:
+    # A connection's own pickler would hand tensors over as shared memory, which needs a common parent.
+    connection.send_bytes(pickle.dumps(message))
+
+
+def _end_with_the_trainer(lifeline: int) -> None:
+    """The pipe closes when the trainer ends. A worker that is still here then is hung, and so are its children."""
+    os.read(lifeline, 1)
+    time.sleep(GRACE_SECONDS)
+    os.killpg(0, signal.SIGKILL)
+
+
+def serve(descriptor: int, lifeline: int) -> None:
     """A worker's main function."""
     # Schedulers signal every process of a job, and the trainer needs its workers to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     warnings.simplefilter("ignore")
+    threading.Thread(target=_end_with_the_trainer, args=(lifeline,), daemon=True).start()
     connection = Connection(descriptor)
     envs = None
     method = ""
-    with contextlib.suppress(EOFError, OSError):
+    with contextlib.suppress(EOFError, OSError), output_may_close():
         while method != "close":
             method, arguments = connection.recv()
             try:
@@ -169,16 +204,28 @@ def serve(descriptor: int) -> None:
                     envs = _build(*arguments)
                     reply = None
                 else:
-                    reply = getattr(envs, method)(*arguments)
+                    reply = _answer(envs, method, arguments)
             except (InputError, RunError) as error:
                 reply = error
             except Exception:
                 reply = RunError(traceback.format_exc().rstrip())
-            connection.send(reply)
+            _send(connection, reply)
+
+
+def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:
+    """The state of this process's own global generators travels with that of its first env."""
+    reply = getattr(envs, method)(*arguments)
+    if method == "save":
+        reply[0]["global_streams"] = get_states()
+    elif method in ("restore", "restore_lasting_state") and arguments[0]:
+        set_states(arguments[0][0].get("global_streams", {}))
+    return reply
 
 
 def _build(setup: bytes, indices: range) -> SyncEnvs:
     build, factory, spaces, spec = cloudpickle.loads(setup)
     if spec:
         gym.registry[spec.id] = spec
+    factory.import_modules()  # which may import torch, whose generator must be there to be seeded
+    seed_generators(derive_seed(factory.seed, "worker", indices[0]))
     return build(factory, spaces, indices)

@@ -1,0 +1,150 @@
+"""Checksums of what an env and its wrappers hold in Python.
+
+A counter that outlives a reset may change nothing until long after a resume. Comparing these shows it at once.
+"""
+
+import functools
+import itertools
+import random
+import sys
+import types
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.envs.catalog import BUNDLED_PACKAGES
+from rltrain.envs.lasting_state import layers
+from rltrain.system.imports import is_users_module
+
+# These only watch, or keep caches and handles that differ from one process to the next.
+_WATCHERS = (gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo, gym.wrappers.PassiveEnvChecker)
+_NOT_STATE = (gym.Space, gym.envs.registration.EnvSpec, type, types.ModuleType)
+_OPAQUE_PACKAGES = {"matplotlib", "mujoco", "pandas", "pygame", *sys.stdlib_module_names} - {"types", "argparse"}
+# Bounds on the work for one attribute. A larger array is sampled evenly.
+MAX_VALUES = 50_000
+MAX_DEPTH = 16
+MAX_ARRAY_SIZE = 2**20
+
+
+def fingerprint(env: Any) -> dict[str, int]:
+    """By each attribute's name, as in "Maze.level"."""
+    stack = list(layers(env))
+    found: dict[str, int] = {}
+    for layer in stack:
+        if type(layer).__module__.startswith(BUNDLED_PACKAGES) or isinstance(layer, _WATCHERS):
+            continue
+        for name, value in _state_of(layer):
+            pieces = _pieces(value, {id(each) for each in stack}, 0)
+            checksum = found.get(name, 0)  # a class may be in the stack twice
+            for piece in itertools.islice(pieces, MAX_VALUES):
+                checksum = zlib.crc32(piece, checksum)
+            found[name] = checksum
+    return found
+
+
+def first_difference(saved: dict[str, int], now: dict[str, int]) -> str | None:
+    return next((name for name in saved | now if saved.get(name) != now.get(name)), None)
+
+
+def _state_of(layer: Any) -> Iterator[tuple[str, Any]]:
+    """Its attributes and, where a user wrote it, its class's and the globals that its methods name."""
+    for name, value in _attributes(layer).items():
+        if not name.endswith("_space") and name != "_cached_spec":
+            yield f"{type(layer).__name__}.{name}", value
+    for kind in type(layer).__mro__:
+        for name, value in vars(kind).items() if is_users_module(kind.__module__) else ():
+            function = getattr(value, "__func__", value)
+            if isinstance(function, types.FunctionType):
+                yield from _globals_of(function, set())
+            elif not name.startswith("__"):
+                yield f"{kind.__name__}.{name}", value
+
+
+def _globals_of(function: types.FunctionType, visited: set[int]) -> Iterator[tuple[str, Any]]:
+    visited.add(id(function))
+    for name in _names(function.__code__):
+        value = function.__globals__.get(name)
+        if not isinstance(value, types.FunctionType):
+            if value is not None and not isinstance(value, _NOT_STATE):
+                yield f"{function.__module__}.{name}", value
+        elif id(value) not in visited and is_users_module(value.__module__):
+            yield from _globals_of(value, visited)
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()) if name[:2] != "__"]
+    return {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
+
+
+def _pieces(value: Any, visited: set[int], depth: int) -> Iterator[bytes]:
+    """Bytes that are equal for equal values, in any process."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        value = value.item()
+    if isinstance(value, bool | int | float | str | bytes | Enum | None):
+        yield repr(value).encode(errors="replace")
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield repr(value.shape).encode()
+        yield value.flat[:: value.size // MAX_ARRAY_SIZE + 1].tobytes()
+    elif id(value) not in visited and depth < MAX_DEPTH:
+        if hasattr(value, "__dict__"):  # objects may refer to each other in circles
+            visited.add(id(value))
+        yield b"("
+        for part in _contents(value):
+            yield from _pieces(part, visited, depth + 1)
+        yield b")"
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, list | tuple | deque | bytearray):
+        return value
+    if isinstance(value, np.ndarray):
+        return value.flat
+    if isinstance(value, set | frozenset):
+        return sorted(b"".join(_pieces(part, set(), MAX_DEPTH - 2)) for part in value)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return [value.detach().cpu().double().numpy()]
+    return _hidden_contents(value)
+
+
+def _hidden_contents(value: Any) -> Any:
+    """Of random generators, iterators, closures and other objects."""
+    if isinstance(value, np.random.Generator):
+        return [value.bit_generator.state]
+    if isinstance(value, np.random.RandomState):
+        return [value.get_state(legacy=False)]
+    if isinstance(value, random.Random):
+        return [] if isinstance(value, random.SystemRandom) else [np.array(value.getstate()[1])]
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Generator):
+        return [value.get_state()]
+    if isinstance(value, itertools.count):
+        return [repr(value)]
+    if isinstance(value, types.GeneratorType):
+        return [dict(value.gi_frame.f_locals), value.gi_frame.f_lasti] if value.gi_frame else []
+    if isinstance(value, types.FunctionType):
+        return [value.__defaults__, *(cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell))]
+    if isinstance(value, types.MethodType):
+        return [value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    module = type(value).__module__
+    if isinstance(value, _NOT_STATE) or module.partition(".")[0] in _OPAQUE_PACKAGES or "rendering" in module:
+        return []
+    return _attributes(value).items()
+
+
+def _is_filled(cell: types.CellType) -> bool:
+    return cell != types.CellType()

@@ -1,0 +1,64 @@
+"""The global random generators of Python, NumPy and torch, which users' code may draw from."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from rltrain.seeding import derive_env_seed
+
+States = dict[str, Any]
+
+
+def generators() -> list[str]:
+    """A worker has torch only if the user's code imports it."""
+    return ["python", "numpy", "torch"] if "torch" in sys.modules else ["python", "numpy"]
+
+
+def get_states(names: list[str] | None = None) -> States:
+    return {name: _get(name) for name in names or generators()}
+
+
+def _get(name: str) -> Any:
+    if name == "torch":
+        return sys.modules["torch"].get_rng_state().numpy()
+    return random.getstate() if name == "python" else np.random.get_state()
+
+
+def set_states(states: States) -> None:
+    for name, state in states.items():
+        if name == "python":
+            random.setstate((state[0], tuple(state[1]), state[2]))
+        elif name == "numpy":
+            np.random.set_state(tuple(state))
+        elif torch := sys.modules.get("torch"):
+            torch.set_rng_state(torch.from_numpy(state))
+
+
+def seed_generators(seed: int, names: list[str] | None = None) -> None:
+    for name in names or generators():
+        own_seed = derive_env_seed(seed, "global")
+        if name == "torch":
+            sys.modules["torch"].default_generator.manual_seed(own_seed)
+        else:
+            (random if name == "python" else np.random).seed(own_seed)
+
+
+@contextmanager
+def global_randomness(seed: int) -> Iterator[None]:
+    """Seed the global generators, and put them back afterwards."""
+    outer = get_states()
+    seed_generators(seed)
+    try:
+        yield
+    finally:
+        set_states(outer)
+
+
+def same_state(name: str, first: Any, second: Any) -> bool:
+    if name == "numpy":
+        return first[2:] == second[2:] and first[1].tobytes() == second[1].tobytes()
+    return bool(first == second if name == "python" else first.tobytes() == second.tobytes())
