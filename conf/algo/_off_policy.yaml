@@ -6,12 +6,14 @@ lr_final: null
 optimizer: adam  # or rmsprop
 optimizer_eps: 1.0e-8
 adam_betas: [0.9, 0.999]  # how slowly Adam forgets the gradient's mean and its square
+rmsprop_alpha: 0.99  # how slowly RMSprop forgets the gradient's square
 max_grad_norm: null
 gamma: 0.99
 horizon: 1  # steps of each env between updates
 batch_size: 256
 buffer_size: 1_000_000
-warmup_steps: 1000  # of random actions, before any update
+warmup_steps: 1000  # before the first update
+random_steps: null  # of uniformly random actions at the start; null is warmup_steps
 updates_per_step: 1.0  # gradient steps for each env step, whatever num_envs is
 tau: 0.005  # how far a target network moves at each of its updates; 1 copies
 n_step: 1

@@ -7,7 +7,9 @@ use_actions: true  # false judges (s, s') instead of (s, a), so the demonstratio
 observation_key: null  # an entry of the observation or the info to read as s
 task_reward_share: 0.0  # 0 is imitation only, 1 the env's reward only. normalize_reward scales just that share
 discriminator_hidden: [100, 100]
-discriminator_lr: 3.0e-4  # for Adam with its usual betas and no gradient clip; constant, unless lr_schedule=adaptive
+discriminator_lr: 3.0e-4  # for Adam with its usual betas and no gradient clip
+discriminator_lr_schedule: null  # null is constant, or adapts with lr if lr_schedule=adaptive
+discriminator_lr_final: null
 discriminator_updates: 10  # gradient steps for each rollout
 discriminator_batch_size: 64
 gradient_penalty_coef: 0.0  # weight of the discriminator's squared slope at the demonstrations

@@ -6,6 +6,7 @@ entropy_coef: 0.01
 buffer_size: 100_000
 imitation_updates: 4  # gradient steps after each A2C update
 imitation_batch_size: 512
+imitation_oversample: false  # true fills the batch even while fewer steps are stored, so that a few take a full step
 imitation_entropy_coef: 0.01
 imitation_value_coef: 0.005
 advantage_clip: 1.0  # the most that return minus value counts for; null for no limit

@@ -2,10 +2,12 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
-from by_hand import RANDOM, batch_of, tabular
+from by_hand import RANDOM, batch_of, entropy_of, gradient, linear, log, numbers, seen, set_layer
 from harness import SMALL, Parts, train
+from pytest import approx
 from torch import tensor
 from torch.testing import assert_close
 
@@ -33,7 +35,7 @@ def test_all_64_combinations_update_every_parameter_and_stay_finite():
     [(False, None, 7), (True, None, 3), (False, [True, False], 3), (True, [False, True], 7)],
 )
 def test_q_targets_losses_and_priorities(double, mask, following):
-    dqn = tabular(f"algo=dqn algo.double={double} algo.loss=squared")
+    dqn = linear("dqn", double=double, loss="squared")
     dqn.q.layers[0].bias.data[0], dqn.target_q.layers[0].bias.data[0] = tensor([2.0, 1]), tensor([3.0, 7])
     loss, outputs = dqn.loss(batch_of([0, 1], [1.0, 5], [0.5, 0], weight=[0.1, 1.0], mask=mask), None)
     errors = [2 - (1 + 0.5 * following), 1 - 5]
@@ -42,7 +44,7 @@ def test_q_targets_losses_and_priorities(double, mask, following):
 
 
 def test_the_categorical_target_uses_each_samples_own_discount():
-    c51 = tabular("algo=c51 algo.atoms=3 algo.value_min=0 algo.value_max=2")
+    c51 = linear("c51", atoms=3, value_min=0, value_max=2)
     c51.target_q.layers[0].bias.data[0] = tensor([9.0, -30, -30, -30, -30, 9])  # action 1 surely returns 2
     probabilities = tensor([0.5, 0.3, 0.2])
     c51.q.layers[0].bias.data[0, :3] = probabilities.log()
@@ -51,7 +53,7 @@ def test_the_categorical_target_uses_each_samples_own_discount():
 
 
 def test_dueling_subtracts_the_mean_over_actions_not_over_the_batch():
-    dqn = tabular("algo=dqn algo.dueling=true")
+    dqn = linear("dqn", dueling=True)
     dqn.q.value_layers[0].weight.data[0], dqn.q.layers[0].weight.data[0] = tensor([[10.0]]), tensor([[1.0], [3]])
     assert dqn.q({"observation": tensor([[1.0], [2]])})[..., 0].tolist() == [[9, 11], [18, 22]]
 
@@ -64,7 +66,7 @@ def test_duelings_streams_part_before_the_last_hidden_layer():
 
 
 def test_each_env_draws_its_own_epsilon_and_evaluation_has_no_noise():
-    dqn, observation = tabular("algo=dqn algo.epsilon=0.5"), {"observation": torch.zeros(4000, 1, 1)}
+    dqn, observation = linear("dqn", epsilon=0.5), {"observation": torch.zeros(4000, 1, 1)}
     assert dqn.act(observation, {}, dqn.noise(RANDOM, 1, 4000)[0])[0].float().mean().item() == pytest.approx(
         0.25, abs=0.03
     )
@@ -77,3 +79,64 @@ def test_a_loaded_policy_explores_as_it_did_at_its_step():
     train(f"{SMALL['dqn']} env=toy_envs:Match algo.epsilon_final=0 algo.warmup_steps=50 total_steps=40 run_dir=r")
     policy = rltrain.load("r")
     assert {policy.act(0, deterministic=False) for _ in range(50)} == {policy.act(0)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "losses", "slopes"), [("huber", (0.5**2 / 2, 2.5), (0.5, -1)), ("squared", (0.25, 9), (1, -6))]
+)
+def test_the_weighted_loss_and_its_gradient(kind, losses, slopes):
+    dqn = linear("dqn", loss=kind, double=True)
+    set_layer(dqn.q.layers[0], [[1.0], [-1]], [2.0, 1])  # Q(s) = (2 + s, 1 − s)
+    set_layer(dqn.target_q.layers[0], [[0.0], [1]], [3.0, 7])  # Q′(s) = (3, 7 + s)
+    batch = batch_of([0, 1], [1.0, -2], [0.5, 0.8], weight=[0.4, 0.7], state=[1, 2], next_state=[1, -2])
+    loss, outputs = dqn.loss(batch, None)
+    assert outputs["error"].tolist() == approx([3 - (1 + 0.5 * 3), -1 - (-2 + 0.8 * 5)])
+    assert loss.item() == approx((0.4 * losses[0] + 0.7 * losses[1]) / 2)
+    assert gradient(loss, dqn.q.layers[0].bias) == approx([0.4 * slopes[0] / 2, 0.7 * slopes[1] / 2])
+    assert numbers(outputs) == approx({"loss/critic": loss.item(), "train/mean_q": (3 - 1) / 2})
+
+
+def test_the_weighted_categorical_loss():
+    c51 = linear("c51", atoms=3, value_min=-2, value_max=2)
+    set_layer(c51.q.layers[0], bias=log(0.5, 0.3, 0.2, 0.1, 0.6, 0.3))  # Q = −0.6 and 0.4
+    set_layer(c51.target_q.layers[0], bias=log(0.2, 0.3, 0.5, 0.6, 0.3, 0.1))  # so a* is the first
+    loss, outputs = c51.loss(batch_of([0, 1], [1.5, -0.5], [0.5, 0.5], weight=[0.4, 0.7]), None)
+
+    # The atoms move to 0.5, 1.5 and 2.5, which is clipped; and to −1.5, −0.5 and 0.5.
+    first = [0, 0.2 * 0.75 + 0.3 * 0.25, 0.2 * 0.25 + 0.3 * 0.75 + 0.5]
+    second = [0.2 * 0.75 + 0.3 * 0.25, 0.2 * 0.25 + 0.3 * 0.75 + 0.5 * 0.75, 0.5 * 0.25]
+    cross_entropies = [-np.dot(first, log(0.5, 0.3, 0.2)), -np.dot(second, log(0.1, 0.6, 0.3))]
+    expected = (0.4 * cross_entropies[0] + 0.7 * cross_entropies[1]) / 2
+    assert loss.item() == approx(expected)
+    assert numbers(outputs) == approx(
+        {"loss/critic": expected, "train/mean_q": -0.1, "train/target_clip_fraction": 0.25}, abs=1e-6
+    )
+    kls = [cross_entropies[0] - entropy_of(*first[1:]), cross_entropies[1] - entropy_of(*second)]
+    assert outputs["error"].tolist() == approx(kls, abs=1e-6)
+
+
+def test_each_pass_through_a_noisy_network_has_its_own_noise():
+    """With noise n on each output and none on the input, Q(s, a) = sign(nₐ) √|nₐ|."""
+    dqn = linear("dqn", noisy=True, double=True)
+    for network in (dqn.q, dqn.target_q):
+        network.layers[0].bias_sigma.data.fill_(1)
+    noise = tensor([[0.0, 4, 1], [0, 9, 25], [0, 1, -1]])  # for Q(s, a), for Q′(s′, ·) and for choosing a*
+    assert dqn.loss(batch_of([0], [0.0], [1.0]), noise)[1]["error"].item() == 2 - 3
+
+
+def test_exploring_takes_only_allowed_actions_and_the_warm_up_always_explores():
+    dqn = linear("dqn", epsilon=0.5)
+    set_layer(dqn.q.layers[0], bias=[1.0, 0])
+    observation = seen(0, 0, 0) | {"mask": tensor([[[True, True]], [[True, True]], [[True, False]]])}
+    noise = tensor([[-0.1, 0, 1], [0.1, 0, 1], [-0.1, 0, 1]])  # whether to explore, and then each action's draw
+    assert dqn.act(observation, {}, noise)[0].flatten().tolist() == [1, 0, 0]
+    dqn.warming_up.fill_(True)
+    assert dqn.act(observation, {}, noise)[0].flatten().tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(("value_max", "warnings"), [(2, 1), (4, 0)])
+def test_targets_that_pile_up_at_an_edge_get_one_warning(value_max, warnings, capsys):
+    """Each step pays 1 and γ is 0.75, so the discounted return is 4."""
+    line = f"{SMALL['c51']} env=toy_envs:Counter env.kwargs.length=20 algo.gamma=0.75 algo.atoms=5 algo.value_min=0"
+    train(f"{line} algo.value_max={value_max} total_steps=48 log.every=8")
+    assert capsys.readouterr().out.count("pile up") == warnings

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
-from by_hand import CONTINUOUS, RANDOM, tabular
+from by_hand import CONTINUOUS, LINE, RANDOM, linear, tabular
 from harness import SMALL, Parts, train
+from pytest import approx
+from torch import nn
 from torch.testing import assert_close
 
 from rltrain.algorithms.off_policy import OffPolicy
@@ -47,3 +49,49 @@ def test_it_learns_to_answer_a_cue(algo):
         "env=toy_envs:Match network.hidden=[32] algo.lr=1e-2 algo.batch_size=32 algo.warmup_steps=200 total_steps=700"
     )
     assert train(f"algo={algo} {line} algo.horizon=4 eval.episodes=20")["eval_return"] > 0.8
+
+
+@pytest.mark.parametrize(("random_steps", "random_rollouts"), [(None, 4), (2, 2), (7, 7), (0, 0)])
+def test_random_actions_may_end_before_or_after_updates_begin(random_steps, random_rollouts):
+    line = f"algo=sac env=toy_envs:Counter network.hidden=[] algo.warmup_steps=4 algo.random_steps={random_steps}"
+    parts, is_random, updates = Parts(line.replace("None", "null")), [], []
+    parts.algorithm.learn = lambda batch, number: updates.append((parts.steps, number))
+    for _ in range(8):
+        parts.iterate()
+        is_random.append(parts.algorithm.warming_up.item())
+    assert is_random == [True] * random_rollouts + [False] * (8 - random_rollouts)
+    assert updates == [(5, 0), (6, 1), (7, 2), (8, 3)]
+
+
+def test_an_update_gets_its_importance_weights_and_sets_its_priorities():
+    keys = "algo.prioritized=true algo.priority_alpha=0.5 algo.priority_beta=0.5 algo.priority_beta_schedule=constant"
+    parts = Parts(f"algo=dqn env=toy_envs:Counter algo.warmup_steps=0 algo.horizon=2 algo.updates_per_step=1 {keys}")
+    weights = []
+    parts.algorithm.learn = lambda batch, _: (
+        weights.append(batch.weight) or 1 + 15 * batch.observation["observation"][:, 0]
+    )
+    parts.iterate()
+    assert parts.algorithm.replay.priorities.tree[torch.arange(2)].tolist() == approx([1, 4])
+    assert [each.unique().tolist() for each in weights] == [[1], approx([0.5, 1])]
+
+
+@pytest.mark.parametrize(("buffers", "mean"), [("copy", 8), ("average", 2)])
+def test_a_targets_running_statistics_are_copied_or_averaged(buffers, mean):
+    td3, online = linear("td3", LINE, tau=0.25), nn.BatchNorm1d(1)
+    target = td3.target_of(online, buffers=buffers)
+    with torch.no_grad():
+        online.bias.fill_(4), online.running_mean.fill_(8), online.num_batches_tracked.fill_(12)
+        assert target.running_mean == 0 and not target.bias.requires_grad
+        td3.update_targets()
+    assert [target.bias.item(), target.running_mean.item(), target.num_batches_tracked.item()] == [1, mean, 12]
+
+
+@pytest.mark.parametrize("algo", ["td3", "sac"])
+@pytest.mark.parametrize(("own_clip", "critic_norm"), [(None, 2), (5, 5)])
+def test_the_critics_may_have_their_own_rate_and_clip(algo, own_clip, critic_norm):
+    algorithm = linear(algo, LINE, lr=0.1, critic_lr=0.3, max_grad_norm=2, critic_max_grad_norm=own_clip)
+    for step, norm, rate in ((algorithm.critic_step, critic_norm, 0.3), (algorithm.actor_step, 2, 0.1)):
+        optimizer = step.optimizer
+        optimizer.step(torch.full_like(optimizer.weights, 100))
+        assert optimizer.moments["mean"].norm().item() == approx(0.1 * norm)
+        assert_close(optimizer.weights, torch.full_like(optimizer.weights, -rate))  # Adam's first step is its rate

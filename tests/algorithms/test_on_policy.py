@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from by_hand import value_is
+from by_hand import LINE, linear, samples_of, value_is
 from harness import SMALL, Parts, train
 from torch.testing import assert_close
 
@@ -100,3 +100,32 @@ def test_only_memory_solves_recall(network, solves):
     line = f"env=toy_envs:Recall network={network} algo.horizon=8 algo.epochs=4 algo.lr=3e-3 total_steps=3000"
     result = train(f"{line} eval.episodes=100")["eval_return"]
     assert result == 1 if solves else result < 0.7
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "length", "sizes"),
+    [(None, 4, [6]), (99, 1, [6]), (4, 1, [4, 4]), (8, 4, [2, 2, 2]), (3, 4, [1] * 6)],
+)
+def test_minibatches_hold_whole_sequences_and_leave_none_out(batch_size, length, sizes):
+    a2c = linear("a2c", batch_size=batch_size)
+    a2c.sequence_length = length
+    batches = a2c.minibatches(samples_of([0] * 6, [0] * 6))
+    assert [len(batch) for batch in batches] == sizes and torch.cat(batches).unique().tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_sequence_is_consecutive_steps_of_one_env():
+    a2c = linear("a2c")
+    a2c.sequence_length = 2
+    assert a2c.sequences(torch.arange(12).view(4, 3)).T.tolist() == [[0, 3], [1, 4], [2, 5], [6, 9], [7, 10], [8, 11]]
+
+
+@pytest.mark.parametrize(("own_clip", "norms"), [(None, [0.6, 0.8]), (5, [1, 5]), (99, [1, 40])])
+def test_the_critic_may_have_its_own_rate_and_clip(own_clip, norms):
+    ppo = linear("ppo", LINE, lr=0.1, critic_lr=0.3, max_grad_norm=1, critic_max_grad_norm=own_clip)
+    biases = ppo.network.head.mean.bias, ppo.network.value_head.bias
+    optimizer = ppo.optimizer
+    gradients = torch.autograd.grad(30 * biases[0] + 40 * biases[1], optimizer.parameters, materialize_grads=True)
+    assert optimizer.step(optimizer.flatten(gradients)) == 50
+    means = dict(zip(optimizer.parameters, optimizer.unflatten(optimizer.moments["mean"])))
+    assert [10 * means[bias].item() for bias in biases] == pytest.approx(norms, rel=1e-5)
+    assert [bias.item() for bias in biases] == pytest.approx([-0.1, -0.3], rel=1e-3)  # Adam's first step is its rate

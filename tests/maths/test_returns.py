@@ -8,7 +8,7 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from rltrain.maths.returns import generalized_advantage, project_onto_atoms
+from rltrain.maths.returns import explained_variance, generalized_advantage, mass_beyond_atoms, project_onto_atoms
 
 
 def test_advantages_do_not_cross_episodes_or_envs():
@@ -48,3 +48,15 @@ def test_projection_equals_the_papers_loop():
         expected[row, math.floor(place)] += (1 - share) * probabilities[row, column]
         expected[row, math.ceil(place)] += share * probabilities[row, column]
     assert_close(project_onto_atoms(probabilities, positions, atoms), expected)
+
+
+def test_the_mass_beyond_either_edge_does_not_count_rounding():
+    atoms, probabilities = tensor([-100.0, 0, 100]), tensor([[0.2, 0.3, 0.5]] * 2)
+    positions = tensor([[-100.15, 0, 100.15], [-100.05, 0, 100.05]])
+    assert mass_beyond_atoms(probabilities, positions, atoms).tolist() == pytest.approx([0.7, 0])
+
+
+def test_explained_variance_leaves_out_absent_agents_and_ignores_an_offset():
+    target, weight = tensor([0.1, 0.3, 0.5, 9]), tensor([1.0, 1, 1, 0])
+    assert explained_variance(tensor([0.7, 0.8, 0.9, 0]), target, weight).item() == pytest.approx(1 - 1 / 4)
+    assert explained_variance(target, torch.ones(4), weight) == 0

@@ -1,5 +1,7 @@
 """Buffers to fill, and all that they hold."""
 
+import gymnasium as gym
+import numpy as np
 import torch
 
 from rltrain.replay.buffer import ReplayBuffer
@@ -17,3 +19,26 @@ def everything(replay, gamma=0.5, n_step=1):
 
 def new_buffer(parts, size, priority_alpha=None):
     return ReplayBuffer(Storage(Layout(parts.plan.spaces, size, parts.plan.num_envs), CPU), priority_alpha)
+
+
+class TwoScreens(gym.Env):
+    """Two agents, each with an image that shows its own count, and a number. Episodes have three steps."""
+
+    observation_space = gym.spaces.Tuple(
+        [gym.spaces.Dict(screen=gym.spaces.Box(0, 255, (1, 16, 16), np.uint8), number=gym.spaces.Box(0, 255, (1,)))] * 2
+    )
+    action_space = gym.spaces.Tuple([gym.spaces.Discrete(5)] * 2)
+    count = 0
+
+    def see(self):
+        self.count += 1
+        shown = (self.count, self.count + 100)
+        return tuple({"screen": np.full((1, 16, 16), each, np.uint8), "number": np.float32([each])} for each in shown)
+
+    def reset(self, seed=None, options=None):
+        self.steps = 0
+        return self.see(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.see(), [float(self.count), -float(self.count)], self.steps == 3, False, {}

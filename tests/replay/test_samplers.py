@@ -6,6 +6,8 @@ import torch
 from buffers import everything, new_buffer
 from harness import Parts
 
+from rltrain.replay.samplers import episode_ending_at, following_steps
+
 
 @pytest.mark.parametrize(("truncate", "target"), [(True, 3.5), (False, 1.5)])
 def test_an_n_step_window_stops_at_the_episodes_end(truncate, target):
@@ -43,3 +45,26 @@ def test_n_step_transitions_equal_a_slow_reference_as_the_ring_wraps(envs, n_ste
                 "observation"
             ][row].equal(last)
             assert np.allclose([batch.reward[row], batch.discount[row]], [total, discount], atol=1e-5)
+
+
+@pytest.fixture
+def two_envs():
+    """Steps 4 to 13 are stored, at their number % 10. One env's episodes end at 6 and 12, and the other's at 11."""
+    parts = Parts("algo=dqn env=toy_envs:Counter env.kwargs.length=99 env.num_envs=2 algo.buffer_size=100")
+    replay = new_buffer(parts, 10)
+    for steps, ends in ((4, [6]), (3, [11 - 8, 12 - 8])):
+        rollout = parts.collect(steps)
+        rollout.terminated.view(-1)[ends] = True
+        replay.add(rollout)
+    return replay.storage
+
+
+def test_the_following_steps_stop_at_an_episodes_end_and_at_the_newest_step(two_envs):
+    later, valid = following_steps(two_envs, torch.tensor([4, 5, 8, 9, 3]), 3)
+    assert later.tolist() == [[6, 8, 0], [7, 9, 1], [0, 2, 4], [1, 3, 5], [5, 7, 9]]
+    assert valid.tolist() == [[1, 0, 0], [1, 1, 1], [1, 1, 0], [1, 0, 0], [0, 0, 0]]
+
+
+def test_an_episode_is_its_own_envs_steps_as_far_back_as_they_are_stored(two_envs):
+    found = {number: episode_ending_at(two_envs, number).tolist() for number in (6, 11, 12, 13)}
+    assert found == {6: [4, 6], 11: [5, 7, 9, 1], 12: [8, 0, 2], 13: [3]}

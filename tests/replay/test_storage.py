@@ -3,14 +3,16 @@
 from pathlib import Path
 
 import pytest
+import torch
 from buffers import CPU, everything, new_buffer
 from harness import SMALL, Parts, train, train_and_kill
 from torch.testing import assert_close
 
 from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
+from rltrain.maths.trees import take, tree_map
 from rltrain.replay import ring
-from rltrain.replay.storage import Layout
+from rltrain.replay.storage import Layout, Storage
 from rltrain.runs.checkpoints import Checkpoints, ChunkStore
 
 
@@ -90,3 +92,63 @@ def test_without_its_replay_a_run_resumes_and_says_what_that_costs(cli):
     assert not Path("r/checkpoints/replay").exists()
     result = cli("resume r total_steps=80")
     assert result.code == 0 and "not bit-exact: the replay buffer was not saved" in result.out
+
+
+def assert_holds_the_last_of(storage, rollout):
+    """Every step that it still has, with all its agents."""
+    indices = storage.indices(storage.oldest, storage.written)
+    found = [storage.observations(indices), storage.next_observations(indices)]
+    found += [storage.read(name, indices) for name in ("action", "reward", "terminated")]
+    given = rollout.observation, rollout.next_observation, rollout.action, rollout.reward, rollout.terminated
+    expected = tree_map(lambda tensor: tensor.flatten(0, 1)[storage.oldest : storage.written], given)
+    assert_close(tuple(found), expected, rtol=0, atol=0)
+
+
+def add_one_by_one(storage, rollout):
+    for step in range(len(rollout.reward)):
+        storage.add(take(rollout._replace(state={}, bootstrap_indices=()), slice(step, step + 1)))
+        assert_holds_the_last_of(storage, rollout)
+
+
+def test_a_step_is_stored_with_all_its_agents_and_its_episode_lasts_until_all_are_done():
+    parts = Parts("algo=ippo env=toy_envs:Leavers env.num_envs=2 env.backend=sync")
+    storage, rollout = Storage(Layout(parts.plan.spaces, 13, 2), CPU), parts.collect(9)
+    add_one_by_one(storage, rollout)
+    assert (storage.oldest, len(storage)) == (6, 12)
+    assert storage.read("follows", storage.indices(6, 18, 2)).tolist() == [True, False, True, True, True, False]
+
+
+def test_each_agents_frames_are_stored_once():
+    parts = Parts("algo=ippo env=buffers:TwoScreens env.num_envs=2 env.backend=sync network=mlp")
+    storage, rollout = Storage(Layout(parts.plan.spaces, 8, 2), CPU), parts.collect(21)
+    add_one_by_one(storage, rollout)
+    frames = storage.frames["observation.screen"]
+    assert len(storage) == 8 and frames.written == 2 * 2 * 7 * 4 > frames.capacity  # envs, agents, episodes, frames
+
+
+@pytest.mark.parametrize("lossless", [True, False])
+def test_only_a_lossless_storage_keeps_every_step_when_no_frames_are_shared(lossless):
+    parts = Parts("algo=dqn env=toy_envs:Film wrappers.frame_stack.frames=2 network=mlp algo.buffer_size=100")
+    rollout = parts.collect(20)
+    for images in (rollout.observation, rollout.next_observation):
+        images["observation"].random_(256)
+    storage = Storage(Layout(parts.plan.spaces, 20, 1, lossless=lossless), CPU)
+    add_one_by_one(storage, rollout)
+    assert len(storage) == (20 if lossless else (20 + 16) // 4)  # a step takes 4 frames, and there are 16 to spare
+
+
+def test_a_ring_wraps_and_comes_back_from_its_chunks():
+    class Chunks(dict):
+        def put(self, tensors):
+            self[str(len(self))] = tree_map(torch.clone, tensors)
+            return str(len(self) - 1)
+
+    first, second = (ring.Ring(5, {"x": ((2,), torch.int64)}, CPU) for _ in range(2))
+    first.chunk_rows, chunks = 2, Chunks()
+    for start, stop in ((0, 3), (3, 7), (7, 9)):
+        first.append({"x": torch.arange(start, stop)[:, None].expand(-1, 2)})
+        state = first.save(chunks)
+    assert [chunk[:2] for chunk in state["chunks"]] == [[3, 5], [5, 7], [7, 9]]
+    second.load(state, chunks)
+    assert second.columns["x"][:, 0].tolist() == first.columns["x"][:, 1].tolist() == [5, 6, 7, 8, 4]
+    assert second.written == 9 and ring.bytes_per_row({"x": ((2, 3), torch.int64), "y": ((), torch.bool)}) == 49

@@ -3,5 +3,5 @@ defaults:
   - _self_
 algo:
   gsde: true
-  initial_log_std: -1.5
+  initial_log_std: {gsde: -1.5}
   horizon: 64

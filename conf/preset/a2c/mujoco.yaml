@@ -4,4 +4,4 @@ algo:
   horizon: 8
   gamma: 0.98
   gae_lambda: 0.92
-  initial_log_std: -1.0
+  initial_log_std: {gaussian: -1.0}

@@ -4,6 +4,6 @@ defaults:
   - _self_
 algo:
   gsde: true
-  initial_log_std: -1.5
+  initial_log_std: {gsde: -1.5}
   horizon: 128
   gamma: 0.999

@@ -4,4 +4,4 @@ defaults:
 algo:
   lr: 0.0005
   horizon: 256
-  initial_log_std: -0.5
+  initial_log_std: {gaussian: -0.5}

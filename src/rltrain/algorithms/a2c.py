@@ -17,14 +17,19 @@ class A2C(OnPolicy):
         self.step = self.gradient_step(self.loss, self.optimizer)
 
     def update(self, rollout: Rollout) -> Tensors:
-        sequences = self.sequences(self.compute_advantages(rollout, self.learning_reward(rollout)))
+        reward = self.learning_reward(rollout)
+        sequences = self.sequences(self.compute_advantages(rollout, reward))
         for indices in self.minibatches(sequences):
             self.step(sequences, indices)
         return self.diagnostics(sequences)
 
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
-        """−Â log π(a|s) + c₁ (V(s) − R)² − c₂ H(π)"""
+        """−Â log π(a|s) + c₁ (V(s) − R)² − c₂ H(π)
+
+        `sequences` is [steps, sequences, agents, ...], and `indices` [batch] picks the minibatch.
+        """
         batch, (policy, value, _) = self.evaluate_minibatch(sequences, indices)
         policy_loss = self.mean(-batch.advantage * policy.log_prob(batch.action), batch)
         value_loss = self.mean((value - batch.target) ** 2, batch)
-        return self.combine(policy_loss, value_loss, self.mean(policy.entropy(), batch))
+        entropy = self.mean(policy.entropy(), batch)
+        return self.combine(policy_loss, value_loss, entropy)

@@ -29,6 +29,10 @@ from rltrain.replay.storage import Layout, Storage
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema
 from rltrain.spaces.agents import Spaces
 
+Decay = Annotated[Fraction, Field(lt=1)]
+# Of the exponent of importance weights, in every algorithm that has priorities.
+BETA_KEYS = ("priority_beta", "priority_beta_schedule", "priority_beta_final")
+
 
 class AlgorithmSettings(Schema):
     """An algorithm's keys, and what can be said about it before it is built."""
@@ -40,7 +44,8 @@ class AlgorithmSettings(Schema):
     lr_final: NonNegative | None
     optimizer: Literal["adam", "rmsprop"]
     optimizer_eps: Positive
-    adam_betas: Annotated[list[Annotated[Fraction, Field(lt=1)]], Field(min_length=2, max_length=2)]
+    adam_betas: Annotated[list[Decay], Field(min_length=2, max_length=2)]
+    rmsprop_alpha: Decay
     max_grad_norm: Positive | None
     gamma: Fraction
     horizon: Count
@@ -59,8 +64,17 @@ class AlgorithmSettings(Schema):
         return self
 
     def unused_keys(self) -> dict[str, str]:
-        unused = {} if self.optimizer == "adam" else {"adam_betas": f"optimizer is {self.optimizer}"}
-        return super().unused_keys() | unused
+        unused = super().unused_keys()
+        unused["rmsprop_alpha" if self.optimizer == "adam" else "adam_betas"] = f"optimizer is {self.optimizer}"
+        for key, curve in self:
+            name = key.removesuffix("_schedule")
+            if name != key and curve in ("linear", "cosine", "exponential") and self.stays_constant(name):
+                unused[key] = f"{name} starts and ends at {getattr(self, name):g}"
+        return unused
+
+    def stays_constant(self, name: str) -> bool:
+        """Whether the scheduled value `name` ends where it starts."""
+        return getattr(self, name) == (getattr(self, f"{name}_final") or 0)
 
     def env_requests(self) -> dict[str, Any]:
         """What the algorithm reads from the env besides its observations, as fields of an `EnvFactory`."""
@@ -73,7 +87,7 @@ class AlgorithmSettings(Schema):
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         """Raise an InputError if the values do not suit this env and network."""
 
-    def warnings(self, total_steps: int) -> list[str]:
+    def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
         """Warnings about values that are allowed, but are unlikely to be meant."""
         return []
 
@@ -174,7 +188,7 @@ class Algorithm(nn.Module):
         self.steps = steps
         for name, (value, span) in self.schedules.items():
             curve = getattr(self.settings, f"{name}_schedule")
-            if curve not in ("constant", "adaptive"):
+            if curve not in (None, "constant", "adaptive"):
                 start = getattr(self.settings, name)
                 final = getattr(self.settings, f"{name}_final")
                 value.fill_(scheduled_value(curve, start, final, steps / (total_steps * span)))
@@ -186,6 +200,7 @@ class Algorithm(nn.Module):
             "kind": settings.optimizer,
             "eps": settings.optimizer_eps,
             "betas": settings.adam_betas,
+            "rmsprop_alpha": settings.rmsprop_alpha,
             "max_grad_norm": settings.max_grad_norm,
         }
         parameters = list(parameters)

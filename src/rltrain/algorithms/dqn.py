@@ -11,12 +11,16 @@ from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, allowed_actions
 from rltrain.engine.randomness import Random
 from rltrain.maths.distributions import mask_out, one_hot
-from rltrain.maths.returns import project_onto_atoms
+from rltrain.maths.returns import mass_beyond_atoms, project_onto_atoms
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import QNetwork
+from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.samplers import Transitions
 from rltrain.schema import Count, Fraction, Number, Positive, ScheduleKind
+
+# Above this share of the targets' probability beyond the atoms, the user is warned.
+MAX_CLIPPED_TARGETS = 0.1
 
 
 class DQNSettings(OffPolicySettings):
@@ -46,11 +50,17 @@ class DQNSettings(OffPolicySettings):
         return self
 
     def unused_keys(self) -> dict[str, str]:
-        unused = {"epsilon_span": "epsilon_schedule is constant"} if self.epsilon_schedule == "constant" else {}
-        return super().unused_keys() | unused | ({"loss": "categorical is on"} if self.categorical else {})
+        unused = super().unused_keys()
+        if self.epsilon_schedule == "constant":
+            unused["epsilon_span"] = "epsilon_schedule is constant"
+        elif self.stays_constant("epsilon"):
+            unused["epsilon_span"] = unused["epsilon_schedule"]
+        if self.categorical:
+            unused["loss"] = "categorical is on"
+        return unused
 
-    def warnings(self, total_steps: int) -> list[str]:
-        found = super().warnings(total_steps)
+    def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
+        found = super().warnings(total_steps, network, num_envs)
         if not (self.noisy or self.epsilon or (self.epsilon_final and self.epsilon_schedule != "constant")):
             found.append("nothing explores after the warm-up. Set algo.epsilon and algo.epsilon_final, or algo.noisy.")
         if self.tau < 1 and (lag := self.target_every / self.tau) > total_steps / 20:
@@ -60,9 +70,8 @@ class DQNSettings(OffPolicySettings):
         return found
 
     def extensions(self) -> list[str]:
-        return [
-            key for key in ("double", "dueling", "noisy", "categorical") if getattr(self, key)
-        ] + super().extensions()
+        switched_on = [key for key in ("double", "dueling", "noisy", "categorical") if getattr(self, key)]
+        return switched_on + super().extensions()
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [512] if has_cnn else [256, 256], "relu"
@@ -82,12 +91,19 @@ class DQN(OffPolicy):
         self.weight_noise_size = sum(self.q.noise_sizes)
         self.epsilon = self.schedule("epsilon", settings.epsilon_span)
         self.step = self.gradient_step(self.loss, self.optimize(self.q.parameters()))
+        if settings.categorical:
+            advice = (
+                f"returns leave the atoms' range, {settings.value_min:g} to {settings.value_max:g}, and pile up at "
+                "its edge. In a new run, make algo.value_min and algo.value_max cover the discounted returns."
+            )
+            self.step.warn_above("train/target_clip_fraction", MAX_CLIPPED_TARGETS, advice)
 
     def expectation(self, output: Tensor) -> Tensor:
         """Q [..., actions], from the network's output [..., actions, atoms]."""
         return (output.softmax(-1) * self.atoms).sum(-1) if self.settings.categorical else output.squeeze(-1)
 
     def greedy(self, output: Tensor, observation: Tensors) -> Tensor:
+        """The best allowed action [..., 1], from the network's output [..., actions, atoms]."""
         return mask_out(self.expectation(output), allowed_actions(observation)).argmax(-1, keepdim=True)
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
@@ -99,7 +115,8 @@ class DQN(OffPolicy):
         explore_noise, action_noise, weight_noise = noise.split([1, self.num_actions, self.weight_noise_size], dim=-1)
         explore = self.warming_up | (torch.special.ndtr(explore_noise) < self.epsilon)
         random_action = mask_out(action_noise, allowed_actions(observation)).argmax(-1, keepdim=True)
-        return torch.where(explore, random_action, self.greedy(self.q(observation, weight_noise), observation)), state
+        greedy_action = self.greedy(self.q(observation, weight_noise), observation)
+        return torch.where(explore, random_action, greedy_action), state
 
     def update(self, rollout: Rollout) -> Tensors:
         metrics = super().update(rollout)
@@ -113,7 +130,10 @@ class DQN(OffPolicy):
         return self.step(batch, noise)["error"]
 
     def loss(self, batch: Transitions, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`."""
+        """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`.
+
+        `noise` is [3, size]: one draw of the noisy layers for each pass through a network.
+        """
         online_noise, target_noise, choice_noise = [None] * 3 if noise is None else noise.unbind()
         with torch.no_grad():
             next_output = self.target_q(batch.next_observation, target_noise)
@@ -121,18 +141,28 @@ class DQN(OffPolicy):
             next_output = self.of_action(next_output, self.greedy(selecting_output, batch.next_observation))
         output = self.of_action(self.q(batch.observation, online_noise), batch.action)
 
-        if self.settings.categorical:
-            shifted = batch.reward[:, None] + batch.discount[:, None] * self.atoms
-            target = project_onto_atoms(next_output.softmax(-1), shifted, self.atoms)
-            losses = -(target * output.log_softmax(-1)).sum(-1)
-            error = losses + torch.xlogy(target, target).sum(-1)  # the KL divergence
-        else:
-            q = output.squeeze(-1)
-            target = batch.reward + batch.discount * next_output.squeeze(-1)
-            error = q - target
-            losses = F.huber_loss(q, target, reduction="none") if self.settings.loss == "huber" else error**2
+        losses_of = self.categorical_losses if self.settings.categorical else self.td_losses
+        losses, outputs = losses_of(output, next_output, batch)
         loss = (batch.weight * losses).mean()
-        return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output), "error": error}
+        return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output)} | outputs
+
+    def td_losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """The Huber or squared TD error [batch], from Q(s, a) and Q′(s′, a*), both [batch, 1]."""
+        q = output.squeeze(-1)
+        target = batch.reward + batch.discount * next_output.squeeze(-1)
+        error = q - target
+        losses = F.huber_loss(q, target, reduction="none") if self.settings.loss == "huber" else error**2
+        return losses, {"error": error}
+
+    def categorical_losses(self, logits: Tensor, next_logits: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """The cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
+        returns = batch.reward[:, None] + batch.discount[:, None] * self.atoms
+        probabilities = next_logits.softmax(-1)
+        target = project_onto_atoms(probabilities, returns, self.atoms)
+        cross_entropy = -(target * logits.log_softmax(-1)).sum(-1)
+        kl = cross_entropy + torch.xlogy(target, target).sum(-1)
+        clipped = mass_beyond_atoms(probabilities, returns, self.atoms)
+        return cross_entropy, {"error": kl, "train/target_clip_fraction": clipped}
 
     def of_action(self, output: Tensor, action: Tensor) -> Tensor:
         """[batch, actions, atoms] to [batch, atoms]."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context
+from rltrain.algorithms.base import BETA_KEYS, Algorithm, AlgorithmSettings, Context
 from rltrain.engine.optimizer import Optimizer
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
@@ -27,6 +27,7 @@ class OffPolicySettings(AlgorithmSettings):
     batch_size: Count
     buffer_size: Count
     warmup_steps: Whole
+    random_steps: Whole | None
     updates_per_step: Positive
     tau: Fraction
     n_step: Count
@@ -40,7 +41,8 @@ class OffPolicySettings(AlgorithmSettings):
     takes_box: ClassVar[bool] = False
     takes_discrete: ClassVar[bool] = False
     switches: ClassVar = {
-        "prioritized": ("priority_alpha", "priority_beta", "priority_beta_schedule", "priority_beta_final")
+        "prioritized": ("priority_alpha", *BETA_KEYS),
+        "priority_alpha": BETA_KEYS,
     }
 
     def incompatibility(self, spaces: Spaces) -> str | None:
@@ -63,7 +65,7 @@ class OffPolicySettings(AlgorithmSettings):
         if self.tau == 0:
             raise InputError("algo.tau=0 would never move the target network. Use a value above 0; 1 copies it.")
 
-    def warnings(self, total_steps: int) -> list[str]:
+    def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
         if total_steps > self.warmup_steps:
             return []
         return [f"nothing is learned within algo.warmup_steps={self.warmup_steps}. Lower it, or raise total_steps."]
@@ -99,7 +101,9 @@ class OffPolicy(Algorithm):
 
     def advance(self, steps: int, total_steps: int) -> None:
         super().advance(steps, total_steps)
-        self.warming_up.fill_(self.context.training and steps < self.settings.warmup_steps)
+        settings = self.settings
+        random_steps = settings.warmup_steps if settings.random_steps is None else settings.random_steps
+        self.warming_up.fill_(self.context.training and steps < random_steps)
 
     def target_of(self, network: Network, buffers: Literal["copy", "average"] = "copy") -> Network:
         """A frozen copy, which `update_targets` moves toward `network`.
@@ -113,10 +117,11 @@ class OffPolicy(Algorithm):
             (self.averaged if is_averaged else self.copied).append(pair)
         return target
 
-    def optimize_critic(self, critics: nn.Module, critic_lr: float | None) -> Optimizer:
-        """At `critic_lr` where that is set, on the schedule of `lr`."""
-        factors = dict.fromkeys(critics.parameters(), critic_lr / self.settings.lr) if critic_lr else None
-        return self.optimize(critics.parameters(), rate_factors=factors)
+    def optimize_critic(self, critics: nn.Module, lr: float | None, max_grad_norm: float | None) -> Optimizer:
+        """With the critics' own rate and clip, where those are set. The rate follows the schedule of `algo.lr`."""
+        factors = dict.fromkeys(critics.parameters(), lr / self.settings.lr) if lr else None
+        max_grad_norm = max_grad_norm or self.settings.max_grad_norm
+        return self.optimize(critics.parameters(), rate_factors=factors, max_grad_norm=max_grad_norm)
 
     def update_targets(self) -> None:
         """θ′ ← θ′ + τ(θ − θ′)"""
@@ -130,11 +135,13 @@ class OffPolicy(Algorithm):
         replay = self.replay
         replay.add(rollout)
         # A run resumed without its replay refills it before it learns again.
-        if replay.storage.written >= min(settings.warmup_steps, replay.storage.capacity):
-            for number in range(self._updates_by(self.steps), self._updates_by(self.steps + rollout.reward.numel())):
-                indices, weight = replay.sample(settings.batch_size, self.random, self.beta)
-                error = self.learn(self.gather(indices, weight), number)
-                replay.update_priorities(indices, error)
+        if replay.storage.written < min(settings.warmup_steps, replay.storage.capacity):
+            return {}
+        steps_after = self.steps + rollout.reward.numel()
+        for number in range(self._updates_by(self.steps), self._updates_by(steps_after)):
+            indices, weight = replay.sample(settings.batch_size, self.random, self.beta)
+            td_error = self.learn(self.gather(indices, weight), number)
+            replay.update_priorities(indices, td_error)
         return {}
 
     def _updates_by(self, steps: int) -> int:
@@ -152,7 +159,7 @@ def allowed_actions(observation: Tensors) -> Tensor | None:
 
 
 def critic_regression(q: Tensor, target: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-    """The importance-weighted squared error of each critic's `q` [batch, critics], summed over the critics."""
+    """The importance-weighted squared error of `q` [batch, critics] from `target` [batch], summed over the critics."""
     error = q - target[:, None]
     loss = (batch.weight * (error**2).sum(1)).mean()
     return loss, {"loss/critic": loss, "train/mean_q": q, "error": error.abs().mean(1)}

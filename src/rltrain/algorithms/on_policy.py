@@ -8,6 +8,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context
+from rltrain.engine.optimizer import SeparateClip
 from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
 from rltrain.maths.returns import explained_variance, generalized_advantage
@@ -30,6 +31,7 @@ class OnPolicySettings(AlgorithmSettings):
     entropy_coef_schedule: ScheduleKind
     entropy_coef_final: NonNegative | None
     critic_lr: Positive | None
+    critic_max_grad_norm: Positive | None
     initial_log_std: Number | None
     squash: bool
     gsde: bool
@@ -45,7 +47,18 @@ class OnPolicySettings(AlgorithmSettings):
     default_num_envs = 16
     data_parallel = True
     continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde", "initial_log_std")
-    switches: ClassVar = {"gsde": ("gsde_every",)}
+    switches: ClassVar = {"gsde": ("gsde_every",), "value_coef": ("critic_lr", "critic_max_grad_norm")}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _log_std_of_this_noise(cls, values: Any) -> Any:
+        """A preset's is {gaussian: x} or {gsde: x}: a scale that was tuned for one noise is wrong for the other."""
+        by_noise = values.get("initial_log_std")
+        if not isinstance(by_noise, dict):
+            return values
+        if by_noise.keys() - {"gaussian", "gsde"}:
+            raise ValueError("algo.initial_log_std should be a number, or one for each of gaussian and gsde.")
+        return values | {"initial_log_std": by_noise.get("gsde" if values.get("gsde") else "gaussian")}
 
     @model_validator(mode="after")
     def _critic_is_consistent(self) -> Self:
@@ -68,28 +81,43 @@ class OnPolicySettings(AlgorithmSettings):
         for key in self.continuous_keys:
             if getattr(self, key) and not spaces.continuous:
                 raise InputError(f"algo.{key} is for continuous actions, and this env's are discrete. Leave it out.")
-        length = self.sequence_length(network)
-        if network.memory and 2 * length <= min(network.memory.sequence_length, self.horizon):
+        if self.sequence_length(network) == 1 < self.longest_sequence(network):
             raise InputError(f"algo.horizon={self.horizon} should be a multiple of network.memory.sequence_length.")
         width = network.memory.size if network.memory else (network.hidden or [1])[-1]
         if self.critic == "transformer" and width % self.critic_heads:
             raise InputError(f"algo.critic_heads={self.critic_heads} must divide the network's last width, {width}.")
 
-    def warnings(self, total_steps: int) -> list[str]:
-        too_rare = self.gsde and (self.gsde_every or 0) > self.horizon
-        return [f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}."] if too_rare else []
+    def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
+        found = []
+        if self.gsde and (self.gsde_every or 0) > self.horizon:
+            found.append(f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}.")
+        length = self.sequence_length(network)
+        if 2 * length <= self.longest_sequence(network):
+            found.append(
+                f"gradients flow back {length} steps, because sequences must divide algo.horizon={self.horizon}. "
+                f"For longer ones, set network.memory.sequence_length={self.horizon}."
+            )
+        if self.batch_size and self.batch_size < self.horizon * num_envs and self.batch_size % length:
+            found.append(
+                f"a minibatch holds whole sequences of {length} steps, so algo.batch_size={self.batch_size} "
+                f"acts as {max(1, self.batch_size // length) * length}."
+            )
+        return found
+
+    def longest_sequence(self, network: NetworkSettings) -> int:
+        return min(network.memory.sequence_length, self.horizon) if network.memory else 1
 
     def sequence_length(self, network: NetworkSettings) -> int:
         """The longest that divides the horizon, within what the network asks for."""
-        most = network.memory.sequence_length if network.memory else 1
-        return max(length for length in range(1, min(most, self.horizon) + 1) if self.horizon % length == 0)
+        return max(length for length in range(1, self.longest_sequence(network) + 1) if self.horizon % length == 0)
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return ([512], "relu") if has_cnn else ([64, 64], "tanh")
 
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
         rollout = self.horizon * num_envs
-        return total_steps / rollout * math.ceil(rollout / (self.batch_size or rollout))
+        minibatches = math.ceil(rollout / (self.batch_size or rollout))
+        return total_steps / rollout * minibatches
 
 
 class Samples(NamedTuple):
@@ -117,9 +145,12 @@ class OnPolicy(Algorithm):
         self.network = self._build_network()
         self.sequence_length = settings.sequence_length(context.networks.settings)
         self.entropy_coef = self.schedule("entropy_coef")
-        critic = self.network.critic_parameters() if settings.critic_lr else []
-        rate_factors = dict.fromkeys(critic, (settings.critic_lr or settings.lr) / settings.lr)
-        self.optimizer = self.optimize(self.network.parameters(), copies=self.copies, rate_factors=rate_factors)
+        critic = self.network.critic_parameters()
+        factors = dict.fromkeys(critic, settings.critic_lr / settings.lr) if settings.critic_lr else None
+        clip = SeparateClip(critic, settings.critic_max_grad_norm) if settings.critic_max_grad_norm else None
+        self.optimizer = self.optimize(
+            self.network.parameters(), copies=self.copies, rate_factors=factors, separate_clip=clip
+        )
 
     def _build_network(self) -> ActorCritic:
         settings = self.settings
@@ -169,29 +200,30 @@ class OnPolicy(Algorithm):
         action = rollout.action
         done = rollout.done
         policy, value, hidden = self.network(observation, rollout.state, action, done)
-        after = self.network.carry(hidden, action)
-        before = zero_where(done[:-1], take(after, slice(-1)))
-        before = {name: torch.cat([rollout.state[name][None], before[name]]) for name in after}
+        next_state = self.network.carry(hidden, action)
+        carried = zero_where(done[:-1], take(next_state, slice(-1)))
+        state = {name: torch.cat([rollout.state[name][None], carried[name]]) for name in next_state}
 
-        # Elsewhere the next observation is the following step's, whose value is known.
+        # Except where it bootstraps, the next observation is the following step's, whose value is known.
         next_value = value.roll(-1, 0)
-        next_observations = take(take(rollout.next_observation, rollout.bootstrap_indices), None)
-        next_value[rollout.bootstrap_indices] = self.network(
-            next_observations, take(after, rollout.bootstrap_indices)
-        ).value[0]
+        bootstraps = rollout.bootstrap_indices
+        last_observation = take(rollout.next_observation, bootstraps)
+        last = self.network(take(last_observation, None), take(next_state, bootstraps))
+        next_value[bootstraps] = last.value[0]
 
         terminated = rollout.terminated
         ended = done
         if self.settings.team_value:
             reward = reward.mean(-1, keepdim=True).expand_as(reward)
-            terminated, ended = (flags.all(-1, keepdim=True).expand_as(flags) for flags in (terminated, done))
+            terminated = terminated.all(-1, keepdim=True).expand_as(terminated)
+            ended = done.all(-1, keepdim=True).expand_as(done)
         gamma = self.settings.gamma
         lambda_ = self.settings.gae_lambda
         advantage = generalized_advantage(reward, value, next_value, terminated, ended, gamma, lambda_)
         weight = observation["alive"].float() if "alive" in observation else torch.ones_like(value)
         log_prob = policy.log_prob(action)
         target = value + advantage
-        return Samples(observation, before, action, done, weight, policy, log_prob, value, advantage, target)
+        return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
 
     def sequences(self, samples: Tree) -> Tree:
         """Cut [steps, envs] into [sequence length, sequences]. An env's agents stay together."""
@@ -201,16 +233,20 @@ class OnPolicy(Algorithm):
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
         """Shuffled indices, in batches of one size: a short last batch is filled up from the first."""
         count = sequences.value.shape[1]
-        size = min(count, max(1, (self.settings.batch_size or count * self.sequence_length) // self.sequence_length))
+        size = count
+        if self.settings.batch_size:
+            size = min(count, max(1, self.settings.batch_size // self.sequence_length))
         order = self.random.permutation(count)
-        return torch.cat([order, order[: -count % size]]).split(size)
+        filling = order[: -count % size]
+        return torch.cat([order, filling]).split(size)
 
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
         """The sequences at `indices` [batch], with Â ← (Â − mean) / std if that is asked for, and their prediction."""
         batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
         if self.settings.normalize_advantage:
             centred = batch.advantage - self.mean(batch.advantage, batch)
-            batch = batch._replace(advantage=centred / (self.mean(centred**2, batch).sqrt() + 1e-8))
+            std = self.mean(centred**2, batch).sqrt()
+            batch = batch._replace(advantage=centred / (std + 1e-8))
         return batch, self.predict(batch)
 
     def predict(self, sequences: Samples) -> Prediction:
@@ -230,6 +266,6 @@ class OnPolicy(Algorithm):
         return {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
 
     def combine(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> tuple[Tensor, Tensors]:
-        """The actor-critic objective, and its parts for the log."""
+        """The actor-critic objective, and its parts for the log. Each is a scalar, or [copies]."""
         loss = policy_loss + self.settings.value_coef * value_loss - self.entropy_coef * entropy
         return loss, {"loss/actor": policy_loss, "loss/critic": value_loss, "train/entropy": entropy}

@@ -22,12 +22,14 @@ DISCRETE_ENTROPY_SHARE = 0.5
 
 class SACSettings(OffPolicySettings):
     critic_lr: Positive | None
+    critic_max_grad_norm: Positive | None
     alpha: Positive
     learn_alpha: bool
     target_entropy: Number | None
 
     takes = "bounded Box or Discrete actions; one agent"
-    takes_box = takes_discrete = True
+    takes_box = True
+    takes_discrete = True
     switches: ClassVar = {"learn_alpha": ("target_entropy",)}
 
 
@@ -40,10 +42,11 @@ class SAC(OffPolicy):
         self.shape = self.spaces.action_shape
         self.critics = Critics(context.networks, count=2)
         self.target_critics = self.target_of(self.critics)
-        self.actor = context.networks.mlp(self.critics.encoder.size, self.shape[-1] * (2 if self.continuous else 1))
+        outputs = 2 * self.shape[-1] if self.continuous else self.shape[-1]  # means and log stds, or logits
+        self.actor = context.networks.mlp(self.critics.encoder.size, outputs)
         log_alpha = torch.tensor(math.log(settings.alpha))
         self.log_alpha = nn.Parameter(log_alpha) if settings.learn_alpha else log_alpha
-        critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr)
+        critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr, settings.critic_max_grad_norm)
         self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
         actor_optimizer = self.optimize([*self.actor.parameters(), self.log_alpha])
         self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
@@ -56,7 +59,8 @@ class SAC(OffPolicy):
         return TanhGaussian(mean, log_std.clamp(*LOG_STD_BOUNDS))
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
-        return (random.normal if self.continuous else random.gumbel)(steps, num_envs, 1, *self.shape)
+        draw = random.normal if self.continuous else random.gumbel
+        return draw(steps, num_envs, 1, *self.shape)
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         action = self.policy(self.critics.encoder(observation), observation).sample(noise)
@@ -90,23 +94,30 @@ class SAC(OffPolicy):
         return q + self.log_alpha.detach().exp() * entropy, entropy
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against r + γ V′(s′), the soft value under the target critics."""
+        """Each Qᵢ(s, a) against r + γ V′(s′), the soft value under the target critics.
+
+        `noise` is [batch, action size], and draws the next action.
+        """
         with torch.no_grad():
-            policy = self.policy(self.critics.encoder(batch.next_observation), batch.next_observation)
-            value, _ = self.soft_value(
-                self.target_critics, self.target_critics.encoder(batch.next_observation), policy, noise
-            )
+            next_policy = self.policy(self.critics.encoder(batch.next_observation), batch.next_observation)
+            next_features = self.target_critics.encoder(batch.next_observation)
+            next_value, _ = self.soft_value(self.target_critics, next_features, next_policy, noise)
+            target = batch.reward + batch.discount * next_value
         features = self.critics.encoder(batch.observation)
         if self.continuous:
             q = self.critics(features, batch.action)
         else:
             q = (self.critics(features) * one_hot(batch.action, self.shape[-1])).sum(-1)
-        return critic_regression(q, batch.reward + batch.discount * value, batch)
+        return critic_regression(q, target, batch)
 
     def actor_loss(self, observation: Tensors, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """The policy maximises the soft value, and α rises while the entropy is below its target."""
+        """−V(s) + log α · sg(H(π) − target): the policy maximises the soft value, and α rises while H is too low.
+
+        `observation` is [batch, ...], and `noise` [batch, action size].
+        """
         features = self.critics.encoder(observation).detach()
-        value, entropy = self.soft_value(self.critics, features, self.policy(features, observation), noise)
+        policy = self.policy(features, observation)
+        value, entropy = self.soft_value(self.critics, features, policy, noise)
         loss = -value.mean()
         metrics = {"loss/actor": loss, "train/entropy": entropy, "train/alpha": self.log_alpha.exp()}
         if self.settings.learn_alpha:
@@ -115,6 +126,7 @@ class SAC(OffPolicy):
         return loss, metrics
 
     def target_entropy(self, observation: Tensors) -> Tensor | float:
+        """−dimensions, or a share of the most entropy that the allowed actions can have."""
         if self.settings.target_entropy is not None:
             return self.settings.target_entropy
         if self.continuous:

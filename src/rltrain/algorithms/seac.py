@@ -46,29 +46,40 @@ class SEAC(A2C):
         pairs = crossed.unflatten(env_axis, (-1, self.copies)).flatten(env_axis + 1, env_axis + 2)
         return pairs.index_select(env_axis + 1, torch.arange(self.copies, device=pairs.device) * (self.copies + 1))
 
+    def split_streams(self, state: Tensors) -> Tensors:
+        """[envs × streams, learners, ...] to [envs, streams, learners, ...]."""
+        return tree_map(lambda tensor: tensor.unflatten(0, (-1, self.copies)), state)
+
+    @staticmethod
+    def merge_streams(state: Tensors) -> Tensors:
+        return tree_map(lambda tensor: tensor.flatten(0, 1), state)
+
     def initial_state(self, num_envs: int) -> Tensors:
         """[envs, streams, learners, ...], so that an episode's end resets every learner on that stream."""
-        return tree_map(lambda x: x.unflatten(0, (-1, self.copies)), super().initial_state(num_envs * self.copies))
+        return self.split_streams(super().initial_state(num_envs * self.copies))
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         if not state:
             return super().act(observation, state, noise)
-        features, hidden = self.network.step(self.cross(observation, 0), tree_map(lambda x: x.flatten(0, 1), state))
+        features, hidden = self.network.step(self.cross(observation, 0), self.merge_streams(state))
         action = self.network.head.sample(self.own(features, 0), observation, noise)
         state = self.network.carry(hidden, self.cross(action, 0))
-        return action, tree_map(lambda x: x.unflatten(0, (-1, self.copies)), state)
+        return action, self.split_streams(state)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
         """Each learner's advantages on each stream, with the log-probability under the agent that acted."""
         steps, envs = rollout.bootstrap_indices
         agents = torch.arange(self.copies, device=envs.device)
-        crossed = self.cross(rollout._replace(state={}, bootstrap_indices=()), 1)._replace(  # type: ignore[arg-type]
-            state=tree_map(lambda x: x.flatten(0, 1), rollout.state),
-            bootstrap_indices=(steps.repeat_interleave(self.copies), (envs[:, None] * self.copies + agents).flatten()),
+        streams = (envs[:, None] * self.copies + agents).flatten()
+        crossed = self.cross(rollout._replace(state={}, bootstrap_indices=()), 1)  # type: ignore[arg-type]
+        crossed = crossed._replace(
+            state=self.merge_streams(rollout.state),
+            bootstrap_indices=(steps.repeat_interleave(self.copies), streams),
         )
         samples = super().compute_advantages(crossed, self.cross(reward, 1))
         is_own = (agents[:, None] == agents).repeat(reward.shape[1], 1)
-        return samples._replace(weight=samples.weight * is_own, log_prob=self.cross(self.own(samples.log_prob, 1), 1))
+        behaviour_log_prob = self.cross(self.own(samples.log_prob, 1), 1)
+        return samples._replace(weight=samples.weight * is_own, log_prob=behaviour_log_prob)
 
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
         """An env's streams stay together."""
@@ -77,7 +88,10 @@ class SEAC(A2C):
         return tuple((indices[:, None] * self.copies + streams).flatten() for indices in by_env)
 
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
-        """A2C's losses on learner i's own steps, plus c · sg[πᵢ(aₖ|oₖ) / πₖ(aₖ|oₖ)] times them on agent k's."""
+        """A2C's losses on learner i's own steps, plus c · sg[πᵢ(aₖ|oₖ) / πₖ(aₖ|oₖ)] times them on agent k's.
+
+        `sequences` is [steps, sequences × streams, learners, ...], and the loss is [learners].
+        """
         batch, (policy, value, _) = self.evaluate_minibatch(sequences, indices)
         log_prob = policy.log_prob(batch.action)
         is_other = batch.observation["alive"] * (1 - batch.weight)
@@ -87,5 +101,6 @@ class SEAC(A2C):
 
         policy_loss = (weight * -batch.advantage * log_prob).sum((0, 1)) / own_steps
         value_loss = (weight * (value - batch.target) ** 2).sum((0, 1)) / own_steps
-        loss, metrics = self.combine(policy_loss, value_loss, self.mean(policy.entropy(), batch))
+        entropy = self.mean(policy.entropy(), batch)
+        loss, metrics = self.combine(policy_loss, value_loss, entropy)
         return loss, metrics | {"train/importance_weight": importance.sum() / is_other.sum().clamp(min=1)}

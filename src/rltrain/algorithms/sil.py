@@ -1,11 +1,13 @@
 """Self-imitation learning: Oh et al. 2018. A2C, plus imitation of its own past steps that beat the value estimate."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from rltrain.algorithms.a2c import A2C
-from rltrain.algorithms.base import Context
+from rltrain.algorithms.base import BETA_KEYS, Context
 from rltrain.algorithms.on_policy import OnPolicySettings
 from rltrain.maths.returns import discounted_sum
 from rltrain.maths.trees import Tensors, take
@@ -25,6 +27,7 @@ class SILSettings(OnPolicySettings):
     buffer_size: Count
     imitation_updates: Whole
     imitation_batch_size: Count
+    imitation_oversample: bool
     imitation_entropy_coef: NonNegative
     imitation_value_coef: NonNegative
     advantage_clip: Positive | None
@@ -36,6 +39,20 @@ class SILSettings(OnPolicySettings):
 
     takes = "any actions; one agent"
     data_parallel = False
+    switches: ClassVar = {
+        "priority_alpha": BETA_KEYS,
+        "imitation_updates": (
+            "buffer_size",
+            "imitation_batch_size",
+            "imitation_oversample",
+            "imitation_entropy_coef",
+            "imitation_value_coef",
+            "advantage_clip",
+            "only_rewarded",
+            "priority_alpha",
+            *BETA_KEYS,
+        ),
+    }
 
     def incompatibility(self, spaces: Spaces) -> str | None:
         return "it takes one agent" if spaces.num_agents > 1 else None
@@ -69,34 +86,47 @@ class SIL(A2C):
         metrics = super().update(rollout)
         storage = self.replay.storage
         stored = self.priorities.tree.levels[0].count_nonzero()
-        for _ in range(self.settings.imitation_updates if stored else 0):
-            indices, weight = self.replay.sample(self.settings.imitation_batch_size, self.random, self.beta)
+        drawable = int(stored)
+        for _ in range(self.settings.imitation_updates if drawable else 0):
+            indices, weight = self.sample(drawable)
             returns = self.replay.labels["return"][indices].to(weight.device) * self.normalize_reward.scale()
             outputs = self.imitate(storage.observations(indices), storage.read("action", indices), returns, weight)
             self.priorities.update(indices, outputs["advantage"])
         return metrics | {"train/steps_stored": stored}
 
+    def sample(self, stored: int) -> tuple[Tensor, Tensor]:
+        """Indices and importance weights, both [batch]. It draws at most `stored`, and pads with a weight of 0."""
+        size = self.settings.imitation_batch_size
+        if stored >= size or self.settings.imitation_oversample:
+            return self.replay.sample(size, self.random, self.beta)
+        indices, weight = self.replay.sample(stored, self.random, self.beta)
+        padding = size - stored
+        return torch.cat([indices, indices[:1].expand(padding)]), F.pad(weight, (0, padding))
+
     def store_episodes(self, rollout: Rollout) -> None:
-        """Store every step. It can be drawn once its episode has ended and its return is known."""
+        """Store every step. It can be drawn once its episode has ended and its return is known.
+
+        Returns are kept in the env's units, because the scale of normalised rewards drifts. Early on it is far too
+        large, and the normaliser's clip would shrink the first successes for good.
+        """
         storage = self.replay.storage
         gamma = self.settings.gamma
         first = storage.written
         self.replay.add(rollout, ready=False)
         for step, env in rollout.done[..., 0].nonzero().tolist():
             indices = episode_ending_at(storage, first + step * storage.num_envs + env)
-            raw = storage.read("reward", indices).flatten()
-            if self.settings.only_rewarded and not (raw > 0).any():
+            reward = storage.read("reward", indices).flatten()
+            if self.settings.only_rewarded and not (reward > 0).any():
                 continue
-            reward = self.normalize_reward(raw).clone()
+            self.counters["train/episodes_stored"].add_(1)
+            self.counters["train/best_return"].clamp_(min=reward.sum())
             if not rollout.terminated[step, env, 0]:
                 last_observation = take(rollout.next_observation, (step, env, None, None))
-                reward[-1] += gamma * self.network(last_observation, {}).value.squeeze()
-            # Kept in the env's units, because the scale of normalised rewards drifts.
-            returns = discounted_sum(reward, torch.full_like(reward, gamma)) / self.normalize_reward.scale()
+                last_value = self.network(last_observation, {}).value.squeeze() / self.normalize_reward.scale()
+                reward[-1] += gamma * last_value
+            returns = discounted_sum(reward, torch.full_like(reward, gamma))
             self.replay.labels["return"][indices] = returns.to(storage.device)
             self.priorities.admit(indices)
-            self.counters["train/episodes_stored"].add_(1)
-            self.counters["train/best_return"].clamp_(min=raw.sum())
 
     def imitation_loss(
         self, observation: Tensors, action: Tensor, returns: Tensor, weight: Tensor
@@ -109,7 +139,7 @@ class SIL(A2C):
         policy, value, _ = self.network(take(observation, None), {})
         gap = (returns - value.flatten()).relu()
         advantage = gap.detach().clamp(max=settings.advantage_clip or torch.inf)
-        valid = gap > 0
+        valid = (gap > 0) & (weight > 0)
         weight = weight / valid.sum().clamp(min=MIN_VALID)
 
         policy_loss = (weight * -advantage * policy.log_prob(action[None]).flatten()).sum()

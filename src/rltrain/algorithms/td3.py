@@ -4,9 +4,10 @@ With one critic, no delay and no target noise it is DDPG (Lillicrap et al. 2015)
 """
 
 import math
-from typing import Literal
+from typing import Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from rltrain.algorithms.base import Context
@@ -15,27 +16,39 @@ from rltrain.engine.randomness import Random
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.replay.samplers import Transitions
-from rltrain.schema import Count, Fraction, NonNegative, Positive
+from rltrain.schema import Count, NonNegative, Positive
 
 
 class TD3Settings(OffPolicySettings):
     critic_lr: Positive | None
+    critic_max_grad_norm: Positive | None
     num_critics: Count
     actor_delay: Count
     target_noise: NonNegative
     target_noise_clip: NonNegative
     noise: Literal["gaussian", "ou"]
     noise_sigma: NonNegative
-    noise_theta: Fraction
+    noise_theta: NonNegative
+    noise_dt: Positive
 
     takes = "bounded Box actions; one agent"
     takes_box = True
 
+    @model_validator(mode="after")
+    def _ou_noise_does_not_overshoot(self) -> Self:
+        if self.noise_theta * self.noise_dt > 1:
+            raise ValueError("algo.noise_theta × algo.noise_dt must be at most 1. Lower one of them.")
+        return self
+
     def unused_keys(self) -> dict[str, str]:
-        unused = {} if self.noise == "ou" else {"noise_theta": "noise is gaussian"}
-        return (
-            super().unused_keys() | unused | ({} if self.target_noise else {"target_noise_clip": "target_noise is 0"})
-        )
+        unused = super().unused_keys()
+        if self.noise == "gaussian":
+            unused |= dict.fromkeys(("noise_theta", "noise_dt"), "noise is gaussian")
+        if not self.noise_sigma:
+            unused |= dict.fromkeys(("noise", "noise_theta", "noise_dt"), "noise_sigma is 0")
+        if not self.target_noise:
+            unused["target_noise_clip"] = "target_noise is 0"
+        return unused
 
 
 class TD3(OffPolicy):
@@ -48,7 +61,7 @@ class TD3(OffPolicy):
         self.actor = context.networks.mlp(self.critics.encoder.size, self.spaces.action_size)
         self.target_critics = self.target_of(self.critics)
         self.target_actor = self.target_of(self.actor)
-        critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr)
+        critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr, settings.critic_max_grad_norm)
         self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
         self.actor_step = self.gradient_step(self.actor_loss, self.optimize(self.actor.parameters()), "actor")
 
@@ -63,12 +76,19 @@ class TD3(OffPolicy):
         action = self.actor(self.critics.encoder(observation)).tanh()
         if noise is None:
             return action, state
-        offset = self.settings.noise_sigma * noise
         if self.settings.noise == "ou":
-            offset = (1 - self.settings.noise_theta) * state["ou_noise"] + offset
+            offset = self.ou_step(state["ou_noise"], noise)
             state = {"ou_noise": offset}
+        else:
+            offset = self.settings.noise_sigma * noise
         uniform = torch.erf(noise / math.sqrt(2))
         return torch.where(self.warming_up, uniform, (action + offset).clamp(-1, 1)), state
+
+    def ou_step(self, offset: Tensor, normal: Tensor) -> Tensor:
+        """The Ornstein-Uhlenbeck process, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
+        settings = self.settings
+        kept = 1 - settings.noise_theta * settings.noise_dt
+        return kept * offset + settings.noise_sigma * math.sqrt(settings.noise_dt) * normal
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
         error = self.critic_step(batch, self.random.normal(*batch.action.shape))["error"]
@@ -78,17 +98,20 @@ class TD3(OffPolicy):
         return error
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise)."""
+        """Each Qᵢ(s, a) against r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise). `noise` is [batch, action size]."""
         settings = self.settings
         with torch.no_grad():
-            features = self.target_critics.encoder(batch.next_observation)
+            next_features = self.target_critics.encoder(batch.next_observation)
             smoothing = (settings.target_noise * noise).clamp(-settings.target_noise_clip, settings.target_noise_clip)
-            action = (self.target_actor(features).tanh() + smoothing).clamp(-1, 1)
-            target = batch.reward + batch.discount * self.target_critics(features, action).amin(1)
-        return critic_regression(self.critics(self.critics.encoder(batch.observation), batch.action), target, batch)
+            next_action = (self.target_actor(next_features).tanh() + smoothing).clamp(-1, 1)
+            next_q = self.target_critics(next_features, next_action).amin(1)
+            target = batch.reward + batch.discount * next_q
+        q = self.critics(self.critics.encoder(batch.observation), batch.action)
+        return critic_regression(q, target, batch)
 
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
-        """−Q₁(s, π(s))"""
+        """−Q₁(s, π(s)), for `observation` [batch, ...]."""
         features = self.critics.encoder(observation).detach()
-        loss = -self.critics(features, self.actor(features).tanh())[:, 0].mean()
+        action = self.actor(features).tanh()
+        loss = -self.critics(features, action)[:, 0].mean()
         return loss, {"loss/actor": loss}

@@ -1,5 +1,6 @@
 """The one way that any algorithm changes its weights."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,8 @@ from rltrain.engine.optimizer import Optimizer
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import RunError
 from rltrain.maths.trees import Tensors
+
+log = logging.getLogger("rltrain")
 
 Loss = Callable[..., tuple[Tensor, Tensors]]
 
@@ -35,6 +38,7 @@ class GradientStep:
         self.tags: list[str] = []
         self.totals = optimizer.weights.new_zeros(MAX_METRICS)
         self.calls = 0
+        self.limits: dict[str, tuple[float, str]] = {}
         compiler.flat_vectors.append(optimizer.weights)
         self.compiled_whole = compiler(self._whole)
         self.compiled_gradient = compiler(self._gradient)
@@ -83,8 +87,16 @@ class GradientStep:
                 raise RunError(f"{tag} became {mean}. Lower algo.lr, or normalise the observations and rewards.")
         return means
 
+    def warn_above(self, tag: str, limit: float, advice: str) -> None:
+        """Warn, once, when a reported mean exceeds `limit`. Watching it there costs no host sync."""
+        self.limits[tag] = limit, advice
+
     def report(self) -> dict[str, float]:
         means = self.check()
+        for tag, (limit, advice) in list(self.limits.items()):
+            if means.get(tag, limit) > limit:
+                log.warning("%s is %.2g: %s", tag, means[tag], advice)
+                del self.limits[tag]
         self.totals.zero_()
         self.calls = 0
         return means

@@ -1,7 +1,7 @@
 """Adam and RMSprop over one flat vector of parameters."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +9,16 @@ from torch import Tensor, nn
 from rltrain.maths.trees import Tensors
 
 ADAM_BETAS = (0.9, 0.999)
-RMSPROP_DECAY = 0.99
+RMSPROP_ALPHA = 0.99
 # The moments of a dead unit decay into denormal numbers, on which CPUs are many times slower.
 NEGLIGIBLE = 1e-30
+
+
+class SeparateClip(NamedTuple):
+    """These parameters' gradient is clipped by its own norm, and does not count toward the others'."""
+
+    parameters: Collection[Tensor]
+    max_grad_norm: float
 
 
 class Optimizer:
@@ -31,6 +38,8 @@ class Optimizer:
         copies: int = 1,
         rate_factors: Mapping[Tensor, float] | None = None,
         betas: Sequence[float] = ADAM_BETAS,
+        rmsprop_alpha: float = RMSPROP_ALPHA,
+        separate_clip: SeparateClip | None = None,
     ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.lr = lr
@@ -39,12 +48,14 @@ class Optimizer:
         self.max_grad_norm = max_grad_norm
         self.copies = copies
         self.betas = betas
+        self.rmsprop_alpha = rmsprop_alpha
+        self.separate_clip = separate_clip
         self.weights = self.flatten([parameter.detach() for parameter in self.parameters])
         for parameter, view in zip(self.parameters, self.unflatten(self.weights)):
             parameter.data = view
-        self.factors: Tensor | None = None
-        if rate_factors:
-            self.factors = self.flatten([torch.full_like(each, rate_factors.get(each, 1)) for each in self.parameters])
+        self.factors = self._for_each_weight(rate_factors, default=1) if rate_factors else None
+        if separate_clip:
+            self.is_separate = self._for_each_weight(dict.fromkeys(separate_clip.parameters, 1), default=0)
         self.moments: Tensors = {"square": torch.zeros_like(self.weights)}
         self.scalars: Tensors = {"lr": lr}
         if kind == "adam":
@@ -61,6 +72,10 @@ class Optimizer:
         pieces = flat.split([parameter.numel() // self.copies for parameter in self.parameters], dim=1)
         return [piece.view(parameter.shape) for parameter, piece in zip(self.parameters, pieces)]
 
+    def _for_each_weight(self, by_parameter: Mapping[Tensor, float], default: float) -> Tensor:
+        """[copies, size]"""
+        return self.flatten([torch.full_like(each, by_parameter.get(each, default)) for each in self.parameters])
+
     def state_by_name(self, names: Mapping[Tensor, str]) -> dict[str, Any]:
         """Views of its state. Moments go by their parameter's name, so the order of the parameters may change."""
         own = [names[parameter] for parameter in self.parameters]
@@ -68,9 +83,14 @@ class Optimizer:
 
     def step(self, gradient: Tensor) -> Tensor:
         """Clip and apply a gradient [copies, size]. Returns its norm before clipping."""
-        norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-        if self.max_grad_norm is not None:
-            gradient = gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)
+        norm = _norm(gradient)
+        if self.separate_clip:
+            separate = gradient * self.is_separate
+            rest = gradient - separate
+            separate = _clip(separate, _norm(separate), self.separate_clip.max_grad_norm)
+            gradient = separate + _clip(rest, _norm(rest), self.max_grad_norm)
+        else:
+            gradient = _clip(gradient, norm, self.max_grad_norm)
         square = self.moments["square"]
         if self.kind == "adam":
             beta1, beta2 = self.betas
@@ -82,8 +102,17 @@ class Optimizer:
             direction = mean / ((square / square_bias).sqrt() + self.eps)
             rate = self.lr / mean_bias
         else:
-            square.lerp_(gradient * gradient, 1 - RMSPROP_DECAY).clamp_(min=NEGLIGIBLE)
+            square.lerp_(gradient * gradient, 1 - self.rmsprop_alpha).clamp_(min=NEGLIGIBLE)
             direction = gradient / (square.sqrt() + self.eps)
             rate = self.lr
         self.weights.sub_(direction * (rate if self.factors is None else rate * self.factors))
         return norm.mean()
+
+
+def _norm(gradient: Tensor) -> Tensor:
+    """[copies, size] to [copies, 1]."""
+    return torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
+
+
+def _clip(gradient: Tensor, norm: Tensor, max_norm: float | None) -> Tensor:
+    return gradient if max_norm is None else gradient * (max_norm / (norm + 1e-6)).clamp(max=1)

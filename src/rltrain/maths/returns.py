@@ -39,6 +39,14 @@ def project_onto_atoms(probabilities: Tensor, positions: Tensor, atoms: Tensor) 
     return (probabilities[..., None] * (1 - distance).clamp(min=0)).sum(-2)
 
 
+def mass_beyond_atoms(probabilities: Tensor, positions: Tensor, atoms: Tensor) -> Tensor:
+    """The probability [batch] that the projection has to clip, from `probabilities` at `positions` [batch, atoms]."""
+    # A range that is exactly r / (1 − γ) fits, whichever way its edge is rounded.
+    rounding = 1e-3 * (atoms[1] - atoms[0])
+    is_beyond = (positions < atoms[0] - rounding) | (positions > atoms[-1] + rounding)
+    return (probabilities * is_beyond).sum(-1)
+
+
 def explained_variance(value: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     """1 − Var[target − value] / Var[target] over the samples of weight 1; 0 when the targets do not vary."""
 

@@ -8,7 +8,7 @@ log = logging.getLogger("rltrain")
 
 
 def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
-    for warning in plan.algo.warnings(plan.settings.total_steps):
+    for warning in plan.algo.warnings(plan.settings.total_steps, plan.settings.network, plan.num_envs):
         log.warning("%s", warning)
     if "algo.kind" in typed:  # a whole config, such as a stored one, names every key without meaning each
         return
@@ -23,7 +23,8 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
     unused = {f"algo.{key}": reason for key, reason in plan.algo.unused_keys().items()}
     unused |= {f"network.{key}": reason for key, reason in settings.network.unused_keys().items()}
     if plan.spaces.num_agents == 1:
-        unused |= dict.fromkeys(("network.agent_embedding", "algo.share_weights"), "there is one agent")
+        for_teams = ("network.agent_embedding", "algo.share_weights", "algo.team_value")
+        unused |= dict.fromkeys(for_teams, "there is one agent")
     elif algo.get("share_weights") is False:
         unused["network.agent_embedding"] = "each agent has its own weights"
     if "buffer_size" not in algo:
