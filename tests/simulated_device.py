@@ -13,7 +13,7 @@ A backend cannot be taken out of torch again, so `simulate` does everything in o
 import multiprocessing
 import os
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from unittest.mock import patch
@@ -37,7 +37,12 @@ _generator = torch.Generator()
 
 def simulate(function, *arguments):
     """The result of `function(*arguments)` in a process where every run and policy is on the simulated device."""
-    return _process().submit(_call, function, arguments, os.getcwd(), dict(os.environ)).result()
+    try:
+        return _process().submit(_call, function, arguments, os.getcwd(), dict(os.environ)).result()
+    except BrokenProcessPool as error:
+        _process.cache_clear()
+        error.add_note("On a backend written in Python, any error within a backward pass makes torch abort.")
+        raise
 
 
 def device():
@@ -186,14 +191,8 @@ def _own_random_stream(draws):
 
 def _cudnn_lstm(lstm, inputs, state, weights, has_bias, layers, dropout, training, *layout):
     """torch has no LSTM for a device written in Python, so this one goes through the host."""
-    on_host = tree_map_only(Tensor, Tensor.cpu, (inputs, state, weights))
-    results = [each.to(inputs.device) for each in lstm(*on_host, has_bias, layers, dropout, training, *layout)]
-
-    def refuse(gradient):
+    needs_backward = torch.is_grad_enabled() and weights[0].requires_grad
+    if _is_on_device(inputs) and torch.backends.cudnn.enabled and needs_backward and not training:
         raise RuntimeError("cudnn RNN backward can only be called in training mode")
-
-    if _is_on_device(inputs) and torch.backends.cudnn.enabled and not training:
-        for result in results:
-            if result.requires_grad:
-                result.register_hook(refuse)
-    return results
+    on_host = tree_map_only(Tensor, Tensor.cpu, (inputs, state, weights))
+    return [each.to(inputs.device) for each in lstm(*on_host, has_bias, layers, dropout, training, *layout)]

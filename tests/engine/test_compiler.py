@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from harness import SMALL, Parts, train
+from torch import nn
 from torch.testing import assert_close
 
 import rltrain
-from rltrain.engine import cpu_kernels
+from rltrain.engine import cpu_kernels, inductor
 from rltrain.engine.compiler import Compiler
+from rltrain.engine.tracing import trace, written_inputs
 
 SCHEDULED = "algo.lr=3e-3 algo.optimizer_eps=1e-4 algo.lr_schedule=linear total_steps=100"
 
@@ -97,6 +99,42 @@ def test_without_a_working_compiler_one_line_says_so_and_training_is_eager(fault
     assert sum("eagerly" in text or "is eager" in text for text in capsys.readouterr().out.splitlines()) == 1
     assert "Continuing from step 16." in cli("resume r").out
     assert train(f"{line} run_dir=r")["weights_sha256"] == train(line)["weights_sha256"]
+
+
+def test_a_graph_that_fails_halfway_through_its_first_call_is_undone_and_the_step_is_taken_eagerly(monkeypatch):
+    def fails_after_writing(graph, examples):
+        return lambda tensors: (graph(*tensors), 1 / 0)
+
+    monkeypatch.setattr(inductor, "generate_code", fails_after_writing)
+    counts, norm, compiler = torch.zeros(3), nn.BatchNorm1d(1, momentum=0.5), Compiler(True)
+    step = compiler(lambda x: (counts.split(2)[0].add_(x[:, 0]), norm(x), x.mul_(2)))
+    batch = torch.tensor([[1.0], [3.0]])
+    with torch.no_grad():
+        assert step(batch)[0].tolist() == [1, 3]
+    assert counts.tolist() == [1, 3, 0] and batch.tolist() == [[2], [6]]
+    assert norm.running_mean == 1 and norm.num_batches_tracked == 1
+    assert not compiler.enabled and compiler.graphs == 0
+
+
+def test_a_tensor_that_is_only_read_such_as_a_replay_buffer_is_not_copied_for_the_first_call():
+    replay, total = torch.ones(4, 2), torch.zeros(1)
+    graph, held = trace(lambda rows: [total.add_(replay[rows, 0].sum())], [torch.tensor([1, 2])], [])
+    assert dict(zip([(2,), *(each.shape for each in held)], written_inputs(graph))) == {
+        (2,): False,
+        (4, 2): False,
+        (1,): True,
+    }
+
+
+@pytest.mark.parametrize(("device", "deterministic"), [("cpu", False), ("meta", True)])
+def test_code_for_any_device_but_the_cpu_is_generated_in_deterministic_mode(device, deterministic, monkeypatch):
+    def modes():
+        return torch._inductor.config.deterministic, torch.are_deterministic_algorithms_enabled()
+
+    seen = []
+    monkeypatch.setattr(inductor, "compile_fx", lambda *_, **__: seen.append(modes()))
+    inductor.generate_code(torch.fx.symbolic_trace(lambda x: (x,)), [torch.ones(1, device=device)])
+    assert seen == [(deterministic, deterministic)] and modes() == (False, False)
 
 
 @pytest.mark.parametrize(("line", "compiled"), [("total_steps=1e6", True), ("total_steps=2e4", False)])

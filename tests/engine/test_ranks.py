@@ -4,9 +4,14 @@ import os
 import socket
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
+import pytest
+import torch
 from harness import QUICK, read_checkpoint, rows, start, summary, wait_until
 
+from rltrain.engine.ranks import Ranks
+from rltrain.errors import RunError
 from rltrain.runs.folder import RunFolder
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
@@ -68,3 +73,16 @@ def test_replay_based_algorithms_are_refused_on_several_ranks():
     outputs = [rank.communicate()[0] for rank in ranks]
     assert "sac cannot run on several ranks" in outputs[0]
     assert [rank.returncode for rank in ranks] == [2, 2] and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ncclInvalidUsage\nDuplicate GPU detected : rank 1 and rank 0 both on CUDA device 1a000", "Duplicate GPU"),
+        ("ncclRemoteError: possibly due to a network error or a remote process exiting prematurely.", "probably died"),
+    ],
+)
+def test_only_a_lost_connection_is_put_down_to_a_dead_rank(text, message, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "all_reduce", Mock(side_effect=torch.distributed.DistBackendError(text)))
+    with pytest.raises(RunError, match=message):
+        Ranks(rank=1, count=2).sum(torch.ones(1))

@@ -15,12 +15,13 @@ import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rltrain.maths.trees import collect_leaves, with_leaves
+from rltrain.maths.trees import collect_leaves, copy_into, with_leaves
 from rltrain.system.signals import STOP_SIGNALS
 
 log = logging.getLogger("rltrain")
@@ -50,25 +51,27 @@ class Compiler:
                 return function(*arguments)
             inputs = [tensor.contiguous() for tensor in leaves]
             shapes = tuple([tensor.shape for tensor in inputs])
-            if shapes not in compiled:
-                try:
-                    with _undisturbed():
-                        compiled[shapes] = self._compile(function, arguments, inputs)
-                except Exception as error:
-                    log.debug("Compiling failed.", exc_info=True)
-                    log.warning("Compiling failed (%s; see train.log), so training is eager.", type(error).__name__)
-                    self.enabled = False
-                    return function(*arguments)
-            return compiled[shapes](inputs)
+            if shapes in compiled:
+                return compiled[shapes](inputs)
+            try:
+                with _undisturbed():
+                    compiled[shapes], result = self._compile_and_call(function, arguments, inputs)
+            except Exception as error:
+                log.debug("Compiling failed.", exc_info=True)
+                log.warning("Compiling failed (%s; see train.log), so training is eager.", type(error).__name__)
+                self.enabled = False
+                return function(*arguments)
+            return result
 
         return call
 
-    def _compile(
+    def _compile_and_call(
         self, function: Callable[..., Any], arguments: Any, inputs: list[Tensor]
-    ) -> Callable[[list[Tensor]], Any]:
+    ) -> tuple[Callable[[list[Tensor]], Any], Any]:
+        """The compiled function, and its first result. Triton builds a GPU's kernels only as each is first called."""
         # Imported here, where a failure only makes training eager.
         from rltrain.engine.inductor import generate_code
-        from rltrain.engine.tracing import trace
+        from rltrain.engine.tracing import trace, written_inputs
 
         results = []
 
@@ -78,10 +81,29 @@ class Compiler:
 
         # Clones keep equal inputs apart.
         examples = [tensor.clone() for tensor in inputs]
-        graph, held = trace(flat_function, examples, self.flat_vectors)
-        kernel = generate_code(graph, [*examples, *held])
+        with torch.random.fork_rng(devices=[]):
+            graph, held = trace(flat_function, examples, self.flat_vectors)
+            written = list(compress(inputs + held, written_inputs(graph)))
+            kernel = generate_code(graph, [*examples, *held])
+
+        def run(tensors: list[Tensor]) -> Any:
+            return with_leaves(results[-1], kernel(tensors + held))
+
+        with _undone_on_failure(written):
+            result = run(inputs)
         self.graphs += 1
-        return lambda tensors: with_leaves(results[-1], kernel(tensors + held))
+        return run, result
+
+
+@contextmanager
+def _undone_on_failure(tensors: list[Tensor]) -> Iterator[None]:
+    """A graph that fails halfway may have taken half a step, which eager code would then take again."""
+    before = [tensor.clone() for tensor in tensors]
+    try:
+        yield
+    except Exception:
+        copy_into(tensors, before)
+        raise
 
 
 @contextmanager
@@ -91,7 +113,7 @@ def _undisturbed() -> Iterator[None]:
     logging.disable(logging.WARNING)  # torch's loggers print straight to the terminal
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(silenced)

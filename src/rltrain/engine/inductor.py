@@ -1,6 +1,7 @@
 """Has Inductor, torch's code generator, turn a traced graph into machine code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -44,6 +45,7 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
     unfused = patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False)
     with (
         torch.no_grad(),
+        nullcontext() if examples[0].is_cpu else _deterministic(),
         cached,
         unfused,
         lowering_config.patch(enable_autograd_cache=False),
@@ -52,6 +54,21 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
     # Torch's wrappers cost as much as a small network's forward pass. They are needed only where lowering merged
     # inputs, or left a write for them to do, and either shows in the signature.
     return bare[0] if len(bare) == 1 and bare[0] else lambda tensors: wrapped(*tensors)
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    """For a GPU, Inductor would pick kernels by timing them, and turn max-pooling's gradient into atomic adds.
+
+    torch's switch also sets Inductor's own `deterministic` option.
+    """
+    was_on = torch.are_deterministic_algorithms_enabled()
+    warned_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=warned_only)
 
 
 def _signature(graph: GraphModule) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """The processes of one data-parallel run. Alone, every operation here does nothing."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rltrain.errors import RunError
+
+# What gloo and NCCL say when the other end has gone.
+_PEER_IS_GONE = re.compile(r"(closed|reset) by peer|broken pipe|remote process exit|timed out", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,4 +68,6 @@ class Ranks:
         try:
             yield
         except RuntimeError as error:
-            raise RunError(f"rank {self.rank} lost contact with another rank, which has probably died.") from error
+            if _PEER_IS_GONE.search(str(error)):
+                raise RunError(f"rank {self.rank} lost contact with another rank, which has probably died.") from error
+            raise RunError(f"rank {self.rank} could not exchange with the other ranks: {error}") from error

@@ -28,6 +28,22 @@ def trace(
     return _lift_held_tensors(traced, flat_vectors)
 
 
+def written_inputs(graph: GraphModule) -> list[bool]:
+    """For each of its inputs, false if the graph certainly leaves it as it is."""
+    return [_may_be_written(node) for node in graph.graph.find_nodes(op="placeholder")]
+
+
+def _may_be_written(node: torch.fx.Node) -> bool:
+    for user in node.users:
+        schema = getattr(user.target, "_schema", None)
+        # Batch normalisation writes its running statistics without declaring it.
+        if schema and (schema.is_mutable or "batch_norm" in schema.name):
+            return True
+        if getattr(user.target, "is_view", True) and _may_be_written(user):
+            return True
+    return False
+
+
 def _lift_held_tensors(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple[GraphModule, list[Tensor]]:
     """Turn the tensors that tracing recorded as constants into further inputs."""
     graph = traced.graph

@@ -1,5 +1,9 @@
 """Runs a user's own encoder."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -20,7 +24,11 @@ class CustomEncoder(nn.Module):
         shapes = inputs.shapes
         constructor = import_object(settings.encoder)
         try:
-            modules = [constructor(dict(shapes), **settings.kwargs).eval() for _ in range(copies)]
+            # As with the built-in layers, a seed gives the same weights on every device.
+            with torch.device("cpu"):
+                modules = [constructor(dict(shapes), **settings.kwargs).eval() for _ in range(copies)]
+            for module in modules:
+                _move(module, torch.get_default_device())
             _, self.size = modules[0]({name: torch.zeros(2, *shape) for name, shape in shapes.items()}).shape
         except Exception as error:
             raise InputError(
@@ -48,3 +56,37 @@ class CustomEncoder(nn.Module):
 
         features = torch.vmap(run, in_dims=(0, 1), out_dims=1)(dict(self.module.named_parameters()), inputs)
         return features.reshape(*leading, -1)
+
+
+def _move(module: nn.Module, device: torch.device) -> None:
+    """With the tensors that it holds as plain attributes, which `Module.to` leaves behind."""
+    if device.type == "cpu":
+        return
+    module.to(device)
+    for layer in module.modules():
+        for name in vars(layer).keys() - vars(nn.Module()).keys():
+            vars(layer)[name] = _moved(vars(layer)[name], device)
+        if isinstance(layer, nn.RNNBase):
+            _keep_from_cudnn(layer)
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_moved(each, device) for each in value)
+    if type(value) is dict:
+        return {key: _moved(each, device) for key, each in value.items()}
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def _keep_from_cudnn(layer: nn.RNNBase) -> None:
+    """cuDNN's recurrent layers have no backward pass in eval mode, and take their weights from the optimiser's vector.
+
+    Partials, unlike closures, follow the layer into a target network's copy.
+    """
+    layer.forward = partial(_without_cudnn, type(layer).forward, layer)  # type: ignore[method-assign]
+    layer.flatten_parameters = partial(_without_cudnn, type(layer).flatten_parameters, layer)  # type: ignore[method-assign]
+
+
+def _without_cudnn(method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    with torch.backends.cudnn.flags(enabled=False):
+        return method(*arguments, **keywords)

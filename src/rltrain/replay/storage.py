@@ -1,7 +1,7 @@
 """The one store of past steps, for replay and for datasets. Samplers decide what is read from it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -15,9 +15,15 @@ from rltrain.replay.rollout import Rollout
 from rltrain.spaces.agents import Field, Spaces
 from rltrain.system.machine import allowed_memory
 
-# What a storage may take of main memory, and of a GPU's free memory.
+# What a storage may take of main memory, of a GPU's free memory, and of that to go back where it was saved from.
 HOST_SHARE = 0.9
 DEVICE_SHARE = 0.7
+RESUMED_DEVICE_SHARE = 0.9
+# Before torch 2.14, index_select on MPS gives zeros for whatever lies past this many elements.
+MPS_MAX_BYTES = 2**31
+
+# On the learning device, whichever that is, or apart from it in main memory.
+Placement = Literal["device", "host"]
 
 
 def torch_type(dtype: Any) -> torch.dtype:
@@ -71,25 +77,30 @@ class Layout:
                 f"{allowed_memory() / 1e9:,.1f} GB of memory in all. Lower algo.buffer_size."
             )
 
-    def choose_device(self, learning_device: torch.device) -> torch.device:
-        if learning_device.type == "cuda" and self.bytes >= DEVICE_SHARE * torch.cuda.mem_get_info(learning_device)[0]:
-            return torch.device("cpu")
-        return learning_device
+    def choose_device(self, learning_device: torch.device, saved: Placement | None = None) -> torch.device:
+        """Where it was `saved` from, if it can be, because drawing from it rounds differently on each."""
+        fits = True
+        if learning_device.type == "cuda":
+            share = RESUMED_DEVICE_SHARE if saved == "device" else DEVICE_SHARE
+            fits = self.bytes < share * torch.cuda.mem_get_info(learning_device)[0]
+        elif learning_device.type == "mps":
+            fits = self.bytes <= MPS_MAX_BYTES or torch.__version__ >= "2.14"
+        return learning_device if fits and saved != "host" else torch.device("cpu")
 
 
 class Storage:
     """Steps are numbered in the order they came, every env's in turn, so step n + num_envs is the one after n.
 
     Step n is at the index n % capacity, with all its agents. Indices live on `device`, as the steps do, and what is
-    read arrives on the `learning_device`.
+    read arrives on the `learning_device`. One that is to load a checkpoint is given that checkpoint's `placement`.
     """
 
-    def __init__(self, layout: Layout, learning_device: torch.device) -> None:
+    def __init__(self, layout: Layout, learning_device: torch.device, placement: Placement | None = None) -> None:
         self.num_envs = layout.num_envs
         self.capacity = layout.capacity
         self.fields = list(layout.fields)
         self.learning_device = learning_device
-        self.device = layout.choose_device(learning_device)
+        self.device = layout.choose_device(learning_device, placement)
         self.steps = Ring(self.capacity, layout.steps, self.device)
         self.frames = {
             name: Frames(layout.frame_capacity, columns, stack, self.num_envs * layout.num_agents, self.device)
@@ -108,6 +119,10 @@ class Storage:
     def written(self) -> int:
         """How many steps it was ever given."""
         return self.steps.written
+
+    @property
+    def placement(self) -> Placement:
+        return "device" if self.device == self.learning_device else "host"
 
     def add(self, rollout: Rollout) -> None:
         continuing = ~rollout.done.all(-1).to(self.device)
@@ -184,7 +199,7 @@ class Storage:
 
     def save(self, chunks: Chunks) -> dict[str, Any]:
         rings = {name: ring.save(chunks) for name, ring in self._rings().items()}
-        return {"rings": rings, "oldest": self.oldest} | self._bookkeeping()
+        return {"rings": rings, "oldest": self.oldest, "placement": self.placement} | self._bookkeeping()
 
     def load(self, state: dict[str, Any], chunks: Chunks) -> None:
         for name, ring in self._rings().items():
@@ -192,3 +207,17 @@ class Storage:
         self.oldest = state["oldest"]
         self.newest.fill_(self.written - 1)
         copy_into(self._bookkeeping(), state)
+
+    def why_inexact(self, state: dict[str, Any]) -> str | None:
+        """Why drawing from it may not give what it would have given where `state` was saved, or None."""
+        saved = state.get("placement")
+        if saved == self.placement or self.learning_device.type == "cpu":
+            return None
+        if saved is None:
+            return "this checkpoint does not say whether the replay buffer was on the device"
+        return f"the replay buffer was on the {saved}, now on the {self.placement}"
+
+
+def saved_placement(replay: dict[str, Any] | None) -> Placement | None:
+    """From what a `ReplayBuffer` saved, in any format. Early checkpoints do not say."""
+    return (replay or {}).get("storage", {}).get("placement")
