@@ -1,15 +1,19 @@
 """Searches."""
 
+import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
-import optuna
 import pytest
 import yaml
-from harness import QUICK, SMALL, InProcess, summary
+from harness import QUICK, ROOT, SMALL, STORED, InProcess, summary
 
 from rltrain.config.compose import compose
+from rltrain.config.settings import flatten
+from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.study import open_study
 
 TINY = f"{QUICK} {SMALL['a2c']} env.backend=sync"
 
@@ -29,7 +33,8 @@ def test_a_search_prunes_continues_and_names_its_winner(cli, in_process, monkeyp
     assert result.code == 0 and InProcess.ran[0] == "trial-002_seed-0"
 
     Path("s ?%").rename("s")
-    trials = optuna.load_study(study_name="rltrain", storage="sqlite:///s/study.db").trials
+    with open_study(Path("s")) as study:
+        trials = study.trials
     assert len(trials) == len({trial.params["algo.lr"] for trial in trials}) == 8
     assert {trial.state.name for trial in trials} == {"COMPLETE", "PRUNED"}
     for trial in trials:
@@ -61,3 +66,61 @@ def test_shipped_search_spaces(algo, env, cli, in_process):
     assert cli(line).code == 0
     best = yaml.safe_load(Path("s/best.yaml").read_text())["algo"]
     assert best["batch_size"] == 8 and "gamma" in best  # a fixed key is not searched
+
+
+@pytest.fixture
+def edit_conf(monkeypatch):
+    """Stands for a later release, whose conf/ has other defaults."""
+    conf = shutil.copytree(ROOT / "conf", Path("later_conf").resolve())
+    for module in ("sources", "loader"):
+        monkeypatch.setattr(f"rltrain.config.{module}.CONF", conf)
+
+    def edit(name, changes):
+        header = "# @package _global_\n" * (conf / name).read_text().startswith("# @package _global_")
+        values = yaml.safe_load((conf / name).read_text())
+        for key, value in changes.items():
+            section, _, rest = key.partition("/")
+            (values.setdefault(section, {}) if rest else values)[rest or section] = value
+        (conf / name).write_text(header + yaml.safe_dump(values, sort_keys=False))
+
+    return edit
+
+
+def differing_keys(first, second):
+    old, new = (flatten(RunFolder(folder).read_config()) for folder in (first, second))
+    return {key for key in old | new if old.get(key) != new.get(key)}
+
+
+def test_the_stored_search_keeps_its_defaults_when_they_change(cli, in_process, edit_conf):
+    shutil.copytree(STORED / "format_1" / "search", "s")
+    command = json.loads((STORED / "format_1" / "search.json").read_text())["command"]
+    edit_conf("train.yaml", {"eval/deterministic": False, "network/layer_norm": True, "env/reseed_every": 7})
+    edit_conf("algo/a2c.yaml", {"optimizer": "adam", "critic_lr": 0.1})
+    wrappers = {"normalize_observation": {"clip": 5.0}, "frame_stack": {"frames": 2}}
+    edit_conf("preset/a2c/classic_control.yaml", {"algo/gae_lambda": 0.5, "wrappers": wrappers})
+    assert compose(["algo=a2c"]).settings.algo["gae_lambda"] == 0.5
+
+    result = cli(f"{shlex.join(command.split())} run_dir=s")
+    assert result.code == 0 and InProcess.ran == ["trial-002_seed-0"], result.err
+    assert differing_keys("s/trial-000_seed-0", "s/trial-002_seed-0") == {"algo.lr"}
+    printed = compose(shlex.split(re.search("Best: rltrain (.*)", result.out)[1])).settings
+    for winner in (printed, compose(["+experiment=s/best.yaml"]).settings):
+        assert winner.algo["gae_lambda"] == 0.95
+        assert winner.model_dump()["wrappers"] == RunFolder("s/trial-000_seed-0").read_config()["wrappers"]
+
+
+def test_a_search_keeps_the_budget_seeds_and_shipped_space_that_it_took_from_defaults(cli, in_process, edit_conf):
+    line = f"-m {SMALL['ppo']} env=toy_envs:Counter env.backend=sync threads=1 device=cpu search=ppo run_dir=s"
+    edit_conf("train.yaml", {"total_steps": 64, "search/seeds": 1})
+    edit_conf("search/ppo.yaml", {"space": {"algo.lr": "interval(1e-4,2e-4)", "algo.gamma": "choice(0.9,0.95)"}})
+    assert cli(f"{line} search.trials=1").code == 0
+
+    edit_conf("train.yaml", {"total_steps": 128, "search/seeds": 2, "eval/episodes": 3})
+    edit_conf("search/ppo.yaml", {"space": {"algo.lr": "interval(0.1,0.2)", "algo.clip_range": "choice(0.3,0.4)"}})
+    assert cli(f"{line} search.trials=2").code == 0 and InProcess.ran == ["trial-001_seed-0"]
+    differing = differing_keys("s/trial-000_seed-0", "s/trial-001_seed-0")
+    assert differing - {"algo.gamma", "search.seeds"} == {"algo.lr"}
+    new = RunFolder("s/trial-001_seed-0").read_config()
+    assert 1e-4 <= new["algo"]["lr"] <= 2e-4 and new["algo"]["gamma"] in (0.9, 0.95)
+    assert (new["total_steps"], new["eval"]["every"], new["eval"]["episodes"]) == (64, 16, 10)
+    assert "another algo.gamma" in cli(f"{line} search.trials=3 algo.gamma=0.5").err

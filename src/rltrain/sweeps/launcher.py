@@ -1,11 +1,9 @@
-"""Runs jobs through one of Hydra's launchers, such as submitit's."""
+"""Runs jobs through one of Hydra's launchers, such as joblib's."""
 
 import time
 from pathlib import Path
 
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig
+from hydra.plugins.launcher import Launcher
 
 from rltrain.config.overrides import quote
 from rltrain.sweeps.board import Board
@@ -14,11 +12,9 @@ from rltrain.system.terminal import say
 
 
 class HydraLauncher:
-    def __init__(
-        self, context: HydraContext, task: TaskFunction, config: DictConfig, root: Path, batch_size: int | None
-    ) -> None:
-        config.hydra.sweep.dir = str(root.resolve())
-        self.launcher = Plugins.instance().instantiate_launcher(context, task, config)
+    def __init__(self, launcher: Launcher, root: Path, batch_size: int | None) -> None:
+        self.launcher = launcher
+        self.root = root
         self.batch_size = batch_size
         self.launched = 0
 
@@ -36,17 +32,13 @@ class HydraLauncher:
             say(f"Submitting {len(batch)} jobs to {type(self.launcher).__name__}.")
             codes = self._launch(batch)
             for job, code in zip(batch, codes):
-                summary = job.folder.read_summary()
-                died = summary.get("status") == "running" or code in (1, 2)
-                is_settled = summary.get("status") == "failed" or job.is_finished() or job.folder.is_locked()
-                if died and not is_settled:
-                    error = "the job's process failed; see the launcher's log in the sweep's folder"
-                    job.folder.write_summary(summary | {"status": "failed", "error": error})
+                if job.folder.read_summary().get("status") == "running" or code in (1, 2):
+                    record_failure(job, self.root)
                 board.change(job, job.folder.status())
         return 0
 
     def _launch(self, batch: list[Job]) -> list[int | None]:
-        lines = [[*job.overrides, f"run_dir={quote(str(job.folder.path.resolve()))}"] for job in batch]
+        lines = [overrides_of(job) for job in batch]
         self.launched += len(batch)
         try:
             return [result.return_value for result in self.launcher.launch(lines, self.launched - len(batch))]
@@ -56,3 +48,15 @@ class HydraLauncher:
             while any(job.folder.is_locked() for job in batch):
                 time.sleep(1)
             return [None] * len(batch)
+
+
+def overrides_of(job: Job) -> list[str]:
+    return [*job.overrides, f"run_dir={quote(str(job.folder.path.resolve()))}"]
+
+
+def record_failure(job: Job, logs: Path) -> None:
+    """For a job that could not say so itself."""
+    summary = job.folder.read_summary()
+    if not (summary.get("status") == "failed" or job.is_finished() or job.folder.is_locked()):
+        error = f"the job's process failed; the launcher's log is in {logs}"
+        job.folder.write_summary(summary | {"status": "failed", "error": error})

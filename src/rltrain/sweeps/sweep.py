@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
@@ -19,6 +20,7 @@ from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.sweeps.jobs import Folders, Job
 from rltrain.sweeps.launcher import HydraLauncher
 from rltrain.sweeps.pool import Pool
+from rltrain.sweeps.submitter import QUEUES, Submitter
 from rltrain.system.imports import import_object
 from rltrain.system.terminal import say
 from rltrain.training.plan import check_fit, env_factory, make_plan
@@ -88,7 +90,11 @@ class Sweep:
             raise InputError(f"cannot create {self.root}: {error.strerror}. Choose another run_dir.") from error
         if self.is_local:
             return folders, Pool(min(self.settings.jobs, self.batch_size or most_jobs), self.settings.max_minutes)
-        return folders, HydraLauncher(self.context, self.task, self.config, self.root, self.batch_size)
+        self.config.hydra.sweep.dir = str(self.root.resolve())
+        launcher = Plugins.instance().instantiate_launcher(self.context, self.task, self.config)
+        if queue := QUEUES.get(self.config.hydra.launcher._target_):
+            return folders, Submitter(launcher, queue, self.root, self.batch_size)
+        return folders, HydraLauncher(launcher, self.root, self.batch_size)
 
     def say_how_to_continue(self) -> None:
         again = "the same command" + ("" if self.settings.run_dir else f", with {shlex.quote(f'run_dir={self.root}')}")

@@ -1,0 +1,156 @@
+"""What a search asks: its space, seeds and budget. These stay as they began, so that all its trials compare."""
+
+import math
+from typing import Any
+
+from hydra.core.override_parser.types import IntervalSweep, RangeSweep
+
+from rltrain.config.overrides import parse, spell
+from rltrain.config.request import former_defaults, may_change
+from rltrain.config.settings import lookup
+from rltrain.config.stored import read_settings
+from rltrain.errors import InputError
+from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
+
+DEFAULT_TRIALS = 20
+DEFAULT_EVALUATIONS = 4
+# A single run may change these as it goes on, but they decide what a trial scores.
+_SCORING_KEYS = ("eval.episodes", "eval.max_steps", "eval.deterministic", "stop_at_return")
+
+
+def job_name(trial: int, seed: str) -> str:
+    return f"trial-{trial:03d}_seed-{seed}"
+
+
+class Question:
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self.settings = sweep.settings
+        search = self.settings.search
+        self.fixed_keys = {each.key_or_group for each in parse(sweep.fixed)}
+        self.fixed_keys |= {key for key in sweep.typed if f"search.space.{key}" not in sweep.typed}
+        shipped = parse([f"{key}={value}" for key, value in search.space.items() if key not in self.fixed_keys])
+        self.space = {each.key_or_group: each for each in shipped} | sweep.swept
+        self.seeds = [str(self.settings.seed + offset) for offset in range(min(search.seeds, MAX_JOBS + 1))]
+        if "seed" in self.space:
+            self.seeds = values_of(self.space.pop("seed"))
+        self.trials = search.trials or DEFAULT_TRIALS
+        self.every = self.settings.eval.every or math.ceil(self.settings.total_steps / DEFAULT_EVALUATIONS)
+        self.total_steps = self.settings.total_steps
+        self.kept: list[str] = []  # overrides that hold a continued search to the defaults that it began with
+        self._check_space()
+
+    def _check_space(self) -> None:
+        if not self.space:
+            raise InputError("there is nothing to search. Give search=ppo, or algo.lr='tag(log,interval(1e-5,1e-2))'.")
+        if self.trials * len(self.seeds) > MAX_JOBS:
+            raise InputError(f"search.trials times search.seeds is more than {MAX_JOBS:,} jobs, the limit.")
+        first = {}
+        further = []
+        value: Any
+        for key, override in self.space.items():
+            if not override.is_sweep_override() or key in ("total_steps", "eval.every"):
+                raise InputError(
+                    f"{override.input_line} cannot be searched. Give it an interval or choices, or fix it."
+                )
+            value = override.value()
+            is_interval = override.is_interval_sweep()
+            if is_interval and not (0 if "log" in value.tags else -math.inf) < value.start < value.end:
+                raise InputError(f"{override.input_line}: an interval must rise, and start above 0 if it is log.")
+            first[key] = str(value.start) if is_interval else values_of(override)[0]
+            if is_interval:
+                inside = (
+                    value.end if isinstance(value.start, int) else value.start + (value.end - value.start) / math.pi
+                )
+                further += [(override, value.end), (override, inside)]
+        self.sweep.try_out(self.sweep.compose(self.overrides(first)))
+        for override, value in further:
+            try:
+                self.sweep.compose(self.overrides(first | {override.key_or_group: str(value)}))
+            except InputError as error:
+                raise InputError(f"{override.input_line}: {error} For whole numbers, use int(interval(a,b)).") from None
+
+    def overrides(self, values: dict[str, str]) -> list[str]:
+        fixed = [line for line in self.sweep.fixed if line.partition("=")[0] != "seed"]
+        return fixed + self.kept + [f"{self.space[key].get_key_element()}={value}" for key, value in values.items()]
+
+    def draw(self, trial: Any) -> dict[str, str]:
+        """An Optuna trial's settings as they would be typed. Drawing again gives the same."""
+        values = {}
+        for key, override in self.space.items():
+            value = override.value()
+            if isinstance(value, IntervalSweep) and isinstance(value.start, int):
+                values[key] = str(trial.suggest_int(key, value.start, value.end, log="log" in value.tags))
+            elif isinstance(value, IntervalSweep):
+                values[key] = f"{trial.suggest_float(key, value.start, value.end, log='log' in value.tags):.4g}"
+            elif isinstance(value, RangeSweep):  # ordered, unlike a choice
+                choices = values_of(override)
+                values[key] = choices[trial.suggest_int(key, 0, len(choices) - 1)]
+            else:
+                values[key] = trial.suggest_categorical(key, values_of(override))
+        return values
+
+    def settle(self, study: Any) -> None:
+        """Store the question in a new study, or hold it to the one that is stored."""
+        if stored := study.user_attrs.get("question"):
+            self._keep_former_question(stored)
+            self._compare(stored)
+            self._keep_former_defaults(study.trials)
+        else:
+            study.set_user_attr("question", self._record())
+
+    def _record(self) -> dict[str, Any]:
+        keys = {line: line.partition("=")[0].lstrip("+~") for line in self.sweep.fixed}
+        record: dict[str, Any] = {
+            key: line for line, key in keys.items() if not may_change(key) and not key.startswith("search")
+        }
+        record |= {key: override.input_line for key, override in self.space.items()}
+        return record | {"seeds": self.seeds, "total_steps": self.total_steps, "eval.every": self.every}
+
+    def _compare(self, stored: dict[str, Any]) -> None:
+        asked = self._record()
+        for key in sorted({*stored, *asked}):
+            if stored.get(key) != asked.get(key):
+                raise InputError(
+                    f"the search in {self.sweep.root} was begun with another {key} ({stored.get(key, 'not given')}), "
+                    "so its trials would not compare. Repeat that, or choose another run_dir."
+                )
+
+    def _keep_former_question(self, stored: dict[str, Any]) -> None:
+        """Wherever the command leaves it to the defaults."""
+        typed = self.sweep.typed | set(self.sweep.swept)
+        if "total_steps" not in typed and stored["total_steps"] != self.total_steps:
+            self.total_steps = stored["total_steps"]
+            self.kept.append(f"total_steps={self.total_steps}")
+        if "eval.every" not in typed:
+            self.every = stored["eval.every"]
+        if not {"seed", "search.seeds"} & typed:
+            self.seeds = stored["seeds"]
+        if self.settings.search.space and not any(key.startswith("search.space") for key in typed):
+            lines = parse([line for line in stored.values() if isinstance(line, str)])
+            searched = {each.key_or_group: each for each in lines if each.is_sweep_override()}
+            self.space = {key: each for key, each in searched.items() if key not in self.fixed_keys}
+            self.space |= {key: each for key, each in self.sweep.swept.items() if key != "seed"}
+
+    def _keep_former_defaults(self, trials: list[Any]) -> None:
+        """Whatever the command leaves open stays as it was for the first trial that has a run."""
+        # One trial says nothing of the defaults that go with another algorithm, env or preset.
+        if {"algo", "env", "preset"} & set(self.space):
+            return
+        for trial in trials:
+            folder = RunFolder(self.sweep.root / job_name(trial.number, self.seeds[0]))
+            if folder.holds_run():
+                break
+        else:
+            return
+        stored = read_settings(folder)
+        request = self.sweep.compose([*self.overrides(trial.user_attrs["settings"]), f"seed={self.seeds[0]}"])
+        former = former_defaults(stored, request)
+        for key in _SCORING_KEYS:
+            value = lookup(stored.model_dump(), key)
+            if key not in request.typed and value != lookup(request.settings.model_dump(), key):
+                former[key] = value
+        for key, value in former.items():
+            if key.partition(".")[0] not in self.space and key != "network.name":
+                self.kept.append(f"{key}={spell(value)}")
