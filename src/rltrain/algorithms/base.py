@@ -25,7 +25,7 @@ from rltrain.networks.factory import Networks
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.rollout import Rollout
-from rltrain.replay.storage import Layout, Storage
+from rltrain.replay.storage import Layout, Placement, Storage
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema
 from rltrain.spaces.agents import Spaces
 
@@ -125,6 +125,7 @@ class Context:
     compiler: Compiler
     ranks: Ranks
     training: bool  # false for a policy that only acts, which needs no replay or demonstrations
+    replay_placement: Placement | None = None  # where a resumed run kept its replay
 
 
 class Algorithm(nn.Module):
@@ -213,7 +214,7 @@ class Algorithm(nn.Module):
         """A policy that only acts gets the smallest there is."""
         context = self.context
         layout = Layout(self.spaces, size if context.training else context.num_envs, context.num_envs)
-        return ReplayBuffer(Storage(layout, context.device), priority_alpha, labels)
+        return ReplayBuffer(Storage(layout, context.device, context.replay_placement), priority_alpha, labels)
 
     def gradient_step(self, loss: Loss, optimizer: Optimizer, name: str = "") -> GradientStep:
         norm_tag = f"train/{name}_grad_norm" if name else "train/grad_norm"

@@ -138,11 +138,11 @@ class Checkpoints:
             return False
         return True
 
-    def stored_spaces(self) -> dict[str, Any] | None:
-        """As JSON, from the newest checkpoint whose policy is whole, before anything is built."""
+    def peek(self) -> dict[str, Any] | None:
+        """The newest checkpoint whose policy is whole, for what must be known before anything is built."""
         for steps in reversed(self.steps()):
             with suppress(DamagedError):
-                return self._open(self.path(steps))["spaces"]
+                return self._open(self.path(steps))
         return None
 
     def set_aside_after(self, steps: int) -> None:

@@ -21,6 +21,13 @@ class AddedKey(NamedTuple):
 # A new config key needs its default in conf/, and one line here.
 ADDED_KEYS = [
     AddedKey("algo.adam_betas", [0.9, 0.999]),
+    AddedKey("algo.rmsprop_alpha", 0.99),
+    AddedKey("algo.critic_max_grad_norm", None, ("a2c", "gail", "ppo", "sac", "seac", "sil", "td3")),
+    AddedKey("algo.random_steps", None, ("dqn", "sac", "td3")),
+    AddedKey("algo.noise_dt", 1.0, ("td3",)),
+    AddedKey("algo.imitation_oversample", True, ("sil",)),
+    AddedKey("algo.discriminator_lr_schedule", None, ("gail",)),
+    AddedKey("algo.discriminator_lr_final", None, ("gail",)),
     AddedKey("env.ignore_keys", []),
     AddedKey("env.observation_kind", "auto"),  # a checkpoint holds the kinds that its run began with
 ]

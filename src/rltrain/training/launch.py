@@ -13,9 +13,11 @@ from rltrain.config.stored import write_settings
 from rltrain.engine.ranks import Ranks
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
+from rltrain.replay.storage import Placement, saved_placement
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.seeding import derive_seed
+from rltrain.spaces.agents import Spaces
 from rltrain.spaces.serialization import spaces_from_json
 from rltrain.system.global_random import global_randomness
 from rltrain.system.machine import keep_freed_memory
@@ -61,6 +63,14 @@ def launch(request: Request, callback: Callback | None = None, cores: int | None
         return _Launch(request, ranks, signals, stack, cores).run(callback)
 
 
+def _settled_by(folder: RunFolder | None) -> tuple[Spaces | None, Placement | None]:
+    """How a stored run reads its observations, and where it keeps its replay."""
+    tree = Checkpoints(folder.checkpoints).peek() if folder else None
+    if tree is None:
+        return None, None
+    return spaces_from_json(tree["spaces"]), saved_placement(tree["learner"]["replay"])
+
+
 class _Launch:
     def __init__(self, request: Request, ranks: Ranks, signals: Signals, stack: ExitStack, cores: int | None) -> None:
         self.request = request
@@ -96,12 +106,12 @@ class _Launch:
 
         seed = derive_seed(settings.seed, "rank", ranks.rank)
         self.stack.enter_context(global_randomness(seed))
-        stored_spaces = Checkpoints(folder.checkpoints).stored_spaces() if folder else None
-        plan = make_plan(settings, ranks, self.cores, spaces_from_json(stored_spaces) if stored_spaces else None)
+        stored_spaces, placement = _settled_by(folder)
+        plan = make_plan(settings, ranks, self.cores, stored_spaces)
         if plan.spaces.images:
             keep_freed_memory()
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
-        learner = self._build_learner(plan, resumes)
+        learner = self._build_learner(plan, resumes, placement)
         collector = Collector(learner.algorithm, self._build_envs(plan), seed)
 
         if folder is None:
@@ -160,12 +170,12 @@ class _Launch:
             remedy = "If there can be only one copy of the env, add env.num_envs=1 eval.episodes=0."
             raise InputError(f"{error}\n{remedy}" if plan.num_envs > 1 else error) from error
 
-    def _build_learner(self, plan: Plan, resumes: bool) -> Learner:
+    def _build_learner(self, plan: Plan, resumes: bool, placement: Placement | None) -> Learner:
         if plan.device.type == "cuda":
             torch.cuda.set_device(plan.device)
             exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
             self.stack.enter_context(exact)
-        learner = Learner(build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks))
+        learner = Learner(build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement))
         if plan.settings.init_from and not resumes:
             source = Checkpoints(RunFolder.existing(plan.settings.init_from).checkpoints).read("latest")
             learner.start_from(source["weights"], source["config"], plan.settings)

@@ -17,6 +17,7 @@ from rltrain.networks.factory import Networks
 from rltrain.networks.inputs import ObservationNormalizer
 from rltrain.replay.ring import Chunks
 from rltrain.replay.rollout import Rollout
+from rltrain.replay.storage import Placement
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 
@@ -25,7 +26,12 @@ _MEANING_OF_WEIGHTS = ("network.activation", "network.layer_norm", "algo.squash"
 
 
 def build_algorithm(
-    settings: RunSettings, spaces: Spaces, device: torch.device, ranks: Ranks, training: bool = True
+    settings: RunSettings,
+    spaces: Spaces,
+    device: torch.device,
+    ranks: Ranks,
+    training: bool = True,
+    placement: Placement | None = None,
 ) -> Algorithm:
     algo = settings.algorithm()
     num_envs = settings.env.num_envs or 1
@@ -46,6 +52,7 @@ def build_algorithm(
                 Compiler(training and settings.compile is True),
                 ranks,
                 training,
+                placement,
             )
             return find_algorithm(algo.kind)(algo, context).eval()
     finally:

@@ -96,7 +96,7 @@ def make_plan(
             f"{algo.name} cannot run on several ranks: only A2C, PPO and their recurrent and multi-agent forms can. "
             "Run it without torchrun."
         )
-    device = choose_device(settings.device, ranks.local_rank)
+    device = choose_device(settings.device, ranks.local_rank, ranks.local_count)
     threads = settings.threads
     if threads == "auto":
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)

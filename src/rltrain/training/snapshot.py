@@ -104,8 +104,12 @@ class Snapshots:
                 yield "the release that saved it recorded too little to tell that the env is as it was"
         elif edited := [name for name, checksum in self.code.items() if tree["code"].get(name, checksum) != checksum]:
             yield f"the code of {', '.join(sorted(edited))} has changed"
-        if self.learner.algorithm.replay is not None and not tree["learner"]["replay"]:
+        if (replay := self.learner.algorithm.replay) is None:
+            return
+        if not tree["learner"]["replay"]:
             yield "the replay buffer was not saved (checkpoint.replay=false), so it fills again first"
+        elif reason := replay.storage.why_inexact(tree["learner"]["replay"]["storage"]):
+            yield reason
 
     def _load_learner(self, tree: dict[str, Any]) -> dict[str, Any]:
         stored = spaces_from_json(tree["spaces"])
