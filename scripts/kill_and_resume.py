@@ -1,24 +1,28 @@
-"""Kills runs of every algorithm family with SIGKILL at random moments, and checks that nothing shows for it.
+"""Stops runs of every algorithm family at random moments, and checks that nothing shows for it.
 
-    python scripts/kill_and_resume.py [--kills 100] [--seed 0]
+    python scripts/kill_and_resume.py [--kills 300] [--seed 0] [--match REGEX]
 
-A run is killed and continued again and again. It must end with the weights of an uninterrupted run, and with the same
-rows in its logs. Every third kill waits for a checkpoint file to be half written.
+A run is stopped and continued again and again. It must end with the weights and the best checkpoint of an
+uninterrupted run, and with the same rows in its logs. Half of the signals are SIGKILL, of which every other waits for a
+checkpoint file to be half written. The rest are SIGTERM and SIGHUP, which must lose no step.
 """
 
 import argparse
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import rltrain
+from rltrain.runs.archive import read_plain_entry
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows
 
@@ -37,7 +41,40 @@ FAMILIES = {
     "dqn, native Atari": f"algo=dqn env=Breakout wrappers.grey_resize.size=36 {OFF_POLICY}",
     "td3, OU noise": f"algo=td3 env=Pendulum algo.noise=ou {OFF_POLICY}",
     "sac, priorities": f"algo=sac env=HalfCheetah algo.prioritized=true {OFF_POLICY}",
+    "ppo, compiled": f"algo=ppo env=Hopper algo.epochs=2 compile=true {ON_POLICY}",
+    "sac, compiled": f"algo=sac env=Pendulum compile=true {OFF_POLICY}",
+    "mostly evaluating": f"algo=a2c env=Pendulum eval.episodes=8 eval.every=64 {ON_POLICY} total_steps=1024",
+    "env with state": f"algo=ppo env=levels:Levels env.backend=sync algo.epochs=1 env.reseed_every=100 {ON_POLICY} "
+    "wrappers.scale._target_=gymnasium.wrappers:NormalizeReward",
+    "the same, in workers": f"algo=a2c env=levels:Levels env.backend=async env.reseed_every=100 {ON_POLICY}",
 }
+SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
+
+LEVELS = '''
+import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
+
+
+class Levels(CartPoleEnv):
+    """The pole grows with every episode, and the wind comes from NumPy's global generator."""
+
+    episodes = 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        self.length = 0.5 + self.episodes / 100
+        return super().reset(**options)
+
+    def step(self, action):
+        self.state[1] += np.random.normal(0, 0.01)
+        return super().step(action)
+
+    def state_dict(self):
+        return {"episodes": self.episodes}
+
+    def load_state_dict(self, state):
+        self.episodes = state["episodes"]
+'''
 
 # Forking from a process that has imported torch saves seconds for each kill.
 processes = multiprocessing.get_context("forkserver")
@@ -45,6 +82,7 @@ processes.set_forkserver_preload(["rltrain.training.launch", "tensorboard.plugin
 
 
 def train(line):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the script itself may be under nohup
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     rltrain.train(*f"{COMMON} {line}".split())
 
@@ -64,8 +102,8 @@ def run_to_end(function, *arguments):
         sys.exit(f"{function.__name__}{arguments} failed")
 
 
-def run_and_kill(line, folder, seconds, in_a_save):
-    """Kill it this long after it opens its folder. Returns whether it died, and whether a save was cut short."""
+def run_and_stop(line, folder, seconds, number, in_a_save):
+    """Send the signal this long after the run opens its folder. Returns where it struck, or nothing if too late."""
 
     def touched():
         return folder.log_file.stat().st_mtime_ns if folder.log_file.exists() else None
@@ -73,7 +111,8 @@ def run_and_kill(line, folder, seconds, in_a_save):
     def half_written():
         return {path: path.stat().st_mtime_ns for path in folder.checkpoints.rglob("*.partial")}
 
-    before, leftovers = touched(), half_written()
+    before = touched()
+    leftovers = half_written()
     process = processes.Process(target=train, args=(line,))
     process.start()
     while process.is_alive() and touched() == before:
@@ -81,51 +120,83 @@ def run_and_kill(line, folder, seconds, in_a_save):
     process.join(seconds)
     while in_a_save and process.is_alive() and not set(folder.checkpoints.rglob("*.partial")) - set(leftovers):
         pass
-    process.kill()
+    if process.is_alive():
+        os.kill(process.pid, number)
     process.join()
-    if process.exitcode not in (0, -signal.SIGKILL):
+    if process.exitcode not in (0, -number):
         sys.exit(f"{line} failed")
-    return process.exitcode != 0, bool(half_written().items() - leftovers.items())
+    if folder.status() == "finished":
+        return []
+    if number == signal.SIGKILL:
+        return [number.name] + ["in a save"] * bool(half_written().items() - leftovers.items())
+    summary = folder.read_summary()
+    saved = folder.checkpoints / f"step_{summary['steps']:010d}.safetensors"
+    if summary["status"] != "stopped" or not saved.exists():
+        sys.exit(f"{number.name} did not save {line}")
+    return [number.name] + ["before the end of an evaluation"] * bool(read_plain_entry(saved, "unevaluated_row"))
 
 
 def outcome(folder):
-    """The weights, each row's step and returns, and the steps that TensorBoard shows."""
+    """The weights, the best checkpoint's step, each row's step and returns, and the steps that TensorBoard shows."""
     rows = [(row["step"], row.get("episode/return"), row.get("eval/return")) for row in read_rows(folder.metrics_file)]
     files = sorted(folder.path.glob("events.out.tfevents.*"))
     shown = [event.step for file in files for event in LegacyEventFileLoader(str(file)).Load() if event.step]
-    return folder.read_summary()["weights_sha256"], rows, shown
+    best = read_plain_entry(folder.checkpoints / "best.safetensors", "steps")
+    summary = folder.read_summary()
+    return summary["weights_sha256"], summary["inexact_resumes"], best, rows, shown
 
 
-def try_family(number, line, kills, chance):
-    whole = RunFolder(f"whole_{number}")
+def try_family(line, kills, chance):
+    """Returns whether every run was exact, and a count of where the signals struck."""
+    if "compile=true" in line:  # so that the run that is timed finds the compiler's cache filled
+        run_to_end(train, f"{line} stop_at_step=128")
+    whole = RunFolder(tempfile.mkdtemp(dir="."))
     run_to_end(train, f"{line} run_dir={whole.path}")
-    seconds, done, cut_saves, is_exact = whole.read_summary()["seconds"], 0, 0, True
+    seconds = whole.read_summary()["seconds"]
+    # Each launch of a compiled run spends most of its time before its first step.
+    longest_wait = seconds * (1.0 if "compile=true" in line else 0.3) + 0.1
+    struck = Counter()
+    done = 0
+    is_exact = True
     while done < kills:  # a run that finishes before it has had its share makes way for another
-        folder, died = RunFolder(tempfile.mkdtemp(dir=".")), True
-        while died and done < kills:
-            wait = chance.uniform(0, 0.3 * seconds + 0.1)
-            died, cut_a_save = run_and_kill(f"{line} run_dir={folder.path}", folder, wait, done % 3 == 2)
-            done, cut_saves = done + died, cut_saves + cut_a_save
-        run_to_end(train, f"{line} run_dir={folder.path}")
+        folder = RunFolder(tempfile.mkdtemp(dir="."))
+        own_line = f"{line} run_dir={folder.path}"
+        while done < kills and folder.status() != "finished":
+            turn = done % len(SIGNALS)
+            where = run_and_stop(own_line, folder, chance.uniform(0, longest_wait), SIGNALS[turn], turn == 2)
+            struck.update(where)
+            done += bool(where)
+        run_to_end(train, own_line)
         is_exact &= outcome(folder) == outcome(whole)
-    return is_exact, cut_saves
+    return is_exact, struck
+
+
+def in_words(struck):
+    return ", ".join(f"{count} {where}" for where, count in sorted(struck.items()))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
-    options, results = parser.parse_args(), []
-    chance, share = random.Random(options.seed), -(-options.kills // len(FAMILIES))
+    parser.add_argument("--match", type=re.compile, default="", help="only the families whose name matches")
+    options = parser.parse_args()
+    chance = random.Random(options.seed)
+    share = -(-options.kills // len(FAMILIES))
+    total = Counter()
+    all_exact = True
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["MINARI_DATASETS_PATH"] = str(Path("datasets").resolve())
+        Path("levels.py").write_text(LEVELS)
         run_to_end(record_demonstrations)
-        for number, (name, line) in enumerate(FAMILIES.items()):
-            is_exact, cut_saves = try_family(number, line, share, chance)
-            print(f"{'exact  ' if is_exact else 'DIFFERS'} {name:20}{share} kills, {cut_saves} in a save", flush=True)
-            results.append(is_exact)
-    sys.exit(not all(results))
+        for name in filter(options.match.search, FAMILIES):
+            is_exact, struck = try_family(FAMILIES[name], share, chance)
+            print(f"{'exact  ' if is_exact else 'DIFFERS'} {name:22}{in_words(struck)}", flush=True)
+            total += struck
+            all_exact &= is_exact
+    print(f"{'in all':30}{in_words(total)}")
+    sys.exit(not all_exact)
 
 
 if __name__ == "__main__":

@@ -71,5 +71,5 @@ def test_the_experiment_and_python_examples(cli):
     Path("my_nets.py").write_text("import torch\n" + blocks("docs/configuration.md", "python")[0])
     assert train("network=my_nets:Encoder +network.kwargs.width=32 total_steps=1")["status"] == "finished"
     names = {}
-    exec(blocks("docs/runs.md", "python")[0].replace('"env=CartPole"', '"env=CartPole", "total_steps=1"'), names)
+    exec(blocks("docs/runs.md", "python")[-1].replace('"env=CartPole"', '"env=CartPole", "total_steps=1"'), names)
     assert names["action"] in (0, 1)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 
 import gymnasium as gym
 import numpy as np
@@ -332,3 +333,18 @@ class Sloppy(Counter):
 
     def see(self):
         return np.array([self.count], np.float64)
+
+
+class Told(Counter):
+    """Takes any arguments, and pays the length of their text."""
+
+    heard = deque(maxlen=0)  # a test that wants them puts a list here
+
+    def __init__(self, **kwargs):
+        super().__init__(length=1)
+        self.kwargs = kwargs
+        self.heard.append(kwargs)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(len(repr(self.kwargs))), *rest

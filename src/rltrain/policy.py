@@ -8,6 +8,7 @@ import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
+from rltrain.config.stored import with_true_keys
 from rltrain.engine.devices import choose_device, to_device
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
@@ -28,8 +29,9 @@ class Trained:
 
 
 def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Trained:
-    tree = Checkpoints(RunFolder.existing(run).checkpoints).read(at)
-    settings = RunSettings.parse(tree["config"])
+    folder = RunFolder.existing(run)
+    tree = Checkpoints(folder.checkpoints).read(at)
+    settings = with_true_keys(RunSettings.parse(tree["config"]), folder)
     if settings.network.is_custom and not trust:
         raise InputError(
             f"this run's network is {settings.network.encoder}, and opening it would import and run that code. "

@@ -70,8 +70,9 @@ def test_the_optimisers_keys_mean_what_they_do_in_torch(keys, torchs):
     (ours,) = linear("dqn", lr=0.1, optimizer_eps=0.01, **keys).optimizers
     weights = ours.weights.clone().requires_grad_()
     theirs = torchs([weights])
-    for weights.grad in torch.randn(5, *weights.shape):
-        ours.step(weights.grad)
+    for gradient in torch.randn(5, *weights.shape):
+        weights.grad = gradient
+        ours.step(gradient)
         theirs.step()
     assert_close(ours.weights, weights)
 

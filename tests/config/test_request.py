@@ -26,3 +26,9 @@ def test_a_game_with_and_without_sticky_actions_are_two_runs():
     for stored, asked in ((plain, sticky), (sticky, plain)):
         with pytest.raises(InputError, match="repeat_action_probability"):
             continue_with(stored.settings, asked)
+
+
+def test_the_stacks_that_stored_commands_name_keep_their_entries():
+    assert list(compose(["wrappers=mujoco"]).settings.wrappers) == ["normalize_observation", "normalize_reward"]
+    atari = "sticky_actions noop_start frame_skip grey_resize fire_reset life_loss clip_reward frame_stack"
+    assert list(compose(["wrappers=atari"]).settings.wrappers) == atari.split()

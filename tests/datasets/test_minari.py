@@ -33,3 +33,10 @@ def test_demonstrations_that_do_not_fit_are_refused_with_both_spaces(cli):
         train("algo=gail env=Pendulum algo.demonstrations=toy/expert-v0")
     with pytest.raises(InputError, match="Did you mean toy/expert-v0"):
         train("algo=gail env=CartPole algo.demonstrations=toy/exprt")
+
+
+def test_an_id_without_a_version_takes_the_newest(cli):
+    record(cli, f"{SMALL['a2c']} env=toy_envs:Counter total_steps=16", episodes=1)
+    cli("eval teacher record=toy/longer-v10 episodes=2")
+    cli("eval teacher record=toy/longer-v9 episodes=1")
+    assert len(load_dataset("toy/longer", Parts("env=toy_envs:Counter").plan.spaces, True, torch.device("cpu"))) == 6

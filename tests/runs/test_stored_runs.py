@@ -1,16 +1,21 @@
 """What every release stored still acts and learns as that release recorded. scripts/store_runs.py makes the records."""
 
+import csv
 import json
+import os
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from harness import STORED, InProcess, rows, summary
+from harness import STORED, InProcess, rows, settings, summary
 
 import rltrain
+from rltrain.config import sources
 from rltrain.runs.archive import digest
+from rltrain.runs.folder import RunFolder
 
 RECORDS = sorted(STORED.glob("format_*/*.json"))
 RUNS = [path for path in RECORDS if (path.with_suffix("") / "config.yaml").exists()]
@@ -66,6 +71,98 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     counts = [(after - before[name]).item() for name, after in weights().items() if not after.dim()]
     assert np.linalg.norm([change.norm(), *counts]) == pytest.approx(expected["distance"], **CLOSE)
     assert_acts_as_recorded(record["inputs"], expected["actions"])
+
+
+@pytest.mark.parametrize("path", [path for path in RUNS if path.parent == FORMATS[0]], ids=label)
+def test_a_stored_run_exports(path, cli):
+    unpack(path)
+    result = cli("export r trust=true")
+    assert result.code == 0 and "it matches the checkpoint" in result.out
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
+def test_stored_runs_are_reported_and_a_new_one_joins_its_group(folder, cli):
+    shutil.copytree(folder, "runs")
+    command = json.loads((folder / "td3.json").read_text())["command"]
+    rltrain.train(*command.split(), "seed=1", "run_dir=runs/new")
+    assert cli("report runs").code == 0
+    lines = Path("report/runs.csv").read_text(encoding="utf-8-sig").splitlines()
+    reported = {row["run"]: row for row in csv.DictReader(lines)}
+    assert {reported[f"runs/{path.stem}"]["status"] for path in RUNS if path.parent == folder} == {"finished"}
+    assert reported["runs/new"]["settings"] == reported["runs/td3"]["settings"]
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_folder_that_is_only_read_stays_as_it_was_and_serves_as_a_start(cli):
+    unpack(STORED / "format_1" / "sac.json")
+    before = files("r")
+    assert cli("+experiment=r/config.yaml run_dir=again").code == 0
+    assert rows("again")[-1]["eval/return"] == pytest.approx(rows("r")[-1]["eval/return"], **CLOSE)
+    assert cli("+experiment=r/config.yaml init_from=r seed=1 total_steps=1 run_dir=next").code == 0
+    seen = np.ones(3, np.float32)
+    assert rltrain.load("next").act(seen) == rltrain.load("r").act(seen)
+    assert files("r") == before
+
+
+def test_a_kill_at_any_write_of_the_first_resume_loses_nothing(cli, monkeypatch):
+    """Its replay is converted, and the old chunks go with the last old checkpoint."""
+    unpack(STORED / "format_1" / "dqn_frames.json")
+    change = "total_steps=48 checkpoint.keep=1"
+    shutil.copytree("r", "whole")
+    states = []
+
+    def copy_first(original):
+        def changing(*arguments, **options):
+            states.append(shutil.copytree("whole", f"killed{len(states)}"))
+            return original(*arguments, **options)
+
+        return changing
+
+    with monkeypatch.context() as patches:
+        for name in ("replace", "unlink"):
+            patches.setattr(os, name, copy_first(getattr(os, name)))
+        cli(f"resume whole {change}")
+    assert len(states) > 8
+    for folder in states:
+        assert cli(f"resume {folder} {change}").code == 0
+        assert summary(folder)["weights_sha256"] == summary("whole")["weights_sha256"], folder
+
+
+@pytest.fixture
+def new_defaults(monkeypatch):
+    """As a later release may ship them."""
+    read_yaml = sources.read_yaml
+
+    def changed(path):
+        values, text = read_yaml(path)
+        if path.name == "_on_policy.yaml":
+            values |= {"value_coef": 0.123, "normalize_advantage": not values["normalize_advantage"]}
+        elif "preset" in path.parts and "algo" in values:
+            values["algo"]["gamma"] = 0.5
+        elif path.name == "mujoco.yaml" and "wrappers" in path.parts:
+            values = {"clip_reward": {}}
+        return values, text
+
+    monkeypatch.setattr(sources, "read_yaml", changed)
+
+
+def test_the_same_command_continues_a_stored_run_with_its_own_values(cli, new_defaults):
+    record = unpack(STORED / "format_1" / "ppo.json")
+    assert settings(record["command"]).algo["value_coef"] == 0.123
+    assert cli(f"{record['command']} {record['continued']['change']} run_dir=r").code == 0
+    assert_acts_as_recorded(record["inputs"], record["continued"]["actions"])
+
+
+@pytest.mark.parametrize("sweep", ["grid", "search"])
+def test_a_stored_sweep_keeps_the_defaults_that_it_began_with(sweep, cli, in_process, new_defaults):
+    command = unpack(STORED / "format_1" / f"{sweep}.json")["command"]
+    assert cli(f"{shlex.join(command.split())} run_dir=r").code == 0
+    configs = [RunFolder(path.parent).read_config()["algo"] for path in Path("r").glob("*/config.yaml")]
+    assert len(configs) == {"grid": 2, "search": 3}[sweep]
+    assert len({(algo["value_coef"], algo["gamma"], algo["normalize_advantage"]) for algo in configs}) == 1
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)

@@ -11,7 +11,7 @@ import yaml
 from harness import QUICK, ROOT, SMALL, STORED, InProcess, summary
 
 from rltrain.config.compose import compose
-from rltrain.config.settings import flatten
+from rltrain.config.keys import flatten
 from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.study import open_study
 

@@ -17,7 +17,7 @@ from harness import (
 TINY = f"{SMALL['ppo']} env=CartPole env.backend=sync"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT])
 def test_a_signal_saves_at_once(number, cli):
     def send(row):
         if row["step"] == 48:

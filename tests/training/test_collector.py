@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from harness import SMALL, Parts, summary, train
+from harness import SMALL, Parts, make, summary, train
 
 import rltrain
+from rltrain.envs.factory import EnvFactory
 from rltrain.errors import RunError
 from rltrain.training.collector import Collector
 
@@ -39,3 +40,13 @@ def test_a_loss_that_overflows_is_named_and_never_saved(algo):
         train(f"{SMALL[algo]} {line} total_steps=400 run_dir=r")
     assert summary("r")["status"] == "failed"
     assert np.isfinite(rltrain.load("r").act(np.ones(1))).all()
+
+
+@pytest.mark.parametrize("backend", ["sync", "async"])
+def test_a_rollout_carries_the_info_entries_that_are_asked_for(backend):
+    parts = Parts(f"{SMALL['a2c']} env=toy_envs:Lives")
+    with make(EnvFactory("toy_envs:Lives", info_keys=("lives", "absent")), backend) as envs:
+        collector = Collector(parts.algorithm, envs, 0)
+        collector.restart()
+        info = collector.collect(7).info
+    assert info["lives"].flatten().tolist() == [3, 2, 2, 1, 1, 0, 3] and info["absent"].isnan().all()

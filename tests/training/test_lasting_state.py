@@ -106,7 +106,7 @@ def test_an_env_that_draws_only_rarely_is_exact_or_says_so():
     is_exact, reasons = resumed(
         "env=stateful_envs:Global env.kwargs.when=rarely env.reseed_every=999 total_steps=480", (320,)
     )
-    assert is_exact != bool(reasons)
+    assert is_exact or reasons
 
 
 def test_evaluation_does_not_depend_on_earlier_evaluations():

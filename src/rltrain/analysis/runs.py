@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rltrain.analysis import statistics
+from rltrain.config.keys import flatten
 from rltrain.config.request import is_left_open
-from rltrain.config.settings import flatten
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows
@@ -96,6 +96,8 @@ def _read(path: Path) -> Run:
         note = (str(summary.get("error") or "").strip() or "failed").splitlines()[-1]
     elif status != "finished":
         note = "not finished"
+    elif settings.get("eval.episodes") == 0:
+        note = "not evaluated (eval.episodes=0)"
     elif not all(isinstance(summary.get(key), int | float) for key in ("eval_return", "steps", "seconds")):
         status = "unreadable"
         note = "summary.json has no result"

@@ -10,7 +10,7 @@ from rltrain.errors import InputError
 
 def folders_and_options(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
     """A folder's name may hold `=` too, so an argument that names an existing folder is one."""
-    options = [each for each in arguments if re.match(r"[+~]*[\w.]+=", each) and not Path(each).is_dir()]
+    options = [each for each in arguments if re.match(r"[+~]*[\w.][\w.$-]*=", each) and not Path(each).is_dir()]
     return [each for each in arguments if each not in options], parse_values(options)
 
 

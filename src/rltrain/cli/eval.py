@@ -12,7 +12,8 @@ from rltrain.analysis.spreadsheet import write_csv
 from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
 from rltrain.analysis.tables import interval
 from rltrain.cli.arguments import output_file, run_and_options
-from rltrain.config.settings import RunSettings, flatten
+from rltrain.config.keys import flatten
+from rltrain.config.settings import RunSettings
 from rltrain.datasets.recording import Recorder, dataset_id
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.factory import EnvFactory
@@ -65,7 +66,7 @@ def run(arguments: list[str]) -> int:
     chosen = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
     if not trained.settings.eval.episodes:  # it trained without evaluations
         chosen.setdefault("episodes", DEFAULT_EPISODES)
-    settings = trained.settings.changed(env_changes | {f"eval.{key}": value for key, value in chosen.items()})
+    settings = trained.settings.overridden(env_changes | {f"eval.{key}": value for key, value in chosen.items()})
     factory = env_factory(settings, trained.algorithm.spaces)
     spaces = _fitting_spaces(factory, trained.algorithm.spaces)
     one_env = capped(factory, spaces, settings.eval.max_steps)

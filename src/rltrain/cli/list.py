@@ -1,7 +1,8 @@
 """`rltrain list`"""
 
 from rltrain.config.compose import shipped_algorithms
-from rltrain.config.sources import CONF, read_yaml, shipped_names
+from rltrain.config.sources import CONF, shipped_names
+from rltrain.config.yaml_files import read_yaml
 from rltrain.envs.catalog import games
 from rltrain.envs.wrappers import BUILT_IN
 from rltrain.errors import InputError, suggest
@@ -42,15 +43,15 @@ def _presets() -> None:
 
 
 _SECTIONS = {"algos": _algorithms, "envs": _envs, "networks": _networks, "wrappers": _wrappers, "presets": _presets}
+CHOICES = _SECTIONS | {"games": _games}
 
 
 def run(arguments: list[str]) -> int:
-    known = _SECTIONS | {"games": _games}
     for name in arguments:
-        if name not in known:
-            raise InputError(f"cannot list {name}. {suggest(name, known)}")
+        if name not in CHOICES:
+            raise InputError(f"cannot list {name}. {suggest(name, CHOICES)}")
     for number, name in enumerate(arguments or _SECTIONS):
         if number:
             say("")
-        known[name]()
+        CHOICES[name]()
     return 0

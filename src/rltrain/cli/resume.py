@@ -1,8 +1,8 @@
 """`rltrain resume RUN`"""
 
 from rltrain.cli.arguments import run_and_options
+from rltrain.config.keys import flatten
 from rltrain.config.request import Request
-from rltrain.config.settings import flatten
 from rltrain.config.stored import read_settings
 from rltrain.envs import catalog
 from rltrain.errors import InputError
@@ -18,7 +18,7 @@ def run(arguments: list[str]) -> int:
         raise InputError("run_dir and wrappers cannot change on resume. To move a run, move its folder.")
     named_env = catalog.find_choice(options.pop("env")).identity() if isinstance(options.get("env"), str) else {}
     changes = named_env | flatten({_GROUP_KEYS.get(key, key): value for key, value in options.items()})
-    settings = read_settings(RunFolder.existing(path)).changed(changes | {"run_dir": path})
+    settings = read_settings(RunFolder.existing(path)).overridden(changes | {"run_dir": path})
     from rltrain.training.launch import launch
 
     return launch(

@@ -9,7 +9,8 @@ from rltrain.config.hydra_internals import Hydra
 from rltrain.config.loader import PRIMARY, Loader, request_from
 from rltrain.config.overrides import protect_paths
 from rltrain.config.request import Request
-from rltrain.config.sources import CONF, read_yaml, shipped_names
+from rltrain.config.sources import CONF, shipped_names
+from rltrain.config.yaml_files import read_yaml
 
 if TYPE_CHECKING:
     from rltrain.algorithms.base import AlgorithmSettings

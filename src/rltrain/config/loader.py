@@ -26,9 +26,11 @@ from rltrain.config.hydra_internals import (
     create_config_search_path,
     create_defaults_list,
 )
+from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
+from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.overrides import first_of_sweep, parse, quote
 from rltrain.config.request import Request, is_left_open
-from rltrain.config.settings import RunSettings, flatten, lookup
+from rltrain.config.settings import RunSettings
 from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository
 from rltrain.config.stored import read_settings
 from rltrain.envs import catalog
@@ -107,7 +109,8 @@ class Loader(ConfigLoaderImpl):
             # A file that stands alone, such as a run's config.yaml, goes on top of the defaults.
             config_name = PRIMARY
             overrides = [*parse([f"+experiment={quote(primary.path)}"]), *overrides]
-        lines = [self._spell_for_hydra(each) for each in overrides]
+        arguments = [each for each in overrides if holds_arguments(each.key_or_group)]
+        lines = [self._spell_for_hydra(each) for each in overrides if not holds_arguments(each.key_or_group)]
         # Which preset applies depends on the algorithm and the env, so those are composed first, without one.
         without_preset = [line for line in lines if not line.startswith("preset=")]
         parsed, repository = self._parse_overrides_and_create_caching_repo(config_name, without_preset)
@@ -136,6 +139,7 @@ class Loader(ConfigLoaderImpl):
             cfg.env.id = entry.id
             cfg.env.name = name
             cfg.env.family = self.now.family
+            _set_arguments(cfg, arguments)
         self.now.typed |= {_IDENTITY[group] for group in self.now.chosen & set(_IDENTITY)}
         if "env" in self.now.chosen:
             self.now.typed |= set(entry.identity())
@@ -212,7 +216,7 @@ class Loader(ConfigLoaderImpl):
                     config[group].pop(key, None)
 
     def _note_typed(self, result: ConfigResult) -> None:
-        values: Any = OmegaConf.to_container(result.config)
+        values: Any = from_omega(result.config)
         keys = {key for key in flatten(values) if not key.startswith(("hydra", "defaults"))}
         self.now.typed |= keys
         self.now.files |= dict.fromkeys(keys, result.path)
@@ -251,15 +255,27 @@ class Loader(ConfigLoaderImpl):
             raise InputError(": ".join(detail)) from None
 
 
+def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
+    """Hydra would take `bonus.0` for the text "0", beside the user's own key 0."""
+    if not overrides:
+        return
+    values = {section: from_omega(cfg[section]) for section in ("env", "network", "wrappers")}
+    for override in overrides:
+        key = override.key_or_group
+        if not override.is_delete():
+            lay_over(values, key, override.value())
+        elif find(values, key) is ABSENT:
+            raise InputError(f"there is no {key} to remove. `rltrain --cfg job` shows what is set.")
+        else:
+            assign(values, key, ABSENT)
+    for section, own in values.items():
+        cfg[section] = to_omega(own)
+
+
 def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     """The checked, plain form of a composed config."""
     typed = dict(hydra_cfg.runtime.choices[_TYPED])
-    try:
-        values: Any = OmegaConf.to_container(
-            OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"]), resolve=True
-        )
-    except OmegaConfBaseException as error:
-        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    values = from_omega(OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"]), resolve=True)
     add_missing_keys(values)
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
     try:

@@ -1,6 +1,5 @@
 """Reads `key=value` arguments with Hydra's grammar, keeping paths and names as the text that was typed."""
 
-import json
 import re
 from typing import Any
 
@@ -9,12 +8,18 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from rltrain.config.omega import escaped
+from rltrain.config.yaml_files import check_size, too_large
 from rltrain.errors import InputError
 
 # The grammar would read 2026_01_05 as a number, and reject `=` or an accent.
 _ONE_PATH = ("run_dir", "out", "record")
 # These may also be swept, so a comma separates values unless the value is quoted.
 _PATHS = ("init_from", "algo.demonstrations", "experiment")
+# Quoted text, or what lies between the commas and brackets of a value. In a mapping, a colon ends a key too.
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_WORD = re.compile(rf"{_QUOTED}|\$\{{[^}}]*\}}|\w+\s*[(:=]|[^\s,()\[\]{{}}][^,()\[\]{{}}]*")
+_CHOICE = re.compile(rf"{_QUOTED}|[^\s,][^,]*")
 
 
 def quote(text: str) -> str:
@@ -27,19 +32,49 @@ def spell(value: Any) -> str:
         return "{" + ",".join(f"{key}:{spell(part)}" for key, part in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(spell, value)) + "]"
-    return quote(value) if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, str):
+        return quote(escaped(value))
+    return "null" if value is None else str(value).lower()
 
 
 def protect_paths(arguments: list[str], sweeping: bool = False) -> list[str]:
+    """Quotes paths, and any other plain text that the grammar would reject."""
     protected = []
     for argument in arguments:
         key, equals, value = argument.partition("=")
         is_literal = value == "null" or re.fullmatch(r"'.*'|\".*\"", value)
         if equals and not is_literal and key.lstrip("+") in _ONE_PATH + _PATHS and not value.startswith("["):
             parts = value.split(",") if sweeping and key.lstrip("+") in _PATHS else [value]
-            argument = f"{key}={','.join(map(quote, parts))}"
-        protected.append(argument)
+            value = ",".join(map(quote, parts))
+        elif equals:
+            value = _with_text_quoted(value)
+        protected.append(key + equals + value)
     return protected
+
+
+def _with_text_quoted(value: str) -> str:
+    if ".nan" not in value.lower() and ".inf" not in value.lower() and _is_readable(value):
+        return value
+    if re.match(r"[\[{(]|\w+\(", value):  # a list, a mapping or a function, in which a mistake stays one
+        quoted = _WORD.sub(lambda word: word[0] if word[0][-1] in "(:=" else _as_text(word[0]), value)
+    else:
+        quoted = _CHOICE.sub(lambda choice: _as_text(choice[0]), value)
+    return quoted if _is_readable(quoted) else value
+
+
+def _as_text(word: str) -> str:
+    if number := re.fullmatch(r"([-+]?)\.(nan|inf)\s*", word, re.IGNORECASE):  # as YAML spells them
+        return number[1] + number[2]
+    is_half_of_something = word[0] in "'\"" or any(word.count(a) != word.count(b) for a, b in ("()", "[]", "{}"))
+    return word if is_half_of_something or _is_readable(word) else quote(word.strip())
+
+
+def _is_readable(value: str) -> bool:
+    try:
+        parse([f"key={value}"])
+    except InputError:
+        return False
+    return True
 
 
 def parse(arguments: list[str], loader: ConfigLoader | None = None) -> list[Override]:
@@ -49,10 +84,24 @@ def parse(arguments: list[str], loader: ConfigLoader | None = None) -> list[Over
     for argument in arguments:
         try:
             parsed += parser.parse_overrides([argument])
-        except (HydraException, RecursionError) as error:
-            remedy = "Write it as key=value." if "=" not in argument else "Quote a value with symbols: \"key='a b'\"."
-            raise InputError(f"cannot read {argument:.200}: {str(error).splitlines()[0]:.200}. {remedy}") from None
+        except RecursionError:
+            raise too_large(f"{argument:.40}...") from None
+        except HydraException as error:
+            problem = str(error).splitlines()[0]
+            raise InputError(f"cannot read {argument:.200}: {problem:.200}. {_remedy(argument)}") from None
+        check_size(parsed[-1].value(), f"{argument:.40}...", parsed[-1].key_or_group.count(".") + 1)
     return parsed
+
+
+def _remedy(argument: str) -> str:
+    key, equals, value = argument.partition("=")
+    if not equals:
+        return "Write it as key=value."
+    if not key.isascii() or re.search(r"[{,]\s*(['\"]|[^,:{}]*[^\x00-\x7f])[^,:{}]*:", value):
+        return "A key with an accent or quotes can be given only in a file: +experiment=FILE."
+    if value.startswith("("):
+        return "Write a list or a tuple as [a,b]."
+    return "Quote a value with symbols: \"key='a b'\"."
 
 
 def parse_values(arguments: list[str]) -> dict[str, Any]:

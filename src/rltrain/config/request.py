@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from rltrain.config.settings import RunSettings, flatten, lookup
+from rltrain.config.keys import flatten, holds_arguments, identical, is_argument, lookup
+from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 
 # What a continuation may change. Nothing here alters what is being learned.
@@ -62,9 +63,10 @@ def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -
         if key == "wrappers":
             value = list(value)
             stored_value = list(stored_value)
-        elif key.startswith("wrappers.") and isinstance(value, dict) and isinstance(stored_value, dict):
-            continue  # the entry was typed with no options, so they are defaults
-        if value != stored_value:
+        elif holds_arguments(key) and not is_argument(key) and isinstance(value, dict) and stored_value is not None:
+            continue  # it was typed with no arguments, so they are defaults
+        is_same = identical(value, stored_value) if holds_arguments(key) else value == stored_value
+        if not is_same:
             found[key] = value, stored_value
     return found
 
@@ -98,7 +100,7 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
         if not may_change(key) and not is_left_open(key, value)
     }
     for name in old["wrappers"] | new["wrappers"]:
-        if old["wrappers"].get(name) != new["wrappers"].get(name):
+        if not identical(old["wrappers"].get(name), new["wrappers"].get(name)):
             found[f"wrappers.{name}"] = old["wrappers"].get(name)
     return found
 

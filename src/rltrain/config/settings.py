@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from rltrain.config.keys import assign, flatten, lay_over
 from rltrain.envs.wrappers import check_stack
 from rltrain.networks.settings import NetworkSettings
 from rltrain.schema import Count, Number, Positive, Schema, Whole
@@ -127,27 +128,12 @@ class RunSettings(Schema):
         """A checked copy with new values at these dotted keys."""
         values = self.model_dump()
         for key, value in changes.items():
-            *sections, last = key.split(".")
-            holder = values
-            for section in sections:
-                holder = holder.setdefault(section, {})
-            if not isinstance(holder, dict):
-                holder = values
-                last = key
-            holder[last] = value
+            assign(values, key, value)
         return RunSettings.parse(values)
 
-
-def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one, with dotted keys. An empty mapping stays as a value."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
-    return flat
-
-
-def lookup(values: Any, key: str) -> Any:
-    """The value at a dotted key, or None."""
-    for part in key.split("."):
-        values = values.get(part) if isinstance(values, dict) else None
-    return values
+    def overridden(self, options: dict[str, Any]) -> "RunSettings":
+        """As `changed`, for what was typed: a mapping is merged into the one that is there."""
+        values = self.model_dump()
+        for key, value in options.items():
+            lay_over(values, key, value)
+        return RunSettings.parse(values)

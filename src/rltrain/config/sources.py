@@ -1,25 +1,23 @@
 """Where Hydra finds YAML: folders, read as people save their files, and names that need no file."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
-from omegaconf import OmegaConf
 
-from rltrain.config.hydra_internals import ConfigRepository, FileConfigSource, get_yaml_loader
+from rltrain.config.hydra_internals import ConfigRepository, FileConfigSource
+from rltrain.config.omega import escaped, to_omega
+from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
+from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import Stored, check_version, upgrade
 
 GROUPS = ("algo", "env", "network", "wrappers", "preset", "search")
 SHIPPED = "rltrain"
-MAX_FILE_BYTES = 2**20
-MAX_VALUES = 20_000
-MAX_DEPTH = 32
+_SECTIONS = ("algo", "env", "network", "eval", "checkpoint", "log", "search")
 
 _PACKAGE = Path(__file__).parents[1]
 # An editable install also leaves a copy in site-packages, which goes stale: look beside this file.
@@ -30,53 +28,30 @@ def shipped_names(group: str) -> list[str]:
     return sorted(path.stem for path in (CONF / group).glob("*.yaml") if not path.stem.startswith("_"))
 
 
-def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
-    """A file's mapping and its text, whatever editor saved it."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than 1 MB, the limit for a config file.")
-    data = path.read_bytes()
-    try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            text = data.decode("utf-16")
-        else:
-            text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start}). Save it as UTF-8.") from None
-    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " ").expandtabs(4), text)
-    try:
-        values = yaml.load(text, get_yaml_loader())
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}.") from None
-    if not isinstance(values, dict | None):
-        raise InputError(f"{path} should hold `key: value` lines, with a space after each colon.")
-    _check_size(values, path)
-    return values or {}, text
-
-
-def _check_size(values: Any, path: Path) -> None:
-    """A few YAML aliases can stand for billions of values."""
-    pending = [(values, 0)]
-    count = 0
-    while pending:
-        value, depth = pending.pop()
-        count += 1
-        if count > MAX_VALUES or depth > MAX_DEPTH:
-            raise InputError(f"{path} is too large: the limits are {MAX_VALUES:,} values and {MAX_DEPTH} levels.")
-        if isinstance(value, dict | list):
-            pending += [(part, depth + 1) for part in (value.values() if isinstance(value, dict) else value)]
-
-
-def _upgrade_if_stored(values: dict[str, Any], path: Path) -> bool:
-    """Whether it is a run's own config.yaml, which repeats that run whichever release wrote it."""
-    if (version := values.pop("format_version", None)) is None:
-        return False
+def _stored_run(values: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A run's own config.yaml repeats that run, whichever release wrote it. Its text is no interpolation."""
+    version = values.pop("format_version")
     if not isinstance(version, int):
         raise InputError(f"{path}: format_version should be a whole number, as rltrain wrote it.")
     check_version(version, path)
+    folder = RunFolder(path.parent)
+    if version == 1 and path.name == folder.config_file.name and folder.summary_file.exists():
+        # Format 1 left the text 1e3 unquoted. In a copy, that is more likely a number that the user has typed in.
+        return escaped(folder.read_config())
     upgrade(Stored(values), version)
-    return True
+    return escaped(values)
+
+
+def _drop_empty_headings(values: dict[str, Any], is_global: bool) -> None:
+    """A heading with nothing under it, such as `kwargs:`, is null in YAML, and sets nothing."""
+    holders = [values.get("env"), values.get("network")] if is_global else [values]
+    headings = [(holder, "kwargs") for holder in holders] + [(values, name) for name in _SECTIONS if is_global]
+    for holder, name in headings:
+        if isinstance(holder, dict) and name in holder and holder[name] is None:
+            del holder[name]
+    for name in _SECTIONS:
+        if is_global and values.get(name) == {}:
+            del values[name]
 
 
 def _choose_groups(values: dict[str, Any], is_stored_run: bool) -> None:
@@ -103,8 +78,14 @@ def _load_file(source: ConfigSource, path: Path, config_path: str) -> ConfigResu
         raise InputError(f"{path} sets nothing.")
     if config_path.startswith(("experiment/", "preset/")):
         header["package"] = header["package"] or "_global_"
-        _choose_groups(values, _upgrade_if_stored(values, path))
-    return ConfigResult(provider=source.provider, path=str(path), config=OmegaConf.create(values), header=header)
+        is_stored_run = "format_version" in values
+        values = _stored_run(values, path) if is_stored_run else values
+        _choose_groups(values, is_stored_run)
+    _drop_empty_headings(values, header["package"] == "_global_" or "/" not in config_path)
+    try:
+        return ConfigResult(provider=source.provider, path=str(path), config=to_omega(values), header=header)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def _first_file(*stems: Path) -> Path | None:
@@ -166,7 +147,7 @@ class NamedSource(FolderSource):
 
             entry = find_choice(name)
             values = {"id": entry.id, "kwargs": entry.kwargs}
-        return ConfigResult(provider=SHIPPED, path=name, config=OmegaConf.create(values), header={"package": None})
+        return ConfigResult(provider=SHIPPED, path=name, config=to_omega(values), header={"package": None})
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         return []

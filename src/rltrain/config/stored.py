@@ -1,9 +1,13 @@
 """A run's settings, to and from its folder."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
+from rltrain.config.keys import find, identical
 from rltrain.config.request import PER_LAUNCH
 from rltrain.config.settings import RunSettings
+from rltrain.config.yaml_files import with_text_quoted
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 
@@ -19,4 +23,16 @@ def read_settings(folder: RunFolder) -> RunSettings:
 def write_settings(folder: RunFolder, settings: RunSettings) -> None:
     values: dict[str, Any] = settings.model_dump() | PER_LAUNCH
     values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
-    folder.write_config(values)
+    folder.write_config(with_text_quoted(values))
+
+
+def with_true_keys(settings: RunSettings, folder: RunFolder) -> RunSettings:
+    """A checkpoint's settings. In format 1 the keys within its arguments became text, but not those in config.yaml."""
+    values = settings.model_dump()
+    changes = {}
+    with suppress(InputError):  # a checkpoint needs no other file
+        written = folder.read_config()
+        for key in ("env.kwargs", "network.kwargs", "wrappers"):
+            if identical(json.loads(json.dumps(find(written, key), default=repr)), find(values, key)):
+                changes[key] = find(written, key)
+    return settings.changed(changes)

@@ -3,6 +3,7 @@
 A PettingZoo env's are Dict spaces by agent, and `infos["alive"]` [steps + 1, agents] says who was present.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +43,16 @@ def at_step(value: Any, step: int) -> Any:
     return tuple(at_step(part, step) for part in value) if isinstance(value, tuple) else value[step]
 
 
+def _newest_first(unversioned: Path) -> list[Path]:
+    pattern = re.compile(rf"{re.escape(unversioned.name)}-v([0-9]+)")
+    versions = {int(match[1]): path for path in unversioned.parent.glob("*") if (match := pattern.fullmatch(path.name))}
+    return [versions[number] for number in sorted(versions, reverse=True)]
+
+
 def _open(name: str) -> Any:
     minari = import_extra("minari", "imitation")
     folders = [Path(name).expanduser(), minari.storage.get_dataset_path() / name]
-    folders += sorted(folders[1].parent.glob(f"{folders[1].name}-v[0-9]*"), reverse=True)
+    folders += _newest_first(folders[1])
     for folder in folders:
         for data in (folder / "data", folder):
             if (data / "metadata.json").is_file():

@@ -17,12 +17,18 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rltrain.envs.adapters import ReturnRecorder
 from rltrain.envs.catalog import BUNDLED_PACKAGES
 from rltrain.envs.lasting_state import layers
 from rltrain.system.imports import is_users_module
 
 # These only watch, or keep caches and handles that differ from one process to the next.
-_WATCHERS = (gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo, gym.wrappers.PassiveEnvChecker)
+_WATCHERS = (
+    ReturnRecorder,
+    gym.wrappers.RecordEpisodeStatistics,
+    gym.wrappers.RecordVideo,
+    gym.wrappers.PassiveEnvChecker,
+)
 _NOT_STATE = (gym.Space, gym.envs.registration.EnvSpec, type, types.ModuleType)
 _OPAQUE_PACKAGES = {"matplotlib", "mujoco", "pandas", "pygame", *sys.stdlib_module_names} - {"types", "argparse"}
 # Bounds on the work for one attribute. A larger array is sampled evenly.

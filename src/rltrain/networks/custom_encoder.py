@@ -83,7 +83,7 @@ def _keep_from_cudnn(layer: nn.RNNBase) -> None:
 
     Partials, unlike closures, follow the layer into a target network's copy.
     """
-    layer.forward = partial(_without_cudnn, type(layer).forward, layer)  # type: ignore[method-assign]
+    layer.forward = partial(_without_cudnn, type(layer).forward, layer)
     layer.flatten_parameters = partial(_without_cudnn, type(layer).flatten_parameters, layer)  # type: ignore[method-assign]
 
 

@@ -83,6 +83,7 @@ def show_ranking(jobs: list[Job]) -> None:
     ranked = []
     for (env, label), members in groups.items():
         returns = [job.folder.read_summary()["eval_return"] for job in members if job.is_finished()]
+        returns = [each for each in returns if each is not None]  # eval.episodes=0
         mean = statistics.fmean(returns) if returns else None
         spread = statistics.stdev(returns) if len(returns) > 1 else None
         row = [label, f"{len(returns)}/{len(members)}", score(mean), score(spread)]

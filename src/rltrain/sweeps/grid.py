@@ -24,7 +24,7 @@ def run_grid(sweep: Sweep) -> int:
         varied = {key: value.strip("'\"") for key, value in zip(axes, values)}
         try:
             request = sweep.compose(overrides)
-            if (setting := request.settings.model_dump_json(exclude={"seed"})) not in tried:
+            if (setting := repr(request.settings.model_dump(exclude={"seed"}))) not in tried:
                 tried.add(setting)
                 sweep.try_out(request)
         except InputError as error:

@@ -1,29 +1,31 @@
-"""The main function of one job's process. The sweep sends it one line of JSON, then holds the pipe open."""
+"""The main function of one job's process. The sweep sends it its request and its cores, then holds the pipe open."""
 
-import json
 import os
+import pickle
 import signal
 import sys
 import threading
+import time
 
-from rltrain.config.request import Request
-from rltrain.config.settings import RunSettings
 from rltrain.system.exit_codes import exit_code_of
+
+SECONDS_TO_SAVE = 600
 
 
 def _stop_with_the_sweep(pipe: int) -> None:
     """If the sweep is killed its end of the pipe closes, and the job saves and stops instead of living on."""
     os.read(pipe, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    while True:  # a repeated signal ends a job whose env has hung
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(SECONDS_TO_SAVE)
 
 
 def _train() -> int:
-    order = json.loads(sys.stdin.readline())
+    request, cores = pickle.load(sys.stdin.buffer)  # JSON would turn a user's keys into text
     threading.Thread(target=_stop_with_the_sweep, args=(sys.stdin.fileno(),), daemon=True).start()
     from rltrain.training.launch import launch
 
-    request = Request(RunSettings.parse(order["settings"]), frozenset(order["typed"]), frozenset(order["automatic"]))
-    return launch(request, cores=order["cores"]).exit_code
+    return launch(request, cores=cores).exit_code
 
 
 if __name__ == "__main__":

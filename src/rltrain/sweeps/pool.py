@@ -1,13 +1,14 @@
 """Runs jobs on this machine, each in its own process with its share of the cores and GPUs."""
 
-import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
@@ -41,12 +42,10 @@ class _Process:
             process_group=0,
             bufsize=0,
         )
-        order = {"settings": settings.model_dump(), "cores": cores}
-        order |= {"typed": sorted(job.request.typed), "automatic": sorted(job.request.automatic)}
         assert self.process.stdin is not None
         self.pipe = self.process.stdin
         with suppress(BrokenPipeError):
-            self.pipe.write(json.dumps(order).encode() + b"\n")
+            self.pipe.write(pickle.dumps((replace(job.request, settings=settings), cores)))
 
     def stop(self) -> None:
         if not self.was_told_to_stop:

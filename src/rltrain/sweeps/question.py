@@ -5,9 +5,9 @@ from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, RangeSweep
 
+from rltrain.config.keys import ABSENT, lookup
 from rltrain.config.overrides import parse, spell
 from rltrain.config.request import former_defaults, may_change
-from rltrain.config.settings import lookup
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
@@ -153,4 +153,4 @@ class Question:
                 former[key] = value
         for key, value in former.items():
             if key.partition(".")[0] not in self.space and key != "network.name":
-                self.kept.append(f"{key}={spell(value)}")
+                self.kept.append(f"~{key}" if value is ABSENT else f"{key}={spell(value)}")

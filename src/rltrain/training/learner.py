@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, Context, find_algorithm
-from rltrain.config.settings import RunSettings, lookup
+from rltrain.config.keys import lookup
+from rltrain.config.settings import RunSettings
 from rltrain.engine.compiler import Compiler
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.config.settings import flatten
+from rltrain.config.keys import flatten
 from rltrain.config.stored import write_settings
 from rltrain.errors import InputError, RunError
 from rltrain.runs.archive import digest

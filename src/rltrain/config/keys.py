@@ -1,0 +1,114 @@
+"""Dotted keys into nested values, where a user's own mappings may have keys that are numbers or hold dots.
+
+An "argument" is an entry of env.kwargs, of network.kwargs or of a wrapper: no schema says what it may be.
+"""
+
+import json
+from typing import Any
+
+from rltrain.errors import InputError
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "not given"
+
+
+# Unlike None, which is a value that an argument may have.
+ABSENT = _Absent()
+
+
+def holds_arguments(key: str) -> bool:
+    """Whether this is a mapping of arguments, or lies within one."""
+    return f"{key}.".startswith(("env.kwargs.", "network.kwargs.")) or key.startswith("wrappers.")
+
+
+def is_argument(key: str) -> bool:
+    """Or a part of one."""
+    return holds_arguments(key) and key.count(".") > 1
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys. An argument is one value whatever it holds, as is an empty mapping."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        is_section = isinstance(value, dict) and value and not is_argument(key)
+        flat |= flatten(value, f"{key}.") if is_section else {key: value}
+    return flat
+
+
+def path_of(values: Any, key: str) -> list[Any]:
+    """The keys and indices that a dotted key stands for: those that are there, and beyond them its own words."""
+    words = key.split(".")
+    path = []
+    while words:
+        own = list(values) if isinstance(values, dict) else range(len(values)) if isinstance(values, list) else []
+        names = {spell(each): each for each in own if not isinstance(each, str) for spell in (str, json.dumps)}
+        names |= {each: each for each in own if isinstance(each, str)}
+        count = next((count for count in range(len(words), 0, -1) if ".".join(words[:count]) in names), 0)
+        if not count:
+            break
+        path.append(names[".".join(words[:count])])
+        values = values[path[-1]]
+        words = words[count:]
+    return path + words
+
+
+def find(values: Any, key: str) -> Any:
+    """The value at a dotted key, or ABSENT."""
+    for part in path_of(values, key):
+        values = _entry(values, part)
+    return values
+
+
+def lookup(values: Any, key: str) -> Any:
+    """As `find`, but a setting that is not there is None, as one that is left open is."""
+    value = find(values, key)
+    return None if value is ABSENT and not is_argument(key) else value
+
+
+def _entry(holder: Any, part: Any) -> Any:
+    if isinstance(holder, dict):
+        return holder.get(part, ABSENT)
+    return holder[part] if isinstance(holder, list) and isinstance(part, int) else ABSENT
+
+
+def assign(values: dict[str, Any], key: str, value: Any) -> None:
+    """In place. ABSENT deletes."""
+    if value is ABSENT and find(values, key) is ABSENT:
+        return
+    path = path_of(values, key)
+    holder: Any = values
+    for depth, part in enumerate(path, 1):
+        if isinstance(holder, list) and not isinstance(part, int):
+            raise InputError(f"{key}: that list has {len(holder)} items, and no item {part}. Give the whole list.")
+        if depth < len(path):
+            if not isinstance(_entry(holder, part), dict | list):
+                holder[part] = {}
+            holder = holder[part]
+    if value is ABSENT:
+        del holder[path[-1]]
+    else:
+        holder[path[-1]] = value
+
+
+def lay_over(values: dict[str, Any], key: str, value: Any) -> None:
+    """As `key=value` does: a mapping is merged into the one that is there, unless it is an empty argument."""
+    empties = value == {} and is_argument(key)
+    assign(values, key, value if empties else _merged(find(values, key), value))
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {name: _merged(under.get(name), value) for name, value in over.items()}
+
+
+def identical(first: Any, second: Any) -> bool:
+    """Equal as an env would see them: 1, 1.0 and true all differ, and a NaN is a NaN."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return identical(*(sorted([repr(name), part] for name, part in each.items()) for each in (first, second)))
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(identical, first, second))
+    return repr(first) == repr(second)

@@ -1,0 +1,53 @@
+"""Takes plain values through OmegaConf, which has no null key and reads `${` in text as an interpolation."""
+
+import re
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import GrammarParseError, InterpolationKeyError, OmegaConfBaseException
+
+from rltrain.errors import InputError
+
+
+class _Key(Enum):
+    NULL = "null"
+
+
+def map_tree(values: Any, on_value: Callable[[Any], Any] | None, on_key: Callable[[Any], Any] | None = None) -> Any:
+    if isinstance(values, dict):
+        return {on_key(key) if on_key else key: map_tree(part, on_value, on_key) for key, part in values.items()}
+    if isinstance(values, list):
+        return [map_tree(part, on_value, on_key) for part in values]
+    return on_value(values) if on_value else values
+
+
+def escaped(values: Any) -> Any:
+    """Values that interpolation turns into these."""
+
+    def escape(value: Any) -> Any:
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+    return map_tree(values, escape)
+
+
+def to_omega(values: dict[str, Any]) -> DictConfig:
+    try:
+        return OmegaConf.create(map_tree(values, None, lambda key: _Key.NULL if key is None else key))
+    except OmegaConfBaseException as error:
+        raise _explained(error) from None
+
+
+def from_omega(config: Any, resolve: bool = False) -> Any:
+    try:
+        values = OmegaConf.to_container(config, resolve=resolve)
+    except OmegaConfBaseException as error:
+        raise _explained(error) from None
+    return map_tree(values, None, lambda key: None if key is _Key.NULL else key)
+
+
+def _explained(error: OmegaConfBaseException) -> InputError:
+    is_about_text = isinstance(error, GrammarParseError | InterpolationKeyError)
+    remedy = ". If it is plain text, write \\${ for ${." * is_about_text
+    return InputError(f"{error.full_key}: {str(error).splitlines()[0]}{remedy}")

@@ -1,0 +1,112 @@
+"""Reads YAML as people save it, and writes it so that it reads back the same."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from yaml.constructor import ConstructorError
+
+from rltrain.config.hydra_internals import get_yaml_loader
+from rltrain.config.omega import map_tree
+from rltrain.errors import InputError
+
+MAX_FILE_BYTES = 2**20
+MAX_VALUES = 20_000
+MAX_DEPTH = 32
+
+_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = [f"{_TAG}{name}" for name in ("null", "bool", "int", "float", "str", "seq", "map")]
+
+
+class _Loader(get_yaml_loader()):  # type: ignore[misc]
+    """OmegaConf's, which reads 1e3 as a number and a date as text, held to the values that a run can store."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        own = [key for key, _ in node.value if key.tag != f"{_TAG}merge"]
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key in own:  # OmegaConf looks only at text, while 1, 1.0 and true are one key too
+            if (name := self.construct_object(key)) in seen:
+                raise ConstructorError(None, None, f"found duplicate key {key.value}", key.start_mark)
+            seen.add(name)
+        return mapping
+
+    def refuse(self, node: yaml.Node) -> None:
+        problem = f"{node.tag.replace(_TAG, '!!')} is not a plain value. Write a number, text, a list or a mapping"
+        raise ConstructorError(None, None, problem, node.start_mark)
+
+
+_Loader.yaml_constructors = {tag: _Loader.yaml_constructors[tag] for tag in _PLAIN_TAGS}
+_Loader.add_constructor(None, _Loader.refuse)
+_Loader.add_constructor(f"{_TAG}python/tuple", _Loader.construct_yaml_seq)  # as yaml.dump writes one
+_Loader.add_implicit_resolver(f"{_TAG}float", re.compile(r"[-+]?\.[0-9]+([eE][-+]?[0-9]+)?$"), list("-+."))
+
+
+def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
+    """A file's mapping and its text, whatever editor saved it."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than 1 MB, the limit for a config file.")
+    data = path.read_bytes()
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            text = data.decode("utf-16")
+        else:
+            text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start}). Save it as UTF-8.") from None
+    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " ").expandtabs(4), text)
+    try:
+        values = yaml.load(text, _Loader)
+    except RecursionError:
+        raise too_large(path) from None
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}.") from None
+    if not isinstance(values, dict | None):
+        raise InputError(f"{path} should hold `key: value` lines, with a space after each colon.")
+    check_size(values, path)
+    return values or {}, text
+
+
+def too_large(source: Path | str) -> InputError:
+    return InputError(f"{source} is too large: the limits are {MAX_VALUES:,} values and {MAX_DEPTH} levels.")
+
+
+def check_size(values: Any, source: Path | str, depth: int = 0) -> None:
+    """A few YAML aliases can stand for billions of values."""
+    pending = [(values, depth)]
+    count = 0
+    while pending:
+        value, depth = pending.pop()
+        count += 1
+        if count > MAX_VALUES or depth > MAX_DEPTH:
+            raise too_large(source)
+        if isinstance(value, dict | list):
+            pending += [(part, depth + 1) for part in (value.values() if isinstance(value, dict) else value)]
+
+
+class _Quoted(str):
+    pass
+
+
+yaml.SafeDumper.add_representer(_Quoted, lambda dumper, text: dumper.represent_scalar(f"{_TAG}str", str(text), '"'))
+
+
+def with_text_quoted(values: Any) -> Any:
+    """For `yaml.safe_dump`, which would leave the text 1e3 bare, and fold some line breaks into spaces."""
+    loader = _Loader("")
+
+    def mark(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        is_safe = value.isprintable() and loader.resolve(yaml.ScalarNode, value, (True, False)) == f"{_TAG}str"
+        return value if is_safe else _Quoted(value)
+
+    return map_tree(values, mark, mark)
+
+
+def to_yaml(values: Any) -> str:
+    return yaml.safe_dump(with_text_quoted(values), sort_keys=False, allow_unicode=True)
