@@ -189,23 +189,20 @@ class MutationRun:
         return True
 
     def survey(self, session):
-        """Run every test on the true code. Composing a config is most of a quick test, so the forks get it cached."""
+        """Run every test on the true code. Composing is most of a quick test, and the forks find it cached."""
         import harness
 
         compose = harness.compose
-        composed = {}
 
-        def cached_compose(arguments):
-            if tuple(arguments) not in composed:
-                start = time.process_time()
-                tracer = sys.gettrace()
-                sys.settrace(None)
-                try:
-                    composed[tuple(arguments)] = compose(arguments)
-                finally:
-                    sys.settrace(tracer)
+        def untimed_compose(arguments):
+            start = time.process_time()
+            tracer = sys.gettrace()
+            sys.settrace(None)
+            try:
+                return compose(arguments)
+            finally:
+                sys.settrace(tracer)
                 self.seconds[item] -= time.process_time() - start
-            return composed[tuple(arguments)]
 
         def trace(frame, event, _):
             if frame.f_code.co_filename not in self.files:
@@ -213,7 +210,7 @@ class MutationRun:
             self.reached[frame.f_code.co_filename, frame.f_lineno].add(item)
             return trace
 
-        harness.compose = cached_compose
+        harness.compose = untimed_compose
         for item in session.items:
             self.seconds[item] = -time.process_time()
             sys.settrace(trace)

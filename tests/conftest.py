@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 from pathlib import Path
@@ -13,6 +14,10 @@ from rltrain.system.exit_codes import exit_code_of
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every collection of garbage walks all that the imports made
+
+
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     """Every test works in an empty folder, with no display, and its subprocesses can import the toy envs."""
@@ -21,6 +26,7 @@ def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.mktemp("minari")))
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
     torch.set_num_threads(1)
     torch.manual_seed(0)
 

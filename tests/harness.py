@@ -3,17 +3,18 @@
 import json
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import torch
 
-import rltrain
 from rltrain.config.compose import compose
 from rltrain.engine.ranks import Ranks
 from rltrain.envs.backends.choice import choose_source
@@ -38,12 +39,25 @@ SMALL = {
     **{name: f"algo={name} {OFF_POLICY}" for name in ("dqn", "c51", "rainbow", "ddpg", "td3", "sac")},
 }
 
+# Forking from a process that has imported everything saves seconds for each kill.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["rltrain.training.launch", "tensorboard.plugins.hparams.summary_v2"])
+_processes.set_forkserver_preload(
+    ["rltrain.training.launch", "tensorboard.plugins.hparams.summary_v2", "mujoco", "ale_py", "pettingzoo"]
+)
+_composed = cache(lambda *arguments: compose(list(arguments)))
 
 
-def train(line, **options):
-    return rltrain.train(*f"{QUICK} {line}".split(), **options)
+def request(line):
+    """Composing takes as long as a tiny run, so runs that differ only in their folder and their stop share it."""
+    if "experiment" in line:  # which depends on a file
+        return compose(line.split())
+    own = dict(re.findall(r"\b(run_dir|stop_at_step)=(\S+)", line))
+    shared = _composed(*(each for each in line.split() if each.partition("=")[0] not in own))
+    return replace(shared, settings=shared.settings.changed(own), typed=shared.typed | set(own))
+
+
+def train(line, callback=None):
+    return launch(request(f"{QUICK} {line}"), callback).summary
 
 
 def record(cli, line, episodes=40):
@@ -72,14 +86,14 @@ def read_checkpoint(path):
     return read_archive(Path(path))[0]
 
 
-def _train_until_killed(line, step, variables):
+def _train_until_killed(request, step, variables):
     os.environ.update(variables)
-    train(line, callback=lambda row: os.kill(os.getpid(), signal.SIGKILL) if row["step"] >= step else None)
+    launch(request, lambda row: os.kill(os.getpid(), signal.SIGKILL) if row["step"] >= step else None)
 
 
 def train_and_kill(line, step):
     """SIGKILL at the first logged row at or after `step`."""
-    process = _processes.Process(target=_train_until_killed, args=(line, step, dict(os.environ)))
+    process = _processes.Process(target=_train_until_killed, args=(request(f"{QUICK} {line}"), step, dict(os.environ)))
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
@@ -112,7 +126,7 @@ class Parts:
     """A run's parts, without its runner or its folder."""
 
     def __init__(self, line, device="cpu"):
-        self.plan = plan = make_plan(compose(f"{QUICK} {line}".split()).settings, Ranks())
+        self.plan = plan = make_plan(request(f"{QUICK} {line}").settings, Ranks())
         self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks())
         self.learner = Learner(self.algorithm)
         self.envs = plan.source.build(plan.num_envs)

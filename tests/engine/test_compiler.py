@@ -1,5 +1,7 @@
 """The compiled step equals the eager one."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -13,22 +15,22 @@ from rltrain.engine.compiler import Compiler
 from rltrain.engine.tracing import trace, written_inputs
 
 SCHEDULED = "algo.lr=3e-3 algo.optimizer_eps=1e-4 algo.lr_schedule=linear total_steps=100"
+# The tests share these, since each further graph takes seconds to compile.
+PPO = f"{SMALL['ppo']} {SCHEDULED} env=Hopper env.backend=native algo.clip_range_schedule=cosine"
+SAC = f"{SMALL['sac']} {SCHEDULED} env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4 algo.n_step=3"
+SEAC = f"{SMALL['seac']} {SCHEDULED} env=toy_envs:Leavers network=gru algo.horizon=2 algo.entropy_coef_schedule=linear"
+RAINBOW = f"{SMALL['rainbow']} {SCHEDULED} env=toy_envs:Strict env.kwargs.observation=hwc algo.atoms=5"
 
 
 @pytest.mark.parametrize(
-    ("algo", "line", "graphs"),
-    [
-        ("ppo", "env=Hopper env.backend=native algo.clip_range_schedule=cosine", 2),
-        ("a2c", "env=Hopper", 2),
-        ("seac", "env=toy_envs:Leavers network=gru algo.horizon=2 algo.entropy_coef_schedule=linear", 2),
-        ("rainbow", "env=toy_envs:Strict env.kwargs.observation=hwc algo.atoms=5 algo.target_every=8", 2),
-        ("sac", "env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4 algo.n_step=3", 4),
-    ],
+    ("line", "graphs"),
+    [(PPO, 2), (SAC, 4), (SEAC, 2), (f"{RAINBOW} algo.target_every=8", 2)],
+    ids=["ppo", "sac", "seac", "rainbow"],
 )
-def test_compiled_equals_eager_and_never_recompiles(algo, line, graphs):
+def test_compiled_equals_eager_and_never_recompiles(line, graphs):
     results = []
     for compiled in (False, True):
-        parts = Parts(f"{SMALL[algo]} {SCHEDULED} {line} compile={compiled}")
+        parts = Parts(f"{line} compile={compiled}")
         start = parts.weights()
         metrics = parts.iterate(max(3, 32 // (parts.plan.algo.horizon * parts.plan.num_envs)))
         results.append((parts.weights() - start, metrics))
@@ -36,6 +38,14 @@ def test_compiled_equals_eager_and_never_recompiles(algo, line, graphs):
     assert compiler.enabled and compiler.graphs == graphs
     assert (results[0][0] - results[1][0]).norm() < 1e-3 * results[0][0].norm()
     assert results[1][1] == pytest.approx(results[0][1], rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize("line", [PPO, SAC], ids=["ppo", "sac"])
+def test_a_compiled_run_that_is_stopped_and_continued_equals_an_uninterrupted_one(line):
+    line += " compile=true total_steps=48 eval.max_steps=5"
+    train(f"{line} stop_at_step=32 run_dir=r")
+    assert train(f"{line} run_dir=r")["weights_sha256"] == train(line)["weights_sha256"]
+    assert "compile: true" in Path("r/config.yaml").read_text()
 
 
 def test_tracing_leaves_held_tensors_as_they_were():
@@ -80,7 +90,7 @@ def test_substituted_kernels_equal_torchs(monkeypatch):
 
 @pytest.mark.parametrize("first", [False, True])
 def test_a_run_moves_between_compiled_and_eager(first, cli):
-    line = f"{SMALL['a2c']} env=Hopper total_steps=32"
+    line = f"{PPO} total_steps=32"
     train(f"{line} compile={first} stop_at_step=16 run_dir=r")
     assert f"compile was {first}" in cli(f"resume r compile={not first}").out
     train(f"{line} run_dir=eager")

@@ -8,11 +8,12 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from harness import QUICK, read_checkpoint, rows, start, summary, wait_until
+from harness import QUICK, read_checkpoint, rows, settings, start, summary, wait_until
 
 from rltrain.engine.ranks import Ranks
-from rltrain.errors import RunError
+from rltrain.errors import InputError, RunError
 from rltrain.runs.folder import RunFolder
+from rltrain.training.plan import make_plan
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 
@@ -69,10 +70,8 @@ def test_two_ranks_learn_and_resume_exactly_after_one_is_killed(cli):
 
 
 def test_replay_based_algorithms_are_refused_on_several_ranks():
-    ranks = start_ranks("algo=sac env=Pendulum")
-    outputs = [rank.communicate()[0] for rank in ranks]
-    assert "sac cannot run on several ranks" in outputs[0]
-    assert [rank.returncode for rank in ranks] == [2, 2] and not Path("runs").exists()
+    with pytest.raises(InputError, match="sac cannot run on several ranks"):
+        make_plan(settings("algo=sac env=Pendulum"), Ranks(rank=1, count=2))
 
 
 @pytest.mark.parametrize(

@@ -11,27 +11,23 @@ from harness import SMALL, train
 from toy_envs import SPACES, Leavers
 
 import rltrain
-from rltrain.config.sources import shipped_names
+from rltrain.config.compose import shipped_algorithms
 from rltrain.export import raw_policy
 
 STRICT = "env=toy_envs:Strict env.kwargs.action="
 
 
+# One for each kind of algorithm.
 EXPORTS = {
     "a2c": f"{STRICT}multi env.kwargs.observation=nested",
     "ppo": f"{STRICT}box env.kwargs.observation=box wrappers=mujoco algo.squash=true algo.gsde=true",
     "sil": f"{STRICT}binary env.kwargs.observation=multi",
     "gail": f"{STRICT}matrix algo.demonstrations=shown",
-    "dqn": f"{STRICT}offset",
     "c51": "env=toy_envs:Masked",
     "rainbow": f"{STRICT}offset env.kwargs.observation=chw",
-    "ddpg": f"{STRICT}box algo.noise=ou",
-    "td3": f"{STRICT}box env.kwargs.observation=hwc",
+    "td3": f"{STRICT}box env.kwargs.observation=hwc algo.noise=ou",
     "sac": f"{STRICT}box env.kwargs.observation=matrix",
-    "iac": "env=toy_envs:Leavers env.kwargs.continuous=true",
-    "snac": "env=toy_envs:Leavers network=lstm",
-    "seac": "env=toy_envs:Leavers network=gru env.kwargs.continuous=true",
-    "ippo": "env=toy_envs:Leavers",
+    "seac": "env=toy_envs:Leavers network=lstm env.kwargs.continuous=true",
     "mappo": "env=toy_envs:Leavers network=gru algo.critic=state",
 }
 
@@ -44,7 +40,12 @@ def as_feeds(name, value, types):
     return {name: np.asarray(value, types[name])[None]}
 
 
-@pytest.mark.parametrize("algo", shipped_names("algo"))
+def test_every_kind_of_algorithm_has_a_case():
+    kinds = {algo.name: algo.kind for algo in shipped_algorithms()}
+    assert {kinds[name] for name in EXPORTS} == set(kinds.values())
+
+
+@pytest.mark.parametrize("algo", EXPORTS)
 def test_the_exported_file_gives_the_checkpoints_actions(algo, cli):
     if algo == "gail":
         train(f"{SMALL['a2c']} {STRICT}matrix total_steps=16 run_dir=teacher")

@@ -14,8 +14,11 @@ from harness import STORED, InProcess, rows, settings, summary
 
 import rltrain
 from rltrain.config import sources
+from rltrain.export.raw_policy import RawPolicy
 from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder
+from rltrain.spaces.agents import find_entry
+from rltrain.spaces.nested import pick
 
 RECORDS = sorted(STORED.glob("format_*/*.json"))
 RUNS = [path for path in RECORDS if (path.with_suffix("") / "config.yaml").exists()]
@@ -50,6 +53,20 @@ def assert_acts_as_recorded(inputs, actions):
         assert numbers(found) == pytest.approx(numbers(expected), **CLOSE), mode
 
 
+def assert_what_is_exported_acts_as_recorded(arguments, action):
+    """The module that ONNX is made of. Writing the file takes seconds, and does not depend on the format."""
+    policy = RawPolicy(rltrain.load("r", trust=True)._algorithm)
+    observation, info = arguments
+    inputs = policy.examples(1)
+    for prefix, parts, seen in zip(policy.prefixes, policy.spaces.observations, policy.spaces.split(observation)):
+        for part in parts:
+            inputs[prefix + part.name][0] = torch.tensor(pick(seen, part.path))
+    if "action_mask" in inputs:
+        inputs["action_mask"][0] = torch.tensor(find_entry("action_mask", observation, info))
+    outputs = policy(*inputs.values())[: policy.spaces.num_agents]
+    assert numbers([each.numpy() for each in outputs]) == pytest.approx(numbers(policy.spaces.split(action)), **CLOSE)
+
+
 def weights():
     return dict(rltrain.load("r", trust=True)._algorithm.state_dict())
 
@@ -61,6 +78,7 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     assert digest(before) == summary("r")["weights_sha256"]
     assert_acts_as_recorded(record["inputs"], record["actions"])
     assert cli("eval r at=best").code == 0
+    assert_what_is_exported_acts_as_recorded(record["inputs"][0], record["actions"]["deterministic"][0])
 
     expected = record["continued"]
     result = cli(f"resume r {expected['change']}")
@@ -73,11 +91,9 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     assert_acts_as_recorded(record["inputs"], expected["actions"])
 
 
-@pytest.mark.parametrize("path", [path for path in RUNS if path.parent == FORMATS[0]], ids=label)
-def test_a_stored_run_exports(path, cli):
-    unpack(path)
-    result = cli("export r trust=true")
-    assert result.code == 0 and "it matches the checkpoint" in result.out
+def test_a_stored_run_exports(cli):
+    unpack(STORED / "format_1" / "sac_masks.json")
+    assert "it matches the checkpoint" in cli("export r").out
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
@@ -147,6 +163,7 @@ def new_defaults(monkeypatch):
         return values, text
 
     monkeypatch.setattr(sources, "read_yaml", changed)
+    monkeypatch.setattr(sources.Repository, "installed", {})
 
 
 def test_the_same_command_continues_a_stored_run_with_its_own_values(cli, new_defaults):

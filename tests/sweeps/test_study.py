@@ -31,7 +31,7 @@ def released():
 
 
 def test_a_released_study_is_moved_to_the_journal_once_and_whole(released, monkeypatch):
-    def die(*arguments):
+    def die(*arguments, **options):
         raise KeyboardInterrupt
 
     for moment in ((optuna.storages.JournalStorage, "create_new_trial"), (Path, "replace")):

@@ -1,7 +1,6 @@
 """Killing and continuing."""
 
 import re
-from pathlib import Path
 
 import pytest
 from harness import (
@@ -15,19 +14,8 @@ from rltrain.envs import history
 
 
 @pytest.mark.parametrize("backend", ["sync", "async", "native"])
-@pytest.mark.parametrize("algo", ["ppo", "a2c"])
-def test_killed_and_continued_equals_uninterrupted_on_every_backend(algo, backend, capsys):
-    assert_resumes_exactly(f"{SMALL[algo]} env=Hopper env.backend={backend} env.reseed_every=20", capsys)
-
-
-@pytest.mark.parametrize(
-    ("algo", "line"),
-    [("ppo", "env=Hopper env.backend=native"), ("a2c", "env=Hopper env.backend=async"), ("dqn", "env=CartPole")],
-)
-def test_killed_and_continued_equals_uninterrupted_when_compiled(algo, line, capsys):
-    assert_resumes_exactly(f"{SMALL[algo]} {line} env.reseed_every=20 compile=true", capsys)
-    assert "compile: true" in Path("killed/config.yaml").read_text()
-    assert "Compiling failed" not in Path("killed/train.log").read_text()
+def test_killed_and_continued_equals_uninterrupted_on_every_backend(backend, capsys):
+    assert_resumes_exactly(f"{SMALL['ppo']} env=Hopper env.backend={backend} env.reseed_every=20", capsys)
 
 
 @pytest.mark.parametrize(

@@ -122,8 +122,8 @@ class SIL(A2C):
             self.counters["train/best_return"].clamp_(min=reward.sum())
             if not rollout.terminated[step, env, 0]:
                 last_observation = take(rollout.next_observation, (step, env, None, None))
-                last_value = self.network(last_observation, {}).value.squeeze() / self.normalize_reward.scale()
-                reward[-1] += gamma * last_value
+                last_value = self.network(last_observation, {}).value / self.normalize_reward.scale()
+                reward[-1] += gamma * last_value.squeeze()
             returns = discounted_sum(reward, torch.full_like(reward, gamma))
             self.replay.labels["return"][indices] = returns.to(storage.device)
             self.priorities.admit(indices)

@@ -46,7 +46,7 @@ def protect_paths(arguments: list[str], sweeping: bool = False) -> list[str]:
         if equals and not is_literal and key.lstrip("+") in _ONE_PATH + _PATHS and not value.startswith("["):
             parts = value.split(",") if sweeping and key.lstrip("+") in _PATHS else [value]
             value = ",".join(map(quote, parts))
-        elif equals:
+        elif equals and not re.fullmatch(r"[\w-]+|[\d.e-]+", value, re.ASCII):  # parsing is slow
             value = _with_text_quoted(value)
         protected.append(key + equals + value)
     return protected

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.object_type import ObjectType
@@ -154,6 +154,19 @@ class NamedSource(FolderSource):
 
 
 class Repository(ConfigRepository):
+    # Parsing is most of a composition, and a sweep makes one for each job. Users' files are read every time.
+    installed: ClassVar[dict[tuple[str, str], ConfigResult | None]] = {}
+
+    def load_config(self, config_path: str) -> ConfigResult | None:
+        source = next((each for each in self.sources if each.is_config(config_path)), None)
+        providers = ("hydra", "schema") if config_path.startswith("hydra/") else (SHIPPED,)
+        if source is None or source.provider not in providers:
+            return super().load_config(config_path)
+        key = source.provider, config_path
+        if key not in self.installed:
+            self.installed[key] = super().load_config(config_path)
+        return self.installed[key]
+
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)
         *sources, schemas = self.sources

@@ -5,6 +5,8 @@ import math
 import os
 import platform
 import resource
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -62,3 +64,9 @@ def processor_name() -> str:
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+@cache
+def installed_version(package: str) -> str:
+    """Of the code that this process has loaded, even if another is installed while it runs."""
+    return version(package)

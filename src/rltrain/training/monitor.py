@@ -3,7 +3,6 @@
 import logging
 import platform
 from contextlib import ExitStack, closing
-from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row
 from rltrain.seeding import derive_seed
-from rltrain.system.machine import allowed_cores, processor_name
+from rltrain.system.machine import allowed_cores, installed_version, processor_name
 from rltrain.training.display import Display
 from rltrain.training.evaluation import Evaluator, episode_metrics, record_video
 from rltrain.training.plan import Plan
@@ -47,7 +46,7 @@ class Monitor:
         self.facts = {
             "total_steps": settings.total_steps,
             "typed_keys": typed,
-            "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
+            "versions": {"python": platform.python_version()} | {name: installed_version(name) for name in PACKAGES},
             "hardware": {"cpu": processor_name(), "cores": allowed_cores(), "device": str(plan.device), **gpu},
         }
 

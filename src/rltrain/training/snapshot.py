@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
+from rltrain.system.machine import installed_version
 from rltrain.training.code_checksums import code_checksums
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner
@@ -56,7 +56,7 @@ class Snapshots:
             "compile": self.learner.context.compiler.enabled,
             "ranks": self.ranks.count,
             "torch": str(torch.__version__),
-        } | {name: version(name) for name in ("rltrain", "numpy", "gymnasium", "mujoco", "ale-py")}
+        } | {name: installed_version(name) for name in ("rltrain", "numpy", "gymnasium", "mujoco", "ale-py")}
 
     def save_if_best(self, progress: Progress) -> None:
         self.store.save_if_best(self._policy(progress))
