@@ -19,7 +19,8 @@ jobs: 1  # how many runs of a sweep go at once
 max_minutes: null  # save and stop after this long, with exit code 75
 stop_at_step: null  # the same at a step; the schedules still span total_steps
 stop_at_return: null  # finish once an evaluation's mean reaches this
-init_from: null  # a run folder whose weights and normalisers are the starting point
+stop_at: null  # the same for eval.metric
+init_from: null  # RUN, RUN@best or RUN@STEP, whose weights and normalisers are the starting point
 
 env:
   id: ???  # a Gymnasium or PettingZoo id, or module:ClassOrFactory
@@ -30,7 +31,8 @@ env:
   num_agents: null  # for a Gymnasium env with arrays stacked by agent, unless it has n_agents or num_agents
   ignore_keys: []  # keys of the observation to drop, such as [mission]
   observation_kind: auto  # vector, image (pixels, scaled) or grid (codes or numbers, never scaled); or {KEY: KIND}
-  backend: auto  # the fastest that resumes exactly; or sync, async, native
+  action_bound: null  # gives ± this to the dimensions of a Box action that have no bounds
+  backend: auto  # the fastest that resumes exactly; or sync, async, native, batched
   max_episode_steps: null  # replaces Gymnasium's time limit. One built into the env, as max_cycles is, still holds
   replay_actions: true  # resume repeats recent actions to restore the env; set false for real hardware
   reseed_every: 2000  # steps of one env between seeded resets, which bounds that replay
@@ -38,20 +40,25 @@ env:
 
 network:
   name: ???
-  encoder: auto  # auto, mlp, nature_cnn, impala_cnn or module:Class
+  encoder: auto  # auto, mlp, small_cnn, nature_cnn, impala_cnn or module:Class
   kwargs: {}  # arguments of your own encoder
-  hidden: null  # layer widths after the encoder; by default 64-64 on-policy, 256-256 off-policy, 512 after a CNN
+  hidden: null  # layer widths after the encoder; by default 64-64 on-policy, 256-256 off-policy, 512 after a CNN, 128 after small_cnn
   activation: null  # tanh, relu, elu or silu; by default tanh for on-policy MLPs, else relu
   layer_norm: false
+  actor_keys: null  # the observation's keys that the actor reads: all, but just policy or actor beside only critic
+  critic_keys: null  # and those that the critic reads: all
   agent_embedding: 0  # width of a learned name for each of the agents that share weights
   memory: null  # see network/gru.yaml
 
 eval:
   every: null  # a tenth of total_steps. A final evaluation always runs
-  episodes: 10  # 0 never evaluates, and builds no second env
+  episodes: 10  # 0 builds no second env, and scores the training episodes of each period instead
   max_steps: null  # of one episode: the env's time limit, or 10,000 if it has none
   deterministic: true  # false samples actions as in training
   video: false  # film one episode at each evaluation, into videos/
+  metric: return  # picks the best checkpoint and ranks runs; or success_rate, length, info/KEY
+  goal: max  # or min
+  kwargs: {}  # laid over env.kwargs in evaluation
 
 checkpoint:
   every: null
@@ -61,6 +68,7 @@ checkpoint:
 
 log:
   every: 2000
+  info: null  # keys of the env's info to log for each episode: [KEY] for its last value, or {KEY: last, sum or mean}
 
 search:  # with -m; see docs/sweeps.md
   trials: null  # 20 once there is an interval or a space to search

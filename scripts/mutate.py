@@ -16,6 +16,7 @@ import ast
 import copy
 import functools
 import gc
+import inspect
 import os
 import random
 import re
@@ -33,11 +34,12 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ("algorithms", "maths", "replay")
-TESTS = ["algorithms", "maths", "replay", "networks", "training/test_setting_warnings.py"]
-SLOW_TESTS = "learns or solves or killed or atari or preset_starts"
+TESTS = ["algorithms", "maths", "replay", "networks"]
+TESTS += ["training/test_setting_warnings.py", "envs/batched/test_transitions.py"]
+SLOW_TESTS = "learns|solves|killed|atari|preset_starts|export|resumes|flips|explains|every_option|async"
 # Processor seconds: the most for a test to count as quick, for one mutant's tests, and before a mutant counts as hung.
-QUICK = 0.5
-PER_MUTANT = 1.5
+QUICK = 0.8
+PER_MUTANT = 2.0
 HUNG = 8
 
 # File, the right code, and the fault.
@@ -182,6 +184,7 @@ class MutationRun:
     def pytest_runtestloop(self, session):
         self.survey(session)
         if not session.testsfailed:
+            gc.unfreeze()  # or it would not list what the imports made
             self.functions = [each for each in gc.get_objects() if type(each) is FunctionType]
             self.functions = [each for each in self.functions if each.__code__.co_filename in self.files]
             gc.freeze()  # a fork's collector would touch, and so copy, every page
@@ -211,7 +214,8 @@ class MutationRun:
             return trace
 
         harness.compose = untimed_compose
-        for item in session.items:
+        # A fork cannot use the processes that its parent's tests have started.
+        for item in [each for each in session.items if "simulate(" not in inspect.getsource(each.function)]:
             self.seconds[item] = -time.process_time()
             sys.settrace(trace)
             item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
@@ -219,13 +223,15 @@ class MutationRun:
             self.seconds[item] += time.process_time()
 
     def tests_for(self, mutant):
-        """Those of its own file first, and the quickest first. No test reaches a constant's line, so any may do."""
+        """The quickest first, with a head start for its own file's. No test reaches a constant's line, so any may do."""
         lines = {line: tests for (file, line), tests in self.reached.items() if file == str(mutant.path)}
         is_constant = not mutant.path.read_text().splitlines()[mutant.lines[0] - 1].startswith(" ")
         found = {test for line, tests in lines.items() if is_constant or line in mutant.lines for test in tests}
         spent = 0
-        for test in sorted(found, key=lambda test: (mutant.path.stem not in test.path.stem, self.seconds[test])):
-            if self.seconds[test] < QUICK and spent < PER_MUTANT:
+        for test in sorted(
+            found, key=lambda test: self.seconds[test] / (4 if mutant.path.stem in test.path.stem else 1)
+        ):
+            if mutant.kind == "named" or (self.seconds[test] < QUICK and spent < PER_MUTANT):
                 spent += self.seconds[test]
                 yield test
 
@@ -248,7 +254,7 @@ class MutationRun:
             code = 2
             try:
                 self.in_fork = True
-                signal.setitimer(signal.ITIMER_PROF, HUNG)
+                signal.setitimer(signal.ITIMER_PROF, HUNG + sum(self.seconds[test] for test in tests))
                 self.apply(mutant)
                 for test in tests:
                     test.ihook.pytest_runtest_protocol(item=test, nextitem=None)
@@ -299,7 +305,12 @@ def main():
         everything = list(all_mutants(folder / "src" / "rltrain"))
         mutants = list(filter(is_wanted, everything))
         print(f"{len(mutants)} of {len(everything)} mutants", flush=True)
-        arguments = [*(f"tests/{path}" for path in TESTS), "-k", f"not ({SLOW_TESTS})", "--basetemp=scratch"]
+        arguments = [
+            *(f"tests/{path}" for path in TESTS),
+            "-k",
+            f"not ({SLOW_TESTS.replace('|', ' or ')})",
+            "--basetemp=scratch",
+        ]
         return pytest.main([*arguments, "-q"], [MutationRun(mutants, folder / "scratch")])
 
 

@@ -35,12 +35,20 @@ def commands():
     return PRESETS + [f"{record['command']} total_steps=320" for record in records if "actions" in record]
 
 
+def former_behaviour(line):
+    """Where a default has changed, and this checkout has a key for the old one."""
+    from rltrain.algorithms.sil import SILSettings
+
+    has_key = "imitation_oversample" in SILSettings.model_fields
+    return ["algo.imitation_oversample=true"] if has_key and "algo=sil" in line else []
+
+
 def print_checksums():
     import rltrain
 
     for line in commands():
         with contextlib.redirect_stdout(io.StringIO()):
-            summary = rltrain.train(*f"{line} {EAGER}".split())
+            summary = rltrain.train(*f"{line} {EAGER}".split(), *former_behaviour(line))
         print(summary["weights_sha256"])
 
 

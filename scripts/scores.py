@@ -23,8 +23,14 @@ class Row(NamedTuple):
     target: float  # for gail, a share of the demonstrator's return
     extra: str = ""
     seeds: str = "0,1,2"  # one seed where a run takes over 15 minutes on one core
+    is_ceiling: bool = False  # for a baseline that is to stay below its target
+
+    def is_met(self, score, target):
+        return score < target if self.is_ceiling else score >= target
 
 
+MINIGRID = "env.ignore_keys=[mission] eval.episodes=50"
+GOALS = "preset=goals eval.metric=success_rate"
 ROWS = [
     Row("ppo", "HalfCheetah", 5500),
     Row("ppo", "Hopper", 2400),
@@ -41,6 +47,10 @@ ROWS = [
     Row("mappo", "simple_spread", -17.5),
     *(Row(algo, "simple_spread", -22) for algo in ("ippo", "iac", "snac", "seac")),
     Row("seac", "Foraging-5x5-2p-1f-coop-v3", 0.45, seeds="0"),  # 0.5 for each agent is the most there is
+    Row("ppo", "MiniGrid-Empty-Random-5x5", 0.93, f"{MINIGRID} total_steps=1e5"),
+    Row("ppo", "MiniGrid-DoorKey-5x5", 0.9, MINIGRID),
+    Row("dqn", "bits:Bits", 0.9, GOALS),
+    Row("dqn", "bits:Bits", 0.2, f"{GOALS} algo.her=false", is_ceiling=True),
     Row("gail", "HalfCheetah", 0.7, "algo.demonstrations=cheetah/expert"),
 ]
 
@@ -50,11 +60,11 @@ def rltrain(*arguments):
 
 
 def train(row, out):
-    """The mean of the row's final evaluations."""
-    folder = out / f"{row.algo}_{row.env}"
+    """The mean of the row's final scores."""
+    folder = out / f"{row.algo}_{row.env.rpartition(':')[2]}{'_baseline' * row.is_ceiling}"
     line = f"-m algo={row.algo} env={row.env} seed={row.seeds} threads=1 jobs={allowed_cores()} {row.extra}"
     rltrain(*line.split(), f"run_dir={folder}")
-    return statistics.fmean(RunFolder(run).read_summary()["eval_return"] for run in folder.iterdir())
+    return statistics.fmean(RunFolder(run).read_summary()["score"] for run in folder.iterdir())
 
 
 def record_demonstrations(out):
@@ -73,6 +83,8 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/scores"))
     options, results = parser.parse_args(), []
     os.environ["MINARI_DATASETS_PATH"] = str(options.out.resolve() / "datasets")
+    examples = Path(__file__).resolve().parents[1] / "examples"
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(examples), os.environ.get("PYTHONPATH")]))
     rows = [row for row in ROWS if set(options.words) <= {row.algo, row.env}]
     if not rows:
         parser.error(f"no row is about {' and '.join(options.words)}")
@@ -81,8 +93,9 @@ def main():
         results.append((row, train(row, options.out), target))
     rltrain("report", options.out, f"out={options.out / 'report'}")
     for row, mean, target in results:
-        print(f"{'met   ' if mean >= target else 'MISSED'} {row.algo:8}{row.env:28}{mean:10,.1f}  target {target:,.1f}")
-    sys.exit(any(mean < target for _, mean, target in results))
+        verdict = "met" if row.is_met(mean, target) else "MISSED"
+        print(f"{verdict:7}{row.algo:8}{row.env:28}{mean:10,.3f}  target {target:,g}")
+    sys.exit(not all(row.is_met(mean, target) for row, mean, target in results))
 
 
 if __name__ == "__main__":

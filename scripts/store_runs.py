@@ -54,6 +54,8 @@ RUNS = {
     "gail": f"algo=gail {NOISE}body env.kwargs.action=box wrappers=mujoco {DEMONSTRATIONS}sac_dict-v0 {ON_POLICY}",
     "gail_view": f"algo=gail {NOISE}body wrappers=mujoco algo.observation_key=view algo.use_actions=false "
     f"{DEMONSTRATIONS}sac_dict-v0 {ON_POLICY}",
+    "ppo_simulator": f"algo=ppo env=stored_envs:Batched log.info={{size:sum}} eval.metric=info/size {ON_POLICY}",
+    "td3_hindsight": f"algo=td3 env=stored_envs:Goals algo.her=true network.actor_keys=[desired_goal] {OFF_POLICY}",
 }
 # Each is left unfinished, as `first` says, for a later release to continue with the rest of its command.
 SWEPT = f"-m algo=a2c env=CartPole env.backend=sync {ON_POLICY} {TINY}"

@@ -7,14 +7,17 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import pytest
 import torch
 
+from rltrain.cli.main import main
 from rltrain.config.compose import compose
 from rltrain.engine.ranks import Ranks
 from rltrain.envs.backends.choice import choose_source
@@ -42,7 +45,15 @@ SMALL = {
 # Forking from a process that has imported everything saves seconds for each kill.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["rltrain.training.launch", "tensorboard.plugins.hparams.summary_v2", "mujoco", "ale_py", "pettingzoo"]
+    [
+        "rltrain.training.launch",
+        "tensorboard.plugins.hparams.summary_v2",
+        "mujoco",
+        "ale_py",
+        "pettingzoo",
+        "pytest",
+        "rltrain.cli.train",
+    ]
 )
 _composed = cache(lambda *arguments: compose(list(arguments)))
 
@@ -115,6 +126,34 @@ def start(line, command=COMMAND, **options):
     return subprocess.Popen([*command, *line.split()], **pipes, **options)
 
 
+def _command(line, variables, output):
+    os.environ.update(variables)
+    for descriptor in (1, 2):
+        os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), descriptor)
+    sys.argv[1:] = line.split()
+    main()
+
+
+class Forked:
+    """A command in a process of its own, as `start` gives, but without the seconds that importing takes."""
+
+    def __init__(self, line, **variables):
+        descriptor, self.output = tempfile.mkstemp(dir="..")
+        os.close(descriptor)
+        self.process = _processes.Process(target=_command, args=(line, os.environ | variables, self.output))
+        self.process.start()
+        self.pid = self.process.pid
+
+    def wait(self):
+        """Its exit code, and what it printed."""
+        self.process.join(300)
+        return self.process.exitcode, Path(self.output).read_text()
+
+
+def slow(*values, **options):
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
 def wait_until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -127,9 +166,9 @@ class Parts:
 
     def __init__(self, line, device="cpu"):
         self.plan = plan = make_plan(request(f"{QUICK} {line}").settings, Ranks())
-        self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks())
-        self.learner = Learner(self.algorithm)
         self.envs = plan.source.build(plan.num_envs)
+        self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks(), envs=self.envs)
+        self.learner = Learner(self.algorithm)
         self.collector = Collector(self.algorithm, self.envs, 0)
         self.collector.restart()
         self.steps = 0

@@ -10,6 +10,7 @@ import sys
 import pytest
 import torch
 from harness import ROOT, STORED
+from hydra.plugins.completion_plugin import DefaultCompletionPlugin
 
 SOURCE = ROOT / "src" / "rltrain"
 MODULES = {
@@ -21,7 +22,7 @@ MODULES = {
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
 # Highest first, as the page's table has them.
 LAYERS = [name.removesuffix(".py") for name in re.findall(r"(?m)^\| `([\w.]+)` \|", PAGE.partition("\n## ")[0])]
-INTERNALS = ["rltrain.config.hydra_internals", "rltrain.engine.torch_internals"]
+INTERNALS = ["rltrain.config.hydra_internals", "rltrain.config.omegaconf_internals", "rltrain.engine.torch_internals"]
 
 
 def imports(tree):
@@ -75,6 +76,7 @@ def test_the_installed_libraries_still_have_the_private_members_that_are_used():
         torch: ["_foreach_lerp_"],
         torch.ops.aten.add.Tensor: ["_schema"],
         torch.ops.mkldnn: ["_linear_pointwise"] * torch.backends.mkldnn.is_available(),
+        DefaultCompletionPlugin: ["_query"],
         torch_internals.CppScheduling: ["can_fuse_vertical_outer_loop"],
         torch_internals.lowering_config: ["enable_autograd_cache"],
         hydra_internals.ConfigLoaderImpl: [

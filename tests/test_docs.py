@@ -2,10 +2,11 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
-from harness import QUICK, ROOT, summary, train
+from harness import QUICK, ROOT, rows, summary, train
 from hydra.types import RunMode
 
 from rltrain import algorithms
@@ -54,6 +55,16 @@ def test_the_tutorial_at_a_small_size(cli, capsys, in_process):
     assert summary("runs/arm")["steps"] == 256 and "algo.gamma=0.9" in Path("report/groups.csv").read_text()
     exec(deployment, {})
     assert "distance to the target" in capsys.readouterr().out
+
+
+def test_the_simulators_page_learns_its_example(cli):
+    shutil.copy(ROOT / "examples" / "puck.py", ".")
+    small = "threads=1 compile=false env.num_envs=128 algo.batch_size=768 total_steps=6e4 eval.every=3e4"
+    for line in commands("docs/simulators.md")[:4]:
+        result = cli(f"{line} {small * line.startswith('algo=')}")
+        assert result.code == 0 and "warning" not in result.out, line
+    assert summary("runs/puck")["score"] > 0.9 and rows("runs/puck")[0]["env/radius"] == 0.5
+    assert "observation.policy" in result.out and "observation.critic" not in result.out
 
 
 def test_an_algorithm_is_one_file_and_one_yaml(cli, monkeypatch):

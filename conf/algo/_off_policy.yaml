@@ -17,6 +17,8 @@ random_steps: null  # of uniformly random actions at the start; null is warmup_s
 updates_per_step: 1.0  # gradient steps for each env step, whatever num_envs is
 tau: 0.005  # how far a target network moves at each of its updates; 1 copies
 n_step: 1
+her: false  # replay steps with goals that were reached later (Andrychowicz et al. 2017)
+her_goals: 4  # such replays for each with its own goal
 prioritized: false
 priority_alpha: 0.6
 priority_beta: 0.4

@@ -59,13 +59,14 @@ class Policy:
     def act(self, observation: Any, info: Any = None, *, deterministic: bool = True) -> Any:
         """The action for an observation as the wrapped env gives it. `info` is needed if the action mask is there.
 
+        Keys that only the critic reads may be left out.
         For a PettingZoo env, all three are dicts by agent, and hold the agents that are present.
         """
         algorithm = self._algorithm
         spaces = self._spaces
         observations = spaces.split(observation)
         batch = spaces.blank(1)
-        spaces.write(observations, spaces.split_info(info or {}), batch, 0)
+        spaces.write(observations, spaces.split_info(info or {}), batch, 0, algorithm.context.networks.actor_keys)
         noise = None if deterministic else algorithm.noise(self._random, 1, 1)[0]
         with torch.no_grad():
             fields = to_device(batch, self._random.device)

@@ -128,7 +128,7 @@ def test_actions_are_squashed_draws_whose_deviation_is_bounded():
     sac = continuous_sac()
     assert sac.act(seen(0.2, -0.5), {}, NOISE)[0].flatten().tolist() == approx([*ACTIONS[0], *ACTIONS[1]])
     set_layer(sac.actor.output, bias=[0.0, 0, -99, 99])
-    assert sac.policy(torch.zeros(1, 1), {}).log_std.tolist() == [[-20, 2]]
+    assert sac.policy(seen(0.0)).log_std.tolist() == [[-20, 2]]
 
 
 def test_the_discrete_warm_up_ignores_the_policy_but_not_the_mask():

@@ -21,7 +21,7 @@ def test_agents_that_differ_and_leave(untidy):
     assert samples.weight[:, 0].T.tolist() == [[1, 1, 0, 0] * 2, [1] * 8]
     assert samples.target[:2, 0, 0].tolist() == [5, 1] and samples.target[3, 0, 1] == 5
     assert samples.observation["observation"][1, 0].tolist() == [[1, 1, 1, 0, 0], [1] * 5]
-    assert [episode[1:] for episode in parts.collector.episodes] == [([2, 4], 6, 4)] * 2
+    assert [episode[1:] for episode in parts.collector.episodes] == [([2, 4], 6, 4, {})] * 2
 
 
 TEAM_ALGORITHMS = ["iac", "snac", "seac", "ippo", "mappo"]

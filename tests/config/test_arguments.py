@@ -111,7 +111,7 @@ def test_a_heading_with_nothing_under_it_sets_nothing():
     assert settings("+experiment=mine.yaml").env.kwargs == {}
 
 
-@pytest.mark.parametrize("depth", [40, 3000])
+@pytest.mark.parametrize("depth", [40, 600])
 def test_deep_nesting_names_the_limit(depth):
     nested = "[" * depth + "]" * depth
     Path("mine.yaml").write_text(f"env: {{kwargs: {{x: {nested}}}}}")

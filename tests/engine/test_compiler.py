@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import SMALL, Parts, train
+from harness import SMALL, Parts, slow, train
 from torch import nn
 from torch.testing import assert_close
 
@@ -20,14 +20,21 @@ PPO = f"{SMALL['ppo']} {SCHEDULED} env=Hopper env.backend=native algo.clip_range
 SAC = f"{SMALL['sac']} {SCHEDULED} env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4 algo.n_step=3"
 SEAC = f"{SMALL['seac']} {SCHEDULED} env=toy_envs:Leavers network=gru algo.horizon=2 algo.entropy_coef_schedule=linear"
 RAINBOW = f"{SMALL['rainbow']} {SCHEDULED} env=toy_envs:Strict env.kwargs.observation=hwc algo.atoms=5"
+CASES = {"ppo": (PPO, 2), "sac": (SAC, 4), "seac": (SEAC, 2), "rainbow": (f"{RAINBOW} algo.target_every=8", 2)}
 
 
-@pytest.mark.parametrize(
-    ("line", "graphs"),
-    [(PPO, 2), (SAC, 4), (SEAC, 2), (f"{RAINBOW} algo.target_every=8", 2)],
-    ids=["ppo", "sac", "seac", "rainbow"],
-)
-def test_compiled_equals_eager_and_never_recompiles(line, graphs):
+@pytest.mark.parametrize("name", ["sac", "seac", "rainbow"])
+def test_the_traced_graph_equals_eager_and_is_traced_once(name, monkeypatch):
+    monkeypatch.setattr(inductor, "generate_code", lambda graph, _: lambda tensors: graph(*tensors))
+    assert_equals_eager(*CASES[name])
+
+
+@pytest.mark.parametrize("name", ["ppo", slow("sac"), slow("seac"), slow("rainbow")])
+def test_compiled_equals_eager_and_never_recompiles(name):
+    assert_equals_eager(*CASES[name])
+
+
+def assert_equals_eager(line, graphs):
     results = []
     for compiled in (False, True):
         parts = Parts(f"{line} compile={compiled}")
@@ -40,7 +47,7 @@ def test_compiled_equals_eager_and_never_recompiles(line, graphs):
     assert results[1][1] == pytest.approx(results[0][1], rel=1e-3, abs=1e-4)
 
 
-@pytest.mark.parametrize("line", [PPO, SAC], ids=["ppo", "sac"])
+@pytest.mark.parametrize("line", [PPO, slow(SAC)], ids=["ppo", "sac"])
 def test_a_compiled_run_that_is_stopped_and_continued_equals_an_uninterrupted_one(line):
     line += " compile=true total_steps=48 eval.max_steps=5"
     train(f"{line} stop_at_step=32 run_dir=r")

@@ -1,6 +1,7 @@
 """One run in several processes."""
 
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from harness import QUICK, read_checkpoint, rows, settings, start, summary, wait_until
+from harness import QUICK, Forked, read_checkpoint, rows, settings, start, summary, wait_until
 
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError, RunError
@@ -31,12 +32,12 @@ def start_ranks(line):
     """Two ranks on loopback, as torchrun starts them, but with nobody to end one when the other dies."""
     port = free_port()
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": LOOPBACK}
-    return [start(line, env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+    return [Forked(line, **shared, RANK=rank, LOCAL_RANK=rank) for rank in "01"]
 
 
 def test_two_ranks_learn_and_resume_exactly_after_one_is_killed(cli):
     line = f"{QUICK} algo=ppo env=toy_envs:Recall network=gru wrappers=mujoco env.backend=sync env.num_envs=8"
-    line += " algo.horizon=6 algo.epochs=3 algo.lr=3e-3 algo.target_kl=0.05 total_steps=4800 checkpoint.every=480"
+    line += " algo.horizon=6 algo.epochs=3 algo.lr=3e-3 algo.target_kl=0.05 total_steps=2880 checkpoint.every=480"
     line += " log.every=96 eval.episodes=20"
     # Each rank reports its own weights when it is done.
     Path("both.py").write_text(
@@ -52,21 +53,20 @@ def test_two_ranks_learn_and_resume_exactly_after_one_is_killed(cli):
         env=os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK},
     )
     output = whole.communicate()[0]
-    assert whole.returncode == 0 and output.count("Finished 4,800 steps") == 1, output
+    assert whole.returncode == 0 and output.count("Finished 2,880 steps") == 1, output
     assert Path("rank0").read_text() == Path("rank1").read_text() == summary("whole")["weights_sha256"]
     assert summary("whole")["eval_return"] == 1 and rows("whole")[1]["episode/count"] == 32
-    first, second = read_checkpoint(Path("whole/checkpoints/step_0000004800.safetensors"))["ranks"]
+    first, second = read_checkpoint(Path("whole/checkpoints/step_0000002880.safetensors"))["ranks"]
     assert first["collector"]["envs"][0]["stream"] != second["collector"]["envs"][0]["stream"]
 
     leader, other = start_ranks(f"{line} run_dir=killed")
     wait_until(lambda: any(Path("killed/checkpoints").glob("step_*.safetensors")))
-    other.kill()
-    assert "lost contact" in leader.communicate(timeout=60)[0] and RunFolder("killed").status() == "failed"
-    other.communicate()
-    outputs = [rank.communicate()[0] for rank in start_ranks("resume killed")]
+    os.kill(other.pid, signal.SIGKILL)
+    assert "lost contact" in leader.wait()[1] and RunFolder("killed").status() == "failed"
+    outputs = [rank.wait()[1] for rank in start_ranks("resume killed")]
     assert "not bit-exact" not in outputs[0] and outputs[1] == ""
     assert summary("killed")["weights_sha256"] == summary("whole")["weights_sha256"]
-    assert "not bit-exact: ranks was 2, now 1" in cli("resume killed total_steps=4896").out
+    assert "not bit-exact: ranks was 2, now 1" in cli("resume killed total_steps=2976").out
 
 
 def test_replay_based_algorithms_are_refused_on_several_ranks():

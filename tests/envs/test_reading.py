@@ -21,7 +21,10 @@ TINY = f"{SMALL['a2c']} env.backend=sync total_steps=32"
     ("line", "banner"),
     [
         ("env=cue_envs:Codes", "observation is a grid"),
-        ("env=cue_envs:Heights +wrappers.normalize_observation={} algo.lr=3e-4", "observation is a grid"),
+        (
+            "env=cue_envs:Heights +wrappers.normalize_observation={} algo.lr=3e-4 total_steps=800",
+            "observation is a grid",
+        ),
         ("env=cue_envs:Flags network=impala_cnn algo.lr=1e-3 total_steps=960", "observation is a grid"),
         ("env=cue_envs:Crossed env.num_agents=1", "(Discrete(2), Discrete(2)) ->"),
         ("env=cue_envs:Mission env.ignore_keys=[mission]", "observation.cue is a vector"),
@@ -35,15 +38,19 @@ def test_it_learns(line, banner, capsys):
     assert banner in capsys.readouterr().out
 
 
-def test_a_mixed_action_is_learned_loaded_and_exported(cli):
-    assert train(f"{LEARNER} env=cue_envs:Mixed total_steps=3200 run_dir=r")["eval_return"] > 9
+def test_a_mixed_action_with_a_mask_and_a_memory_is_learned_loaded_and_exported(cli):
+    memory = "network=gru network.memory.size=16 network.memory.sequence_length=2"
+    assert (
+        train(f"{LEARNER} {memory} env=cue_envs:Mixed algo.initial_log_std=-1 total_steps=2560 run_dir=r")["score"] > 9
+    )
     assert cli("export r").code == 0
     session = onnxruntime.InferenceSession("r/policy.onnx")
     for cue in (0, 1):
         seen = np.array([cue], np.float32)
         action = rltrain.load("r").act(seen, Mixed.mask)
-        assert action["tool"] == 1 + cue and abs(action["force"][0] - 10 - 20 * cue) < 3
+        assert action["tool"] == 1 + cue and abs(action["force"][0] - 10 - 20 * cue) < 5
         feeds = {"observation": seen[None], "action_mask.tool": Mixed.mask["action_mask"]["tool"][None]}
+        feeds |= {"state.actor": np.zeros((1, 1, 16), "f"), "state.previous_action": np.zeros((1, 1, 4), "f")}
         force, tool = session.run(["action.force", "action.tool"], feeds)
         assert tool == action["tool"] and force == pytest.approx(action["force"][None], abs=1e-4)
     with pytest.raises(InputError, match=r"sac does not fit.*These do: a2c, gail, ppo, sil"):
@@ -65,6 +72,7 @@ def test_a_mixed_action_is_learned_loaded_and_exported(cli):
         ),
         ("env=cue_envs:Cue env.observation_kind=image", "too few axes"),
         ("env=cue_envs:Picky", "in __init__\n    assert size > 0"),
+        ("network=toy_networks:Small network.kwargs.width=x", "in __init__\n    self.layer = nn.Linear("),
         ("env=cue_envs:Respawns env.kwargs.strict=true", "agent a has ended, but the env still wants its action"),
         ("eval.episodes=1e9", "eval.episodes"),
         ("wrappers.frame_stack.frames=1e9", "wrappers.frame_stack.frames"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from harness import SMALL, train
+from harness import SMALL, slow, train
 from toy_envs import SPACES, Leavers
 
 import rltrain
@@ -45,7 +45,9 @@ def test_every_kind_of_algorithm_has_a_case():
     assert {kinds[name] for name in EXPORTS} == set(kinds.values())
 
 
-@pytest.mark.parametrize("algo", EXPORTS)
+@pytest.mark.parametrize(
+    "algo", [slow(name) if name in ("sil", "gail", "td3", "sac", "seac") else name for name in EXPORTS]
+)
 def test_the_exported_file_gives_the_checkpoints_actions(algo, cli):
     if algo == "gail":
         train(f"{SMALL['a2c']} {STRICT}matrix total_steps=16 run_dir=teacher")

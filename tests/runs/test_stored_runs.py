@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import STORED, InProcess, rows, settings, summary
+from harness import STORED, InProcess, rows, settings, slow, summary
 
 import rltrain
+from rltrain.analysis.runs import find_runs
 from rltrain.config import sources
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.runs.archive import digest
@@ -58,12 +59,12 @@ def assert_what_is_exported_acts_as_recorded(arguments, action):
     policy = RawPolicy(rltrain.load("r", trust=True)._algorithm)
     observation, info = arguments
     inputs = policy.examples(1)
-    for prefix, parts, seen in zip(policy.prefixes, policy.spaces.observations, policy.spaces.split(observation)):
+    for prefix, parts, seen in zip(policy.prefixes, policy.parts, policy.spaces.split(observation)):
         for part in parts:
             inputs[prefix + part.name][0] = torch.tensor(pick(seen, part.path))
     if "action_mask" in inputs:
         inputs["action_mask"][0] = torch.tensor(find_entry("action_mask", observation, info))
-    outputs = policy(*inputs.values())[: policy.spaces.num_agents]
+    outputs = policy(*inputs.values())[: len(policy.output_names) - len(policy.state_names)]
     assert numbers([each.numpy() for each in outputs]) == pytest.approx(numbers(policy.spaces.split(action)), **CLOSE)
 
 
@@ -91,20 +92,25 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     assert_acts_as_recorded(record["inputs"], expected["actions"])
 
 
-def test_a_stored_run_exports(cli):
-    unpack(STORED / "format_1" / "sac_masks.json")
-    assert "it matches the checkpoint" in cli("export r").out
+@pytest.mark.parametrize(
+    "path", [path if label(path) == "format_1/sac_masks" else slow(path) for path in RUNS], ids=label
+)
+def test_a_stored_run_exports(path, cli):
+    unpack(path)
+    assert "it matches the checkpoint" in cli("export r trust=true").out
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
-def test_stored_runs_are_reported_and_a_new_one_joins_its_group(folder, cli):
+def test_stored_runs_are_reported_and_a_new_one_joins_its_group(folder, cli, monkeypatch):
+    monkeypatch.setattr("rltrain.cli.report._save_curves", lambda groups, out: {})  # which takes seconds for each env
     shutil.copytree(folder, "runs")
     command = json.loads((folder / "td3.json").read_text())["command"]
     rltrain.train(*command.split(), "seed=1", "run_dir=runs/new")
     assert cli("report runs").code == 0
     lines = Path("report/runs.csv").read_text(encoding="utf-8-sig").splitlines()
     reported = {row["run"]: row for row in csv.DictReader(lines)}
-    assert {reported[f"runs/{path.stem}"]["status"] for path in RUNS if path.parent == folder} == {"finished"}
+    assert {reported[f"runs/{path.stem}"]["left_out_because"] for path in RUNS if path.parent == folder} == {""}
+    assert all(len(run.evaluations) for run in find_runs(["runs"]) if not run.note)
     assert reported["runs/new"]["settings"] == reported["runs/td3"]["settings"]
 
 

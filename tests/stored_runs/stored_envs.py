@@ -112,3 +112,56 @@ class Unlike(ParallelEnv):
 
     def state(self):
         return np.array([self.count, 1 / (1 + self.count)], np.float32)
+
+
+class Batched:
+    """A simulator that resets on the next step, with a grid for its actor, and an action of two parts."""
+
+    metadata = {"autoreset_mode": "NextStep"}
+    single_observation_space = spaces.Dict(
+        {"policy": spaces.Box(0, 255, (5, 5, 1), np.uint8), "critic": spaces.Box(0, 9, (1,))}
+    )
+    single_action_space = spaces.Dict({"gear": spaces.Discrete(2), "pedal": spaces.Box(0, 1, (1,))})
+
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+        self.age = np.zeros(num_envs, np.int64)
+
+    def see(self):
+        grid = (np.arange(25).reshape(5, 5, 1) + self.age[:, None, None, None]) % 7
+        return {"policy": grid.astype(np.uint8), "critic": self.age[:, None].astype(np.float32)}
+
+    def reset(self, seed=None):
+        self.age = np.zeros_like(self.age)
+        return self.see(), {}
+
+    def step(self, action):
+        was_over = self.age == 3
+        self.age = np.where(was_over, 0, self.age + 1)
+        reward = ~was_over * (action["gear"] + action["pedal"][:, 0])
+        return self.see(), reward, np.zeros(self.num_envs, bool), self.age == 3, {"size": self.age}
+
+    def state_dict(self):
+        return {"age": self.age}
+
+    def load_state_dict(self, state):
+        self.age = state["age"]
+
+
+class Goals(gym.Env):
+    observation_space = spaces.Dict({"achieved_goal": spaces.Box(-9, 9, (1,)), "desired_goal": spaces.Box(-9, 9, (1,))})
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def see(self):
+        return {"achieved_goal": self.place, "desired_goal": np.ones(1, np.float32)}
+
+    def reset(self, seed=None, options=None):
+        self.place, self.age = np.zeros(1, np.float32), 0
+        return self.see(), {}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.abs(achieved - desired).sum(-1)
+
+    def step(self, action):
+        self.place, self.age = self.place + action, self.age + 1
+        return self.see(), float(self.compute_reward(self.place, 1, {})), False, self.age == 5, {}

@@ -1,12 +1,14 @@
 """Grids."""
 
+import os
 import re
+import signal
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
-from harness import QUICK, SMALL, InProcess, start, summary, train, wait_until
+from harness import QUICK, SMALL, Forked, InProcess, summary, train, wait_until
 
 from rltrain.config.compose import compose
 from rltrain.sweeps import pool
@@ -39,16 +41,15 @@ def test_a_jobs_env_workers_keep_to_its_share_of_the_cores():
 
 
 def test_a_killed_sweep_skips_resumes_and_starts(cli, in_process):
-    line = f"{TINY} total_steps=1600 checkpoint.every=160"
-    process = start(f"-m {line} seed=0,1,2,3,4 run_dir=s")
+    line = f"{TINY} total_steps=800 checkpoint.every=160"
+    process = Forked(f"-m {line} seed=1,2,3 run_dir=s")
     wait_until(lambda: any(Path("s/seed-2/checkpoints").glob("step_*.safetensors")))
     (job,) = psutil.Process(process.pid).children()
-    process.kill()
-    process.communicate()
+    os.kill(process.pid, signal.SIGKILL)
     wait_until(lambda: not job.is_running() or job.status() == psutil.STATUS_ZOMBIE)  # no orphan trains on
 
-    result = cli(f"-m {line} seed=0,1,2,3,4 run_dir=s")
-    assert "2 skipped, 1 resumed, 2 started" in result.out and result.code == 0
+    result = cli(f"-m {line} seed=1,2,3 run_dir=s")
+    assert "1 skipped, 1 resumed, 1 started" in result.out and result.code == 0
     assert summary("s/seed-2")["weights_sha256"] == train(f"{line} seed=2")["weights_sha256"]
 
 

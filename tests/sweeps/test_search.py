@@ -28,14 +28,14 @@ def test_a_search_prunes_continues_and_names_its_winner(cli, in_process, monkeyp
     with monkeypatch.context() as killed:
         run = InProcess.run
         killed.setattr(InProcess, "run", lambda self, jobs: 143 if "002" in jobs[0].name else run(self, jobs))
-        assert cli(f"{SEARCH} {SPACE} search.trials=8").code == 143
-    result = cli(f"{SEARCH} {SPACE} search.trials=8")
+        assert cli(f"{SEARCH} {SPACE} search.trials=6").code == 143
+    result = cli(f"{SEARCH} {SPACE} search.trials=6")
     assert result.code == 0 and InProcess.ran[0] == "trial-002_seed-0"
 
     Path("s ?%").rename("s")
     with open_study(Path("s")) as study:
         trials = study.trials
-    assert len(trials) == len({trial.params["algo.lr"] for trial in trials}) == 8
+    assert len(trials) == len({trial.params["algo.lr"] for trial in trials}) == 6
     assert {trial.state.name for trial in trials} == {"COMPLETE", "PRUNED"}
     for trial in trials:
         steps = {summary(f"s/trial-{trial.number:03d}_seed-{seed}")["steps"] for seed in (0, 1)}
@@ -47,7 +47,7 @@ def test_a_search_prunes_continues_and_names_its_winner(cli, in_process, monkeyp
     assert printed.env.kwargs["length"] == max(trial.value for trial in trials)
 
     Path("s").rename("s ?%")
-    assert cli(f"{SEARCH} {SPACE} search.trials=8").code == 0 and InProcess.ran == []
+    assert cli(f"{SEARCH} {SPACE} search.trials=6").code == 0 and InProcess.ran == []
     assert "another algo.gamma" in cli(f"{SEARCH} {SPACE} algo.gamma=0.5").err
 
 
@@ -62,8 +62,8 @@ def test_a_search_whose_every_trial_fails_gives_up_and_can_be_run_again(cli, in_
 
 @pytest.mark.parametrize(("algo", "env"), [("ppo", "CartPole"), ("sac", "Pendulum"), ("dqn", "CartPole")])
 def test_shipped_search_spaces(algo, env, cli, in_process):
-    line = f"-m {QUICK} {SMALL[algo]} env={env} search={algo} search.trials=1 search.seeds=1 total_steps=24 run_dir=s"
-    assert cli(line).code == 0
+    line = f"-m {QUICK} {SMALL[algo]} env={env} search={algo} search.trials=1 search.seeds=1 run_dir=s"
+    assert cli(f"{line} total_steps=24 eval.max_steps=5").code == 0
     best = yaml.safe_load(Path("s/best.yaml").read_text())["algo"]
     assert best["batch_size"] == 8 and "gamma" in best  # a fixed key is not searched
 
@@ -81,6 +81,7 @@ def edit_conf(monkeypatch):
         for key, value in changes.items():
             section, _, rest = key.partition("/")
             (values.setdefault(section, {}) if rest else values)[rest or section] = value
+        monkeypatch.setattr("rltrain.config.sources.Repository.installed", {})
         (conf / name).write_text(header + yaml.safe_dump(values, sort_keys=False))
 
     return edit

@@ -4,13 +4,15 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import COMMAND, QUICK, SMALL, rows, start, summary, train, wait_until
+from harness import COMMAND, QUICK, SMALL, Forked, rows, summary, train, wait_until
 
 from rltrain.errors import RunError
+from rltrain.system.signals import ECHO_SECONDS
 from rltrain.training.snapshot import Snapshots
 
 TROUBLED = f"{SMALL['a2c']} env=stateful_envs:Troubled env.backend=sync total_steps=64 log.every=16"
@@ -65,7 +67,7 @@ def test_a_hang_up_is_ignored_under_nohup():
 
 
 def hung(backend):
-    process = start(f"{QUICK} {TROUBLED} env.kwargs.trouble=hang env.backend={backend} total_steps=1e9 run_dir=r")
+    process = Forked(f"{QUICK} {TROUBLED} env.kwargs.trouble=hang env.backend={backend} total_steps=1e9 run_dir=r")
     wait_until(lambda: summary("r").get("steps"))
     Path("trouble").touch()
     wait_until(lambda: Path("hanging").exists() and Path("hanging").read_text())
@@ -74,15 +76,17 @@ def hung(backend):
 
 def test_a_repeated_signal_leaves_a_hung_env():
     process, _ = hung("sync")
-    wait_until(lambda: process.terminate() or process.poll() is not None)
-    assert process.returncode == 143 and "interrupted" in process.communicate()[0]
+    os.kill(process.pid, signal.SIGTERM)
+    time.sleep(2 * ECHO_SECONDS)
+    os.kill(process.pid, signal.SIGTERM)
+    code, output = process.wait()
+    assert code == 143 and "interrupted" in output
 
 
 def test_a_hung_worker_does_not_outlive_a_killed_trainer():
     process, pid = hung("async")
     worker = psutil.Process(pid)
-    process.kill()
-    process.communicate()  # which ends once no worker holds the pipe
+    os.kill(process.pid, signal.SIGKILL)
     wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
 
 
@@ -133,8 +137,8 @@ def test_an_env_that_can_exist_only_once_trains_as_advised(num_envs, cli):
 
 
 def test_runs_without_evaluations_can_be_swept_and_reported(cli, in_process):
-    assert cli(f"-m {QUICK} {TROUBLED} eval.episodes=0 seed=0,1 run_dir=s").code == 0
-    assert "not evaluated" in cli("report s").out
+    assert "training return" in cli(f"-m {QUICK} {TROUBLED} eval.episodes=0 seed=0,1 run_dir=s").out
+    assert "training return" in cli("report s").out
 
 
 def test_an_env_that_prints_goes_on_when_its_reader_has_gone():

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stateful_envs
-from harness import SMALL, Parts, rows, summary, train
+from harness import SMALL, Parts, rows, slow, summary, train
 
 from rltrain.errors import InputError
 
@@ -122,9 +122,10 @@ def test_evaluation_does_not_depend_on_earlier_evaluations():
 
 HOLDERS = ["attribute", "array", "nested", "list", "slots", "class", "module", "closure", "iterator", "own_generator"]
 GLOBAL = ["numpy", "python", "torch"]
+CASES = [*enumerate(HOLDERS + GLOBAL), *(slow(*case) for case in enumerate(8 * (HOLDERS + GLOBAL), 100))]
 
 
-@pytest.mark.parametrize(("seed", "holder"), list(enumerate(HOLDERS + GLOBAL)) + list(enumerate(HOLDERS + GLOBAL, 100)))
+@pytest.mark.parametrize(("seed", "holder"), CASES)
 def test_no_resume_differs_in_silence_wherever_the_state_is_kept(seed, holder):
     choose = random.Random(seed).choice
     ticks_at = choose(["reset", "step"])

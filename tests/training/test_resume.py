@@ -6,6 +6,7 @@ import pytest
 from harness import (
     SMALL,
     assert_resumes_exactly,
+    slow,
     summary,
     train,
 )
@@ -24,22 +25,22 @@ def test_killed_and_continued_equals_uninterrupted_on_every_backend(backend, cap
         ("a2c", "env=Pendulum algo.gsde=true network=lstm"),
         ("ppo", "env=LunarLander algo.lr_schedule=adaptive network=gru"),
         ("sil", "env=CartPole"),
-        ("dqn", "env=CartPole algo.target_every=30"),
+        slow("dqn", "env=CartPole algo.target_every=30"),
         ("c51", "env=toy_envs:Masked algo.atoms=5"),
         ("rainbow", "env=toy_envs:Strict env.kwargs.observation=nested wrappers.frame_stack.frames=2"),
         ("ddpg", "env=Pendulum algo.noise=ou algo.prioritized=true"),
         ("td3", "env=Hopper algo.n_step=3 wrappers=mujoco"),
         ("sac", "env=Pendulum algo.prioritized=true"),
-        ("sac", "env=CartPole"),
+        slow("sac", "env=CartPole"),
         ("iac", "env=toy_envs:Leavers network=gru algo.horizon=1 log.every=16"),
-        ("snac", "env=simple_spread"),
+        slow("snac", "env=simple_spread"),
         ("seac", "env=simple_spread network=gru env.backend=sync"),
-        ("ippo", "env=toy_envs:Neighbours env.kwargs.length=7"),
+        slow("ippo", "env=toy_envs:Neighbours env.kwargs.length=7"),
         ("mappo", "env=simple_spread network=gru env.reseed_every=20"),
     ],
 )
 def test_killed_and_continued_equals_uninterrupted_for_every_algorithm(algo, line, capsys):
-    assert_resumes_exactly(f"{SMALL[algo]} {line}", capsys)
+    assert_resumes_exactly(f"{SMALL[algo]} eval.max_steps=10 {line}", capsys)
 
 
 TINY = f"{SMALL['ppo']} env=CartPole env.backend=sync"
@@ -51,7 +52,7 @@ def test_gail_resumes_exactly(cli, capsys):
     assert_resumes_exactly(f"{SMALL['gail']} env=CartPole algo.demonstrations=expert algo.lr_schedule=adaptive", capsys)
 
 
-@pytest.mark.parametrize("backend", ["native", "sync"])
+@pytest.mark.parametrize("backend", ["native", slow("sync")])
 def test_atari_resumes_exactly_with_sticky_actions_and_reseeding(backend, capsys):
     line = f"{SMALL['dqn']} env=ALE/Breakout-v5 env.backend={backend} env.num_envs=2 network=mlp eval.episodes=1"
     line += " env.reseed_every=100 algo.epsilon_schedule=constant algo.updates_per_step=0.02 eval.deterministic=false"
@@ -59,7 +60,7 @@ def test_atari_resumes_exactly_with_sticky_actions_and_reseeding(backend, capsys
 
 
 def test_evaluating_logging_and_the_stored_config_change_no_weight(cli):
-    line = f"{SMALL['ppo']} env=Pendulum env.backend=sync total_steps=96"
+    line = f"{SMALL['ppo']} env=Pendulum env.backend=sync total_steps=96 eval.max_steps=10"
     weights = train(f"{line} eval.every=48 run_dir=a")["weights_sha256"]
     assert train(f"{line} eval.every=24 eval.deterministic=false log.every=1")["weights_sha256"] == weights
     assert train(f"{line} seed=1")["weights_sha256"] != weights

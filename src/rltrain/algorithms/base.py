@@ -24,6 +24,7 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.buffer import ReplayBuffer
+from rltrain.replay.hindsight import GoalTask
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Layout, Placement, Storage
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema
@@ -80,6 +81,10 @@ class AlgorithmSettings(Schema):
         """What the algorithm reads from the env besides its observations, as fields of an `EnvFactory`."""
         return {}
 
+    def needs_goals(self) -> bool:
+        """Whether it asks what a step would have earned with another goal."""
+        return False
+
     def incompatibility(self, spaces: Spaces) -> str | None:
         """Why the algorithm cannot learn in these spaces, or None."""
         return None
@@ -126,6 +131,7 @@ class Context:
     ranks: Ranks
     training: bool  # false for a policy that only acts, which needs no replay or demonstrations
     replay_placement: Placement | None = None  # where a resumed run kept its replay
+    goals: GoalTask | None = None  # for one that `needs_goals`, while it trains
 
 
 class Algorithm(nn.Module):
@@ -214,7 +220,12 @@ class Algorithm(nn.Module):
         """A policy that only acts gets the smallest there is."""
         context = self.context
         layout = Layout(self.spaces, size if context.training else context.num_envs, context.num_envs)
-        return ReplayBuffer(Storage(layout, context.device, context.replay_placement), priority_alpha, labels)
+        return ReplayBuffer(
+            Storage(layout, context.device, context.replay_placement),
+            priority_alpha,
+            labels,
+            self.spaces.has_idle_steps,
+        )
 
     def gradient_step(self, loss: Loss, optimizer: Optimizer, name: str = "") -> GradientStep:
         norm_tag = f"train/{name}_grad_norm" if name else "train/grad_norm"

@@ -121,7 +121,7 @@ class DQN(OffPolicy):
     def update(self, rollout: Rollout) -> Tensors:
         metrics = super().update(rollout)
         every = self.settings.target_every
-        for _ in range(self.steps // every, (self.steps + rollout.reward.numel()) // every):
+        for _ in range(self.steps // every, (self.steps + rollout.count_transitions()) // every):
             self.update_targets()
         return metrics
 

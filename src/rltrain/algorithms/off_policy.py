@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -12,8 +12,11 @@ from rltrain.algorithms.base import BETA_KEYS, Algorithm, AlgorithmSettings, Con
 from rltrain.engine.optimizer import Optimizer
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
+from rltrain.networks.custom_encoder import CustomEncoder
+from rltrain.networks.encoders import Encoder
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.buffer import ReplayBuffer
+from rltrain.replay.hindsight import HindsightSampler, check_goals
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.samplers import NStepSampler, Transitions
 from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole
@@ -31,6 +34,8 @@ class OffPolicySettings(AlgorithmSettings):
     updates_per_step: Positive
     tau: Fraction
     n_step: Count
+    her: bool
+    her_goals: Count
     prioritized: bool
     priority_alpha: Fraction
     priority_beta: Fraction
@@ -43,7 +48,14 @@ class OffPolicySettings(AlgorithmSettings):
     switches: ClassVar = {
         "prioritized": ("priority_alpha", *BETA_KEYS),
         "priority_alpha": BETA_KEYS,
+        "her": ("her_goals",),
     }
+
+    def env_requests(self) -> dict[str, Any]:
+        return {"info_keys": ("is_success",)} if self.her else {}
+
+    def needs_goals(self) -> bool:
+        return self.her
 
     def incompatibility(self, spaces: Spaces) -> str | None:
         if spaces.num_agents > 1:
@@ -56,7 +68,7 @@ class OffPolicySettings(AlgorithmSettings):
             index = np.argmin(part.bounded)
             return (
                 f"it scales actions to their bounds, and dimension {index} has none ({part.low[index]:g} to "
-                f"{part.high[index]:g}). Give the action space finite bounds"
+                f"{part.high[index]:g}). Give the action space finite bounds, or set env.action_bound"
             )
         return None
 
@@ -64,6 +76,8 @@ class OffPolicySettings(AlgorithmSettings):
         self.check_replay(self.buffer_size, spaces, network, num_envs)
         if self.tau == 0:
             raise InputError("algo.tau=0 would never move the target network. Use a value above 0; 1 copies it.")
+        if self.her:
+            check_goals(spaces)
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
         if total_steps > self.warmup_steps:
@@ -71,7 +85,9 @@ class OffPolicySettings(AlgorithmSettings):
         return [f"nothing is learned within algo.warmup_steps={self.warmup_steps}. Lower it, or raise total_steps."]
 
     def extensions(self) -> list[str]:
-        return ["prioritized"] * self.prioritized + [f"{self.n_step}-step"] * (self.n_step > 1)
+        return (
+            ["hindsight"] * self.her + ["prioritized"] * self.prioritized + [f"{self.n_step}-step"] * (self.n_step > 1)
+        )
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [256, 256], "relu"
@@ -94,6 +110,13 @@ class OffPolicy(Algorithm):
         # Gathering vectors is many small operations. Images are a few large ones, which compiling does not speed up.
         is_small = not storage.frames and storage.device == context.device
         self.gather = context.compiler(sampler) if is_small else sampler
+        self.hindsight = None
+        if context.goals:
+            n_step = settings.gamma, settings.n_step, self.normalize_reward
+            self.gather = self.hindsight = HindsightSampler(
+                storage, context.goals, settings.her_goals, *n_step, self.random
+            )
+            self.replay.sampler_state = self.hindsight.state
         self.warming_up = torch.tensor(False)  # while true, exploring actions are uniformly random
         # Pairs of a target network's tensor and the online one's.
         self.averaged: list[tuple[Tensor, Tensor]] = []
@@ -123,6 +146,11 @@ class OffPolicy(Algorithm):
         max_grad_norm = max_grad_norm or self.settings.max_grad_norm
         return self.optimize(critics.parameters(), rate_factors=factors, max_grad_norm=max_grad_norm)
 
+    def own_actor_encoder(self) -> Encoder | CustomEncoder | None:
+        """For an actor that reads other keys than its critics. Any other reads their encoder's features."""
+        networks = self.context.networks
+        return networks.encoder(keys=networks.actor_keys) if networks.is_asymmetric else None
+
     def update_targets(self) -> None:
         """θ′ ← θ′ + τ(θ − θ′)"""
         target, online = zip(*self.averaged)
@@ -134,10 +162,12 @@ class OffPolicy(Algorithm):
         settings = self.settings
         replay = self.replay
         replay.add(rollout)
+        if self.hindsight:
+            self.hindsight.add(rollout)
         # A run resumed without its replay refills it before it learns again.
         if replay.storage.written < min(settings.warmup_steps, replay.storage.capacity):
             return {}
-        steps_after = self.steps + rollout.reward.numel()
+        steps_after = self.steps + rollout.count_transitions()
         for number in range(self._updates_by(self.steps), self._updates_by(steps_after)):
             indices, weight = replay.sample(settings.batch_size, self.random, self.beta)
             td_error = self.learn(self.gather(indices, weight), number)

@@ -15,6 +15,7 @@ from rltrain.maths.returns import explained_variance, generalized_advantage
 from rltrain.maths.trees import Tensors, Tree, take, tree_map, zero_where
 from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
 from rltrain.networks.central_critic import AgentAttention
+from rltrain.networks.factory import is_asymmetric
 from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead, StateDependentHead
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.rollout import Rollout
@@ -81,6 +82,8 @@ class OnPolicySettings(AlgorithmSettings):
         for key in self.continuous_keys:
             if getattr(self, key) and not spaces.continuous:
                 raise InputError(f"algo.{key} is for continuous actions, and this env's are discrete. Leave it out.")
+        if self.share_torso and is_asymmetric(network, spaces):
+            raise InputError("actor and critic read different keys, so they can share no layer: drop algo.share_torso.")
         if self.sequence_length(network) == 1 < self.longest_sequence(network):
             raise InputError(f"algo.horizon={self.horizon} should be a multiple of network.memory.sequence_length.")
         width = network.memory.size if network.memory else (network.hidden or [1])[-1]
@@ -156,14 +159,15 @@ class OnPolicy(Algorithm):
         settings = self.settings
         networks = self.context.networks
         copies = self.copies
-        torso = Torso(networks, copies)
+        torso = Torso(networks, copies, networks.actor_keys)
         width = feature_size(networks, torso)
         heads = [self._build_head(width, slot) for slot in self.spaces.action_slots]
         head = heads[0] if len(heads) == 1 else JointHead(heads)
+        reads_state = settings.critic == "state"
         shared = settings.share_torso
         if shared is None:
-            shared = networks.settings.encoder.endswith("_cnn") and settings.critic != "state"
-        critic_torso = None if shared else Torso(networks, copies, reads_state=settings.critic == "state")
+            shared = networks.settings.encoder.endswith("_cnn") and not (reads_state or networks.is_asymmetric)
+        critic_torso = None if shared else Torso(networks, copies, networks.critic_keys, reads_state)
         layers = settings.critic_layers if settings.critic == "transformer" else 0
         attention = [AgentAttention(width, settings.critic_heads) for _ in range(layers)]
         return ActorCritic(networks, copies, torso, head, critic_torso, attention, settings.team_value)

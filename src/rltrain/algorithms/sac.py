@@ -43,15 +43,22 @@ class SAC(OffPolicy):
         self.critics = Critics(context.networks, count=2)
         self.target_critics = self.target_of(self.critics)
         outputs = 2 * self.shape[-1] if self.continuous else self.shape[-1]  # means and log stds, or logits
-        self.actor = context.networks.mlp(self.critics.encoder.size, outputs)
+        self.actor_encoder = self.own_actor_encoder()
+        self.actor = context.networks.mlp((self.actor_encoder or self.critics.encoder).size, outputs)
         log_alpha = torch.tensor(math.log(settings.alpha))
         self.log_alpha = nn.Parameter(log_alpha) if settings.learn_alpha else log_alpha
         critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr, settings.critic_max_grad_norm)
         self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
-        actor_optimizer = self.optimize([*self.actor.parameters(), self.log_alpha])
+        encoder_weights = self.actor_encoder.parameters() if self.actor_encoder else ()
+        actor_optimizer = self.optimize([*self.actor.parameters(), *encoder_weights, self.log_alpha])
         self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
 
-    def policy(self, features: Tensor, observation: Tensors) -> TanhGaussian | Categorical:
+    def policy(self, observation: Tensors, critics_features: Tensor | None = None) -> TanhGaussian | Categorical:
+        """Features that the critics' encoder has given already need not be worked out again."""
+        if self.actor_encoder or critics_features is None:
+            features = (self.actor_encoder or self.critics.encoder)(observation)
+        else:
+            features = critics_features
         output = self.actor(features)
         if not self.continuous:
             return Categorical.from_logits(output[..., None, :], observation.get("mask"))
@@ -63,7 +70,7 @@ class SAC(OffPolicy):
         return draw(steps, num_envs, 1, *self.shape)
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        action = self.policy(self.critics.encoder(observation), observation).sample(noise)
+        action = self.policy(observation).sample(noise)
         action = action.tanh() if self.continuous else action
         if noise is None:
             return action, state
@@ -99,7 +106,7 @@ class SAC(OffPolicy):
         `noise` is [batch, action size], and draws the next action.
         """
         with torch.no_grad():
-            next_policy = self.policy(self.critics.encoder(batch.next_observation), batch.next_observation)
+            next_policy = self.policy(batch.next_observation)
             next_features = self.target_critics.encoder(batch.next_observation)
             next_value, _ = self.soft_value(self.target_critics, next_features, next_policy, noise)
             target = batch.reward + batch.discount * next_value
@@ -116,7 +123,7 @@ class SAC(OffPolicy):
         `observation` is [batch, ...], and `noise` [batch, action size].
         """
         features = self.critics.encoder(observation).detach()
-        policy = self.policy(features, observation)
+        policy = self.policy(observation, features)
         value, entropy = self.soft_value(self.critics, features, policy, noise)
         loss = -value.mean()
         metrics = {"loss/actor": loss, "train/entropy": entropy, "train/alpha": self.log_alpha.exp()}

@@ -113,7 +113,8 @@ class SIL(A2C):
         gamma = self.settings.gamma
         first = storage.written
         self.replay.add(rollout, ready=False)
-        for step, env in rollout.done[..., 0].nonzero().tolist():
+        ended = rollout.done & rollout.observation["alive"] if "alive" in rollout.observation else rollout.done
+        for step, env in ended[..., 0].nonzero().tolist():
             indices = episode_ending_at(storage, first + step * storage.num_envs + env)
             reward = storage.read("reward", indices).flatten()
             if self.settings.only_rewarded and not (reward > 0).any():

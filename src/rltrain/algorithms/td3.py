@@ -58,12 +58,16 @@ class TD3(OffPolicy):
     def __init__(self, settings: TD3Settings, context: Context) -> None:
         super().__init__(settings, context)
         self.critics = Critics(context.networks, settings.num_critics)
-        self.actor = context.networks.mlp(self.critics.encoder.size, self.spaces.action_size)
+        self.actor_encoder = self.own_actor_encoder()
+        self.actor = context.networks.mlp((self.actor_encoder or self.critics.encoder).size, self.spaces.action_size)
         self.target_critics = self.target_of(self.critics)
         self.target_actor = self.target_of(self.actor)
+        self.target_actor_encoder = self.target_of(self.actor_encoder) if self.actor_encoder else None
         critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr, settings.critic_max_grad_norm)
         self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
-        self.actor_step = self.gradient_step(self.actor_loss, self.optimize(self.actor.parameters()), "actor")
+        encoder_weights = self.actor_encoder.parameters() if self.actor_encoder else ()
+        actor_optimizer = self.optimize([*self.actor.parameters(), *encoder_weights])
+        self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
 
     def initial_state(self, num_envs: int) -> Tensors:
         zeros = self.lr.new_zeros(num_envs, 1, self.spaces.action_size)
@@ -73,7 +77,7 @@ class TD3(OffPolicy):
         return random.normal(steps, num_envs, 1, self.spaces.action_size)
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        action = self.actor(self.critics.encoder(observation)).tanh()
+        action = self.actor((self.actor_encoder or self.critics.encoder)(observation)).tanh()
         if noise is None:
             return action, state
         if self.settings.noise == "ou":
@@ -102,8 +106,10 @@ class TD3(OffPolicy):
         settings = self.settings
         with torch.no_grad():
             next_features = self.target_critics.encoder(batch.next_observation)
+            own_encoder = self.target_actor_encoder
+            next_seen = own_encoder(batch.next_observation) if own_encoder else next_features
             smoothing = (settings.target_noise * noise).clamp(-settings.target_noise_clip, settings.target_noise_clip)
-            next_action = (self.target_actor(next_features).tanh() + smoothing).clamp(-1, 1)
+            next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
             next_q = self.target_critics(next_features, next_action).amin(1)
             target = batch.reward + batch.discount * next_q
         q = self.critics(self.critics.encoder(batch.observation), batch.action)
@@ -112,6 +118,6 @@ class TD3(OffPolicy):
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
         """−Q₁(s, π(s)), for `observation` [batch, ...]."""
         features = self.critics.encoder(observation).detach()
-        action = self.actor(features).tanh()
+        action = self.actor(self.actor_encoder(observation) if self.actor_encoder else features).tanh()
         loss = -self.critics(features, action)[:, 0].mean()
         return loss, {"loss/actor": loss}

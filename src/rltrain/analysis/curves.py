@@ -36,7 +36,7 @@ STYLE: Any = {
 
 
 def curve(group: Group, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Points on `axis`, and each run's return there [runs, points], over the span that all of the runs cover."""
+    """Points on `axis`, and each run's score there [runs, points], over the span that all of the runs cover."""
     runs = [run.evaluations for run in group.counted if len(run.evaluations)]
     if not runs:
         return None
@@ -51,17 +51,17 @@ def curve(group: Group, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
 
 def draw(groups: list[Group], axis: int) -> Figure:
     """Call it, and save the figure, within `style()`."""
-    panels: dict[str, list[Group]] = {}
+    panels: dict[tuple[str, str], list[Group]] = {}
     for group in groups:
         if group.counted:
-            panels.setdefault(group.env, []).append(group)
+            panels.setdefault((group.env, group.metric), []).append(group)
     labels = list(dict.fromkeys(group.label for found in panels.values() for group in found[: len(COLOURS)]))
     columns = min(len(panels), MAX_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     width = 5.5 if columns == 1 else 3.8
     legend_lines = max(min(len(found), len(COLOURS)) for found in panels.values())
     figure = Figure(figsize=(width * columns, (3.1 + 0.12 * legend_lines) * rows), layout="constrained")
-    for index, (env, found) in enumerate(panels.items()):
+    for index, ((env, _), found) in enumerate(panels.items()):
         shown = found[: len(COLOURS)]
         # A setting keeps its colour from panel to panel, while there are colours enough.
         order = sorted(labels) if len(labels) <= len(COLOURS) else [group.label for group in shown]
@@ -82,7 +82,8 @@ def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, c
         lines += axes.plot(x, returns.mean(axis=0), color=colour, linewidth=1.6, marker="o" * (len(x) == 1))
         axes.fill_between(x, *bootstrap_interval(returns), color=colour, alpha=0.18, linewidth=0)
         names.append(textwrap.fill(f"{group.label} (n={len(returns)})", characters, max_lines=3))
-    axes.set(xlabel="Environment steps" if axis == STEPS else f"Wall time ({unit})", ylabel="Evaluation return")
+    axes.set(xlabel="Environment steps" if axis == STEPS else f"Wall time ({unit})")
+    axes.set_ylabel(groups[0].metric.replace("eval ", "Evaluation ", 1).replace("training ", "Training ", 1))
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     if axis == STEPS:

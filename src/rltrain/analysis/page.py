@@ -40,7 +40,7 @@ def render_page(sources: list[str], groups: list[Group], runs: list[Run], figure
     parts = [
         "<h1>Training report</h1>",
         f"<p>{escape(', '.join(sources))}: {len(runs) - len(left_out)} of {len(runs)} runs counted.</p>",
-        "<h2>Final evaluation return</h2>",
+        "<h2>Final score</h2>",
         _table(group_table(groups)),
         "<p>Each finished run counts once. Intervals are 95% percentile bootstraps over runs, and are too narrow with "
         "few runs. IQM is the mean of the middle half (Agarwal et al. 2021).</p>",

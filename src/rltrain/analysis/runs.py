@@ -12,9 +12,10 @@ import numpy as np
 from rltrain.analysis import statistics
 from rltrain.config.keys import flatten
 from rltrain.config.request import is_left_open
+from rltrain.config.settings import TRAINING_SCORE
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.metrics import read_rows
+from rltrain.runs.metrics import rows_with
 
 # These do not change what is learned or how it is scored, unless a user set out to compare them.
 _INCIDENTAL = ("device", "compile", "threads", "env.backend", "env.timeout_seconds", "eval.every", "eval.video")
@@ -31,16 +32,23 @@ class Run:
     summary: dict[str, Any] = field(default_factory=dict)
     group: str = ""
 
+    @property
+    def metric(self) -> str:
+        """What it is scored by, in words."""
+        return f"{'eval' if self.settings.get('eval.episodes') else 'training'} {self.settings.get('eval.metric')}"
+
     @cached_property
     def evaluations(self) -> np.ndarray:
-        """[evaluations, (step, seconds, return)]"""
-        rows = read_rows(RunFolder(self.path).metrics_file, b'"eval/return"')
-        return np.array([[row["step"], row.get("time/seconds", 0), row["eval/return"]] for row in rows]).reshape(-1, 3)
+        """[evaluations, (step, seconds, score)]"""
+        tag = f"eval/{self.settings['eval.metric']}" if self.settings["eval.episodes"] else TRAINING_SCORE
+        rows = rows_with(RunFolder(self.path).metrics_file, tag)
+        return np.array([[row["step"], row.get("time/seconds", 0), row[tag]] for row in rows]).reshape(-1, 3)
 
 
 @dataclass
 class Group:
     env: str
+    metric: str
     label: str
     members: list[Run]
 
@@ -50,11 +58,11 @@ class Group:
 
     @cached_property
     def row(self) -> dict[str, Any]:
-        row = {"env": self.env, "settings": self.label, "runs": len(self.counted)}
+        row = {"env": self.env, "metric": self.metric, "settings": self.label, "runs": len(self.counted)}
         row["left_out"] = len(self.members) - len(self.counted)
         if not self.counted:
             return row
-        returns = np.array([run.summary["eval_return"] for run in self.counted], float)
+        returns = np.array([run.summary["score"] for run in self.counted], float)
         for name, statistic in (("mean", statistics.mean), ("iqm", statistics.interquartile_mean)):
             low, high = statistics.bootstrap_interval(returns, statistic).tolist()
             row |= {name: float(statistic(returns)), f"{name}_low": low, f"{name}_high": high}
@@ -96,22 +104,22 @@ def _read(path: Path) -> Run:
         note = (str(summary.get("error") or "").strip() or "failed").splitlines()[-1]
     elif status != "finished":
         note = "not finished"
-    elif settings.get("eval.episodes") == 0:
-        note = "not evaluated (eval.episodes=0)"
-    elif not all(isinstance(summary.get(key), int | float) for key in ("eval_return", "steps", "seconds")):
+    elif "metric" in summary and summary["score"] is None:
+        note = f"it has no {summary['metric']}"
+    elif not all(isinstance(summary.get(key), int | float) for key in ("score", "steps", "seconds")):
         status = "unreadable"
         note = "summary.json has no result"
     return Run(path, status, note, settings, summary)
 
 
 def group_runs(runs: list[Run]) -> list[Group]:
-    """Groups, by env and then best first. Each is named by the few settings that tell it from the rest."""
-    by_env: dict[str, list[Run]] = {}
+    """Groups, by env and metric, and then best first. Each is named by the few settings that tell it from the rest."""
+    by_env: dict[tuple[str, str], list[Run]] = {}
     for run in runs:
         if run.settings:
-            by_env.setdefault(str(run.settings.get("env.name")), []).append(run)
+            by_env.setdefault((str(run.settings.get("env.name")), run.metric), []).append(run)
     groups = []
-    for env, members in sorted(by_env.items()):
+    for (env, metric), members in sorted(by_env.items()):
         keys = _telling_keys(members)
         by_label = dict[str, list[Run]]()
         for run in members:
@@ -120,8 +128,9 @@ def group_runs(runs: list[Run]) -> list[Group]:
             ]
             run.group = " ".join(named).removeprefix("algo=")
             by_label.setdefault(run.group, []).append(run)
-        found = [Group(env, label, _without_repeats(same)) for label, same in by_label.items()]
-        groups += sorted(found, key=lambda group: -group.row.get("mean", -np.inf))
+        found = [Group(env, metric, label, _without_repeats(same)) for label, same in by_label.items()]
+        sign = -1 if members[0].settings.get("eval.goal") == "max" else 1
+        groups += sorted(found, key=lambda group: (not group.counted, sign * group.row.get("mean", 0)))
     return groups
 
 

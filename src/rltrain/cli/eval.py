@@ -12,13 +12,13 @@ from rltrain.analysis.spreadsheet import write_csv
 from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
 from rltrain.analysis.tables import interval
 from rltrain.cli.arguments import output_file, run_and_options
-from rltrain.config.keys import flatten
+from rltrain.config.keys import flatten, merged
 from rltrain.config.settings import RunSettings
 from rltrain.datasets.recording import Recorder, dataset_id
 from rltrain.envs.backends.sync import SyncEnvs
-from rltrain.envs.factory import EnvFactory
+from rltrain.envs.episode_info import SUCCESS_RATE
 from rltrain.envs.vector import Episode
-from rltrain.envs.video import VideoRecorder, has_display
+from rltrain.envs.video import has_display
 from rltrain.errors import InputError
 from rltrain.policy import Trained, open_trained
 from rltrain.runs.folder import RunFolder
@@ -27,11 +27,13 @@ from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.system.machine import allowed_cores
 from rltrain.system.terminal import say, score, show, table
-from rltrain.training.evaluation import Evaluator, capped, record_video, run_episodes
-from rltrain.training.plan import env_factory
+from rltrain.training.env_setup import evaluation_factory
+from rltrain.training.evaluation import Evaluator, check_fits, record_video, run_episodes
+from rltrain.training.measures import MissingMeasures, episode_metrics, measures_by_name
+from rltrain.training.plan import video_recorder_for
 
 DEFAULT_EPISODES = 10
-_ENV_KEYS = ("env.kwargs.", "env.max_episode_steps", "env.backend")
+_ENV_KEYS = ("env.kwargs.", "eval.kwargs.", "env.max_episode_steps", "env.backend", "log.info")
 
 
 class Options(Schema):
@@ -66,23 +68,29 @@ def run(arguments: list[str]) -> int:
     chosen = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
     if not trained.settings.eval.episodes:  # it trained without evaluations
         chosen.setdefault("episodes", DEFAULT_EPISODES)
-    settings = trained.settings.overridden(env_changes | {f"eval.{key}": value for key, value in chosen.items()})
-    factory = env_factory(settings, trained.algorithm.spaces)
-    spaces = _fitting_spaces(factory, trained.algorithm.spaces)
-    one_env = capped(factory, spaces, settings.eval.max_steps)
-    video_recorder = VideoRecorder(one_env, spaces, settings.env.timeout_seconds) if options.video else None
+    settings = _with_changes(trained.settings, env_changes | {f"eval.{key}": value for key, value in chosen.items()})
+    spaces = trained.algorithm.spaces
+    if settings.env.backend == "batched" and (dataset or options.render):
+        raise InputError("a batched simulator cannot be recorded or shown. Leave out record= and render=.")
+    video_recorder = video_recorder_for(settings, spaces) if options.video else None
 
     # A stream of its own: the episodes that chose the best checkpoint must not also score it.
     seed = derive_seed(settings.seed, "fresh evaluation", options.seed)
+    progress = trained.steps, settings.total_steps
     if dataset or options.render:
-        episodes = _play_in_view(trained, settings, one_env, spaces, seed, options.render, dataset)
+        episodes = _play_in_view(trained, settings, seed, options.render, dataset)
     else:
-        with closing(Evaluator(settings, factory, spaces, allowed_cores())) as evaluator:
-            episodes = evaluator.evaluate(trained.algorithm, seed)
+        device = str(trained.algorithm.context.device)
+        with closing(Evaluator(settings, spaces, allowed_cores(), device, as_in_training=False)) as evaluator:
+            episodes = evaluator.evaluate(trained.algorithm, seed, trained.steps)
+            logged = episode_metrics("eval", episodes, spaces)
+            MissingMeasures(settings).notice(episodes, logged, evaluator.envs.info_names)
 
     mode = "deterministic" if settings.eval.deterministic else "sampled"
     say(f"{settings.algo['name']} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
     rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]
+    for name, column in measures_by_name(episodes, settings.eval.metric == SUCCESS_RATE).items():
+        rows = [row | {name: value} for row, value in zip(rows, column)]
     _show_statistics(rows)
 
     # Evaluations that differ get files that differ.
@@ -97,33 +105,31 @@ def run(arguments: list[str]) -> int:
     say(f"Wrote {out}")
     if video_recorder:
         video = out.with_suffix(".mp4") if options.out else RunFolder(path).path / "videos" / f"eval_{stem}.mp4"
-        record_video(video_recorder, trained.algorithm, video, seed, settings.eval.deterministic)
+        record_video(video_recorder, trained.algorithm, video, seed, settings.eval.deterministic, progress)
         say(f"Wrote {video}")
     return 0
 
 
-def _fitting_spaces(factory: EnvFactory, stored: Spaces) -> Spaces:
-    spaces = factory.spaces()
-    if not spaces.fits(stored):
-        raise InputError(f"the policy was trained on {stored.describe()}, but this env has {spaces.describe()}.")
-    return spaces
+def _with_changes(settings: RunSettings, changes: dict[str, Any]) -> RunSettings:
+    """What is typed here wins over the run's eval.kwargs, under either name."""
+    settings = settings.changed({"env.kwargs": merged(settings.env.kwargs, settings.eval.kwargs), "eval.kwargs": {}})
+    return settings.overridden({key.replace("eval.kwargs.", "env.kwargs."): value for key, value in changes.items()})
 
 
 def _play_in_view(
-    trained: Trained,
-    settings: RunSettings,
-    factory: EnvFactory,
-    spaces: Spaces,
-    seed: int,
-    render: bool,
-    dataset: str | None,
+    trained: Trained, settings: RunSettings, seed: int, render: bool, dataset: str | None
 ) -> list[Episode]:
     """On one env in this process, where a window can show it and a recorder can keep its raw steps."""
+    factory = evaluation_factory(settings, trained.algorithm.spaces)
+    spaces = check_fits(factory.spaces(), trained.algorithm.spaces)
+    progress = trained.steps, settings.total_steps
     with closing(SyncEnvs(factory, spaces, [0], "human" if render else None)) as envs:
         recorder = Recorder(envs.copies[0].adapter)
         if dataset:
             envs.copies[0].adapter = recorder
-        episodes = run_episodes(trained.algorithm, envs, seed, settings.eval.episodes, settings.eval.deterministic)
+        episodes = run_episodes(
+            trained.algorithm, envs, seed, settings.eval.episodes, settings.eval.deterministic, progress
+        )
     if dataset:
         folder = recorder.save(dataset, settings.algo["name"])
         say(f"Recorded {folder}. Imitate it with algo=gail algo.demonstrations={dataset}")
@@ -143,6 +149,7 @@ def _show_statistics(rows: list[dict[str, Any]]) -> None:
     lines = []
     for name in list(rows[0])[1:]:
         values = np.array([row[name] for row in rows], float)
+        values = values[~np.isnan(values)]
         figures = values.mean(), standard_deviation(values), values.min(), values.max()
         lines.append([name, *map(score, figures), interval(*bootstrap_interval(values))])
     show(table(header, lines, tuple(header[1:])))

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 
 from rltrain.cli.arguments import output_file, run_and_options
-from rltrain.envs.wrappers import env_side
+from rltrain.envs.wrappers import env_side, stack_for
 from rltrain.errors import InputError
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
 from rltrain.export.raw_policy import RawPolicy
@@ -31,7 +31,11 @@ def run(arguments: list[str]) -> int:
     trained = open_trained(path, options.at, "cpu", options.trust)
     settings = trained.settings
     policy = RawPolicy(trained.algorithm)
-    wrappers = {name: each for name, each in env_side(settings.wrappers).items() if name not in _TRAINING_ONLY}
+    wrappers = {
+        name: each
+        for name, each in env_side(stack_for("eval", settings.wrappers)).items()
+        if name not in _TRAINING_ONLY
+    }
     with torch.no_grad():
         notes = {"algo": settings.algo["name"], "env": settings.env.id, "steps": trained.steps, "wrappers": wrappers}
         data = to_onnx(policy, notes)

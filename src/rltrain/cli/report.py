@@ -17,7 +17,7 @@ from rltrain.system.terminal import say, show, table
 
 # With more runs than this, the terminal lists only those that are left out.
 MAX_LISTED = 30
-_COLUMNS = "env settings runs left_out mean mean_low mean_high std iqm iqm_low iqm_high steps seconds"
+_COLUMNS = "env settings runs left_out mean mean_low mean_high std iqm iqm_low iqm_high steps seconds metric"
 
 
 class Options(Schema):
@@ -64,5 +64,5 @@ def _save_curves(groups: list[Group], out: Path) -> dict[str, bytes]:
                 figure.set_layout_engine("none")
                 for path in paths:
                     figure.savefig(path)
-            figures[f"Evaluation return by {name}"] = svg.getvalue()
+            figures[f"Score by {name}"] = svg.getvalue()
     return figures

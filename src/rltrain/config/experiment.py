@@ -17,7 +17,7 @@ def as_experiment(settings: RunSettings, typed: Iterable[str]) -> str:
     if any(key.startswith("wrappers") for key in keys):
         experiment = {"defaults": [{"override /wrappers": "none"}], "wrappers": values["wrappers"]}
     keys = {key for key in keys if not holds_arguments(key) and key != "wrappers"}
-    keys |= {f"{section}.kwargs" for section in ("env", "network") if values[section]["kwargs"]}
+    keys |= {f"{section}.kwargs" for section in ("env", "eval", "network") if values[section]["kwargs"]}
     keys |= {"network.encoder"} if settings.network.is_custom else set()
     # A list or a mapping is written whole too, where one of its items was typed.
     for key in sorted({".".join(key.split(".")[:2]) for key in keys}):

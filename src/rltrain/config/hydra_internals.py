@@ -1,4 +1,4 @@
-"""Everything that rltrain takes from Hydra's and OmegaConf's private modules. It is why Hydra is held below 1.4."""
+"""Everything that rltrain takes from Hydra's private modules. It is why Hydra is held below 1.4."""
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository, IConfigRepository
@@ -6,7 +6,6 @@ from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.defaults_list import create_defaults_list
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path, get_args_parser
-from omegaconf._utils import get_yaml_loader
 
 __all__ = [
     "ConfigLoaderImpl",
@@ -17,5 +16,4 @@ __all__ = [
     "create_config_search_path",
     "create_defaults_list",
     "get_args_parser",
-    "get_yaml_loader",
 ]

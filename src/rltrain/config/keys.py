@@ -1,6 +1,6 @@
 """Dotted keys into nested values, where a user's own mappings may have keys that are numbers or hold dots.
 
-An "argument" is an entry of env.kwargs, of network.kwargs or of a wrapper: no schema says what it may be.
+An "argument" is an entry of a section's kwargs or of a wrapper: no schema says what it may be.
 """
 
 import json
@@ -20,7 +20,7 @@ ABSENT = _Absent()
 
 def holds_arguments(key: str) -> bool:
     """Whether this is a mapping of arguments, or lies within one."""
-    return f"{key}.".startswith(("env.kwargs.", "network.kwargs.")) or key.startswith("wrappers.")
+    return f"{key}.".startswith(("env.kwargs.", "eval.kwargs.", "network.kwargs.")) or key.startswith("wrappers.")
 
 
 def is_argument(key: str) -> bool:
@@ -96,13 +96,14 @@ def assign(values: dict[str, Any], key: str, value: Any) -> None:
 def lay_over(values: dict[str, Any], key: str, value: Any) -> None:
     """As `key=value` does: a mapping is merged into the one that is there, unless it is an empty argument."""
     empties = value == {} and is_argument(key)
-    assign(values, key, value if empties else _merged(find(values, key), value))
+    assign(values, key, value if empties else merged(find(values, key), value))
 
 
-def _merged(under: Any, over: Any) -> Any:
+def merged(under: Any, over: Any) -> Any:
+    """Mappings are merged at any depth. Anything else is replaced."""
     if not (isinstance(under, dict) and isinstance(over, dict)):
         return over
-    return under | {name: _merged(under.get(name), value) for name, value in over.items()}
+    return under | {name: merged(under.get(name), value) for name, value in over.items()}
 
 
 def identical(first: Any, second: Any) -> bool:

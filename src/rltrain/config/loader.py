@@ -259,7 +259,7 @@ def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
     """Hydra would take `bonus.0` for the text "0", beside the user's own key 0."""
     if not overrides:
         return
-    values = {section: from_omega(cfg[section]) for section in ("env", "network", "wrappers")}
+    values = {section: from_omega(cfg[section]) for section in ("env", "eval", "network", "wrappers")}
     for override in overrides:
         key = override.key_or_group
         if not override.is_delete():

@@ -14,6 +14,7 @@ MAY_CHANGE = (
     "max_minutes",
     "stop_at_step",
     "stop_at_return",
+    "stop_at",
     "device",
     "threads",
     "compile",
@@ -34,6 +35,8 @@ _SETTLED_AT_START = (
     "network.encoder",
     "network.hidden",
     "network.activation",
+    "network.actor_keys",
+    "network.critic_keys",
 )
 
 
@@ -108,9 +111,5 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
 def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
     if summary.get("status") != "finished":
         return False
-    solved = (
-        settings.stop_at_return is not None
-        and summary["eval_return"] is not None
-        and summary["eval_return"] >= settings.stop_at_return
-    )
-    return solved or summary["steps"] >= settings.total_steps
+    score = summary["score"] if summary["metric"] == settings.eval.metric else None
+    return settings.is_solved(summary["eval_return"], score) or summary["steps"] >= settings.total_steps

@@ -1,22 +1,25 @@
 """The schema behind conf/train.yaml. An algorithm's keys are checked by the schema in its own file."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+import shlex
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from rltrain.config.keys import assign, flatten, lay_over
+from rltrain.envs.episode_info import SUCCESS_RATE, Reduction
 from rltrain.envs.wrappers import check_stack
+from rltrain.errors import suggest
 from rltrain.networks.settings import NetworkSettings
-from rltrain.schema import Count, Number, Positive, Schema, Whole
+from rltrain.schema import Count, Number, Positive, Schema, Text, Whole
 
 if TYPE_CHECKING:
     from rltrain.algorithms.base import AlgorithmSettings
 
 MAX_ENVS = 65_536
 MAX_EPISODES = 1_000_000
+TRAINING_SCORE = "episode/score"
 
-Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
 Kind = Literal["auto", "vector", "image", "grid"]
 
 
@@ -29,7 +32,8 @@ class EnvSettings(Schema):
     num_agents: Annotated[Count, Field(le=MAX_ENVS)] | None
     ignore_keys: list[Text]
     observation_kind: Kind | dict[Text, Kind]
-    backend: Literal["auto", "sync", "async", "native"]
+    action_bound: Positive | None
+    backend: Literal["auto", "sync", "async", "native", "batched"]
     max_episode_steps: Count | None
     replay_actions: bool
     reseed_every: Count
@@ -47,6 +51,13 @@ class EvalSettings(Schema):
     max_steps: Count | None
     deterministic: bool
     video: bool
+    metric: Annotated[str, AfterValidator(lambda tag: tag.removeprefix("eval/"))]
+    goal: Literal["max", "min"]
+    kwargs: dict[str, Any]
+
+    def reaches(self, score: float | None, level: float | None) -> bool:
+        """Whether `score` is at least as good as `level`."""
+        return score is not None and level is not None and (score >= level if self.goal == "max" else score <= level)
 
 
 class CheckpointSettings(Schema):
@@ -58,6 +69,21 @@ class CheckpointSettings(Schema):
 
 class LogSettings(Schema):
     every: Count
+    info: dict[Text, Reduction] | list[Text] | None
+
+    @field_validator("info", mode="before")
+    @classmethod
+    def _keys_or_reductions(cls, info: Any) -> Any:
+        if not isinstance(info, dict):
+            return [info] if isinstance(info, str) else info
+        for key, reduction in (flat := flatten(info)).items():
+            if reduction not in get_args(Reduction):
+                raise ValueError(f"log.info.{key}={reduction} is not allowed: it should be last, sum or mean.")
+        return flat
+
+    @property
+    def reductions(self) -> dict[str, Reduction]:
+        return self.info if isinstance(self.info, dict) else dict.fromkeys(self.info or (), "last")
 
 
 class SearchSettings(Schema):
@@ -78,6 +104,7 @@ class RunSettings(Schema):
     max_minutes: Positive | None
     stop_at_step: Count | None
     stop_at_return: Number | None
+    stop_at: Number | None
     init_from: Text | None
     preset: str
     algo: dict[str, Any]
@@ -103,17 +130,34 @@ class RunSettings(Schema):
 
     @model_validator(mode="after")
     def _evaluates_if_that_is_needed(self) -> Self:
-        needs = {
-            "stop_at_return": self.stop_at_return is not None,
-            "eval.video": self.eval.video,
-            "a search": bool(self.search.trials or self.search.space),
-        }
-        for name, is_asked in needs.items():
+        for name, is_asked in (("stop_at_return", self.stop_at_return is not None), ("eval.video", self.eval.video)):
             if is_asked and not self.eval.episodes:
                 raise ValueError(
                     f"{name} needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
                 )
         return self
+
+    @model_validator(mode="after")
+    def _metric_can_be_logged(self) -> Self:
+        metric = self.eval.metric
+        known = ["return", "return_std", "length", "team_return", SUCCESS_RATE]
+        known += [f"info/{key}" for key in self.log.reductions]
+        if metric not in known and not metric.startswith("return/"):
+            key = metric.removeprefix("info/")
+            example = shlex.join([f"log.info=[{key}]", f"eval.metric=info/{key}"])
+            raise ValueError(
+                f"eval.metric={metric} is never logged. {suggest(metric, known)} For an entry of the info: {example}"
+            )
+        return self
+
+    @property
+    def score_tag(self) -> str:
+        """What scores the run: its metric in evaluation or, with none, over the training episodes of each period."""
+        return f"eval/{self.eval.metric}" if self.eval.episodes else TRAINING_SCORE
+
+    def is_solved(self, eval_return: float | None, score: float | None) -> bool:
+        has_return = eval_return is not None and self.stop_at_return is not None and eval_return >= self.stop_at_return
+        return has_return or self.eval.reaches(score, self.stop_at)
 
     def algorithm(self) -> "AlgorithmSettings":
         # Imported late because it brings torch, which --help and --cfg do without.

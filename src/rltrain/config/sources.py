@@ -44,7 +44,7 @@ def _stored_run(values: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def _drop_empty_headings(values: dict[str, Any], is_global: bool) -> None:
     """A heading with nothing under it, such as `kwargs:`, is null in YAML, and sets nothing."""
-    holders = [values.get("env"), values.get("network")] if is_global else [values]
+    holders = [values.get(name) for name in ("env", "eval", "network")] if is_global else [values]
     headings = [(holder, "kwargs") for holder in holders] + [(values, name) for name in _SECTIONS if is_global]
     for holder, name in headings:
         if isinstance(holder, dict) and name in holder and holder[name] is None:

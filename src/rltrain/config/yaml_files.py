@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 from yaml.constructor import ConstructorError
 
-from rltrain.config.hydra_internals import get_yaml_loader
 from rltrain.config.omega import map_tree
+from rltrain.config.omegaconf_internals import get_yaml_loader
 from rltrain.errors import InputError
 
 MAX_FILE_BYTES = 2**20

@@ -23,6 +23,7 @@ _FAMILY_OF_PACKAGE = {
     "gymnasium.envs.toy_text": "toy_text",
     "ale_py": "atari",
     "lbforaging": "foraging",
+    "minigrid": "minigrid",
 }
 # A seeded reset is known to restore the envs of these packages whole.
 BUNDLED_PACKAGES = ("gymnasium.envs.", "ale_py.", "mpe2.")
@@ -73,10 +74,12 @@ def find(name: str) -> Entry:
         module, _, attribute = name.partition(":")
         if module.startswith("mpe2."):
             return Entry(name, re.sub(r"^mpe2\.|_v\d+$", "", module), "mpe")
-        return Entry(name, _without_version(attribute))
+        return Entry(name, _without_version(attribute), "minigrid" if module == "minigrid" else None)
     prepare_simulators()
     if name.startswith("Foraging-"):
         import_extra("lbforaging", "multiagent")
+    if name.startswith(("MiniGrid-", "BabyAI-")):
+        import_extra("minigrid", "minigrid")
     if spec := find_spec(name):
         entry_point = spec.entry_point if isinstance(spec.entry_point, str) else ""
         family = next((family for start, family in _FAMILY_OF_PACKAGE.items() if entry_point.startswith(start)), None)

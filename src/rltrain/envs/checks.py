@@ -1,4 +1,4 @@
-"""Tries an env for the faults that spoil training without an error."""
+"""Tries a single env for the faults that spoil training without an error."""
 
 import contextlib
 import copy
@@ -95,25 +95,30 @@ class _Inspector(AdapterWrapper):
                     self._note("bounds", f"{part.name} holds {value[outside].flat[0]:.4g}, outside its bounds,")
 
 
-def _random_steps(
-    envs: SyncEnvs, observation: Arrays, seed: int, most_steps: int, most_seconds: float
-) -> Iterator[Step]:
+def random_steps(envs: Any, observation: Arrays, seed: int, most_steps: int, most_seconds: float) -> Iterator[Step]:
     generator = np.random.default_rng(seed)
-    deadline = time.monotonic() + most_seconds
+    deadline = None
     for _ in range(most_steps):
         step = envs.step(envs.spaces.allowed_action(observation, lambda shape: generator.uniform(-1, 1, shape)))
         observation = step.observation
         yield step
+        deadline = deadline or time.monotonic() + most_seconds  # the first step may have compiled something
         if time.monotonic() > deadline:
             return
 
 
-def _same(first: list[Step], second: list[Step]) -> bool:
+def same_steps(first: list[Step], second: list[Step]) -> bool:
     arrays = [
         [[*step.observation.values(), step.reward, step.terminated, step.truncated] for step in steps]
         for steps in (first, second)
     ]
     return all(np.array_equal(a, b, equal_nan=True) for pair in zip(*arrays) for a, b in zip(*pair))
+
+
+def check_copy(factory: EnvFactory, spaces: Spaces) -> tuple[list[Finding], RandomRun]:
+    run = run_randomly(factory, spaces)
+    findings = [check_api(factory), *judge_run(run, spaces)]
+    return [*findings, check_seeding(factory, spaces), check_resume(factory, spaces)], run
 
 
 def check_api(factory: EnvFactory) -> Finding:
@@ -142,7 +147,7 @@ def run_randomly(factory: EnvFactory, spaces: Spaces) -> RandomRun:
     run = RandomRun()
     with closing(SyncEnvs(factory, spaces, [0])) as envs:
         envs.copies[0].adapter = _Inspector(envs.copies[0].adapter, run)
-        for step in _random_steps(envs, envs.reset(0), 0, MAX_STEPS, MAX_SECONDS):
+        for step in random_steps(envs, envs.reset(0), 0, MAX_STEPS, MAX_SECONDS):
             run.episodes += step.episodes
     return run
 
@@ -156,24 +161,27 @@ def judge_run(run: RandomRun, spaces: Spaces) -> Iterator[Finding]:
     ):
         verdict: Any = "ok" if kind not in run.faults else "failed" if kind == "finite" else "warning"
         yield Finding(topic, verdict, f"{run.faults[kind]}. {remedy}" if kind in run.faults else fine)
+    yield judge_episodes(run, spaces, "Set env.max_episode_steps.")
+
+
+def judge_episodes(run: RandomRun, spaces: Spaces, remedy: str) -> Finding:
     if run.episodes:
         length = np.mean([episode.length for episode in run.episodes])
-        yield Finding("episodes", "ok", f"{len(run.episodes)} ended, after {length:,.0f} steps on average")
-    elif spaces.time_limit:
-        yield Finding("episodes", "ok", f"none ended in {run.steps:,} steps, but there is a time limit")
-    else:
-        yield Finding("episodes", "warning", f"none ended in {run.steps:,} steps. Set env.max_episode_steps.")
+        return Finding("episodes", "ok", f"{len(run.episodes)} ended, after {length:,.0f} steps on average")
+    if spaces.time_limit:
+        return Finding("episodes", "ok", f"none ended in {run.steps:,} steps, but there is a time limit")
+    return Finding("episodes", "warning", f"none ended in {run.steps:,} steps. {remedy}")
 
 
 def check_seeding(factory: EnvFactory, spaces: Spaces) -> Finding:
     runs = []
     for seed in (1, 1, 2):
         with closing(SyncEnvs(factory, spaces, [0])) as envs:
-            runs.append(list(_random_steps(envs, envs.reset(seed), 0, REPEATED_STEPS, MAX_SECONDS / 4)))
-    if not _same(runs[0], runs[1]):
+            runs.append(list(random_steps(envs, envs.reset(seed), 0, REPEATED_STEPS, MAX_SECONDS / 4)))
+    if not same_steps(runs[0], runs[1]):
         remedy = "Call super().reset(seed=seed), and draw only from self.np_random."
         return Finding("seeding", "failed", f"the same seed and actions gave different steps. {remedy}")
-    return Finding("seeding", "ok", "repeatable" + ("; the seed makes no difference" if _same(*runs[1:]) else ""))
+    return Finding("seeding", "ok", "repeatable" + ("; the seed makes no difference" if same_steps(*runs[1:]) else ""))
 
 
 def check_resume(factory: EnvFactory, spaces: Spaces) -> Finding:
@@ -185,13 +193,15 @@ def check_resume(factory: EnvFactory, spaces: Spaces) -> Finding:
         observation = used.reset(3)
         tried = 0
         for attempt in range(RESUME_TRIALS):
-            steps = list(_random_steps(used, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))
+            steps = list(random_steps(used, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))
             observation = steps[-1].observation
             with closing(SyncEnvs(factory, spaces, [0])) as fresh:
                 restored, difference = fresh.restore(copy.deepcopy(used.save()))
-                onward = [list(_random_steps(envs, observation, 9, 10, np.inf)) for envs in (used, fresh)]
-            is_same = all(np.array_equal(restored[name], observation[name], True) for name in restored)
-            if not (difference or (is_same and _same(*onward))):
+                onward = [list(random_steps(envs, observation, 9, 10, np.inf)) for envs in (used, fresh)]
+            is_same = restored is not None and all(
+                np.array_equal(restored[name], observation[name], True) for name in restored
+            )
+            if not (difference or (is_same and same_steps(*onward))):
                 difference = "something outlives reset(seed=...), or is not drawn from that seed"
             if difference:
                 return Finding("resume", "warning", f"not exact: {difference}")

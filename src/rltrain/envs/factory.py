@@ -10,8 +10,11 @@ import numpy as np
 
 from rltrain.envs import catalog
 from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, ReturnRecorder, find_agents
+from rltrain.envs.episode_info import Reductions
+from rltrain.envs.layers import is_batched
 from rltrain.envs.wrappers import Stack, emulator_kwargs, wrap
 from rltrain.errors import InputError, RunError
+from rltrain.spaces.actions import with_bound
 from rltrain.spaces.agents import Spaces, find_entry
 from rltrain.spaces.kinds import KindSetting, check_keys, choose_kinds, without_keys
 from rltrain.spaces.observations import MASK_KEY
@@ -29,6 +32,7 @@ class EnvFactory:
     num_agents: int | None = None
     ignore_keys: tuple[str, ...] = ()
     observation_kind: KindSetting = "auto"
+    action_bound: float | None = None
     convolves: bool = False  # whether a CNN was asked for, which makes a grid of a small map
     # Those of a stored run, whose envs are read as they were when it began, whatever today's rules would choose.
     stored_spaces: Spaces | None = None
@@ -36,6 +40,11 @@ class EnvFactory:
     needs_state: bool = False
     extra_key: str | None = None
     info_keys: tuple[str, ...] = ()  # numbers that each step is to carry
+    episode_info: Reductions = field(default_factory=dict)  # and those that each episode is to sum up
+    evaluating: bool = False
+    # What a batched simulator is asked for.
+    num_envs: int = 1
+    device: str = "cpu"
     reseed_every: int = 2000
     replay_actions: bool = True
 
@@ -71,8 +80,14 @@ class EnvFactory:
                 import_object(options["_target_"])
 
     def build(self, render_mode: str | None = None) -> Adapter:
-        self.import_modules()
-        env = self._construct(self.kwargs | ({"render_mode": render_mode} if render_mode else {}))
+        return self.adapt(
+            self.construct(self.kwargs | ({"render_mode": render_mode} if render_mode else {})), render_mode
+        )
+
+    def adapt(self, env: Any, render_mode: str | None = None) -> Adapter:
+        """Wrap a single env that has just been constructed."""
+        if is_batched(env):
+            raise InputError(f"{self.id} is a batched simulator, which only env.backend=auto or batched can run.")
         if hasattr(env, "possible_agents"):
             return PettingZooAdapter(wrap(self._parallel(env), self.wrappers, lambda _: True), self.outer_limit)
         if not isinstance(env, gym.Env):
@@ -94,7 +109,9 @@ class EnvFactory:
             env = gym.wrappers.TimeLimit(env, self.outer_limit)
         return GymnasiumAdapter(env, recorder, num_agents, calls_action_masks=not stored or stored.masked)
 
-    def _construct(self, kwargs: dict[str, Any]) -> Any:
+    def construct(self, kwargs: dict[str, Any], vectorized: bool = False) -> Any:
+        """With no wrappers. `vectorized` asks for a registered id's `vector_entry_point`."""
+        self.import_modules()
         if self.id.startswith("mpe2."):
             import_extra("mpe2", "multiagent")
         spec = self.spec()
@@ -105,8 +122,10 @@ class EnvFactory:
         if "mujoco" in entry_point or "mujoco" in sys.modules:
             catalog.quieten_mujoco()
         try:
+            if spec and vectorized:
+                return gym.make_vec(spec, vectorization_mode="vector_entry_point", **kwargs)
             if spec:
-                # The time limit goes above the scorekeeper, which must be first to see an old API.
+                # The time limit goes above the ReturnRecorder, which must be first to see an old API.
                 bare = replace(spec, order_enforce=False, max_episode_steps=None)
                 return gym.make(bare, disable_env_checker=True, **kwargs)
             if constructor:
@@ -149,18 +168,22 @@ class EnvFactory:
             raise
         except (Exception, SystemExit) as error:
             raise RunError(f"resetting {self.id} raised{describe_error(error)}") from error
-        seen = [pair for pair in zip(observations, infos) if pair[0] is not None]
-        has_choices = not all(slot.continuous for slot in spaces.action_slots)
-        masked = has_choices and any(find_entry(MASK_KEY, *pair) is not None for pair in seen)
-        extras = [find_entry(self.extra_key, *pair) for pair in seen] if self.extra_key else []
-        if any(extra is None for extra in extras):
-            raise InputError(f"{self.id} has no {self.extra_key!r} in its observation, or in its info at reset.")
         try:
             state_size = adapter.state().size if self.needs_state else 0
         except (AttributeError, NotImplementedError, TypeError) as error:
             raise InputError(
                 f"{self.id} has no state() for the critic to read. Use algo.critic=transformer."
             ) from error
+        return self.complete(replace(spaces, state_size=state_size), observations, infos)
+
+    def complete(self, spaces: Spaces, observations: list[Any], infos: list[Any]) -> Spaces:
+        """Apply the settings to an env's own spaces, given each agent's first observation and info."""
+        seen = [pair for pair in zip(observations, infos) if pair[0] is not None]
+        has_choices = not all(slot.continuous for slot in spaces.action_slots)
+        masked = has_choices and any(find_entry(MASK_KEY, *pair) is not None for pair in seen)
+        extras = [find_entry(self.extra_key, *pair) for pair in seen] if self.extra_key else []
+        if any(extra is None for extra in extras):
+            raise InputError(f"{self.id} has no {self.extra_key!r} in its observation, or in its info at reset.")
         check_keys("env.ignore_keys", self.ignore_keys, spaces.observation_spaces)
         observation_spaces = tuple(without_keys(space, self.ignore_keys) for space in spaces.observation_spaces)
         spaces = replace(
@@ -168,14 +191,23 @@ class EnvFactory:
             observation_spaces=observation_spaces,
             kinds=self._kinds(observation_spaces, observations),
             masked=masked,
-            state_size=state_size,
+            action_spaces=self._action_spaces(spaces),
+            extra_key=self.extra_key,
             extra_size=max((np.size(extra) for extra in extras), default=0),
             frame_stack=self.wrappers.get("frame_stack", {}).get("frames", 1),
-            time_limit=self._time_limit(),
+            time_limit=self.time_limit(),
         )
         if not any(spaces.observations):
             raise InputError(f"{self.id} has an empty observation space.")
         return spaces
+
+    def _action_spaces(self, spaces: Spaces) -> tuple[gym.Space, ...]:
+        if self.action_bound is None:
+            return spaces.action_spaces
+        bounded = tuple(with_bound(space, self.action_bound) for space in spaces.action_spaces)
+        if bounded == spaces.action_spaces:
+            raise InputError(f"every action of {self.id} has its bounds already. Leave out env.action_bound.")
+        return bounded
 
     def _kinds(self, agent_spaces: tuple[gym.Space, ...], observations: list[Any]) -> tuple[dict[str, str], ...]:
         if self.stored_spaces and self.stored_spaces.num_agents == len(agent_spaces):
@@ -188,7 +220,7 @@ class EnvFactory:
             choose_kinds(space, first.get(str(space)), self.observation_kind, self.convolves) for space in agent_spaces
         )
 
-    def _time_limit(self) -> int | None:
+    def time_limit(self) -> int | None:
         if self.max_episode_steps or not (spec := self.spec()):
             return self.max_episode_steps
         return spec.max_episode_steps or (spec.kwargs | self.kwargs).get("max_num_frames_per_episode")

@@ -19,7 +19,7 @@ import numpy as np
 
 from rltrain.envs.adapters import ReturnRecorder
 from rltrain.envs.catalog import BUNDLED_PACKAGES
-from rltrain.envs.lasting_state import layers
+from rltrain.envs.layers import layers
 from rltrain.system.imports import is_users_module
 
 # These only watch, or keep caches and handles that differ from one process to the next.

@@ -18,6 +18,7 @@ class History:
         self.stream = seed, index
         self.reseeds = self.steps = 0
         self.actions: list[np.ndarray] = []
+        self.progress: dict[int, tuple[int, int]] = {}  # what set_progress was told, by the actions before it
 
     @property
     def seed(self) -> int:
@@ -30,6 +31,7 @@ class History:
         self.reseeds = self.reseeds + 1
         self.steps = 0
         self.actions = []
+        self.progress = {}
         return self.seed
 
     def record(self, action: np.ndarray) -> None:
@@ -37,10 +39,14 @@ class History:
         if self.keep_actions and self.steps <= MAX_ACTIONS:
             self.actions.append(action)
 
+    def record_progress(self, progress: tuple[int, int]) -> None:
+        self.progress[len(self.actions)] = progress
+
     def save(self) -> dict[str, Any]:
         complete = len(self.actions) == self.steps
         actions = np.array(self.actions) if complete else None
-        return {"stream": list(self.stream), "reseeds": self.reseeds, "steps": self.steps, "actions": actions}
+        counts = {"stream": list(self.stream), "reseeds": self.reseeds, "steps": self.steps}
+        return counts | {"actions": actions, "progress": self.progress}
 
     @classmethod
     def at_last_seed(cls, factory: EnvFactory, saved: dict[str, Any]) -> "History":

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rltrain.envs.layers import layers
 from rltrain.errors import InputError
 
 # Gymnasium's wrappers have no such methods. These are the attributes of theirs that outlive a reset.
@@ -20,16 +21,6 @@ _GYMNASIUM_STATE = {
 
 # For each layer that has state, by its depth: its name, and that state.
 LastingState = dict[str, dict[str, Any]]
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """The wrappers from the outside in, then the env. One that holds another env as `env` counts as a wrapper."""
-    seen = set()
-    while hasattr(env, "step") and id(env) not in seen:
-        seen.add(id(env))
-        yield env
-        attributes = getattr(env, "__dict__", {})
-        env = attributes.get("env", attributes.get("aec_env"))
 
 
 def _has_methods(layer: Any) -> bool:
@@ -67,7 +58,20 @@ def write_state(env: Any, state: LastingState) -> None:
         for path, holder, name in _known_attributes(layer):
             setattr(holder, name, entry[path])
         if "state_dict" in entry and _has_methods(layer):
-            layer.load_state_dict(entry["state_dict"])
+            layer.load_state_dict(_on_own_devices(entry["state_dict"], layer.state_dict()))
+
+
+def _on_own_devices(saved: Any, present: Any) -> Any:
+    """A checkpoint gives every tensor back on the host."""
+    if isinstance(saved, dict) and isinstance(present, dict):
+        return {key: _on_own_devices(part, present.get(key)) for key, part in saved.items()}
+    if type(saved) in (list, tuple) and isinstance(present, list | tuple) and len(saved) == len(present):
+        return type(saved)(map(_on_own_devices, saved, present))
+    return saved.to(present.device) if _is_tensor(saved) and _is_tensor(present) else saved
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def _check_plain(value: Any, where: str) -> None:
@@ -82,7 +86,7 @@ def _check_plain(value: Any, where: str) -> None:
     elif not (
         isinstance(value, bool | int | float | str | None)
         or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf")
-        or isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+        or _is_tensor(value)
     ):
         raise InputError(
             f"{where} is a {type(value).__name__}, which a checkpoint cannot hold. "

@@ -14,6 +14,7 @@ class EnvSource(ABC):
     backend: ClassVar[str]  # its value of env.backend
     # How many envs evaluate together. None is as many as train.
     evaluation_envs: ClassVar[int | None] = None
+    note = ""  # for the banner
 
     def __init__(self, factory: EnvFactory, threads: int, timeout: float, spaces: Spaces | None = None) -> None:
         self.factory = factory
@@ -37,3 +38,10 @@ class EnvSource(ABC):
 
     @abstractmethod
     def build(self, num_envs: int) -> VectorEnv: ...
+
+    def size(self, asked: int) -> int:
+        """How many envs a batch will have."""
+        return asked
+
+    def close(self) -> None:  # noqa: B027
+        """Whatever it holds and has not handed on in a batch."""

@@ -16,10 +16,11 @@ class Episode(NamedTuple):
     returns: list[float]  # one for each agent
     team_return: float
     length: int
+    measures: dict[str, float] = {}  # noqa: RUF012  from its info: "success_rate" and "info/KEY"
 
 
 class Step(NamedTuple):
-    """Arrays are [envs, agents, ...], and are never written to again."""
+    """Arrays are [envs, agents, ...], and are never written to again. On a device, they are tensors."""
 
     observation: Arrays  # to act on next: after a reset where an episode ended
     next_observation: Arrays  # what the action led to, before any reset
@@ -27,24 +28,29 @@ class Step(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     info: Arrays  # the factory's `info_keys`; NaN where the env gave none
-    episodes: list[Episode]
+    episodes: list[Episode]  # those that are not left for `take_episodes`
 
 
 class Restored(NamedTuple):
-    observation: Arrays  # for the caller to compare with the saved one
+    observation: Arrays | None  # for the caller to compare with the saved one; None if the episodes are lost
     difference: str | None = None  # anything else that is not as it was saved, in words
 
 
 class VectorEnv(ABC):
     spaces: Spaces
     num_envs: int
+    tensor_device: Any = None  # of a simulator that works in torch
+
+    @property
+    def is_on_host(self) -> bool:
+        return self.tensor_device is None or self.tensor_device.type == "cpu"
 
     @abstractmethod
     def reset(self, seed: int) -> Arrays:
         """Start every env on its own random stream, split from `seed`."""
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Any) -> Step:
         """Take actions [envs, agents, size], which the caller will not change afterwards."""
 
     @abstractmethod
@@ -54,6 +60,26 @@ class VectorEnv(ABC):
     @abstractmethod
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
         """Go back to a saved state."""
+
+    def take_episodes(self) -> list[Episode]:
+        """Those that have ended since the last call, where finding them at each step would make the host wait."""
+        return []
+
+    def take_log(self) -> dict[str, tuple[float, int]]:
+        """A simulator's own numbers since the last call: each one's sum, and how many were added."""
+        return {}
+
+    def info_names(self) -> list[str]:
+        """What the latest info held."""
+        return []
+
+    def set_progress(self, step: int, total_steps: int) -> bool:
+        """Tell every env and wrapper that has a method of this name. Returns whether there is any."""
+        return False
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """The answer of the first env's outermost method of this name, or NotImplemented. It must change nothing."""
+        return NotImplemented
 
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:  # noqa: B027
         """Where the episodes cannot be restored: take back only what outlives a reset."""

@@ -17,6 +17,7 @@ from rltrain.system.tracebacks import describe_error
 # An info entry that ends the episode for the learner while the game goes on.
 LIFE_LOST = "rltrain.life_lost"
 
+PHASES = ("train", "eval")
 MAX_FRAMES = 10_000
 MAX_SIDE = 4096
 
@@ -221,15 +222,30 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
         options = {} if options is True else options
         if not isinstance(options, dict):
             raise InputError(f"wrappers.{name} should be a mapping of options, or null to drop it.")
+        only = options.get("only")
         if "_target_" in options:
             checked[name] = options
         elif name in BUILT_IN:
-            checked[name] = BUILT_IN[name][0].parse(options, f"wrappers.{name}").model_dump()
+            if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
+                allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so has no `only`"
+                raise InputError(f"wrappers.{name}.only={only} is not allowed: it {allowed}.")
+            own = {key: value for key, value in options.items() if key != "only"}
+            checked[name] = BUILT_IN[name][0].parse(own, f"wrappers.{name}").model_dump()
+            checked[name] |= {"only": only} if only else {}
         else:
             raise InputError(
                 f"unknown wrapper {name}. {suggest(name, BUILT_IN)} Your own needs a _target_, as module:Class."
             )
     return checked
+
+
+def stack_for(phase: str, stack: Stack) -> Stack:
+    """The entries for training or for evaluation. Any other `only` is an argument of a user's own wrapper."""
+    return {
+        name: {key: value for key, value in options.items() if (key, value) != ("only", phase)}
+        for name, options in stack.items()
+        if options.get("only") == phase or options.get("only") not in PHASES
+    }
 
 
 def env_side(stack: Stack) -> Stack:

@@ -21,6 +21,7 @@ class RawPolicy(nn.Module):
         self.algorithm = algorithm
         self.spaces = algorithm.spaces
         self.prefixes = [""] if self.spaces.layout == "single" else [f"{agent}." for agent in self.spaces.agents]
+        self.parts = self.spaces.parts_among(algorithm.context.networks.actor_keys)
         self.blank_state = algorithm.initial_state(1)
         self.state_names = [name for name in self.blank_state if name not in algorithm.training_state]
         self.input_names = list(self.examples(1))
@@ -34,7 +35,7 @@ class RawPolicy(nn.Module):
     def examples(self, batch: int) -> Tensors:
         """A batch of zeros for each input."""
         inputs = {}
-        for prefix, parts, codec in zip(self.prefixes, self.spaces.observations, self.spaces.actions):
+        for prefix, parts, codec in zip(self.prefixes, self.parts, self.spaces.actions):
             for part in parts:
                 inputs[prefix + part.name] = torch.zeros(batch, *part.space.shape, dtype=torch_type(part.space.dtype))
             for choices, _ in codec.discrete_parts() if self.spaces.masked else []:
@@ -65,9 +66,9 @@ class RawPolicy(nn.Module):
         prefix = self.prefixes[agent]
         # What no input gives is read by the critic alone, or by other agents.
         fields = {
-            name: torch.zeros(batch, *shape) for name, (shape, dtype) in spaces.fields.items() if dtype == np.float32
+            name: torch.zeros(batch, *shape) for name, (shape, dtype) in spaces.fields.items() if dtype != np.bool_
         }
-        for part in spaces.observations[agent]:
+        for part in self.parts[agent]:
             value = _arrange(inputs[prefix + part.name], part)
             padding = spaces.fields[part.field].shape[-1] - part.shape[-1]
             fields[part.field] = F.pad(value, (0, padding)) if padding else value

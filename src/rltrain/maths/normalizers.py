@@ -33,9 +33,10 @@ class Moments(nn.Module):
         values = values.reshape(-1, len(self.mean))
         weight = values.new_ones(len(values), 1) if alive is None else alive.reshape(-1, 1).float()
         count = total(weight.sum())
-        mean = total((weight * values).sum(0)) / count
-        variance = total((weight * (values - mean) ** 2).sum(0)) / count
-        share = count / self.count.add_(count.long())
+        divisor = count if alive is None else count.clamp(min=1)
+        mean = total((weight * values).sum(0)) / divisor
+        variance = total((weight * (values - mean) ** 2).sum(0)) / divisor
+        share = count / self.count.add_(count.long()).clamp(min=1)
         shift = mean - self.mean
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift**2)
         self.mean.add_(share * shift)

@@ -13,6 +13,7 @@ from rltrain.networks.factory import Networks
 from rltrain.networks.layers import HIDDEN_GAIN, Linear
 from rltrain.networks.policy_heads import PolicyHead
 from rltrain.networks.recurrent import RecurrentCore
+from rltrain.spaces.observations import Keys
 
 
 class Torso(nn.Module):
@@ -21,12 +22,12 @@ class Torso(nn.Module):
     With `reads_state`, the env's global state stands in for the observation.
     """
 
-    def __init__(self, networks: Networks, copies: int, reads_state: bool = False) -> None:
+    def __init__(self, networks: Networks, copies: int, keys: Keys = None, reads_state: bool = False) -> None:
         super().__init__()
         spaces = networks.spaces
         settings = networks.settings
         self.normalize = networks.normalizer.forward
-        self.encoder = None if reads_state else networks.encoder(copies, HIDDEN_GAIN)
+        self.encoder = None if reads_state else networks.encoder(copies, HIDDEN_GAIN, keys)
         self.mlp = networks.mlp(self.encoder.size if self.encoder else spaces.state_size, None, copies, HIDDEN_GAIN)
         self.size = self.mlp.size
         action_width = settings.memory.action_embedding if settings.memory else 0

@@ -12,6 +12,7 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.inputs import Inputs
 from rltrain.networks.settings import NetworkSettings
 from rltrain.system.imports import import_object
+from rltrain.system.tracebacks import describe_error
 
 
 class CustomEncoder(nn.Module):
@@ -32,7 +33,7 @@ class CustomEncoder(nn.Module):
             _, self.size = modules[0]({name: torch.zeros(2, *shape) for name, shape in shapes.items()}).shape
         except Exception as error:
             raise InputError(
-                f"network {settings.encoder} raised {type(error).__name__}: {error}. It must be an nn.Module built as "
+                f"network {settings.encoder} raised{describe_error(error)}\nIt must be an nn.Module built as "
                 f"Class({shapes}, **kwargs) that maps a dict of such batches to [batch, features]."
             ) from error
         self.module = modules[0]

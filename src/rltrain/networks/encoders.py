@@ -10,11 +10,40 @@ from torch.nn import functional as F
 from rltrain.maths.trees import Tensors
 from rltrain.networks.inputs import Inputs
 from rltrain.networks.layers import Conv
-from rltrain.networks.settings import NetworkSettings
+from rltrain.networks.settings import CNNS, NetworkSettings
+from rltrain.spaces.kinds import MIN_MAP_SIDE, PICTURE_SIDE
+from rltrain.spaces.observations import ObservationPart
 
 NATURE_MIN_SIDE = 36
 # Without gradients, a whole rollout's images go through in slices of this many, which bounds the memory.
 IMAGES_AT_ONCE = 256
+
+
+def is_small_grid(part: ObservationPart) -> bool:
+    return part.kind == "grid" and MIN_MAP_SIDE <= min(part.shape[1:]) < PICTURE_SIDE
+
+
+class SmallCNN(nn.Module):
+    """Two 3 × 3 convolutions with no pooling, since each cell of a small grid counts. The smallest are padded."""
+
+    def __init__(self, shape: tuple[int, ...], copies: int, gain: float | None) -> None:
+        super().__init__()
+        channels, height, width = shape
+        self.layers = nn.ModuleList()
+        self.paddings = []
+        for outputs in (16, 32):
+            self.layers.append(Conv(channels, outputs, 3, 1, copies, gain))
+            self.paddings.append(int(min(height, width) < 5))
+            channels = outputs
+            height += 2 * self.paddings[-1] - 2
+            width += 2 * self.paddings[-1] - 2
+        self.size = channels * height * width
+
+    def forward(self, x: Tensor, scale: float) -> Tensor:
+        """`x` is [batch, copies × channels, height, width], and is multiplied by `scale` first."""
+        for index, (layer, padding) in enumerate(zip(self.layers, self.paddings)):
+            x = layer(x, padding, scale=1.0 if index else scale).relu_()
+        return x
 
 
 class NatureCNN(nn.Module):
@@ -73,13 +102,19 @@ class Encoder(nn.Module):
         self.copies = copies
         self.cnns = nn.ModuleDict()
         self.size = 0
+        has_picture = not all(map(is_small_grid, inputs.spaces.images))
         for name, shape in inputs.shapes.items():
-            if name in inputs.images and settings.encoder in ("nature_cnn", "impala_cnn"):
-                cnn = NatureCNN(shape, copies, gain) if settings.encoder == "nature_cnn" else ImpalaCNN(shape, copies)
-                self.cnns[name] = cnn
-                self.size += cnn.size
-            else:
+            if name not in inputs.images or settings.encoder not in CNNS:
                 self.size += math.prod(shape)
+                continue
+            cnn: SmallCNN | NatureCNN | ImpalaCNN
+            # A small grid gets its own, beside a picture that has chosen a larger one.
+            if settings.encoder == "small_cnn" or (is_small_grid(inputs.images[name]) and has_picture):
+                cnn = SmallCNN(shape, copies, gain)
+            else:
+                cnn = NatureCNN(shape, copies, gain) if settings.encoder == "nature_cnn" else ImpalaCNN(shape, copies)
+            self.cnns[name] = cnn
+            self.size += cnn.size
 
     def forward(self, observation: Tensors) -> Tensor:
         parts = [self.inputs.vector(observation)] if "vector" in self.inputs.shapes else []

@@ -1,22 +1,28 @@
 """What an algorithm builds its networks from."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from rltrain.errors import InputError
 from rltrain.networks.custom_encoder import CustomEncoder
-from rltrain.networks.encoders import NATURE_MIN_SIDE, Encoder
-from rltrain.networks.inputs import Inputs, Keys, ObservationNormalizer
+from rltrain.networks.encoders import NATURE_MIN_SIDE, Encoder, is_small_grid
+from rltrain.networks.inputs import Inputs, ObservationNormalizer
 from rltrain.networks.layers import MLP, Nonlinearity
-from rltrain.networks.settings import NetworkSettings
+from rltrain.networks.settings import CNNS, NetworkSettings
 from rltrain.spaces.agents import Spaces
+from rltrain.spaces.kinds import PICTURE_SIDE, check_keys
+from rltrain.spaces.observations import Keys
 
 
 def choose_encoder(name: str, spaces: Spaces) -> str:
     """Resolve `auto`, and refuse a CNN that does not fit the observations."""
-    side = min((min(part.shape[1:]) for part in spaces.images), default=0)
+    if name == "auto" and spaces.images and all(map(is_small_grid, spaces.images)):
+        return "small_cnn"
+    pictures = [part for part in spaces.images if not is_small_grid(part)] or spaces.images
+    side = min((min(part.shape[1:]) for part in pictures), default=0)
     if name == "auto":
-        return "nature_cnn" if side >= NATURE_MIN_SIDE else "impala_cnn" if side >= 16 else "mlp"
-    if name in ("nature_cnn", "impala_cnn") and not side:
+        return "nature_cnn" if side >= NATURE_MIN_SIDE else "impala_cnn" if side >= PICTURE_SIDE else "mlp"
+    if name in CNNS and not side:
         raise InputError(
             f"network {name} needs images or grids, but this env has {spaces.describe()}. "
             "Use network=mlp, or say which array is one with env.observation_kind."
@@ -28,6 +34,25 @@ def choose_encoder(name: str, spaces: Spaces) -> str:
     return name
 
 
+def choose_keys(settings: NetworkSettings, spaces: Spaces) -> dict[str, Any]:
+    """Resolve `actor_keys` and `critic_keys`, and refuse those that the observation does not have."""
+    groups = {part.path[0] for parts in spaces.observations for part in parts if part.path}
+    usual = next(([name] for name in ("policy", "actor") if groups == {name, "critic"}), "all")
+    chosen = {"network.actor_keys": settings.actor_keys or usual, "network.critic_keys": settings.critic_keys or "all"}
+    for name, keys in chosen.items():
+        if keys != "all":
+            check_keys(name, keys, spaces.observation_spaces)
+            if not all(spaces.parts_among(keys)):
+                raise InputError(f"{name} leaves an agent nothing to read. Name one of its keys too.")
+    return chosen
+
+
+def is_asymmetric(settings: NetworkSettings, spaces: Spaces) -> bool:
+    """Whether actor and critic read different parts, and so can share no layer."""
+    actors, critics = (spaces.parts_among(keys) for keys in (settings.keys_of("actor"), settings.keys_of("critic")))
+    return [[part.path for part in parts] for parts in actors] != [[part.path for part in parts] for parts in critics]
+
+
 @dataclass(frozen=True)
 class Networks:
     """A `gain` asks for orthogonal weights; without one they are torch's default."""
@@ -35,6 +60,18 @@ class Networks:
     spaces: Spaces
     settings: NetworkSettings
     normalizer: ObservationNormalizer
+
+    @property
+    def actor_keys(self) -> Keys:
+        return self.settings.keys_of("actor")
+
+    @property
+    def critic_keys(self) -> Keys:
+        return self.settings.keys_of("critic")
+
+    @property
+    def is_asymmetric(self) -> bool:
+        return is_asymmetric(self.settings, self.spaces)
 
     @property
     def hidden(self) -> list[int]:

@@ -4,7 +4,6 @@ Training, a loaded policy and an exported one all come through here.
 """
 
 import math
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,7 @@ from torch.nn import functional as F
 from rltrain.maths.normalizers import Moments, Total
 from rltrain.maths.trees import Tensors
 from rltrain.spaces.agents import Spaces
-from rltrain.spaces.observations import ObservationPart
-
-# The top-level keys of a Dict observation to read. None reads everything.
-Keys = Collection[str | int] | None
-
-
-def _is_picked(part: ObservationPart, keys: Keys) -> bool:
-    return keys is None or bool(part.path and part.path[0] in keys)
+from rltrain.spaces.observations import Keys, ObservationPart
 
 
 class _FlatPart:
@@ -52,8 +44,8 @@ class Vector:
         columns = []
         for parts in spaces.observations:
             flat = [_FlatPart(part) for part in parts if not part.is_spatial]
-            self.by_agent.append([each for each in flat if _is_picked(each.part, keys)])
-            picked = np.array([_is_picked(each.part, keys) for each in flat], bool)
+            self.by_agent.append([each for each in flat if each.part.is_among(keys)])
+            picked = np.array([each.part.is_among(keys) for each in flat], bool)
             columns.append(np.flatnonzero(np.repeat(picked, np.array([each.width for each in flat], int))))
         self.size = max(map(len, columns))
         # [agents, size]: where each column stands in the vector of all the parts.
@@ -130,9 +122,10 @@ class Inputs:
     """What one encoder reads: "vector", and "image0", "image1" and so on for images and grids, whichever it picks."""
 
     def __init__(self, spaces: Spaces, normalizer: ObservationNormalizer, keys: Keys = None) -> None:
+        self.spaces = spaces
         self.normalizer = normalizer
         self.joined = Vector(spaces, keys)
-        images = [part for part in spaces.images if _is_picked(part, keys)]
+        images = [part for part in spaces.images if part.is_among(keys)]
         self.images = {f"image{number}": part for number, part in enumerate(images)}
         self.shapes: dict[str, tuple[int, ...]] = {"vector": (self.joined.size,)} if self.joined.size else {}
         self.shapes |= {name: part.shape for name, part in self.images.items()}

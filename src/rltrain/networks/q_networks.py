@@ -18,7 +18,7 @@ class QNetwork(nn.Module):
 
     def __init__(self, networks: Networks, atoms: int, dueling: bool, noisy_sigma: float | None) -> None:
         super().__init__()
-        self.encoder = networks.encoder()
+        self.encoder = networks.encoder(keys=networks.actor_keys)
         self.nonlinearity = networks.nonlinearity()
         self.atoms = atoms
         widths = [self.encoder.size, *networks.hidden]
@@ -51,14 +51,14 @@ class QNetwork(nn.Module):
 class Critics(nn.Module):
     """`count` Q-functions, run as one batched call over one encoder.
 
-    The actor reads the encoder's features too, but only the critics train it (Yarats et al. 2021).
+    An actor with the same keys reads the encoder's features too, but only the critics train it (Yarats et al. 2021).
     """
 
     def __init__(self, networks: Networks, count: int) -> None:
         super().__init__()
         spaces = networks.spaces
         self.count = count
-        self.encoder = networks.encoder()
+        self.encoder = networks.encoder(keys=networks.critic_keys)
         if spaces.continuous:
             self.mlp = networks.mlp(self.encoder.size + spaces.action_size, 1, count)
         else:

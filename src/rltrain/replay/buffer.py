@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rltrain.engine.randomness import Random
-from rltrain.maths.trees import copy_into
+from rltrain.maths.trees import Tensors, copy_into
 from rltrain.replay.priorities import Priorities
 from rltrain.replay.ring import Chunks
 from rltrain.replay.rollout import Rollout
@@ -15,14 +15,26 @@ from rltrain.replay.storage import Storage
 
 
 class ReplayBuffer:
-    """With a `priority_alpha`, it is prioritised. `labels` name a number for each step that is filled in later."""
+    """With a `priority_alpha`, it is prioritised. `labels` name a number for each step that is filled in later.
 
-    def __init__(self, storage: Storage, priority_alpha: float | None = None, labels: tuple[str, ...] = ()) -> None:
+    Idle steps keep their place in the storage, where every env has as many, but are never drawn.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        priority_alpha: float | None = None,
+        labels: tuple[str, ...] = (),
+        has_idle_steps: bool = False,
+    ) -> None:
         self.storage = storage
+        self.is_prioritized = priority_alpha is not None
+        self.has_idle_steps = has_idle_steps
         self.priorities = None
-        if priority_alpha is not None:
-            self.priorities = Priorities(storage.capacity, priority_alpha, storage.device)
+        if self.is_prioritized or has_idle_steps:
+            self.priorities = Priorities(storage.capacity, priority_alpha or 0, storage.device)
         self.labels = {name: torch.zeros(storage.capacity, device=storage.device) for name in labels}
+        self.sampler_state: Tensors = {}  # what its sampler keeps about the steps, which is saved with them
 
     def add(self, rollout: Rollout, ready: bool = True) -> None:
         """Steps that are not `ready` are not drawn until they are admitted to the priorities."""
@@ -37,6 +49,8 @@ class ReplayBuffer:
             self.priorities.admit(new)
         else:
             self.priorities.exclude(new)
+        if self.has_idle_steps:
+            self.priorities.exclude(new[~rollout.observation["alive"].flatten().to(storage.device)])
         # A step that has lost a frame goes before another takes its place.
         first_kept = max(oldest, storage.written - storage.capacity)
         if storage.oldest > first_kept:
@@ -51,11 +65,12 @@ class ReplayBuffer:
         return indices, self.priorities.importance_weights(indices, beta, device)
 
     def update_priorities(self, indices: Tensor, error: Tensor) -> None:
-        if self.priorities is not None:
+        if self.priorities and self.is_prioritized:
             self.priorities.update(indices, error)
 
     def _beside_storage(self) -> dict[str, Any]:
-        return {"labels": self.labels, "priorities": self.priorities.state() if self.priorities else {}}
+        state = {"labels": self.labels, "priorities": self.priorities.state() if self.priorities else {}}
+        return state | ({"sampler": self.sampler_state} if self.sampler_state else {})
 
     def save(self, chunks: Chunks) -> dict[str, Any]:
         return {"storage": self.storage.save(chunks)} | self._beside_storage()

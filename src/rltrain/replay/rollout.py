@@ -25,3 +25,7 @@ class Rollout(NamedTuple):
     @property
     def done(self) -> Tensor:
         return self.terminated | self.truncated
+
+    def count_transitions(self) -> int:
+        """For one agent. An idle step, on which its env only resets, is none."""
+        return int(self.observation["alive"].sum()) if "alive" in self.observation else self.reward.numel()

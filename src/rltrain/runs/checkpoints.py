@@ -15,7 +15,7 @@ from rltrain.errors import InputError
 from rltrain.runs.archive import DamagedError, read_archive, read_plain_entry, write_archive
 from rltrain.runs.files import PARTIAL, write_atomically
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.migrations import Resuming, Stored, upgrade
+from rltrain.runs.migrations import Resuming, Stored, add_missing_keys, upgrade
 
 log = logging.getLogger("rltrain")
 
@@ -87,11 +87,15 @@ class Checkpoints:
         for leftover in self.folder.rglob(f"*{PARTIAL}"):
             leftover.unlink()
 
-    def save_if_best(self, tree: dict[str, Any]) -> None:
-        best = read_plain_entry(self.best, "eval_return")
-        if best is None or tree["eval_return"] >= best:
-            self.folder.mkdir(exist_ok=True)
-            write_archive(self.best, tree)
+    def save_if_best(self, tree: dict[str, Any], reaches: Callable[[float, float], bool]) -> None:
+        """`reaches` says whether a score is at least as good as another. One of another kind does not compare."""
+        config = read_plain_entry(self.best, "config")
+        if config is not None and _scoring(config) == _scoring(tree["config"]):
+            best = read_plain_entry(self.best, "score")
+            if not reaches(tree["score"], read_plain_entry(self.best, "eval_return") if best is None else best):
+                return
+        self.folder.mkdir(exist_ok=True)
+        write_archive(self.best, tree)
 
     def _open(
         self, path: Path, trained_parameters: Collection[str] | None = None, may_lose_replay: bool = False
@@ -158,8 +162,22 @@ class Checkpoints:
         kept = {"best": self.best} | {steps: self.path(steps) for steps in self.steps()}
         if at not in kept or not kept[at].exists():
             choices = ", ".join(["latest", *(str(name) for name, path in kept.items() if path.exists())])
-            raise InputError(f"{self.folder.parent} has no checkpoint at={at}. Choose from: {choices}.")
+            raise InputError(f"{self.folder.parent} has no checkpoint {at}. Choose from: {choices}.")
         try:
             return self._open(kept[at])
         except DamagedError as error:
             raise InputError(f"{error}. Choose another with at=.") from error
+
+
+def _scoring(config: dict[str, Any]) -> tuple[Any, ...]:
+    add_missing_keys(config)
+    evaluation = config["eval"]
+    return evaluation["metric"], evaluation["goal"], bool(evaluation["episodes"]), repr(evaluation["kwargs"])
+
+
+def find_start(text: str) -> tuple[Checkpoints, str | int]:
+    """What `init_from` names: RUN, RUN@best or RUN@STEP."""
+    path, _, at = text.rpartition("@")
+    if not path or RunFolder(text).holds_run():
+        path, at = text, "latest"
+    return Checkpoints(RunFolder.existing(path).checkpoints), int(at) if re.fullmatch(r"[0-9]+(_[0-9]+)*", at) else at

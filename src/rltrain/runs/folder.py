@@ -14,7 +14,7 @@ import yaml
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
 from rltrain.runs.locks import hold_lock, is_held
-from rltrain.runs.migrations import FORMAT_VERSION, Stored, check_version, upgrade
+from rltrain.runs.migrations import FORMAT_VERSION, Stored, check_version, upgrade, upgrade_summary
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -87,7 +87,7 @@ class RunFolder:
             summary = json.loads(self.summary_file.read_bytes())
         except (OSError, ValueError):
             return {}
-        return summary if isinstance(summary, dict) else {}
+        return upgrade_summary(summary) if isinstance(summary, dict) else {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         text = json.dumps(summary | {"format_version": FORMAT_VERSION}, indent=2)

@@ -30,6 +30,10 @@ def convert_policy(checkpoint: dict[str, Any]) -> None:
     ]
     checkpoint["inexact_resumes"] = []
     checkpoint["unevaluated_row"] = None
+    checkpoint["score"] = checkpoint["eval_return"]
+    checkpoint["metric"] = "return"
+    checkpoint["gives_success"] = False
+    checkpoint["unscored"] = [0.0, 0.0]
 
 
 def convert_training_state(checkpoint: dict[str, Any], trained: Collection[str], chunks: Any) -> None:
@@ -42,6 +46,7 @@ def convert_training_state(checkpoint: dict[str, Any], trained: Collection[str],
     for rank in checkpoint["ranks"]:
         collector = rank["collector"]
         collector["global_streams"] = None
+        collector["log"] = {}
         fields = {name: torch.from_numpy(array) for name, array in collector["observation"].items()}
         collector["observation"] = {name: tensor.numpy() for name, tensor in observations.convert(fields).items()}
         if "drift" in collector["state"]:

@@ -26,6 +26,10 @@ def read_rows(path: Path, containing: bytes = b"") -> list[Row]:
     return rows
 
 
+def rows_with(path: Path, tag: str) -> list[Row]:
+    return [row for row in read_rows(path, json.dumps(tag).encode()) if tag in row]
+
+
 class MetricsLog:
     """Opening it drops the rows after `steps`, which are about to be made again, so each step appears once."""
 

@@ -28,6 +28,16 @@ ADDED_KEYS = [
     AddedKey("algo.imitation_oversample", True, ("sil",)),
     AddedKey("algo.discriminator_lr_schedule", None, ("gail",)),
     AddedKey("algo.discriminator_lr_final", None, ("gail",)),
+    AddedKey("algo.her", False, ("dqn", "sac", "td3")),
+    AddedKey("algo.her_goals", 4, ("dqn", "sac", "td3")),
+    AddedKey("stop_at", None),
+    AddedKey("eval.metric", "return"),
+    AddedKey("eval.goal", "max"),
+    AddedKey("eval.kwargs", {}),
+    AddedKey("log.info", None),
+    AddedKey("network.actor_keys", "all"),
+    AddedKey("network.critic_keys", "all"),
+    AddedKey("env.action_bound", None),
     AddedKey("env.ignore_keys", []),
     AddedKey("env.observation_kind", "auto"),  # a checkpoint holds the kinds that its run began with
 ]
@@ -75,6 +85,11 @@ def upgrade(stored: Stored, version: int) -> None:
         if version < target:
             step(stored)
     add_missing_keys(stored.config)
+
+
+def upgrade_summary(summary: dict[str, Any]) -> dict[str, Any]:
+    """In format 1, the return was the only score."""
+    return {"metric": "return", "score": summary["eval_return"]} | summary if "eval_return" in summary else summary
 
 
 def add_missing_keys(config: dict[str, Any]) -> None:

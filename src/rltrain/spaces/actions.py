@@ -91,6 +91,19 @@ class DiscretePart:
 ActionPart = ContinuousPart | DiscretePart
 
 
+def with_bound(space: spaces.Space, bound: float) -> spaces.Space:
+    """With ± `bound` wherever a Box has none."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, with_bound(part, bound)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(with_bound(part, bound) for part in space.spaces)
+    if not isinstance(space, spaces.Box):
+        return space
+    low = np.where(space.low > -LARGEST_BOUND, space.low, np.minimum(-bound, space.high))
+    high = np.where(space.high < LARGEST_BOUND, space.high, np.maximum(bound, low))
+    return spaces.Box(low.astype(space.dtype), high.astype(space.dtype), dtype=space.dtype.type)
+
+
 def action_parts(space: spaces.Space) -> list[ActionPart]:
     parts: list[ActionPart] = []
     for path, leaf in leaves(space):

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from rltrain.errors import InputError
 from rltrain.spaces.actions import ActionCodec, ActionSlot, ContinuousPart, action_parts, action_slots
 from rltrain.spaces.nested import describe_space
-from rltrain.spaces.observations import MASK_KEY, NO_CATEGORY, Arrays, ObservationPart, observation_parts
+from rltrain.spaces.observations import MASK_KEY, NO_CATEGORY, Arrays, Keys, ObservationPart, observation_parts
 
 # How the env lays out its agents' values: only one, by name (PettingZoo), in a tuple, or along a first axis.
 Layout = Literal["single", "named", "tuple", "stacked"]
@@ -29,7 +29,7 @@ class Spaces:
 
     observation, observation.KEY  each part of what an agent sees
     mask, mask1, ...              for each action part, the allowed options or the dimensions in use (only if needed)
-    alive                         whether the agent takes part in this step (only with several agents)
+    alive                         whether the agent takes part in this step (only with several agents, or idle steps)
     state                         the env's global state (only if a critic asks for it)
     extra                         the observation or info entry that an algorithm asks for by key
     """
@@ -46,6 +46,8 @@ class Spaces:
     time_limit: int | None = None
     # For each agent, "vector", "image" or "grid" by the name of each array. One that is left out is a vector.
     kinds: tuple[dict[str, str], ...] = ()
+    # Whether an env takes a step of its own to reset. Such a step is no transition, and its "alive" is false.
+    has_idle_steps: bool = False
 
     @property
     def num_agents(self) -> int:
@@ -55,6 +57,9 @@ class Spaces:
     def observations(self) -> list[list[ObservationPart]]:
         """Each agent's parts."""
         return observation_parts(self.observation_spaces, self.kinds or [{}] * self.num_agents)
+
+    def parts_among(self, keys: Keys) -> list[list[ObservationPart]]:
+        return [[part for part in parts if part.is_among(keys)] for parts in self.observations]
 
     @property
     def images(self) -> list[ObservationPart]:
@@ -153,12 +158,15 @@ class Spaces:
             out[name][:] = default
         return out
 
-    def write(self, observations: Sequence[Any], infos: Sequence[Any], out: Arrays, env: int) -> None:
+    def write(
+        self, observations: Sequence[Any], infos: Sequence[Any], out: Arrays, env: int, keys: Keys = None
+    ) -> None:
         """Copy each agent's observation (None if it is absent) into row `env` of a blank batch."""
+        parts = self.observations if keys is None else self.parts_among(keys)
         for agent, (observation, info) in enumerate(zip(observations, infos)):
             if observation is None:
                 continue
-            for part in self.observations[agent]:
+            for part in parts[agent]:
                 part.write(observation, out[part.field][env, agent])
             if "alive" in out:
                 out["alive"][env, agent] = True

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltrain.errors import InputError
-from rltrain.spaces.nested import Path, dotted, leaves, pick
+from rltrain.spaces.nested import Path, dotted, is_within, key_of, leaves, pick
 from rltrain.spaces.observations import MASK_KEY, channels_first
 
 # One word for all parts, or one for each key.
@@ -18,15 +18,6 @@ PICTURE_SIDE = 16
 BRIGHT = 64
 MIN_BYTE_MAP_SIDE = 5
 MIN_MAP_SIDE = 3
-
-
-def key_of(path: Path) -> str:
-    """As a user names it."""
-    return ".".join(map(str, path))
-
-
-def is_within(path: Path, key: str) -> bool:
-    return any(key_of(path[:length]) == key for length in range(1, len(path) + 1))
 
 
 def check_keys(setting: str, keys: Collection[str], agent_spaces: Collection[spaces.Space]) -> None:
@@ -93,6 +84,9 @@ def _automatic(space: Any, brightest: float, convolves: bool) -> str:
     is_bytes = space.dtype == np.uint8
     if len(shape) == 2:
         return "image" if is_bytes and side >= PICTURE_SIDE else "vector"
+    is_flags = isinstance(space, spaces.MultiBinary) or space.dtype == np.bool_
+    if is_flags and side >= MIN_BYTE_MAP_SIDE:
+        return "grid"
     if is_bytes and side >= MIN_BYTE_MAP_SIDE:
         return "image" if side >= PICTURE_SIDE or brightest >= BRIGHT else "grid"
     if isinstance(space, spaces.Box) and side >= PICTURE_SIDE:

@@ -38,6 +38,15 @@ def pick(value: Any, path: Path) -> Any:
     return value
 
 
+def key_of(path: Path) -> str:
+    """As a user names it."""
+    return ".".join(map(str, path))
+
+
+def is_within(path: Path, key: str) -> bool:
+    return any(key_of(path[:length]) == key for length in range(1, len(path) + 1))
+
+
 def dotted(root: str, path: Path) -> str:
     return ".".join([root, *map(str, path)])
 

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -11,13 +11,15 @@ import numpy as np
 from gymnasium import spaces
 
 from rltrain.errors import InputError
-from rltrain.spaces.nested import SUPPORTED, SUPPORTED_IN_WORDS, Path, dotted, leaves, pick
+from rltrain.spaces.nested import SUPPORTED, SUPPORTED_IN_WORDS, Path, dotted, is_within, leaves, pick
 
 MASK_KEY = "action_mask"
 # What an absent agent has for a categorical part. Its one-hot form is all zeros.
 NO_CATEGORY = -1
 
 Arrays = dict[str, np.ndarray]
+# The keys of a nested observation to read, with dots for those within others. None reads everything.
+Keys = Collection[str] | None
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class ObservationPart:
     @property
     def name(self) -> str:
         return dotted("observation", self.path)
+
+    def is_among(self, keys: Keys) -> bool:
+        return keys is None or any(is_within(self.path, key) for key in keys)
 
     @cached_property
     def is_spatial(self) -> bool:

@@ -8,6 +8,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
+from rltrain.config.settings import RunSettings
 from rltrain.sweeps.jobs import Job, describe
 from rltrain.system.terminal import console, duration, say, score, show, table
 
@@ -43,7 +44,7 @@ class Board:
         elif state == "running":
             say(f"resumed   {job.name} from {steps}" if job.has_begun() else f"started   {job.name}")
         else:
-            say(f"{state:<10}{job.name} at {steps}, eval {score(summary.get('eval_return'))}")
+            say(f"{state:<10}{job.name} at {steps}, {score_name(job.request.settings)} {score(summary.get('score'))}")
 
     def relay(self, job: Job, warnings: list[str]) -> None:
         """Each is shown once, however many jobs give it."""
@@ -60,7 +61,7 @@ class Board:
         room = max(3, console.height - 6)
         if len(shown) > room:
             shown = sorted(shown, key=lambda job: list(_STYLES).index(self.states[job.name]))[:room]
-        header = ["job", "status", "steps", "return", "eval", "time"]
+        header = ["job", "status", "steps", "return", score_name(self.jobs[0].request.settings), "time"]
         counts = ", ".join(f"{count} {state}" for state, count in Counter(self.states.values()).items())
         self.live.update(
             Group(table(header, list(map(self._row, shown)), tuple(header[2:])), Text(counts)), refresh=True
@@ -70,24 +71,33 @@ class Board:
         state = self.states[job.name]
         summary = job.folder.read_summary()
         steps = f"{summary.get('steps', 0):,}/{job.request.settings.total_steps:,}"
-        returns = score(summary.get("episode_return")), score(summary.get("eval_return"))
+        returns = score(summary.get("episode_return")), score(summary.get("score"))
         return [job.name, Text(state, _STYLES[state]), steps, *returns, duration(summary.get("seconds", 0))]
 
 
+def score_name(settings: RunSettings) -> str:
+    return f"{'eval' if settings.eval.episodes else 'training'} {settings.eval.metric}"
+
+
 def show_ranking(jobs: list[Job]) -> None:
-    """Settings by their mean over the seeds that finished, within each env."""
+    """Settings by their mean score over the seeds that finished, within each env. Each kind of score has a table."""
+    for name in dict.fromkeys(score_name(job.request.settings) for job in jobs):
+        _show_ranking_by(name, [job for job in jobs if score_name(job.request.settings) == name])
+
+
+def _show_ranking_by(name: str, jobs: list[Job]) -> None:
     groups: dict[tuple[str, str], list[Job]] = {}
     for job in jobs:
         label = describe({key: value for key, value in job.varied.items() if key != "seed"})
         groups.setdefault((job.request.settings.env.name, label or job.request.settings.algo["name"]), []).append(job)
     ranked = []
     for (env, label), members in groups.items():
-        returns = [job.folder.read_summary()["eval_return"] for job in members if job.is_finished()]
-        returns = [each for each in returns if each is not None]  # eval.episodes=0
-        mean = statistics.fmean(returns) if returns else None
-        spread = statistics.stdev(returns) if len(returns) > 1 else None
-        row = [label, f"{len(returns)}/{len(members)}", score(mean), score(spread)]
-        ranked.append(((env, mean is None, -(mean or 0)), row))
-    header = ["settings", "seeds", "eval return", "std"]
+        scores = [found for job in members if job.is_finished() and (found := job.score()) is not None]
+        mean = statistics.fmean(scores) if scores else None
+        spread = statistics.stdev(scores) if len(scores) > 1 else None
+        sign = -1 if members[0].request.settings.eval.goal == "max" else 1
+        row = [label, f"{len(scores)}/{len(members)}", score(mean), score(spread)]
+        ranked.append(((env, mean is None, sign * (mean or 0)), row))
+    header = ["settings", "seeds", name, "std"]
     say("")
     show(table(header, [row for _, row in sorted(ranked)], tuple(header[1:])))

@@ -10,6 +10,7 @@ from rltrain.config.request import Request, continue_with, differences, has_fini
 from rltrain.config.stored import read_settings, write_settings
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder, safe_name
+from rltrain.runs.metrics import rows_with
 
 # Compared even when nobody typed them.
 _ALWAYS = frozenset({"seed", "algo.name", "env.id"})
@@ -36,6 +37,14 @@ class Job:
 
     def has_begun(self) -> bool:
         return any(self.folder.checkpoints.glob("step_*.safetensors"))
+
+    def scores(self) -> list[tuple[int, float]]:
+        """Each one that it has logged, with its step. They may be by another metric than it was trained for."""
+        tag = self.request.settings.score_tag
+        return [(row["step"], row[tag]) for row in rows_with(self.folder.metrics_file, tag)]
+
+    def score(self) -> float | None:
+        return scores[-1][1] if (scores := self.scores()) else None
 
     def is_finished(self) -> bool:
         summary = self.folder.read_summary()

@@ -16,7 +16,8 @@ from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
 DEFAULT_TRIALS = 20
 DEFAULT_EVALUATIONS = 4
 # A single run may change these as it goes on, but they decide what a trial scores.
-_SCORING_KEYS = ("eval.episodes", "eval.max_steps", "eval.deterministic", "stop_at_return")
+_SCORING_KEYS = ("eval.episodes", "eval.max_steps", "eval.deterministic", "stop_at_return", "stop_at")
+_FORMER_METRIC = {"eval.metric": "return", "eval.goal": "max"}  # which format 1 did not store
 
 
 def job_name(trial: int, seed: str) -> str:
@@ -50,7 +51,7 @@ class Question:
         further = []
         value: Any
         for key, override in self.space.items():
-            if not override.is_sweep_override() or key in ("total_steps", "eval.every"):
+            if not override.is_sweep_override() or key in ("total_steps", "eval.every", *_FORMER_METRIC):
                 raise InputError(
                     f"{override.input_line} cannot be searched. Give it an interval or choices, or fix it."
                 )
@@ -106,10 +107,12 @@ class Question:
             key: line for line, key in keys.items() if not may_change(key) and not key.startswith("search")
         }
         record |= {key: override.input_line for key, override in self.space.items()}
-        return record | {"seeds": self.seeds, "total_steps": self.total_steps, "eval.every": self.every}
+        record |= {"seeds": self.seeds, "total_steps": self.total_steps, "eval.every": self.every}
+        return record | {key: lookup(self.settings.model_dump(), key) for key in _FORMER_METRIC}
 
     def _compare(self, stored: dict[str, Any]) -> None:
         asked = self._record()
+        stored = _FORMER_METRIC | stored
         for key in sorted({*stored, *asked}):
             if stored.get(key) != asked.get(key):
                 raise InputError(
@@ -128,7 +131,7 @@ class Question:
         if not {"seed", "search.seeds"} & typed:
             self.seeds = stored["seeds"]
         if self.settings.search.space and not any(key.startswith("search.space") for key in typed):
-            lines = parse([line for line in stored.values() if isinstance(line, str)])
+            lines = parse([line for line in stored.values() if isinstance(line, str) and "=" in line])
             searched = {each.key_or_group: each for each in lines if each.is_sweep_override()}
             self.space = {key: each for key, each in searched.items() if key not in self.fixed_keys}
             self.space |= {key: each for key, each in self.sweep.swept.items() if key != "seed"}

@@ -9,9 +9,11 @@ import statistics
 from typing import Any
 
 from rltrain.errors import InputError
+from rltrain.runs.archive import read_plain_entry
+from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.metrics import Row, read_rows
 from rltrain.seeding import derive_env_seed
+from rltrain.sweeps.board import score_name
 from rltrain.sweeps.jobs import Job, describe
 from rltrain.sweeps.question import Question, job_name
 from rltrain.sweeps.study import open_study
@@ -38,7 +40,7 @@ class Search:
     def run(self) -> int:
         question = self.question
         self.folders, executor = self.sweep.open(question.trials * len(question.seeds))
-        with open_study(self.sweep.root) as self.study:
+        with open_study(self.sweep.root, self.settings.eval.goal) as self.study:
             self.study.pruner = self.optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING)
             question.settle(self.study)
             size = f"{question.trials} trials of {len(question.seeds)} seeds"
@@ -122,10 +124,12 @@ class Search:
         return True
 
     def _has_reached(self, job: Job, goal: int) -> bool:
-        """By its evaluations, not its steps: a job can be stopped between the two."""
+        """A job can be stopped between a step and its evaluation."""
         if job.is_finished() or goal == self.question.total_steps:
             return job.is_finished()
-        return any(row["step"] >= goal for row in _evaluations(job))
+        saved = Checkpoints(job.folder.checkpoints)
+        latest = max(saved.steps(), default=0)
+        return latest >= goal and not read_plain_entry(saved.path(latest), "unevaluated_row")
 
     def _judge(self, trial: Any) -> bool:
         """Report the trial's evaluations. Returns whether it goes on."""
@@ -133,20 +137,23 @@ class Search:
         if any(job.folder.status() == "failed" for job in jobs):
             self._tell(trial, "FAIL", "failed")
             return False
-        curves = [_evaluations(job) for job in jobs]
+        curves = [job.scores() for job in jobs]
+        if not all(curves):
+            self._tell(trial, "FAIL", f"failed: it logged no {self.settings.score_tag}")
+            return False
         judged = self.study.trials[trial.number].intermediate_values
-        for rung in range(1, max(curve[-1]["step"] for curve in curves) // self.question.every + 1):
-            # A run that met stop_at_return keeps its last score.
-            rows = [
-                next((row for row in curve if row["step"] >= rung * self.question.every), curve[-1]) for curve in curves
-            ]
+        every = self.question.every
+        reached = max(job.folder.read_summary()["steps"] for job in jobs)
+        for rung in range(1, reached // every + 1):
+            # A run that met stop_at keeps its last score.
+            scores = [next((each for step, each in curve if step >= rung * every), curve[-1][1]) for curve in curves]
             if rung not in judged:
-                trial.report(statistics.fmean(row["eval/return"] for row in rows), rung)
-        mean = statistics.fmean(curve[-1]["eval/return"] for curve in curves)
+                trial.report(statistics.fmean(scores), rung)
+        mean = statistics.fmean(curve[-1][1] for curve in curves)
         if all(job.is_finished() for job in jobs):
             self._tell(trial, "COMPLETE", f"scored {score(mean)}", mean)
         elif trial.should_prune():
-            self._tell(trial, "PRUNED", f"pruned at step {curves[0][-1]['step']:,} with {score(mean)}")
+            self._tell(trial, "PRUNED", f"pruned at step {reached:,} with {score(mean)}")
         else:
             return True
         return False
@@ -156,18 +163,17 @@ class Search:
         say(f"trial {trial.number} ({describe(trial.user_attrs['settings'])}) {outcome}", "bold")
 
     def _conclude(self) -> int:
-        ranked = sorted(self._in_state("COMPLETE"), key=lambda trial: -trial.value)
+        ranked = sorted(
+            self._in_state("COMPLETE"), key=lambda trial: trial.value, reverse=self.settings.eval.goal == "max"
+        )
         pruned = len(self._in_state("PRUNED"))
         failed = len(self._in_state("FAIL"))
         say(f"\n{len(ranked)} trials finished, {pruned} pruned, {failed} failed.")
         if not ranked:
             return 1
         rows = [[trial.number, score(trial.value), *trial.user_attrs["settings"].values()] for trial in ranked[:10]]
-        show(table(["trial", "eval return", *ranked[0].user_attrs["settings"]], rows, ("trial", "eval return")))
+        numeric = "trial", score_name(self.settings)
+        show(table([*numeric, *ranked[0].user_attrs["settings"]], rows, numeric))
         announce_winner(self.sweep, self.question.overrides(ranked[0].user_attrs["settings"]))
         say(f"Next: rltrain report {RunFolder(self.sweep.root).quoted}")
         return 0
-
-
-def _evaluations(job: Job) -> list[Row]:
-    return read_rows(job.folder.metrics_file, b'"eval/return"')

@@ -30,7 +30,7 @@ class _AlreadyLocked:
 
 
 @contextmanager
-def open_study(root: Path) -> Iterator[Any]:
+def open_study(root: Path, goal: str = "max") -> Iterator[Any]:
     optuna = import_extra("optuna", "search")
     journal = root / JOURNAL
     with hold_lock(root / "study.lock", f"another search is running in {root}."):
@@ -43,7 +43,7 @@ def open_study(root: Path) -> Iterator[Any]:
             storage = _storage(journal)
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{journal} is damaged. Restore it, or choose another run_dir.") from error
-        yield optuna.create_study(storage=storage, study_name=NAME, direction="maximize", load_if_exists=True)
+        yield optuna.create_study(storage=storage, study_name=NAME, direction=f"{goal}imize", load_if_exists=True)
 
 
 def _storage(journal: Path) -> Any:

@@ -16,14 +16,16 @@ from rltrain.config.request import Request
 from rltrain.engine.devices import choose_device
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
-from rltrain.runs.folder import RunFolder, create_unique_folder
+from rltrain.runs.checkpoints import find_start
+from rltrain.runs.folder import create_unique_folder
 from rltrain.sweeps.jobs import Folders, Job
 from rltrain.sweeps.launcher import HydraLauncher
 from rltrain.sweeps.pool import Pool
 from rltrain.sweeps.submitter import QUEUES, Submitter
 from rltrain.system.imports import import_object
 from rltrain.system.terminal import say
-from rltrain.training.plan import check_fit, env_factory, make_plan
+from rltrain.training.env_setup import env_factory
+from rltrain.training.plan import check_fit, make_plan
 
 MAX_JOBS = 10_000
 
@@ -70,9 +72,9 @@ class Sweep:
         settings = request.settings
         factory = env_factory(request.settings)
         if settings.init_from:
-            RunFolder.existing(settings.init_from)
+            find_start(settings.init_from)
         if settings.env.family and self.is_local:
-            make_plan(settings.changed({"compile": False, "eval.video": False}), Ranks())
+            make_plan(settings.changed({"compile": False, "eval.video": False}), Ranks()).source.close()
         elif settings.env.family:
             check_fit(settings, factory.spaces())
         elif self.is_local:

@@ -15,7 +15,9 @@ States = dict[str, Any]
 
 def generators() -> list[str]:
     """A worker has torch only if the user's code imports it."""
-    return ["python", "numpy", "torch"] if "torch" in sys.modules else ["python", "numpy"]
+    if not (torch := sys.modules.get("torch")):
+        return ["python", "numpy"]
+    return ["python", "numpy", "torch"] + ["cuda"] * torch.cuda.is_initialized()
 
 
 def get_states(names: list[str] | None = None) -> States:
@@ -23,6 +25,8 @@ def get_states(names: list[str] | None = None) -> States:
 
 
 def _get(name: str) -> Any:
+    if name == "cuda":
+        return sys.modules["torch"].cuda.get_rng_state().numpy()
     if name == "torch":
         return sys.modules["torch"].get_rng_state().numpy()
     return random.getstate() if name == "python" else np.random.get_state()
@@ -34,17 +38,26 @@ def set_states(states: States) -> None:
             random.setstate((state[0], tuple(state[1]), state[2]))
         elif name == "numpy":
             np.random.set_state(tuple(state))
-        elif torch := sys.modules.get("torch"):
-            torch.set_rng_state(torch.from_numpy(state))
+        elif name in generators():
+            torch = sys.modules["torch"]
+            (torch.cuda if name == "cuda" else torch).set_rng_state(torch.from_numpy(state))
 
 
 def seed_generators(seed: int, names: list[str] | None = None) -> None:
     for name in names or generators():
         own_seed = derive_env_seed(seed, "global")
-        if name == "torch":
+        if name == "cuda":
+            sys.modules["torch"].cuda.manual_seed(own_seed)
+        elif name == "torch":
             sys.modules["torch"].default_generator.manual_seed(own_seed)
         else:
             (random if name == "python" else np.random).seed(own_seed)
+
+
+def seed_cuda(device: str, seed: int) -> None:
+    """That of a GPU exists only once the GPU is in use."""
+    sys.modules["torch"].cuda.set_device(device)
+    seed_generators(seed, ["cuda"])
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def allowed_memory() -> int:
 
 
 def keep_freed_memory() -> None:
-    """glibc returns large blocks at once, so every batch of images would be paged in anew. Keep up to 256 MB."""
+    """glibc returns large blocks at once, so every large batch would be paged in anew. Keep up to 256 MB."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold = -1
         mmap_threshold = -3

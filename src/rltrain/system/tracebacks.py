@@ -5,7 +5,13 @@ from pathlib import Path
 
 _OWN = str(Path(__file__).parents[1])
 # Frames that only pass a call on.
-_PLUMBING = ("<frozen importlib", "importlib/__init__.py", "gymnasium/envs/registration.py", "gymnasium/core.py")
+_PLUMBING = (
+    "<frozen importlib",
+    "importlib/__init__.py",
+    "gymnasium/envs/registration.py",
+    "gymnasium/core.py",
+    "torch/nn/modules/module.py",
+)
 
 
 def describe_error(error: BaseException) -> str:

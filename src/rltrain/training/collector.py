@@ -14,7 +14,7 @@ from rltrain.engine.randomness import Random
 from rltrain.envs.history import MAX_ACTIONS
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import DivergedError, RunError
-from rltrain.maths.trees import Tensors, tree_map, zero_where
+from rltrain.maths.trees import Tensors, take, tree_map, zero_where
 from rltrain.replay.rollout import Rollout
 from rltrain.seeding import derive_seed
 from rltrain.spaces.observations import Arrays
@@ -38,13 +38,14 @@ class Collector:
         self.act = algorithm.context.compiler(self._act) if compiled else self._act
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
         self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
+        self.log: dict[str, tuple[float, int]] = {}  # the same for a simulator's own numbers: sums and counts
         self.steps = 0  # of each env
         self.env_seconds = 0.0
 
     def restart(self, attempt: int = 0) -> None:
         """Begin new episodes in every env."""
         self.observation = self.envs.reset(derive_seed(self.seed, "envs", attempt))
-        self._check_observation(self.observation)
+        self._check_observation(_on_host(self.observation))
         self.state = self.algorithm.initial_state(self.envs.num_envs)
 
     def _act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensors]:
@@ -58,31 +59,82 @@ class Collector:
 
     def step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
         action, env_action, self.state = self.act(to_device(self.observation, self.device), self.state, noise)
-        sent = env_action.numpy(force=True)
-        if self.spaces.continuous and not _finite(sent):
-            raise DivergedError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
-        start = time.perf_counter()
-        step = self.envs.step(sent)
-        self.env_seconds += time.perf_counter() - start
         self.steps += 1
-
-        self._check_observation(step.next_observation)
-        if not _finite(step.reward):
-            env, agent = np.argwhere(~np.isfinite(step.reward))[0]
-            raise RunError(f"env {env} gave {step.reward[env, agent]} as its reward at its step {self.steps}.")
-        if step.episodes:
-            self._check_observation(step.observation)
-            self.episodes += step.episodes
-        if self.state and (done := step.terminated | step.truncated).any():
-            self.state = zero_where(torch.from_numpy(done).to(self.device), self.state)
+        step = self._step_on_host(env_action) if self.envs.is_on_host else self._step_on_device(env_action)
         self.observation = step.observation
         return action, step
+
+    def _step_envs(self, env_action: Any) -> Step:
+        start = time.perf_counter()
+        step = self.envs.step(env_action)
+        self.env_seconds += time.perf_counter() - start
+        return step
+
+    def _step_on_host(self, env_action: Tensor) -> Step:
+        sent = env_action.numpy(force=True)
+        self._check_action(sent)
+        step = self._step_envs(sent)
+        self._check_outcome(step.next_observation, step.reward)
+        if step.observation is not step.next_observation:
+            self._check_observation(step.observation)
+        self.episodes += step.episodes
+        if self.state and (done := step.terminated | step.truncated).any():
+            self.state = zero_where(torch.from_numpy(done).to(self.device), self.state)
+        return step
+
+    def _step_on_device(self, env_action: Tensor) -> Step:
+        """Nothing here makes the host wait, so the values are checked only once the rollout is whole."""
+        step: Any = self._step_envs(env_action)
+        if self.state:
+            self.state = zero_where((step.terminated | step.truncated).to(self.device), self.state)
+        return step
 
     def collect(self, horizon: int) -> Rollout:
         buffer = RolloutBuffer(horizon, self.state)
         for noise in self.draw_noise(horizon):
             buffer.add(self.observation, *self.step(noise))
-        return buffer.finish(self.device)
+        rollout = buffer.finish(self.device)
+        if not self.envs.is_on_host:
+            self._check_rollout(rollout)
+        self.episodes += self.envs.take_episodes()
+        for name, (total, count) in self.envs.take_log().items():
+            earlier_total, earlier_count = self.log.get(name, (0.0, 0))
+            self.log[name] = earlier_total + total, earlier_count + count
+        return rollout
+
+    def take_episodes(self) -> list[Episode]:
+        episodes = self.episodes + self.envs.take_episodes()
+        self.episodes = []
+        return episodes
+
+    def take_log(self) -> dict[str, float]:
+        """The mean of each of a simulator's own numbers, since the last call."""
+        means = {f"env/{name}": total / count for name, (total, count) in self.log.items() if count}
+        self.log = {}
+        return means
+
+    def _check_rollout(self, rollout: Rollout) -> None:
+        seen = [each[name] for each in (rollout.observation, rollout.next_observation) for name in self.float_fields]
+        columns = [*seen, rollout.action, rollout.reward]
+        is_finite = torch.stack([column.isfinite().flatten(1).all(1) for column in columns]).all(0).tolist()
+        if not all(is_finite):
+            index = is_finite.index(False)
+            self.steps -= len(is_finite) - 1 - index
+            self._check_observation(_on_host(take(rollout.observation, index)))
+            self._check_action(rollout.action[index].numpy(force=True))
+            self._check_outcome(
+                _on_host(take(rollout.next_observation, index)), rollout.reward[index].numpy(force=True)
+            )
+
+    def _check_action(self, action: np.ndarray) -> None:
+        if self.spaces.continuous and not _finite(action):
+            raise DivergedError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
+
+    def _check_outcome(self, next_observation: Arrays, reward: np.ndarray) -> None:
+        self._check_observation(next_observation)
+        if not _finite(reward):
+            env, agent = np.argwhere(~np.isfinite(reward))[0]
+            raise RunError(f"env {env} gave {reward[env, agent]} as its reward at its step {self.steps}.")
 
     def _check_observation(self, observation: Arrays) -> None:
         for name in self.float_fields:
@@ -94,12 +146,13 @@ class Collector:
     def save(self) -> dict[str, Any]:
         return {
             "envs": self.envs.save(),
-            "observation": self.observation,
+            "observation": _on_host(self.observation),
             "state": tree_map(Tensor.cpu, self.state),
             "random": self.random.generator.get_state(),
             "global_streams": get_states(),
             "steps": self.steps,
             "episodes": [list(episode) for episode in self.episodes],
+            "log": self.log,
         }
 
     def restore(self, saved: dict[str, Any], may_replay: bool) -> tuple[str | None, bool]:
@@ -107,6 +160,7 @@ class Collector:
         self.random.generator.set_state(saved["random"])
         self.steps = saved["steps"]
         self.episodes = [Episode(*episode) for episode in saved["episodes"]]
+        self.log = saved["log"]
         reason, must_restart = self._restore_envs(saved, may_replay)
         if must_restart:
             self.envs.restore_lasting_state(saved["envs"])
@@ -120,12 +174,20 @@ class Collector:
             too_long = f"an episode is longer than {MAX_ACTIONS:,} steps"
             return too_long if may_replay else "env.replay_actions is false", True
         try:
-            self.observation, difference = self.envs.restore(saved["envs"])
+            observation, difference = self.envs.restore(saved["envs"])
         except RunError:  # an env that has gone another way may well reject the stored actions
             return "the env failed while its actions were replayed", True
-        if all(np.array_equal(self.observation[name], field) for name, field in saved["observation"].items()):
+        if observation is None:
+            return difference, True
+        self.observation = observation
+        found = _on_host(observation)
+        if all(np.array_equal(found[name], field) for name, field in saved["observation"].items()):
             return difference, False
         return " and ".join(filter(None, [difference, "replaying the env's actions led to another observation"])), True
+
+
+def _on_host(fields: Any) -> Arrays:
+    return tree_map(lambda tensor: tensor.numpy(force=True), fields)
 
 
 def _finite(array: np.ndarray) -> bool:

@@ -27,9 +27,10 @@ def settings_to_continue(folder: RunFolder, summary: dict[str, Any], request: Re
     checkpoints = Checkpoints(folder.checkpoints)
     saved = checkpoints.steps()
     if has_finished(settings, summary) and (not saved or checkpoints.is_whole(summary["steps"])):
-        limit = "total_steps" if summary["steps"] >= settings.total_steps else "stop_at_return"
+        limit = "stop_at_return" if settings.stop_at is None else "stop_at"
+        remedy = "raise total_steps" if summary["steps"] >= settings.total_steps else f"give {limit}=null"
         steps = f"{summary['steps']:,}"
-        log.info("%s has finished, at %s steps: nothing to do. To train on, raise %s.", folder.path, steps, limit)
+        log.info("%s has finished, at %s steps: nothing to do. To train on, %s.", folder.path, steps, remedy)
         return None
     if saved and settings.total_steps < min(saved[-1], stored.total_steps):
         raise InputError(

@@ -4,13 +4,16 @@ import logging
 import time
 from collections import deque
 
-from rich.progress import BarColumn, Progress, TextColumn
+from rich import progress as bars
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.config.settings import TRAINING_SCORE
 from rltrain.engine.ranks import Ranks
+from rltrain.envs.episode_info import SUCCESS_RATE
 from rltrain.runs.folder import RunFolder
 from rltrain.system.terminal import console, duration, score
 from rltrain.training.plan import Plan
+from rltrain.training.progress import Progress
 
 log = logging.getLogger("rltrain")
 
@@ -26,10 +29,13 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
     mode = [f"{plan.threads} thread{'s' * (plan.threads > 1)}", "compiled" if settings.compile else "eager"]
     budget = f"seed {settings.seed}, {settings.total_steps:,} steps"
     name = plan.algo.name + (f" ({extensions})" if (extensions := ", ".join(plan.algo.extensions())) else "")
+    keys = {"the actor": network.actor_keys, "the critic": network.critic_keys}
+    readers = [f"{role} only {', '.join(own)}" for role, own in keys.items() if isinstance(own, list)]
     lines = {
         "algorithm": f"{name}, preset {settings.preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
-        "reads": plan.spaces.describe_kinds(),
+        "simulator": plan.source.note,
+        "reads": "; ".join(filter(None, [plan.spaces.describe_kinds(), *readers])),
         "wrappers": ", ".join(settings.wrappers) or "none",
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "device": ", ".join([str(plan.device), *mode] + [f"{ranks.count} ranks"] * (ranks.count > 1)),
@@ -40,16 +46,25 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
             log.info("%-10s%s", label, text)
 
 
+def final_result(progress: Progress) -> str:
+    """What follows "Finished N steps in T"."""
+    if progress.eval_return is None:
+        return "" if progress.score is None else f" with a training {progress.metric} of {score(progress.score)}"
+    own = "" if progress.metric == "return" else f" and {progress.metric} {score(progress.score)}"
+    return f" with an evaluation return of {score(progress.eval_return)}{own}"
+
+
 class Display:
-    def __init__(self, total_steps: int) -> None:
+    def __init__(self, total_steps: int, metric: str) -> None:
+        self.metric = metric
         self.total_steps = total_steps
         self.last_line = time.monotonic()
         self.recent: deque[tuple[float, int]] = deque(maxlen=40)
         self.has_begun = False
         self.episode_return: float | None = None
-        columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
+        columns = bars.BarColumn(bar_width=None), bars.TextColumn("{task.description}", markup=False)
         disabled = not console.is_terminal
-        self.bar = Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=disabled)
+        self.bar = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=disabled)
         self.task = self.bar.add_task("starting", total=total_steps)
         if not disabled:
             self.bar.start()
@@ -68,7 +83,12 @@ class Display:
             self._line(self._status(steps))
 
     def evaluated(self, steps: int, row: dict[str, float]) -> None:
-        result = f"eval {score(row['eval/return'])} ± {score(row['eval/return_std'])}"
+        if "eval/return" in row:
+            result = f"eval {score(row['eval/return'])} ± {score(row['eval/return_std'])}"
+            others = [name for name in dict.fromkeys([SUCCESS_RATE, self.metric]) if name != "return"]
+            result += "".join(f"  {name} {score(row[f'eval/{name}'])}" for name in others if f"eval/{name}" in row)
+        else:
+            result = f"training {self.metric} {score(row[TRAINING_SCORE])}"
         self._line(f"{self._status(steps)}  {result}" if self.bar.disable else f"{self._count(steps)}  {result}")
 
     def _line(self, text: str) -> None:

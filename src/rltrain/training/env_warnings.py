@@ -3,7 +3,7 @@
 import logging
 import shlex
 
-from rltrain.spaces.kinds import key_of
+from rltrain.spaces.nested import key_of
 from rltrain.spaces.observations import Arrays
 from rltrain.training.plan import Plan
 
@@ -40,7 +40,7 @@ def warn_of_faint_parts(plan: Plan, observation: Arrays) -> None:
     """`observation` is the envs' first."""
     for part in plan.spaces.observations[0]:
         is_normalized = part.kind == "vector" and "normalize_observation" in plan.settings.wrappers
-        highest = observation[part.field][:, 0].max()
+        highest = float(observation[part.field][:, 0].max())
         if part.full_scale == 255 and 0 < highest <= LARGEST_CODE and not is_normalized:
             setting = f"{{{key_of(part.path)}:grid}}" if part.path else "grid"
             log.warning(

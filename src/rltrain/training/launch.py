@@ -14,7 +14,7 @@ from rltrain.engine.ranks import Ranks
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
 from rltrain.replay.storage import Placement, saved_placement
-from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.checkpoints import Checkpoints, find_start
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
@@ -23,18 +23,19 @@ from rltrain.system.global_random import global_randomness
 from rltrain.system.machine import keep_freed_memory
 from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
-from rltrain.system.terminal import duration, logging_to, messages_on_screen, score
+from rltrain.system.terminal import duration, logging_to, messages_on_screen
 from rltrain.training.collector import Collector
 from rltrain.training.continuation import replaces_failed_start, settings_to_continue
-from rltrain.training.display import announce
+from rltrain.training.display import announce, final_result
 from rltrain.training.env_warnings import warn_of_env_settings, warn_of_faint_parts
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.monitor import Monitor
 from rltrain.training.plan import Plan, make_plan
+from rltrain.training.progress import Progress
 from rltrain.training.remedies import lower_rate_command, resume_command
 from rltrain.training.runner import Callback, Runner
 from rltrain.training.setting_warnings import warn_of_settings
-from rltrain.training.snapshot import Progress, Snapshots
+from rltrain.training.snapshot import Snapshots
 
 log = logging.getLogger("rltrain")
 
@@ -108,11 +109,13 @@ class _Launch:
         self.stack.enter_context(global_randomness(seed))
         stored_spaces, placement = _settled_by(folder)
         plan = make_plan(settings, ranks, self.cores, stored_spaces)
-        if plan.spaces.images:
+        self.stack.callback(plan.source.close)
+        if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
-        learner = self._build_learner(plan, resumes, placement)
-        collector = Collector(learner.algorithm, self._build_envs(plan), seed)
+        envs = self._build_envs(plan)
+        learner = self._build_learner(plan, envs, resumes, placement)
+        collector = Collector(learner.algorithm, envs, seed)
 
         if folder is None:
             path = create_unique_folder(f"{plan.algo.name}_{settings.env.name}") if ranks.is_main else None
@@ -130,6 +133,7 @@ class _Launch:
                 write_settings(folder, plan.settings)
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
             if not resumes:
+                envs.set_progress(0, settings.total_steps)
                 collector.restart()
                 warn_of_faint_parts(plan, collector.observation)
             parts = snapshots, self.monitor, self.signals, ranks, self.progress
@@ -170,14 +174,17 @@ class _Launch:
             remedy = "If there can be only one copy of the env, add env.num_envs=1 eval.episodes=0."
             raise InputError(f"{error}\n{remedy}" if plan.num_envs > 1 else error) from error
 
-    def _build_learner(self, plan: Plan, resumes: bool, placement: Placement | None) -> Learner:
+    def _build_learner(self, plan: Plan, envs: VectorEnv, resumes: bool, placement: Placement | None) -> Learner:
         if plan.device.type == "cuda":
             torch.cuda.set_device(plan.device)
             exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
             self.stack.enter_context(exact)
-        learner = Learner(build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement))
+        learner = Learner(
+            build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement, envs=envs)
+        )
         if plan.settings.init_from and not resumes:
-            source = Checkpoints(RunFolder.existing(plan.settings.init_from).checkpoints).read("latest")
+            checkpoints, at = find_start(plan.settings.init_from)
+            source = checkpoints.read(at)
             learner.start_from(source["weights"], source["config"], plan.settings)
         weights = sum(optimizer.weights.numel() for optimizer in learner.algorithm.optimizers)
         work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
@@ -193,11 +200,9 @@ class _Launch:
         steps = f"{progress.steps:,}"
         if exit_code:
             log.info("Stopped and saved at step %s. Continue with: %s", steps, resume_command(folder, self.ranks))
-        elif progress.eval_return is None:
-            log.info("Finished %s steps in %s. Next: rltrain eval %s", steps, duration(progress.seconds), folder.quoted)
         else:
-            result = duration(progress.seconds), score(progress.eval_return), folder.quoted
-            log.info("Finished %s steps in %s with an evaluation return of %s. Next: rltrain eval %s", steps, *result)
+            result = f"{duration(progress.seconds)}{final_result(progress)}"
+            log.info("Finished %s steps in %s. Next: rltrain eval %s", steps, result, folder.quoted)
         return Outcome(folder.read_summary() | {"run_dir": str(folder.path)}, exit_code)
 
     def _record_failure(self, folder: RunFolder, error: BaseException) -> str:

@@ -11,6 +11,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.engine.compiler import Compiler
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
+from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.trees import Tensors, copy_into
@@ -21,9 +22,16 @@ from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Placement
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
+from rltrain.training.goals import EnvGoals
 
 # Keys that change what the same weights compute.
-_MEANING_OF_WEIGHTS = ("network.activation", "network.layer_norm", "algo.squash")
+_MEANING_OF_WEIGHTS = (
+    "network.activation",
+    "network.layer_norm",
+    "network.actor_keys",
+    "network.critic_keys",
+    "algo.squash",
+)
 
 
 def build_algorithm(
@@ -33,9 +41,11 @@ def build_algorithm(
     ranks: Ranks,
     training: bool = True,
     placement: Placement | None = None,
+    envs: VectorEnv | None = None,
 ) -> Algorithm:
     algo = settings.algorithm()
-    num_envs = settings.env.num_envs or 1
+    num_envs = envs.num_envs if envs else settings.env.num_envs or 1
+    goals = EnvGoals(envs) if envs and algo.needs_goals() else None
     clips = [settings.wrappers.get(name, {}).get("clip") for name in ("normalize_observation", "normalize_reward")]
     threads = torch.get_num_threads()
     # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
@@ -54,6 +64,7 @@ def build_algorithm(
                 ranks,
                 training,
                 placement,
+                goals,
             )
             return find_algorithm(algo.kind)(algo, context).eval()
     finally:

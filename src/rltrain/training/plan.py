@@ -15,19 +15,18 @@ from rltrain.engine.compiler import missing_compiler
 from rltrain.engine.devices import choose_device
 from rltrain.engine.ranks import Ranks
 from rltrain.envs.backends.choice import choose_source
-from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
-from rltrain.networks.factory import choose_encoder
-from rltrain.seeding import derive_seed
+from rltrain.networks.factory import choose_encoder, choose_keys
 from rltrain.spaces.agents import Spaces
 from rltrain.system.machine import allowed_cores, allowed_memory
-from rltrain.training.evaluation import capped
+from rltrain.training.env_setup import env_factory, evaluation_factory
 
 log = logging.getLogger("rltrain")
 
 MAX_AUTO_THREADS = 16
+AFTER_SMALL_CNN = [128]
 MAX_LAYER_WEIGHTS = 10**9
 # Rough seconds that compiling saves on a gradient step and on a step of acting, and that it costs.
 SAVED_PER_GRADIENT_STEP = 2e-3
@@ -48,25 +47,6 @@ class Plan:
     @property
     def spaces(self) -> Spaces:
         return self.source.spaces
-
-
-def env_factory(settings: RunSettings, stored_spaces: Spaces | None = None, rank: int = 0) -> EnvFactory:
-    env = settings.env
-    return EnvFactory(
-        env.id,
-        env.kwargs,
-        settings.wrappers,
-        max_episode_steps=env.max_episode_steps,
-        num_agents=env.num_agents,
-        ignore_keys=tuple(env.ignore_keys),
-        observation_kind=env.observation_kind,
-        convolves=settings.network.encoder.endswith("_cnn"),
-        stored_spaces=stored_spaces,
-        seed=derive_seed(settings.seed, "construction", rank),
-        reseed_every=env.reseed_every,
-        replay_actions=env.replay_actions,
-        **settings.algorithm().env_requests(),
-    )
 
 
 def fitting_algorithms(spaces: Spaces) -> list[str]:
@@ -90,7 +70,6 @@ def make_plan(
     settings: RunSettings, ranks: Ranks, cores: int | None = None, stored_spaces: Spaces | None = None
 ) -> Plan:
     algo = settings.algorithm()
-    factory = env_factory(settings, stored_spaces, ranks.rank)
     if ranks.count > 1 and not algo.data_parallel:
         raise InputError(
             f"{algo.name} cannot run on several ranks: only A2C, PPO and their recurrent and multi-agent forms can. "
@@ -102,31 +81,46 @@ def make_plan(
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
     num_envs = settings.env.num_envs or algo.default_num_envs
 
+    factory = env_factory(settings, stored_spaces, ranks.rank, str(device))
     source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds)
-    spaces = source.spaces
-    check_fit(settings, spaces)
+    try:
+        settings = _settled(settings.changed({"threads": threads}), source, num_envs, ranks, device)
+        video_recorder = video_recorder_for(settings, source.spaces) if settings.eval.video and ranks.is_main else None
+    except BaseException:
+        source.close()
+        raise
+    return Plan(settings, algo, source, device, source.size(num_envs), threads, video_recorder)
 
+
+def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks, device: torch.device) -> RunSettings:
+    algo = settings.algorithm()
+    spaces = source.spaces
+    num_envs = source.size(asked)
+    check_fit(settings, spaces)
     encoder = choose_encoder(settings.network.encoder, spaces)
     hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
+    hidden = AFTER_SMALL_CNN if encoder == "small_cnn" else hidden
     settings = settings.changed(
         {
-            "threads": threads,
             "compile": _should_compile(settings, algo, num_envs, ranks, device),
-            "env.num_envs": num_envs,
+            # What was asked for stays, so that the same command continues a simulator which ignores it.
+            "env.num_envs": settings.env.num_envs or num_envs,
             "env.backend": source.backend,
             "network.encoder": encoder,
             "network.hidden": hidden if settings.network.hidden is None else settings.network.hidden,
             "network.activation": settings.network.activation or activation,
         }
+        | choose_keys(settings.network, spaces)
     )
     algo.check(spaces, settings.network, num_envs)
     _check_sizes(settings, algo, spaces, num_envs)
-    video_recorder = None
-    if settings.eval.video and ranks.is_main:
-        video_recorder = VideoRecorder(
-            capped(factory, spaces, settings.eval.max_steps), spaces, settings.env.timeout_seconds
-        )
-    return Plan(settings, algo, source, device, num_envs, threads, video_recorder)
+    return settings
+
+
+def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder:
+    if settings.env.backend == "batched":
+        raise InputError("a batched simulator cannot be filmed. Use its own viewer, with the policy from rltrain.load.")
+    return VideoRecorder(evaluation_factory(settings, spaces), spaces, settings.env.timeout_seconds)
 
 
 def _should_compile(

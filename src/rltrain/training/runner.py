@@ -8,16 +8,19 @@ from dataclasses import dataclass
 import torch
 
 from rltrain.engine.ranks import Ranks
+from rltrain.envs.episode_info import SUCCESS_RATE
 from rltrain.errors import RunError
+from rltrain.replay.rollout import Rollout
 from rltrain.runs.metrics import Row
 from rltrain.system.exit_codes import PAUSED, SIGNALLED
 from rltrain.system.signals import Interrupted, Signals
 from rltrain.training.collector import Collector
-from rltrain.training.evaluation import episode_metrics
 from rltrain.training.learner import Learner
+from rltrain.training.measures import episode_metrics, gives_success
 from rltrain.training.monitor import Monitor
 from rltrain.training.plan import Plan
-from rltrain.training.snapshot import Progress, Snapshots
+from rltrain.training.progress import Progress
+from rltrain.training.snapshot import Snapshots
 
 Callback = Callable[[Row], object]
 
@@ -42,7 +45,6 @@ class Runner:
         settings = self.plan.settings
         progress = self.progress
         horizon = self.plan.algo.horizon
-        rollout_steps = horizon * self.plan.num_envs * self.ranks.count
         self.origin = time.monotonic() - progress.seconds
         self.saved_at = time.monotonic()
         self.collect_seconds = 0.0
@@ -53,6 +55,7 @@ class Runner:
         exit_code = self._after_update(progress.steps)
         while exit_code is None:
             self.learner.algorithm.advance(progress.steps, settings.total_steps)
+            self.collector.envs.set_progress(progress.steps, settings.total_steps)
             start = time.monotonic()
             try:
                 rollout = self.collector.collect(horizon)
@@ -63,9 +66,16 @@ class Runner:
             self.learner.learn(rollout)
             self.collect_seconds += collected - start
             self.update_seconds += time.monotonic() - collected
-            progress.steps += rollout_steps
-            exit_code = self._after_update(progress.steps - rollout_steps)
+            previous = progress.steps
+            progress.steps += self._count_steps(rollout)
+            exit_code = self._after_update(previous)
         return exit_code
+
+    def _count_steps(self, rollout: Rollout) -> int:
+        """On all ranks. A step counts once, however many agents act."""
+        if self.plan.spaces.has_idle_steps:
+            return int(self.ranks.sum(rollout.observation["alive"].sum()))
+        return rollout.reward.shape[:2].numel() * self.ranks.count
 
     def _after_update(self, previous: int) -> int | None:
         settings = self.plan.settings
@@ -92,8 +102,8 @@ class Runner:
         if self.monitor:
             self.monitor.tick(progress, now)
 
-        solved = settings.stop_at_return is not None and progress.eval_step == progress.steps
-        solved = solved and (progress.eval_return or 0) >= (settings.stop_at_return or 0)
+        score = progress.score if progress.metric == settings.eval.metric else None
+        solved = progress.eval_step == progress.steps and settings.is_solved(progress.eval_return, score)
         out_of_time = settings.max_minutes is not None and now - self.launched > 60 * settings.max_minutes
         paused = told_to_stop or out_of_time or progress.steps >= (settings.stop_at_step or torch.inf)
         minutes = settings.checkpoint.every_minutes
@@ -120,9 +130,15 @@ class Runner:
         """What has happened since the previous row."""
         progress = self.progress
         collector = self.collector
-        episodes = [episode for found in self.ranks.gather(collector.episodes) for episode in found]
-        collector.episodes = []
-        row = {"step": progress.steps} | episode_metrics("episode", episodes, self.plan.spaces) | self.learner.report()
+        metric = self.plan.settings.eval.metric
+        episodes = [episode for found in self.ranks.gather(collector.take_episodes()) for episode in found]
+        progress.gives_success |= gives_success(episodes)
+        row: Row = {"step": progress.steps}
+        row |= episode_metrics("episode", episodes, self.plan.spaces, progress.gives_success or metric == SUCCESS_RATE)
+        if self.monitor:
+            self.monitor.missing.notice(episodes, row, collector.envs.info_names)
+        progress.count_toward_score(row, metric)
+        row |= collector.take_log() | self.learner.report()
         if progress.steps > self.logged[0]:
             row["time/steps_per_second"] = (progress.steps - self.logged[0]) / (progress.seconds - self.logged[1])
         row |= {
@@ -142,7 +158,7 @@ class Runner:
         results = None
         try:
             with self.signals.interruptible():
-                results = self.monitor.evaluate(progress.steps) if self.monitor else None
+                results = self.monitor.evaluate(progress) if self.monitor else None
         except Interrupted:
             pass
         except Exception as error:
@@ -152,8 +168,14 @@ class Runner:
         progress.unevaluated_row = None
         progress.eval_step = progress.steps
         progress.eval_return = results.get("eval/return")
-        if self.monitor and results:
-            self.snapshots.save_if_best(progress)
+        settings = self.plan.settings
+        training_score = progress.take_training_score()
+        results = results if settings.eval.episodes else training_score
+        if results:
+            progress.score = results.get(settings.score_tag)
+            progress.metric = settings.eval.metric
+            if self.monitor and progress.score is not None:
+                self.snapshots.save_if_best(progress)
         return row | results
 
     def _report(self, row: Row) -> bool:

@@ -1,15 +1,26 @@
 """Warns of settings that are allowed, but have no effect or are unlikely to be meant."""
 
 import logging
+import math
 
 from rltrain.training.plan import Plan
 
 log = logging.getLogger("rltrain")
 
+LARGE_ROLLOUT = 2**16
+FEW_ROLLOUTS = 20
+
 
 def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
     for warning in plan.algo.warnings(plan.settings.total_steps, plan.settings.network, plan.num_envs):
         log.warning("%s", warning)
+    rollout = plan.algo.horizon * plan.num_envs
+    if rollout >= LARGE_ROLLOUT and (rollouts := plan.settings.total_steps / rollout) < FEW_ROLLOUTS:
+        log.warning(
+            "total_steps allows only %s rollouts of %s steps. Raise it, or lower algo.horizon or env.num_envs.",
+            math.ceil(rollouts),
+            f"{rollout:,}",
+        )
     if "algo.kind" in typed:  # a whole config, such as a stored one, names every key without meaning each
         return
     for key, reason in _unused_keys(plan, in_sweep).items():
@@ -27,6 +38,14 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         unused |= dict.fromkeys(for_teams, "there is one agent")
     elif algo.get("share_weights") is False:
         unused["network.agent_embedding"] = "each agent has its own weights"
+    if plan.algo.kind == "dqn" or algo.get("critic") == "state":
+        unused["network.critic_keys"] = "no critic of its own reads the observation"
+    if settings.env.num_envs != plan.num_envs:
+        unused["env.num_envs"] = f"the simulator has {plan.num_envs} envs whatever it is asked for"
+    if not settings.eval.episodes:
+        unused |= dict.fromkeys(("eval.kwargs", "eval.max_steps", "eval.deterministic"), "eval.episodes is 0")
+    if settings.env.backend == "batched":
+        unused["env.reseed_every"] = "the simulator is batched"
     if "buffer_size" not in algo:
         unused["checkpoint.replay"] = f"{plan.algo.name} has no replay"
     if settings.wrappers.get("sticky_actions") == {"probability": None} and settings.env.family != "atari":

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -16,18 +15,9 @@ from rltrain.training.code_checksums import code_checksums
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner
 from rltrain.training.plan import Plan
+from rltrain.training.progress import Progress
 
 log = logging.getLogger("rltrain")
-
-
-@dataclass
-class Progress:
-    steps: int = 0
-    seconds: float = 0.0
-    eval_return: float | None = None
-    eval_step: int | None = None
-    unevaluated_row: dict[str, Any] | None = None  # this step's metrics, while its evaluation is still to be done
-    inexact_resumes: list[dict[str, Any]] = field(default_factory=list)  # the step and the reason of each
 
 
 class Snapshots:
@@ -59,7 +49,7 @@ class Snapshots:
         } | {name: installed_version(name) for name in ("rltrain", "numpy", "gymnasium", "mujoco", "ale-py")}
 
     def save_if_best(self, progress: Progress) -> None:
-        self.store.save_if_best(self._policy(progress))
+        self.store.save_if_best(self._policy(progress), self.plan.settings.eval.reaches)
 
     def save(self, progress: Progress) -> None:
         """Every rank calls this, and the first writes."""
@@ -130,6 +120,7 @@ class Snapshots:
             self.learner.load_own(saved["learner"])
             reason, must_restart = self.collector.restore(saved["collector"], self.plan.source.factory.replay_actions)
         if must_restart:
+            self.collector.envs.set_progress(steps, self.plan.settings.total_steps)
             self.collector.restart(attempt=steps)
             self.learner.end_episodes()
             return [f"{reason}, so new episodes begin"]

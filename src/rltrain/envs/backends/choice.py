@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,10 @@ from rltrain.envs.adapters import Adapter
 from rltrain.envs.backends.native import NATIVE_SOURCES
 from rltrain.envs.backends.sync import SyncSource
 from rltrain.envs.backends.workers import AsyncSource
+from rltrain.envs.batched.recognition import construct_either
+from rltrain.envs.batched.source import BatchedSource
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.layers import is_batched
 from rltrain.envs.source import EnvSource
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
@@ -20,7 +24,7 @@ TRIAL_STEPS = 20
 TRIAL_SECONDS = 0.05
 
 # `auto` takes the first that fits.
-SOURCES: tuple[type[EnvSource], ...] = (*NATIVE_SOURCES, SyncSource, AsyncSource)
+SOURCES: tuple[type[EnvSource], ...] = (*NATIVE_SOURCES, SyncSource, AsyncSource, BatchedSource)
 
 
 def find_source(backend: str, factory: EnvFactory) -> type[EnvSource] | None:
@@ -32,6 +36,7 @@ def find_source(backend: str, factory: EnvFactory) -> type[EnvSource] | None:
 
 
 def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int, timeout: float) -> EnvSource:
+    factory = replace(factory, num_envs=num_envs)
     source = find_source(backend, factory)
     if source is None:
         raise InputError(
@@ -39,8 +44,12 @@ def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int
         )
     if backend != "auto" or source is not SyncSource:
         return source(factory, threads, timeout)
+    # Only once it is constructed does a name show whether it means one env or many.
+    env = construct_either(factory)
+    if is_batched(env):
+        return BatchedSource(factory, threads, timeout, env=env)
     # Workers give the same results, so a timing may choose.
-    with closing((probe := factory.build()).env):
+    with closing((probe := factory.adapt(env)).env):
         spaces = factory.describe(probe)
         is_slow = _is_slow(factory, probe, spaces, num_envs)
     if is_slow and min(num_envs, threads) > 1 and not factory.id.startswith("__main__:"):

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.envs.episode_info import InfoTally, agent_numbers, info_names
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.fingerprint import fingerprint, first_difference
 from rltrain.envs.global_streams import GlobalStreams
 from rltrain.envs.history import History
 from rltrain.envs.lasting_state import read_state, write_state
+from rltrain.envs.layers import methods
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.errors import InputError, RunError
@@ -24,22 +26,35 @@ from rltrain.system.tracebacks import describe_error
 class EnvCopy:
     """One env, which resets itself and remembers how it got where it is."""
 
-    history: History
-
     def __init__(self, factory: EnvFactory, spaces: Spaces, index: int, render_mode: str | None) -> None:
         self.spaces = spaces
         self.index = index
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
         self.adapter = self.streams.call(factory.build, render_mode)
         self.adapter.spaces = spaces
+        self.history = History(factory, 0, index)
+        self.reductions = factory.episode_info
+        self.progress_methods = methods(self.adapter.env, "set_progress")
+        self.progress: tuple[int, int] | None = None
+        self.latest_infos: list[Any] = []
         self.length = 0
+
+    def set_progress(self, progress: tuple[int, int] | None) -> None:
+        if progress is None or not self.progress_methods:
+            return
+        self.progress = progress
+        self.history.record_progress(progress)
+        for method in self.progress_methods:
+            self.streams.call(lambda arguments, method=method: method(*arguments), progress)  # type: ignore[misc]
 
     def begin_episode(self, seed: int | None, out: Arrays, row: int) -> None:
         if seed is not None:  # a resume replays from here
             self.state_at_seed = read_state(self.adapter.env)
+            self.progress_at_seed = self.progress
             self.streams = GlobalStreams(seed)
             self.outcomes = 0  # a checksum of the rewards and endings since
         self.length = 0
+        self.tally = InfoTally(self.reductions)
         self._write(*self.streams.call(self.adapter.reset, seed), out, row)
 
     def step(self, action: np.ndarray, step: Step, row: int) -> None:
@@ -54,13 +69,18 @@ class EnvCopy:
             array("d", (*outcome.rewards, *outcome.terminated, *outcome.truncated)), self.outcomes
         )
         for key, values in step.info.items():
-            values[row] = [_info_number(info, key, agent, len(values[row])) for agent, info in enumerate(outcome.infos)]
+            values[row] = agent_numbers(outcome.infos, key)
+        if self.reductions:
+            self.tally.add(outcome.infos)
         if outcome.over:
-            step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length))
+            self.latest_infos = outcome.infos
+            measures = self.tally.result(outcome.infos) if any(outcome.infos) or self.reductions else {}
+            step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length, measures))
 
     def save(self) -> dict[str, Any]:
         return self.history.save() | {
             "state_at_seed": self.state_at_seed,
+            "progress_at_seed": self.progress_at_seed,
             "state": read_state(self.adapter.env),
             "outcomes": self.outcomes,
             "fingerprint": fingerprint(self.adapter.env),
@@ -142,11 +162,14 @@ class SyncEnvs(VectorEnv):
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
         rows = []
         for copy, state in zip(self.copies, saved):
+            _guarded(copy, copy.set_progress, state.get("progress_at_seed"))
             _guarded(copy, write_state, copy.adapter.env, state.get("state_at_seed", {}))
             copy.history = History.at_last_seed(self.factory, state)
             observation = self.spaces.blank(1)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, 0)
-            for action in state["actions"]:
+            progress = state.get("progress", {})
+            for number, action in enumerate(state["actions"]):
+                _guarded(copy, copy.set_progress, progress.get(number))
                 observation = self._step([copy], action[None]).observation
             rows.append(observation)
         # Something other than its own steps may have changed it.
@@ -157,6 +180,19 @@ class SyncEnvs(VectorEnv):
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
         for copy, state in zip(self.copies, saved):
             _guarded(copy, write_state, copy.adapter.env, state.get("state", {}))
+
+    def info_names(self) -> list[str]:
+        return sorted({name for copy in self.copies for info in copy.latest_infos for name in info_names(info)})
+
+    def set_progress(self, step: int, total_steps: int) -> bool:
+        wanted = bool(self.copies[0].progress_methods)
+        for copy in self.copies if wanted else ():
+            _guarded(copy, copy.set_progress, (step, total_steps))
+        return wanted
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        found = methods(self.copies[0].adapter.env, name)
+        return _guarded(self.copies[0], found[0], *arguments) if found else NotImplemented
 
     def fingerprints(self) -> list[dict[str, int]]:
         return [fingerprint(copy.adapter.env) for copy in self.copies]
@@ -171,14 +207,6 @@ class SyncSource(EnvSource):
 
     def build(self, num_envs: int) -> VectorEnv:
         return SyncEnvs(self.factory, self.spaces, range(num_envs))
-
-
-def _info_number(info: dict[str, Any] | None, key: str, agent: int, num_agents: int) -> float:
-    """Agents that share an info may share a number, or have one each."""
-    values = np.ravel((info or {}).get(key, np.nan))
-    if values.size not in (1, num_agents) or values.dtype.kind not in "biuf":
-        raise InputError(f"info[{key!r}] should be one number, but is {values!r:.80}.")
-    return float(values[agent % values.size])
 
 
 def concatenate(parts: Sequence[Arrays]) -> Arrays:

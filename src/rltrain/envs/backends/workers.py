@@ -99,6 +99,7 @@ class AsyncEnvs(VectorEnv):
         self.spaces = spaces
         self.num_envs = num_envs
         self.timeout = timeout
+        self.wants_progress = True  # until the workers say otherwise
         shares = np.array_split(range(num_envs), min(processes, num_envs))
         ranges = [range(share[0], share[-1] + 1) for share in shares]
         self.workers = [Worker(number, indices, silent) for number, indices in enumerate(ranges)]
@@ -111,10 +112,12 @@ class AsyncEnvs(VectorEnv):
             raise
 
     def _ask(self, method: str, arguments: Sequence[tuple[Any, ...]], patience: float = 1) -> list[Any]:
-        for worker, own in zip(self.workers, arguments):
+        """The first workers, as many as there are `arguments`."""
+        workers = self.workers[: len(arguments)]
+        for worker, own in zip(workers, arguments):
             worker.send(method, *own)
         replies = {}
-        waiting = {worker.connection: worker for worker in self.workers}
+        waiting = {worker.connection: worker for worker in workers}
         while waiting:
             ready = wait(list(waiting), self.timeout * patience)
             if not ready:
@@ -124,7 +127,7 @@ class AsyncEnvs(VectorEnv):
                 )
             for connection in [connection for connection in waiting if connection in ready]:
                 replies[connection] = waiting.pop(connection).receive()
-        ordered = [replies[worker.connection] for worker in self.workers]
+        ordered = [replies[worker.connection] for worker in workers]
         # Only now: a reply left unread would be taken for the answer to the next question.
         for reply in ordered:
             if isinstance(reply, Exception):
@@ -156,6 +159,17 @@ class AsyncEnvs(VectorEnv):
 
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
         self._ask("restore_lasting_state", [(saved[worker.rows],) for worker in self.workers])
+
+    def info_names(self) -> list[str]:
+        return sorted({name for share in self._ask("info_names", [()] * len(self.workers)) for name in share})
+
+    def set_progress(self, step: int, total_steps: int) -> bool:
+        if self.wants_progress:
+            self.wants_progress = any(self._ask("set_progress", [(step, total_steps)] * len(self.workers)))
+        return self.wants_progress
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        return self._ask("call", [(name, *arguments)])[0]
 
     def fingerprints(self) -> list[dict[str, int]]:
         return [each for share in self._ask("fingerprints", [()] * len(self.workers)) for each in share]

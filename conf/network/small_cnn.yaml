@@ -1,0 +1,3 @@
+# Two 3 × 3 convolutions, for a small grid.
+name: small_cnn
+encoder: small_cnn

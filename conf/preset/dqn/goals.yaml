@@ -1,0 +1,16 @@
+# For short episodes that pay only at a goal. Name it: preset=goals.
+total_steps: 30_000
+network:
+  hidden: [256]
+algo:
+  her: true
+  lr: 0.001
+  gamma: 0.9
+  batch_size: 128
+  updates_per_step: 0.5
+  target_every: 250
+  double: true
+  epsilon_span: 0.2
+  epsilon_final: 0.1
+eval:
+  episodes: 100

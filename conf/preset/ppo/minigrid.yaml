@@ -1,0 +1,9 @@
+total_steps: 200_000
+algo:
+  lr: 0.001
+  lr_schedule: linear
+  horizon: 64
+  epochs: 4
+  entropy_coef: 0.01
+eval:
+  deterministic: false  # with a partial view, the best action alone can turn in circles

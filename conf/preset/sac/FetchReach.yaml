@@ -1,0 +1,7 @@
+defaults:
+  - /preset/sac/goals
+  - _self_
+network:
+  hidden: [64, 64]
+eval:
+  metric: success_rate

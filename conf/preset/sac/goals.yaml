@@ -1,0 +1,10 @@
+# For short episodes that pay only at a goal, such as Gymnasium-Robotics'. Name it: preset=goals.
+total_steps: 20_000
+wrappers:
+  normalize_observation: {}
+algo:
+  her: true
+  lr: 0.001
+  gamma: 0.95
+eval:
+  episodes: 100

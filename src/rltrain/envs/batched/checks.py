@@ -1,0 +1,122 @@
+"""Tries a batched simulator, without ever building a second one."""
+
+import copy
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from rltrain.envs.batched.values import map_values, to_tensor
+from rltrain.envs.batched.vector import REPLAYED_STEPS, BatchedEnvs
+from rltrain.envs.checks import (
+    MAX_SECONDS,
+    MAX_STEPS,
+    REPEATED_STEPS,
+    RESUME_TRIALS,
+    Finding,
+    RandomRun,
+    judge_episodes,
+    random_steps,
+    same_steps,
+)
+from rltrain.envs.vector import Step
+from rltrain.system.global_random import global_randomness
+
+# Of endings, enough to tell a habit from chance.
+ENDINGS_TO_JUDGE = 5
+
+
+class _OnHost:
+    """Takes and gives NumPy, wherever the simulator works."""
+
+    def __init__(self, envs: BatchedEnvs) -> None:
+        self.envs = envs
+        self.spaces = envs.spaces
+
+    def reset(self, seed: int) -> Any:
+        self.observation = _to_host(self.envs.reset(seed))
+        return self.observation
+
+    def step(self, actions: np.ndarray) -> Step:
+        *arrays, _ = self.envs.step(actions)
+        step = Step._make([*map(_to_host, arrays), self.envs.tally.take()])
+        self.observation = step.observation
+        return step
+
+    def play(self, seed: int, steps: int, seconds: float = np.inf) -> list[Step]:
+        return list(random_steps(self, self.observation, seed, steps, seconds))
+
+
+def _to_host(values: Any) -> Any:
+    return map_values(lambda value: to_tensor(value).numpy(force=True), values)
+
+
+def check_simulator(envs: BatchedEnvs) -> tuple[list[Finding], RandomRun]:
+    host = _OnHost(envs)
+    run = RandomRun()
+    endings = silent_endings = 0
+    ended = np.zeros((envs.num_envs, 1), bool)
+    has_reward = False
+    times = []
+    for step in random_steps(host, host.reset(0), 0, MAX_STEPS, MAX_SECONDS):
+        times.append(time.perf_counter())
+        run.steps += 1
+        run.episodes += step.episodes
+        for name, values in (step.next_observation | {"the reward": step.reward}).items():
+            if not np.isfinite(values).all():
+                run.faults.setdefault("finite", f"{name} is not finite at step {run.steps}")
+        endings += ended.sum()
+        silent_endings += (ended & (step.reward == 0)).sum()
+        has_reward |= bool((step.reward != 0).mean() > 0.9)
+        ended = step.terminated | step.truncated
+    run.seconds = float(np.median(np.diff(times))) * run.steps / envs.num_envs
+    fault = run.faults.get("finite")
+    findings = [
+        Finding("NaNs", "failed" if fault else "ok", fault or "none"),
+        judge_episodes(run, envs.spaces, "It must keep its own time limit."),
+    ]
+    pauses = has_reward and silent_endings == endings >= ENDINGS_TO_JUDGE
+    return [*findings, *_judge_resets(envs, pauses), _check_seeding(host), _check_resume(host)], run
+
+
+def _judge_resets(envs: BatchedEnvs, pauses: bool) -> Iterator[Finding]:
+    """`pauses` says that it pays at nearly every step, but never at the one after an ending."""
+    if envs.simulator.mode is AutoresetMode.SAME_STEP and pauses:
+        remedy = "If that step only resets, give it metadata = {'autoreset_mode': 'NextStep'}."
+        yield Finding("resets", "warning", f"the step after an ending never pays. {remedy}")
+    if envs.lost_a_final:
+        yield Finding("final observation", "warning", "lost at a time limit. Put them in info['final_obs'].")
+    else:
+        yield Finding("final observation", "ok", "none was lost")
+
+
+def _check_seeding(host: _OnHost) -> Finding:
+    if not host.envs.simulator.can_reset:
+        return Finding("seeding", "ok", "not tried, since it has no reset")
+    runs = []
+    for _ in range(2):
+        with global_randomness(1):
+            host.reset(1)
+            runs.append(host.play(0, REPEATED_STEPS, MAX_SECONDS / 4))
+    if same_steps(*runs):
+        return Finding("seeding", "ok", "repeatable")
+    return Finding("seeding", "warning", "the same seed for reset and the same actions gave different steps")
+
+
+def _check_resume(host: _OnHost) -> Finding:
+    """It goes back to a saved state after further steps, which have changed whatever state_dict leaves out."""
+    envs = host.envs
+    if not envs.keeps_history:
+        return Finding("resume", "warning", f"not exact: {envs.restore(envs.save()).difference}")
+    for attempt in range(RESUME_TRIALS):
+        host.play(attempt, REPLAYED_STEPS + 3)
+        saved = copy.deepcopy(envs.save())
+        observation = host.observation
+        onward = host.play(9, 10)
+        _, difference = envs.restore(saved)
+        host.observation = observation
+        if difference or not same_steps(onward, host.play(9, 10)):
+            return Finding("resume", "warning", f"not exact: {difference or 'state_dict leaves something out'}")
+    return Finding("resume", "ok", f"exact at {RESUME_TRIALS} points; each resume checks again")

@@ -1,0 +1,137 @@
+"""Between a simulator's batches and rltrain's fields, without leaving the simulator's device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rltrain.envs.batched.simulator import Simulator
+from rltrain.envs.batched.values import row_of, to_tensor
+from rltrain.errors import InputError
+from rltrain.spaces.actions import ActionPart, ActionSlot, ContinuousPart, DiscretePart
+from rltrain.spaces.agents import Spaces, find_entry
+from rltrain.spaces.nested import assemble, dotted, pick
+from rltrain.spaces.observations import MASK_KEY, ObservationPart
+
+Fields = dict[str, Tensor]
+
+
+def _torch_type(dtype: Any) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype
+
+
+class BatchCodec:
+    def __init__(self, spaces: Spaces, simulator: Simulator) -> None:
+        self.spaces = spaces
+        self.simulator = simulator
+        self.num_envs = simulator.num_envs
+        self.codec = spaces.actions[0]
+        self.constants: dict[tuple[Any, str], Tensor] = {}
+
+    def _constant(self, owner: Any, name: str, dtype: torch.dtype) -> Tensor:
+        """An array of a space or a part, which goes to the device once."""
+        key = id(owner), name
+        if key not in self.constants:
+            self.constants[key] = torch.tensor(np.asarray(getattr(owner, name))).to(self.simulator.device, dtype)
+        return self.constants[key]
+
+    def read(self, observation: Any, info: Mapping[str, Any]) -> Fields:
+        """Copies, each [envs, 1 agent, ...]."""
+        spaces = self.spaces
+        fields = {part.field: self._read_part(observation, part) for part in spaces.observations[0]}
+        mask = find_entry(MASK_KEY, observation, info)
+        if mask is not None and not spaces.masked and self.codec.discrete_parts():
+            raise InputError(f"an {MASK_KEY} came that the first reset did not give. Give one there too.")
+        for part, slot in self.codec.discrete_parts():
+            if slot.mask_field in spaces.fields:
+                fields[slot.mask_field] = self._read_mask(mask, part, slot)
+        if spaces.extra_key:
+            extra = to_tensor(find_entry(spaces.extra_key, observation, info), self.simulator.device)
+            fields["extra"] = extra.reshape(self.num_envs, -1).to(torch.float32, copy=True)
+        return {name: field[:, None] for name, field in fields.items()}
+
+    def _read_part(self, observation: Any, part: ObservationPart) -> Tensor:
+        space = part.space
+        try:
+            value = to_tensor(pick(observation, part.path), self.simulator.device)
+        except (ValueError, KeyError, IndexError, TypeError):
+            raise InputError(f"{part.name} does not fit its space, {space}. Got {observation!r:.200}") from None
+        shape = (self.num_envs, *space.shape)
+        if value.shape != shape:
+            if value.squeeze().shape != tuple(length for length in shape if length != 1):
+                raise InputError(
+                    f"{part.name} has the shape {tuple(value.shape)}, but {self.num_envs} envs with its space "
+                    f"give {shape}. Change num_envs, the space or the batch to match."
+                )
+            value = value.reshape(shape)
+        dtype = _torch_type(space.dtype)
+        if value.dtype != dtype and not dtype.is_floating_point and (value.to(dtype) != value).any():
+            raise InputError(f"{part.name} is {value.dtype}, but its space is {space.dtype}, which cannot hold it.")
+        if part.is_spatial:
+            value = value.permute(0, *(axis + 1 for axis in part.axes))
+        elif part.kind == "categorical":
+            value = (value - self._constant(space, "start", torch.int64)).reshape(self.num_envs, -1)
+            # On a device, looking would make the host wait.
+            if value.is_cpu and ((value < 0) | (value >= self._constant(part, "categories", torch.int64))).any():
+                raise InputError(f"{part.name} is outside its space, {space}.")
+        return value.reshape(self.num_envs, *part.shape).to(_torch_type(part.dtype), copy=True)
+
+    def _read_mask(self, whole_mask: Any, part: DiscretePart, slot: ActionSlot) -> Tensor:
+        """[envs, choices, most options]"""
+        usable = self._constant(slot, "usable", torch.bool).expand(self.num_envs, -1, -1)
+        mask = None if whole_mask is None else pick(whole_mask, part.path)
+        if mask is None:
+            return usable
+        pieces = mask if isinstance(mask, list | tuple) else [mask]
+        flat = torch.cat([to_tensor(piece, self.simulator.device) != 0 for piece in pieces], dim=-1)
+        if flat.shape != (self.num_envs, part.choices.sum()):
+            raise InputError(
+                f"{dotted(MASK_KEY, part.path)} has the shape {tuple(flat.shape)}, but {self.num_envs} envs with "
+                f"{part.space} need {(self.num_envs, int(part.choices.sum()))}."
+            )
+        rows = [F.pad(each, (0, slot.shape[1] - each.shape[1])) for each in flat.split(part.choices.tolist(), dim=1)]
+        allowed = torch.stack(rows, dim=1)
+        return torch.where(allowed.any(-1, keepdim=True), allowed, usable)
+
+    def read_final(self, final: Any, info: Mapping[str, Any], done: Tensor, others: Fields) -> Fields:
+        """The observations that episodes ended on, for the rows that are `done`."""
+        final_info = info.get("final_info", info)
+        entries = {key: final_info[key] for key in (MASK_KEY, self.spaces.extra_key) if key and key in final_info}
+        if not (isinstance(final, np.ndarray) and final.dtype.hasobject):
+            return self.read(final, entries)
+        # Gymnasium has one object for each env.
+        fields = self.spaces.blank(self.num_envs)
+        for row in done.nonzero().flatten().tolist():
+            self.spaces.write([final[row]], [row_of(entries, row)], fields, row)
+        return {name: torch.from_numpy(fields[name]) for name in others}
+
+    def action(self, rows: Tensor) -> Any:
+        """From [envs, action size] to what the simulator takes."""
+        codec = self.codec
+        parts = (self._decode(rows[:, slot.columns], part) for part, slot in zip(codec.parts, codec.slots))
+        return assemble(codec.space, map(self.simulator.as_its_own, parts))
+
+    def _decode(self, values: Tensor, part: ActionPart) -> Tensor:
+        if not isinstance(part, ContinuousPart):
+            values = values.long() + self._constant(part, "start", torch.int64)
+        elif part.is_unit:
+            values = values.clamp(-1, 1)
+        else:
+            precision = torch.float64 if values.is_cpu else torch.float32
+            radius, centre, low, high = (
+                self._constant(part, name, precision) for name in ("radius", "centre", "low", "high")
+            )
+            values = (values * radius + centre).clamp(low, high)
+            values = values.round() if part.is_integer else values
+        return values.to(_torch_type(part.space.dtype)).reshape(self.num_envs, *(part.space.shape or ()))
+
+
+def choose_rows(rows: Tensor, chosen: Fields, others: Fields) -> Fields:
+    """`chosen` where `rows` [envs] is true."""
+    return {
+        name: torch.where(rows.reshape(-1, *[1] * (field.dim() - 1)), chosen[name], field)
+        for name, field in others.items()
+    }

@@ -1,0 +1,69 @@
+"""Tells a batched simulator from a single env, and constructs it as few times as can be."""
+
+import inspect
+from typing import Any
+
+from gymnasium.envs.registration import load_env_creator
+
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.layers import attribute, is_batched
+from rltrain.seeding import derive_env_seed
+from rltrain.system.global_random import seed_cuda
+from rltrain.system.imports import import_object
+
+
+def _constructor(factory: EnvFactory) -> Any:
+    """None for PettingZoo's registry."""
+    if not (spec := factory.spec()):
+        return import_object(factory.id) if ":" in factory.id else None
+    factory.import_modules()
+    entry_point = spec.vector_entry_point or spec.entry_point
+    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
+def _parameters(constructor: Any) -> tuple[set[str], bool]:
+    """Their names, and whether it takes any other too."""
+    try:
+        parameters = inspect.signature(constructor).parameters.values()
+    except (TypeError, ValueError):
+        return set(), False
+    return {each.name for each in parameters}, any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def construct_batched(factory: EnvFactory) -> Any:
+    """It is given `num_envs`, and `device` and `seed` if it names those."""
+    constructor = _constructor(factory)
+    names, takes_any = _parameters(constructor)
+    spec = factory.spec()
+    has_vector_entry = bool(spec and spec.vector_entry_point)
+    if takes_any or has_vector_entry:
+        names.add("num_envs")
+    if getattr(constructor, "__module__", "").startswith("envpool"):  # which takes no seed later
+        names.add("seed")
+    offered = {"num_envs": factory.num_envs, "device": factory.device, "seed": derive_env_seed(factory.seed)}
+    arguments = {name: value for name, value in offered.items() if name in names}
+    if factory.device.startswith("cuda"):
+        seed_cuda(factory.device, factory.seed)
+    return factory.construct(arguments | factory.kwargs, vectorized=has_vector_entry)
+
+
+def construct_either(factory: EnvFactory) -> Any:
+    """A single env or a batched one, whichever the name turns out to mean."""
+    spec = factory.spec()
+    has_both = bool(spec and spec.entry_point and spec.vector_entry_point)
+    names, takes_any = (set(), True) if has_both else _parameters(_constructor(factory))
+    is_announced = "num_envs" in names or bool(spec and not spec.entry_point)
+    env = construct_batched(factory) if is_announced else factory.construct(factory.kwargs)
+    if is_announced and not is_batched(env):
+        close(env)
+        return factory.construct(factory.kwargs)
+    if not is_announced and takes_any and is_batched(env):
+        close(env)
+        return construct_batched(factory)
+    return env
+
+
+def close(env: Any) -> None:
+    """Not every simulator can be."""
+    if method := attribute(env, "close"):
+        method()

@@ -1,0 +1,158 @@
+"""One interface over the conventions of Gymnasium, EnvPool, Isaac Lab, mjlab, ManiSkill and rsl_rl."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+from torch import Tensor
+
+from rltrain.envs.batched.values import map_values, to_tensor
+from rltrain.envs.layers import attribute, layers, methods
+from rltrain.errors import InputError
+
+
+class Outcome(NamedTuple):
+    """`observation` and `info` are as the simulator gave them. The rest are [envs], and copies."""
+
+    observation: Any
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    info: Mapping[str, Any]
+
+
+class Simulator:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.num_envs = int(attribute(env, "num_envs"))
+        self.is_maniskill = any(type(layer).__module__.startswith("mani_skill") for layer in layers(env))
+        self.declared_mode = self._declared_mode()
+        is_gymnasiums = isinstance(env, gym.vector.VectorEnv)
+        self.mode = self.declared_mode or (AutoresetMode.NEXT_STEP if is_gymnasiums else AutoresetMode.SAME_STEP)
+        self.is_finite_horizon = bool(getattr(attribute(env, "cfg"), "is_finite_horizon", False))
+        self.can_reset = hasattr(env, "reset")
+        if not self.can_reset and not hasattr(env, "get_observations"):
+            raise InputError("a batched simulator needs reset(seed=...), or get_observations() as in rsl_rl.")
+        self.tensor_device: torch.device | None = None  # known from its first observation; None for NumPy
+        self.device = torch.device("cpu")
+
+    def _declared_mode(self) -> AutoresetMode | None:
+        env = self.env
+        if False in (attribute(env, "auto_reset"), getattr(attribute(env, "cfg"), "auto_reset", None)):
+            return AutoresetMode.DISABLED
+        # The attribute comes first, since several vector envs write their mode into metadata that others share.
+        declared = attribute(env, "autoreset_mode")
+        metadata = attribute(env, "metadata") or {}
+        if declared is None and (metadata is not gym.vector.VectorEnv.metadata or "ale_py" in type(env).__module__):
+            declared = metadata.get("autoreset_mode")
+        if declared is None:
+            return AutoresetMode.DISABLED if self.is_maniskill else None
+        try:
+            return AutoresetMode(declared)
+        except ValueError:
+            choices = ", ".join(mode.value for mode in AutoresetMode)
+            raise InputError(f"the simulator's autoreset_mode is {declared!r}. Choose from: {choices}.") from None
+
+    def _reset_takes(self, name: str) -> bool:
+        parameters = inspect.signature(self.env.reset).parameters
+        return name in parameters or (name == "seed" and "kwargs" in parameters)
+
+    def reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
+        """One that cannot be reset shows where it stands."""
+        if self.can_reset:
+            result = self.env.reset(seed=seed) if self._reset_takes("seed") else self.env.reset()
+        else:
+            result = self.env.get_observations()
+        observation, info = _with_info(result)
+        map_values(self._note_device, observation)
+        return observation, info
+
+    def _note_device(self, value: Any) -> None:
+        if isinstance(value, Tensor):
+            self.tensor_device = self.device = value.device
+
+    def reset_rows(self, done: Tensor) -> tuple[Any, Mapping[str, Any]]:
+        """For one that leaves it to its caller. Every row comes back."""
+        if self._reset_takes("env_ids"):
+            return _with_info(self.env.reset(env_ids=self.as_its_own(done.nonzero().flatten())))
+        if self.is_maniskill:
+            return _with_info(self.env.reset(options={"env_idx": done.nonzero().flatten()}))
+        return _with_info(self.env.reset(options={"reset_mask": done.numpy(force=True).copy()}))
+
+    def as_its_own(self, tensor: Tensor) -> Any:
+        return tensor.numpy() if self.tensor_device is None else tensor
+
+    def step(self, action: Any) -> Outcome:
+        result = self.env.step(action)
+        if len(result) == 5:
+            observation, reward, terminated, truncated, info = result
+            terminated = self._column("terminated", terminated, torch.bool)
+            truncated = self._column("truncated", truncated, torch.bool)
+        elif len(result) == 4 and isinstance(result[3], Mapping):
+            observation, reward, done, info = result
+            done = self._column("dones", done, torch.bool)
+            truncated = done & self._column("time_outs", info.get("time_outs", ~done), torch.bool)
+            terminated = done & ~truncated
+        else:
+            raise InputError("step must return (observation, reward, terminated, truncated, info), or as rsl_rl does.")
+        if self.is_finite_horizon:
+            terminated = terminated | truncated
+            truncated = torch.zeros_like(truncated)
+        precision = torch.float64 if self.device.type == "cpu" else torch.float32
+        return Outcome(observation, self._column("reward", reward, precision), terminated, truncated, info)
+
+    def _column(self, name: str, value: Any, dtype: torch.dtype) -> Tensor:
+        tensor = to_tensor(value, self.device)
+        if tensor.shape not in ((self.num_envs,), (self.num_envs, 1)):
+            raise InputError(
+                f"{name} has the shape {tuple(tensor.shape)}, but the simulator has {self.num_envs} envs. "
+                "Give one value for each."
+            )
+        return tensor.reshape(-1).to(dtype, copy=True)
+
+    def methods(self, name: str) -> list[Callable[..., Any]]:
+        """Those of its layers, or else that of the envs within one of Gymnasium's own vector envs."""
+        *_, inner = layers(self.env)
+        holds_envs = isinstance(inner, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
+        if (found := methods(self.env, name)) or not holds_envs or not all(inner.call("has_wrapper_attr", name)):
+            return found
+        if name == "action_masks":
+            return [lambda: np.stack(inner.call(name))]
+        return [lambda *arguments: inner.call(name, *arguments)[0]]
+
+    def spaces(self, observation: Any) -> tuple[gym.Space, gym.Space]:
+        """Those of one env, for observations and for actions. What it does not declare is read off `observation`."""
+        observation_space = attribute(self.env, "single_observation_space")
+        if not isinstance(observation_space, gym.Space):
+            observation_space = _space_like(observation)
+        action_space = attribute(self.env, "single_action_space")
+        if action_space is None:
+            action_space = attribute(self.env, "action_space")
+        if isinstance(action_space, gym.Space):
+            return observation_space, action_space
+        if hasattr(action_space, "low"):  # mjlab has a Box of its own
+            return observation_space, gym.spaces.Box(action_space.low, action_space.high, action_space.shape)
+        if (size := attribute(self.env, "num_actions")) is None:
+            raise InputError("the simulator does not say what actions it takes. Give it a single_action_space.")
+        return observation_space, gym.spaces.Box(-np.inf, np.inf, (size,))
+
+
+def _with_info(result: Any) -> tuple[Any, Mapping[str, Any]]:
+    has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+    return result if has_info else (result, {})
+
+
+def _space_like(batch: Any) -> gym.Space:
+    if hasattr(batch, "keys"):
+        return gym.spaces.Dict({key: _space_like(batch[key]) for key in batch.keys()})  # noqa: SIM118  a TensorDict
+    if isinstance(batch, tuple):
+        return gym.spaces.Tuple(map(_space_like, batch))
+    tensor = to_tensor(batch)
+    shape = tuple(tensor.shape[1:])
+    if tensor.dtype == torch.uint8:
+        return gym.spaces.Box(0, 255, shape, np.uint8)
+    return gym.spaces.Box(0, 1, shape, bool) if tensor.dtype == torch.bool else gym.spaces.Box(-np.inf, np.inf, shape)

@@ -1,0 +1,97 @@
+"""Describes a batched simulator, and then trains on that same one, since it may be the only one there can be."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from rltrain.envs.batched.recognition import close, construct_batched
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.layers import is_batched
+from rltrain.envs.source import EnvSource
+from rltrain.envs.vector import VectorEnv
+from rltrain.envs.wrappers import env_side, wrap
+from rltrain.errors import InputError
+from rltrain.spaces.agents import Spaces
+
+if TYPE_CHECKING:
+    from rltrain.envs.batched.simulator import Simulator
+
+_MODES = {"NextStep": "on the next step", "SameStep": "in the same step", "Disabled": "when asked to"}
+
+
+class BatchedSource(EnvSource):
+    """`env` is the simulator, if it has been constructed already. Torch is imported only once there is one."""
+
+    backend = "batched"
+
+    def __init__(
+        self, factory: EnvFactory, threads: int, timeout: float, spaces: Spaces | None = None, env: Any = None
+    ) -> None:
+        self.factory = factory
+        self.unused: Simulator | None = None
+        self._open(env)
+        super().__init__(factory, threads, timeout, spaces or self.described)
+
+    def _open(self, env: Any = None) -> None:
+        from rltrain.envs.batched.simulator import Simulator
+
+        factory = self.factory
+        env = construct_batched(factory) if env is None else env
+        try:
+            self._refuse_what_cannot_apply(env)
+            simulator = Simulator(wrap(env, factory.wrappers, lambda _: False))
+            self.described = self._describe(simulator)
+        except BaseException:
+            close(env)
+            raise
+        self.unused = simulator
+        self.num_envs = simulator.num_envs
+
+    def _refuse_what_cannot_apply(self, env: Any) -> None:
+        factory = self.factory
+        if not is_batched(env):
+            raise InputError(f"{factory.id} is a single env, which env.backend=batched cannot run. Leave that out.")
+        for name, options in env_side(factory.wrappers).items():
+            if "_target_" not in options:
+                raise InputError(
+                    f"wrappers.{name} cannot wrap a batched simulator. Only the normalisers can, and a wrapper that "
+                    "you name with _target_, such as one of gymnasium.wrappers.vector."
+                )
+        if factory.max_episode_steps:
+            raise InputError("a batched simulator keeps its own time limit: leave out env.max_episode_steps.")
+        if (factory.num_agents or 1) > 1 or factory.needs_state:
+            raise InputError("a batched simulator has one agent in each env, and no state(). Use network.critic_keys.")
+
+    def _describe(self, simulator: "Simulator") -> Spaces:
+        from rltrain.envs.batched.values import row_of
+        from rltrain.envs.batched.vector import guarded, has_state, with_mask
+
+        with guarded():
+            observation, info = simulator.reset(0)
+            observation_space, action_space = simulator.spaces(observation)
+            info = with_mask(info, simulator.methods("action_masks"))
+            entries = {key: info[key] for key in ("action_mask", self.factory.extra_key) if key and key in info}
+            first = [row_of(observation, 0)], [row_of(entries, 0)]
+        idles = simulator.mode.value == "NextStep"
+        spaces = Spaces("single", ("agent_0",), (observation_space,), (action_space,), has_idle_steps=idles)
+        arrays = "NumPy" if simulator.tensor_device is None else f"torch on {simulator.tensor_device}"
+        saving = "is saved by its state_dict" if has_state(simulator) else "has no state_dict, so no resume is exact"
+        self.note = f"{arrays}, resets {_MODES[simulator.mode.value]}, {saving}"
+        return replace(self.factory.complete(spaces, *first), time_limit=None)
+
+    def size(self, asked: int) -> int:
+        return self.num_envs
+
+    def build(self, num_envs: int) -> VectorEnv:
+        from rltrain.envs.batched.vector import BatchedEnvs
+
+        if self.unused is None:
+            self._open()
+        simulator = self.unused
+        self.unused = None
+        assert simulator is not None
+        return BatchedEnvs(self.factory, self.spaces, simulator)
+
+    def close(self) -> None:
+        if self.unused is not None:
+            close(self.unused.env)
+            self.unused = None

@@ -1,0 +1,60 @@
+"""A simulator's nested batches of arrays or tensors."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.envs.episode_info import holder_of, not_a_number
+
+
+def to_tensor(value: Any, device: torch.device | None = None) -> Tensor:
+    """It may share the simulator's own buffer."""
+    if not isinstance(value, Tensor):
+        array = np.asarray(value)
+        is_shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+        value = torch.from_numpy(array if is_shareable else array.copy())
+    return value.detach() if device is None or value.device == device else value.detach().to(device)
+
+
+def map_values(function: Callable[[Any], Any], batch: Any) -> Any:
+    if hasattr(batch, "keys"):
+        return {key: map_values(function, batch[key]) for key in batch.keys()}  # noqa: SIM118  a TensorDict
+    if isinstance(batch, tuple):
+        return tuple(map_values(function, part) for part in batch)
+    return None if batch is None else function(batch)
+
+
+def row_of(batch: Any, row: int) -> Any:
+    """As a single env would have given it."""
+    return map_values(lambda value: value[row].numpy(force=True) if isinstance(value, Tensor) else value[row], batch)
+
+
+def info_column(info: Mapping[str, Any], key: str, done: Tensor) -> Tensor | None:
+    """[envs] for the step that ended as `done` says: NaN where an env gave none, and None if none did."""
+    column = _masked_column(info, key, done)
+    if not isinstance(info.get("final_info"), Mapping):
+        return column
+    # The rows that were reset have their reset's entries at the top.
+    column = None if column is None else column.masked_fill(done, torch.nan)
+    final = _masked_column(info["final_info"], key, done)
+    if final is None or column is None:
+        return column if final is None else final
+    return torch.where(final.isnan(), column, final)
+
+
+def _masked_column(info: Mapping[str, Any], key: str, like: Tensor) -> Tensor | None:
+    if (found := holder_of(info, key)) is None:
+        return None
+    holder, name = found
+    try:
+        values = holder[name]
+        if isinstance(values, np.ndarray) and values.dtype.hasobject:  # as Gymnasium batches NumPy's booleans
+            values = values.astype(np.float32)
+        values = to_tensor(values, like.device).float().reshape(-1).expand(len(like))
+    except (TypeError, ValueError, RuntimeError):
+        raise not_a_number(key, holder[name]) from None
+    is_given = holder.get(f"_{name}")
+    return values if is_given is None else values.masked_fill(~to_tensor(is_given, like.device), torch.nan)

@@ -1,0 +1,260 @@
+"""Gives the runner the same transitions, whenever and however a simulator resets its envs."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from gymnasium.vector import AutoresetMode
+from torch import Tensor
+
+from rltrain.envs.batched.episodes import EpisodeTally, LogTally
+from rltrain.envs.batched.fields import BatchCodec, Fields, choose_rows
+from rltrain.envs.batched.recognition import close
+from rltrain.envs.batched.simulator import Outcome, Simulator
+from rltrain.envs.batched.values import info_column, to_tensor
+from rltrain.envs.episode_info import info_names
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.fingerprint import fingerprint, first_difference
+from rltrain.envs.lasting_state import read_state, write_state
+from rltrain.envs.layers import methods
+from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
+from rltrain.errors import InputError, RunError
+from rltrain.seeding import derive_env_seed
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import MASK_KEY
+from rltrain.system.global_random import get_states, set_states
+from rltrain.system.tracebacks import describe_error
+
+log = logging.getLogger("rltrain")
+
+# A resume loads a state from up to this many steps before its checkpoint, and takes those steps again. If they do not
+# lead where they led, state_dict has left something out.
+REPLAYED_STEPS = 32
+NO_STATE = "the simulator has no state_dict and load_state_dict"
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise RunError(f"the simulator raised{describe_error(error)}") from error
+
+
+def has_state(simulator: Simulator) -> bool:
+    return bool(methods(simulator.env, "state_dict") and methods(simulator.env, "load_state_dict"))
+
+
+def with_mask(info: Mapping[str, Any], mask_methods: list[Any]) -> Mapping[str, Any]:
+    return {MASK_KEY: mask_methods[0](), **info} if mask_methods else info
+
+
+class BatchedEnvs(VectorEnv):
+    """In next-step mode, the step on which an env resets is idle: it is marked as an absent agent's is."""
+
+    def __init__(self, factory: EnvFactory, spaces: Spaces, simulator: Simulator) -> None:
+        """The simulator has been reset once."""
+        self.factory = factory
+        self.spaces = spaces
+        self.simulator = simulator
+        self.num_envs = simulator.num_envs
+        self.tensor_device = simulator.tensor_device
+        self.codec = BatchCodec(spaces, simulator)
+        self.tally = EpisodeTally(self.num_envs, factory.episode_info, factory.step_cap, simulator.device)
+        self.log = LogTally()
+        self.mask_methods = simulator.methods("action_masks") if spaces.masked else []
+        self.progress_methods = simulator.methods("set_progress")
+        self.progress: tuple[int, int] | None = None
+        self.latest_info: Mapping[str, Any] = {}
+        self.lost_a_final = torch.zeros((), dtype=torch.bool, device=simulator.device)
+        self.has_warned = factory.evaluating
+        self.keeps_history = has_state(simulator) and factory.replay_actions
+        self.actions: list[Tensor] = []
+        self.progress_calls: dict[int, tuple[int, int]] = {}  # by how many of the actions came before
+        self.state_when_new = read_state(simulator.env) if factory.evaluating and has_state(simulator) else None
+
+    def reset(self, seed: int) -> Any:
+        with guarded():
+            if self.state_when_new:  # so that no evaluation depends on an earlier one
+                write_state(self.simulator.env, self.state_when_new)
+                self._tell_progress(self.progress)
+            self.fields = self._read(*self.simulator.reset(derive_env_seed(seed)))
+            self.is_idle = torch.zeros(self.num_envs, dtype=torch.bool, device=self.simulator.device)
+            self.tally.begin(were_reset=self.simulator.can_reset or bool(self.state_when_new))
+            self._begin_history()
+        return self._observation()
+
+    def _read(self, observation: Any, info: Mapping[str, Any]) -> Fields:
+        return self.codec.read(observation, with_mask(info, self.mask_methods))
+
+    def _observation(self) -> Any:
+        return self._hand_over(self.fields, ~self.is_idle)
+
+    def _hand_over(self, fields: Fields, alive: Tensor | None = None) -> Any:
+        if alive is not None and self.spaces.has_idle_steps:
+            fields = fields | {"alive": alive[:, None]}
+        return {name: field.numpy() for name, field in fields.items()} if self.is_on_host else fields
+
+    def step(self, actions: Any) -> Step:
+        with guarded():
+            if self.keeps_history and len(self.actions) >= REPLAYED_STEPS:
+                self._begin_history()
+            is_real = ~self.is_idle if self.spaces.has_idle_steps else None
+            outcome, next_fields, info = self._advance(to_tensor(actions, self.simulator.device)[:, 0], is_real)
+        terminated = outcome.terminated if is_real is None else outcome.terminated | ~is_real
+        columns = {"reward": outcome.reward.float(), "terminated": terminated, "truncated": outcome.truncated}
+        return Step(
+            observation=self._observation(),
+            next_observation=self._hand_over(next_fields, is_real),
+            info=self._hand_over({key: column[:, None] for key, column in info.items()}),
+            episodes=[],
+            **self._hand_over({name: column[:, None] for name, column in columns.items()}),
+        )
+
+    def _advance(self, actions: Tensor, is_real: Tensor | None) -> tuple[Outcome, Fields, Fields]:
+        """Returns the outcome, what the actions led to before any reset, and the factory's `info_keys`."""
+        simulator = self.simulator
+        if self.keeps_history:
+            self.actions.append(actions)
+        outcome = simulator.step(self.codec.action(actions))
+        if is_real is not None:
+            outcome = self._without_idle_rows(outcome, is_real)
+        done = outcome.terminated | outcome.truncated
+        fields = next_fields = self._read(outcome.observation, outcome.info)
+
+        # Before any reset, which may write over the same info.
+        self.latest_info = outcome.info
+        self.tally.add(outcome.reward, done, is_real, outcome.info)
+        self.log.add(outcome.info)
+        columns = {key: info_column(outcome.info, key, done) for key in self.factory.info_keys}
+        nothing = self.tally.no_success
+        info = {key: (nothing if each is None else each).to(torch.float32, copy=True) for key, each in columns.items()}
+
+        if simulator.mode is AutoresetMode.NEXT_STEP:
+            self.is_idle = done
+        elif simulator.mode is AutoresetMode.SAME_STEP:
+            if not self.is_on_host or done.any():
+                next_fields = choose_rows(done, self._final_fields(outcome, done, fields), fields)
+        elif done.any():
+            observation, reset_info = simulator.reset_rows(done)
+            self.log.add(reset_info)
+            fields = choose_rows(done, self._read(observation, reset_info), fields)
+        self.fields = fields
+        return outcome, next_fields, info
+
+    def _without_idle_rows(self, outcome: Outcome, is_real: Tensor) -> Outcome:
+        if self.simulator.declared_mode is None:
+            acted = (outcome.reward != 0) | outcome.terminated | outcome.truncated
+            if "final_obs" in outcome.info or (acted & ~is_real).any():
+                raise InputError(
+                    "the simulator declares no autoreset mode, and does not reset on the next step, which is "
+                    "Gymnasium's default. Give it metadata = {'autoreset_mode': 'SameStep'}, or 'Disabled'."
+                )
+        return outcome._replace(
+            reward=outcome.reward.masked_fill(~is_real, 0),
+            terminated=outcome.terminated & is_real,
+            truncated=outcome.truncated & is_real,
+        )
+
+    def _final_fields(self, outcome: Outcome, done: Tensor, fields: Fields) -> Fields:
+        """Where they are lost, the observations before the step stand in, as in rsl_rl."""
+        final = outcome.info.get("final_obs", outcome.info.get("final_observation"))
+        if final is not None:
+            return self.codec.read_final(final, outcome.info, done, fields)
+        self.lost_a_final = self.lost_a_final | (outcome.truncated & ~outcome.terminated).any()
+        return self.fields
+
+    def take_episodes(self) -> list[Episode]:
+        if not self.has_warned and self.lost_a_final:
+            self.has_warned = True
+            log.warning(
+                "the simulator keeps no final observation, so an episode that runs out of time bootstraps from the "
+                "one before. To give the true one, put a batch of them in info['final_obs']."
+            )
+        return self.tally.take()
+
+    def take_log(self) -> dict[str, tuple[float, int]]:
+        return self.log.take()
+
+    def info_names(self) -> list[str]:
+        return sorted({name.removeprefix("final_info.") for name in info_names(self.latest_info)})
+
+    def set_progress(self, step: int, total_steps: int) -> bool:
+        if self.progress_methods:
+            self.progress_calls[len(self.actions)] = step, total_steps
+            with guarded():
+                self._tell_progress((step, total_steps))
+        return bool(self.progress_methods)
+
+    def _tell_progress(self, progress: tuple[int, int] | None) -> None:
+        self.progress = progress
+        for method in self.progress_methods if progress else ():
+            method(*progress or ())
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        with guarded():
+            found = self.simulator.methods(name)
+            return found[0](*arguments) if found else NotImplemented
+
+    def _begin_history(self) -> None:
+        self.actions = []
+        self.progress_calls = {}
+        if self.keeps_history:
+            self.start = {
+                "state": read_state(self.simulator.env),
+                "global_streams": get_states(),
+                "progress": self.progress,
+                "fields": self.fields,
+                "is_idle": self.is_idle,
+                "tally": self.tally.save() | {"running": self.tally.running.clone()},
+            }
+
+    def save(self) -> list[dict[str, Any]]:
+        with guarded():
+            saved = {"state": read_state(self.simulator.env)}
+            if not self.keeps_history:
+                return [saved]
+            history = {"start": self.start, "actions": self.actions, "progress_calls": self.progress_calls}
+            found = {"returns": self.tally.running[0], "fingerprint": fingerprint(self.simulator.env)}
+        return [saved | history | found]
+
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
+        (own,) = saved
+        if "start" not in own or not self.keeps_history:
+            return Restored(None, NO_STATE if self.factory.replay_actions else "env.replay_actions is false")
+        device = self.simulator.device
+        start = own["start"]
+        with guarded():
+            self._tell_progress(start["progress"])
+            write_state(self.simulator.env, start["state"])
+            set_states(start["global_streams"])
+            self.fields = {name: field.to(device) for name, field in start["fields"].items()}
+            self.is_idle = start["is_idle"].to(device)
+            self.tally.load(start["tally"])
+            self._begin_history()
+            for number, actions in enumerate(own["actions"]):
+                if number in own["progress_calls"]:
+                    self.set_progress(*own["progress_calls"][number])
+                self.step(actions[:, None])
+            self.tally.take()
+            self.log.take()
+            self.restore_lasting_state(saved)
+            return Restored(self._observation(), self._difference_from(own))
+
+    def _difference_from(self, saved: dict[str, Any]) -> str | None:
+        if name := first_difference(saved["fingerprint"], fingerprint(self.simulator.env)):
+            return f"{name} is not as it was saved (state_dict leaves it out)"
+        is_same = torch.equal(self.tally.running[0].cpu().float(), saved["returns"].cpu().float())
+        return None if is_same else "replaying the simulator's last steps gave other rewards or endings"
+
+    def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
+        with guarded():
+            for own in saved:
+                write_state(self.simulator.env, own["state"])
+
+    def close(self) -> None:
+        close(self.simulator.env)

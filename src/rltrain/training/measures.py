@@ -1,0 +1,79 @@
+"""What is logged about a set of episodes, and a word on any measure that was asked for and did not come."""
+
+import logging
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from rltrain.config.settings import RunSettings
+from rltrain.envs.episode_info import SUCCESS_KEYS, SUCCESS_RATE
+from rltrain.envs.vector import Episode
+from rltrain.spaces.agents import Spaces
+
+log = logging.getLogger("rltrain")
+
+
+def gives_success(episodes: list[Episode]) -> bool:
+    return any(SUCCESS_RATE in episode.measures for episode in episodes)
+
+
+def measures_by_name(episodes: list[Episode], rates_success: bool = False) -> dict[str, list[float]]:
+    """NaN where an episode has none. Many envs mention success only when there is one, so silence counts as failure."""
+    names = {name: None for episode in episodes for name in episode.measures} | dict.fromkeys(
+        [SUCCESS_RATE] * rates_success
+    )
+    return {
+        name: [episode.measures.get(name, 0.0 if name == SUCCESS_RATE else np.nan) for episode in episodes]
+        for name in names
+    }
+
+
+def episode_metrics(
+    prefix: str, episodes: list[Episode], spaces: Spaces, rates_success: bool = False
+) -> dict[str, float]:
+    """`return` is the mean over agents. With `rates_success`, there is a rate even if no episode mentions it."""
+    if not episodes:
+        return {}
+    returns = np.array([episode.returns for episode in episodes])
+    metrics = {
+        "return": returns.mean(),
+        "return_std": returns.mean(axis=1).std(ddof=len(episodes) > 1),
+        "length": np.mean([episode.length for episode in episodes]),
+        "count": len(episodes),
+    }
+    if spaces.layout != "single":
+        metrics["team_return"] = np.mean([episode.team_return for episode in episodes])
+        metrics |= {f"return/{agent}": mean for agent, mean in zip(spaces.agents, returns.mean(axis=0))}
+    metrics |= {name: np.nanmean(values) for name, values in measures_by_name(episodes, rates_success).items()}
+    return {f"{prefix}/{name}": float(value) for name, value in metrics.items()}
+
+
+class MissingMeasures:
+    """Each is pointed out once, unless it has come before."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.metric = settings.eval.metric
+        self.awaited = {f"info/{key}" for key in settings.log.reductions} | {self.metric}
+
+    def notice(self, episodes: list[Episode], logged: Collection[str], info_names: Callable[[], list[str]]) -> None:
+        """`logged` are the tags that these episodes gave."""
+        if not episodes or not self.awaited:
+            return
+        names = {tag.partition("/")[2] for tag in logged if "/" in tag} - (
+            {SUCCESS_RATE} if not gives_success(episodes) else set()
+        )
+        for name in sorted(self.awaited - names):
+            offered = f"The env's info has: {', '.join(info_names()) or 'nothing'}."
+            if name == SUCCESS_RATE:
+                log.warning(
+                    "no episode has ended with %s yet, so success_rate is 0. %s", " or ".join(SUCCESS_KEYS), offered
+                )
+            elif name.startswith("info/"):
+                log.warning("no episode has given info[%r] yet, which log.info names. %s", name[5:], offered)
+            else:
+                log.warning(
+                    "eval.metric=%s is not logged, so nothing is scored. Choose from: %s.",
+                    name,
+                    ", ".join(sorted(names)),
+                )
+        self.awaited = set()

@@ -1,0 +1,187 @@
+"""Every kind of simulator gives the transitions that single copies give."""
+
+import numpy as np
+import pytest
+import simulated_device
+import torch
+from harness import SMALL, Parts, make, rows, slow, train
+from simulated_device import counting, simulate
+from torch.testing import assert_close
+
+import rltrain
+from rltrain.envs.factory import EnvFactory
+
+MODES = ("NextStep", "SameStep", "Disabled")
+# For each env, its actions in turn. They end by termination, by time, and by both at once.
+ACTIONS = [[1, 1, 1, 0, 0, 0, 1, 1, 0], [0, 0, 0, 0, 1, 0, 1, 1, 1], [1, 0, 1, 1, 1, 1, 0, 0, 1]]
+INFO = {"height": "mean"}
+
+
+def in_mode(env, mode):
+    return f"env=simulators:vector env.kwargs={{env:{env},mode:{mode}}}"
+
+
+def played(name, **kwargs):
+    """For each env, its transitions and its episodes."""
+    transitions, episodes = [[], [], []], [[], [], []]
+    with make(EnvFactory(f"simulators:{name}", kwargs, info_keys=("height",), episode_info=INFO), "auto", 3) as envs:
+        field = envs.spaces.observations[0][0].field
+        observation = envs.reset(0)
+        while min(map(len, transitions)) < 9:
+            actions = np.array([[[own[len(done) % 9]]] for own, done in zip(ACTIONS, transitions)])
+            step = envs.step(actions.astype(envs.spaces.action_field.dtype))
+            columns = observation[field], step.reward, step.next_observation[field], step.info["height"]
+            for env in np.flatnonzero(observation.get("alive", np.ones(3))):
+                ending = "terminated" if step.terminated[env] else "truncated" if step.truncated[env] else None
+                transitions[env].append((*(column[env].item() for column in columns), ending))
+            for episode in step.episodes + envs.take_episodes():
+                episodes[episode.env].append(episode)
+            observation = step.observation
+    return [own[:9] for own in transitions], [own[:3] for own in episodes]
+
+
+def test_single_copies_give_what_is_worked_out_by_hand():
+    transitions, episodes = played("Ladder")
+    assert transitions[0][:4] == [
+        (0, 2, 2, 2, None),
+        (2, 4, 4, 4, None),
+        (4, 6, 6, 6, "terminated"),
+        (0, 1, 1, 1, None),
+    ]
+    assert transitions[1][2] == (2, 3, 3, 3, "truncated")
+    assert episodes[0][0] == (0, [12], 12, 3, {"info/height": 4, "success_rate": 1})
+    assert episodes[1][0] == (1, [6], 6, 3, {"info/height": 2, "success_rate": 0})
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs"),
+    [
+        *(("vector", {"env": "simulators:Ladder", "mode": mode}) for mode in MODES),
+        ("Ladders", {"final": "final_obs"}),
+        ("AskedToReset", {}),
+        ("MovesItsInfo", {}),
+    ],
+)
+def test_a_simulator_gives_the_same(name, kwargs):
+    assert played(name, **kwargs) == played("Ladder")
+
+
+@pytest.mark.parametrize("name", ["Ladders", "NeverResets"])
+def test_where_the_final_observation_is_lost_the_one_before_stands_in(name):
+    transitions, episodes = played("Ladder")
+    stood_in = [[(a, r, a if end else b, h, end) for a, r, b, h, end in own] for own in transitions]
+    assert played(name) == (stood_in, episodes)
+
+
+def test_a_finite_horizon_does_not_bootstrap():
+    assert played("Ladders", finite_horizon=True)[0][1][2][-1] == "terminated"
+
+
+LEARNERS = {
+    "ppo": "algo=ppo algo.horizon=16 algo.epochs=4 algo.lr=1e-2 total_steps=2500",
+    "dqn": "algo=dqn algo.warmup_steps=200 algo.target_every=50 algo.lr=3e-3 algo.updates_per_step=0.125"
+    " total_steps=1500",
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("algo", LEARNERS)
+def test_a_task_that_only_right_bootstrapping_solves(algo, mode):
+    train(f"{LEARNERS[algo]} {in_mode('simulators:Tomorrow', mode)} env.num_envs=16 network.hidden=[16] run_dir=r")
+    assert rltrain.load("r").act(0) == 0
+
+
+@pytest.mark.parametrize("algo", ["dqn", "rainbow", "sil"])
+def test_an_idle_step_is_never_replayed(algo):
+    parts = Parts(f"{SMALL[algo]} {in_mode('simulators:Ladder', 'NextStep')} algo.horizon=8 env.num_envs=2")
+    parts.iterate(4)
+    replay = parts.algorithm.replay
+    indices, _ = replay.sample(500, parts.algorithm.random)
+    assert len(indices.unique()) > 16 and replay.storage.read("reward", indices).min() >= 1
+
+
+def test_an_idle_step_counts_toward_no_statistic_and_no_budget():
+    line = f"{in_mode('toy_envs:Counter', 'NextStep')} wrappers=mujoco env.num_envs=1 algo.horizon=1 log.every=1"
+    assert train(f"{SMALL['dqn']} {line} algo.gamma=0.5 total_steps=30 run_dir=r")["steps"] == 30
+    assert [row["step"] for row in rows("r")] == list(range(1, 31))
+    assert sum(row.get("episode/count", 0) for row in rows("r")) == 10
+    weights = rltrain.load("r")._algorithm.state_dict()
+    # Each episode shows 0, 1 and 2, and its running return goes 1, 1.5, 1.75.
+    assert weights["normalize_observation.moments.vector.mean"] == pytest.approx(1, abs=1e-6)
+    assert weights["normalize_reward.moments.mean"] == pytest.approx(4.25 / 3)
+
+
+def test_an_idle_step_moves_no_weight():
+    def weights(change):
+        parts = Parts(f"{SMALL['ppo']} {in_mode('simulators:Ladder', 'NextStep')} network=gru")
+        rollout = parts.collect()
+        is_idle = ~rollout.observation["alive"]
+        assert is_idle.sum() == 4
+        rollout.observation["observation"][is_idle] += change
+        with torch.no_grad():
+            parts.learner.learn(rollout._replace(reward=rollout.reward + change * is_idle))
+        return parts.weights()
+
+    assert weights(0).equal(weights(100))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "env:toy_envs:Masked,where:info",
+        "env:toy_envs:Strict,observation:nested,action:multi",
+        slow("env:toy_envs:Strict,observation:multi,action:box"),
+        slow("env:toy_envs:Masked"),
+        slow("env:cue_envs:MaskMethod"),
+        "env:cue_envs:Mixed",
+    ],
+)
+def test_every_space_and_mask_is_kept_to(line, mode):
+    """The envs raise on any action that is not allowed."""
+    result = train(f"{SMALL['a2c']} env=simulators:vector env.kwargs={{{line},mode:{mode}}} total_steps=48")
+    assert result["status"] == "finished"
+
+
+def test_an_image_and_its_final_frame_reach_replay():
+    parts = Parts(f"{SMALL['dqn']} {in_mode('toy_envs:Film', 'SameStep')} network=mlp")
+    parts.iterate(1)
+    storage = parts.algorithm.replay.storage
+    seen = [
+        read(torch.arange(4))["observation"][:, 0, 0, 0, 0]
+        for read in (storage.observations, storage.next_observations)
+    ]
+    assert [each.tolist() for each in seen] == [[10, 11, 20, 21], [11, 12, 21, 22]]
+
+
+def train_on_the_device(line):
+    train(f"{line} stop_at_step=32")
+    summary = train(line)
+    parts = Parts(line.replace("run_dir=device", ""), simulated_device.device())
+    parts.collect()
+    noise = parts.collector.draw_noise(1)[0]
+    with counting() as waits, torch.no_grad():
+        parts.collector.step(noise)
+    return summary["inexact_resumes"], dict(waits)
+
+
+@pytest.mark.parametrize(
+    "algo", [f"{SMALL['ppo']} network=gru network.memory.size=4", SMALL["dqn"]], ids=["ppo", "dqn"]
+)
+def test_tensors_stay_on_a_simulators_device(algo):
+    line = f"{algo} env=simulators:Saved env.num_envs=2 log.info=[height] total_steps=48"
+    train(f"{line} run_dir=cpu")
+    inexact_resumes, waits = simulate(train_on_the_device, f"{line} run_dir=device")
+    # The one copy is of the noise that the simulator itself draws on the host.
+    assert inexact_resumes == [] and waits == {"uploads": 1}
+    assert_close(*(rltrain.load(run)._algorithm.state_dict() for run in ("cpu", "device")))
+    assert rows("device")[-1]["episode/info/height"] == pytest.approx(rows("cpu")[-1]["episode/info/height"])
+
+
+def fail_on_the_device():
+    train(f"{SMALL['a2c']} env=simulators:Ladders env.kwargs.fault='nan'")
+
+
+def test_a_value_that_is_not_finite_is_found_on_a_device_too():
+    with pytest.raises(RuntimeError, match="env 0 gave nan as its reward at its step 1"):
+        simulate(fail_on_the_device)
