@@ -223,7 +223,7 @@ class MutationRun:
             self.seconds[item] += time.process_time()
 
     def tests_for(self, mutant):
-        """The quickest first, with a head start for its own file's. No test reaches a constant's line, so any may do."""
+        """The quickest first, with a head start for its own file's. Any test may do for a constant."""
         lines = {line: tests for (file, line), tests in self.reached.items() if file == str(mutant.path)}
         is_constant = not mutant.path.read_text().splitlines()[mutant.lines[0] - 1].startswith(" ")
         found = {test for line, tests in lines.items() if is_constant or line in mutant.lines for test in tests}
@@ -297,7 +297,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
-        for part in ("src", "conf", "tests"):
+        for part in ("src", "conf", "tests", "examples"):
             shutil.copytree(ROOT / part, folder / part)
         shutil.copy(ROOT / "pyproject.toml", folder)
         os.chdir(folder)

@@ -3,7 +3,7 @@
 import math
 
 import torch
-from by_hand import entropy_of, linear, log, numbers, samples_of, set_layer
+from by_hand import entropy_of, linear, log, numbers, rollout_of, samples_of, set_layer
 from pytest import approx
 
 
@@ -28,3 +28,11 @@ def test_an_absent_agent_counts_for_nothing_and_unshared_agents_have_a_loss_each
     for share_weights, expected in ((True, (1 + 4 + 16) / 3), (False, [1, (4 + 16) / 2, 0])):
         _, outputs = linear("a2c", agents=3, share_weights=share_weights).loss(samples, torch.arange(2))
         assert outputs["loss/critic"].tolist() == approx(expected)
+
+
+def test_an_update_takes_one_step_toward_the_rollouts_returns():
+    a2c = linear("a2c", optimizer="adam", lr=0.1)
+    zeros = torch.zeros(4, 1, 1, 1)
+    with torch.no_grad():
+        a2c.update(rollout_of({"observation": zeros}, zeros.long(), torch.ones(4, 1, 1)))
+    assert a2c.network.value_head.bias.item() == approx(0.1, rel=1e-3)  # Adam's first step is its rate

@@ -1,5 +1,6 @@
 """What holds for every algorithm."""
 
+import numpy as np
 import pytest
 import torch
 from by_hand import LINE, TWO, linear, settings_of, spaces_of
@@ -50,6 +51,8 @@ def test_two_optimisers_cannot_share_a_weight():
 def test_batch_statistics_are_used_and_updated_only_in_training_mode():
     network = nn.Sequential(nn.BatchNorm1d(1, eps=1e-12, momentum=0.5), nn.Dropout(0)).eval()
     network[1].train()
+    with training_mode(network[0]):
+        assert network[0].training
     batch = torch.tensor([[2.0], [6]])
     with pytest.raises(ZeroDivisionError), training_mode(network):
         assert_close(network(batch), torch.tensor([[-1.0], [1]]))
@@ -103,6 +106,7 @@ def test_the_count_of_updates_that_decides_whether_to_compile(algo, keys, update
         (TWO, 1, "a2c sil dqn sac"),
         (LINE, 1, "a2c sil td3 sac"),
         (Box(0, torch.inf), 1, "a2c sil"),
+        (Box(np.float32([0, 0]), np.float32([1, np.inf])), 1, "a2c sil"),
         (MultiDiscrete([2, 2]), 1, "a2c sil"),
         (Tuple([LINE, LINE]), 1, "a2c sil"),
         (TWO, 2, "a2c seac"),

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from by_hand import RANDOM, batch_of, entropy_of, gradient, linear, log, numbers, seen, set_layer
+from by_hand import RANDOM, batch_of, entropy_of, gradient, linear, log, numbers, rollout_of, seen, set_layer
 from harness import SMALL, Parts, train
 from pytest import approx
 from torch import tensor
@@ -140,3 +140,14 @@ def test_targets_that_pile_up_at_an_edge_get_one_warning(value_max, warnings, ca
     line = f"{SMALL['c51']} env=toy_envs:Counter env.kwargs.length=20 algo.gamma=0.75 algo.atoms=5 algo.value_min=0"
     train(f"{line} algo.value_max={value_max} total_steps=48 log.every=8")
     assert capsys.readouterr().out.count("pile up") == warnings
+
+
+def test_the_target_network_is_copied_once_for_each_period_that_a_rollout_completes():
+    dqn, copies = linear("dqn", target_every=10, warmup_steps=0, updates_per_step=1e-9), []
+    dqn.update_targets = lambda: copies.append(dqn.steps)
+    dqn.replay.add = lambda rollout: None
+    zeros = torch.zeros(4, 1, 1, 1)
+    for steps in range(0, 32, 4):
+        dqn.advance(steps, 100)
+        dqn.update(rollout_of({"observation": zeros}, zeros.long(), zeros[..., 0]))
+    assert copies == [8, 16, 28]

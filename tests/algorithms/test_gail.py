@@ -72,7 +72,8 @@ def test_the_discriminator_sees_choices_one_hot_and_leaves_out_absent_agents():
     gail = linear("gail", agents=2, discriminator_hidden=[])
     set_layer(gail.discriminator.output, [1.0, 2, -3])
     expert = pairs([[1, 9], [0, 1]], [[0, 0], [1, 1]], alive=[[1, 0], [1, 1]])  # f = 3, absent, −3, −2
-    loss, _ = gail.discriminator_loss(expert, pairs([[0, 9]], [[0, 0]], alive=[[1, 0]]))
+    loss, outputs = gail.discriminator_loss(expert, pairs([[0, 9]], [[0, 0]], alive=[[1, 0]]))
+    assert outputs["train/discriminator_accuracy"].item() == approx((1 / 3 + 0) / 2)
     assert loss.item() == approx((softplus(-3) + softplus(3) + softplus(2)) / 3 + softplus(2))
     nobody = pairs([[0, 0]], [[0, 0]], alive=[[0, 0]])
     assert gail.discriminator_loss(nobody, nobody)[0] == 0

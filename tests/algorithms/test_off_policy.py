@@ -95,3 +95,7 @@ def test_the_critics_may_have_their_own_rate_and_clip(algo, own_clip, critic_nor
         optimizer.step(torch.full_like(optimizer.weights, 100))
         assert optimizer.moments["mean"].norm().item() == approx(0.1 * norm)
         assert_close(optimizer.weights, torch.full_like(optimizer.weights, -rate))  # Adam's first step is its rate
+
+
+def test_no_update_is_lost_to_rounding():
+    assert 0.29 * 100 < 29 and linear("dqn", warmup_steps=0, updates_per_step=0.29)._updates_by(100) == 29

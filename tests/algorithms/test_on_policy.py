@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from by_hand import LINE, linear, samples_of, value_is
+from by_hand import LINE, linear, rollout_of, samples_of, set_layer, value_is
 from harness import SMALL, Parts, train
 from torch.testing import assert_close
 
@@ -104,7 +104,7 @@ def test_only_memory_solves_recall(network, solves):
 
 @pytest.mark.parametrize(
     ("batch_size", "length", "sizes"),
-    [(None, 4, [6]), (99, 1, [6]), (4, 1, [4, 4]), (8, 4, [2, 2, 2]), (3, 4, [1] * 6)],
+    [(None, 4, [6]), (99, 1, [6]), (4, 1, [4, 4]), (5, 1, [5, 5]), (8, 4, [2, 2, 2]), (3, 4, [1] * 6)],
 )
 def test_minibatches_hold_whole_sequences_and_leave_none_out(batch_size, length, sizes):
     a2c = linear("a2c", batch_size=batch_size)
@@ -129,3 +129,24 @@ def test_the_critic_may_have_its_own_rate_and_clip(own_clip, norms):
     means = dict(zip(optimizer.parameters, optimizer.unflatten(optimizer.moments["mean"])))
     assert [10 * means[bias].item() for bias in biases] == pytest.approx(norms, rel=1e-5)
     assert [bias.item() for bias in biases] == pytest.approx([-0.1, -0.3], rel=1e-3)  # Adam's first step is its rate
+
+
+def test_a_step_bootstraps_from_the_value_of_the_step_after_it():
+    a2c = linear("a2c", gamma=0.5, gae_lambda=0)
+    set_layer(a2c.network.value_head, 1)
+    now, then = ({"observation": torch.tensor(each).view(4, 1, 1, 1)} for each in ([1.0, 2, 4, 8], [2.0, 4, 8, 16]))
+    rollout = rollout_of(now, torch.zeros(4, 1, 1, 1).long(), torch.zeros(4, 1, 1), then)
+    assert a2c.compute_advantages(rollout, rollout.reward).target.flatten().tolist() == [1, 2, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_shared"),
+    [
+        ("env=toy_envs:Film network=impala_cnn", True),
+        ("env=toy_envs:Film network=mlp", False),
+        ("env=research_envs:Coin env.kwargs.picture=true network=impala_cnn", False),
+    ],
+)
+def test_actor_and_critic_share_a_cnn_that_both_may_read(line, is_shared):
+    network = Parts(f"{SMALL['a2c']} {line} env.backend=sync").algorithm.network
+    assert (network.critic_torso is None) == is_shared

@@ -8,6 +8,7 @@ from by_hand import HALF_LOG_2PI, NORMAL_ENTROPY, PLANE, linear, log, numbers, r
 from harness import Parts
 from pytest import approx
 
+from rltrain.algorithms.ppo import bounds_loss
 from rltrain.maths.distributions import Categorical, Gaussian
 
 
@@ -106,3 +107,8 @@ def test_the_adaptive_rate_follows_the_kl_from_the_old_policy_to_the_new(adaptiv
     ppo = linear("ppo", lr=1e-3, lr_schedule="adaptive", adaptive_kl=adaptive_kl)
     ppo.adapt_rates(samples_of([0], [0], Categorical(torch.tensor(log(0.8, 0.2)).view(1, 1, 1, 1, 2))))
     assert ppo.lr.item() == approx(1e-3 * factor)
+
+
+def test_a_mean_within_the_soft_bound_costs_nothing():
+    policy = Gaussian(torch.tensor([[0.3, -1.0], [0.0, 1.6]]), torch.zeros(2, 2))
+    assert bounds_loss(policy).tolist() == approx([0, 0.25])

@@ -123,3 +123,17 @@ def test_a_few_stored_steps_take_a_small_step_and_get_their_advantages_as_priori
     value_is(parts, 0, 0)
     assert parts.iterate(2)["loss/imitation_critic"] == approx((1.75**2 + 1.5**2 + 1) / 2 / 64, rel=1e-4)
     assert parts.algorithm.priorities.tree[torch.arange(4)].tolist() == approx([1.75, 1.5, 1, 0], rel=1e-4)
+
+
+@pytest.mark.parametrize(("reward", "stored"), [([0, 0], 0), ([-2, 0.5], 1), ([0, -1], 0)])
+def test_one_positive_reward_makes_an_episode_a_rewarded_one(reward, stored):
+    sil = Parts(f"{SIL} algo.only_rewarded=true").algorithm
+    sil.store_episodes(episodes([[each] for each in reward], [[0], [1]]))
+    assert sil.counters["train/episodes_stored"] == stored
+
+
+def test_a_short_batch_is_padded_to_its_size_with_weights_of_zero():
+    sil = Parts(f"{SIL} algo.imitation_batch_size=5").algorithm
+    sil.store_episodes(episodes([[0], [1]], [[0], [1]]))
+    indices, weight = sil.sample(2)
+    assert (indices.tolist(), weight.tolist()) == ([0, 1, 0, 0, 0], [1, 1, 0, 0, 0])

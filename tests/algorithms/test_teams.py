@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from by_hand import value_is
 from harness import SMALL, Parts, rows, train
 from torch.testing import assert_close
 from toy_envs import Leavers
@@ -76,3 +77,11 @@ def test_a_loaded_agent_that_joins_late_starts_with_no_memory():
     policy.reset()
     policy.act({"a": both["a"]})
     assert policy.act(both)["b"].tolist() == fresh.tolist() != policy.act(both)["b"].tolist()
+
+
+def test_a_teams_return_runs_on_past_the_step_at_which_one_agent_leaves():
+    line = "algo=mappo env=toy_envs:Leavers env.num_envs=1 algo.team_value=true algo.gae_lambda=1 algo.gamma=0.5"
+    parts = Parts(line)
+    value_is(parts, 0, 0)
+    samples = parts.compute_advantages(parts.collect(4))
+    assert samples.target[1].tolist() == [[1 + 0.5 * 0.5 + 0.25 * 0.5] * 2]

@@ -18,7 +18,7 @@ def fake_run(name, score, seed=0, status="finished", pace=1, typed=(), env="Hopp
     folder = Path("runs", name)
     folder.mkdir(parents=True)
     config = {"format_version": 1, "seed": seed, "threads": seed, "algo": {"name": "ppo"} | algo, "env": {"name": env}}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "config.yaml").write_text(yaml.safe_dump(config | {"eval": {"episodes": 10}}))
     result = {"status": status, "steps": 200, "seconds": 20, "eval_return": score, "typed_keys": list(typed)}
     (folder / "summary.json").write_text(json.dumps(result | {"error": "Traceback\nit <i>broke</i>"}))
     lines = [{"step": 100 * n, "time/seconds": 10 * n * pace, "eval/return": score * n / 2} for n in (1, 2)]

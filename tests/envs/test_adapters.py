@@ -40,7 +40,7 @@ def test_a_turn_based_env_is_refused():
 def test_an_agent_that_has_left_earns_nothing_in_the_log():
     parts = Parts("algo=ippo env=toy_envs:Dropouts env.num_envs=1")
     assert parts.collect(3).reward.sum(0).tolist() == [[1, 3]]
-    assert [episode[1:] for episode in parts.collector.episodes] == [([1, 3], 4, 3)]
+    assert [episode[1:] for episode in parts.collector.episodes] == [([1, 3], 4, 3, {})]
 
 
 def test_one_agent_can_be_asked_to_control_a_whole_team():

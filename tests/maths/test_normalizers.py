@@ -35,3 +35,11 @@ def test_the_running_return_crosses_rollouts_but_not_episodes():
         normalizer.update(reward[steps], done[steps], None, Ranks().sum)
     std = torch.stack(returns).std(correction=0)
     assert_close(normalizer(torch.tensor([0.5, 9, -9]) * std), torch.tensor([0.5, 2, -2]))
+
+
+def test_a_batch_in_which_nobody_is_present_changes_nothing():
+    moments = Moments(1)
+    moments.update(torch.full((2, 1), 9.0), torch.tensor([False, False]), Ranks().sum)
+    assert [moments.mean.item(), moments.variance.item(), moments.count.item()] == [0, 1, 0]
+    moments.update(torch.tensor([[9.0], [4]]), torch.tensor([False, True]), Ranks().sum)
+    assert [moments.mean.item(), moments.variance.item(), moments.count.item()] == [4, 0, 1]

@@ -2,9 +2,14 @@
 
 import pytest
 import torch
+from by_hand import CPU, rollout_of
 from harness import ROOT, SMALL, Parts, assert_resumes_exactly, slow, train
 
+from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
+from rltrain.maths.trees import take
+from rltrain.replay.hindsight import ACHIEVED, DESIRED, HindsightSampler
+from rltrain.replay.storage import Layout, Storage
 
 TRAIL = f"{SMALL['td3']} algo.her=true algo.gamma=0.5 algo.warmup_steps=1e6 env.backend=sync"
 
@@ -114,3 +119,59 @@ def test_an_env_that_cannot_give_hindsight_is_refused(line, message):
 def test_a_reward_that_is_not_the_envs_own_is_pointed_out(scale, count, capsys):
     train(f"{TRAIL} env=research_envs:Trail env.kwargs.scale={scale} algo.horizon=50 total_steps=200")
     assert capsys.readouterr().out.count("compute_reward disagrees") == count
+
+
+class Exact:
+    """Pays 0 at the goal and −1 elsewhere. It says that the goal ends an episode, or says nothing."""
+
+    def __init__(self, says):
+        self.says = says
+
+    def reward(self, achieved, desired):
+        return (achieved == desired).all(-1).float() - 1
+
+    def terminated(self, achieved, desired):
+        return (achieved == desired).all(-1) if self.says else None
+
+
+def filled(achieved, terminated, says=False, success=None):
+    """A sampler over steps [steps, envs] toward the goal 9, added one at a time."""
+    achieved = torch.tensor(achieved).float()[..., None, None]
+    spaces = Parts(f"{TRAIL} env=research_envs:Trail").plan.spaces
+    storage = Storage(Layout(spaces, achieved.numel(), achieved.shape[1]), CPU)
+    sampler = HindsightSampler(storage, Exact(says), 10**6, 0.5, 1, lambda reward: reward, Random(0, CPU))
+    observation = dict.fromkeys(storage.fields, achieved) | {DESIRED: torch.full_like(achieved, 9)}
+    reward = (achieved[..., 0] == 9).float() - 1
+    rollout = rollout_of(observation, achieved, reward, terminated=torch.tensor(terminated).bool()[..., None])
+    info = {"is_success": torch.tensor(success)[..., None] if success else torch.full_like(reward, torch.nan)}
+    for step in range(len(reward)):
+        one = take(rollout._replace(info=info, bootstrap_indices=()), slice(step, step + 1))
+        storage.add(one)
+        sampler.add(one)
+    return sampler
+
+
+def test_envs_whose_episodes_are_out_of_step_keep_their_goals_apart():
+    sampler = filled([[1, 5, 20], [2, 6, 21], [3, 7, 22], [4, 8, 23]], [[1, 0, 0], [1, 0, 1], [0, 1, 0], [0, 0, 0]])
+    batch = sampler(torch.arange(12).repeat(100), torch.ones(1200))
+    episodes = [[1], [2], [3, 4], [5, 6, 7], [8], [20, 21], [22, 23]]
+    expected = {(place, goal) for places in episodes for place in places for goal in places if goal >= place}
+    assert cases(batch.observation[ACHIEVED][:, 0], batch.observation[DESIRED][:, 0]) == expected
+
+
+@pytest.mark.parametrize(
+    ("achieved", "terminated", "options", "failed", "goal_ends"),
+    [
+        ([9, 1, 2], [1, 1, 0], {"says": True}, [0, 1, 0], True),
+        ([9, 1, 2], [1, 1, 0], {}, [0, 1, 0], True),
+        ([9, 9, 2], [1, 0, 0], {}, [0, 0, 0], False),
+        ([3, 1, 2], [0, 1, 0], {}, [0, 1, 0], False),
+        ([3, 1, 2], [0, 1, 0], {"success": [[0.0], [1], [0]]}, [0, 0, 0], True),
+    ],
+)
+def test_what_counts_as_a_failure_and_whether_a_new_goal_ends_an_episode(
+    achieved, terminated, options, failed, goal_ends
+):
+    sampler = filled([[each] for each in achieved], [[each] for each in terminated], **options)
+    assert sampler.state["failed"].tolist() == failed
+    assert sampler(torch.tensor([2]), torch.ones(1)).discount.item() == (0 if goal_ends else 0.5)

@@ -17,7 +17,7 @@ def test_an_n_step_window_stops_at_the_episodes_end(truncate, target):
     assert batch.reward[0] + batch.discount[0] * 8 == target and batch.next_observation["observation"][0] == 2
 
 
-@pytest.mark.parametrize(("envs", "n_step", "seed"), [(1, 1, 0), (1, 3, 1), (3, 4, 2), (2, 30, 3)])
+@pytest.mark.parametrize(("envs", "n_step", "seed"), [(1, 1, 0), (2, 2, 4), (1, 3, 1), (3, 4, 2), (2, 30, 3)])
 def test_n_step_transitions_equal_a_slow_reference_as_the_ring_wraps(envs, n_step, seed):
     torch.manual_seed(seed)
     parts = Parts(f"algo=dqn env=CartPole env.num_envs={envs} env.max_episode_steps=13")

@@ -137,12 +137,60 @@ def test_only_a_lossless_storage_keeps_every_step_when_no_frames_are_shared(loss
     assert len(storage) == (20 if lossless else (20 + 16) // 4)  # a step takes 4 frames, and there are 16 to spare
 
 
-def test_a_ring_wraps_and_comes_back_from_its_chunks():
-    class Chunks(dict):
-        def put(self, tensors):
-            self[str(len(self))] = tree_map(torch.clone, tensors)
-            return str(len(self) - 1)
+class Chunks(dict):
+    def put(self, tensors):
+        self[str(len(self))] = tree_map(torch.clone, tensors)
+        return str(len(self) - 1)
 
+
+FILM = "algo=dqn env=toy_envs:Film wrappers.frame_stack.frames=2 network=mlp algo.buffer_size=100"
+
+
+def test_a_loaded_buffer_goes_on_as_the_saved_one_does():
+    parts, chunks = Parts(FILM), Chunks()
+    saved, loaded = new_buffer(parts, 10, 1), new_buffer(parts, 10, 1)
+    for _ in range(5):
+        saved.add(parts.collect(3))
+    saved.update_priorities(torch.tensor([2]), torch.tensor([7.0]))
+    loaded.load(saved.save(chunks), chunks)
+    assert loaded.storage.newest == 14
+    rollout = parts.collect(1)
+    for replay in (saved, loaded):
+        replay.add(rollout)
+    assert_close(*((everything(each, n_step=2), each.priorities.tree.levels) for each in (saved, loaded)))
+    assert loaded.storage.frames["observation"].written == saved.storage.frames["observation"].written
+
+
+def test_a_step_that_has_lost_a_frame_or_is_not_ready_cannot_be_drawn():
+    parts = Parts(FILM)
+    replay = new_buffer(parts, 20, 1)
+    for step in range(30):
+        rollout = parts.collect(1)
+        for images in (rollout.observation, rollout.next_observation):
+            images["observation"].random_(256)
+        replay.add(rollout)
+        drawable = replay.priorities.tree[torch.arange(20)].nonzero().flatten().tolist()
+        assert drawable == sorted(number % 20 for number in range(max(0, step - 8), step + 1))
+
+    parts = Parts("algo=dqn env=toy_envs:Counter algo.buffer_size=100")
+    replay = new_buffer(parts, 4, 1)
+    replay.add(parts.collect(4))
+    replay.add(parts.collect(1), ready=False)
+    assert replay.priorities.tree[torch.arange(4)].tolist() == [0, 1, 1, 1]
+
+
+def test_a_layout_counts_the_bytes_that_its_storage_takes_and_refuses_too_many(monkeypatch):
+    layout = Layout(Parts(FILM).plan.spaces, 20, 1)
+    columns = [column for each in Storage(layout, CPU)._rings().values() for column in each.columns.values()]
+    assert layout.bytes == sum(column.nbytes for column in columns)
+    monkeypatch.setattr("rltrain.replay.storage.allowed_memory", lambda: layout.bytes / 0.85)
+    layout.check_memory()
+    monkeypatch.setattr("rltrain.replay.storage.allowed_memory", lambda: layout.bytes / 0.95)
+    with pytest.raises(InputError, match="buffer_size"):
+        layout.check_memory()
+
+
+def test_a_ring_wraps_and_comes_back_from_its_chunks():
     first, second = (ring.Ring(5, {"x": ((2,), torch.int64)}, CPU) for _ in range(2))
     first.chunk_rows, chunks = 2, Chunks()
     for start, stop in ((0, 3), (3, 7), (7, 9)):

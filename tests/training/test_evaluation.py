@@ -10,7 +10,8 @@ def test_evaluation_does_not_favour_short_episodes():
     parts = Parts("env=toy_envs:Counter env.num_envs=2 env.backend=sync")
     for copy, length in zip(parts.envs.copies, (1, 10)):
         copy.adapter.env.unwrapped.length = length
-    assert np.mean([episode.returns for episode in run_episodes(parts.algorithm, parts.envs, 0, 4, True)]) == 5.5
+    episodes = run_episodes(parts.algorithm, parts.envs, 0, 4, True, (0, 1))
+    assert np.mean([episode.returns for episode in episodes]) == 5.5
 
 
 def test_evaluation_of_an_endless_env_stops_and_says_so(capsys):
