@@ -270,16 +270,15 @@ def kill(sweep, legs):
     fatal.chmod(0o755)
     sweep.submit(PATH=f"{sweep.folder}:{os.environ['PATH']}")
     assert sweep.process.wait() == -9
-    sweep.submit()
-    sweep.expect("a submitter killed before it had its jobs' ids", 75, 3, "stopped stopped stopped")
 
+    # Those three jobs were never given their work. They die, and three others take their place.
     sweep.set_slow(True)
     sweep.submit()
     sweep.wait_until(lambda: len(sweep.training()) == 2, "two jobs train")
     (sweep.folder / "crash").touch()
     sweep.wait_until(lambda: "failed    seed" in sweep.log.read_text(), "the crash is shown")
     sweep.set_slow(False)
-    sweep.expect("a job that crashed while another was queued", 1, 6, "failed finished finished")
+    sweep.expect("a submitter killed as sbatch returned, and a crash", 1, 6, "failed finished finished")
     sweep.submit()
     sweep.expect("to the end", 0, legs + 4)
 

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import re
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -136,12 +137,20 @@ def test_a_queued_job_with_a_smaller_budget_is_followed_by_another(cli, slurm):
     assert slurm.command(cli, "", slurm.run("1"), slurm.run("2")).code == 0 and summary("s/run")["steps"] == 96
 
 
-def test_a_job_is_found_though_sbatch_never_gave_its_id(cli, slurm):
+def test_a_job_is_found_though_sbatch_never_gave_its_id_and_is_replaced_once_it_dies(cli, slurm):
+    sbatch = Path(shutil.which("sbatch")).read_text()
     slurm.install("sbatch", 'echo "$1" >> submitted; echo "N/A|PENDING|$1" > queue; echo Socket timed out >&2; exit 1')
     result = slurm.command(cli, "")
     assert result.code == 1 and "Socket timed out" in result.err and "Traceback" not in result.err
-    result = slurm.command(cli, "", lambda: slurm.states.update({"1": "FAILED"}))  # it was never given its work
-    assert result.code == 75 and list(slurm.jobs()) == ["1"] and summary("s/run")["status"] == "stopped"
+    slurm.install("sbatch", sbatch)
+    counts = []
+
+    def dies():  # it was never given its work
+        counts.append(len(slurm.jobs()))
+        slurm.states["1"] = "FAILED"
+
+    result = slurm.command(cli, "", dies, slurm.run("2"))
+    assert (result.code, counts, list(slurm.jobs())) == (0, [1], ["1", "2"])
 
 
 def test_a_job_that_cannot_start_has_failed_and_the_launchers_settings_reach_slurm(cli, slurm):

@@ -54,7 +54,7 @@ class Submitter:
                         say(f"{len(busy)} jobs are queued or training already, so they are not submitted again.")
                     self._submit(batch)
                 waiting = idle[len(batch) :] + [job for job in busy if self._was_sent_short(job)]
-                self._wait_for(busy + batch, board)
+                waiting += [job for job in self._wait_for(busy + batch, board) if job not in waiting]
         except KeyboardInterrupt:
             say("Jobs that are in the queue stay there. The same command waits for them again.")
             raise
@@ -121,25 +121,28 @@ class Submitter:
         states = {name: found[tickets[name]] if name in tickets else State.REMOVED for name in submissions}
         return states | {job.name: State.QUEUED for job in jobs if job.folder.is_locked()}
 
-    def _wait_for(self, jobs: list[Job], board: Board) -> None:
+    def _wait_for(self, jobs: list[Job], board: Board) -> list[Job]:
+        """Returns another command's jobs that died: it may have been killed before it had handed them over."""
+        orphans = []
         began = time.monotonic()
         while jobs:
             pause = (time.monotonic() - began) / 20
             time.sleep(min(max(pause, SHORTEST_POLL_SECONDS), self.queue.longest_poll_seconds))
             states = self._states(jobs)
             for job in jobs:
-                if states[job.name] is not State.QUEUED:
-                    self._settle(job, states[job.name])
-                    board.change(job, job.folder.status())
+                if states[job.name] is State.QUEUED:
+                    continue
+                submission = Submission.read(job.folder.path)
+                exit_code = submission and submission.exit_code
+                died = exit_code is None and states[job.name] is State.ENDED
+                if died and job.name not in self.logs:
+                    orphans.append(job)
+                    continue
+                if died or exit_code in (1, 2):
+                    record_failure(job, self.logs.get(job.name, self.root))
+                board.change(job, job.folder.status())
             jobs = [job for job in jobs if states[job.name] is State.QUEUED]
-
-    def _settle(self, job: Job, state: State) -> None:
-        submission = Submission.read(job.folder.path)
-        exit_code = submission and submission.exit_code
-        # Another command's job may have died only because that command was killed before it had handed it over.
-        died = exit_code is None and state is State.ENDED and job.name in self.logs
-        if died or exit_code in (1, 2):
-            record_failure(job, self.logs.get(job.name, self.root))
+        return orphans
 
 
 def _goal(job: Job) -> int:
