@@ -44,7 +44,7 @@ network:
   kwargs: {}  # arguments of your own encoder
   hidden: null  # layer widths after the encoder; by default 64-64 on-policy, 256-256 off-policy, 512 after a CNN, 128 after small_cnn
   activation: null  # tanh, relu, elu or silu; by default tanh for on-policy MLPs, else relu
-  layer_norm: false
+  layer_norm: null  # before each activation; by default only for pqn
   actor_keys: null  # the observation's keys that the actor reads: all, but just policy or actor beside only critic
   critic_keys: null  # and those that the critic reads: all
   agent_embedding: 0  # width of a learned name for each of the agents that share weights

@@ -1,7 +1,7 @@
-"""Measures rltrain beside Stable-Baselines3 and SBX, on an otherwise idle machine. See docs/results.md.
+"""Measures rltrain beside Stable-Baselines3, sb3-contrib and SBX, on an otherwise idle machine. See docs/results.md.
 
-python scripts/benchmark.py [ppo-1 ppo-16 sac dqn ppo-pong headline sweep scale] [--repeats 3] [--peers sb3 sbx]
-    [--baseline CHECKOUT]
+python scripts/benchmark.py [ppo-1 ppo-16 sac dqn ppo-pong tqc crossq qrdqn headline sweep scale] [--repeats 3]
+    [--peers sb3 sbx] [--baseline CHECKOUT]
 """
 
 import argparse
@@ -20,7 +20,7 @@ import psutil
 from rltrain.system.machine import allowed_cores, processor_name
 
 RLTRAIN = [sys.executable, "-m", "rltrain"]
-PEER_PACKAGES = ["stable-baselines3", "sbx-rl", "gymnasium[mujoco]", "ale-py", "opencv-python-headless"]
+PEER_PACKAGES = ["stable-baselines3", "sb3-contrib", "sbx-rl", "gymnasium[mujoco]", "ale-py", "opencv-python-headless"]
 PLAIN = "preset=none device=cpu compile=true eval.every=1e9 eval.episodes=1 checkpoint.replay=false"
 CHEETAH = "algo=ppo env=HalfCheetah wrappers=none algo.epochs=10"
 
@@ -31,7 +31,12 @@ CASES = {
     "sac": ("algo=sac env=HalfCheetah wrappers=none", 1100, 1100, 550),
     "dqn": ("algo=dqn env=CartPole", 2000, 20_000, 8000),
     "ppo-pong": ("algo=ppo env=Pong env.num_envs=8 algo.epochs=4", 1024, 4096, 3072),
+    "tqc": ("algo=tqc env=HalfCheetah wrappers=none", 1100, 1100, 550),
+    "crossq": ("algo=crossq env=HalfCheetah wrappers=none algo.warmup_steps=100", 130, 130, 130),
+    "qrdqn": ("algo=qrdqn env=CartPole network.hidden=[64,64] algo.batch_size=32", 2000, 12_000, 3000),
 }
+# SBX has no QR-DQN and no CNN for its PPO. The last three cases are held against sb3-contrib alone.
+WITHOUT_SBX = ("ppo-pong", "tqc", "crossq", "qrdqn")
 
 
 def full_buffer(size):
@@ -102,7 +107,7 @@ def peers_python(folder):
 
 def compare(case, options):
     """The libraries take turns, so that a slow minute of the machine falls on all of them."""
-    peers = [peer for peer in options.peers if (peer, case) != ("sbx", "ppo-pong")]  # SBX's PPO has no such CNN
+    peers = [peer for peer in options.peers if peer != "sbx" or case not in WITHOUT_SBX]
     python = peers_python(options.peers_env) if peers else None
     results = {library: [] for library in ("rltrain", *["baseline"] * bool(options.baseline), *peers)}
     for _ in range(options.repeats):

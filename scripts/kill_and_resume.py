@@ -30,6 +30,7 @@ COMMON = "threads=1 device=cpu compile=false network.hidden=[16] eval.episodes=1
 ON_POLICY = "env.num_envs=4 algo.horizon=16 total_steps=4096 checkpoint.every=128"
 OFF_POLICY = "algo.warmup_steps=64 algo.batch_size=16 algo.buffer_size=300 algo.updates_per_step=0.25 total_steps=1024"
 OFF_POLICY += " checkpoint.every=48"
+MEMORY = "network=gru network.memory={size:8,sequence_length:4,burn_in:2}"
 FAMILIES = {
     "ppo, native MuJoCo": f"algo=ppo env=Hopper algo.epochs=2 {ON_POLICY}",
     "a2c, LSTM": f"algo=a2c env=CartPole network=lstm network.memory.size=8 env.backend=sync {ON_POLICY}",
@@ -41,6 +42,13 @@ FAMILIES = {
     "dqn, native Atari": f"algo=dqn env=Breakout wrappers.grey_resize.size=36 {OFF_POLICY}",
     "td3, OU noise": f"algo=td3 env=Pendulum algo.noise=ou {OFF_POLICY}",
     "sac, priorities": f"algo=sac env=HalfCheetah algo.prioritized=true {OFF_POLICY}",
+    "tqc": f"algo=tqc env=Pendulum {OFF_POLICY}",
+    "crossq": f"algo=crossq env=Pendulum algo.batch_norm_warmup=100 algo.critic_hidden=[16] {OFF_POLICY}",
+    "td7": f"algo=td7 env=Hopper algo.embedding_size=16 algo.assessment_after=500 {OFF_POLICY}",
+    "qrdqn, GRU": f"algo=qrdqn env=CartPole {MEMORY} algo.prioritized=true {OFF_POLICY}",
+    "qmix, GRU": f"algo=qmix env=simple_spread {MEMORY} env.num_envs=2 algo.horizon=4 {OFF_POLICY}",
+    "pqn": f"algo=pqn env=CartPole {ON_POLICY}",
+    "iql": "algo=iql env=Pendulum algo.demonstrations=shown algo.horizon=4 total_steps=256 checkpoint.every=12",
     "ppo, compiled": f"algo=ppo env=Hopper algo.epochs=2 compile=true {ON_POLICY}",
     "sac, compiled": f"algo=sac env=Pendulum compile=true {OFF_POLICY}",
     "mostly evaluating": f"algo=a2c env=Pendulum eval.episodes=8 eval.every=64 {ON_POLICY} total_steps=1024",

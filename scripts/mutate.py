@@ -37,6 +37,7 @@ PACKAGES = ("algorithms", "maths", "replay")
 TESTS = ["algorithms", "maths", "replay", "networks"]
 TESTS += ["training/test_setting_warnings.py", "envs/batched/test_transitions.py"]
 SLOW_TESTS = "learns|solves|killed|atari|preset_starts|export|resumes|flips|explains|every_option|async"
+SLOW_TESTS += "|second_device|graphs|finds|cannot_see|beats"
 # Processor seconds: the most for a test to count as quick, for one mutant's tests, and before a mutant counts as hung.
 QUICK = 0.8
 PER_MUTANT = 2.0

@@ -1,4 +1,4 @@
-"""Times Stable-Baselines3 or SBX on one case. benchmark.py runs it with the peers' own Python.
+"""Times Stable-Baselines3, with sb3-contrib, or SBX on one case. benchmark.py runs it with the peers' own Python.
 
 Usage: peer.py LIBRARY CASE THREADS WARM_STEPS TIMED_STEPS. Prints the steady rate and the seconds that it timed.
 """
@@ -8,6 +8,7 @@ import json
 import sys
 import time
 
+import sb3_contrib
 import torch
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
@@ -25,6 +26,13 @@ def build(library, case, threads):
         return library.DQN("MlpPolicy", "CartPole-v1", 3e-4, batch_size=64, policy_kwargs=network, **options)
     if case == "sac":
         return library.SAC("MlpPolicy", "HalfCheetah-v5", learning_starts=1000, batch_size=256, device="cpu")
+    if case == "tqc":
+        return sb3_contrib.TQC("MlpPolicy", "HalfCheetah-v5", learning_starts=1000, device="cpu")
+    if case == "crossq":
+        return sb3_contrib.CrossQ("MlpPolicy", "HalfCheetah-v5", learning_starts=100, device="cpu")
+    if case == "qrdqn":
+        options = {"learning_starts": 1000, "target_update_interval": 500, "buffer_size": 100_000}
+        return sb3_contrib.QRDQN("MlpPolicy", "CartPole-v1", 3e-4, device="cpu", **options)
     envs, horizon, batch = {"ppo-1": (1, 2048, 64), "ppo-16": (16, 128, 512)}[case]
     envs = make_vec_env("HalfCheetah-v5", envs)
     return library.PPO("MlpPolicy", envs, n_steps=horizon, batch_size=batch, n_epochs=10, device="cpu")

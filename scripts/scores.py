@@ -7,12 +7,14 @@ Words choose the rows whose algorithm or env they name. Running it again continu
 
 import argparse
 import os
+import re
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.system.machine import allowed_cores
 
@@ -20,10 +22,11 @@ from rltrain.system.machine import allowed_cores
 class Row(NamedTuple):
     algo: str
     env: str
-    target: float  # for gail, a share of the demonstrator's return
+    target: float | None  # with datasets, a share of their mean return. None is the score of the row before
     extra: str = ""
     seeds: str = "0,1,2"  # one seed where a run takes over 15 minutes on one core
     is_ceiling: bool = False  # for a baseline that is to stay below its target
+    datasets: tuple[str, ...] = ()
 
     def is_met(self, score, target):
         return score < target if self.is_ceiling else score >= target
@@ -31,6 +34,17 @@ class Row(NamedTuple):
 
 MINIGRID = "env.ignore_keys=[mission] eval.episodes=50"
 GOALS = "preset=goals eval.metric=success_rate"
+MEMORY = "preset=memory"
+NO_MEMORY = "preset=memory network=mlp network.hidden=[64,64]"
+# Each is played by PPO's seed 0 on this env, from its first checkpoint at or after the step `at`.
+DATASETS = {
+    "cheetah/expert": ("HalfCheetah", {"at": 1_000_000, "episodes": 10}),
+    "hopper/expert": ("Hopper", {"at": 1_000_000, "episodes": 50}),
+    "hopper/early": ("Hopper", {"at": 50_000, "episodes": 100, "deterministic": False}),
+    "hopper/middle": ("Hopper", {"at": 150_000, "episodes": 50, "deterministic": False}),
+    "hopper/late": ("Hopper", {"at": 1_000_000, "episodes": 20, "deterministic": False}),
+}
+MIXED = ("hopper/early", "hopper/middle", "hopper/late")
 ROWS = [
     Row("ppo", "HalfCheetah", 5500),
     Row("ppo", "Hopper", 2400),
@@ -51,7 +65,21 @@ ROWS = [
     Row("ppo", "MiniGrid-DoorKey-5x5", 0.9, MINIGRID),
     Row("dqn", "bits:Bits", 0.9, GOALS),
     Row("dqn", "bits:Bits", 0.2, f"{GOALS} algo.her=false", is_ceiling=True),
-    Row("gail", "HalfCheetah", 0.7, "algo.demonstrations=cheetah/expert"),
+    Row("gail", "HalfCheetah", 0.7, datasets=("cheetah/expert",)),
+    *(Row(algo, "HalfCheetah", 6000, "total_steps=5e4") for algo in ("crossq", "td7")),
+    Row("tqc", "HalfCheetah", 4200, "total_steps=5e4"),
+    *(Row(algo, "Pendulum", -200) for algo in ("tqc", "crossq", "td7")),
+    *(Row(algo, "CartPole", 475) for algo in ("qrdqn", "pqn")),
+    *(Row(algo, "Acrobot", -100) for algo in ("qrdqn", "pqn")),
+    Row("pqn", "MinAtar/Asterix", 20),
+    *(Row(algo, "partial:PendulumVelocity", -300, MEMORY) for algo in ("td3", "sac")),
+    *(Row(algo, "partial:PendulumVelocity", -300, NO_MEMORY, is_ceiling=True) for algo in ("td3", "sac")),
+    Row("dqn", "partial:CartPolePosition", 400, MEMORY),
+    Row("dqn", "partial:CartPolePosition", 400, NO_MEMORY, is_ceiling=True),
+    *(Row(algo, "simple_spread", -15) for algo in ("vdn", "qmix")),
+    Row("bc", "Hopper", 0.8, datasets=("hopper/expert",)),
+    Row("iql", "Hopper", 1.0, datasets=MIXED),
+    Row("bc", "Hopper", None, is_ceiling=True, datasets=MIXED),
 ]
 
 
@@ -59,22 +87,40 @@ def rltrain(*arguments):
     subprocess.run([sys.executable, "-m", "rltrain", *map(str, arguments)], check=True)
 
 
+def folder_of(row, out):
+    return out / f"{row.algo}_{re.split('[:/]', row.env)[-1]}{'_baseline' * row.is_ceiling}"
+
+
 def train(row, out):
     """The mean of the row's final scores."""
-    folder = out / f"{row.algo}_{row.env.rpartition(':')[2]}{'_baseline' * row.is_ceiling}"
+    folder = folder_of(row, out)
     line = f"-m algo={row.algo} env={row.env} seed={row.seeds} threads=1 jobs={allowed_cores()} {row.extra}"
-    rltrain(*line.split(), f"run_dir={folder}")
+    data = [f"algo.demonstrations=[{','.join(row.datasets)}]"] if row.datasets else []
+    rltrain(*line.split(), *data, f"run_dir={folder}")
     return statistics.fmean(RunFolder(run).read_summary()["score"] for run in folder.iterdir())
 
 
-def record_demonstrations(out):
-    """Ten episodes of PPO's seed 0. Returns their mean return."""
+def record(name, out):
+    """Returns the returns of the dataset's episodes."""
     import minari
 
-    if "cheetah/expert-v0" not in minari.list_local_datasets():
-        train(ROWS[0], out)
-        rltrain("eval", out / "ppo_HalfCheetah" / "seed-0", "record=cheetah/expert", "episodes=10")
-    return statistics.fmean(episode.rewards.sum() for episode in minari.load_dataset("cheetah/expert-v0"))
+    env, options = DATASETS[name]
+    if f"{name}-v0" not in minari.list_local_datasets():
+        teacher = out.with_name(f"{out.name}_teachers") / env
+        rltrain(
+            "algo=ppo", f"env={env}", "threads=1", "checkpoint.every=5e4", "checkpoint.keep=99", f"run_dir={teacher}"
+        )
+        steps = Checkpoints(RunFolder(teacher).checkpoints).steps()
+        at = next(step for step in steps if step >= options["at"])
+        rltrain("eval", teacher, f"record={name}", *(f"{key}={value}" for key, value in (options | {"at": at}).items()))
+    return [episode.rewards.sum() for episode in minari.load_dataset(f"{name}-v0")]
+
+
+def target_of(row, out):
+    returns = [each for name in row.datasets for each in record(name, out)]
+    if row.target is None:
+        return train(ROWS[ROWS.index(row) - 1], out)
+    return row.target * statistics.fmean(returns or [1])
 
 
 def main():
@@ -89,7 +135,7 @@ def main():
     if not rows:
         parser.error(f"no row is about {' and '.join(options.words)}")
     for row in rows:
-        target = row.target * (record_demonstrations(options.out) if row.algo == "gail" else 1)
+        target = target_of(row, options.out)
         results.append((row, train(row, options.out), target))
     rltrain("report", options.out, f"out={options.out / 'report'}")
     for row, mean, target in results:

@@ -31,6 +31,8 @@ OFF_POLICY = "algo.warmup_steps=16 algo.batch_size=4 algo.buffer_size=64"
 NOISE = "env=stored_envs:Noise env.backend=sync env.kwargs.observation="
 UNLIKE = "env=stored_envs:Unlike env.backend=sync wrappers=mujoco"
 DEMONSTRATIONS = "algo.epochs=2 algo.discriminator_hidden=[4] algo.demonstrations=datasets/"
+MEMORY = "network.memory={size:4,action_embedding:2,sequence_length:2,burn_in:1}"
+OFFLINE = f"{NOISE}body env.kwargs.action=box wrappers=mujoco algo.demonstrations=datasets/sac_dict-v0 algo.horizon=8"
 RUNS = {
     "ppo": f"algo=ppo env=HalfCheetah {ON_POLICY}",
     "a2c_lstm": f"algo=a2c env=CartPole network=lstm network.memory.size=4 {ON_POLICY}",
@@ -56,6 +58,16 @@ RUNS = {
     f"{DEMONSTRATIONS}sac_dict-v0 {ON_POLICY}",
     "ppo_simulator": f"algo=ppo env=stored_envs:Batched log.info={{size:sum}} eval.metric=info/size {ON_POLICY}",
     "td3_hindsight": f"algo=td3 env=stored_envs:Goals algo.her=true network.actor_keys=[desired_goal] {OFF_POLICY}",
+    "tqc": f"algo=tqc env=Pendulum algo.quantiles=3 {OFF_POLICY}",
+    "crossq": f"algo=crossq env=Pendulum algo.critic_hidden=[4] algo.batch_norm_warmup=24 {OFF_POLICY}",
+    "td7": f"algo=td7 env=Pendulum env.max_episode_steps=10 algo.policy_checkpoints=true algo.embedding_size=4 "
+    f"algo.target_every=6 {OFF_POLICY}",
+    "qrdqn_lstm": f"algo=qrdqn env=CartPole network=lstm {MEMORY} algo.quantiles=3 {OFF_POLICY}",
+    "pqn": f"algo=pqn env=CartPole algo.batch_size=8 {ON_POLICY}",
+    "qmix_gru": f"algo=qmix env=simple_spread network=gru {MEMORY} algo.mixing_width=4 algo.hypernetwork_hidden=[] "
+    f"algo.updates_per_step=0.5 {ON_POLICY} {OFF_POLICY}",
+    "bc": f"algo=bc {OFFLINE}",
+    "iql": f"algo=iql {OFFLINE}",
 }
 # Each is left unfinished, as `first` says, for a later release to continue with the rest of its command.
 SWEPT = f"-m algo=a2c env=CartPole env.backend=sync {ON_POLICY} {TINY}"

@@ -39,7 +39,7 @@ SMALL = {
     **{name: f"algo={name} {ON_POLICY}" for name in ("a2c", "iac", "snac", "seac")},
     **{name: f"algo={name} {ON_POLICY} algo.epochs=2 algo.batch_size=8" for name in ("ppo", "ippo", "mappo", "gail")},
     "sil": f"algo=sil {ON_POLICY} algo.imitation_batch_size=8 algo.buffer_size=100",
-    **{name: f"algo={name} {OFF_POLICY}" for name in ("dqn", "c51", "rainbow", "ddpg", "td3", "sac")},
+    **{name: f"algo={name} {OFF_POLICY}" for name in ("dqn", "c51", "rainbow", "ddpg", "td3", "sac", "qmix")},
 }
 
 # Forking from a process that has imported everything saves seconds for each kill.

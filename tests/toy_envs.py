@@ -146,9 +146,14 @@ class Match(gym.Env):
 
 
 class Recall(gym.Env):
-    """The cue shows at the first step only, and is asked for at the fourth."""
+    """The cue shows at the first step only, and is asked for at the last."""
 
     observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def __init__(self, continuous=False, length=4):
+        self.continuous, self.length = continuous, length
+        if continuous:
+            self.action_space = spaces.Box(-1, 1, (1,))
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -157,8 +162,9 @@ class Recall(gym.Env):
 
     def step(self, action):
         self.count += 1
-        over = self.count == 4
-        return np.zeros(1, np.float32), float(over and action == self.cue), over, False, {}
+        over = self.count == self.length
+        reward = action[0] * (2 * self.cue - 1) if self.continuous else action == self.cue
+        return np.zeros(1, np.float32), float(over and reward), over, False, {}
 
 
 class Masked(gym.Env):
@@ -300,6 +306,33 @@ class Neighbours(gym.Env):
         self.count += 1
         reward = float(self.numbers.sum()) if self.team else np.roll(self.numbers[:, 0], -1)
         return self.see(), reward, self.count == self.length, False, {}
+
+
+class Matches(Neighbours):
+    """Each agent is paid for answering whether its own number is positive."""
+
+    def step(self, action):
+        reward = (action == (self.numbers[:, 0] > 0)).astype(float)
+        return super().step(action)[0], reward, True, False, {}
+
+
+class TwoStep(gym.Env):
+    """Rashid et al. 2018: the first agent picks a game that always pays 7, or one that pays 8 if both then take 1."""
+
+    n_agents = 2
+    observation_space, action_space = spaces.Box(0, 1, (2, 3)), spaces.MultiDiscrete([2, 2])
+
+    def state(self):
+        return np.eye(3, dtype=np.float32)[self.game]
+
+    def reset(self, seed=None, options=None):
+        self.game = 0
+        return np.stack([self.state()] * 2), {}
+
+    def step(self, action):
+        reward, over = (0.0, 7.0, (0.0, 1.0, 8.0)[action.sum()])[self.game], self.game > 0
+        self.game = self.game or 1 + action[0]
+        return np.stack([self.state()] * 2), reward, over, False, {}
 
 
 class Dropouts(Neighbours):

@@ -3,7 +3,7 @@
 lr: 3.0e-4
 lr_schedule: constant
 lr_final: null
-optimizer: adam  # or rmsprop
+optimizer: adam  # or radam, rmsprop
 optimizer_eps: 1.0e-8
 adam_betas: [0.9, 0.999]  # how slowly Adam forgets the gradient's mean and its square
 rmsprop_alpha: 0.99  # how slowly RMSprop forgets the gradient's square

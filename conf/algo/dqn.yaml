@@ -22,3 +22,4 @@ categorical: false
 atoms: 51
 value_min: -10.0  # the range of discounted returns that the atoms cover
 value_max: 10.0
+value_rescaling: false  # learn about the square root of the value, for rewards that vary widely (Pohlen et al. 2018)

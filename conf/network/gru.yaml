@@ -8,4 +8,5 @@ memory:
   cell: gru
   size: 64
   action_embedding: 16  # 0 leaves the previous action out
-  sequence_length: 16  # the most steps that a gradient flows back; the longest that divides algo.horizon is used
+  sequence_length: 16  # the most steps that a gradient flows back; on-policy, the longest that divides algo.horizon
+  burn_in: 8  # steps that fill the memory before a replayed sequence

@@ -54,7 +54,7 @@ def tabular(line):
 
 def _zeroed(algorithm):
     for name, parameter in algorithm.named_parameters():
-        if name != "log_alpha":
+        if name != "log_alpha" and ".norms." not in name:
             parameter.data.zero_()
     return algorithm
 

@@ -94,8 +94,8 @@ def test_the_reward_mixes_the_softplus_of_the_trained_discriminator_with_the_tas
         now, then = ({"observation": column(*each), "alive": alive} for each in (state, next_state))
         return rollout_of(now, column(*action), column(8, 4)[..., 0] * alive, then)
 
-    gail.expert = Storage(Layout(gail.spaces, 2, 2), CPU)
-    gail.expert.add(rollout((7, 7), (0.25, 0.25), (6, 6)))
+    gail.dataset = Storage(Layout(gail.spaces, 2, 2), CPU)
+    gail.dataset.add(rollout((7, 7), (0.25, 0.25), (6, 6)))
     batches = []
     gail.discriminate = lambda *both: batches.append(both) or set_layer(gail.discriminator.output, [1.0, 2])
     reward = gail.learning_reward(rollout((1, -1), (0.5, -4), (3, 1)))

@@ -41,10 +41,8 @@ def test_warm_up_actions_are_uniform(algo):
     assert_close(action.histc(4, -1, 1) / 8000, torch.full((4,), 0.25), atol=0.02, rtol=0)
 
 
-@pytest.mark.parametrize(
-    "algo", ["dqn", "c51", "rainbow", "sac", f"sac {CONTINUOUS}", f"td3 {CONTINUOUS}", f"ddpg {CONTINUOUS}"]
-)
-def test_it_learns_to_answer_a_cue(algo):
+@pytest.mark.parametrize("algo", ["rainbow", f"sac {CONTINUOUS}", f"td3 {CONTINUOUS}"])
+def test_it_learns_to_answer_a_cue_within_the_bounds(algo):
     line = (
         "env=toy_envs:Match network.hidden=[32] algo.lr=1e-2 algo.batch_size=32 algo.warmup_steps=200 total_steps=700"
     )

@@ -9,7 +9,11 @@ import pytest
 @pytest.mark.parametrize(
     ("env", "code", "patterns"),
     [
-        ("CartPole", 0, ["API +ok", "resume +ok", r"random policy +return 2\d", "a2c, c51, dqn", r"[\d,]+ steps/s"]),
+        (
+            "CartPole",
+            0,
+            ["API +ok", "resume +ok", r"random policy +return 2\d", "a2c, bc, c51, dqn", r"[\d,]+ steps/s"],
+        ),
         ("toy_envs:Counter env.kwargs.in_place=true", 0, ["arrays +warning"]),
         ("toy_envs:Counter env.kwargs.length=0", 0, ["episodes +warning"]),
         ("toy_envs:Faulty env.kwargs.fault=\\'nan\\'", 2, ["NaNs +failed +observation holds nan at step 37"]),

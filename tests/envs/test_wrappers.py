@@ -26,3 +26,12 @@ def test_lost_lives_end_episodes_for_the_learner_alone():
 def test_a_frame_stack_of_an_env_that_reuses_its_array():
     rollout = Parts("env=toy_envs:Counter env.kwargs.in_place=true wrappers.frame_stack.frames=2").collect(3)
     assert rollout.next_observation["observation"][:, 0, 0].tolist() == [[0, 1], [1, 2], [2, 3]]
+
+
+def test_the_last_reward_joins_the_observation_and_is_zero_after_a_reset():
+    line = "env=toy_envs:Lives wrappers.last_reward={} env.num_envs=1"
+    rollout = Parts(line).collect(7)
+    assert rollout.observation["observation.last_reward"].flatten().tolist() == [0, 10, 0, 10, 0, 10, 0]
+    assert rollout.observation["observation.observation"].flatten().tolist() == [0, 1, 2, 3, 4, 5, 0]
+    fields = Parts(f"{line} env=toy_envs:Masked").plan.spaces.fields
+    assert set(fields) == {"observation.x", "observation.last_reward", "mask"}

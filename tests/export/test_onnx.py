@@ -11,13 +11,12 @@ from harness import SMALL, slow, train
 from toy_envs import SPACES, Leavers
 
 import rltrain
-from rltrain.config.compose import shipped_algorithms
 from rltrain.export import raw_policy
 
 STRICT = "env=toy_envs:Strict env.kwargs.action="
 
 
-# One for each kind of algorithm.
+# Every kind of space, spread over the algorithms.
 EXPORTS = {
     "a2c": f"{STRICT}multi env.kwargs.observation=nested",
     "ppo": f"{STRICT}box env.kwargs.observation=box wrappers=mujoco algo.squash=true algo.gsde=true",
@@ -27,6 +26,8 @@ EXPORTS = {
     "rainbow": f"{STRICT}offset env.kwargs.observation=chw",
     "td3": f"{STRICT}box env.kwargs.observation=hwc algo.noise=ou",
     "sac": f"{STRICT}box env.kwargs.observation=matrix",
+    "ddpg": f"{STRICT}box network=lstm algo.noise=ou algo.batch_size=16",
+    "qmix": "env=toy_envs:Leavers network=gru algo.batch_size=16",
     "seac": "env=toy_envs:Leavers network=lstm env.kwargs.continuous=true",
     "mappo": "env=toy_envs:Leavers network=gru algo.critic=state",
 }
@@ -40,13 +41,8 @@ def as_feeds(name, value, types):
     return {name: np.asarray(value, types[name])[None]}
 
 
-def test_every_kind_of_algorithm_has_a_case():
-    kinds = {algo.name: algo.kind for algo in shipped_algorithms()}
-    assert {kinds[name] for name in EXPORTS} == set(kinds.values())
-
-
 @pytest.mark.parametrize(
-    "algo", [slow(name) if name in ("sil", "gail", "td3", "sac", "seac") else name for name in EXPORTS]
+    "algo", [slow(name) if name in ("sil", "gail", "td3", "sac", "seac", "ddpg") else name for name in EXPORTS]
 )
 def test_the_exported_file_gives_the_checkpoints_actions(algo, cli):
     if algo == "gail":

@@ -24,7 +24,7 @@ def test_noisy_layer_is_factorised():
 
 @pytest.mark.parametrize(("cell", "torchs"), [("gru", nn.GRU), ("lstm", nn.LSTM)])
 def test_memory_equals_torchs(cell, torchs):
-    ours = RecurrentCore(3, MemorySettings(cell=cell, size=4, action_embedding=0, sequence_length=1), 1)
+    ours = RecurrentCore(3, MemorySettings(cell=cell, size=4, action_embedding=0, sequence_length=1, burn_in=0), 1)
     theirs, x = torchs(3, 4), torch.randn(6, 2, 3)
     for parameter, source in zip(ours.parameters(), ("weight_ih", "bias_ih", "weight_hh", "bias_hh")):
         parameter.data[0] = getattr(theirs, f"{source}_l0")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
+import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
@@ -22,15 +23,18 @@ from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.schedules import scheduled_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
+from rltrain.networks.replay_encoders import carried_sizes
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.hindsight import GoalTask
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Layout, Placement, Storage
-from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema
+from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema, Text
+from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
 
 Decay = Annotated[Fraction, Field(lt=1)]
+Demonstrations = Text | list[Text] | None
 # Of the exponent of importance weights, in every algorithm that has priorities.
 BETA_KEYS = ("priority_beta", "priority_beta_schedule", "priority_beta_final")
 
@@ -43,7 +47,7 @@ class AlgorithmSettings(Schema):
     lr: Positive
     lr_schedule: ScheduleKind
     lr_final: NonNegative | None
-    optimizer: Literal["adam", "rmsprop"]
+    optimizer: Literal["adam", "radam", "rmsprop"]
     optimizer_eps: Positive
     adam_betas: Annotated[list[Decay], Field(min_length=2, max_length=2)]
     rmsprop_alpha: Decay
@@ -54,7 +58,10 @@ class AlgorithmSettings(Schema):
 
     takes: ClassVar[str]  # the envs that it fits, in words
     default_num_envs: ClassVar[int]
+    default_layer_norm: ClassVar[bool] = False
     data_parallel: ClassVar[bool] = False
+    has_critic_keys: ClassVar[bool] = True  # whether a network beside the acting one reads the observation
+    is_offline: ClassVar[bool] = False  # whether it learns from a dataset alone, so that its steps are gradient steps
 
     @model_validator(mode="after")
     def _exponential_stays_positive(self) -> Self:
@@ -66,7 +73,7 @@ class AlgorithmSettings(Schema):
 
     def unused_keys(self) -> dict[str, str]:
         unused = super().unused_keys()
-        unused["rmsprop_alpha" if self.optimizer == "adam" else "adam_betas"] = f"optimizer is {self.optimizer}"
+        unused["adam_betas" if self.optimizer == "rmsprop" else "rmsprop_alpha"] = f"optimizer is {self.optimizer}"
         for key, curve in self:
             name = key.removesuffix("_schedule")
             if name != key and curve in ("linear", "cosine", "exponential") and self.stays_constant(name):
@@ -80,6 +87,10 @@ class AlgorithmSettings(Schema):
     def env_requests(self) -> dict[str, Any]:
         """What the algorithm reads from the env besides its observations, as fields of an `EnvFactory`."""
         return {}
+
+    def reads_critic_keys(self, has_state: bool) -> bool:
+        """`has_state` says whether the env's global state is read."""
+        return self.has_critic_keys and not has_state
 
     def needs_goals(self) -> bool:
         """Whether it asks what a step would have earned with another goal."""
@@ -108,15 +119,57 @@ class AlgorithmSettings(Schema):
         """Roughly how many gradient steps a run takes, which decides `compile=auto`."""
         raise NotImplementedError
 
-    def check_replay(self, size: int, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+    def refuse_memory(self, network: NetworkSettings) -> None:
         if network.memory:
             raise InputError(
-                f"{self.name} replays single steps, so it cannot train network={network.name}. "
-                "Use ppo or a2c, or add wrappers.frame_stack."
+                f"{self.name} learns from single steps, so it cannot train network={network.name}. "
+                "Use ppo, dqn, sac or td3, or add wrappers.frame_stack."
             )
+
+    def require_demonstrations(self, demonstrations: str | list[str] | None) -> None:
+        if not demonstrations:
+            raise InputError(
+                f"{self.name} needs algo.demonstrations: a Minari dataset's id or path. "
+                "`rltrain eval RUN record=NAME` makes one."
+            )
+
+    def check_replay(self, size: int, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         if size < (least := 2 * self.horizon * num_envs):
             raise InputError(f"algo.buffer_size={size} is too small: it must hold two rollouts, {least} steps.")
-        Layout(spaces, size, num_envs).check_memory()
+        Layout(spaces, size, num_envs, carried=carried_sizes(network.memory, spaces)).check_memory()
+
+
+def action_incompatibility(spaces: Spaces, box: bool = False, discrete: bool = False) -> str | None:
+    """For an algorithm that takes a bounded Box, a Discrete space, or either."""
+    kinds = " or ".join(["bounded Box"] * box + ["Discrete"] * discrete)
+    for codec in spaces.actions:
+        part, *others = codec.parts
+        if others or not (box if spaces.continuous else discrete and part.size == 1):
+            return f"it takes {kinds} actions"
+        if isinstance(part, ContinuousPart) and not part.bounded.all():
+            index = np.argmin(part.bounded)
+            return (
+                f"it scales actions to their bounds, and dimension {index} has none ({part.low[index]:g} to "
+                f"{part.high[index]:g}). Give the action space finite bounds, or set env.action_bound"
+            )
+    return None
+
+
+def sequence_batch_warnings(batch_size: int, length: int) -> list[str]:
+    if batch_size % length == 0:
+        return []
+    return [
+        f"a minibatch holds whole sequences of {length} steps, so algo.batch_size={batch_size} "
+        f"acts as {max(1, batch_size // length) * length}."
+    ]
+
+
+def unused_epsilon_keys(settings: Any) -> dict[str, str]:
+    if settings.epsilon_schedule == "constant":
+        return {"epsilon_span": "epsilon_schedule is constant"}
+    if settings.stays_constant("epsilon"):
+        return {"epsilon_span": f"epsilon starts and ends at {settings.epsilon:g}"}
+    return {}
 
 
 @dataclass(frozen=True)
@@ -162,6 +215,7 @@ class Algorithm(nn.Module):
         self.gradient_steps: list[GradientStep] = []
         self.counters: Tensors = {}  # logged under their names, and saved
         self.replay: ReplayBuffer | None = None
+        self.dataset: Storage | None = None  # a resume checks that it is still the same
         self.lr = self.schedule("lr")
 
     def initial_state(self, num_envs: int) -> Tensors:
@@ -219,7 +273,8 @@ class Algorithm(nn.Module):
     def replay_buffer(self, size: int, priority_alpha: float | None, labels: tuple[str, ...] = ()) -> ReplayBuffer:
         """A policy that only acts gets the smallest there is."""
         context = self.context
-        layout = Layout(self.spaces, size if context.training else context.num_envs, context.num_envs)
+        carried = carried_sizes(context.networks.settings.memory, self.spaces)
+        layout = Layout(self.spaces, size if context.training else context.num_envs, context.num_envs, carried=carried)
         return ReplayBuffer(
             Storage(layout, context.device, context.replay_placement),
             priority_alpha,
@@ -249,7 +304,8 @@ def find_algorithm(kind: object) -> type[Algorithm]:
     modules = [module.name for module in pkgutil.iter_modules(rltrain.algorithms.__path__)]
     if isinstance(kind, str) and kind in modules:
         module = importlib.import_module(f"rltrain.algorithms.{kind}")
-        if not hasattr(module, kind.upper()):
-            raise InputError(f"algo.kind={kind} needs a class named {kind.upper()} in algorithms/{kind}.py.")
-        return getattr(module, kind.upper())
+        for name, member in vars(module).items():
+            if name.lower() == kind and isinstance(member, type):
+                return member
+        raise InputError(f"algo.kind={kind} needs a class named {kind.upper()} in algorithms/{kind}.py.")
     raise InputError(f"unknown algo.kind {kind}. {suggest(str(kind), modules)}")

@@ -4,16 +4,17 @@ from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rltrain.algorithms.base import Context
-from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, allowed_actions
+from rltrain.algorithms.base import Context, unused_epsilon_keys
+from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings
 from rltrain.engine.randomness import Random
-from rltrain.maths.distributions import mask_out, one_hot
-from rltrain.maths.returns import mass_beyond_atoms, project_onto_atoms
+from rltrain.maths.distributions import allowed_actions, epsilon_greedy, greedy, one_hot
+from rltrain.maths.returns import mass_beyond_atoms, project_onto_atoms, rescale_value, unscale_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import QNetwork
+from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.samplers import Transitions
@@ -38,23 +39,23 @@ class DQNSettings(OffPolicySettings):
     atoms: Annotated[Count, Field(ge=2, le=1024)]
     value_min: Number
     value_max: Number
+    value_rescaling: bool
 
     takes = "Discrete actions; one agent"
     takes_discrete = True
+    has_critic_keys = False
     switches: ClassVar = {"noisy": ("noisy_sigma",), "categorical": ("atoms", "value_min", "value_max")}
 
     @model_validator(mode="after")
     def _support_has_width(self) -> Self:
         if self.value_min >= self.value_max:
             raise ValueError("algo.value_min must be below algo.value_max.")
+        if self.categorical and self.value_rescaling:
+            raise ValueError("algo.value_rescaling cannot move the fixed atoms of algo.categorical. Use qrdqn.")
         return self
 
     def unused_keys(self) -> dict[str, str]:
-        unused = super().unused_keys()
-        if self.epsilon_schedule == "constant":
-            unused["epsilon_span"] = "epsilon_schedule is constant"
-        elif self.stays_constant("epsilon"):
-            unused["epsilon_span"] = unused["epsilon_schedule"]
+        unused = super().unused_keys() | unused_epsilon_keys(self)
         if self.categorical:
             unused["loss"] = "categorical is on"
         return unused
@@ -73,6 +74,9 @@ class DQNSettings(OffPolicySettings):
         switched_on = [key for key in ("double", "dueling", "noisy", "categorical") if getattr(self, key)]
         return switched_on + super().extensions()
 
+    def outputs_per_action(self) -> int:
+        return self.atoms if self.categorical else 1
+
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [512] if has_cnn else [256, 256], "relu"
 
@@ -84,13 +88,10 @@ class DQN(OffPolicy):
         super().__init__(settings, context)
         self.num_actions = self.spaces.action_shape[1]
         self.atoms = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
-        atoms = settings.atoms if settings.categorical else 1
-        sigma = settings.noisy_sigma if settings.noisy else None
-        self.q = QNetwork(context.networks, atoms, settings.dueling, sigma)
-        self.target_q = self.target_of(self.q)
+        trained = nn.ModuleList(self.build_networks())
         self.weight_noise_size = sum(self.q.noise_sizes)
         self.epsilon = self.schedule("epsilon", settings.epsilon_span)
-        self.step = self.gradient_step(self.loss, self.optimize(self.q.parameters()))
+        self.step = self.gradient_step(self.loss, self.optimize(trained.parameters()))
         if settings.categorical:
             advice = (
                 f"returns leave the atoms' range, {settings.value_min:g} to {settings.value_max:g}, and pile up at "
@@ -98,25 +99,33 @@ class DQN(OffPolicy):
             )
             self.step.warn_above("train/target_clip_fraction", MAX_CLIPPED_TARGETS, advice)
 
+    def build_networks(self) -> list[nn.Module]:
+        """Returns those that are trained."""
+        settings = self.settings
+        sigma = settings.noisy_sigma if settings.noisy else None
+        self.q = QNetwork(self.context.networks, settings.outputs_per_action(), settings.dueling, sigma)
+        self.target_q = self.target_of(self.q)
+        return [self.q]
+
     def expectation(self, output: Tensor) -> Tensor:
         """Q [..., actions], from the network's output [..., actions, atoms]."""
         return (output.softmax(-1) * self.atoms).sum(-1) if self.settings.categorical else output.squeeze(-1)
 
-    def greedy(self, output: Tensor, observation: Tensors) -> Tensor:
-        """The best allowed action [..., 1], from the network's output [..., actions, atoms]."""
-        return mask_out(self.expectation(output), allowed_actions(observation)).argmax(-1, keepdim=True)
+    def acting_encoder(self) -> ReplayEncoder:
+        return self.q.encoder
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
-        return random.normal(steps, num_envs, 1, 1 + self.num_actions + self.weight_noise_size)
+        return random.normal(steps, num_envs, self.spaces.num_agents, 1 + self.num_actions + self.weight_noise_size)
 
-    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        if noise is None:
-            return self.greedy(self.q(observation), observation), state
-        explore_noise, action_noise, weight_noise = noise.split([1, self.num_actions, self.weight_noise_size], dim=-1)
-        explore = self.warming_up | (torch.special.ndtr(explore_noise) < self.epsilon)
-        random_action = mask_out(action_noise, allowed_actions(observation)).argmax(-1, keepdim=True)
-        greedy_action = self.greedy(self.q(observation, weight_noise), observation)
-        return torch.where(explore, random_action, greedy_action), state
+    def choose(
+        self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
+    ) -> tuple[Tensor, Tensors]:
+        weight_noise = None
+        if noise is not None:
+            noise, weight_noise = noise.split([1 + self.num_actions, self.weight_noise_size], dim=-1)
+        q = self.expectation(self.q.from_features(features, weight_noise))
+        epsilon = torch.where(self.warming_up, torch.inf, self.epsilon)
+        return epsilon_greedy(q, allowed_actions(observation), epsilon, noise), state
 
     def update(self, rollout: Rollout) -> Tensors:
         metrics = super().update(rollout)
@@ -138,21 +147,32 @@ class DQN(OffPolicy):
         with torch.no_grad():
             next_output = self.target_q(batch.next_observation, target_noise)
             selecting_output = self.q(batch.next_observation, choice_noise) if self.settings.double else next_output
-            next_output = self.of_action(next_output, self.greedy(selecting_output, batch.next_observation))
+            best = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
+            next_output = self.of_action(next_output, best)
         output = self.of_action(self.q(batch.observation, online_noise), batch.action)
+        return self.regression(output, next_output, batch)
 
-        losses_of = self.categorical_losses if self.settings.categorical else self.td_losses
-        losses, outputs = losses_of(output, next_output, batch)
+    def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """The importance-weighted loss, from the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
+        losses, outputs = self.losses(output, next_output, batch)
         loss = (batch.weight * losses).mean()
         return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output)} | outputs
 
-    def td_losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The Huber or squared TD error [batch], from Q(s, a) and Q′(s′, a*), both [batch, 1]."""
+    def losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """The Huber or squared TD error [batch]."""
+        if self.settings.categorical:
+            return self.categorical_losses(output, next_output, batch)
         q = output.squeeze(-1)
-        target = batch.reward + batch.discount * next_output.squeeze(-1)
+        target = self.backup(next_output, batch).squeeze(-1)
         error = q - target
         losses = F.huber_loss(q, target, reduction="none") if self.settings.loss == "huber" else error**2
         return losses, {"error": error}
+
+    def backup(self, next_values: Tensor, batch: Transitions) -> Tensor:
+        """r + γⁿ Q′, for `next_values` [batch, count]; with `value_rescaling`, h(r + γⁿ h⁻¹(Q′))."""
+        if not self.settings.value_rescaling:
+            return batch.reward[:, None] + batch.discount[:, None] * next_values
+        return rescale_value(batch.reward[:, None] + batch.discount[:, None] * unscale_value(next_values))
 
     def categorical_losses(self, logits: Tensor, next_logits: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
         """The cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
@@ -165,5 +185,5 @@ class DQN(OffPolicy):
         return cross_entropy, {"error": kl, "train/target_clip_fraction": clipped}
 
     def of_action(self, output: Tensor, action: Tensor) -> Tensor:
-        """[batch, actions, atoms] to [batch, atoms]."""
+        """[..., actions, atoms] to [..., atoms]."""
         return (output * one_hot(action, self.num_actions).mT).sum(-2)

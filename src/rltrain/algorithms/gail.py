@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rltrain.algorithms.base import Context
+from rltrain.algorithms.base import Context, Demonstrations
 from rltrain.algorithms.ppo import PPO, PPOSettings
 from rltrain.datasets.loading import load_dataset
 from rltrain.engine.optimizer import ADAM_BETAS
-from rltrain.errors import InputError
 from rltrain.maths.distributions import one_hot
 from rltrain.maths.trees import Tensors, take, tree_map
 from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import NetworkSettings, Widths
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.samplers import uniform_indices
+from rltrain.replay.storage import Storage
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind
 from rltrain.spaces.agents import Spaces
 
@@ -25,7 +25,7 @@ Pairs = tuple[Tensors, Any]
 
 
 class GAILSettings(PPOSettings):
-    demonstrations: str | None
+    demonstrations: Demonstrations
     use_actions: bool
     observation_key: str | None
     task_reward_share: Fraction
@@ -45,16 +45,13 @@ class GAILSettings(PPOSettings):
         return super().env_requests() | {"extra_key": self.observation_key}
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
-        if not self.demonstrations:
-            raise InputError(
-                "gail needs algo.demonstrations: a Minari dataset's id or path. "
-                "`rltrain eval RUN record=NAME` makes one."
-            )
+        self.require_demonstrations(self.demonstrations)
         super().check(spaces, network, num_envs)
 
 
 class GAIL(PPO):
     settings: GAILSettings
+    dataset: Storage
 
     def __init__(self, settings: GAILSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -71,7 +68,7 @@ class GAIL(PPO):
         self.counters = {"train/imitation_reward": torch.zeros(())}
         self.action_limits = torch.tensor(self.spaces.action_limits)
         if context.training and settings.demonstrations:
-            self.expert = load_dataset(settings.demonstrations, self.spaces, settings.use_actions, context.device)
+            self.dataset = load_dataset(settings.demonstrations, self.spaces, settings.use_actions, context.device)
 
     def embed(self, env_action: Tensor) -> Tensor:
         """[..., agents, size] as the env took it: continuous parts clipped, and choices one-hot."""
@@ -113,7 +110,7 @@ class GAIL(PPO):
         return imitation.lerp(super().learning_reward(rollout), settings.task_reward_share)
 
     def sample_expert(self) -> Pairs:
-        storage = self.expert
+        storage = self.dataset
         indices = uniform_indices(storage, self.settings.discriminator_batch_size, self.random)
         second = storage.read("action", indices) if self.settings.use_actions else storage.next_observations(indices)
         return storage.observations(indices), second

@@ -1,29 +1,32 @@
-"""What DQN, TD3 and SAC share: a replay buffer, a warm-up, a pace of updates, and target networks."""
+"""What the DQN, TD3 and SAC families share: a replay buffer, a warm-up, a pace of updates, and target networks."""
 
-import copy
 import math
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.base import BETA_KEYS, Algorithm, AlgorithmSettings, Context
+from rltrain.algorithms.base import (
+    BETA_KEYS,
+    Algorithm,
+    AlgorithmSettings,
+    Context,
+    action_incompatibility,
+    sequence_batch_warnings,
+)
 from rltrain.engine.optimizer import Optimizer
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
-from rltrain.networks.custom_encoder import CustomEncoder
-from rltrain.networks.encoders import Encoder
+from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder, carried_sizes, replay_encoder
 from rltrain.networks.settings import NetworkSettings
+from rltrain.networks.targets import Network, Targets
 from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.hindsight import HindsightSampler, check_goals
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.samplers import NStepSampler, Transitions
+from rltrain.replay.sequences import SequenceSampler
 from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole
-from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class OffPolicySettings(AlgorithmSettings):
@@ -45,6 +48,7 @@ class OffPolicySettings(AlgorithmSettings):
     default_num_envs = 1
     takes_box: ClassVar[bool] = False
     takes_discrete: ClassVar[bool] = False
+    replays_sequences: ClassVar[bool] = True
     switches: ClassVar = {
         "prioritized": ("priority_alpha", *BETA_KEYS),
         "priority_alpha": BETA_KEYS,
@@ -60,29 +64,32 @@ class OffPolicySettings(AlgorithmSettings):
     def incompatibility(self, spaces: Spaces) -> str | None:
         if spaces.num_agents > 1:
             return "it takes one agent"
-        part, *others = spaces.actions[0].parts
-        fits = self.takes_box if spaces.continuous else self.takes_discrete and part.size == 1
-        if others or not fits:
-            return f"it takes {self.takes.partition(';')[0]}"
-        if isinstance(part, ContinuousPart) and not part.bounded.all():
-            index = np.argmin(part.bounded)
-            return (
-                f"it scales actions to their bounds, and dimension {index} has none ({part.low[index]:g} to "
-                f"{part.high[index]:g}). Give the action space finite bounds, or set env.action_bound"
-            )
-        return None
+        return action_incompatibility(spaces, self.takes_box, self.takes_discrete)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         self.check_replay(self.buffer_size, spaces, network, num_envs)
+        if not self.replays_sequences:
+            self.refuse_memory(network)
+        if memory := network.memory:
+            if self.her:
+                raise InputError(f"algo.her relabels single steps, so it cannot train network={network.name}.")
+            if self.buffer_size < (least := 2 * (memory.burn_in + memory.sequence_length + self.n_step) * num_envs):
+                raise InputError(
+                    f"algo.buffer_size={self.buffer_size} is too small: it must hold two sequences of each env, "
+                    f"{least} steps."
+                )
         if self.tau == 0:
             raise InputError("algo.tau=0 would never move the target network. Use a value above 0; 1 copies it.")
         if self.her:
             check_goals(spaces)
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
-        if total_steps > self.warmup_steps:
-            return []
-        return [f"nothing is learned within algo.warmup_steps={self.warmup_steps}. Lower it, or raise total_steps."]
+        found = sequence_batch_warnings(self.batch_size, network.memory.sequence_length if network.memory else 1)
+        if total_steps <= self.warmup_steps:
+            found.append(
+                f"nothing is learned within algo.warmup_steps={self.warmup_steps}. Lower it, or raise total_steps."
+            )
+        return found
 
     def extensions(self) -> list[str]:
         return (
@@ -117,10 +124,11 @@ class OffPolicy(Algorithm):
                 storage, context.goals, settings.her_goals, *n_step, self.random
             )
             self.replay.sampler_state = self.hindsight.state
+        self.sequences = None
+        if memory := context.networks.settings.memory:
+            self.gather = self.sequences = SequenceSampler(sampler, memory.burn_in, memory.sequence_length)
         self.warming_up = torch.tensor(False)  # while true, exploring actions are uniformly random
-        # Pairs of a target network's tensor and the online one's.
-        self.averaged: list[tuple[Tensor, Tensor]] = []
-        self.copied: list[tuple[Tensor, Tensor]] = []
+        self.targets = Targets()
 
     def advance(self, steps: int, total_steps: int) -> None:
         super().advance(steps, total_steps)
@@ -129,16 +137,11 @@ class OffPolicy(Algorithm):
         self.warming_up.fill_(self.context.training and steps < random_steps)
 
     def target_of(self, network: Network, buffers: Literal["copy", "average"] = "copy") -> Network:
-        """A frozen copy, which `update_targets` moves toward `network`.
+        """A frozen copy, which `update_targets` moves toward `network`."""
+        return self.targets.add(network, buffers)
 
-        `buffers` says how running statistics follow: at once, or as the weights do. Counts are always copied.
-        """
-        target = copy.deepcopy(network).requires_grad_(False)
-        self.averaged += zip(target.parameters(), network.parameters())
-        for pair in zip(target.buffers(), network.buffers()):
-            is_averaged = buffers == "average" and pair[0].is_floating_point()
-            (self.averaged if is_averaged else self.copied).append(pair)
-        return target
+    def update_targets(self) -> None:
+        self.targets.update(self.settings.tau)
 
     def optimize_critic(self, critics: nn.Module, lr: float | None, max_grad_norm: float | None) -> Optimizer:
         """With the critics' own rate and clip, where those are set. The rate follows the schedule of `algo.lr`."""
@@ -146,33 +149,61 @@ class OffPolicy(Algorithm):
         max_grad_norm = max_grad_norm or self.settings.max_grad_norm
         return self.optimize(critics.parameters(), rate_factors=factors, max_grad_norm=max_grad_norm)
 
-    def own_actor_encoder(self) -> Encoder | CustomEncoder | None:
-        """For an actor that reads other keys than its critics. Any other reads their encoder's features."""
+    def own_actor_encoder(self) -> ReplayEncoder | None:
+        """For an actor that has a memory, or reads other keys than its critics. Any other reads their features."""
         networks = self.context.networks
-        return networks.encoder(keys=networks.actor_keys) if networks.is_asymmetric else None
+        needs_its_own = networks.is_asymmetric or networks.settings.memory
+        return replay_encoder(networks, networks.actor_keys, acts=True) if needs_its_own else None
 
-    def update_targets(self) -> None:
-        """θ′ ← θ′ + τ(θ − θ′)"""
-        target, online = zip(*self.averaged)
-        torch._foreach_lerp_(target, online, self.settings.tau)
-        for target_buffer, online_buffer in self.copied:
-            target_buffer.copy_(online_buffer)
+    def initial_state(self, num_envs: int) -> Tensors:
+        sizes = carried_sizes(self.context.networks.settings.memory, self.spaces)
+        return {name: self.lr.new_zeros(num_envs, self.spaces.num_agents, size) for name, size in sizes.items()}
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        encoder = self.acting_encoder()
+        if not isinstance(encoder, RecurrentEncoder):
+            return self.choose(encoder(observation), observation, state, noise)
+        features, hidden = encoder.step(observation, state)
+        action, state = self.choose(features, observation, state, noise)
+        return action, state | encoder.carry(hidden, action)
+
+    def acting_encoder(self) -> ReplayEncoder:
+        raise NotImplementedError
+
+    def choose(
+        self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
+    ) -> tuple[Tensor, Tensors]:
+        """As `act`, given the features [envs, agents, size] of the acting encoder."""
+        raise NotImplementedError
+
+    def unless_warming_up(self, action: Tensor, normal: Tensor) -> Tensor:
+        """A continuous `action`, or during the warm-up a uniform one made from the same noise."""
+        return torch.where(self.warming_up, torch.erf(normal / math.sqrt(2)), action)
 
     def update(self, rollout: Rollout) -> Tensors:
         settings = self.settings
         replay = self.replay
+        sequences = self.sequences
         replay.add(rollout)
         if self.hindsight:
             self.hindsight.add(rollout)
         # A run resumed without its replay refills it before it learns again.
         if replay.storage.written < min(settings.warmup_steps, replay.storage.capacity):
             return {}
-        steps_after = self.steps + rollout.count_transitions()
-        for number in range(self._updates_by(self.steps), self._updates_by(steps_after)):
-            indices, weight = replay.sample(settings.batch_size, self.random, self.beta)
-            td_error = self.learn(self.gather(indices, weight), number)
-            replay.update_priorities(indices, td_error)
+        if sequences and len(replay.storage) < sequences.span * replay.storage.num_envs:
+            return {}
+        count = max(1, settings.batch_size // sequences.length) if sequences else settings.batch_size
+        for number in self.due_updates(rollout):
+            indices, weight = replay.sample(count, self.random, self.beta)
+            batch = self.gather(indices, weight)
+            error = self.learn(batch, number)
+            if settings.prioritized:
+                replay.update_priorities(indices, sequences.priorities(error, batch) if sequences else error)
         return {}
+
+    def due_updates(self, rollout: Rollout) -> range:
+        """The numbers of the updates to take after this rollout."""
+        return range(self._updates_by(self.steps), self._updates_by(self.steps + rollout.count_transitions()))
 
     def _updates_by(self, steps: int) -> int:
         """The count follows from the env steps alone, so neither `num_envs` nor a resume can change it."""
@@ -183,9 +214,11 @@ class OffPolicy(Algorithm):
         raise NotImplementedError
 
 
-def allowed_actions(observation: Tensors) -> Tensor | None:
-    """[..., actions] for a Discrete space with a mask."""
-    return observation["mask"].squeeze(-2) if "mask" in observation else None
+def mean_of_real_steps(values: Tensor, observation: Tensors) -> Tensor:
+    """Of `values` [batch]. A sequence may hold idle steps, on which its env only resets."""
+    if (is_real := observation.get("alive")) is None:
+        return values.mean()
+    return (values * is_real).sum() / is_real.sum().clamp(min=1)
 
 
 def critic_regression(q: Tensor, target: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:

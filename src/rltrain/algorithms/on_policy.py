@@ -7,7 +7,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context
+from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context, sequence_batch_warnings
 from rltrain.engine.optimizer import SeparateClip
 from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
@@ -100,11 +100,8 @@ class OnPolicySettings(AlgorithmSettings):
                 f"gradients flow back {length} steps, because sequences must divide algo.horizon={self.horizon}. "
                 f"For longer ones, set network.memory.sequence_length={self.horizon}."
             )
-        if self.batch_size and self.batch_size < self.horizon * num_envs and self.batch_size % length:
-            found.append(
-                f"a minibatch holds whole sequences of {length} steps, so algo.batch_size={self.batch_size} "
-                f"acts as {max(1, self.batch_size // length) * length}."
-            )
+        if self.batch_size and self.batch_size < self.horizon * num_envs:
+            found += sequence_batch_warnings(self.batch_size, length)
         return found
 
     def longest_sequence(self, network: NetworkSettings) -> int:
@@ -235,14 +232,9 @@ class OnPolicy(Algorithm):
         return tree_map(lambda x: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2).contiguous(), samples)
 
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
-        """Shuffled indices, in batches of one size: a short last batch is filled up from the first."""
         count = sequences.value.shape[1]
-        size = count
-        if self.settings.batch_size:
-            size = min(count, max(1, self.settings.batch_size // self.sequence_length))
-        order = self.random.permutation(count)
-        filling = order[: -count % size]
-        return torch.cat([order, filling]).split(size)
+        size = max(1, self.settings.batch_size // self.sequence_length) if self.settings.batch_size else count
+        return self.random.minibatches(count, size)
 
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
         """The sequences at `indices` [batch], with Â ← (Â − mean) / std if that is asked for, and their prediction."""

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import Context
-from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_regression
+from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_regression, mean_of_real_steps
 from rltrain.engine.randomness import Random
-from rltrain.maths.distributions import Categorical, TanhGaussian, one_hot
+from rltrain.maths.distributions import Categorical, TanhGaussian
 from rltrain.maths.trees import Tensors
+from rltrain.networks.layers import MLP
 from rltrain.networks.q_networks import Critics
+from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.replay.samplers import Transitions
 from rltrain.schema import Number, Positive
 
@@ -35,16 +37,18 @@ class SACSettings(OffPolicySettings):
 
 class SAC(OffPolicy):
     settings: SACSettings
+    has_targets: ClassVar[bool] = True
 
     def __init__(self, settings: SACSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.continuous = self.spaces.continuous
         self.shape = self.spaces.action_shape
-        self.critics = Critics(context.networks, count=2)
-        self.target_critics = self.target_of(self.critics)
+        self.critics = self.build_critics()
+        if self.has_targets:
+            self.target_critics = self.target_of(self.critics)
         outputs = 2 * self.shape[-1] if self.continuous else self.shape[-1]  # means and log stds, or logits
         self.actor_encoder = self.own_actor_encoder()
-        self.actor = context.networks.mlp((self.actor_encoder or self.critics.encoder).size, outputs)
+        self.actor = self.build_actor(self.acting_encoder().size, outputs)
         log_alpha = torch.tensor(math.log(settings.alpha))
         self.log_alpha = nn.Parameter(log_alpha) if settings.learn_alpha else log_alpha
         critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr, settings.critic_max_grad_norm)
@@ -53,13 +57,21 @@ class SAC(OffPolicy):
         actor_optimizer = self.optimize([*self.actor.parameters(), *encoder_weights, self.log_alpha])
         self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
 
-    def policy(self, observation: Tensors, critics_features: Tensor | None = None) -> TanhGaussian | Categorical:
-        """Features that the critics' encoder has given already need not be worked out again."""
-        if self.actor_encoder or critics_features is None:
-            features = (self.actor_encoder or self.critics.encoder)(observation)
-        else:
-            features = critics_features
-        output = self.actor(features)
+    def build_critics(self) -> Critics:
+        return Critics(self.context.networks, count=2)
+
+    def build_actor(self, inputs: int, outputs: int) -> MLP:
+        return self.context.networks.mlp(inputs, outputs)
+
+    def acting_encoder(self) -> ReplayEncoder:
+        return self.actor_encoder or self.critics.encoder
+
+    def alpha(self) -> Tensor:
+        return self.log_alpha.detach().exp()
+
+    def policy(self, observation: Tensors, features: Tensor | None = None) -> TanhGaussian | Categorical:
+        """`features` are the acting encoder's, if they have been worked out already."""
+        output = self.actor(self.acting_encoder()(observation) if features is None else features)
         if not self.continuous:
             return Categorical.from_logits(output[..., None, :], observation.get("mask"))
         mean, log_std = output.chunk(2, dim=-1)
@@ -69,15 +81,16 @@ class SAC(OffPolicy):
         draw = random.normal if self.continuous else random.gumbel
         return draw(steps, num_envs, 1, *self.shape)
 
-    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        action = self.policy(observation).sample(noise)
+    def choose(
+        self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
+    ) -> tuple[Tensor, Tensors]:
+        action = self.policy(observation, features).sample(noise)
         action = action.tanh() if self.continuous else action
         if noise is None:
             return action, state
         if self.continuous:
-            uniform = torch.erf(noise / math.sqrt(2))
-        else:
-            uniform = Categorical.from_logits(torch.zeros_like(noise), observation.get("mask")).sample(noise)
+            return self.unless_warming_up(action, noise), state
+        uniform = Categorical.from_logits(torch.zeros_like(noise), observation.get("mask")).sample(noise)
         return torch.where(self.warming_up, uniform, action), state
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
@@ -98,7 +111,7 @@ class SAC(OffPolicy):
             draw = policy.sample(noise)
             q = critics(features, draw.tanh()).amin(1)
             entropy = -policy.log_prob(draw)
-        return q + self.log_alpha.detach().exp() * entropy, entropy
+        return q + self.alpha() * entropy, entropy
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
         """Each Qᵢ(s, a) against r + γ V′(s′), the soft value under the target critics.
@@ -110,25 +123,22 @@ class SAC(OffPolicy):
             next_features = self.target_critics.encoder(batch.next_observation)
             next_value, _ = self.soft_value(self.target_critics, next_features, next_policy, noise)
             target = batch.reward + batch.discount * next_value
-        features = self.critics.encoder(batch.observation)
-        if self.continuous:
-            q = self.critics(features, batch.action)
-        else:
-            q = (self.critics(features) * one_hot(batch.action, self.shape[-1])).sum(-1)
-        return critic_regression(q, target, batch)
+        return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
 
     def actor_loss(self, observation: Tensors, noise: Tensor) -> tuple[Tensor, Tensors]:
         """−V(s) + log α · sg(H(π) − target): the policy maximises the soft value, and α rises while H is too low.
 
         `observation` is [batch, ...], and `noise` [batch, action size].
         """
-        features = self.critics.encoder(observation).detach()
-        policy = self.policy(observation, features)
+        with torch.no_grad():
+            features = self.critics.encoder(observation)
+        policy = self.policy(observation, None if self.actor_encoder else features)
         value, entropy = self.soft_value(self.critics, features, policy, noise)
-        loss = -value.mean()
+        loss = -mean_of_real_steps(value, observation)
         metrics = {"loss/actor": loss, "train/entropy": entropy, "train/alpha": self.log_alpha.exp()}
         if self.settings.learn_alpha:
-            metrics["loss/alpha"] = self.log_alpha * (entropy.detach() - self.target_entropy(observation)).mean()
+            excess = entropy.detach() - self.target_entropy(observation)
+            metrics["loss/alpha"] = self.log_alpha * mean_of_real_steps(excess, observation)
             loss = loss + metrics["loss/alpha"]
         return loss, metrics
 

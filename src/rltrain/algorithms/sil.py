@@ -15,7 +15,7 @@ from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.buffer import ReplayBuffer
 from rltrain.replay.priorities import Priorities
 from rltrain.replay.rollout import Rollout
-from rltrain.replay.samplers import episode_ending_at
+from rltrain.replay.samplers import ended_episodes
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Whole
 from rltrain.spaces.agents import Spaces
 
@@ -58,6 +58,7 @@ class SILSettings(OnPolicySettings):
         return "it takes one agent" if spaces.num_agents > 1 else None
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+        self.refuse_memory(network)
         self.check_replay(self.buffer_size, spaces, network, num_envs)
         super().check(spaces, network, num_envs)
 
@@ -111,11 +112,8 @@ class SIL(A2C):
         """
         storage = self.replay.storage
         gamma = self.settings.gamma
-        first = storage.written
         self.replay.add(rollout, ready=False)
-        ended = rollout.done & rollout.observation["alive"] if "alive" in rollout.observation else rollout.done
-        for step, env in ended[..., 0].nonzero().tolist():
-            indices = episode_ending_at(storage, first + step * storage.num_envs + env)
+        for step, env, indices in ended_episodes(storage, rollout):
             reward = storage.read("reward", indices).flatten()
             if self.settings.only_rewarded and not (reward > 0).any():
                 continue

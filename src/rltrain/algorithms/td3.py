@@ -11,10 +11,11 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rltrain.algorithms.base import Context
-from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_regression
+from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_regression, mean_of_real_steps
 from rltrain.engine.randomness import Random
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
+from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.replay.samplers import Transitions
 from rltrain.schema import Count, NonNegative, Positive
 
@@ -59,7 +60,7 @@ class TD3(OffPolicy):
         super().__init__(settings, context)
         self.critics = Critics(context.networks, settings.num_critics)
         self.actor_encoder = self.own_actor_encoder()
-        self.actor = context.networks.mlp((self.actor_encoder or self.critics.encoder).size, self.spaces.action_size)
+        self.actor = context.networks.mlp(self.acting_encoder().size, self.spaces.action_size)
         self.target_critics = self.target_of(self.critics)
         self.target_actor = self.target_of(self.actor)
         self.target_actor_encoder = self.target_of(self.actor_encoder) if self.actor_encoder else None
@@ -71,13 +72,18 @@ class TD3(OffPolicy):
 
     def initial_state(self, num_envs: int) -> Tensors:
         zeros = self.lr.new_zeros(num_envs, 1, self.spaces.action_size)
-        return {"ou_noise": zeros} if self.settings.noise == "ou" else {}
+        return super().initial_state(num_envs) | ({"ou_noise": zeros} if self.settings.noise == "ou" else {})
+
+    def acting_encoder(self) -> ReplayEncoder:
+        return self.actor_encoder or self.critics.encoder
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
         return random.normal(steps, num_envs, 1, self.spaces.action_size)
 
-    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        action = self.actor((self.actor_encoder or self.critics.encoder)(observation)).tanh()
+    def choose(
+        self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
+    ) -> tuple[Tensor, Tensors]:
+        action = self.actor(features).tanh()
         if noise is None:
             return action, state
         if self.settings.noise == "ou":
@@ -85,8 +91,7 @@ class TD3(OffPolicy):
             state = {"ou_noise": offset}
         else:
             offset = self.settings.noise_sigma * noise
-        uniform = torch.erf(noise / math.sqrt(2))
-        return torch.where(self.warming_up, uniform, (action + offset).clamp(-1, 1)), state
+        return self.unless_warming_up((action + offset).clamp(-1, 1), noise), state
 
     def ou_step(self, offset: Tensor, normal: Tensor) -> Tensor:
         """The Ornstein-Uhlenbeck process, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
@@ -112,12 +117,12 @@ class TD3(OffPolicy):
             next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
             next_q = self.target_critics(next_features, next_action).amin(1)
             target = batch.reward + batch.discount * next_q
-        q = self.critics(self.critics.encoder(batch.observation), batch.action)
-        return critic_regression(q, target, batch)
+        return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
 
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
         """−Q₁(s, π(s)), for `observation` [batch, ...]."""
-        features = self.critics.encoder(observation).detach()
+        with torch.no_grad():
+            features = self.critics.encoder(observation)
         action = self.actor(self.actor_encoder(observation) if self.actor_encoder else features).tanh()
-        loss = -self.critics(features, action)[:, 0].mean()
+        loss = -mean_of_real_steps(self.critics(features, action)[:, 0], observation)
         return loss, {"loss/actor": loss}

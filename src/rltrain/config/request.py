@@ -35,6 +35,7 @@ _SETTLED_AT_START = (
     "network.encoder",
     "network.hidden",
     "network.activation",
+    "network.layer_norm",
     "network.actor_keys",
     "network.critic_keys",
 )

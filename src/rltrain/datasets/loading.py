@@ -61,18 +61,21 @@ def _open(name: str) -> Any:
     raise InputError(f"no Minari dataset at {name}. {hint} `rltrain eval RUN record=NAME` makes one.")
 
 
-def load_dataset(name: str, spaces: Spaces, with_actions: bool, device: torch.device) -> Storage:
-    """Its episodes, one after another, as one env's. With an `extra_key`, that entry stands in for the observation."""
-    dataset = _open(name)
-    _check_spaces(name, dataset, spaces, with_actions)
-    if not dataset.total_episodes:
-        raise InputError(f"dataset {name} has no episodes.")
+def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, device: torch.device) -> Storage:
+    """All episodes, one after another, as one env's. With an `extra_key`, that entry stands in for the observation."""
+    datasets = [(name, _open(name)) for name in ([names] if isinstance(names, str) else names)]
+    for name, dataset in datasets:
+        _check_spaces(name, dataset, spaces, with_actions)
+        if not dataset.total_episodes:
+            raise InputError(f"dataset {name} has no episodes.")
     kept = ("extra", "alive") if spaces.extra_key else spaces.fields
     fields = {field: spaces.fields[field] for field in kept if field in spaces.fields}
-    storage = Storage(Layout(spaces, int(dataset.total_steps), 1, fields, lossless=True), device)
-    for episode in dataset.iterate_episodes():
-        storage.add(_as_rollout(name, episode, spaces, with_actions, device))
-        storage.end_episodes()
+    steps = sum(int(dataset.total_steps) for _, dataset in datasets)
+    storage = Storage(Layout(spaces, steps, 1, fields, lossless=True), device)
+    for name, dataset in datasets:
+        for episode in dataset.iterate_episodes():
+            storage.add(_as_rollout(name, episode, spaces, with_actions, device))
+            storage.end_episodes()
     return storage
 
 
@@ -122,6 +125,7 @@ def _as_rollout(name: str, episode: Any, spaces: Spaces, with_actions: bool, dev
         info={},
         state={},
         bootstrap_indices=(no_indices, no_indices),
+        states=(),
         **take(to_device(arrays, device), one_env),
     )
 

@@ -1,4 +1,4 @@
-"""Adam and RMSprop over one flat vector of parameters."""
+"""Adam, rectified Adam and RMSprop over one flat vector of parameters."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -32,7 +32,7 @@ class Optimizer:
         self,
         parameters: Iterable[Tensor],
         lr: Tensor,
-        kind: Literal["adam", "rmsprop"] = "adam",
+        kind: Literal["adam", "radam", "rmsprop"] = "adam",
         eps: float = 1e-8,
         max_grad_norm: float | None = None,
         copies: int = 1,
@@ -58,10 +58,12 @@ class Optimizer:
             self.is_separate = self._for_each_weight(dict.fromkeys(separate_clip.parameters, 1), default=0)
         self.moments: Tensors = {"square": torch.zeros_like(self.weights)}
         self.scalars: Tensors = {"lr": lr}
-        if kind == "adam":
+        if kind != "rmsprop":
             self.moments["mean"] = torch.zeros_like(self.weights)
             # Adam's bias corrections, 1 − βᵗ. A compiled power would be worked out anew for every weight.
             self.scalars |= {name: self.weights.new_zeros(()) for name in ("mean_bias", "square_bias")}
+        if kind == "radam":
+            self.scalars["steps"] = self.weights.new_zeros((), dtype=torch.int64)
 
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
         """One tensor for each parameter, to [copies, size]."""
@@ -92,7 +94,7 @@ class Optimizer:
         else:
             gradient = _clip(gradient, norm, self.max_grad_norm)
         square = self.moments["square"]
-        if self.kind == "adam":
+        if self.kind != "rmsprop":
             beta1, beta2 = self.betas
             mean_bias = self.scalars["mean_bias"].mul_(beta1).add_(1 - beta1)
             square_bias = self.scalars["square_bias"].mul_(beta2).add_(1 - beta2)
@@ -100,6 +102,8 @@ class Optimizer:
             self.moments["mean"].copy_(nn.functional.hardshrink(mean, NEGLIGIBLE))
             square.lerp_(gradient * gradient, 1 - beta2).clamp_(min=NEGLIGIBLE)
             direction = mean / ((square / square_bias).sqrt() + self.eps)
+            if self.kind == "radam":
+                direction = self._rectify(direction, mean)
             rate = self.lr / mean_bias
         else:
             square.lerp_(gradient * gradient, 1 - self.rmsprop_alpha).clamp_(min=NEGLIGIBLE)
@@ -107,6 +111,17 @@ class Optimizer:
             rate = self.lr
         self.weights.sub_(direction * (rate if self.factors is None else rate * self.factors))
         return norm.mean()
+
+    def _rectify(self, direction: Tensor, mean: Tensor) -> Tensor:
+        """RAdam (Liu et al. 2020): momentum alone while few squares have been seen, then Adam, eased in."""
+        beta2 = self.betas[1]
+        steps = self.scalars["steps"].add_(1)
+        square_bias = self.scalars["square_bias"]
+        limit = 2 / (1 - beta2) - 1
+        length = limit - 2 * steps * (1 - square_bias) / square_bias
+        factor = ((length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)).sqrt()
+        # The length stays below the count of steps, but at the fifth by less than rounding moves it.
+        return torch.where((length > 5) & (steps > 5), factor * direction, mean)
 
 
 def _norm(gradient: Tensor) -> Tensor:

@@ -25,3 +25,10 @@ class Random:
 
     def permutation(self, count: int) -> Tensor:
         return torch.randperm(count, generator=self.generator, device="cpu").to(self.device)
+
+    def minibatches(self, count: int, size: int) -> tuple[Tensor, ...]:
+        """Shuffled indices, in batches of one size: a short last batch is filled up from the first."""
+        size = min(size, count)
+        order = self.permutation(count)
+        filling = order[: -count % size]
+        return torch.cat([order, filling]).split(size)

@@ -23,6 +23,7 @@ _FAMILY_OF_PACKAGE = {
     "gymnasium.envs.toy_text": "toy_text",
     "ale_py": "atari",
     "lbforaging": "foraging",
+    "minatar": "minatar",
     "minigrid": "minigrid",
 }
 # A seeded reset is known to restore the envs of these packages whole.
@@ -80,9 +81,13 @@ def find(name: str) -> Entry:
         import_extra("lbforaging", "multiagent")
     if name.startswith(("MiniGrid-", "BabyAI-")):
         import_extra("minigrid", "minigrid")
+    if name.startswith("MinAtar/") and not any(spec.namespace == "MinAtar" for spec in gym.registry.values()):
+        import_extra("minatar.gym", "minatar").register_envs()
     if spec := find_spec(name):
         entry_point = spec.entry_point if isinstance(spec.entry_point, str) else ""
         family = next((family for start, family in _FAMILY_OF_PACKAGE.items() if entry_point.startswith(start)), None)
+        if family == "minatar":  # whose games have the names of Atari's
+            return Entry(spec.id, f"MinAtar-{spec.name}", family)
         return Entry(spec.id, spec.name.removesuffix("NoFrameskip") if family == "atari" else spec.name, family)
     if name.startswith("simple"):
         return _find_particle_env(name)

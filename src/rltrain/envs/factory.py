@@ -38,6 +38,7 @@ class EnvFactory:
     stored_spaces: Spaces | None = None
     seed: int = 0  # of the global generators while a copy is constructed
     needs_state: bool = False
+    wants_state: bool = False  # as `needs_state`, but an env without one will do
     extra_key: str | None = None
     info_keys: tuple[str, ...] = ()  # numbers that each step is to carry
     episode_info: Reductions = field(default_factory=dict)  # and those that each episode is to sum up
@@ -169,11 +170,12 @@ class EnvFactory:
         except (Exception, SystemExit) as error:
             raise RunError(f"resetting {self.id} raised{describe_error(error)}") from error
         try:
-            state_size = adapter.state().size if self.needs_state else 0
+            state_size = adapter.state().size if self.needs_state or self.wants_state else 0
         except (AttributeError, NotImplementedError, TypeError) as error:
-            raise InputError(
-                f"{self.id} has no state() for the critic to read. Use algo.critic=transformer."
-            ) from error
+            if self.needs_state:
+                message = f"{self.id} has no state() for the critic to read. Use algo.critic=transformer."
+                raise InputError(message) from error
+            state_size = 0
         return self.complete(replace(spaces, state_size=state_size), observations, infos)
 
     def complete(self, spaces: Spaces, observations: list[Any], infos: list[Any]) -> Spaces:

@@ -41,6 +41,29 @@ class NoopStart(gym.Wrapper):
         return observation, info
 
 
+class LastReward(gym.Wrapper):
+    """Shows the previous step's reward, or 0, as the key "last_reward". What is no Dict becomes one."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        space = env.observation_space
+        self.is_dict = isinstance(space, gym.spaces.Dict)
+        parts = dict(space.spaces) if isinstance(space, gym.spaces.Dict) else {"observation": space}
+        self.observation_space = gym.spaces.Dict(parts | {"last_reward": gym.spaces.Box(-np.inf, np.inf, (1,))})
+
+    def _show(self, observation: Any, reward: Any) -> dict[str, Any]:
+        parts = observation if self.is_dict else {"observation": observation}
+        return {**parts, "last_reward": np.array(reward, np.float32).reshape(1)}
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
+        return self._show(observation, 0), info
+
+    def step(self, action: Any) -> Result:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._show(observation, reward), reward, terminated, truncated, info
+
+
 class FrameSkip(gym.Wrapper):
     """Repeats an action and sums the rewards. Atari draws some sprites on every other frame, hence `max_pool`."""
 
@@ -208,6 +231,7 @@ BUILT_IN: dict[str, tuple[type[Schema], Any]] = {
     "life_loss": (Schema, LifeLoss),
     "clip_reward": (_Limit, _clip_reward),
     "frame_stack": (_Frames, _frame_stack),
+    "last_reward": (Schema, LastReward),
     "normalize_observation": (_Clip, None),
     "normalize_reward": (_Clip, None),
 }

@@ -24,6 +24,24 @@ def mask_out(values: Tensor, allowed: Tensor | None) -> Tensor:
     return values if allowed is None else torch.where(allowed, values, IMPOSSIBLE)
 
 
+def allowed_actions(observation: dict[str, Tensor]) -> Tensor | None:
+    """[..., actions] for a Discrete space with a mask."""
+    return observation["mask"].squeeze(-2) if "mask" in observation else None
+
+
+def greedy(values: Tensor, allowed: Tensor | None) -> Tensor:
+    """The best allowed action [..., 1], from `values` [..., actions]."""
+    return mask_out(values, allowed).argmax(-1, keepdim=True)
+
+
+def epsilon_greedy(values: Tensor, allowed: Tensor | None, epsilon: Tensor, normal: Tensor | None) -> Tensor:
+    """With chance ε, any allowed action. `normal` is [..., 1 + actions]: whether to explore, and what to try."""
+    if normal is None:
+        return greedy(values, allowed)
+    explores = torch.special.ndtr(normal[..., :1]) < epsilon
+    return torch.where(explores, greedy(normal[..., 1:], allowed), greedy(values, allowed))
+
+
 def log_tanh_slope(x: Tensor) -> Tensor:
     """log(1 − tanh² x), in a form that stays finite for large x."""
     return 2 * (math.log(2) - x - F.softplus(-2 * x))

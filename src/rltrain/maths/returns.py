@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+RESCALING_SLOPE = 1e-3
+
 
 def discounted_sum(values: Tensor, decay: Tensor) -> Tensor:
     """yₜ = valuesₜ + decayₜ · yₜ₊₁, in log₂(T) vector operations: each doubles the steps that an entry has summed."""
@@ -27,6 +29,27 @@ def generalized_advantage(
     assert reward.shape == value.shape == next_value.shape == terminated.shape == done.shape
     delta = reward + gamma * ~terminated * next_value - value
     return discounted_sum(delta, gamma * lambda_ * ~done)
+
+
+def q_lambda_returns(
+    reward: Tensor, next_max_q: Tensor, terminated: Tensor, done: Tensor, gamma: float, lambda_: float
+) -> Tensor:
+    """Peng's Q(λ): G = r + γ[(1 − λ) max Q(s′) + λG′]. Where no G′ follows, max Q(s′) stands alone."""
+    assert reward.shape == next_max_q.shape == terminated.shape == done.shape
+    trace = torch.cat([lambda_ * ~done[:-1], torch.zeros_like(reward[-1:])])
+    return discounted_sum(reward + gamma * ~terminated * (1 - trace) * next_max_q, gamma * trace)
+
+
+def rescale_value(x: Tensor) -> Tensor:
+    """h(x) = sign(x)(√(|x| + 1) − 1) + εx (Pohlen et al. 2018)."""
+    return x.sign() * ((x.abs() + 1).sqrt() - 1) + RESCALING_SLOPE * x
+
+
+def unscale_value(y: Tensor) -> Tensor:
+    """h⁻¹(y). √(|x| + 1) is the root of εz² + z = 1 + ε + |y|, in the form that does not cancel."""
+    constant = 1 + RESCALING_SLOPE + y.abs()
+    root = 2 * constant / (1 + (1 + 4 * RESCALING_SLOPE * constant).sqrt())
+    return y.sign() * (root**2 - 1)
 
 
 def project_onto_atoms(probabilities: Tensor, positions: Tensor, atoms: Tensor) -> Tensor:

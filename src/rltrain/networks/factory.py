@@ -1,6 +1,6 @@
 """What an algorithm builds its networks from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rltrain.errors import InputError
@@ -78,9 +78,13 @@ class Networks:
         assert self.settings.hidden is not None
         return self.settings.hidden
 
+    def with_hidden(self, hidden: list[int] | None) -> "Networks":
+        """With other widths, if any are given."""
+        return self if hidden is None else replace(self, settings=self.settings.model_copy(update={"hidden": hidden}))
+
     def nonlinearity(self) -> Nonlinearity:
         assert self.settings.activation is not None
-        return Nonlinearity(self.settings.activation, self.settings.layer_norm)
+        return Nonlinearity(self.settings.activation, bool(self.settings.layer_norm))
 
     def encoder(self, copies: int = 1, gain: float | None = None, keys: Keys = None) -> Encoder | CustomEncoder:
         inputs = Inputs(self.spaces, self.normalizer, keys)

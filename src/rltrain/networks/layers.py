@@ -69,6 +69,7 @@ class Conv(nn.Module):
         super().__init__()
         self.copies = copies
         self.stride = stride
+        self.layer_norm = False
         self.weight = new_weight(copies, (outputs, inputs, kernel, kernel), gain)
         self.bias = nn.Parameter(torch.zeros(copies, outputs))
 
@@ -84,7 +85,16 @@ class Conv(nn.Module):
             stride = 1
         # Channels-last convolutions are a third faster, and bytes are the cheapest thing to reorder.
         x = x.contiguous(memory_format=torch.channels_last).float()
-        return F.conv2d(x, weight, self.bias.flatten(), stride, padding, groups=self.copies)
+        x = F.conv2d(x, weight, self.bias.flatten(), stride, padding, groups=self.copies)
+        return F.layer_norm(x.movedim(1, -1), x.shape[1:2]).movedim(-1, 1) if self.layer_norm else x
+
+
+def normalize_convolutions(network: nn.Module) -> None:
+    """Give each of its convolutions a layer norm, without weights, over the channels of each pixel."""
+    for module in network.modules():
+        if isinstance(module, Conv):
+            assert module.copies == 1
+            module.layer_norm = True
 
 
 def _fold(images: Tensor, side: int, copies: int, planar: bool) -> Tensor:

@@ -1,24 +1,27 @@
 """Networks that value actions."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from rltrain.maths.distributions import one_hot
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
-from rltrain.networks.layers import Linear, NoisyLinear
+from rltrain.networks.layers import MLP, Linear, NoisyLinear
+from rltrain.networks.replay_encoders import replay_encoder
 
 
 class QNetwork(nn.Module):
-    """Gives [..., actions, atoms]: each action's value if there is one atom, else the logits of its distribution.
+    """Gives [..., actions, atoms]: each action's value, or its distribution's logits or quantiles.
 
     If `dueling` (Wang et al. 2016), `layers` give advantages, and the state's value has a last hidden layer of its own.
     """
 
     def __init__(self, networks: Networks, atoms: int, dueling: bool, noisy_sigma: float | None) -> None:
         super().__init__()
-        self.encoder = networks.encoder(keys=networks.actor_keys)
+        self.encoder = replay_encoder(networks, networks.actor_keys, acts=True)
         self.nonlinearity = networks.nonlinearity()
         self.atoms = atoms
         widths = [self.encoder.size, *networks.hidden]
@@ -31,13 +34,16 @@ class QNetwork(nn.Module):
         self.noise_sizes = [sum(shape) for shape in shapes + value_shapes] if noisy_sigma else []
 
     def forward(self, observation: Tensors, noise: Tensor | None = None) -> Tensor:
+        return self.from_features(self.encoder(observation), noise)
+
+    def from_features(self, encoded: Tensor, noise: Tensor | None) -> Tensor:
         noises = iter(noise.split(self.noise_sizes, dim=-1) if noise is not None and self.noise_sizes else ())
 
         def apply(layer: nn.Module, x: Tensor) -> Tensor:
             return layer(x, next(noises, None)) if self.noise_sizes else layer(x)
 
         *hidden, last = self.layers
-        features = [self.encoder(observation)]
+        features = [encoded]
         for layer in hidden:
             features.append(self.nonlinearity(apply(layer, features[-1])))
         output = apply(last, features[-1]).unflatten(-1, (-1, self.atoms))
@@ -54,18 +60,34 @@ class Critics(nn.Module):
     An actor with the same keys reads the encoder's features too, but only the critics train it (Yarats et al. 2021).
     """
 
-    def __init__(self, networks: Networks, count: int) -> None:
+    def __init__(
+        self,
+        networks: Networks,
+        count: int,
+        quantiles: int = 1,
+        build_mlp: Callable[[int, int, int], MLP] | None = None,
+    ) -> None:
+        """`build_mlp` takes the counts of inputs, outputs and copies."""
         super().__init__()
         spaces = networks.spaces
         self.count = count
-        self.encoder = networks.encoder(keys=networks.critic_keys)
+        self.encoder = replay_encoder(networks, networks.critic_keys, acts=False)
+        build_mlp = build_mlp or networks.mlp
         if spaces.continuous:
-            self.mlp = networks.mlp(self.encoder.size + spaces.action_size, 1, count)
+            self.mlp = build_mlp(self.encoder.size + spaces.action_size, quantiles, count)
         else:
-            self.mlp = networks.mlp(self.encoder.size, spaces.action_shape[1], count)
+            self.mlp = build_mlp(self.encoder.size, spaces.action_shape[1], count)
 
     def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
-        """[batch, count] for a continuous `action`; without one, [batch, count, actions]."""
+        """[batch, count] or [batch, count, quantiles] for a continuous `action`; else [batch, count, actions]."""
         inputs = features if action is None else torch.cat([features, action], dim=-1)
         values = self.mlp(inputs[:, None].expand(-1, self.count, -1))
         return values if action is None else values.squeeze(-1)
+
+    def of_action(self, observation: Tensors, action: Tensor) -> Tensor:
+        """[batch, count], for a stored `action` [batch, size] of either kind."""
+        features = self.encoder(observation)
+        if action.is_floating_point():
+            return self(features, action)
+        values = self(features)
+        return (values * one_hot(action, values.shape[-1])).sum(-1)

@@ -22,6 +22,7 @@ class MemorySettings(Schema):
     size: Annotated[Count, Field(le=MAX_MEMORY)]
     action_embedding: Annotated[Whole, Field(le=MAX_MEMORY)]
     sequence_length: Count
+    burn_in: Whole
 
 
 class NetworkSettings(Schema):
@@ -30,7 +31,7 @@ class NetworkSettings(Schema):
     kwargs: dict[str, Any]
     hidden: Widths | None
     activation: Literal["tanh", "relu", "elu", "silu"] | None
-    layer_norm: bool
+    layer_norm: bool | None
     actor_keys: KeyChoice
     critic_keys: KeyChoice
     agent_embedding: Annotated[Whole, Field(le=MAX_MEMORY)]

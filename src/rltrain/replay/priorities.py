@@ -67,6 +67,10 @@ class Priorities:
         self.tree[indices] = priority
         self.highest = torch.maximum(self.highest, priority.max())
 
+    def reset_highest(self) -> None:
+        """To the highest that a step has now."""
+        self.highest = self.tree.levels[0].max()
+
     def importance_weights(self, indices: Tensor, beta: Tensor | float, device: torch.device) -> Tensor:
         """(N·P)^−β, scaled so that the batch's largest is 1."""
         priority = self.tree[indices].to(device)

@@ -21,11 +21,13 @@ class Rollout(NamedTuple):
     # The (step, env) pairs whose next observation is needed for a bootstrap, and is not the following step's
     # observation: the last step, and truncations. They are found on the host, to spare the device a sync.
     bootstrap_indices: tuple[Tensor, Tensor]
+    states: tuple[Tensors, ...] = ()  # the carried state before each step
 
     @property
     def done(self) -> Tensor:
         return self.terminated | self.truncated
 
     def count_transitions(self) -> int:
-        """For one agent. An idle step, on which its env only resets, is none."""
-        return int(self.observation["alive"].sum()) if "alive" in self.observation else self.reward.numel()
+        """A step counts once, however many agents act. An idle step, on which its env only resets, is none."""
+        steps, envs, agents = self.reward.shape
+        return int(self.observation["alive"].sum()) if agents == 1 and "alive" in self.observation else steps * envs

@@ -1,6 +1,6 @@
 """Ways to read a storage: which steps to take, and what to make of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from rltrain.engine.randomness import Random
-from rltrain.maths.trees import Tensors, tree_map
+from rltrain.maths.trees import Tensors, Tree, tree_map
+from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Storage
 
 
@@ -36,8 +37,19 @@ def episode_ending_at(storage: Storage, number: int) -> Tensor:
     return indices[int(beginnings[-1]) :] if len(beginnings) else indices
 
 
+def ended_episodes(storage: Storage, rollout: Rollout) -> Iterator[tuple[int, int, Tensor]]:
+    """For each episode that ends in one agent's `rollout`, the last stored: the step, the env, and its indices."""
+    first = storage.written - rollout.reward.numel()
+    ended = rollout.done & rollout.observation["alive"] if "alive" in rollout.observation else rollout.done
+    for step, env in ended[..., 0].nonzero().tolist():
+        yield step, env, episode_ending_at(storage, first + step * storage.num_envs + env)
+
+
 class Transitions(NamedTuple):
-    """[batch, ...], for one agent. The value target is `reward + discount · V(next_observation)`."""
+    """[batch, ...]. The value target is `reward + discount · V(next_observation)`.
+
+    A team's observations and actions have an agent axis, and its reward is its agents' mean.
+    """
 
     observation: Tensors
     action: Tensor
@@ -49,7 +61,7 @@ class Transitions(NamedTuple):
 
 @dataclass(frozen=True)
 class NStepSampler:
-    """One agent's transitions, with the reward Σₖ γᵏ rₜ₊ₖ over k < n, or as far as `following_steps` goes."""
+    """Transitions with the reward Σₖ γᵏ rₜ₊ₖ over k < n, or as far as `following_steps` goes."""
 
     storage: Storage
     gamma: float
@@ -58,24 +70,34 @@ class NStepSampler:
 
     def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
         """Both are [batch]."""
+        return self._gather(indices, weight)[0]
+
+    def with_further_steps(self, indices: Tensor, weight: Tensor) -> tuple[Transitions, Tensor]:
+        """And how many steps after its first each transition took: [batch]."""
+        batch, last = self._gather(indices, weight)
+        storage = self.storage
+        return batch, ((last - indices) % storage.capacity // storage.num_envs).to(storage.learning_device)
+
+    def for_learner(self, stored: Tree) -> Tree:
+        """Tensors [batch, agents, ...] lose their agent axis if there is one agent."""
+        return tree_map(lambda tensor: tensor.squeeze(1), stored)
+
+    def _gather(self, indices: Tensor, weight: Tensor) -> tuple[Transitions, Tensor]:
+        """And the index of each one's last step."""
         storage = self.storage
         device = storage.learning_device
-        reward = self.normalize_reward(storage.read("reward", indices).squeeze(1))
+        reward = self.normalize_reward(storage.read("reward", indices).mean(1))
         discount = torch.full_like(weight, self.gamma)
         last = indices
         if self.n_step > 1:
             later, valid = following_steps(storage, indices, self.n_step - 1)
-            rewards = torch.where(valid, storage.steps.columns["reward"][later, 0], 0).to(device)
+            rewards = torch.where(valid, storage.steps.columns["reward"][later].mean(-1), 0).to(device)
             powers = self.gamma ** torch.arange(1, self.n_step, device=device)
             reward = reward + (self.normalize_reward(rewards) * powers).sum(1)
             further = valid.sum(1)
             discount = discount * self.gamma ** further.to(device)
             last = (indices + further * storage.num_envs) % storage.capacity
-        stored = (
-            storage.observations(indices),
-            storage.read("action", indices),
-            storage.read("terminated", last),
-            storage.next_observations(last),
-        )
-        observation, action, terminated, next_observation = tree_map(lambda tensor: tensor.squeeze(1), stored)
-        return Transitions(observation, action, reward, discount * ~terminated, next_observation, weight)
+        stored = storage.observations(indices), storage.read("action", indices), storage.next_observations(last)
+        observation, action, next_observation = self.for_learner(stored)
+        terminated = storage.read("terminated", last).all(1)
+        return Transitions(observation, action, reward, discount * ~terminated, next_observation, weight), last

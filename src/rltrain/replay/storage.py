@@ -1,5 +1,6 @@
 """The one store of past steps, for replay and for datasets. Samplers decide what is read from it."""
 
+import zlib
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -34,7 +35,7 @@ class Layout:
     """The columns of a storage, and so its size, before anything is allocated.
 
     `fields` are those of the observation to keep: by default, all. A `lossless` one has room for `size` steps however
-    few frames they share.
+    few frames they share. `carried` gives the widths of a recurrent actor's state, which is kept for every step.
     """
 
     def __init__(
@@ -44,8 +45,12 @@ class Layout:
         num_envs: int,
         fields: Mapping[str, Field] | None = None,
         lossless: bool = False,
+        carried: Mapping[str, int] | None = None,
     ) -> None:
         self.fields = spaces.fields if fields is None else fields
+        self.carried = carried or {}
+        if carried and spaces.has_idle_steps:  # which a sequence cannot skip
+            self.fields = {**self.fields, "alive": Field((), np.bool_)}
         self.num_envs = num_envs
         self.num_agents = agents = spaces.num_agents
         self.capacity = size // num_envs * num_envs
@@ -58,6 +63,7 @@ class Layout:
             "terminated": ((agents,), torch.bool),
             "follows": ((), torch.bool),  # whether the step continues the episode of its env's previous one
         }
+        self.steps |= {f"carried.{name}": ((agents, size), torch.float32) for name, size in self.carried.items()}
         self.images: dict[str, tuple[Columns, int]] = {}
         image_fields = {part.field for part in spaces.images}
         for name, (shape, dtype) in self.fields.items():
@@ -97,7 +103,9 @@ class Storage:
 
     def __init__(self, layout: Layout, learning_device: torch.device, placement: Placement | None = None) -> None:
         self.num_envs = layout.num_envs
+        self.num_agents = layout.num_agents
         self.capacity = layout.capacity
+        self.carried_names = list(layout.carried)
         self.fields = list(layout.fields)
         self.learning_device = learning_device
         self.device = layout.choose_device(learning_device, placement)
@@ -127,6 +135,8 @@ class Storage:
     def add(self, rollout: Rollout) -> None:
         continuing = ~rollout.done.all(-1).to(self.device)
         rows = {"action": rollout.action, "reward": rollout.reward, "terminated": rollout.terminated}
+        for name in self.carried_names:
+            rows[f"carried.{name}"] = torch.stack([state[name] for state in rollout.states])
         for name in self.fields:
             if name in self.frames:
                 rows[name] = self._add_frames(name, rollout)
@@ -168,6 +178,10 @@ class Storage:
         """A column at `indices` [batch]: [batch, agents, ...]."""
         return self.steps.columns[name].index_select(0, indices).to(self.learning_device)
 
+    def carried(self, indices: Tensor) -> Tensors:
+        """The actor's state before these steps: [batch, agents, size]."""
+        return {name: self.read(f"carried.{name}", indices) for name in self.carried_names}
+
     def observations(self, indices: Tensor) -> Tensors:
         """[batch, agents, ...]"""
         return self._observations(indices, is_next=False)
@@ -196,6 +210,13 @@ class Storage:
             "oldest_frame": {name: torch.from_numpy(numbers) for name, numbers in self.oldest_frame.items()},
             "latest": {name: torch.from_numpy(frames.latest) for name, frames in self.frames.items()},
         }
+
+    def checksum(self) -> int:
+        total = 0
+        for ring in self._rings().values():
+            for column in ring.columns.values():
+                total = zlib.crc32(column[: ring.written].numpy(force=True).data, total)
+        return total
 
     def save(self, chunks: Chunks) -> dict[str, Any]:
         rings = {name: ring.save(chunks) for name, ring in self._rings().items()}

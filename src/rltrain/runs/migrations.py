@@ -30,6 +30,8 @@ ADDED_KEYS = [
     AddedKey("algo.discriminator_lr_final", None, ("gail",)),
     AddedKey("algo.her", False, ("dqn", "sac", "td3")),
     AddedKey("algo.her_goals", 4, ("dqn", "sac", "td3")),
+    AddedKey("algo.value_rescaling", False, ("dqn",)),
+    AddedKey("network.memory.burn_in", 8),  # which only replay reads, and that had no memory
     AddedKey("stop_at", None),
     AddedKey("eval.metric", "return"),
     AddedKey("eval.goal", "max"),

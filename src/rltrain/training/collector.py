@@ -92,6 +92,7 @@ class Collector:
     def collect(self, horizon: int) -> Rollout:
         buffer = RolloutBuffer(horizon, self.state)
         for noise in self.draw_noise(horizon):
+            buffer.states.append(self.state)
             buffer.add(self.observation, *self.step(noise))
         rollout = buffer.finish(self.device)
         if not self.envs.is_on_host:

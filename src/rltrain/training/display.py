@@ -27,13 +27,14 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
     layers = [network.encoder, "-".join(map(str, network.hidden or [])), network.activation or ""]
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
     mode = [f"{plan.threads} thread{'s' * (plan.threads > 1)}", "compiled" if settings.compile else "eager"]
-    budget = f"seed {settings.seed}, {settings.total_steps:,} steps"
+    budget = f"seed {settings.seed}, {settings.total_steps:,} {'gradient steps' if plan.algo.is_offline else 'steps'}"
     name = plan.algo.name + (f" ({extensions})" if (extensions := ", ".join(plan.algo.extensions())) else "")
     keys = {"the actor": network.actor_keys, "the critic": network.critic_keys}
     readers = [f"{role} only {', '.join(own)}" for role, own in keys.items() if isinstance(own, list)]
     lines = {
         "algorithm": f"{name}, preset {settings.preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
+        "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps",
         "simulator": plan.source.note,
         "reads": "; ".join(filter(None, [plan.spaces.describe_kinds(), *readers])),
         "wrappers": ", ".join(settings.wrappers) or "none",

@@ -30,6 +30,7 @@ from rltrain.training.display import announce, final_result
 from rltrain.training.env_warnings import warn_of_env_settings, warn_of_faint_parts
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.monitor import Monitor
+from rltrain.training.offline_collector import NoEnvs, OfflineCollector
 from rltrain.training.plan import Plan, make_plan
 from rltrain.training.progress import Progress
 from rltrain.training.remedies import lower_rate_command, resume_command
@@ -115,7 +116,7 @@ class _Launch:
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
         envs = self._build_envs(plan)
         learner = self._build_learner(plan, envs, resumes, placement)
-        collector = Collector(learner.algorithm, envs, seed)
+        collector = (OfflineCollector if plan.algo.is_offline else Collector)(learner.algorithm, envs, seed)
 
         if folder is None:
             path = create_unique_folder(f"{plan.algo.name}_{settings.env.name}") if ranks.is_main else None
@@ -167,6 +168,9 @@ class _Launch:
         self.stack.enter_context(logging_to(handler))
 
     def _build_envs(self, plan: Plan) -> VectorEnv:
+        if plan.algo.is_offline:
+            plan.source.close()  # it may hold the copy that described the env
+            return NoEnvs(plan.spaces)
         try:
             return self.stack.enter_context(closing(plan.source.build(plan.num_envs)))
         except InputError as error:

@@ -80,6 +80,9 @@ class Learner:
     def learn(self, rollout: Rollout) -> None:
         algorithm = self.algorithm
         total = self.context.ranks.sum
+        if algorithm.settings.is_offline:  # its normalisers are fitted to its dataset
+            self.latest = algorithm.update(rollout)
+            return
         if algorithm.normalize_reward.moments:
             algorithm.normalize_reward.update(rollout.reward, rollout.done, rollout.observation.get("alive"), total)
         self.latest = algorithm.update(rollout)

@@ -100,6 +100,7 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
     encoder = choose_encoder(settings.network.encoder, spaces)
     hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
     hidden = AFTER_SMALL_CNN if encoder == "small_cnn" else hidden
+    layer_norm = settings.network.layer_norm
     settings = settings.changed(
         {
             "compile": _should_compile(settings, algo, num_envs, ranks, device),
@@ -109,6 +110,7 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
             "network.encoder": encoder,
             "network.hidden": hidden if settings.network.hidden is None else settings.network.hidden,
             "network.activation": settings.network.activation or activation,
+            "network.layer_norm": algo.default_layer_norm if layer_norm is None else layer_norm,
         }
         | choose_keys(settings.network, spaces)
     )
@@ -150,6 +152,7 @@ def _check_sizes(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces,
                 f"{what} needs {needed / 1e9:,.1f} GB, but this process may use {allowed_memory() / 1e9:,.1f} GB. "
                 f"Lower {remedy}."
             )
-    hidden = settings.network.hidden or []
-    if sum(inputs * outputs for inputs, outputs in pairwise(hidden)) > MAX_LAYER_WEIGHTS:
-        raise InputError(f"network.hidden={hidden} has more than {MAX_LAYER_WEIGHTS:,} weights, the limit.")
+    widths = {f"algo.{key}": value for key, value in algo if key.endswith("_hidden")}
+    for key, hidden in (widths | {"network.hidden": settings.network.hidden}).items():
+        if sum(inputs * outputs for inputs, outputs in pairwise(hidden or [])) > MAX_LAYER_WEIGHTS:
+            raise InputError(f"{key}={hidden} has more than {MAX_LAYER_WEIGHTS:,} weights, the limit.")

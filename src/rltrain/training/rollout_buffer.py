@@ -19,6 +19,7 @@ class RolloutBuffer:
     def __init__(self, horizon: int, state: Tensors) -> None:
         self.horizon = horizon
         self.state = state
+        self.states: list[Tensors] = []  # before each step
         self.actions: list[Tensor] = []
 
     def add(self, observation: Arrays, action: Tensor, step: Step) -> None:
@@ -61,5 +62,6 @@ class RolloutBuffer:
             info=to_device(self.info, device),
             state=self.state,
             bootstrap_indices=(steps, envs),
+            states=tuple(self.states),
             **to_device(self.outcomes, device),
         )

@@ -74,7 +74,7 @@ class Runner:
     def _count_steps(self, rollout: Rollout) -> int:
         """On all ranks. A step counts once, however many agents act."""
         if self.plan.spaces.has_idle_steps:
-            return int(self.ranks.sum(rollout.observation["alive"].sum()))
+            return int(self.ranks.sum(torch.tensor(rollout.count_transitions())))
         return rollout.reward.shape[:2].numel() * self.ranks.count
 
     def _after_update(self, previous: int) -> int | None:

@@ -38,8 +38,13 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         unused |= dict.fromkeys(for_teams, "there is one agent")
     elif algo.get("share_weights") is False:
         unused["network.agent_embedding"] = "each agent has its own weights"
-    if plan.algo.kind == "dqn" or algo.get("critic") == "state":
+    if not plan.algo.reads_critic_keys(has_state=plan.spaces.state_size > 0):
         unused["network.critic_keys"] = "no critic of its own reads the observation"
+    if "buffer_size" not in algo:
+        unused["network.memory.burn_in"] = f"{plan.algo.name} replays no sequences"
+    if plan.algo.is_offline:
+        for_training = ("env.reseed_every", "env.replay_actions")
+        unused |= dict.fromkeys(for_training, f"{plan.algo.name} steps envs only to evaluate")
     if settings.env.num_envs != plan.num_envs:
         unused["env.num_envs"] = f"the simulator has {plan.num_envs} envs whatever it is asked for"
     if not settings.eval.episodes:

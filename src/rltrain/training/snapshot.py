@@ -28,6 +28,8 @@ class Snapshots:
         self.store = store
         self.ranks = ranks
         self.code = code_checksums(plan)  # now: the files may be edited while the run goes on
+        dataset = learner.algorithm.dataset
+        self.data = None if dataset is None else dataset.checksum()
 
     def _policy(self, progress: Progress) -> dict[str, Any]:
         """Enough to act: no other file and no env is needed."""
@@ -61,7 +63,7 @@ class Snapshots:
             rings = learner["replay"]["storage"]["rings"].values() if learner["replay"] else []
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
             tree = policy | {"learner": learner, "ranks": own, "chunks": chunks}
-            tree |= {"arithmetic": self._arithmetic(), "code": self.code}
+            tree |= {"arithmetic": self._arithmetic(), "code": self.code, "data": self.data}
             self.store.save(progress.steps, tree, settings.keep)
 
     def restore(self) -> Progress:
@@ -94,6 +96,8 @@ class Snapshots:
                 yield "the release that saved it recorded too little to tell that the env is as it was"
         elif edited := [name for name, checksum in self.code.items() if tree["code"].get(name, checksum) != checksum]:
             yield f"the code of {', '.join(sorted(edited))} has changed"
+        if tree.get("data", self.data) != self.data:
+            yield "the demonstrations have changed"
         if (replay := self.learner.algorithm.replay) is None:
             return
         if not tree["learner"]["replay"]:

@@ -1,0 +1,2 @@
+defaults:
+  - /preset/vdn/mpe

@@ -1,0 +1,5 @@
+defaults:
+  - /preset/dqn/box2d
+  - _self_
+algo:
+  quantiles: 50

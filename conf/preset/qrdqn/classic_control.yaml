@@ -1,0 +1,5 @@
+defaults:
+  - /preset/dqn/classic_control
+  - _self_
+algo:
+  quantiles: 25

@@ -1,0 +1,22 @@
+# For a small task that shows only part of its state. Nothing picks it: give preset=memory.
+defaults:
+  - override /network: gru
+total_steps: 40_000
+network:
+  hidden: [64, 64]
+  memory:
+    size: 32
+    action_embedding: 8
+    sequence_length: 4
+    burn_in: 3
+wrappers:
+  last_reward: {}
+  normalize_observation:
+    clip: 10.0
+algo:
+  lr: 0.002
+  gamma: 0.9
+  batch_size: 256
+  tau: 0.02
+  horizon: 4
+  updates_per_step: 0.25

@@ -1,0 +1,2 @@
+defaults:
+  - override /wrappers: none

@@ -1,0 +1,2 @@
+defaults:
+  - /preset/sac/FetchReach

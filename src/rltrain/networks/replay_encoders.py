@@ -1,0 +1,134 @@
+"""The encoders of algorithms that learn from replay: with a name for each agent, and with a memory."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.maths.distributions import one_hot
+from rltrain.maths.trees import Tensors, take, zero_where
+from rltrain.networks.custom_encoder import CustomEncoder
+from rltrain.networks.encoders import Encoder
+from rltrain.networks.factory import Networks
+from rltrain.networks.layers import MLP, Linear
+from rltrain.networks.recurrent import RecurrentCore
+from rltrain.networks.settings import MemorySettings
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Keys
+
+HISTORY = "history"
+# Agents that share a Q-network must be able to act apart, so they get names even if none is asked for.
+AGENT_EMBEDDING = 16
+
+
+class History(NamedTuple):
+    """Consecutive steps of one env each: [steps, sequences, ...]. A team's have an agent axis after those."""
+
+    observation: Tensors
+    action: Tensor
+    done: Tensor  # whether the memory is cleared after the step
+    state: Tensors  # what the actor carried into the first step: [sequences, ...]
+    # For next observations: the step that led to each, counted from the end of the burn-in. [length, sequences]
+    last: Tensor | None = None
+
+
+class NamedAgents(nn.Module):
+    """An encoder's features [..., agents, size], and a learned name for each agent."""
+
+    def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+        width = networks.settings.agent_embedding or AGENT_EMBEDDING
+        self.names = Linear(networks.spaces.num_agents, width)
+        self.size: int = encoder.size + width
+
+    def forward(self, observation: Tensors) -> Tensor:
+        features = self.encoder(observation)
+        names = self.names(torch.eye(features.shape[-2], device=features.device))
+        return torch.cat([features, names.expand(*features.shape[:-1], -1)], dim=-1)
+
+
+def carried_sizes(memory: MemorySettings | None, spaces: Spaces) -> dict[str, int]:
+    """The widths of what a `RecurrentEncoder` carries from step to step."""
+    if memory is None:
+        return {}
+    return {"actor": memory.size * (2 if memory.cell == "lstm" else 1), "previous_action": spaces.action_width}
+
+
+class RecurrentEncoder(nn.Module):
+    """A memory of observations and previous actions. Its features are its output, beside the present observation's.
+
+    One that `acts` begins a replayed sequence from the state that it had there (Kapturowski et al. 2019). A critic's
+    does not run while acting, and begins from zeros.
+    """
+
+    def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder | NamedAgents, acts: bool) -> None:
+        super().__init__()
+        memory = networks.settings.memory
+        assert memory is not None
+        self.spaces = networks.spaces
+        self.acts = acts
+        self.burn_in = memory.burn_in
+        self.length = memory.sequence_length
+        self.encoder = encoder
+        self.embedding = MLP(encoder.size, networks.hidden[:1], networks.nonlinearity())
+        self.action = Linear(self.spaces.action_width, memory.action_embedding) if memory.action_embedding else None
+        self.core = RecurrentCore(self.embedding.size + memory.action_embedding, memory, copies=1)
+        self.size: int = memory.size + self.embedding.size
+
+    def step(self, observation: Tensors, state: Tensors) -> tuple[Tensor, Tensor]:
+        """The features, and the hidden state after this step."""
+        features, hidden = self._unroll(take(observation, None), state["previous_action"][None], state["actor"], None)
+        return features[0], hidden[0]
+
+    def carry(self, hidden: Tensor, action: Tensor) -> Tensors:
+        """The state that follows a step, before any reset."""
+        return {"actor": hidden, "previous_action": self._embed(action)}
+
+    def forward(self, observation: dict[str, Any]) -> Tensor:
+        """[length × sequences, ..., size], for either observation of transitions from a `SequenceSampler`."""
+        history: History = observation[HISTORY]
+        if history.last is None:
+            features, _ = self._replay(history, self.burn_in + self.length)
+            return features.flatten(0, 1)
+        # The next observation may be an episode's last, which no sequence holds, so it takes a step of its own.
+        _, hidden = self._replay(history, len(history.action))
+        where = history.last, torch.arange(hidden.shape[1], device=hidden.device)
+        state = self.carry(hidden[where].flatten(0, 1), history.action[self.burn_in :][where].flatten(0, 1))
+        features, _ = self.step({name: field for name, field in observation.items() if name != HISTORY}, state)
+        return features
+
+    def _replay(self, history: History, stop: int) -> tuple[Tensor, Tensor]:
+        """The features and hidden states of the steps from the end of the burn-in to `stop`."""
+        done = history.done
+        previous = zero_where(done[:-1], self._embed(history.action[:-1]))
+        previous = torch.cat([history.state["previous_action"][None], previous])
+        state = history.state["actor"] if self.acts else torch.zeros_like(history.state["actor"])
+        if self.burn_in:
+            steps = slice(self.burn_in)
+            with torch.no_grad():
+                _, hidden = self._unroll(take(history.observation, steps), previous[steps], state, done[steps])
+                state = zero_where(done[self.burn_in - 1], hidden[-1])
+        steps = slice(self.burn_in, stop)
+        return self._unroll(take(history.observation, steps), previous[steps], state, done[steps])
+
+    def _unroll(
+        self, observation: Tensors, previous_action: Tensor, state: Tensor, done: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """All are [steps, ...], but `state`, which is the one before the first."""
+        seen = self.embedding(self.encoder(observation))
+        inputs = torch.cat([seen, self.action(previous_action)], dim=-1) if self.action else seen
+        hidden = self.core(inputs, state, done)
+        return torch.cat([hidden[..., : self.core.size], seen], dim=-1), hidden
+
+    def _embed(self, action: Tensor) -> Tensor:
+        return action if self.spaces.continuous else one_hot(action[..., 0], self.spaces.action_width)
+
+
+ReplayEncoder = Encoder | CustomEncoder | NamedAgents | RecurrentEncoder
+
+
+def replay_encoder(networks: Networks, keys: Keys, acts: bool) -> ReplayEncoder:
+    plain = networks.encoder(keys=keys)
+    encoder = NamedAgents(networks, plain) if networks.spaces.num_agents > 1 else plain
+    return RecurrentEncoder(networks, encoder, acts) if networks.settings.memory else encoder

@@ -1,0 +1,42 @@
+"""Stands in for the envs and their collector where an algorithm learns from a dataset alone."""
+
+from typing import Any
+
+import torch
+
+from rltrain.envs.vector import Restored, Step, VectorEnv
+from rltrain.replay.rollout import Rollout
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
+from rltrain.training.collector import Collector
+
+
+class NoEnvs(VectorEnv):
+    num_envs = 1
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces = spaces
+
+    def reset(self, seed: int) -> Arrays:
+        return self.spaces.blank(1)
+
+    def step(self, actions: Any) -> Step:
+        raise TypeError("an offline algorithm takes no env steps.")
+
+    def save(self) -> list[dict[str, Any]]:
+        return []
+
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
+        return Restored(self.spaces.blank(1))
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+class OfflineCollector(Collector):
+    def collect(self, horizon: int) -> Rollout:
+        """A rollout with a length and no observations, so that budgets and periods count as for any other."""
+        zeros = torch.zeros(horizon, 1, 1)
+        never = zeros.bool()
+        nowhere = torch.zeros(0, dtype=torch.int64)
+        return Rollout({}, zeros[..., None], zeros, never, never, {}, {}, {}, (nowhere, nowhere))

@@ -1,0 +1,133 @@
+"""What every algorithm in conf/algo owes its users. A new one gets these tests by being there."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from harness import ROOT, Parts, assert_resumes_exactly, slow, train
+from recipes import ALGORITHMS, LEARNING, SMALL, demonstrate, first_fit, keys
+from simulated_device import simulate
+from toy_envs import Recall
+
+import rltrain
+from rltrain.engine import inductor
+from rltrain.export.raw_policy import RawPolicy
+from rltrain.training.offline_collector import NoEnvs, OfflineCollector
+
+# One that is only another's YAML runs the same code, so it is left to the slow tests.
+NAMES = [name if name == algo.kind else slow(name) for name, algo in ALGORITHMS.items()]
+MEMORY = "network=gru network.memory={size:4,sequence_length:2,burn_in:1}"
+RECURRENT = [f"{name} {MEMORY}" for name in ("dqn", "qmix", "sac", "td3")]
+WITH_MEMORY = [*NAMES, *(pytest.param(line, id=f"{line.split()[0]}-gru") for line in RECURRENT)]
+
+
+def small(case):
+    name, _, options = case.partition(" ")
+    demonstrate(name, gym.make("CartPole-v1", max_episode_steps=5), lambda seed, _: seed % 2, episodes=10)
+    env = first_fit(name, "env=CartPole", "env=Pendulum", "env=toy_envs:Leavers")
+    line = f"{keys(name, SMALL)} {env} env.max_episode_steps=7 wrappers=mujoco eval.episodes=1"
+    return f"{line} {options} network.hidden=[8]"
+
+
+def test_each_has_worked_values_and_a_place_in_the_manual():
+    manual = (ROOT / "docs" / "algorithms.md").read_text()
+    assert [name for name in ALGORITHMS if f"`{name}`" not in manual] == []
+    files = {ROOT / "tests" / "algorithms" / f"test_{algo.kind}.py" for algo in ALGORITHMS.values()}
+    assert [file.name for file in files if not file.exists()] == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_learns_to_answer_a_cue(name):
+    """The demonstrator is wrong one time in five."""
+    demonstrate(name, Recall(length=1), lambda seed, cue: int((cue[0] > 0) == (seed % 5 > 0)), episodes=50)
+    cue = "env=toy_envs:Recall env.kwargs.length=1"
+    env = first_fit(name, cue, f"{cue} env.kwargs.continuous=true", "env=toy_envs:Matches")
+    steps = 200 if ALGORITHMS[name].is_offline else 800
+    line = f"{keys(name, LEARNING)} {env} network.hidden=[32] total_steps={steps} eval.episodes=20"
+    assert train(line)["eval_return"] > 0.8
+
+
+@pytest.mark.parametrize("case", WITH_MEMORY)
+def test_it_resumes_exactly_after_a_kill(case, capsys):
+    assert_resumes_exactly(small(case), capsys, total=112, saved=64, killed=80)
+
+
+def changes(line, compiled):
+    parts = Parts(
+        f"{line} env.num_envs=1 total_steps=100 algo.lr_schedule=linear algo.optimizer_eps=1e-4 compile={compiled}"
+    )
+    algorithm = parts.algorithm
+    if algorithm.settings.is_offline:
+        parts.collector = OfflineCollector(algorithm, NoEnvs(algorithm.spaces), 0)
+    before = torch.cat([tensor.flatten() for tensor in algorithm.state_dict().values()])
+    metrics = parts.iterate(10)
+    assert algorithm.context.compiler.enabled == compiled
+    after = torch.cat([tensor.flatten() for tensor in algorithm.state_dict().values()])
+    return after - before, metrics
+
+
+@pytest.mark.parametrize("generates_code", [False, slow(True)], ids=["traced", "compiled"])
+@pytest.mark.parametrize("case", WITH_MEMORY)
+def test_its_graphs_do_what_eager_code_does(case, generates_code, monkeypatch):
+    if not generates_code:
+        monkeypatch.setattr(inductor, "generate_code", lambda graph, _: lambda tensors: graph(*tensors))
+    line = small(case)
+    (eager, eager_metrics), (found, metrics) = changes(line, False), changes(line, True)
+    torch.testing.assert_close(found, eager, atol=2e-5, rtol=1e-3)
+    assert metrics == pytest.approx(eager_metrics, rel=1e-3, abs=1e-4)
+
+
+def train_in_two_legs(line):
+    train(f"{line} stop_at_step=32")
+    return train(line)["weights_sha256"]
+
+
+@pytest.mark.parametrize("case", WITH_MEMORY)
+def test_a_second_device_gives_the_cpus_weights(case):
+    line = f"{small(case)} total_steps=48"
+    assert simulate(train_in_two_legs, f"{line} run_dir=device") == train(line)["weights_sha256"]
+
+
+@pytest.mark.parametrize("writes_onnx", [False, slow(True)], ids=["module", "onnx"])
+@pytest.mark.parametrize("case", WITH_MEMORY)
+def test_it_loads_and_exports(case, writes_onnx, cli):
+    train(f"{small(case)} total_steps=48 run_dir=r")
+    policy = rltrain.load("r")
+    exported = RawPolicy(policy._algorithm)
+    spaces = policy._spaces
+    inputs = exported.examples(1)
+    seen = [inputs[f"{prefix}observation"].fill_(0.5)[0].numpy() for prefix in exported.prefixes]
+    actions = spaces.split(policy.act(spaces.join(seen)))
+    np.testing.assert_allclose([each[0] for each in exported(*inputs.values())[: len(seen)]], actions, atol=1e-6)
+    assert all(map(lambda space, action: space.contains(action), spaces.action_spaces, actions))
+    if writes_onnx:
+        assert "it matches the checkpoint" in cli("export r").out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("algo=tqc env=CartPole", "it takes bounded Box actions. These do: a2c, bc, c51"),
+        ("algo=crossq env=CartPole", "it takes bounded Box actions"),
+        ("algo=td7 env=toy_envs:Leavers", "it takes one agent"),
+        ("algo=pqn env=Pendulum", "it takes Discrete actions"),
+        ("algo=qrdqn env=Pendulum", "it takes Discrete actions"),
+        ("algo=vdn env=CartPole", "it takes several agents"),
+        ("algo=qmix env=toy_envs:Leavers env.kwargs.continuous=true", "it takes Discrete actions"),
+        ("algo=iql env=toy_envs:Strict env.kwargs.action=multi", "it takes bounded Box or Discrete actions"),
+        ("algo=bc env=CartPole", "bc needs algo.demonstrations"),
+        ("algo=td7 env=Pendulum network=gru", "td7 learns from single steps"),
+        ("algo=crossq env=Pendulum network=gru", "crossq learns from single steps"),
+        ("algo=pqn env=CartPole network=gru", "pqn learns from single steps"),
+        ("algo=sac env=research_envs:Trail algo.her=true network=gru", "algo.her relabels single steps"),
+        ("algo=dqn env=CartPole network=gru algo.buffer_size=100", "two sequences of each env, 232 steps"),
+        ("algo=qrdqn env=CartPole algo.categorical=true", "For atoms, use c51"),
+        ("algo=c51 env=CartPole algo.value_rescaling=true", "Use qrdqn"),
+        ("algo=vdn env=toy_envs:Leavers algo.categorical=true", "algo.categorical is for one agent"),
+        ("algo=tqc env=Pendulum algo.dropped_quantiles=25", "must be below algo.quantiles"),
+        ("algo=crossq env=Pendulum algo.critic_hidden=[60000,60000]", "algo.critic_hidden=[60000, 60000] has more"),
+    ],
+)
+def test_what_it_cannot_take_is_refused(line, message, cli):
+    result = cli(f"{line} env.backend=sync total_steps=1")
+    assert result.code == 2 and message in " ".join(result.err.split())
