@@ -36,7 +36,7 @@ def test_every_command_composes(line, cli):
     overrides = protect_paths([each for each in arguments if "=" in each], "-m" in arguments)
     mode = RunMode.MULTIRUN if "-m" in arguments else RunMode.RUN
     cfg = create_hydra().config_loader.load_configuration(PRIMARY, overrides, mode)
-    assert request_from(cfg, cfg.hydra).settings.env.name.lower() in line.lower()
+    assert request_from(cfg, cfg.hydra).settings.env.name.lower() in line.lower().replace("/", "-")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -53,7 +53,7 @@ def test_a_mixed_action_with_a_mask_and_a_memory_is_learned_loaded_and_exported(
         feeds |= {"state.actor": np.zeros((1, 1, 16), "f"), "state.previous_action": np.zeros((1, 1, 4), "f")}
         force, tool = session.run(["action.force", "action.tool"], feeds)
         assert tool == action["tool"] and force == pytest.approx(action["force"][None], abs=1e-4)
-    with pytest.raises(InputError, match=r"sac does not fit.*These do: a2c, gail, ppo, sil"):
+    with pytest.raises(InputError, match=r"sac does not fit.*These do: a2c, bc, gail, ppo, sil"):
         train("algo=sac env=cue_envs:Mixed")
 
 

@@ -82,9 +82,10 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     assert_what_is_exported_acts_as_recorded(record["inputs"][0], record["actions"]["deterministic"][0])
 
     expected = record["continued"]
+    continuing = f"Continuing from step {summary('r')['steps']}"
     result = cli(f"resume r {expected['change']}")
-    assert result.code == 0 and "Continuing from step 32" in result.out and "new episodes" not in result.out
-    for found, recorded in zip(rows("r")[-2:], expected["rows"], strict=True):
+    assert result.code == 0 and continuing in result.out and "new episodes" not in result.out
+    for found, recorded in zip([row for row in rows("r") if row["step"] > 32], expected["rows"], strict=True):
         assert {tag: found[tag] for tag in recorded} == pytest.approx(recorded, **CLOSE)
     change = torch.cat([(after - before[name]).flatten() for name, after in weights().items() if after.dim()])
     counts = [(after - before[name]).item() for name, after in weights().items() if not after.dim()]
