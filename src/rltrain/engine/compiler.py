@@ -21,7 +21,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.maths.trees import collect_leaves, copy_into, with_leaves
+from rltrain.maths.trees import builder_of, collect_leaves, copy_into, with_leaves
 from rltrain.system.signals import STOP_SIGNALS
 
 log = logging.getLogger("rltrain")
@@ -86,8 +86,10 @@ class Compiler:
             written = list(compress(inputs + held, written_inputs(graph)))
             kernel = generate_code(graph, [*examples, *held])
 
+        build_result = builder_of(results[-1])
+
         def run(tensors: list[Tensor]) -> Any:
-            return with_leaves(results[-1], kernel(tensors + held))
+            return build_result(iter(kernel(tensors + held)))
 
         with _undone_on_failure(written):
             result = run(inputs)

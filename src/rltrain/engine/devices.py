@@ -14,6 +14,8 @@ from rltrain.maths.trees import Tensors
 
 log = logging.getLogger("rltrain")
 
+HOST = torch.device("cpu")
+
 
 def choose_device(name: str, local_rank: int = 0, local_count: int = 1) -> torch.device:
     """For the process `local_rank`, of `local_count` on this machine."""
@@ -57,5 +59,9 @@ def _missing_kernels(device: torch.device) -> str | None:
 
 
 def to_device(arrays: Mapping[str, np.ndarray | Tensor], device: torch.device) -> Tensors:
-    tensors = {name: torch.from_numpy(each) if isinstance(each, np.ndarray) else each for name, each in arrays.items()}
-    return {name: tensor if tensor.device == device else tensor.to(device) for name, tensor in tensors.items()}
+    is_host = device == HOST
+    tensors = {}
+    for name, each in arrays.items():
+        tensor = torch.from_numpy(each) if isinstance(each, np.ndarray) else each
+        tensors[name] = tensor if is_host and tensor.is_cpu else tensor.to(device)
+    return tensors

@@ -1,6 +1,6 @@
 """Nested dicts and named tuples of tensors, handled as one value."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -35,8 +35,24 @@ def collect_leaves(tree: Any, found: list[Tensor]) -> list[Tensor]:
 
 def with_leaves(tree: Tree, tensors: Iterable[Tensor]) -> Tree:
     """A tree of the same form that holds these tensors: the inverse of `collect_leaves`."""
-    remaining = iter(tensors)
-    return tree_map(lambda _: next(remaining), tree)
+    return builder_of(tree)(iter(tensors))
+
+
+def builder_of(tree: Any) -> Callable[[Iterator[Tensor]], Any]:
+    """`with_leaves` for one form, worked out once: a compiled call rebuilds its result every time."""
+    if isinstance(tree, Tensor):
+        return next
+    if isinstance(tree, dict):
+        if all(isinstance(value, Tensor) for value in tree.values()):
+            keys = list(tree)
+            return lambda tensors: dict(zip(keys, tensors))
+        entries = [(key, builder_of(value)) for key, value in tree.items()]
+        return lambda tensors: {key: build(tensors) for key, build in entries}
+    if isinstance(tree, tuple):
+        make = getattr(tree, "_make", tuple)
+        parts = [builder_of(value) for value in tree]
+        return lambda tensors: make([build(tensors) for build in parts])
+    return lambda _: tree
 
 
 def take(tree: Tree, index: Any) -> Tree:
