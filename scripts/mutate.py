@@ -298,7 +298,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
-        for part in ("src", "conf", "tests", "examples"):
+        for part in ("src", "conf", "tests", "examples", "docs"):
             shutil.copytree(ROOT / part, folder / part)
         shutil.copy(ROOT / "pyproject.toml", folder)
         os.chdir(folder)

@@ -1,5 +1,23 @@
+# For a small task that shows only part of its state. Nothing picks it: give preset=memory.
 defaults:
-  - /preset/td3/memory
-  - _self_
+  - override /network: gru
+total_steps: 50_000
+network:
+  hidden: [64, 64]
+  memory:
+    size: 32
+    action_embedding: 8
+    sequence_length: 4
+    burn_in: 3
+wrappers:
+  last_reward: {}
+  normalize_observation:
+    clip: 10.0
 algo:
+  lr: 0.003
+  lr_schedule: linear
+  gamma: 0.95
+  tau: 0.02
+  horizon: 4
+  updates_per_step: 0.5
   alpha: 0.2

@@ -1,7 +1,7 @@
 # For a small task that shows only part of its state. Nothing picks it: give preset=memory.
 defaults:
   - override /network: gru
-total_steps: 50_000
+total_steps: 60_000
 network:
   hidden: [64, 64]
   memory:
@@ -14,9 +14,10 @@ wrappers:
   normalize_observation:
     clip: 10.0
 algo:
-  lr: 0.003
+  lr: 0.001  # at 0.003 the actor saturates before the memory is of any use
   lr_schedule: linear
   gamma: 0.95
   tau: 0.02
   horizon: 4
-  updates_per_step: 0.5
+  warmup_steps: 5000
+  noise_sigma: 0.3
