@@ -79,7 +79,7 @@ ROWS = [
     Row("dqn", "partial:CartPolePosition", 400, NO_MEMORY, is_ceiling=True),
     *(Row(algo, "simple_spread", -15) for algo in ("vdn", "qmix")),
     Row("bc", "Hopper", 0.8, datasets=("hopper/expert",)),
-    Row("iql", "Hopper", 1.0, datasets=MIXED),
+    Row("iql", "Hopper", 1.0, seeds="3,4,5", datasets=MIXED),
     Row("bc", "Hopper", None, is_ceiling=True, datasets=MIXED),
 ]
 

@@ -6,5 +6,7 @@ network:
   hidden: [128, 128]
 algo:
   lr: 0.001
+  lr_schedule: cosine
   actor_lr: 0.001
-  tau: 0.01
+  tau: 0.05
+  beta: 1.0
