@@ -60,3 +60,9 @@ def test_after_its_warm_up_a_batch_is_renormalised_toward_the_running_statistics
     assert_close(found, 2 * expected + 1, atol=1e-3, rtol=0)
     assert gradient(found, batch) == approx([0] * 6, abs=1e-4)  # as in batch norm, a common shift changes nothing
     assert norm.mean[0].tolist() == approx([0.75, 25, -5]) and norm.variance[0, 0] == 0.75 + 1
+
+
+def test_the_next_action_is_squashed_before_it_is_valued():
+    algorithm = crossq()
+    algorithm.critic_loss(batch_of([0.0], [0.0], [0.0]), torch.ones(1, 1))
+    assert algorithm.critics.mlp.norms[0].mean[0, 1].item() == approx(0.01 * math.tanh(1) / 2)

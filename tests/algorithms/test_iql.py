@@ -65,3 +65,23 @@ def test_it_beats_a_demonstrator_that_is_mostly_wrong_and_cloning_does_not(algo,
     assert train(f"algo={algo} {line} total_steps=300 log.every=100 eval.episodes=10 run_dir=r")["eval_return"] == score
     if score:  # the expectile 0.7 of a coin that pays 3 times in 10
         assert rows("r")[-1]["train/mean_value"] == approx(0.5, abs=0.05) and rows("r")[-1]["train/actor_lr"] < 0.01
+
+
+def test_a_step_trains_value_actor_and_critics_in_that_order_and_then_moves_the_targets():
+    write_dataset("shown", Counter(), [(np.zeros((2, 1), "f"), [0], [1.0])])
+    iql, calls = Parts("algo=iql env=toy_envs:Counter algo.demonstrations=shown algo.tau=0.25").algorithm, []
+    iql.value_step = lambda batch: calls.append("value") or {"q": "actor"}
+    iql.actor_step = lambda batch, q: calls.append(q)
+    iql.critic_step = lambda batch: calls.append("critic") or set_layer(iql.critics.mlp.output, bias=8)
+    set_layer(iql.target_critics.mlp.output, bias=0)
+    with torch.no_grad():
+        iql.learn()
+    assert calls == ["value", "actor", "critic"] and (iql.target_critics.mlp.output.bias == 2).all()
+
+
+def test_the_normalisers_are_fitted_to_the_dataset():
+    episodes = [(np.float32([[1], [3], [99]]), [0, 0], [2.0, 2]), (np.float32([[8], [99]]), [0], [4.0])]
+    write_dataset("shown", Counter(), episodes)
+    iql = Parts("algo=iql env=toy_envs:Counter algo.demonstrations=shown algo.gamma=0.5 wrappers=mujoco").algorithm
+    assert iql.normalize_observation.by_name["vector"].mean.item() == approx(4)
+    assert iql.normalize_reward.moments.mean.item() == approx((2 + 3 + 4) / 3)

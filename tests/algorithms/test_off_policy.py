@@ -8,7 +8,7 @@ from pytest import approx
 from torch import nn
 from torch.testing import assert_close
 
-from rltrain.algorithms.off_policy import OffPolicy
+from rltrain.algorithms.off_policy import OffPolicy, mean_of_real_steps
 
 
 @pytest.mark.parametrize(("envs", "pause"), [(1, 5020), (4, 5020), (4, 2500)])
@@ -97,3 +97,18 @@ def test_the_critics_may_have_their_own_rate_and_clip(algo, own_clip, critic_nor
 
 def test_no_update_is_lost_to_rounding():
     assert 0.29 * 100 < 29 and linear("dqn", warmup_steps=0, updates_per_step=0.29)._updates_by(100) == 29
+
+
+def test_an_idle_step_is_left_out_of_an_actors_mean():
+    values = torch.tensor([2.0, 99, 6])
+    assert mean_of_real_steps(values, {"alive": torch.tensor([True, False, True])}) == 4
+
+
+def test_sequences_are_drawn_once_each_env_has_a_whole_one_and_fill_the_batch():
+    memory = "network=gru network.memory={size:2,sequence_length:3,burn_in:1} network.hidden=[]"
+    parts = Parts(f"algo=dqn env=toy_envs:Counter {memory} env.num_envs=2 algo.warmup_steps=0 algo.batch_size=6")
+    sizes = []
+    parts.algorithm.learn = lambda batch, _: sizes.append((parts.steps, len(batch.reward)))
+    for _ in range(4):
+        parts.learner.learn(parts.collect(1))
+    assert sizes == [(8, 6)]

@@ -108,3 +108,26 @@ def test_later_a_policy_must_pass_several_episodes_against_a_record_that_is_ease
 def test_an_endless_episode_does_not_put_learning_off_for_ever(monkeypatch):
     monkeypatch.setattr("rltrain.algorithms.td7.LONGEST_EPISODE", 4)
     assert assessed([1, 1, 1, 1], ends=False)[1] == [(0, 0), (4, 0), (4, 0), (8, 4)]
+
+
+def test_exploration_and_target_noise_are_scaled_and_clipped():
+    algorithm = td7(noise_sigma=0.25, target_noise=0.2, target_noise_clip=0.3)
+    for actor in (algorithm.actor, algorithm.target_actor):
+        set_layer(actor.mlp.output, bias=math.atanh(0.8))
+    noise = torch.tensor([[-2.0], [0.5], [9]])
+    assert algorithm.act(seen(0, 0, 0), {}, noise)[0].flatten().tolist() == approx([0.3, 0.925, 1])
+
+    algorithm.clip_range.copy_(torch.tensor([-99, 99]))
+    set_layer(algorithm.target_embeddings.g.output, [[0.0, 0, 10], [0, 0, 0]])
+    set_layer(algorithm.target_critics.mlp.output, [0.0, 0, 1, 0, 0, 0])
+    _, outputs = algorithm.critic_loss(batch_of([0.0] * 3, [0.0] * 3, [1.0] * 3), noise)
+    assert outputs["priority"].tolist() == approx([5, 9, 10])
+
+
+def test_a_checkpoint_takes_the_fixed_embeddings_and_an_eased_record_still_bars_a_poor_policy():
+    algorithm, found = assessed([10, 8.9], "algo.assessment_after=3 algo.assessment_episodes=1")
+    assert found == [(2, 0), (4, 0)] and algorithm.record == 9
+    algorithm.fixed_embeddings.f.output.bias.fill_(7), algorithm.worst.fill_(20), algorithm.assessed.fill_(1)
+    zeros = torch.zeros(1, 1, 1, 1)
+    assert algorithm.assess(rollout_of({"observation": zeros}, zeros, zeros[..., 0]))
+    assert (algorithm.checkpoint_embeddings.f.output.bias == 7).all()

@@ -33,3 +33,12 @@ def test_the_actor_maximises_the_mean_of_all_atoms():
     _, outputs = algorithm.actor_loss(seen(0), torch.ones(1, 1))
     entropy = 0.5 + HALF_LOG_2PI + math.log(1 - math.tanh(1) ** 2)
     assert numbers(outputs)["loss/actor"] == approx(-(3.5 + 2 * math.tanh(1) + 0.5 * entropy))
+
+
+def test_the_next_action_is_squashed_before_it_is_valued():
+    algorithm = tqc()
+    set_layer(algorithm.target_critics.mlp.output, [0.0, 2], 0)
+    _, outputs = algorithm.critic_loss(batch_of([0.0, 0], [0.0, 10], [1.0, 1]), torch.ones(2, 1))
+    entropy = 0.5 + HALF_LOG_2PI + math.log(1 - math.tanh(1) ** 2)
+    target = 2 * math.tanh(1) + 0.5 * entropy
+    assert outputs["error"].tolist() == approx([target, 10 + target])
