@@ -15,14 +15,15 @@ TRIAL_CALLS = 32
 class GlobalStreams:
     """One env's own states of the global generators, from a seed.
 
-    What it draws then depends neither on the other envs in its process nor on a resume.
+    What it draws then depends neither on the other envs in its process nor on a resume. An env that is known
+    not to draw from them needs no trial.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, may_draw: bool = True) -> None:
         self.seed = seed
         self.states: States = {}
         self.in_use: list[str] = []
-        self.calls = 0
+        self.calls = 0 if may_draw else TRIAL_CALLS
 
     def call(self, function: Callable[[Any], Result], argument: Any) -> Result:
         self.calls += 1

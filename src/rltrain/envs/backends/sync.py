@@ -29,6 +29,7 @@ class EnvCopy:
     def __init__(self, factory: EnvFactory, spaces: Spaces, index: int, render_mode: str | None) -> None:
         self.spaces = spaces
         self.index = index
+        self.may_draw = not factory.is_bundled
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
         self.adapter = self.streams.call(factory.build, render_mode)
         self.adapter.spaces = spaces
@@ -51,7 +52,7 @@ class EnvCopy:
         if seed is not None:  # a resume replays from here
             self.state_at_seed = read_state(self.adapter.env)
             self.progress_at_seed = self.progress
-            self.streams = GlobalStreams(seed)
+            self.streams = GlobalStreams(seed, self.may_draw)
             self.outcomes = 0  # a checksum of the rewards and endings since
         self.length = 0
         self.tally = InfoTally(self.reductions)
