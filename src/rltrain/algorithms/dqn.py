@@ -170,9 +170,10 @@ class DQN(OffPolicy):
 
     def backup(self, next_values: Tensor, batch: Transitions) -> Tensor:
         """r + γⁿ Q′, for `next_values` [batch, count]; with `value_rescaling`, h(r + γⁿ h⁻¹(Q′))."""
-        if not self.settings.value_rescaling:
-            return batch.reward[:, None] + batch.discount[:, None] * next_values
-        return rescale_value(batch.reward[:, None] + batch.discount[:, None] * unscale_value(next_values))
+        rescales = self.settings.value_rescaling
+        next_values = unscale_value(next_values) if rescales else next_values
+        returns = batch.reward[:, None] + batch.discount[:, None] * next_values
+        return rescale_value(returns) if rescales else returns
 
     def categorical_losses(self, logits: Tensor, next_logits: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
         """The cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""

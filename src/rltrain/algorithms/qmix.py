@@ -18,11 +18,10 @@ class QMIXSettings(VDNSettings):
     mixing_width: Annotated[Count, Field(le=8192)]
     hypernetwork_hidden: Widths
 
+    has_critic_keys = True
+
     def env_requests(self) -> dict[str, Any]:
         return {"wants_state": True}
-
-    def reads_critic_keys(self, has_state: bool) -> bool:
-        return not has_state
 
 
 class Mixer(nn.Module):
