@@ -1,9 +1,10 @@
 # For a small task that shows only part of its state. Nothing picks it: give preset=memory.
 defaults:
   - override /network: gru
-total_steps: 50_000
+total_steps: 60_000
 network:
   hidden: [64, 64]
+  layer_norm: true
   memory:
     size: 32
     action_embedding: 8
@@ -14,10 +15,12 @@ wrappers:
   normalize_observation:
     clip: 10.0
 algo:
-  lr: 0.003
+  lr: 0.001
   lr_schedule: linear
-  gamma: 0.95
+  gamma: 0.97
+  n_step: 3
   tau: 0.02
   horizon: 4
+  warmup_steps: 5000
   updates_per_step: 0.5
   alpha: 0.2

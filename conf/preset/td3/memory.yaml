@@ -4,6 +4,7 @@ defaults:
 total_steps: 60_000
 network:
   hidden: [64, 64]
+  layer_norm: true
   memory:
     size: 32
     action_embedding: 8
@@ -16,8 +17,10 @@ wrappers:
 algo:
   lr: 0.001  # at 0.003 the actor saturates before the memory is of any use
   lr_schedule: linear
-  gamma: 0.95
+  gamma: 0.97
+  n_step: 3
   tau: 0.02
   horizon: 4
   warmup_steps: 5000
+  updates_per_step: 0.5
   noise_sigma: 0.3
