@@ -50,6 +50,8 @@ network:
   agent_embedding: 0  # width of a learned name for each of the agents that share weights
   memory: null  # see network/gru.yaml
 
+callbacks: {}  # NAME: {_target_: module:Class, and its arguments}
+
 eval:
   every: null  # a tenth of total_steps. A final evaluation always runs
   episodes: 10  # 0 builds no second env, and scores the training episodes of each period instead
@@ -69,6 +71,7 @@ checkpoint:
 log:
   every: 2000
   info: null  # keys of the env's info to log for each episode: [KEY] for its last value, or {KEY: last, sum or mean}
+  trackers: []  # beside TensorBoard: any of wandb, mlflow
 
 search:  # with -m; see docs/sweeps.md
   trials: null  # 20 once there is an interval or a space to search

@@ -34,6 +34,7 @@ class Row(NamedTuple):
 
 MINIGRID = "env.ignore_keys=[mission] eval.episodes=50"
 GOALS = "preset=goals eval.metric=success_rate"
+MAZE = "total_steps=2e5 algo.epochs=4 algo.batch_size=512 algo.entropy_coef=0.001"  # as examples/algo/rnd.yaml
 MEMORY = "preset=memory"
 NO_MEMORY = "preset=memory network=mlp network.hidden=[64,64]"
 # Each is played by PPO's seed 0 on this env, from its first checkpoint at or after the step `at`.
@@ -81,6 +82,8 @@ ROWS = [
     Row("bc", "Hopper", 0.8, datasets=("hopper/expert",)),
     Row("iql", "Hopper", 1.0, seeds="3,4,5", datasets=MIXED),
     Row("bc", "Hopper", None, is_ceiling=True, datasets=MIXED),
+    Row("ppo", "maze:Maze", 0.6, f"{MAZE} algo.kind=rnd:RND", "0,1,2,3,4"),
+    Row("ppo", "maze:Maze", 0.6, MAZE, "0,1,2,3,4", is_ceiling=True),
 ]
 
 

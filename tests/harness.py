@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -148,6 +149,22 @@ class Forked:
         """Its exit code, and what it printed."""
         self.process.join(300)
         return self.process.exitcode, Path(self.output).read_text()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def start_ranks(line):
+    """Two ranks on loopback, as torchrun starts them, but with nobody to end one when the other dies."""
+    port = free_port()
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": LOOPBACK}
+    return [Forked(line, **shared, RANK=rank, LOCAL_RANK=rank) for rank in "01"]
 
 
 def slow(*values, **options):

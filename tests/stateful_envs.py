@@ -234,3 +234,30 @@ class Locks(Walk):
 
     def close(self):
         self.file.close()
+
+
+class Tilted(gym.Env):
+    """Pays `tilt` for action 1. Nothing but a callback changes that, and no state_dict keeps it."""
+
+    observation_space = gym.spaces.Box(-1, 1, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, tilt=0.0):
+        self.tilt = tilt
+        self.is_closed = False
+
+    def add_tilt(self, amount, times=1):
+        self.tilt += amount * times
+        return self.tilt
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.np_random.uniform(-1, 1, 1).astype(np.float32), {}
+
+    def step(self, action):
+        self.age += 1
+        return np.zeros(1, np.float32), self.tilt * action, self.age == 5, False, {}
+
+    def close(self):
+        self.is_closed = True

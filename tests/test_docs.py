@@ -28,6 +28,8 @@ def commands(page):
 
 @pytest.mark.parametrize("line", sorted({line for page in PAGES for line in commands(page)}))
 def test_every_command_composes(line, cli):
+    Path("my_ppo.py").write_text(blocks("docs/own-code.md", "python")[0])
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     arguments = shlex.split(line, comments=True)
     if arguments[0] in COMMANDS and arguments[0] != "check":
         options = [each.partition("=")[0] for each in arguments if "=" in each]
@@ -82,5 +84,16 @@ def test_the_experiment_and_python_examples(cli):
     Path("my_nets.py").write_text("import torch\n" + blocks("docs/configuration.md", "python")[0])
     assert train("network=my_nets:Encoder +network.kwargs.width=32 total_steps=1")["status"] == "finished"
     names = {}
-    exec(blocks("docs/runs.md", "python")[-1].replace('"env=CartPole"', '"env=CartPole", "total_steps=1"'), names)
-    assert names["action"] in (0, 1)
+    exec(blocks("docs/own-code.md", "python")[-1].replace("2e4", '1, "algo.horizon": 4'), names)
+    assert names["actions"].shape == (8,) and isinstance(names["value"], float)
+
+
+def test_the_own_loss_term_has_a_yaml_and_the_callback_is_the_example(cli):
+    algorithm, callback, _ = blocks("docs/own-code.md", "python")
+    Path("my_ppo.py").write_text(algorithm)
+    Path("algo").mkdir()
+    Path("algo/mine.yaml").write_text(blocks("docs/own-code.md", "yaml")[0])
+    result = cli(f"{QUICK} algo=mine env=CartPole algo.horizon=4 total_steps=1 run_dir=r")
+    assert "preset ppo/" in result.out and rows("r")[0]["loss/aux"] > 0
+    example = (ROOT / "examples" / "curriculum.py").read_text().splitlines()
+    assert [line for line in callback.splitlines() if line not in example] == []

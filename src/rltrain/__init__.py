@@ -1,31 +1,40 @@
-"""rltrain's public Python interface: `train` and `load`. Everything else may change."""
+"""rltrain's public Python interface: `train`, `load` and `Callback`, and the names in `rltrain.algorithms`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from rltrain.training.callback import Callback
 
 if TYPE_CHECKING:
     from rltrain.policy import Policy
 
-__all__ = ["load", "train"]
+__all__ = ["Callback", "load", "train"]
 
 
-def train(*overrides: str, callback: Callable[[dict[str, Any]], object] | None = None) -> dict[str, Any]:
+def train(
+    *overrides: str,
+    env: Any = None,
+    config: Mapping[str, Any] | None = None,
+    callback: Callable[[dict[str, Any]], object] | Callback | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> dict[str, Any]:
     """Train as the command line would, and return the run's summary, with its folder as `run_dir`.
 
-    `callback` gets each row of metrics as it is logged. If it returns False, the run saves and stops.
+    `env` is a name, an env, a batched simulator, or a class or function that makes one. `config` is a nested dict, as
+    an experiment file would hold, and `overrides` win over it. `callbacks` are `Callback` objects. `callback` is one
+    such, or a function that gets each logged row, and saves and stops the run by returning False.
     Wrong input raises a ValueError, and a failed run a RuntimeError.
     """
-    from rltrain.config.compose import compose
-    from rltrain.training.launch import launch
+    from rltrain.training import python_run
 
-    return launch(compose(list(overrides)), callback).summary
+    return python_run.train(overrides, env, config, callback, callbacks)
 
 
 def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trust: bool = False) -> "Policy":
     """The policy of a run, `at` "latest", "best" or a step. No env is needed.
 
-    No code that the folder names is imported, unless `trust` allows a user's own network.
+    No code that the folder names is imported, unless `trust` allows a user's own network or algorithm.
     """
     from rltrain.policy import Policy, open_trained
 

@@ -1,10 +1,13 @@
 """A trained policy, opened from a run folder without its env."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
@@ -12,13 +15,18 @@ from rltrain.config.stored import with_true_keys
 from rltrain.engine.devices import choose_device, to_device
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
+from rltrain.envs.batched.fields import BatchCodec
+from rltrain.envs.batched.values import to_tensor
 from rltrain.errors import InputError
-from rltrain.maths.trees import zero_where
+from rltrain.maths.trees import Tensors, zero_where
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.seeding import derive_seed
+from rltrain.spaces.nested import pick
+from rltrain.spaces.observations import Keys
 from rltrain.spaces.serialization import spaces_from_json
-from rltrain.training.learner import build_algorithm
+from rltrain.training.attributes import Attributes
+from rltrain.training.learner import build_algorithm, load_weights
 
 
 @dataclass(frozen=True)
@@ -32,29 +40,41 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Tr
     folder = RunFolder.existing(run)
     tree = Checkpoints(folder.checkpoints).read(at)
     settings = with_true_keys(RunSettings.parse(tree["config"]), folder)
-    if settings.network.is_custom and not trust:
+    own = [f"algorithm is {settings.algo['kind']}"] * settings.has_own_algorithm
+    own += [f"network is {settings.network.encoder}"] * settings.network.is_custom
+    if own and not trust:
         raise InputError(
-            f"this run's network is {settings.network.encoder}, and opening it would import and run that code. "
+            f"this run's {' and its '.join(own)}, and opening it would import and run that code. "
             "If you trust it, pass trust=true."
         )
     algorithm = build_algorithm(settings, spaces_from_json(tree["spaces"]), choose_device(device), Ranks(), False)
-    algorithm.load_state_dict(tree["weights"])
+    load_weights(algorithm, tree["weights"])
+    if tree.get("attributes"):
+        Attributes(algorithm, algorithm.context.device).load(tree["attributes"])
     algorithm.advance(tree["steps"], settings.total_steps)  # sampled actions explore as they did at that step
     return Trained(algorithm.requires_grad_(False), settings, tree["steps"])
 
 
 class Policy:
-    """Raw observations in, env-ready actions out, for one env."""
+    """Raw observations in, env-ready actions out."""
 
     def __init__(self, trained: Trained) -> None:
         self._algorithm = trained.algorithm
         self._spaces = trained.algorithm.spaces
-        self._random = Random(derive_seed(trained.settings.seed, "policy"), trained.algorithm.context.device)
-        self.reset()
+        self._device = trained.algorithm.context.device
+        self._random = Random(derive_seed(trained.settings.seed, "policy"), self._device)
+        self._state: Tensors | None = None  # until the first call says how many envs there are
+        self._codec = cache(partial(BatchCodec, self._spaces))
 
-    def reset(self) -> None:
-        """Forget the past. Call it at each episode's start."""
-        self._state = self._algorithm.initial_state(1)
+    def reset(self, done: Any = None) -> None:
+        """Forget the past, at an episode's start. With `act_batch`, `done` has a boolean for each env."""
+        if done is None or not self._state:
+            self._state = None
+            return
+        rows = to_tensor(done, self._device)
+        if rows.shape != (count := next(iter(self._state.values())).shape[:1]):
+            raise InputError(f"reset takes a boolean for each of the {count[0]} envs, but got {done!r:.60}.")
+        self._state = zero_where(rows.bool(), self._state)
 
     def act(self, observation: Any, info: Any = None, *, deterministic: bool = True) -> Any:
         """The action for an observation as the wrapped env gives it. `info` is needed if the action mask is there.
@@ -62,17 +82,89 @@ class Policy:
         Keys that only the critic reads may be left out.
         For a PettingZoo env, all three are dicts by agent, and hold the agents that are present.
         """
-        algorithm = self._algorithm
-        spaces = self._spaces
-        observations = spaces.split(observation)
-        batch = spaces.blank(1)
-        spaces.write(observations, spaces.split_info(info or {}), batch, 0, algorithm.context.networks.actor_keys)
-        noise = None if deterministic else algorithm.noise(self._random, 1, 1)[0]
+        return self._act_on_each([observation], [info], deterministic)[0]
+
+    def act_batch(self, observations: Any, info: Any = None, *, deterministic: bool = True) -> Any:
+        """The actions of many envs at once. A batch of arrays or tensors gives one of the same kind.
+
+        A list of observations, with a list of infos, gives a list of actions.
+        """
+        if isinstance(observations, list):
+            return self._act_on_each(observations, info or [None] * len(observations), deterministic)
+        if self._spaces.layout != "single":
+            raise InputError("with several agents, act_batch takes a list, with one observation for each env.")
+        keys = self._keys_in(observations)
+        first = self._first_part(observations, keys)
+        codec = self._codec(len(first), first.device if isinstance(first, Tensor) else None)
+        fields = to_device(codec.read(observations, info or {}, keys), self._device)
+        return codec.action(self._step(fields, deterministic)[:, 0].to(codec.device))
+
+    def value(self, observation: Any, info: Any = None) -> Any:
+        """The critic's estimate of the discounted return from here, for each agent. Call it before `act`."""
+        if missing := self._missing_part(observation, self._algorithm.context.networks.critic_keys):
+            raise InputError(f"the critic reads {missing}, which this observation lacks.")
         with torch.no_grad():
-            fields = to_device(batch, self._random.device)
-            action, state = algorithm.act(fields, self._state, noise)
+            value = self._algorithm.state_value(self._read([observation], [info]), self._state_for(1))
+            numbers = (value / self._algorithm.normalize_reward.scale())[0].tolist()
+        seen = self._spaces.split(observation)
+        return self._spaces.join([None if own is None else number for own, number in zip(seen, numbers)])
+
+    def _act_on_each(self, observations: list[Any], infos: list[Any], deterministic: bool) -> list[Any]:
+        if not observations or len(infos) != len(observations):
+            raise InputError("act_batch takes at least one observation, and as many infos if any.")
+        spaces = self._spaces
+        rows = self._step(self._read(observations, infos), deterministic).numpy(force=True)
+        parts = [zip(spaces.split(observation), spaces.actions, own) for observation, own in zip(observations, rows)]
+        return [spaces.join([None if seen is None else codec.decode(row) for seen, codec, row in own]) for own in parts]
+
+    def _read(self, observations: list[Any], infos: list[Any]) -> Tensors:
+        spaces = self._spaces
+        batch = spaces.blank(len(observations))
+        for env, (observation, info) in enumerate(zip(observations, infos)):
+            spaces.write(
+                spaces.split(observation), spaces.split_info(info or {}), batch, env, self._keys_in(observation)
+            )
+        return to_device(batch, self._device)
+
+    def _keys_in(self, observation: Any) -> Keys:
+        """The actor's, and the critic's too where they are given, since it may have a memory to feed."""
+        networks = self._algorithm.context.networks
+        if networks.actor_keys is None or self._missing_part(observation, networks.critic_keys):
+            return networks.actor_keys
+        return None if networks.critic_keys is None else (*networks.actor_keys, *networks.critic_keys)
+
+    def _missing_part(self, observation: Any, keys: Keys) -> str | None:
+        for seen, parts in zip(self._spaces.split(observation), self._spaces.parts_among(keys)):
+            for part in parts if seen is not None else ():
+                try:
+                    pick(seen, part.path)
+                except (KeyError, IndexError, TypeError):
+                    return part.name
+        return None
+
+    def _first_part(self, observations: Any, keys: Keys) -> Any:
+        if missing := self._missing_part(observations, keys):
+            raise InputError(f"the actor reads {missing}, which these observations lack.")
+        part = self._spaces.parts_among(keys)[0][0]
+        first = pick(observations, part.path)
+        if len(np.shape(first)) <= len(part.space.shape):
+            raise InputError(f"act_batch takes a first axis of envs, and {part.name} has none. For one env, use act.")
+        return first
+
+    def _state_for(self, num_envs: int) -> Tensors:
+        if not self._state:
+            return self._algorithm.initial_state(num_envs)
+        if (before := len(next(iter(self._state.values())))) != num_envs:
+            raise InputError(f"this policy remembers {before} envs, and was given {num_envs}. Call reset() first.")
+        return self._state
+
+    def _step(self, fields: Tensors, deterministic: bool) -> Tensor:
+        """What to send the envs: [envs, agents, size]."""
+        algorithm = self._algorithm
+        num_envs = len(next(iter(fields.values())))
+        noise = None if deterministic else algorithm.noise(self._random, 1, num_envs)[0]
+        with torch.no_grad():
+            action, state = algorithm.act(fields, self._state_for(num_envs), noise)
             # As in training, an agent that joins starts with no memory.
             self._state = zero_where(~fields["alive"], state) if "alive" in fields else state
-            rows = algorithm.env_action(action)[0].numpy(force=True)
-        parts = zip(observations, spaces.actions, rows)
-        return spaces.join([None if seen is None else codec.decode(row) for seen, codec, row in parts])
+            return algorithm.env_action(action)

@@ -34,7 +34,7 @@ ScheduleKind = Literal["constant", "linear", "cosine", "exponential"]
 class Schema(pydantic.BaseModel):
     """Settings whose values come from YAML. The defaults live there, not here."""
 
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True, ser_json_inf_nan="constants")
 
     # Keys that only matter while another key, the switch, is true or set.
     switches: ClassVar[dict[str, tuple[str, ...]]] = {}

@@ -12,6 +12,7 @@ from toy_envs import Recall
 import rltrain
 from rltrain.engine import inductor
 from rltrain.export.raw_policy import RawPolicy
+from rltrain.policy import Policy, Trained
 from rltrain.training.offline_collector import NoEnvs, OfflineCollector
 
 # One that is only another's YAML runs the same code, so it is left to the slow tests.
@@ -50,6 +51,20 @@ def test_it_learns_to_answer_a_cue(name):
 @pytest.mark.parametrize("case", WITH_MEMORY)
 def test_it_resumes_exactly_after_a_kill(case, capsys):
     assert_resumes_exactly(small(case), capsys, total=112, saved=64, killed=80)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_its_policy_acts_on_a_batch_and_has_a_value_or_says_why_not(name):
+    parts = Parts(small(name))
+    policy = Policy(Trained(parts.algorithm, parts.plan.settings, 0))
+    observations, _ = parts.envs.copies[0].adapter.reset(0)
+    observation = parts.algorithm.spaces.join(observations)
+    assert str(policy.act_batch([observation])[0]) == str(policy.act(observation))
+    if name == "bc":
+        with pytest.raises(ValueError, match="bc has no critic"):
+            policy.value(observation)
+    else:
+        assert all(np.isfinite(each) for each in parts.algorithm.spaces.split(policy.value(observation)) if each)
 
 
 def changes(line, compiled):

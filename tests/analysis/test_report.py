@@ -95,3 +95,38 @@ def test_users_text_stays_text(cli, monkeypatch):
 def test_nothing_to_report_is_explained(cli):
     assert "no runs in" in cli("report .").err and "not a folder" in cli("report nowhere").err
     assert not Path("report").exists()
+
+
+def with_losses(name, losses, **keywords):
+    fake_run(name, 1, **keywords)
+    lines = [{"step": 10 * n, "time/seconds": n, "loss/mine": loss} for n, loss in enumerate(losses, 1)]
+    with open(f"runs/{name}/metrics.jsonl", "w") as file:
+        file.writelines(json.dumps(line) + "\n" for line in lines)
+
+
+def test_any_tag_is_compared_smoothed_labelled_and_written_out(cli):
+    with_losses("a/0", [7, 1, 10])
+    with_losses("a/1", [7, 1, 3], seed=1)
+    with_losses("b/0", [1, 1, 1])
+    fake_run("b/1", 1, seed=1)
+    assert cli("report runs/a runs/b metric=loss/mine smooth=0.5 x=time 'labels=[Theirs,=Ours]'").code == 0
+    groups = [(row["settings"], float(row["mean"]), row["left_out"]) for row in table("groups.csv")]
+    assert groups == [("'=Ours", 1, "1"), ("Theirs", 6.5, "0")]
+    # (7/2 + 1) / 1.5 = 3, and then (7/4 + 1/2 + 10) / 1.75 = 7 for one seed and 3 for the other.
+    points = [[float(row[key]) for key in ("seconds", "mean", "mean_high")] for row in table("curves_by_time.csv")[3:]]
+    assert points == [[1, 7, 7], [2, 3, 3], [3, 5, 7]] and not list(Path("report").glob("*steps*"))
+    assert "Did you mean loss/mine?" in cli("report runs metric=loss/min").err
+    assert "one for each folder: 1" in cli("report runs labels=[a,b]").err
+
+
+def test_groups_are_renamed_by_a_word_and_an_own_class_goes_by_its_name(cli):
+    fake_run("a", 3, kind="ppo")
+    fake_run("b", 2, kind="mine:MyPPO", lr=1)
+    fake_run("c", 1, kind="mine:MyPPO", lr=2)
+    assert cli("report runs metric=return goal=min x=steps labels={ppo:PPO,MyPPO:Ours}").code == 0
+    assert [row["settings"] for row in table("groups.csv")] == [
+        "Ours (MyPPO algo.lr=2)",
+        "Ours (MyPPO algo.lr=1)",
+        "PPO",
+    ]
+    assert "no word of any group's name" in cli("report runs labels={sac:SAC}").err

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from harness import slow
 
 
 @pytest.mark.parametrize(
@@ -33,3 +34,32 @@ def test_check(env, code, patterns, cli, monkeypatch):
     result = cli(f"check env={env}")
     assert result.code == code and not list(Path().iterdir())
     assert [pattern for pattern in patterns if not re.search(pattern, result.out + result.err)] == []
+
+
+def test_a_right_algorithm_passes(cli):
+    result = cli("check algo.kind=own_code:Hoarder env=toy_envs:Match compile=false")
+    assert result.code == 0 and "random policy" in result.out
+    assert re.search(r"resumed +ok", result.out) and "not tried: compile is false" in result.out
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [
+        (
+            "KeepsAGlobal compile=false",
+            r"resumed +failed +own_code.VISITS is not as it was saved.* These differ: network",
+        ),
+        slow("ReadsTheClock compile=false", r"resumed +failed +two unbroken runs differ"),
+        slow("Warms", r"compiled +failed +Warms.updates changes"),
+    ],
+)
+def test_a_fault_in_an_algorithm_is_named(kind, line, cli):
+    result = cli(f"check algo=ppo algo.kind=own_code:{kind}")
+    assert result.code == 2 and re.search(line, result.out), result.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["ppo algo.kind=own_code:Hoarder", "sac", "td3", "rainbow", "qmix"])
+def test_compiling_passes_where_it_only_rounds_otherwise(line, cli):
+    result = cli(f"check algo={line}")
+    assert result.code == 0 and re.search(r"compiled +ok", result.out), result.out

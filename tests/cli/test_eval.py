@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from harness import SMALL, summary, train
+from harness import ROOT, SMALL, summary, train
 
 
 def table(path):
@@ -40,3 +40,16 @@ def test_out_may_be_a_folder_and_a_report_follows_links(cli):
     Path("chosen/link").symlink_to("../r")
     Path("chosen/loop").symlink_to(".")
     assert cli("report chosen").code == 0 and Path("report/runs.csv").read_text().count("finished") == 1
+
+
+def test_an_env_that_only_draws_pictures_is_shown_in_a_window(cli, monkeypatch):
+    import pygame
+
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    train(f"{SMALL['ppo']} env=maze:Maze env.max_episode_steps=3 total_steps=16 run_dir=r")
+    monkeypatch.setenv("DISPLAY", ":none")
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    shown = []
+    monkeypatch.setattr(pygame.display, "flip", lambda: shown.append(pygame.display.get_surface().get_at((0, 0))[:3]))
+    assert cli("eval r render=true episodes=1").code == 0
+    assert len(shown) == 5 and shown[0] == (213, 94, 0)

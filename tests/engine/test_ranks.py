@@ -2,14 +2,24 @@
 
 import os
 import signal
-import socket
 import sys
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 import torch
-from harness import QUICK, Forked, read_checkpoint, rows, settings, start, summary, wait_until
+from harness import (
+    LOOPBACK,
+    QUICK,
+    free_port,
+    read_checkpoint,
+    rows,
+    settings,
+    start,
+    start_ranks,
+    summary,
+    wait_until,
+)
 
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError, RunError
@@ -17,22 +27,6 @@ from rltrain.runs.folder import RunFolder
 from rltrain.training.plan import make_plan
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-
-
-def start_ranks(line):
-    """Two ranks on loopback, as torchrun starts them, but with nobody to end one when the other dies."""
-    port = free_port()
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": LOOPBACK}
-    return [Forked(line, **shared, RANK=rank, LOCAL_RANK=rank) for rank in "01"]
 
 
 def test_two_ranks_learn_and_resume_exactly_after_one_is_killed(cli):

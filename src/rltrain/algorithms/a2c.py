@@ -11,8 +11,14 @@ from rltrain.maths.trees import Tensors
 from rltrain.replay.rollout import Rollout
 
 
+class A2CSettings(OnPolicySettings):
+    """It has no keys of its own."""
+
+
 class A2C(OnPolicy):
-    def __init__(self, settings: OnPolicySettings, context: Context) -> None:
+    settings: A2CSettings
+
+    def __init__(self, settings: A2CSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.step = self.gradient_step(self.loss, self.optimizer)
 
@@ -28,7 +34,7 @@ class A2C(OnPolicy):
 
         `sequences` is [steps, sequences, agents, ...], and `indices` [batch] picks the minibatch.
         """
-        batch, (policy, value, _) = self.evaluate_minibatch(sequences, indices)
+        batch, (policy, value, *_) = self.evaluate_minibatch(sequences, indices)
         policy_loss = self.mean(-batch.advantage * policy.log_prob(batch.action), batch)
         value_loss = self.mean((value - batch.target) ** 2, batch)
         entropy = self.mean(policy.entropy(), batch)

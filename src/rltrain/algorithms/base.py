@@ -1,7 +1,5 @@
 """What the runner asks of every algorithm, and the services that it gives them."""
 
-import importlib
-import pkgutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,13 +10,12 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-import rltrain.algorithms
 from rltrain.engine.compiler import Compiler
 from rltrain.engine.gradient_step import GradientStep, Loss
 from rltrain.engine.optimizer import Optimizer
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
-from rltrain.errors import InputError, suggest
+from rltrain.errors import InputError
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.schedules import scheduled_value
 from rltrain.maths.trees import Tensors
@@ -199,7 +196,26 @@ class Algorithm(nn.Module):
 
     @classmethod
     def parse_settings(cls, values: dict[str, Any]) -> AlgorithmSettings:
-        return get_type_hints(cls)["settings"].parse(values, "algo")
+        schema = get_type_hints(cls)["settings"]
+        if not (isinstance(schema, type) and issubclass(schema, AlgorithmSettings)):
+            raise InputError(f"{cls.__name__}.settings should be annotated with a subclass of its base's settings.")
+        try:
+            return schema.parse(values, "algo")
+        except InputError as error:
+            raise InputError(f"{error}{cls._advice_on_keys(values, schema)}") from None
+
+    @classmethod
+    def _advice_on_keys(cls, values: dict[str, Any], schema: type[AlgorithmSettings]) -> str:
+        """For a user's own class, whose keys come partly from the YAML of the one that it builds on."""
+        base = next(each for each in cls.__mro__ if each.__module__.startswith("rltrain."))
+        shipped = get_type_hints(base)["settings"].model_fields.keys()
+        if base is cls:
+            return ""
+        if shipped - values.keys():
+            return f" {cls.__name__} builds on {base.__name__}, so choose an algo= that has that one's keys."
+        if values.keys() - schema.model_fields.keys() and schema.model_fields.keys() == shipped:
+            return f" A key of your own goes in a settings class, which {cls.__name__} names as `settings: MySettings`."
+        return ""
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__()
@@ -234,9 +250,18 @@ class Algorithm(nn.Module):
         """What to send the env for an action that `act` returned."""
         return action
 
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        """The critic's estimate [envs, agents] of the discounted sum of the rewards that it learns from."""
+        raise InputError(f"{self.settings.name} has no critic, so its policy has no value.")
+
     def update(self, rollout: Rollout) -> Tensors:
         """Learn from a rollout. Returns anything to log that no loss reports."""
         raise NotImplementedError
+
+    def build_encoder(self) -> nn.Module:
+        """A new one, of the kind that `network` chose. It maps an observation to [..., `size`] features."""
+        networks = self.context.networks
+        return networks.encoder(keys=networks.actor_keys)
 
     def schedule(self, name: str, span: float = 1.0) -> Tensor:
         """A tensor that follows the keys `name`, `name_schedule` and `name_final` over this share of the run."""
@@ -298,14 +323,3 @@ def training_mode(network: nn.Module) -> Iterator[None]:
     finally:
         for module, mode in modes.items():
             module.training = mode
-
-
-def find_algorithm(kind: object) -> type[Algorithm]:
-    modules = [module.name for module in pkgutil.iter_modules(rltrain.algorithms.__path__)]
-    if isinstance(kind, str) and kind in modules:
-        module = importlib.import_module(f"rltrain.algorithms.{kind}")
-        for name, member in vars(module).items():
-            if name.lower() == kind and isinstance(member, type):
-                return member
-        raise InputError(f"algo.kind={kind} needs a class named {kind.upper()} in algorithms/{kind}.py.")
-    raise InputError(f"unknown algo.kind {kind}. {suggest(str(kind), modules)}")

@@ -10,11 +10,11 @@ from torch.nn import functional as F
 from rltrain.algorithms.base import Context, unused_epsilon_keys
 from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings
 from rltrain.engine.randomness import Random
-from rltrain.maths.distributions import allowed_actions, epsilon_greedy, greedy, one_hot
+from rltrain.maths.distributions import allowed_actions, epsilon_greedy, greedy, mask_out, one_hot
 from rltrain.maths.returns import mass_beyond_atoms, project_onto_atoms, rescale_value, unscale_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import QNetwork
-from rltrain.networks.replay_encoders import ReplayEncoder
+from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder
 from rltrain.networks.settings import NetworkSettings
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.samplers import Transitions
@@ -126,6 +126,18 @@ class DQN(OffPolicy):
         q = self.expectation(self.q.from_features(features, weight_noise))
         epsilon = torch.where(self.warming_up, torch.inf, self.epsilon)
         return epsilon_greedy(q, allowed_actions(observation), epsilon, noise), state
+
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        value = self.best_value(observation, state)
+        return unscale_value(value) if self.settings.value_rescaling else value
+
+    def best_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        """maxₐ Q(s, a), as [envs, agents]."""
+        encoder = self.q.encoder
+        features = (
+            encoder.step(observation, state)[0] if isinstance(encoder, RecurrentEncoder) else encoder(observation)
+        )
+        return mask_out(self.expectation(self.q.from_features(features, None)), allowed_actions(observation)).amax(-1)
 
     def update(self, rollout: Rollout) -> Tensors:
         metrics = super().update(rollout)

@@ -90,6 +90,9 @@ class IQL(Offline):
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         return self.policy(observation).sample(noise), state
 
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        return self.value(observation)[:, None]
+
     def learn(self) -> None:
         batch = self.gather(uniform_indices(self.dataset, self.settings.batch_size, self.random), self.weight)
         q = self.value_step(batch)["q"]

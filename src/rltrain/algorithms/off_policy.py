@@ -16,7 +16,7 @@ from rltrain.algorithms.base import (
 )
 from rltrain.engine.optimizer import Optimizer
 from rltrain.errors import InputError
-from rltrain.maths.trees import Tensors
+from rltrain.maths.trees import Tensors, take
 from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder, carried_sizes, replay_encoder
 from rltrain.networks.settings import NetworkSettings
 from rltrain.networks.targets import Network, Targets
@@ -126,6 +126,8 @@ class OffPolicy(Algorithm):
             self.replay.sampler_state = self.hindsight.state
         self.sequences = None
         if memory := context.networks.settings.memory:
+            if type(self).acting_encoder is OffPolicy.acting_encoder:
+                raise InputError(f"{type(self).__name__} has no memory. Use network=mlp, or build on DQN, SAC or TD3.")
             self.gather = self.sequences = SequenceSampler(sampler, memory.burn_in, memory.sequence_length)
         self.warming_up = torch.tensor(False)  # while true, exploring actions are uniformly random
         self.targets = Targets()
@@ -166,6 +168,17 @@ class OffPolicy(Algorithm):
         features, hidden = encoder.step(observation, state)
         action, state = self.choose(features, observation, state, noise)
         return action, state | encoder.carry(hidden, action)
+
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        """That of the policy's best action."""
+        if self.context.networks.settings.memory:
+            raise InputError(f"{self.settings.name}'s critics have a memory that does not run while acting.")
+        action, _ = self.act(observation, state, None)
+        return self.action_value(take(observation, (slice(None), 0)), action[:, 0])[:, None]
+
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        """Q(s, a), as [batch]."""
+        raise InputError(f"{type(self).__name__} has no action_value, so its policy has no value.")
 
     def acting_encoder(self) -> ReplayEncoder:
         raise NotImplementedError

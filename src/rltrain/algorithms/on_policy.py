@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context, sequence_batch_warnings
 from rltrain.engine.optimizer import SeparateClip
@@ -142,22 +142,29 @@ class OnPolicy(Algorithm):
     def __init__(self, settings: OnPolicySettings, context: Context) -> None:
         super().__init__(settings, context)
         self.copies = 1 if settings.share_weights else self.spaces.num_agents
-        self.network = self._build_network()
+        trained = nn.ModuleList(self.build_networks())
+        if self.copies > 1 and any(each.shape[:1] != (self.copies,) for each in trained.parameters()):
+            raise InputError("a network of your own is shared by all agents. Set algo.share_weights=true.")
         self.sequence_length = settings.sequence_length(context.networks.settings)
         self.entropy_coef = self.schedule("entropy_coef")
         critic = self.network.critic_parameters()
         factors = dict.fromkeys(critic, settings.critic_lr / settings.lr) if settings.critic_lr else None
         clip = SeparateClip(critic, settings.critic_max_grad_norm) if settings.critic_max_grad_norm else None
         self.optimizer = self.optimize(
-            self.network.parameters(), copies=self.copies, rate_factors=factors, separate_clip=clip
+            trained.parameters(), copies=self.copies, rate_factors=factors, separate_clip=clip
         )
+
+    def build_networks(self) -> list[nn.Module]:
+        """Returns those that `optimizer` trains."""
+        self.network = self._build_network()
+        return [self.network]
 
     def _build_network(self) -> ActorCritic:
         settings = self.settings
         networks = self.context.networks
         copies = self.copies
         torso = Torso(networks, copies, networks.actor_keys)
-        width = feature_size(networks, torso)
+        width = self.feature_size = feature_size(networks, torso)
         heads = [self._build_head(width, slot) for slot in self.spaces.action_slots]
         head = heads[0] if len(heads) == 1 else JointHead(heads)
         reads_state = settings.critic == "state"
@@ -192,6 +199,11 @@ class OnPolicy(Algorithm):
     def env_action(self, action: Tensor) -> Tensor:
         return self.network.head.env_action(action)
 
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        if self.settings.critic == "state":
+            raise InputError("this critic reads the env's global state, so an observation has no value.")
+        return self.network(take(observation, None), state).value[0]
+
     def learning_reward(self, rollout: Rollout) -> Tensor:
         return self.normalize_reward(rollout.reward)
 
@@ -200,7 +212,7 @@ class OnPolicy(Algorithm):
         observation = rollout.observation
         action = rollout.action
         done = rollout.done
-        policy, value, hidden = self.network(observation, rollout.state, action, done)
+        policy, value, hidden, _ = self.network(observation, rollout.state, action, done)
         next_state = self.network.carry(hidden, action)
         carried = zero_where(done[:-1], take(next_state, slice(-1)))
         state = {name: torch.cat([rollout.state[name][None], carried[name]]) for name in next_state}

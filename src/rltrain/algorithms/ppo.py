@@ -93,7 +93,7 @@ class PPO(OnPolicy):
 
         `sequences` is [steps, sequences, agents, ...], and `indices` [batch] picks the minibatch.
         """
-        batch, (policy, value, _) = self.evaluate_minibatch(sequences, indices)
+        batch, (policy, value, *_) = self.evaluate_minibatch(sequences, indices)
         ratio = (policy.log_prob(batch.action) - batch.log_prob).exp()
         clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
         surrogate = torch.minimum(ratio * batch.advantage, clipped * batch.advantage)

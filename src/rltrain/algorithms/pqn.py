@@ -71,6 +71,9 @@ class PQN(Algorithm):
         q = self.q(observation).squeeze(-1)
         return epsilon_greedy(q, allowed_actions(observation), self.epsilon, noise), state
 
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        return mask_out(self.q(observation).squeeze(-1), allowed_actions(observation)).amax(-1)
+
     def update(self, rollout: Rollout) -> Tensors:
         weight = rollout.observation.get("alive", torch.ones_like(rollout.done)).float()
         columns = rollout.observation, rollout.action, self.returns(rollout), weight
@@ -82,12 +85,10 @@ class PQN(Algorithm):
 
     def returns(self, rollout: Rollout) -> Tensor:
         """The targets [steps, envs, 1 agent], which stay as they are through all the epochs."""
-        next_q = mask_out(self.q(rollout.next_observation).squeeze(-1), allowed_actions(rollout.next_observation))
+        next_value = self.state_value(rollout.next_observation, {})
         reward = self.normalize_reward(rollout.reward)
         settings = self.settings
-        return q_lambda_returns(
-            reward, next_q.amax(-1), rollout.terminated, rollout.done, settings.gamma, settings.q_lambda
-        )
+        return q_lambda_returns(reward, next_value, rollout.terminated, rollout.done, settings.gamma, settings.q_lambda)
 
     def loss(self, samples: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """½ (Q(s, a) − G)², over the samples at `indices` [batch]."""

@@ -93,6 +93,9 @@ class SAC(OffPolicy):
         uniform = Categorical.from_logits(torch.zeros_like(noise), observation.get("mask")).sample(noise)
         return torch.where(self.warming_up, uniform, action), state
 
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        return self.critics.of_action(observation, action).amin(1)
+
     def learn(self, batch: Transitions, number: int) -> Tensor:
         critic_noise, actor_noise = self.random.normal(2, *batch.action.shape)
         error = self.critic_step(batch, critic_noise)["error"]

@@ -10,15 +10,15 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.a2c import A2C
-from rltrain.algorithms.on_policy import OnPolicySettings, Samples
+from rltrain.algorithms.a2c import A2C, A2CSettings
+from rltrain.algorithms.on_policy import Samples
 from rltrain.maths.trees import Tensors, Tree, tree_map
 from rltrain.replay.rollout import Rollout
 from rltrain.schema import NonNegative
 from rltrain.spaces.agents import Spaces
 
 
-class SEACSettings(OnPolicySettings):
+class SEACSettings(A2CSettings):
     share_weights: Literal[False]
     normalize_advantage: Literal[False]  # a learner's own spread says nothing of its advantages on others' steps
     shared_experience_coef: NonNegative
@@ -66,6 +66,9 @@ class SEAC(A2C):
         state = self.network.carry(hidden, self.cross(action, 0))
         return action, self.split_streams(state)
 
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        return self.own(super().state_value(self.cross(observation, 0), self.merge_streams(state)), 0)
+
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
         """Each learner's advantages on each stream, with the log-probability under the agent that acted."""
         steps, envs = rollout.bootstrap_indices
@@ -92,7 +95,7 @@ class SEAC(A2C):
 
         `sequences` is [steps, sequences × streams, learners, ...], and the loss is [learners].
         """
-        batch, (policy, value, _) = self.evaluate_minibatch(sequences, indices)
+        batch, (policy, value, *_) = self.evaluate_minibatch(sequences, indices)
         log_prob = policy.log_prob(batch.action)
         is_other = batch.observation["alive"] * (1 - batch.weight)
         importance = torch.where(is_other > 0, log_prob.detach() - batch.log_prob, -torch.inf).exp()

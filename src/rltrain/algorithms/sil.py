@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rltrain.algorithms.a2c import A2C
+from rltrain.algorithms.a2c import A2C, A2CSettings
 from rltrain.algorithms.base import BETA_KEYS, Context
-from rltrain.algorithms.on_policy import OnPolicySettings
 from rltrain.maths.returns import discounted_sum
 from rltrain.maths.trees import Tensors, take
 from rltrain.networks.settings import NetworkSettings
@@ -23,7 +22,7 @@ from rltrain.spaces.agents import Spaces
 MIN_VALID = 64
 
 
-class SILSettings(OnPolicySettings):
+class SILSettings(A2CSettings):
     buffer_size: Count
     imitation_updates: Whole
     imitation_batch_size: Count

@@ -99,6 +99,9 @@ class TD3(OffPolicy):
         kept = 1 - settings.noise_theta * settings.noise_dt
         return kept * offset + settings.noise_sigma * math.sqrt(settings.noise_dt) * normal
 
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        return self.critics.of_action(observation, action).amin(1)
+
     def learn(self, batch: Transitions, number: int) -> Tensor:
         error = self.critic_step(batch, self.random.normal(*batch.action.shape))["error"]
         if (number + 1) % self.settings.actor_delay == 0:

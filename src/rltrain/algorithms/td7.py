@@ -95,6 +95,10 @@ class TD7(OffPolicy):
             return action, state
         return self.unless_warming_up((action + self.settings.noise_sigma * noise).clamp(-1, 1), noise), state
 
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        zs = self.fixed_embeddings.state(observation)
+        return self.critics(observation, action, zs, self.fixed_embeddings.state_action(zs, action)).amin(1)
+
     def due_updates(self, rollout: Rollout) -> range:
         """With checkpoints, the policy stands still until its episodes have been judged, and then catches up."""
         due = super().due_updates(rollout)

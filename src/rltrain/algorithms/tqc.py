@@ -39,6 +39,9 @@ class TQC(SAC):
         networks = self.context.networks.with_hidden(settings.critic_hidden)
         return Critics(networks, settings.num_critics, settings.quantiles)
 
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        return self.critics.of_action(observation, action).mean((1, 2))
+
     def soft_value(self, critics: Critics, features: Tensor, policy: Any, noise: Tensor) -> tuple[Tensor, Tensor]:
         """What the actor maximises: the mean of all the critics' atoms, with none dropped, plus αH(π)."""
         draw = policy.sample(noise)

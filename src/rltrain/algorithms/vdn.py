@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rltrain.algorithms.base import action_incompatibility
 from rltrain.algorithms.dqn import DQN, DQNSettings
+from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
 from rltrain.replay.samplers import Transitions
 from rltrain.spaces.agents import Spaces
@@ -35,6 +36,13 @@ class VDN(DQN):
     def team_value(self, q: Tensor, observation: Tensors, is_target: bool) -> Tensor:
         """Σᵢ Qᵢ, from [batch, agents] to [batch]."""
         return q.sum(-1)
+
+    def best_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        """The team's, for each agent."""
+        if self.spaces.state_size:
+            raise InputError("this mixer reads the env's global state, so an observation has no value.")
+        q = super().best_value(observation, state) * observation["alive"]
+        return self.team_value(q, observation, is_target=False)[:, None].expand_as(q)
 
     def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
         """One TD error for the team, from each agent's Qᵢ(sᵢ, aᵢ) and Qᵢ′(sᵢ′, aᵢ*), both [batch, agents, 1].

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from itertools import accumulate
 from typing import Any
 
 import matplotlib
@@ -14,7 +15,7 @@ from rltrain.analysis.statistics import bootstrap_interval
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-MAX_POINTS = 100
+MAX_POINTS = 500
 MAX_COLUMNS = 3
 STEPS = 0
 SECONDS = 1
@@ -35,9 +36,15 @@ STYLE: Any = {
 }
 
 
-def curve(group: Group, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
+def smoothed(values: np.ndarray, weight: float) -> np.ndarray:
+    """Each becomes the mean of those so far, with `weight` to the power of their age, as in TensorBoard."""
+    totals = list(accumulate(values, lambda total, value: weight * total + value))
+    return np.array(totals) / np.cumsum(weight ** np.arange(len(values)))
+
+
+def curve(group: Group, axis: int, smooth: float = 0.0) -> tuple[np.ndarray, np.ndarray] | None:
     """Points on `axis`, and each run's score there [runs, points], over the span that all of the runs cover."""
-    runs = [run.evaluations for run in group.counted if len(run.evaluations)]
+    runs = [run.history for run in group.counted if len(run.history)]
     if not runs:
         return None
     start = max(run[0, axis] for run in runs)
@@ -45,11 +52,24 @@ def curve(group: Group, axis: int) -> tuple[np.ndarray, np.ndarray] | None:
     points = np.unique(np.concatenate([run[:, axis] for run in runs]))
     points = points[(points >= start) & (points <= end)] if start <= end else np.array([start])
     if len(points) > MAX_POINTS:
-        points = np.linspace(start, end, MAX_POINTS)
-    return points, np.array([np.interp(points, run[:, axis], run[:, 2]) for run in runs])
+        points = points[np.linspace(0, len(points) - 1, MAX_POINTS).round().astype(int)]
+    return points, np.array([np.interp(points, run[:, axis], smoothed(run[:, 2], smooth)) for run in runs])
 
 
-def draw(groups: list[Group], axis: int) -> Figure:
+def curve_rows(groups: list[Group], axis: int, smooth: float) -> list[dict[str, Any]]:
+    """What the figure shows, for every group."""
+    rows = []
+    for group in groups:
+        if found := curve(group, axis, smooth):
+            points, scores = found
+            identity = {"env": group.env, "settings": group.label, "metric": group.metric, "runs": len(scores)}
+            names = "step" if axis == STEPS else "seconds", "mean", "mean_low", "mean_high"
+            columns = np.array([points, scores.mean(axis=0), *bootstrap_interval(scores)])
+            rows += [identity | dict(zip(names, values)) for values in columns.T.tolist()]
+    return rows
+
+
+def draw(groups: list[Group], axis: int, smooth: float) -> Figure:
     """Call it, and save the figure, within `style()`."""
     panels: dict[tuple[str, str], list[Group]] = {}
     for group in groups:
@@ -67,12 +87,12 @@ def draw(groups: list[Group], axis: int) -> Figure:
         order = sorted(labels) if len(labels) <= len(COLOURS) else [group.label for group in shown]
         axes = figure.add_subplot(rows, columns, index + 1)
         axes.set_title(env + (f" (best {len(shown)} of {len(found)})" if len(found) > len(shown) else ""))
-        _draw_panel(axes, shown, [COLOURS[order.index(group.label)] for group in shown], axis, int(width * 14))
+        _draw_panel(axes, shown, [COLOURS[order.index(group.label)] for group in shown], axis, smooth, int(width * 14))
     return figure
 
 
-def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, characters: int) -> None:
-    curves = [(group, colour, found) for group, colour in zip(groups, colours) if (found := curve(group, axis))]
+def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, smooth: float, characters: int) -> None:
+    curves = [(group, colour, found) for group, colour in zip(groups, colours) if (found := curve(group, axis, smooth))]
     longest = max((points[-1] for _, _, (points, _) in curves), default=0)
     unit, size = ("h", 3600) if longest > 7200 else ("min", 60) if longest > 180 else ("s", 1)
     lines = []
@@ -83,7 +103,8 @@ def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, c
         axes.fill_between(x, *bootstrap_interval(returns), color=colour, alpha=0.18, linewidth=0)
         names.append(textwrap.fill(f"{group.label} (n={len(returns)})", characters, max_lines=3))
     axes.set(xlabel="Environment steps" if axis == STEPS else f"Wall time ({unit})")
-    axes.set_ylabel(groups[0].metric.replace("eval ", "Evaluation ", 1).replace("training ", "Training ", 1))
+    metric = groups[0].metric.replace("eval ", "Evaluation ", 1).replace("training ", "Training ", 1)
+    axes.set_ylabel(metric + f" (smoothed, {smooth:g})" * (smooth > 0))
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     if axis == STEPS:

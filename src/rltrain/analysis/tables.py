@@ -35,7 +35,7 @@ def group_table(groups: list[Group]) -> Table:
 def run_row(run: Run) -> dict[str, Any]:
     results = {key: run.summary.get(key) for key in ("steps", "seconds", "eval_return")}
     identity = {"env": run.settings.get("env.name"), "settings": run.group, "seed": run.settings.get("seed")}
-    scored = {"metric": run.metric if run.settings else None, "score": run.summary.get("score")}
+    scored = {"metric": run.metric if run.settings else None, "score": run.score}
     return {"run": str(run.path), "status": run.status, **identity, **results, "left_out_because": run.note, **scored}
 
 

@@ -1,4 +1,4 @@
 """The command line."""
 
 # Anything else is a request to train.
-COMMANDS = ("resume", "eval", "export", "report", "check", "list")
+COMMANDS = ("resume", "eval", "export", "report", "status", "check", "list")

@@ -1,4 +1,4 @@
-"""`rltrain check env=...`"""
+"""`rltrain check env=...` and `rltrain check algo=...`"""
 
 import math
 from contextlib import closing
@@ -8,6 +8,8 @@ import numpy as np
 from rich.text import Text
 
 from rltrain.config.compose import compose
+from rltrain.config.request import Request
+from rltrain.config.settings import RunSettings
 from rltrain.engine.devices import choose_device
 from rltrain.envs import checks
 from rltrain.envs.backends.choice import choose_source
@@ -19,13 +21,56 @@ from rltrain.training.measures import episode_metrics
 from rltrain.training.plan import fitting_algorithms
 
 BATCH_SIZE = 16
+TRIAL_ENVS = ("CartPole", "Pendulum", "simple_spread")
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def run(arguments: list[str]) -> int:
-    if not any(each.lstrip("+").startswith(("env=", "env.id=", "experiment=")) for each in arguments):
-        raise InputError("check needs an env: rltrain check env=NAME, or env=module:Class")
-    settings = compose(arguments).settings
+    request = compose(arguments)
+    names_env = "env.id" in request.typed
+    # Beside an env, a shipped algorithm only says what is asked of that env.
+    names_algorithm = request.settings.has_own_algorithm or (not names_env and "algo.name" in request.typed)
+    if not names_env and not names_algorithm:
+        raise InputError(
+            "check needs an env or an algorithm: rltrain check env=module:Class, or algo=ppo algo.kind=module:Class"
+        )
+    exit_code = _check_env(request.settings) if names_env else 0
+    if exit_code or not names_algorithm:
+        return exit_code
+    if names_env:
+        say("")
+    return _check_algorithm(request if names_env else _on_a_fitting_env(arguments))
+
+
+def _on_a_fitting_env(arguments: list[str]) -> Request:
+    for name in TRIAL_ENVS:
+        request = compose([*arguments, f"env={name}"])
+        if not request.settings.algorithm().incompatibility(env_factory(request.settings).spaces()):
+            return request
+    raise InputError(f"it fits none of {', '.join(TRIAL_ENVS)}. Name an env that it does, with env=.")
+
+
+def _check_algorithm(request: Request) -> int:
+    from rltrain.training.algorithm_checks import check_algorithm, shrink
+
+    request = shrink(request)
+    settings = request.settings
+    name = settings.algo["kind" if settings.has_own_algorithm else "name"]
+    say(f"{name} on {settings.env.id}, at a small size." + " Compiling may take a minute." * bool(settings.compile))
+    try:
+        return _show(check_algorithm(request))
+    except RunError as error:
+        raise InputError(str(error)) from error
+
+
+def _show(findings: list[checks.Finding]) -> int:
+    """Returns the exit code."""
+    rows = [[topic, Text(verdict, _STYLES[verdict]), text] for topic, verdict, text in findings]
+    show(table(["check", "result", ""], rows))
+    return 2 if any(finding.verdict == "failed" for finding in findings) else 0
+
+
+def _check_env(settings: RunSettings) -> int:
     factory = env_factory(settings, device=str(choose_device(settings.device)))
     backend = "batched" if settings.env.backend == "batched" else "auto"
     try:
@@ -35,12 +80,7 @@ def run(arguments: list[str]) -> int:
         findings, random_run, pace = _check(source)
     except RunError as error:
         raise InputError(str(error)) from error
-    show(
-        table(
-            ["check", "result", ""],
-            [[topic, Text(verdict, _STYLES[verdict]), text] for topic, verdict, text in findings],
-        )
-    )
+    exit_code = _show(findings)
 
     returns = [np.mean(episode.returns) for episode in random_run.episodes]
     result = f"return {score(np.mean(returns))} ± {score(np.std(returns))}" if returns else "no episode ended"
@@ -49,7 +89,7 @@ def run(arguments: list[str]) -> int:
         result += f", success_rate {score(success_rate)}"
     say(f"random policy  {result}")
     say(f"algorithms     {', '.join(fitting_algorithms(spaces))}")
-    return 2 if any(finding.verdict == "failed" for finding in findings) else 0
+    return exit_code
 
 
 def _check(source: EnvSource) -> tuple[list[checks.Finding], checks.RandomRun, str]:

@@ -21,7 +21,9 @@ from rltrain.errors import InputError
 
 _FLAGS = ("--cfg", "--config-dir", "--help", "--hydra-help", "--multirun", "--version")
 _SWITCHES = ("deterministic", "video", "render", "trust")
-_VALUES = {"at": ("latest", "best")} | dict.fromkeys(_SWITCHES, ("true", "false"))
+_VALUES = {"at": ("latest", "best"), "x": ("steps", "time"), "goal": ("max", "min")} | dict.fromkeys(
+    _SWITCHES, ("true", "false")
+)
 _FOLDER_KEYS = ("run_dir", "init_from", "out")
 
 
@@ -43,7 +45,7 @@ def completions(line: str) -> list[str]:
     else:
         has_folder = any("=" not in each or Path(each).is_dir() for each in before[1:])
         found = _options(command) if has_folder else []
-        found += _paths(word) if command == "report" or not has_folder else []
+        found += _paths(word) if command in ("report", "status") or not has_folder else []
     found = sorted({each for each in found if each.startswith(word)})
     # The script lets the shell split and expand these. Given none, the shell completes file names, and quotes them.
     return found if all(re.fullmatch(r"[\w./=+~:,@%-]+", each) for each in found) else []

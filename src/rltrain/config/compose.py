@@ -1,34 +1,42 @@
 """Composes a run's settings outside Hydra's command line."""
 
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 from hydra.types import RunMode
-from hydra.version import setbase
+from hydra.version import VersionBase, setbase
+from packaging.version import Version
 
 from rltrain.config.hydra_internals import Hydra
 from rltrain.config.loader import PRIMARY, Loader, request_from
+from rltrain.config.omega import escaped
 from rltrain.config.overrides import protect_paths
 from rltrain.config.request import Request
-from rltrain.config.sources import CONF, shipped_names
+from rltrain.config.sources import CONF, GIVEN_GROUP, GIVEN_NAME, shipped_names
 from rltrain.config.yaml_files import read_yaml
 
 if TYPE_CHECKING:
     from rltrain.algorithms.base import AlgorithmSettings
 
+HYDRA_BASE = "1.3"
+
 
 def create_hydra(config_path: str | None = None, config_dir: str | None = None) -> Hydra:
-    setbase("1.3")
+    setbase(HYDRA_BASE)
     return Hydra("rltrain", Loader(config_path, config_dir))
 
 
-def compose(arguments: list[str]) -> Request:
-    cfg = create_hydra().config_loader.load_configuration(PRIMARY, protect_paths(arguments), RunMode.RUN)
-    return request_from(cfg, cfg.hydra)
+def compose(arguments: list[str], config: dict[str, Any] | None = None) -> Request:
+    """`config` counts as an experiment file does. A Hydra application that calls this keeps its own version_base."""
+    overrides = protect_paths(arguments) + [f"+{GIVEN_GROUP}={GIVEN_NAME}"] * bool(config)
+    with patch.object(VersionBase.instance(), "version_base", Version(HYDRA_BASE)):
+        cfg = Loader(given=escaped(config)).load_configuration(PRIMARY, overrides, RunMode.RUN)
+        return request_from(cfg, cfg.hydra)
 
 
 def shipped_algorithms() -> "list[AlgorithmSettings]":
     """Each algorithm's settings, as its YAML has them."""
-    from rltrain.algorithms.base import find_algorithm
+    from rltrain.algorithms.lookup import find_algorithm
 
     def read(name: str) -> dict[str, Any]:
         own, _ = read_yaml(CONF / "algo" / f"{name}.yaml")

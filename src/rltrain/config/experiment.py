@@ -17,6 +17,8 @@ def as_experiment(settings: RunSettings, typed: Iterable[str]) -> str:
     if any(key.startswith("wrappers") for key in keys):
         experiment = {"defaults": [{"override /wrappers": "none"}], "wrappers": values["wrappers"]}
     keys = {key for key in keys if not holds_arguments(key) and key != "wrappers"}
+    keys |= {"callbacks"} if settings.callbacks else set()
+    keys |= {"algo.kind"} if settings.has_own_algorithm else set()
     keys |= {f"{section}.kwargs" for section in ("env", "eval", "network") if values[section]["kwargs"]}
     keys |= {"network.encoder"} if settings.network.is_custom else set()
     # A list or a mapping is written whole too, where one of its items was typed.

@@ -1,6 +1,6 @@
 """Dotted keys into nested values, where a user's own mappings may have keys that are numbers or hold dots.
 
-An "argument" is an entry of a section's kwargs or of a wrapper: no schema says what it may be.
+An "argument" is an entry of a section's kwargs, of a wrapper or of a callback: no schema says what it may be.
 """
 
 import json
@@ -20,7 +20,9 @@ ABSENT = _Absent()
 
 def holds_arguments(key: str) -> bool:
     """Whether this is a mapping of arguments, or lies within one."""
-    return f"{key}.".startswith(("env.kwargs.", "eval.kwargs.", "network.kwargs.")) or key.startswith("wrappers.")
+    return f"{key}.".startswith(("env.kwargs.", "eval.kwargs.", "network.kwargs.")) or key.startswith(
+        ("wrappers.", "callbacks.")
+    )
 
 
 def is_argument(key: str) -> bool:

@@ -57,6 +57,7 @@ _CHOICE_KEYS = {
     "network": ("name", "encoder", "memory"),
     "wrappers": (),
 }
+_WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 
 
 @dataclass
@@ -71,7 +72,10 @@ class _Composition:
 
 
 class Loader(ConfigLoaderImpl):
-    def __init__(self, config_path: str | None = None, config_dir: str | None = None) -> None:
+    def __init__(
+        self, config_path: str | None = None, config_dir: str | None = None, given: dict[str, Any] | None = None
+    ) -> None:
+        """`given` is a config from Python, which the override `+experiment/python=config` lays over the rest."""
         search_path = create_config_search_path(None)
         for provider, folder in (("main", config_path), (SHIPPED, CONF), ("command-line", config_dir)):
             if folder is not None:
@@ -79,7 +83,7 @@ class Loader(ConfigLoaderImpl):
                     raise InputError(f"the config folder {folder} does not exist.")
                 search_path.prepend(provider, f"file://{Path(folder).resolve()}", SearchPathQuery(provider="schema"))
         super().__init__(search_path)
-        self.repository = Repository(search_path)
+        self.repository = Repository(search_path, given)
         self.now = _Composition()
 
     def load_configuration(
@@ -144,7 +148,7 @@ class Loader(ConfigLoaderImpl):
         if "env" in self.now.chosen:
             self.now.typed |= set(entry.identity())
         for key, value in given.items():
-            if key not in (*GROUPS, "experiment") and not key.startswith("hydra"):
+            if key not in (*GROUPS, "experiment") and not key.startswith(("hydra", "experiment/")):
                 self.now.typed |= set(flatten({key: value}))
                 self.now.files.pop(key, None)
         self._leave_files_to_rltrain(cfg, given)
@@ -168,6 +172,8 @@ class Loader(ConfigLoaderImpl):
         if isinstance(override.value(), dict | list):
             return line
         name = "none" if override.value() is None else str(override.value())
+        if key == "algo" and ":" in name:
+            raise InputError(f"algo= chooses a YAML. For your class, start from its base's: algo=ppo algo.kind={name}")
         if key in ("env", "network", "experiment") and not self._has_file(f"{key}/{name}"):
             name = NamedSource.encode(name)
         return f"{'+' * (key == 'experiment')}{key}={quote(name) if key != 'preset' else name}"
@@ -259,7 +265,7 @@ def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
     """Hydra would take `bonus.0` for the text "0", beside the user's own key 0."""
     if not overrides:
         return
-    values = {section: from_omega(cfg[section]) for section in ("env", "eval", "network", "wrappers")}
+    values = {section: from_omega(cfg[section]) for section in _WITH_ARGUMENTS if section in cfg}
     for override in overrides:
         key = override.key_or_group
         if not override.is_delete():

@@ -64,7 +64,7 @@ def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -
             continue
         value = lookup(new, key)
         stored_value = lookup(old, key)
-        if key == "wrappers":
+        if key in ("wrappers", "callbacks"):
             value = list(value)
             stored_value = list(stored_value)
         elif holds_arguments(key) and not is_argument(key) and isinstance(value, dict) and stored_value is not None:
@@ -97,7 +97,9 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
     """The stored run's values, by key, wherever its own request composes to something else today."""
     old = stored.model_dump()
     new = request.settings.model_dump()
-    keys = {key for key in flatten(old) | flatten(new) if not key.startswith(("wrappers", "search", "preset"))}
+    keys = {
+        key for key in flatten(old) | flatten(new) if not key.startswith(("wrappers", "callbacks", "search", "preset"))
+    }
     found = {
         key: stored_value
         for key, (value, stored_value) in differences(keys - request.typed, new, old).items()

@@ -70,6 +70,12 @@ class CheckpointSettings(Schema):
 class LogSettings(Schema):
     every: Count
     info: dict[Text, Reduction] | list[Text] | None
+    trackers: list[Literal["wandb", "mlflow"]]
+
+    @field_validator("trackers", mode="before")
+    @classmethod
+    def _one_or_several(cls, trackers: Any) -> Any:
+        return [trackers] if isinstance(trackers, str) else trackers or []
 
     @field_validator("info", mode="before")
     @classmethod
@@ -111,6 +117,7 @@ class RunSettings(Schema):
     env: EnvSettings
     network: NetworkSettings
     wrappers: dict[str, Any]
+    callbacks: dict[str, Any]
     eval: EvalSettings
     checkpoint: CheckpointSettings
     log: LogSettings
@@ -120,6 +127,15 @@ class RunSettings(Schema):
     @classmethod
     def _check_wrappers(cls, stack: dict[str, Any]) -> dict[str, Any]:
         return check_stack(stack)
+
+    @field_validator("callbacks")
+    @classmethod
+    def _check_callbacks(cls, callbacks: dict[str, Any]) -> dict[str, Any]:
+        kept = {name: options for name, options in callbacks.items() if options is not None and options is not False}
+        for name, options in kept.items():
+            if not isinstance(options, dict) or not isinstance(options.get("_target_"), str):
+                raise ValueError(f"callbacks.{name} needs a class. Give callbacks.{name}._target_=module:Class.")
+        return kept
 
     @field_validator("device")
     @classmethod
@@ -159,14 +175,18 @@ class RunSettings(Schema):
         has_return = eval_return is not None and self.stop_at_return is not None and eval_return >= self.stop_at_return
         return has_return or self.eval.reaches(score, self.stop_at)
 
+    @property
+    def has_own_algorithm(self) -> bool:
+        return ":" in str(self.algo.get("kind"))
+
     def algorithm(self) -> "AlgorithmSettings":
         # Imported late because it brings torch, which --help and --cfg do without.
-        from rltrain.algorithms.base import find_algorithm
+        from rltrain.algorithms.lookup import find_algorithm
 
         return find_algorithm(self.algo.get("kind")).parse_settings(self.algo)
 
     def with_algo_checked(self) -> "RunSettings":
-        return self.model_copy(update={"algo": self.algorithm().model_dump()})
+        return self.model_copy(update={"algo": self.algorithm().model_dump(mode="json")})
 
     def changed(self, changes: dict[str, Any]) -> "RunSettings":
         """A checked copy with new values at these dotted keys."""

@@ -1,5 +1,6 @@
 """Where Hydra finds YAML: folders, read as people save their files, and names that need no file."""
 
+import copy
 import re
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,7 +18,10 @@ from rltrain.runs.migrations import Stored, check_version, upgrade
 
 GROUPS = ("algo", "env", "network", "wrappers", "preset", "search")
 SHIPPED = "rltrain"
-_SECTIONS = ("algo", "env", "network", "eval", "checkpoint", "log", "search")
+# Where a config from Python stands, as if it were a file.
+GIVEN_GROUP = "experiment/python"
+GIVEN_NAME = "config"
+_SECTIONS = ("algo", "env", "network", "eval", "checkpoint", "log", "search", "callbacks")
 
 _PACKAGE = Path(__file__).parents[1]
 # An editable install also leaves a copy in site-packages, which goes stale: look beside this file.
@@ -69,7 +73,10 @@ def _choose_groups(values: dict[str, Any], is_stored_run: bool) -> None:
 
 
 def _load_file(source: ConfigSource, path: Path, config_path: str) -> ConfigResult:
-    values, text = read_yaml(path)
+    return _load(source, *read_yaml(path), path, config_path)
+
+
+def _load(source: ConfigSource, values: dict[str, Any], text: str, path: Path, config_path: str) -> ConfigResult:
     try:
         header = source._get_header_dict(text)
     except ValueError as error:
@@ -108,10 +115,13 @@ class FolderSource(FileConfigSource):
 
 
 class NamedSource(FolderSource):
-    """The last resort: any env by its id, a user's network by `module:Class`, and an experiment by its path.
+    """The last resort: any env by its id, a user's network by `module:Class`, an experiment by its path, an algorithm's
+    YAML in the working folder, and a config from Python.
 
     The loader writes such a name in hex after `_`, because Hydra reads `/`, `.` and `@` in a choice as syntax.
     """
+
+    given: dict[str, Any] | None = None
 
     @staticmethod
     def encode(name: str) -> str:
@@ -125,21 +135,26 @@ class NamedSource(FolderSource):
         group, _, name = config_path.partition("/")
         return group, self.decode(name)
 
-    def _experiment(self, name: str) -> Path | None:
-        return _first_file(Path("experiment", name), Path("conf", "experiment", name), Path(name).expanduser())
+    def _file(self, group: str, name: str) -> Path | None:
+        anywhere = [Path(name).expanduser()] if group == "experiment" else []
+        return _first_file(Path(group, name), Path("conf", group, name), *anywhere)
 
     def is_group(self, config_path: str) -> bool:
-        return config_path in ("", "experiment")
+        return config_path in ("", "experiment", GIVEN_GROUP)
 
     def is_config(self, config_path: str) -> bool:
         group, name = self._parts(config_path)
-        if group == "experiment":
-            return self._experiment(name) is not None
+        if self.given and config_path == f"{GIVEN_GROUP}/{GIVEN_NAME}":
+            return True
+        if group in ("experiment", "algo"):
+            return self._file(group, name) is not None
         return bool(name) and (group == "env" or (group == "network" and ":" in name))
 
     def load_config(self, config_path: str) -> ConfigResult:
         group, name = self._parts(config_path)
-        if group == "experiment" and (path := self._experiment(name)):
+        if self.given and config_path == f"{GIVEN_GROUP}/{GIVEN_NAME}":
+            return _load(self, copy.deepcopy(self.given), "", Path(GIVEN_NAME), config_path)
+        if group in ("experiment", "algo") and (path := self._file(group, name)):
             return _load_file(self, path, config_path)
         values: dict[str, Any] = {"name": name, "encoder": name}
         if group == "env":
@@ -157,6 +172,10 @@ class Repository(ConfigRepository):
     # Parsing is most of a composition, and a sweep makes one for each job. Users' files are read every time.
     installed: ClassVar[dict[tuple[str, str], ConfigResult | None]] = {}
 
+    def __init__(self, config_search_path: ConfigSearchPath, given: dict[str, Any] | None = None) -> None:
+        self.given = given
+        super().__init__(config_search_path)
+
     def load_config(self, config_path: str) -> ConfigResult | None:
         source = next((each for each in self.sources if each.is_config(config_path)), None)
         providers = ("hydra", "schema") if config_path.startswith("hydra/") else (SHIPPED,)
@@ -171,4 +190,6 @@ class Repository(ConfigRepository):
         super().initialize_sources(config_search_path)
         *sources, schemas = self.sources
         folders = [FolderSource(each.provider, each.path) if each.scheme() == "file" else each for each in sources]
-        self.sources = [*folders, NamedSource("working folder", "."), schemas]
+        named = NamedSource("working folder", ".")
+        named.given = self.given
+        self.sources = [*folders, named, schemas]

@@ -5,7 +5,7 @@ It leans on torch's unstable interfaces, so any failure falls back to eager code
 A function is traced once for each set of argument shapes. Tensors that it reaches other than through its
 arguments (weights, optimiser moments, scheduled values) become inputs of the graph, so changing them *in place*
 needs no new trace. Python values are fixed at the trace. No guards run on a call, which for small networks
-would cost as much as the arithmetic.
+would cost as much as the arithmetic. Only where a user's code takes part are its Python values watched.
 """
 
 import logging
@@ -14,17 +14,28 @@ import shutil
 import signal
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rltrain.engine.frozen_values import FrozenValues
 from rltrain.maths.trees import builder_of, collect_leaves, copy_into, with_leaves
 from rltrain.system.signals import STOP_SIGNALS
+from rltrain.system.tracebacks import last_own_line
 
 log = logging.getLogger("rltrain")
+
+_FROZEN = (
+    "{} changes, and a compiled step would keep its first value, so training is eager. "
+    "Make it a tensor, and change that in place with copy_ or add_."
+)
+
+
+class _ChangesPythonError(Exception):
+    """A function changes a Python value, which its graph would not."""
 
 
 def missing_compiler(device: torch.device) -> str | None:
@@ -38,12 +49,15 @@ def missing_compiler(device: torch.device) -> str | None:
 class Compiler:
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
+        self.failure: str | None = None  # why it has turned eager
+        self.is_watched: Callable[[str], bool] | None = None  # by a module's name
+        self.frozen: list[FrozenValues] = []
         self.graphs = 0
         # Vectors whose slices are used as parameters. A graph takes the whole vector as one input.
         self.flat_vectors: list[Tensor] = []
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled: dict[tuple[torch.Size, ...], Callable[[list[Tensor]], Any]] = {}
+        compiled: dict[tuple[torch.Size, ...], tuple[Callable[[list[Tensor]], Any], FrozenValues | None]] = {}
 
         def call(*arguments: Any) -> Any:
             leaves = collect_leaves(arguments, [])  # also when eager, so that a short trial finds a wrong argument
@@ -52,21 +66,45 @@ class Compiler:
             inputs = [tensor.contiguous() for tensor in leaves]
             shapes = tuple([tensor.shape for tensor in inputs])
             if shapes in compiled:
-                return compiled[shapes](inputs)
+                run, frozen = compiled[shapes]
+                return function(*arguments) if frozen and self._is_stale(frozen) else run(inputs)
+            frozen = FrozenValues(self.is_watched) if self.is_watched else None
             try:
                 with _undisturbed():
-                    compiled[shapes], result = self._compile_and_call(function, arguments, inputs)
+                    run, result = self._compile_and_call(function, arguments, inputs, frozen)
+            except _ChangesPythonError as error:
+                self._turn_eager(_FROZEN.format(error))
             except Exception as error:
                 log.debug("Compiling failed.", exc_info=True)
-                log.warning("Compiling failed (%s; see train.log), so training is eager.", type(error).__name__)
-                self.enabled = False
-                return function(*arguments)
-            return result
+                where = last_own_line(error, self.is_watched) if self.is_watched else ""
+                self._turn_eager(
+                    f"Compiling failed{where} ({type(error).__name__}; see train.log), so training is eager."
+                )
+            else:
+                compiled[shapes] = run, frozen
+                self.frozen += [frozen] if frozen else []
+                return result
+            return function(*arguments)
 
         return call
 
+    def _turn_eager(self, reason: str) -> None:
+        log.warning("%s", reason)
+        self.failure = reason
+        self.enabled = False
+
+    def _is_stale(self, frozen: FrozenValues) -> bool:
+        if self.enabled and (name := frozen.first_change()):
+            self._turn_eager(_FROZEN.format(name))
+        return not self.enabled
+
+    def check_frozen_values(self) -> None:
+        """Between updates too, since a resume from there would trace with the new values and never notice."""
+        for frozen in self.frozen:
+            self._is_stale(frozen)
+
     def _compile_and_call(
-        self, function: Callable[..., Any], arguments: Any, inputs: list[Tensor]
+        self, function: Callable[..., Any], arguments: Any, inputs: list[Tensor], frozen: FrozenValues | None
     ) -> tuple[Callable[[list[Tensor]], Any], Any]:
         """The compiled function, and its first result. Triton builds a GPU's kernels only as each is first called."""
         # Imported here, where a failure only makes training eager.
@@ -76,7 +114,9 @@ class Compiler:
         results = []
 
         def flat_function(*tensors: Tensor) -> list[Tensor]:
-            results.append(function(*with_leaves(arguments, tensors)))
+            traced_arguments = with_leaves(arguments, tensors)
+            with _changing_nothing(frozen) if frozen else nullcontext():
+                results.append(function(*traced_arguments))
             return collect_leaves(results[-1:], [])
 
         # Clones keep equal inputs apart.
@@ -95,6 +135,18 @@ class Compiler:
             result = run(inputs)
         self.graphs += 1
         return run, result
+
+
+@contextmanager
+def _changing_nothing(frozen: FrozenValues) -> Iterator[None]:
+    try:
+        with frozen.tracing():
+            yield
+        if name := frozen.first_change():
+            raise _ChangesPythonError(name)
+    except Exception:
+        frozen.undo()
+        raise
 
 
 @contextmanager

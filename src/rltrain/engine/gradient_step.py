@@ -18,7 +18,7 @@ log = logging.getLogger("rltrain")
 
 Loss = Callable[..., tuple[Tensor, Tensors]]
 
-MAX_METRICS = 16
+MAX_METRICS = 64
 
 
 class GradientStep:
@@ -63,11 +63,14 @@ class GradientStep:
 
     def _gradient(self, *arguments: Any) -> tuple[Tensor, Tensor, Tensors]:
         with torch.enable_grad():
-            loss, outputs = self.loss(*arguments)
+            loss, outputs = _checked(self.loss(*arguments))
             gradients = torch.autograd.grad(loss.sum(), self.optimizer.parameters, materialize_grads=True)
-        outputs = {name: value.detach().mean() if "/" in name else value.detach() for name, value in outputs.items()}
+        outputs = {
+            name: value.detach().float().mean() if "/" in name else value.detach() for name, value in outputs.items()
+        }
         self.tags = [name for name in outputs if "/" in name]
-        return self.optimizer.flatten(gradients), torch.stack([outputs[tag] for tag in self.tags]), outputs
+        metrics = torch.stack([outputs[tag] for tag in self.tags]) if self.tags else loss.new_zeros(0)
+        return self.optimizer.flatten(gradients), metrics, outputs
 
     @torch.no_grad()
     def _apply(self, gradient: Tensor, metrics: Tensor) -> Tensor:
@@ -100,3 +103,14 @@ class GradientStep:
         self.totals.zero_()
         self.calls = 0
         return means
+
+
+def _checked(result: Any) -> tuple[Tensor, Tensors]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise TypeError('a loss should return a tensor and a dict to log, as in `return loss, {"loss/mine": loss}`.')
+    for name, value in result[1].items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"a loss can log only tensors, and {name} is a {type(value).__name__}. Leave out .item().")
+    if sum("/" in name for name in result[1]) >= MAX_METRICS:
+        raise ValueError(f"a loss can log at most {MAX_METRICS - 1} numbers.")
+    return result

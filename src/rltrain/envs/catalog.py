@@ -54,7 +54,6 @@ def prepare_simulators() -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-@cache
 def quieten_mujoco() -> None:
     """Without a handler, MuJoCo prints each warning and drops MUJOCO_LOG.TXT in the working folder."""
     import mujoco

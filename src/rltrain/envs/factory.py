@@ -11,6 +11,7 @@ import numpy as np
 from rltrain.envs import catalog
 from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, ReturnRecorder, find_agents
 from rltrain.envs.episode_info import Reductions
+from rltrain.envs.given import GivenEnv
 from rltrain.envs.layers import is_batched
 from rltrain.envs.wrappers import Stack, emulator_kwargs, wrap
 from rltrain.errors import InputError, RunError
@@ -20,6 +21,8 @@ from rltrain.spaces.kinds import KindSetting, check_keys, choose_kinds, without_
 from rltrain.spaces.observations import MASK_KEY
 from rltrain.system.imports import import_extra, import_object, import_user_module, install_hint
 from rltrain.system.tracebacks import describe_error
+
+DEFAULT_FRAME_RATE = 30
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class EnvFactory:
     info_keys: tuple[str, ...] = ()  # numbers that each step is to carry
     episode_info: Reductions = field(default_factory=dict)  # and those that each episode is to sum up
     evaluating: bool = False
+    takes_calls: bool = False  # whether a callback may call its methods
+    given: GivenEnv | None = None  # what builds it, if `id` does not say
     # What a batched simulator is asked for.
     num_envs: int = 1
     device: str = "cpu"
@@ -64,6 +69,8 @@ class EnvFactory:
 
     def spec(self) -> gym.envs.registration.EnvSpec | None:
         """The Gymnasium registry's entry, if the env has one. `module:Id` names a module that registers it."""
+        if self.given:
+            return None
         catalog.prepare_simulators()
         module, _, name = self.id.rpartition(":")
         if module and hasattr(import_user_module(module), name):
@@ -80,7 +87,14 @@ class EnvFactory:
             if "_target_" in options:
                 import_object(options["_target_"])
 
+    def constructor(self) -> Any:
+        """None for an id of Gymnasium's or PettingZoo's registry."""
+        return self.given or (import_object(self.id) if ":" in self.id and not self.spec() else None)
+
     def build(self, render_mode: str | None = None) -> Adapter:
+        modes = getattr(self.constructor(), "metadata", {}).get("render_modes", ()) if render_mode == "human" else ()
+        if "rgb_array" in modes and "human" not in modes:
+            return self.adapt(_in_a_window(self.construct(self.kwargs | {"render_mode": "rgb_array"})), render_mode)
         return self.adapt(
             self.construct(self.kwargs | ({"render_mode": render_mode} if render_mode else {})), render_mode
         )
@@ -119,7 +133,7 @@ class EnvFactory:
         entry_point = str(spec.entry_point) if spec else ""
         if entry_point.startswith("ale_py"):
             kwargs = kwargs | emulator_kwargs(self.wrappers)
-        constructor = import_object(self.id) if ":" in self.id and not spec else None
+        constructor = self.constructor()
         if "mujoco" in entry_point or "mujoco" in sys.modules:
             catalog.quieten_mujoco()
         try:
@@ -226,6 +240,15 @@ class EnvFactory:
         if self.max_episode_steps or not (spec := self.spec()):
             return self.max_episode_steps
         return spec.max_episode_steps or (spec.kwargs | self.kwargs).get("max_num_frames_per_episode")
+
+
+def _in_a_window(env: Any) -> gym.Env:
+    """For one that only draws pictures."""
+    if not isinstance(env, gym.Env):
+        raise InputError("this env has no render_mode='human'. Use video=true.")
+    env.render_mode = "rgb_array"
+    env.metadata = {"render_fps": DEFAULT_FRAME_RATE} | env.metadata
+    return gym.wrappers.HumanRendering(env)
 
 
 def _follow_the_body(env: gym.Env) -> None:

@@ -45,12 +45,15 @@ def fingerprint(env: Any) -> dict[str, int]:
         if type(layer).__module__.startswith(BUNDLED_PACKAGES) or isinstance(layer, _WATCHERS):
             continue
         for name, value in _state_of(layer):
-            pieces = _pieces(value, {id(each) for each in stack}, 0)
-            checksum = found.get(name, 0)  # a class may be in the stack twice
-            for piece in itertools.islice(pieces, MAX_VALUES):
-                checksum = zlib.crc32(piece, checksum)
-            found[name] = checksum
+            found[name] = checksum(value, stack, found.get(name, 0))  # a class may be in the stack twice
     return found
+
+
+def checksum(value: Any, skipped: list[Any], start: int = 0) -> int:
+    """Of all that it holds, apart from the `skipped` objects."""
+    for piece in itertools.islice(_pieces(value, {id(each) for each in skipped}, 0), MAX_VALUES):
+        start = zlib.crc32(piece, start)
+    return start
 
 
 def first_difference(saved: dict[str, int], now: dict[str, int]) -> str | None:
@@ -58,11 +61,15 @@ def first_difference(saved: dict[str, int], now: dict[str, int]) -> str | None:
 
 
 def _state_of(layer: Any) -> Iterator[tuple[str, Any]]:
-    """Its attributes and, where a user wrote it, its class's and the globals that its methods name."""
     for name, value in _attributes(layer).items():
         if not name.endswith("_space") and name != "_cached_spec":
             yield f"{type(layer).__name__}.{name}", value
-    for kind in type(layer).__mro__:
+    yield from class_state(type(layer))
+
+
+def class_state(own_kind: type) -> Iterator[tuple[str, Any]]:
+    """Where a user wrote the class: its attributes, and the globals that its methods name."""
+    for kind in own_kind.__mro__:
         for name, value in vars(kind).items() if is_users_module(kind.__module__) else ():
             function = getattr(value, "__func__", value)
             if isinstance(function, types.FunctionType):
@@ -73,7 +80,7 @@ def _state_of(layer: Any) -> Iterator[tuple[str, Any]]:
 
 def _globals_of(function: types.FunctionType, visited: set[int]) -> Iterator[tuple[str, Any]]:
     visited.add(id(function))
-    for name in _names(function.__code__):
+    for name in names_in(function.__code__):
         value = function.__globals__.get(name)
         if not isinstance(value, types.FunctionType):
             if value is not None and not isinstance(value, _NOT_STATE):
@@ -82,11 +89,11 @@ def _globals_of(function: types.FunctionType, visited: set[int]) -> Iterator[tup
             yield from _globals_of(value, visited)
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
+def names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
 def _attributes(value: Any) -> dict[str, Any]:

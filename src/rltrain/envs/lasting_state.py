@@ -43,7 +43,7 @@ def read_state(env: Any) -> LastingState:
         entry = {path: getattr(holder, name) for path, holder, name in _known_attributes(layer)}
         if _has_methods(layer):
             entry["state_dict"] = layer.state_dict()
-            _check_plain(entry["state_dict"], f"{type(layer).__name__}.state_dict()")
+            check_plain(entry["state_dict"], f"{type(layer).__name__}.state_dict()")
         if entry:
             found[str(depth)] = copy.deepcopy(entry) | {"class": type(layer).__name__}
     return found
@@ -74,15 +74,15 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _check_plain(value: Any, where: str) -> None:
+def check_plain(value: Any, where: str) -> None:
     """Now, rather than at the first checkpoint."""
     if isinstance(value, dict):
         for key, part in value.items():
-            _check_plain(key, f"a key of {where}")
-            _check_plain(part, f"{where}[{key!r}]")
+            check_plain(key, f"a key of {where}")
+            check_plain(part, f"{where}[{key!r}]")
     elif isinstance(value, list | tuple):
         for index, part in enumerate(value):
-            _check_plain(part, f"{where}[{index}]")
+            check_plain(part, f"{where}[{index}]")
     elif not (
         isinstance(value, bool | int | float | str | None)
         or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf")
@@ -90,5 +90,5 @@ def _check_plain(value: Any, where: str) -> None:
     ):
         raise InputError(
             f"{where} is a {type(value).__name__}, which a checkpoint cannot hold. "
-            "Return numbers, text, numeric arrays, tensors, and dicts, lists and tuples of those."
+            "Use numbers, text, numeric arrays, tensors, and dicts, lists and tuples of those."
         )

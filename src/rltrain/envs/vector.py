@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rltrain.envs.calls import Call
+from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 
@@ -80,6 +82,10 @@ class VectorEnv(ABC):
     def call(self, name: str, *arguments: Any) -> Any:
         """The answer of the first env's outermost method of this name, or NotImplemented. It must change nothing."""
         return NotImplemented
+
+    def call_all(self, call: Call) -> list[Any]:
+        """Each env's answer. It may change them, so a resume makes it again."""
+        raise InputError(f"these envs are no Python objects, so they have no {call.name}. Use env.backend=sync.")
 
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:  # noqa: B027
         """Where the episodes cannot be restored: take back only what outlives a reset."""

@@ -14,7 +14,7 @@ import numpy as np
 from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.backends.workers import AsyncEnvs
-from rltrain.envs.factory import EnvFactory
+from rltrain.envs.factory import DEFAULT_FRAME_RATE, EnvFactory
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces
 
@@ -54,7 +54,7 @@ class _FrameWriter(AdapterWrapper):
         if frame.ndim != 3 or frame.shape[2] < 3:
             raise InputError("render() gave no RGB image")
         if self.writer is None:
-            fps = getattr(self.env, "metadata", {}).get("render_fps") or 30
+            fps = getattr(self.env, "metadata", {}).get("render_fps") or DEFAULT_FRAME_RATE
             self.writer = imageio_ffmpeg.write_frames(str(self.path), frame.shape[1::-1], fps=fps, macro_block_size=2)
             self.writer.send(None)
         self.writer.send(np.ascontiguousarray(frame[..., :3], np.uint8))

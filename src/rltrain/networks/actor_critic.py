@@ -56,6 +56,7 @@ class Prediction(NamedTuple):
     policy: Distribution
     value: Tensor
     hidden: Tensors  # the recurrent states after each step, before any reset
+    features: Tensor  # what the policy's last layer reads
 
 
 def feature_size(networks: Networks, torso: Torso) -> int:
@@ -127,7 +128,7 @@ class ActorCritic(nn.Module):
         value = self.value_head(critic_features).squeeze(-1)
         if self.team_value and alive is not None:
             value = ((value * alive).sum(-1, keepdim=True) / alive.sum(-1, keepdim=True).clamp(min=1)).expand_as(value)
-        return Prediction(self.head(actor_features, observation), value, hidden)
+        return Prediction(self.head(actor_features, observation), value, hidden, actor_features)
 
     def _features(
         self, observation: Tensors, state: Tensors, action: Tensor | None = None, done: Tensor | None = None

@@ -14,11 +14,16 @@ Row = dict[str, Any]
 
 
 def read_rows(path: Path, containing: bytes = b"") -> list[Row]:
+    lines = path.read_bytes().splitlines() if path.is_file() else []
+    return parse_rows([line for line in lines if containing in line])
+
+
+def parse_rows(lines: list[bytes]) -> list[Row]:
     """The rows that are whole: a kill can cut the last one short."""
     rows = []
-    for line in path.read_bytes().splitlines() if path.is_file() else []:
+    for line in lines:
         try:
-            row = json.loads(line) if containing in line else None
+            row = json.loads(line)
         except ValueError:
             continue
         if isinstance(row, dict) and isinstance(row.get("step"), int):

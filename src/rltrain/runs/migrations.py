@@ -4,6 +4,7 @@ It happens as a file is read. No stored file is rewritten for it, so a kill at a
 that is only read stays as it was.
 """
 
+import copy
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,8 @@ ADDED_KEYS = [
     AddedKey("eval.goal", "max"),
     AddedKey("eval.kwargs", {}),
     AddedKey("log.info", None),
+    AddedKey("log.trackers", []),
+    AddedKey("callbacks", {}),
     AddedKey("network.actor_keys", "all"),
     AddedKey("network.critic_keys", "all"),
     AddedKey("env.action_bound", None),
@@ -104,4 +107,4 @@ def add_missing_keys(config: dict[str, Any]) -> None:
         for section in sections:
             holder = holder.get(section) if isinstance(holder, dict) else None
         if isinstance(holder, dict) and (kinds is None or kind in kinds):
-            holder.setdefault(name, value)
+            holder.setdefault(name, copy.copy(value))

@@ -24,6 +24,7 @@ from rltrain.sweeps.pool import Pool
 from rltrain.sweeps.submitter import QUEUES, Submitter
 from rltrain.system.imports import import_object
 from rltrain.system.terminal import say
+from rltrain.trackers.tracker import check_installed
 from rltrain.training.env_setup import env_factory
 from rltrain.training.plan import check_fit, make_plan
 
@@ -71,6 +72,9 @@ class Sweep:
         """Refuse what can be foreseen from here. Only its job builds a user's env, where a crash harms no other."""
         settings = request.settings
         factory = env_factory(request.settings)
+        check_installed(settings.log.trackers)
+        for options in settings.callbacks.values():
+            import_object(options["_target_"])
         if settings.init_from:
             find_start(settings.init_from)
         if settings.env.family and self.is_local:

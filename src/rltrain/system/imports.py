@@ -1,8 +1,11 @@
 """Imports that can fail for a reason the user can fix: their own modules, and extras."""
 
 import importlib
+import importlib.util
 import os
 import sys
+from collections.abc import Callable
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -22,12 +25,25 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise InputError(f"{error.name} is missing: it is part of the {extra} extra. {install_hint(extra)}") from error
 
 
+def require_extra(module: str, extra: str) -> None:
+    """Without importing it."""
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"{module} is missing: it is part of the {extra} extra. {install_hint(extra)}")
+
+
 def is_users_module(name: str) -> bool:
     """Whether it is imported, and is neither Python's, rltrain's nor installed as a release."""
     file = getattr(sys.modules.get(name), "__file__", None)
     package = name.partition(".")[0]
     is_known = package == "rltrain" or package in sys.stdlib_module_names
     return bool(file) and not is_known and not {"site-packages", "dist-packages"} & set(str(file).split(os.sep))
+
+
+def own_code(*classes: type) -> Callable[[str], bool]:
+    """A test, by a module's name, for the code behind these classes: a user's loose files, and their packages."""
+    packages = {base.__module__.partition(".")[0] for kind in classes for base in kind.__mro__}
+    packages -= {"rltrain", "torch", *sys.stdlib_module_names}
+    return cache(lambda name: name.partition(".")[0] in {*packages, "__main__"} or is_users_module(name))
 
 
 def import_user_module(name: str) -> ModuleType:
@@ -55,6 +71,11 @@ def import_object(target: str) -> Any:
     if not module_name:
         raise InputError(f"{target} is not of the form module:Name.")
     module = import_user_module(module_name)
+    if not hasattr(module, name) and module_name == "__main__":
+        raise InputError(
+            f"{name} was defined in the script or notebook that began this run, so only that can continue it. "
+            "Define it there again, or move it to a module for your next run."
+        )
     if not hasattr(module, name):
         public = [attribute for attribute in dir(module) if not attribute.startswith("_")]
         raise InputError(f"{module_name} has no {name}. {suggest(name, public)}")

@@ -24,7 +24,8 @@ class _Console(Console):
         self.quiet = True
 
 
-console = _Console(markup=False, highlight=False, emoji=False)
+# In a notebook, plain lines share one output, where rich would give each a box of its own.
+console = _Console(markup=False, highlight=False, emoji=False, force_jupyter=False)
 
 
 def plain(text: object) -> str:
@@ -74,6 +75,7 @@ class _Screen(logging.Handler):
 
 @contextmanager
 def logging_to(handler: logging.Handler) -> Iterator[None]:
+    level, propagates = log.level, log.propagate
     log.setLevel(logging.DEBUG)
     log.propagate = False
     log.addHandler(handler)
@@ -81,6 +83,8 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
         yield
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagates
         with suppress(OSError):
             handler.close()
 

@@ -3,7 +3,7 @@
 import ast
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import resolve_name
 from pathlib import Path
@@ -12,8 +12,8 @@ from rltrain.system.imports import is_users_module
 from rltrain.training.plan import Plan
 
 
-def code_checksums(plan: Plan) -> dict[str, int]:
-    """By module: those of the env, its wrappers and the encoder, and the user's others that these import."""
+def code_checksums(plan: Plan, callbacks: Iterable[object]) -> dict[str, int]:
+    """By module: those of the env, wrappers, encoder, algorithm and callbacks, and the others that these import."""
     settings = plan.settings
     spec = plan.source.factory.spec()
     entry_point = spec.entry_point if spec else None
@@ -21,6 +21,9 @@ def code_checksums(plan: Plan) -> dict[str, int]:
         settings.env.id,
         entry_point if isinstance(entry_point, str) else f"{getattr(entry_point, '__module__', '')}:",
         settings.network.encoder,
+        plan.algo.kind,
+        f"{given.module}:" if (given := plan.source.factory.given) else "",
+        *(f"{type(callback).__module__}:" for callback in callbacks),
         *(str(options.get("_target_", "")) for options in settings.wrappers.values()),
     ]
     pending = [_module_of(target) for target in targets]
@@ -31,10 +34,12 @@ def code_checksums(plan: Plan) -> dict[str, int]:
             continue
         module = sys.modules[name]
         with suppress(OSError, SyntaxError, ValueError, ImportError):
-            tree = ast.parse(Path(str(module.__file__)).read_bytes())
             # Of the syntax tree, which comments and layout leave alone.
-            found[name] = zlib.crc32(ast.unparse(tree).encode())
+            tree = ast.parse(Path(str(module.__file__)).read_bytes())
             pending += _imports(tree, module.__package__)
+            if name == "__main__":  # the rest of a script is its call of train, which changes to train on
+                tree.body = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+            found[name] = zlib.crc32(ast.unparse(tree).encode())
     return found
 
 

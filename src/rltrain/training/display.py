@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Iterable
 
 from rich import progress as bars
 
@@ -20,7 +21,7 @@ log = logging.getLogger("rltrain")
 SECONDS_BETWEEN_LINES = 30
 
 
-def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) -> None:
+def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks, callbacks: Iterable[str]) -> None:
     settings = plan.settings
     network = plan.settings.network
     size = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
@@ -29,6 +30,7 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
     mode = [f"{plan.threads} thread{'s' * (plan.threads > 1)}", "compiled" if settings.compile else "eager"]
     budget = f"seed {settings.seed}, {settings.total_steps:,} {'gradient steps' if plan.algo.is_offline else 'steps'}"
     name = plan.algo.name + (f" ({extensions})" if (extensions := ", ".join(plan.algo.extensions())) else "")
+    name = f"{plan.algo.kind}, with the keys of {name}" if settings.has_own_algorithm else name
     keys = {"the actor": network.actor_keys, "the critic": network.critic_keys}
     readers = [f"{role} only {', '.join(own)}" for role, own in keys.items() if isinstance(own, list)]
     lines = {
@@ -38,6 +40,8 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks) 
         "simulator": plan.source.note,
         "reads": "; ".join(filter(None, [plan.spaces.describe_kinds(), *readers])),
         "wrappers": ", ".join(settings.wrappers) or "none",
+        "callbacks": ", ".join(callbacks),
+        "trackers": ", ".join(settings.log.trackers),
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "device": ", ".join([str(plan.device), *mode] + [f"{ranks.count} ranks"] * (ranks.count > 1)),
         "folder": str(folder.path),
@@ -102,7 +106,14 @@ class Display:
 
     def _status(self, steps: int) -> str:
         text = f"{self._count(steps)}  return {score(self.episode_return)}"
-        if len(self.recent) > 1 and self.recent[-1][1] > self.recent[0][1]:
-            rate = (self.recent[-1][1] - self.recent[0][1]) / (self.recent[-1][0] - self.recent[0][0])
-            text += f"  {rate:,.0f} steps/s  {duration(max(0, self.total_steps - steps) / rate)} left"
+        if (left := self.seconds_left(steps)) is not None:
+            text += f"  {self._rate():,.0f} steps/s  {duration(left)} left"
         return text
+
+    def _rate(self) -> float:
+        if len(self.recent) < 2:
+            return 0.0
+        return (self.recent[-1][1] - self.recent[0][1]) / (self.recent[-1][0] - self.recent[0][0])
+
+    def seconds_left(self, steps: int) -> float | None:
+        return max(0, self.total_steps - steps) / rate if (rate := self._rate()) > 0 else None

@@ -5,6 +5,7 @@ from dataclasses import replace
 from rltrain.config.keys import merged
 from rltrain.config.settings import RunSettings
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.given import given_env
 from rltrain.envs.wrappers import stack_for
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
@@ -32,6 +33,7 @@ def env_factory(
         reseed_every=env.reseed_every,
         replay_actions=env.replay_actions,
         device=device,
+        given=given_env(env.id),
         **settings.algorithm().env_requests(),
     )
 

@@ -2,15 +2,19 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from rltrain.algorithms.base import Algorithm
 from rltrain.config.request import Request
+from rltrain.config.settings import RunSettings
 from rltrain.config.stored import write_settings
 from rltrain.engine.ranks import Ranks
+from rltrain.envs.given import PREFIX
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
 from rltrain.replay.storage import Placement, saved_placement
@@ -20,22 +24,28 @@ from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.serialization import spaces_from_json
 from rltrain.system.global_random import global_randomness
+from rltrain.system.imports import own_code
 from rltrain.system.machine import keep_freed_memory
 from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
 from rltrain.system.terminal import duration, logging_to, messages_on_screen
+from rltrain.system.tracebacks import describe_error, last_own_line
+from rltrain.trackers.tracker import check_installed, tracking
+from rltrain.training.callback import Callback
+from rltrain.training.callback_setup import build_callbacks, mentions
 from rltrain.training.collector import Collector
 from rltrain.training.continuation import replaces_failed_start, settings_to_continue
 from rltrain.training.display import announce, final_result
 from rltrain.training.env_warnings import warn_of_env_settings, warn_of_faint_parts
-from rltrain.training.learner import Learner, build_algorithm
+from rltrain.training.hooks import Hooks, needed_callbacks
+from rltrain.training.learner import Learner, build_algorithm, watch_python_values
 from rltrain.training.monitor import Monitor
 from rltrain.training.offline_collector import NoEnvs, OfflineCollector
 from rltrain.training.plan import Plan, make_plan
 from rltrain.training.progress import Progress
 from rltrain.training.remedies import lower_rate_command, resume_command
-from rltrain.training.runner import Callback, Runner
-from rltrain.training.setting_warnings import warn_of_settings
+from rltrain.training.runner import RowCallback, Runner
+from rltrain.training.setting_warnings import warn_of_own_algorithm, warn_of_settings
 from rltrain.training.snapshot import Snapshots
 
 log = logging.getLogger("rltrain")
@@ -50,8 +60,13 @@ class Outcome:
     exit_code: int
 
 
-def launch(request: Request, callback: Callback | None = None, cores: int | None = None) -> Outcome:
-    """`cores` is this run's share of the machine when it is one job of a sweep."""
+def launch(
+    request: Request,
+    callback: RowCallback | None = None,
+    cores: int | None = None,
+    given: Sequence[Callback] | None = None,
+) -> Outcome:
+    """`cores` is this run's share of the machine in a sweep. `given` are Python's callbacks, and None for a command."""
     ranks = Ranks.from_environment()
     with (
         output_may_close(),
@@ -62,29 +77,56 @@ def launch(request: Request, callback: Callback | None = None, cores: int | None
     ):
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(torch.no_grad())
-        return _Launch(request, ranks, signals, stack, cores).run(callback)
+        return _Launch(request, ranks, signals, stack, cores, given).run(callback)
 
 
-def _settled_by(folder: RunFolder | None) -> tuple[Spaces | None, Placement | None]:
-    """How a stored run reads its observations, and where it keeps its replay."""
-    tree = Checkpoints(folder.checkpoints).peek() if folder else None
-    if tree is None:
-        return None, None
-    return spaces_from_json(tree["spaces"]), saved_placement(tree["learner"]["replay"])
+@dataclass(frozen=True)
+class _Saved:
+    """What must be known of a checkpoint before anything is built."""
+
+    steps: int = 0
+    spaces: Spaces | None = None  # how it reads its observations
+    placement: Placement | None = None  # where it keeps its replay
+    callbacks: Sequence[str] = ()  # those that it needs
+
+    @classmethod
+    def of(cls, folder: RunFolder | None) -> "_Saved":
+        if (tree := Checkpoints(folder.checkpoints).peek() if folder else None) is None:
+            return cls()
+        callbacks = tree["ranks"][0].get("callbacks")
+        placement = saved_placement(tree["learner"]["replay"])
+        return cls(
+            tree["steps"], spaces_from_json(tree["spaces"]), placement, needed_callbacks(callbacks) if callbacks else ()
+        )
+
+
+def _is_from(algorithm: Algorithm, error: BaseException) -> bool:
+    """Whether it is an unforeseen error that passed through a user's own algorithm."""
+    is_unforeseen = isinstance(error, Exception) and not isinstance(error, InputError | RunError)
+    return is_unforeseen and bool(last_own_line(error, own_code(type(algorithm))))
 
 
 class _Launch:
-    def __init__(self, request: Request, ranks: Ranks, signals: Signals, stack: ExitStack, cores: int | None) -> None:
+    def __init__(
+        self,
+        request: Request,
+        ranks: Ranks,
+        signals: Signals,
+        stack: ExitStack,
+        cores: int | None,
+        given: Sequence[Callback] | None,
+    ) -> None:
         self.request = request
         self.ranks = ranks
         self.signals = signals
         self.stack = stack
         self.cores = cores
+        self.given = given
         self.started = time.monotonic()
         self.monitor: Monitor | None = None
         self.progress = Progress()
 
-    def run(self, callback: Callback | None) -> Outcome:
+    def run(self, callback: RowCallback | None) -> Outcome:
         settings = self.request.settings
         ranks = self.ranks
         if settings.search.space and self.cores is None:
@@ -102,55 +144,87 @@ class _Launch:
                 settings = continued
                 typed = sorted({*typed, *summary.get("typed_keys", [])})
             else:
+                self._track_finished(folder)
                 return Outcome(summary | {"run_dir": str(folder.path)}, 0)
         elif folder and any(folder.path.glob("*/summary.json")):
             raise InputError(f"{folder.path} holds other runs. Add -m to continue a sweep, or choose another run_dir.")
 
         seed = derive_seed(settings.seed, "rank", ranks.rank)
         self.stack.enter_context(global_randomness(seed))
-        stored_spaces, placement = _settled_by(folder)
-        plan = make_plan(settings, ranks, self.cores, stored_spaces)
+        saved = _Saved.of(folder)
+        callbacks = self._build_callbacks(settings, saved)
+        plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls=mentions(callbacks.values(), "envs"))
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
         envs = self._build_envs(plan)
-        learner = self._build_learner(plan, envs, resumes, placement)
+        learner = self._build_learner(plan, envs, resumes, saved.placement, callbacks)
         collector = (OfflineCollector if plan.algo.is_offline else Collector)(learner.algorithm, envs, seed)
 
         if folder is None:
-            path = create_unique_folder(f"{plan.algo.name}_{settings.env.name}") if ranks.is_main else None
+            path = create_unique_folder(f"{plan.algo.name}_{plan.settings.env.name}") if ranks.is_main else None
             folder = RunFolder(ranks.gather(path)[0])
         if not continues:
             self._hold(folder, must_be_empty=True)
-        announce(plan, learner.algorithm, folder, ranks)
+        announce(plan, learner.algorithm, folder, ranks, callbacks)
         warn_of_settings(plan, self.request.typed, in_sweep=self.cores is not None)
         warn_of_env_settings(plan, self.request.typed)
-        snapshots = Snapshots(plan, learner, collector, Checkpoints(folder.checkpoints), ranks)
+        if settings.has_own_algorithm:
+            warn_of_own_algorithm(learner.algorithm)
+        hooks = Hooks(callbacks, learner.algorithm, envs, folder.path, settings.total_steps)
+        snapshots = Snapshots(plan, learner, collector, hooks, Checkpoints(folder.checkpoints), ranks)
+        hooks.call("on_start", saved.steps)
+        hooks.raise_failure()
         if resumes:
             self.progress = snapshots.restore()
         try:
             if ranks.is_main:
                 write_settings(folder, plan.settings)
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
+                self.stack.enter_context(tracking(settings.log.trackers, folder, in_sweep=self.cores is not None))
             if not resumes:
                 envs.set_progress(0, settings.total_steps)
                 collector.restart()
                 warn_of_faint_parts(plan, collector.observation)
-            parts = snapshots, self.monitor, self.signals, ranks, self.progress
+            parts = hooks, snapshots, self.monitor, self.signals, ranks, self.progress
             exit_code = Runner(plan, learner, collector, *parts, callback, self.started).run()
-            return self._close(folder, exit_code)
+            return self._close(folder, plan, exit_code)
         except BaseException as error:
             message = self._record_failure(folder, error)
-            if not isinstance(error, RunError | OSError):
+            if settings.has_own_algorithm and _is_from(learner.algorithm, error):
+                message = f"{plan.algo.kind} raised{describe_error(error)}"
+            elif not isinstance(error, RunError | OSError):
                 raise
             raise RunError(message + self._remedy(folder, plan, error)) from error
+
+    def _build_callbacks(self, settings: RunSettings, saved: _Saved) -> dict[str, Callback]:
+        if self.given is None and (missing := [name for name in saved.callbacks if name not in settings.callbacks]):
+            raise InputError(
+                f"this run's callback {missing[0]} was given to rltrain.train, so only Python can continue it. "
+                "Call rltrain.train again with that callback and this run_dir."
+            )
+        return build_callbacks(settings.callbacks, self.given or ())
+
+    def _track_finished(self, folder: RunFolder) -> None:
+        if "log.trackers" in self.request.typed and self.ranks.is_main:
+            check_installed(trackers := self.request.settings.log.trackers)
+            self.stack.enter_context(tracking(trackers, folder, in_sweep=self.cores is not None))
+
+    def _needs_python(self, settings: RunSettings) -> bool:
+        """Whether it has parts that no command could build."""
+        return bool(self.given) or settings.env.id.startswith(PREFIX) or "__main__:" in settings.model_dump_json()
+
+    def _how_to_continue(self, folder: RunFolder, plan: Plan) -> str:
+        if self._needs_python(plan.settings):
+            return f"the same rltrain.train, with {f'run_dir={folder.path}'!r}"
+        return resume_command(folder, self.ranks)
 
     def _remedy(self, folder: RunFolder, plan: Plan, error: BaseException) -> str:
         if isinstance(error, DivergedError):
             return f"\nTo start again at a lower rate: {lower_rate_command(folder, plan.settings, self.ranks)}"
         if saved := Checkpoints(folder.checkpoints).steps():
-            command = resume_command(folder, self.ranks)
+            command = self._how_to_continue(folder, plan)
             return f"\nThe checkpoint at step {saved[-1]:,} is intact. Once the cause is mended: {command}"
         return ""
 
@@ -178,14 +252,17 @@ class _Launch:
             remedy = "If there can be only one copy of the env, add env.num_envs=1 eval.episodes=0."
             raise InputError(f"{error}\n{remedy}" if plan.num_envs > 1 else error) from error
 
-    def _build_learner(self, plan: Plan, envs: VectorEnv, resumes: bool, placement: Placement | None) -> Learner:
+    def _build_learner(
+        self, plan: Plan, envs: VectorEnv, resumes: bool, placement: Placement | None, callbacks: dict[str, Callback]
+    ) -> Learner:
         if plan.device.type == "cuda":
             torch.cuda.set_device(plan.device)
             exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
             self.stack.enter_context(exact)
-        learner = Learner(
-            build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement, envs=envs)
-        )
+        algorithm = build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement, envs=envs)
+        if mentions(callbacks.values(), "algorithm"):
+            watch_python_values(algorithm)
+        learner = Learner(algorithm, has_callbacks=bool(callbacks))
         if plan.settings.init_from and not resumes:
             checkpoints, at = find_start(plan.settings.init_from)
             source = checkpoints.read(at)
@@ -195,7 +272,7 @@ class _Launch:
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
         return learner
 
-    def _close(self, folder: RunFolder, exit_code: int) -> Outcome:
+    def _close(self, folder: RunFolder, plan: Plan, exit_code: int) -> Outcome:
         if self.monitor is None:
             return Outcome({}, exit_code)
         progress = self.progress
@@ -203,10 +280,12 @@ class _Launch:
         self.monitor.display.close()
         steps = f"{progress.steps:,}"
         if exit_code:
-            log.info("Stopped and saved at step %s. Continue with: %s", steps, resume_command(folder, self.ranks))
+            log.info("Stopped and saved at step %s. Continue with: %s", steps, self._how_to_continue(folder, plan))
         else:
             result = f"{duration(progress.seconds)}{final_result(progress)}"
-            log.info("Finished %s steps in %s. Next: rltrain eval %s", steps, result, folder.quoted)
+            is_pythons = self._needs_python(plan.settings)
+            then = f"rltrain.load({str(folder.path)!r})" if is_pythons else f"rltrain eval {folder.quoted}"
+            log.info("Finished %s steps in %s. Next: %s", steps, result, then)
         return Outcome(folder.read_summary() | {"run_dir": str(folder.path)}, exit_code)
 
     def _record_failure(self, folder: RunFolder, error: BaseException) -> str:

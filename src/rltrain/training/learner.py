@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.base import Algorithm, Context, find_algorithm
+from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context
+from rltrain.algorithms.lookup import find_algorithm
 from rltrain.config.keys import lookup
 from rltrain.config.settings import RunSettings
 from rltrain.engine.compiler import Compiler
@@ -22,6 +23,9 @@ from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Placement
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
+from rltrain.system.imports import own_code
+from rltrain.system.tracebacks import describe_error
+from rltrain.training.attributes import Attributes
 from rltrain.training.goals import EnvGoals
 
 # Keys that change what the same weights compute.
@@ -66,16 +70,53 @@ def build_algorithm(
                 placement,
                 goals,
             )
-            return find_algorithm(algo.kind)(algo, context).eval()
+            algorithm = _construct(algo, context).eval()
     finally:
         torch.set_num_threads(threads)
+    if settings.has_own_algorithm or settings.network.is_custom:
+        watch_python_values(algorithm)
+    return algorithm
+
+
+def _construct(algo: AlgorithmSettings, context: Context) -> Algorithm:
+    try:
+        return find_algorithm(algo.kind)(algo, context)
+    except Exception as error:
+        if ":" not in algo.kind or isinstance(error, InputError | RunError):
+            raise
+        raise InputError(f"building {algo.kind} raised{describe_error(error)}") from error
+
+
+def watch_python_values(algorithm: Algorithm) -> None:
+    """For one that a user's code has a hand in, so that compiling freezes nothing unnoticed."""
+    is_own = own_code(*(type(module) for module in algorithm.modules()))
+    algorithm.context.compiler.is_watched = lambda name: is_own(name) or name.startswith("rltrain.algorithms.")
+
+
+def load_weights(algorithm: Algorithm, weights: Tensors) -> None:
+    own = algorithm.state_dict()
+    for name in sorted({*own, *weights}):
+        shapes = [list(each[name].shape) if name in each else "absent" for each in (weights, own)]
+        if shapes[0] != shapes[1]:
+            raise InputError(
+                f"{name} was {shapes[0]} when this run was saved, and is {shapes[1]} now. Restore the code of its "
+                "networks, or start a new run with init_from."
+            )
+    algorithm.load_state_dict(weights)
 
 
 class Learner:
-    def __init__(self, algorithm: Algorithm) -> None:
+    def __init__(self, algorithm: Algorithm, has_callbacks: bool = False) -> None:
         self.algorithm = algorithm
         self.context = algorithm.context
         self.latest: Tensors = {}
+        # Left to themselves, the shipped algorithms keep all their state in buffers and counters.
+        is_open = has_callbacks or ":" in algorithm.settings.kind
+        self.attributes = Attributes(algorithm, self.context.device) if is_open else None
+        self.may_be_infinite = {name for name, tensor in self.weights().items() if not tensor.isfinite().all()}
+
+    def weights(self) -> Tensors:
+        return dict(self.algorithm.state_dict())
 
     def learn(self, rollout: Rollout) -> None:
         algorithm = self.algorithm
@@ -101,12 +142,13 @@ class Learner:
         algorithm = self.algorithm
         metrics = {tag: mean for step in algorithm.gradient_steps for tag, mean in step.report().items()}
         scheduled = {f"train/{name}": value for name, (value, _) in algorithm.schedules.items()}
-        return metrics | {tag: value.item() for tag, value in (self.latest | algorithm.counters | scheduled).items()}
+        others = (self.latest or {}) | algorithm.counters | scheduled
+        return metrics | {tag: float(value) for tag, value in others.items()}
 
     def check_finite(self) -> None:
         self._check_losses()
-        for name, tensor in self.algorithm.state_dict().items():
-            if not tensor.isfinite().all():
+        for name, tensor in self.weights().items():
+            if name not in self.may_be_infinite and not tensor.isfinite().all():
                 raise DivergedError(
                     f"{name} is no longer finite. Lower algo.lr, or scale the observations and rewards."
                 )
@@ -149,7 +191,7 @@ class Learner:
         }
 
     def load(self, weights: Tensors, state: dict[str, Any], chunks: Chunks) -> None:
-        self.algorithm.load_state_dict(weights)
+        load_weights(self.algorithm, weights)
         # An optimiser is known by its parameters, not by its place.
         saved = {frozenset(each["square"]): each for each in state["optimizers"]}
         for own in self._optimizer_states():
@@ -166,9 +208,24 @@ class Learner:
     def save_own(self) -> dict[str, Any]:
         """What differs between ranks."""
         running = self.algorithm.normalize_reward.running
-        return {"random": self.context.random.generator.get_state(), "running_return": running.cpu()}
+        state = {"random": self.context.random.generator.get_state(), "running_return": running.cpu()}
+        if self.attributes and not self.context.ranks.is_main:  # the first rank's are part of the policy
+            return state | {"attributes": self.attributes.save(), "tensors": self._changing_tensors()}
+        return state
+
+    def _changing_tensors(self) -> dict[str, Tensors]:
+        return {"buffers": dict(self.algorithm.named_buffers()), "counters": self.algorithm.counters}
+
+    def load_attributes(self, saved: dict[str, Any] | None) -> str | None:
+        """Returns the name of something that is not as it was saved."""
+        if saved is None:
+            return None
+        self.attributes = self.attributes or Attributes(self.algorithm, self.context.device)
+        return self.attributes.load(saved)
 
     def load_own(self, state: dict[str, Any]) -> None:
+        if "tensors" in state:
+            copy_into(self._changing_tensors(), state["tensors"])
         self.context.random.generator.set_state(state["random"])
         self.algorithm.normalize_reward.running.copy_(state["running_return"])
 

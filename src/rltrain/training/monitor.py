@@ -99,6 +99,7 @@ class Monitor:
             "steps": progress.steps,
             "seconds": progress.seconds,
             "steps_per_second": progress.steps / progress.seconds if progress.seconds else 0.0,
+            "seconds_left": self.display.seconds_left(progress.steps) if status == "running" else None,
             "episode_return": self.display.episode_return,
             "eval_return": progress.eval_return,
             "metric": progress.metric,

@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 
+from rltrain.envs.calls import Call
 from rltrain.envs.vector import Restored, Step, VectorEnv
+from rltrain.errors import InputError
 from rltrain.replay.rollout import Rollout
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
@@ -22,6 +24,9 @@ class NoEnvs(VectorEnv):
 
     def step(self, actions: Any) -> Step:
         raise TypeError("an offline algorithm takes no env steps.")
+
+    def call_all(self, call: Call) -> list[Any]:
+        raise InputError(f"an offline algorithm trains on no envs, so there are none to call {call.name} on.")
 
     def save(self) -> list[dict[str, Any]]:
         return []

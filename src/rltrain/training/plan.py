@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -21,6 +21,7 @@ from rltrain.errors import InputError
 from rltrain.networks.factory import choose_encoder, choose_keys
 from rltrain.spaces.agents import Spaces
 from rltrain.system.machine import allowed_cores, allowed_memory
+from rltrain.trackers.tracker import check_installed
 from rltrain.training.env_setup import env_factory, evaluation_factory
 
 log = logging.getLogger("rltrain")
@@ -67,8 +68,14 @@ def check_fit(settings: RunSettings, spaces: Spaces) -> None:
 
 
 def make_plan(
-    settings: RunSettings, ranks: Ranks, cores: int | None = None, stored_spaces: Spaces | None = None
+    settings: RunSettings,
+    ranks: Ranks,
+    cores: int | None = None,
+    stored_spaces: Spaces | None = None,
+    takes_calls: bool = False,
 ) -> Plan:
+    """`takes_calls` says that a callback may call the envs' methods."""
+    check_installed(settings.log.trackers)
     algo = settings.algorithm()
     if ranks.count > 1 and not algo.data_parallel:
         raise InputError(
@@ -81,7 +88,9 @@ def make_plan(
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
     num_envs = settings.env.num_envs or algo.default_num_envs
 
-    factory = env_factory(settings, stored_spaces, ranks.rank, str(device))
+    factory = replace(env_factory(settings, stored_spaces, ranks.rank, str(device)), takes_calls=takes_calls)
+    if factory.given:
+        factory.given.prepare(num_envs, evaluates=settings.eval.episodes > 0)
     source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds)
     try:
         settings = _settled(settings.changed({"threads": threads}), source, num_envs, ranks, device)
@@ -107,6 +116,7 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
             # What was asked for stays, so that the same command continues a simulator which ignores it.
             "env.num_envs": settings.env.num_envs or num_envs,
             "env.backend": source.backend,
+            "env.name": given.name if (given := source.factory.given) else settings.env.name,
             "network.encoder": encoder,
             "network.hidden": hidden if settings.network.hidden is None else settings.network.hidden,
             "network.activation": settings.network.activation or activation,

@@ -15,6 +15,7 @@ from rltrain.runs.metrics import Row
 from rltrain.system.exit_codes import PAUSED, SIGNALLED
 from rltrain.system.signals import Interrupted, Signals
 from rltrain.training.collector import Collector
+from rltrain.training.hooks import Hooks
 from rltrain.training.learner import Learner
 from rltrain.training.measures import episode_metrics, gives_success
 from rltrain.training.monitor import Monitor
@@ -22,7 +23,8 @@ from rltrain.training.plan import Plan
 from rltrain.training.progress import Progress
 from rltrain.training.snapshot import Snapshots
 
-Callback = Callable[[Row], object]
+# It gets each row as it is logged, and stops the run by returning False.
+RowCallback = Callable[[Row], object]
 
 
 @dataclass
@@ -32,12 +34,13 @@ class Runner:
     plan: Plan
     learner: Learner
     collector: Collector
+    hooks: Hooks
     snapshots: Snapshots
     monitor: Monitor | None
     signals: Signals
     ranks: Ranks
     progress: Progress
-    callback: Callback | None
+    callback: RowCallback | None
     launched: float  # when this launch began, on the monotonic clock
 
     def run(self) -> int:
@@ -68,7 +71,10 @@ class Runner:
             self.update_seconds += time.monotonic() - collected
             previous = progress.steps
             progress.steps += self._count_steps(rollout)
+            self.hooks.call("on_rollout", progress.steps, rollout)
             exit_code = self._after_update(previous)
+        self._call_alone("on_end")
+        self.hooks.raise_failure()
         return exit_code
 
     def _count_steps(self, rollout: Rollout) -> int:
@@ -99,32 +105,42 @@ class Runner:
         elif due(settings.log.every):
             row = self._take_row()
         told_to_stop = row is not None and self._report(row)
+        self.learner.context.compiler.check_frozen_values()
         if self.monitor:
             self.monitor.tick(progress, now)
 
         score = progress.score if progress.metric == settings.eval.metric else None
         solved = progress.eval_step == progress.steps and settings.is_solved(progress.eval_return, score)
         out_of_time = settings.max_minutes is not None and now - self.launched > 60 * settings.max_minutes
-        paused = told_to_stop or out_of_time or progress.steps >= (settings.stop_at_step or torch.inf)
+        paused = told_to_stop or self.hooks.wants_stop or out_of_time
+        paused |= progress.steps >= (settings.stop_at_step or torch.inf)
         minutes = settings.checkpoint.every_minutes
         saving = (
             self.signals.save or due(settings.checkpoint.every) or bool(minutes and now - self.saved_at > 60 * minutes)
         )
 
         finished = (spent or solved) and progress.unevaluated_row is None
-        decisions = finished, self.signals.stop, paused, saving, self.failure is not None
+        decisions = finished, self.signals.stop, paused, saving, bool(self.failure or self.hooks.failure)
         finish, signal_number, pause, save, failed = self._agree(*decisions)
         exit_code = 0 if finish else SIGNALLED + signal_number if signal_number else PAUSED if pause else None
         if save or failed or exit_code is not None:
             self._save()
         if failed:
-            raise self.failure or RunError("the first rank failed.")
+            raise self.failure or self.hooks.failure or RunError("another rank failed.")
         return exit_code
 
     def _save(self) -> None:
         with self.signals.saving():
             self.snapshots.save(self.progress)
         self.saved_at = time.monotonic()
+        if self.ranks.is_main:
+            self._call_alone("on_checkpoint", self.snapshots.store.path(self.progress.steps))
+
+    def _call_alone(self, hook: str, *arguments: object) -> None:
+        """For a hook that follows a checkpoint, so that what it logs cannot wait for the next row."""
+        logged = self.hooks.call_alone(hook, self.progress.steps, *arguments)
+        if logged and self.monitor:
+            self.monitor.metrics.write({"step": self.progress.steps} | logged)
 
     def _take_row(self) -> Row:
         """What has happened since the previous row."""
@@ -176,10 +192,16 @@ class Runner:
             progress.metric = settings.eval.metric
             if self.monitor and progress.score is not None:
                 self.snapshots.save_if_best(progress)
-        return row | results
+        row |= results
+        if results:
+            self.hooks.call("on_evaluation", progress.steps, dict(row))
+        return row
 
     def _report(self, row: Row) -> bool:
         """Returns whether the callback asks for a stop."""
+        row |= self.hooks.take_log()
+        self.hooks.call("on_log", self.progress.steps, dict(row))
+        row |= self.hooks.take_log()
         if self.monitor is None:
             return False
         self.monitor.write(row)

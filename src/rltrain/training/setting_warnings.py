@@ -3,6 +3,9 @@
 import logging
 import math
 
+import torch
+
+from rltrain.algorithms.base import Algorithm
 from rltrain.training.plan import Plan
 
 log = logging.getLogger("rltrain")
@@ -21,11 +24,27 @@ def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
             math.ceil(rollouts),
             f"{rollout:,}",
         )
-    if "algo.kind" in typed:  # a whole config, such as a stored one, names every key without meaning each
+    # A whole config, such as a stored one, names every key without meaning each.
+    if {"algo.kind", "algo.optimizer"} <= typed:
         return
     for key, reason in _unused_keys(plan, in_sweep).items():
         if any(each == key or each.startswith(f"{key}.") for each in typed):
             log.warning("%s has no effect while %s.", key, reason)
+
+
+def warn_of_own_algorithm(algorithm: Algorithm) -> None:
+    """Of the two ways in which a network that a user has added fails to learn as it should."""
+    optimizers = [each for each in vars(algorithm).values() if isinstance(each, torch.optim.Optimizer)]
+    if optimizers and algorithm.context.ranks.count > 1:
+        log.warning("a torch.optim optimiser's gradients are not averaged over ranks. Use self.optimize.")
+    trained = {parameter for optimizer in algorithm.optimizers for parameter in optimizer.parameters}
+    trained |= {parameter for each in optimizers for group in each.param_groups for parameter in group["params"]}
+    idle = [name for name, each in algorithm.named_parameters() if each.requires_grad and each not in trained]
+    if idle:
+        log.warning(
+            "no optimiser trains %s. Give it to self.optimize, or freeze it with requires_grad_(False).",
+            ", ".join(dict.fromkeys(name.partition(".")[0] for name in idle)),
+        )
 
 
 def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:

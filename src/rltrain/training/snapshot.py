@@ -13,6 +13,7 @@ from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
 from rltrain.system.machine import installed_version
 from rltrain.training.code_checksums import code_checksums
 from rltrain.training.collector import Collector
+from rltrain.training.hooks import Hooks
 from rltrain.training.learner import Learner
 from rltrain.training.plan import Plan
 from rltrain.training.progress import Progress
@@ -21,13 +22,16 @@ log = logging.getLogger("rltrain")
 
 
 class Snapshots:
-    def __init__(self, plan: Plan, learner: Learner, collector: Collector, store: Checkpoints, ranks: Ranks) -> None:
+    def __init__(
+        self, plan: Plan, learner: Learner, collector: Collector, hooks: Hooks, store: Checkpoints, ranks: Ranks
+    ) -> None:
         self.plan = plan
         self.learner = learner
         self.collector = collector
+        self.hooks = hooks
         self.store = store
         self.ranks = ranks
-        self.code = code_checksums(plan)  # now: the files may be edited while the run goes on
+        self.code = code_checksums(plan, hooks.callbacks.values())  # now: the files may be edited while the run goes on
         dataset = learner.algorithm.dataset
         self.data = None if dataset is None else dataset.checksum()
 
@@ -37,7 +41,8 @@ class Snapshots:
         return vars(progress) | {
             "config": self.plan.settings.model_dump() | {"run_dir": None},
             "spaces": spaces_to_json(self.plan.spaces),
-            "weights": dict(self.learner.algorithm.state_dict()),
+            "weights": self.learner.weights(),
+            "attributes": self.learner.attributes and self.learner.attributes.save(),
         }
 
     def _arithmetic(self) -> dict[str, Any]:
@@ -55,7 +60,8 @@ class Snapshots:
 
     def save(self, progress: Progress) -> None:
         """Every rank calls this, and the first writes."""
-        own = self.ranks.gather({"collector": self.collector.save(), "learner": self.learner.save_own()})
+        parts = {"collector": self.collector.save(), "learner": self.learner.save_own(), "callbacks": self.hooks.save()}
+        own = self.ranks.gather(parts)
         policy = self._policy(progress)
         settings = self.plan.settings.checkpoint
         if self.ranks.is_main:
@@ -77,7 +83,8 @@ class Snapshots:
         if self.ranks.is_main:
             self.store.set_aside_after(progress.steps)
 
-        reasons = [*self._changes_since(tree), *self._restore_envs(tree["ranks"], progress.steps)]
+        reasons = [*self._changes_since(tree), *self._restore_users_state(tree)]
+        reasons += self._restore_envs(tree["ranks"], progress.steps)
         reasons = list(dict.fromkeys(reason for found in self.ranks.gather(reasons) for reason in found))
         if reasons:
             log.warning("Continuing from step %s, not bit-exact: %s.", f"{progress.steps:,}", "; ".join(reasons))
@@ -114,6 +121,13 @@ class Snapshots:
             )
         self.learner.load(tree["weights"], tree["learner"], self.store.chunks)
         return tree
+
+    def _restore_users_state(self, tree: dict[str, Any]) -> Iterator[str]:
+        """Yields why that is not exact. A rank that is new takes the first one's."""
+        own = tree["ranks"][self.ranks.rank if self.ranks.rank < len(tree["ranks"]) else 0]
+        if lost := self.learner.load_attributes(own["learner"].get("attributes", tree.get("attributes"))):
+            yield f"{lost} is not as it was saved (keep it in an attribute, as a tensor or a plain value)"
+        yield from self.hooks.load(own.get("callbacks"))
 
     def _restore_envs(self, saved_ranks: list[dict[str, Any]], steps: int) -> list[str]:
         """Returns why that is not exact, if it is not."""

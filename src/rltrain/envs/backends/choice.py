@@ -52,7 +52,7 @@ def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int
     with closing((probe := factory.adapt(env)).env):
         spaces = factory.describe(probe)
         is_slow = _is_slow(factory, probe, spaces, num_envs)
-    if is_slow and min(num_envs, threads) > 1 and not factory.id.startswith("__main__:"):
+    if is_slow and min(num_envs, threads) > 1 and not (factory.given or factory.id.startswith("__main__:")):
         source = AsyncSource
     return source(factory, threads, timeout, spaces)
 

@@ -21,6 +21,8 @@ class NativeSource(EnvSource):
     def incompatibility(cls, factory: EnvFactory) -> str | None:
         if reason := cls.wrapper_incompatibility(factory):
             return reason
+        if factory.takes_calls:
+            return "it has no Python envs for a callback to call"
         if factory.observation_kind != "auto":
             return "it cannot apply env.observation_kind"
         if unknown := sorted(set(factory.kwargs) - set(cls.known_kwargs)):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.envs.calls import Call, CallLog, calls_at
 from rltrain.envs.episode_info import InfoTally, agent_numbers, info_names
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.fingerprint import fingerprint, first_difference
@@ -34,6 +35,7 @@ class EnvCopy:
         self.adapter = self.streams.call(factory.build, render_mode)
         self.adapter.spaces = spaces
         self.history = History(factory, 0, index)
+        self.calls = CallLog(factory.replay_actions)
         self.reductions = factory.episode_info
         self.progress_methods = methods(self.adapter.env, "set_progress")
         self.progress: tuple[int, int] | None = None
@@ -48,8 +50,17 @@ class EnvCopy:
         for method in self.progress_methods:
             self.streams.call(lambda arguments, method=method: method(*arguments), progress)  # type: ignore[misc]
 
+    def call(self, call: Call) -> Any:
+        answer = self.make(call)
+        self.calls.record(len(self.history.actions), call)
+        return answer
+
+    def make(self, call: Call) -> Any:
+        return self.streams.call(call.make_on, self.adapter.env)
+
     def begin_episode(self, seed: int | None, out: Arrays, row: int) -> None:
         if seed is not None:  # a resume replays from here
+            self.calls.begin()
             self.state_at_seed = read_state(self.adapter.env)
             self.progress_at_seed = self.progress
             self.streams = GlobalStreams(seed, self.may_draw)
@@ -80,6 +91,7 @@ class EnvCopy:
 
     def save(self) -> dict[str, Any]:
         return self.history.save() | {
+            **self.calls.save(),
             "state_at_seed": self.state_at_seed,
             "progress_at_seed": self.progress_at_seed,
             "state": read_state(self.adapter.env),
@@ -163,23 +175,28 @@ class SyncEnvs(VectorEnv):
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
         rows = []
         for copy, state in zip(self.copies, saved):
+            copy.calls.repeat_earlier(state, copy.make)
             _guarded(copy, copy.set_progress, state.get("progress_at_seed"))
             _guarded(copy, write_state, copy.adapter.env, state.get("state_at_seed", {}))
             copy.history = History.at_last_seed(self.factory, state)
             observation = self.spaces.blank(1)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, 0)
             progress = state.get("progress", {})
-            for number, action in enumerate(state["actions"]):
-                _guarded(copy, copy.set_progress, progress.get(number))
-                observation = self._step([copy], action[None]).observation
+            for number, action in enumerate([*state["actions"], None]):
+                for call in calls_at(state, number):
+                    _guarded(copy, copy.call, call)
+                if action is not None:
+                    _guarded(copy, copy.set_progress, progress.get(number))
+                    observation = self._step([copy], action[None]).observation
+            # Something other than its own steps may have changed it.
+            _guarded(copy, write_state, copy.adapter.env, state.get("state", {}))
             rows.append(observation)
-        # Something other than its own steps may have changed it.
-        self.restore_lasting_state(saved)
         differences = (copy.difference_from(state) for copy, state in zip(self.copies, saved))
         return Restored(concatenate(rows), next(filter(None, differences), None))
 
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
         for copy, state in zip(self.copies, saved):
+            copy.calls.repeat_all(state, copy.make)
             _guarded(copy, write_state, copy.adapter.env, state.get("state", {}))
 
     def info_names(self) -> list[str]:
@@ -194,6 +211,9 @@ class SyncEnvs(VectorEnv):
     def call(self, name: str, *arguments: Any) -> Any:
         found = methods(self.copies[0].adapter.env, name)
         return _guarded(self.copies[0], found[0], *arguments) if found else NotImplemented
+
+    def call_all(self, call: Call) -> list[Any]:
+        return [_guarded(copy, copy.call, call) for copy in self.copies]
 
     def fingerprints(self) -> list[dict[str, int]]:
         return [fingerprint(copy.adapter.env) for copy in self.copies]

@@ -24,6 +24,7 @@ import gymnasium as gym
 import numpy as np
 
 from rltrain.envs.backends.sync import SyncEnvs, concatenate
+from rltrain.envs.calls import Call
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Restored, Step, VectorEnv
@@ -102,9 +103,9 @@ class AsyncEnvs(VectorEnv):
         self.wants_progress = True  # until the workers say otherwise
         shares = np.array_split(range(num_envs), min(processes, num_envs))
         ranges = [range(share[0], share[-1] + 1) for share in shares]
-        self.workers = [Worker(number, indices, silent) for number, indices in enumerate(ranges)]
         # The registry's entry travels too: the calling script may have registered the env itself.
         setup = cloudpickle.dumps((build, factory, spaces, factory.spec() if ":" not in factory.id else None))
+        self.workers = [Worker(number, indices, silent) for number, indices in enumerate(ranges)]
         try:
             self._ask("build", [(setup, indices) for indices in ranges], patience=10)
         except BaseException:
@@ -171,6 +172,9 @@ class AsyncEnvs(VectorEnv):
     def call(self, name: str, *arguments: Any) -> Any:
         return self._ask("call", [(name, *arguments)])[0]
 
+    def call_all(self, call: Call) -> list[Any]:
+        return [answer for share in self._ask("call_all", [(call,)] * len(self.workers)) for answer in share]
+
     def fingerprints(self) -> list[dict[str, int]]:
         return [each for share in self._ask("fingerprints", [()] * len(self.workers)) for each in share]
 
@@ -223,7 +227,10 @@ def serve(descriptor: int, lifeline: int) -> None:
                 reply = error
             except Exception:
                 reply = RunError(traceback.format_exc().rstrip())
-            _send(connection, reply)
+            try:
+                _send(connection, reply)
+            except (pickle.PicklingError, TypeError, AttributeError) as error:
+                _send(connection, InputError(f"the env's answer cannot leave its worker ({error}). Use plain values."))
 
 
 def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:

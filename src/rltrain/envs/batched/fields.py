@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rltrain.envs.batched.simulator import Simulator
 from rltrain.envs.batched.values import row_of, to_tensor
 from rltrain.errors import InputError
 from rltrain.spaces.actions import ActionPart, ActionSlot, ContinuousPart, DiscretePart
 from rltrain.spaces.agents import Spaces, find_entry
 from rltrain.spaces.nested import assemble, dotted, pick
-from rltrain.spaces.observations import MASK_KEY, ObservationPart
+from rltrain.spaces.observations import MASK_KEY, Keys, ObservationPart
 
 Fields = dict[str, Tensor]
 
@@ -24,10 +23,13 @@ def _torch_type(dtype: Any) -> torch.dtype:
 
 
 class BatchCodec:
-    def __init__(self, spaces: Spaces, simulator: Simulator) -> None:
+    """`tensor_device` is None for a simulator that works in NumPy."""
+
+    def __init__(self, spaces: Spaces, num_envs: int, tensor_device: torch.device | None) -> None:
         self.spaces = spaces
-        self.simulator = simulator
-        self.num_envs = simulator.num_envs
+        self.num_envs = num_envs
+        self.tensor_device = tensor_device
+        self.device = tensor_device or torch.device("cpu")
         self.codec = spaces.actions[0]
         self.constants: dict[tuple[Any, str], Tensor] = {}
 
@@ -35,28 +37,33 @@ class BatchCodec:
         """An array of a space or a part, which goes to the device once."""
         key = id(owner), name
         if key not in self.constants:
-            self.constants[key] = torch.tensor(np.asarray(getattr(owner, name))).to(self.simulator.device, dtype)
+            self.constants[key] = torch.tensor(np.asarray(getattr(owner, name))).to(self.device, dtype)
         return self.constants[key]
 
-    def read(self, observation: Any, info: Mapping[str, Any]) -> Fields:
-        """Copies, each [envs, 1 agent, ...]."""
+    def read(self, observation: Any, info: Mapping[str, Any], keys: Keys = None) -> Fields:
+        """Copies, each [envs, 1 agent, ...]. The parts that are not among `keys` are zeros."""
         spaces = self.spaces
-        fields = {part.field: self._read_part(observation, part) for part in spaces.observations[0]}
+        fields = {
+            part.field: self._read_part(observation, part) if part.is_among(keys) else self._zeros(part)
+            for part in spaces.observations[0]
+        }
         mask = find_entry(MASK_KEY, observation, info)
         if mask is not None and not spaces.masked and self.codec.discrete_parts():
             raise InputError(f"an {MASK_KEY} came that the first reset did not give. Give one there too.")
         for part, slot in self.codec.discrete_parts():
             if slot.mask_field in spaces.fields:
                 fields[slot.mask_field] = self._read_mask(mask, part, slot)
-        if spaces.extra_key:
-            extra = to_tensor(find_entry(spaces.extra_key, observation, info), self.simulator.device)
-            fields["extra"] = extra.reshape(self.num_envs, -1).to(torch.float32, copy=True)
+        if spaces.extra_key and (extra := find_entry(spaces.extra_key, observation, info)) is not None:
+            fields["extra"] = to_tensor(extra, self.device).reshape(self.num_envs, -1).to(torch.float32, copy=True)
         return {name: field[:, None] for name, field in fields.items()}
+
+    def _zeros(self, part: ObservationPart) -> Tensor:
+        return torch.zeros(self.num_envs, *part.shape, dtype=_torch_type(part.dtype), device=self.device)
 
     def _read_part(self, observation: Any, part: ObservationPart) -> Tensor:
         space = part.space
         try:
-            value = to_tensor(pick(observation, part.path), self.simulator.device)
+            value = to_tensor(pick(observation, part.path), self.device)
         except (ValueError, KeyError, IndexError, TypeError):
             raise InputError(f"{part.name} does not fit its space, {space}. Got {observation!r:.200}") from None
         shape = (self.num_envs, *space.shape)
@@ -86,7 +93,7 @@ class BatchCodec:
         if mask is None:
             return usable
         pieces = mask if isinstance(mask, list | tuple) else [mask]
-        flat = torch.cat([to_tensor(piece, self.simulator.device) != 0 for piece in pieces], dim=-1)
+        flat = torch.cat([to_tensor(piece, self.device) != 0 for piece in pieces], dim=-1)
         if flat.shape != (self.num_envs, part.choices.sum()):
             raise InputError(
                 f"{dotted(MASK_KEY, part.path)} has the shape {tuple(flat.shape)}, but {self.num_envs} envs with "
@@ -112,7 +119,7 @@ class BatchCodec:
         """From [envs, action size] to what the simulator takes."""
         codec = self.codec
         parts = (self._decode(rows[:, slot.columns], part) for part, slot in zip(codec.parts, codec.slots))
-        return assemble(codec.space, map(self.simulator.as_its_own, parts))
+        return assemble(codec.space, parts if self.tensor_device else map(Tensor.numpy, parts))
 
     def _decode(self, values: Tensor, part: ActionPart) -> Tensor:
         if not isinstance(part, ContinuousPart):

@@ -9,13 +9,12 @@ from rltrain.envs.factory import EnvFactory
 from rltrain.envs.layers import attribute, is_batched
 from rltrain.seeding import derive_env_seed
 from rltrain.system.global_random import seed_cuda
-from rltrain.system.imports import import_object
 
 
 def _constructor(factory: EnvFactory) -> Any:
     """None for PettingZoo's registry."""
     if not (spec := factory.spec()):
-        return import_object(factory.id) if ":" in factory.id else None
+        return factory.constructor()
     factory.import_modules()
     entry_point = spec.vector_entry_point or spec.entry_point
     return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point

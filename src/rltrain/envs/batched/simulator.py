@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
 from rltrain.envs.batched.values import map_values, to_tensor
+from rltrain.envs.calls import Call
 from rltrain.envs.layers import attribute, layers, methods
 from rltrain.errors import InputError
 
@@ -116,13 +117,28 @@ class Simulator:
 
     def methods(self, name: str) -> list[Callable[..., Any]]:
         """Those of its layers, or else that of the envs within one of Gymnasium's own vector envs."""
-        *_, inner = layers(self.env)
-        holds_envs = isinstance(inner, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
-        if (found := methods(self.env, name)) or not holds_envs or not all(inner.call("has_wrapper_attr", name)):
-            return found
+        if (inner := self._holder_of_envs_with(name)) is None:
+            return methods(self.env, name)
         if name == "action_masks":
             return [lambda: np.stack(inner.call(name))]
         return [lambda *arguments: inner.call(name, *arguments)[0]]
+
+    def _holder_of_envs_with(self, name: str) -> Any:
+        *_, inner = layers(self.env)
+        holds_envs = isinstance(inner, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
+        return (
+            inner if holds_envs and not methods(self.env, name) and all(inner.call("has_wrapper_attr", name)) else None
+        )
+
+    def make(self, call: Call) -> list[Any]:
+        """Its one answer, or that of each env within one of Gymnasium's own vector envs."""
+        if (inner := self._holder_of_envs_with(call.name)) is not None:
+            return list(inner.call(call.name, *call.arguments, **call.keywords))
+        arguments, keywords = map_values(self._on_device, (call.arguments, call.keywords))  # a checkpoint's are not
+        return [Call(call.name, arguments, keywords).make_on(self.env)]
+
+    def _on_device(self, value: Any) -> Any:
+        return value.to(self.device) if isinstance(value, Tensor) else value
 
     def spaces(self, observation: Any) -> tuple[gym.Space, gym.Space]:
         """Those of one env, for observations and for actions. What it does not declare is read off `observation`."""

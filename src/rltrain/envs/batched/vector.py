@@ -14,6 +14,7 @@ from rltrain.envs.batched.fields import BatchCodec, Fields, choose_rows
 from rltrain.envs.batched.recognition import close
 from rltrain.envs.batched.simulator import Outcome, Simulator
 from rltrain.envs.batched.values import info_column, to_tensor
+from rltrain.envs.calls import Call, CallLog, calls_at
 from rltrain.envs.episode_info import info_names
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.fingerprint import fingerprint, first_difference
@@ -63,7 +64,7 @@ class BatchedEnvs(VectorEnv):
         self.simulator = simulator
         self.num_envs = simulator.num_envs
         self.tensor_device = simulator.tensor_device
-        self.codec = BatchCodec(spaces, simulator)
+        self.codec = BatchCodec(spaces, self.num_envs, simulator.tensor_device)
         self.tally = EpisodeTally(self.num_envs, factory.episode_info, factory.step_cap, simulator.device)
         self.log = LogTally()
         self.mask_methods = simulator.methods("action_masks") if spaces.masked else []
@@ -75,6 +76,7 @@ class BatchedEnvs(VectorEnv):
         self.keeps_history = has_state(simulator) and factory.replay_actions
         self.actions: list[Tensor] = []
         self.progress_calls: dict[int, tuple[int, int]] = {}  # by how many of the actions came before
+        self.calls = CallLog(factory.replay_actions)
         self.state_when_new = read_state(simulator.env) if factory.evaluating and has_state(simulator) else None
 
     def reset(self, seed: int) -> Any:
@@ -200,7 +202,16 @@ class BatchedEnvs(VectorEnv):
             found = self.simulator.methods(name)
             return found[0](*arguments) if found else NotImplemented
 
+    def call_all(self, call: Call) -> list[Any]:
+        with guarded():
+            answers = self.simulator.make(call)
+        self.calls.record(len(self.actions), call)
+        if not self.keeps_history and self.calls.has_begun:
+            self.calls.begin()
+        return answers
+
     def _begin_history(self) -> None:
+        self.calls.begin()
         self.actions = []
         self.progress_calls = {}
         if self.keeps_history:
@@ -215,7 +226,7 @@ class BatchedEnvs(VectorEnv):
 
     def save(self) -> list[dict[str, Any]]:
         with guarded():
-            saved = {"state": read_state(self.simulator.env)}
+            saved = {"state": read_state(self.simulator.env), **self.calls.save()}
             if not self.keeps_history:
                 return [saved]
             history = {"start": self.start, "actions": self.actions, "progress_calls": self.progress_calls}
@@ -229,6 +240,7 @@ class BatchedEnvs(VectorEnv):
         device = self.simulator.device
         start = own["start"]
         with guarded():
+            self.calls.repeat_earlier(own, self.simulator.make)
             self._tell_progress(start["progress"])
             write_state(self.simulator.env, start["state"])
             set_states(start["global_streams"])
@@ -236,13 +248,16 @@ class BatchedEnvs(VectorEnv):
             self.is_idle = start["is_idle"].to(device)
             self.tally.load(start["tally"])
             self._begin_history()
-            for number, actions in enumerate(own["actions"]):
-                if number in own["progress_calls"]:
-                    self.set_progress(*own["progress_calls"][number])
-                self.step(actions[:, None])
+            for number, actions in enumerate([*own["actions"], None]):
+                for call in calls_at(own, number):
+                    self.call_all(call)
+                if actions is not None:
+                    if number in own["progress_calls"]:
+                        self.set_progress(*own["progress_calls"][number])
+                    self.step(actions[:, None])
             self.tally.take()
             self.log.take()
-            self.restore_lasting_state(saved)
+            write_state(self.simulator.env, own["state"])
             return Restored(self._observation(), self._difference_from(own))
 
     def _difference_from(self, saved: dict[str, Any]) -> str | None:
@@ -254,6 +269,7 @@ class BatchedEnvs(VectorEnv):
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
         with guarded():
             for own in saved:
+                self.calls.repeat_all(own, self.simulator.make)
                 write_state(self.simulator.env, own["state"])
 
     def close(self) -> None:

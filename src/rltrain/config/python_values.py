@@ -1,0 +1,77 @@
+"""A config as Python writes it, in the plain values that YAML would have given."""
+
+import os
+import sys
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from rltrain.config.keys import holds_arguments, is_argument
+from rltrain.errors import InputError
+
+
+def importable_name(value: Any) -> str | None:
+    """`module:Name`, for a class or a function that stands at the top of its module."""
+    name = getattr(value, "__qualname__", "")
+    module = getattr(value, "__module__", "")
+    return f"{module}:{name}" if name and getattr(sys.modules.get(module), name, None) is value else None
+
+
+def plain_config(config: Any) -> dict[str, Any]:
+    if not isinstance(config, Mapping):
+        raise InputError(f"config= takes a dict, as in {{'algo': {{'lr': 1e-3}}}}, but got {config!r:.60}.")
+    return _plain(config, "")
+
+
+def _plain(value: Any, key: str) -> Any:
+    if isinstance(value, Mapping):
+        return _plain_mapping(value, key)
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist(), key)
+    if isinstance(value, list | tuple) or type(value).__name__ == "ListConfig":
+        return [_plain(part, key) for part in value]
+    if isinstance(value, os.PathLike) or type(value).__name__ == "device":
+        return str(value)
+    if isinstance(value, bool | int | float | str | None) and not isinstance(value, Enum):
+        return value
+    is_named_by_key = key in ("algo.kind", "env", "env.id", "network", "network.encoder") or key.endswith("._target_")
+    if is_named_by_key and (name := importable_name(value)):
+        return name
+    remedy = (
+        "Define it at the top level of a module, a script or a notebook."
+        if is_named_by_key and callable(value)
+        else "Give numbers, text, lists and dicts. An env that needs more goes in env=, and a callback in callbacks=."
+    )
+    raise InputError(f"{key} is {value!r:.60}, which a run's config cannot hold. {remedy}")
+
+
+def _plain_mapping(mapping: Mapping[Any, Any], key: str) -> dict[Any, Any]:
+    """A dotted key counts as nested ones, except among a user's own arguments."""
+    result: dict[Any, Any] = {}
+    for name, part in mapping.items():
+        own_key = f"{key}.{name}".lstrip(".")
+        is_users = holds_arguments(key) or is_argument(key) or key == "search.space"
+        if isinstance(name, str) and "." in name and not is_users:
+            first, _, rest = name.partition(".")
+            _merge(result, _plain_mapping({first: {rest: part}}, key), key)
+        else:
+            _merge(result, {name: _plain(part, own_key)}, key)
+    return result
+
+
+def _merge(target: dict[Any, Any], values: dict[Any, Any], key: str) -> None:
+    for name, value in values.items():
+        own_key = f"{key}.{name}".lstrip(".")
+        if name not in target:
+            target[name] = value
+        elif isinstance(value, dict) and isinstance(target[name], dict):
+            _merge(target[name], value, own_key)
+        elif own_key in ("algo", "network", "env") and {type(value), type(target[name])} == {str, dict}:
+            # As in {"algo": "sac", "algo.lr": 1e-3}.
+            choice, keys = (value, target[name]) if isinstance(value, str) else (target[name], value)
+            target[name] = keys
+            target.setdefault("defaults", []).append({f"override /{name}": choice})
+        else:
+            raise InputError(f"config= gives {own_key} twice. Leave one out.")

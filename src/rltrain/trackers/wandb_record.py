@@ -1,0 +1,43 @@
+"""A run at Weights & Biases. Its own WANDB_* variables choose the account, the project and the mode."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import wandb
+
+from rltrain.runs.metrics import Row
+from rltrain.trackers.record import DEFAULT_PROJECT, Note, Record
+
+
+class WandbRecord(Record):
+    def __init__(self, folder: Path, sweep: Path | None, config: dict[str, Any], note: Note) -> None:
+        note.setdefault("id", secrets.token_hex(4))
+        note.setdefault("project", os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT)
+        note.setdefault("group", os.environ.get("WANDB_RUN_GROUP") or (sweep and sweep.name))
+        self.run = wandb.init(
+            id=note["id"],
+            resume="allow",
+            project=note["project"],
+            group=note["group"],
+            name=os.environ.get("WANDB_NAME") or folder.name,
+            dir=os.environ.get("WANDB_DIR") or folder / "trackers",
+            settings=wandb.Settings(console="off", silent=True),
+        )
+        self.run.config.update(config, allow_val_change=True)
+        # W&B's own step may only rise, which a video or a resume would break.
+        self.run.define_metric("step", hidden=True)
+        self.run.define_metric("*", step_metric="step")
+        self.location = f"offline, in {Path(self.run.dir).parent}" if self.run.offline else str(self.run.url)
+
+    def add_rows(self, rows: list[Row]) -> None:
+        for row in rows:
+            self.run.log(row)
+
+    def add_video(self, path: Path, step: int) -> None:
+        self.run.log({"step": step, "eval/video": wandb.Video(str(path), format="mp4")})
+
+    def close(self, summary: dict[str, Any]) -> None:
+        self.run.summary.update({key: value for key, value in summary.items() if not isinstance(value, dict | list)})
+        self.run.finish(exit_code=int(summary["status"] in ("failed", "died")))

@@ -1,0 +1,161 @@
+"""Calls a run's callbacks, and keeps their state."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.envs.calls import Call
+from rltrain.envs.lasting_state import check_plain
+from rltrain.envs.vector import VectorEnv
+from rltrain.errors import InputError, RunError
+from rltrain.runs.metrics import Row
+from rltrain.system.tracebacks import describe_error
+from rltrain.training.attributes import Attributes
+from rltrain.training.callback import Callback, Envs
+from rltrain.training.callback_setup import HOOKS, mentions, overrides
+
+
+class _Envs:
+    def __init__(self, envs: VectorEnv) -> None:
+        self._envs = envs
+
+    def call(self, name: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        for argument in (*arguments, *keywords.values()):
+            check_plain(argument, f"an argument of {name}")
+        return self._envs.call_all(Call(name, copy.deepcopy(arguments), copy.deepcopy(keywords)))
+
+
+class _Run:
+    def __init__(self, algorithm: Algorithm, envs: VectorEnv, folder: Path, total_steps: int) -> None:
+        self.steps = 0
+        self.total_steps = total_steps
+        self.folder = folder
+        self.rank = algorithm.context.ranks.rank
+        self.algorithm = algorithm
+        self.envs: Envs = _Envs(envs)
+        self._logged: dict[str, tuple[float, int]] = {}  # sums and counts
+        self._wants_stop = False
+
+    def log(self, tag: str, value: float) -> None:
+        if not isinstance(tag, str) or tag in ("", "step"):
+            raise InputError(f"run.log takes a name such as 'mine/level' and a number, but the name is {tag!r}.")
+        try:
+            number = float(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"run.log takes one number, but {tag} is {value!r:.60}.") from None
+        total, count = self._logged.get(tag, (0.0, 0))
+        self._logged[tag] = total + number, count + 1
+
+    def stop(self) -> None:
+        self._wants_stop = True
+
+
+class Hooks:
+    """After an error in a hook no other is called, and the runner raises `failure` once it has saved."""
+
+    def __init__(
+        self, callbacks: dict[str, Callback], algorithm: Algorithm, envs: VectorEnv, folder: Path, total_steps: int
+    ) -> None:
+        self.callbacks = callbacks
+        self.run = _Run(algorithm, envs, folder, total_steps)
+        self.listeners = {hook: [each for each in callbacks.values() if overrides(each, hook)] for hook in HOOKS}
+        self.attributes = {
+            name: Attributes(callback, algorithm.context.device)
+            for name, callback in callbacks.items()
+            if not overrides(callback, "state_dict")
+        }
+        self.failure: RunError | None = None
+        self.failed_hook: str | None = None
+
+    @property
+    def wants_stop(self) -> bool:
+        return self.run._wants_stop
+
+    def call(self, hook: str, steps: int, *arguments: Any) -> None:
+        self.run.steps = steps
+        for callback in self.listeners[hook]:
+            if self.failure is None:
+                with self._guarded(callback, hook):
+                    getattr(callback, hook)(self.run, *arguments)
+
+    @contextmanager
+    def _guarded(self, callback: Callback, method: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.failed_hook = f"{type(callback).__name__}.{method}"
+            self.failure = RunError(f"{self.failed_hook} raised{describe_error(error)}")
+            self.failure.__cause__ = error
+
+    def call_alone(self, hook: str, steps: int, *arguments: Any) -> Row:
+        """Returns what it logs, apart from whatever is waiting for the next row."""
+        waiting = self.run._logged
+        self.run._logged = {}
+        self.call(hook, steps, *arguments)
+        own = self.take_log()
+        self.run._logged = waiting
+        return own
+
+    def take_log(self) -> Row:
+        means = {tag: total / count for tag, (total, count) in self.run._logged.items()}
+        self.run._logged = {}
+        return means
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise self.failure
+
+    def save(self) -> dict[str, Any]:
+        states = {name: self._save_one(name, callback) for name, callback in self.callbacks.items()}
+        return {"states": states, "logged": self.run._logged, "failed_hook": self.failed_hook}
+
+    def _save_one(self, name: str, callback: Callback) -> dict[str, Any]:
+        saved: dict[str, Any] = {"steers": _steers(callback)}
+        if name in self.attributes:
+            return saved | {"attributes": self.attributes[name].save()}
+        with self._guarded(callback, "state_dict"):
+            state = callback.state_dict()
+            check_plain(state, f"{type(callback).__name__}.state_dict()")
+            saved["state_dict"] = state
+        return saved
+
+    def load(self, saved: dict[str, Any] | None) -> Iterator[str]:
+        """Yields why that is not exact. Format 1 had no callbacks."""
+        saved = saved or {"states": {}, "logged": {}, "failed_hook": None}
+        self.run._logged = saved["logged"]
+        if saved["failed_hook"]:
+            yield f"{saved['failed_hook']} failed at that step"
+        yield from (f"the callback {name} is gone" for name in needed_callbacks(saved) if name not in self.callbacks)
+        for name, callback in self.callbacks.items():
+            if name not in saved["states"]:
+                yield from [f"the callback {name} is new"] * _steers(callback)
+            elif reason := self._load_one(name, callback, saved["states"][name]):
+                yield reason
+
+    def _load_one(self, name: str, callback: Callback, saved: dict[str, Any]) -> str | None:
+        if ("attributes" if name in self.attributes else "state_dict") not in saved:
+            return f"the callback {name} starts afresh"
+        if name in self.attributes:
+            lost = self.attributes[name].load(saved["attributes"])
+            return lost and f"{lost} is not as it was saved (state_dict and load_state_dict would keep it)"
+        with self._guarded(callback, "load_state_dict"):
+            callback.load_state_dict(saved["state_dict"])
+        self.raise_failure()
+        return None
+
+
+def _steers(callback: Callback) -> bool:
+    """Whether it may change what is learned."""
+    return mentions([callback], "envs") or mentions([callback], "algorithm")
+
+
+def needed_callbacks(saved: dict[str, Any]) -> list[str]:
+    """Those that a run cannot go on without, and still be the same run."""
+    return [
+        name
+        for name, state in saved["states"].items()
+        if state["steers"] or state.get("state_dict") or state.get("attributes", {}).get("values")
+    ]

@@ -1,0 +1,73 @@
+"""A run that is called from Python, in a process that has other things to do afterwards."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from rltrain.config.compose import compose
+from rltrain.config.overrides import quote
+from rltrain.config.python_values import importable_name, plain_config
+from rltrain.envs.given import GivenEnv
+from rltrain.errors import InputError
+from rltrain.training.callback import Callback
+from rltrain.training.launch import launch
+
+# Those that rltrain, or the libraries that it loads for a run, set.
+_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", "TORCHINDUCTOR_CACHE_DIR")
+
+
+def train(
+    overrides: Sequence[str], env: Any, config: Mapping[str, Any] | None, callback: Any, callbacks: Any
+) -> dict[str, Any]:
+    if wrong := [each for each in overrides if not isinstance(each, str)]:
+        raise InputError(f"an override is text, as in 'algo=ppo', but got {wrong[0]!r:.60}. Use env= or config=.")
+    given = [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks]
+    if isinstance(callback, Callback | type):
+        given.insert(0, callback)
+        callback = None
+    elif isinstance(callback, list | tuple):
+        raise InputError("callback= takes one. Give several as callbacks=[...].")
+    with _leaving_no_trace(), ExitStack() as stack:
+        arguments = list(overrides)
+        if env is not None:
+            if any(each.lstrip("+").startswith(("env=", "env.id=")) for each in overrides):
+                raise InputError("the env is given twice, as env= and in an override. Leave one out.")
+            arguments.append(f"env={quote(_name_env(env, stack))}")
+        request = compose(arguments, None if config is None else plain_config(config))
+        return launch(request, callback, given=given).summary
+
+
+def _name_env(env: Any, stack: ExitStack) -> str:
+    """A class that any process can import goes by its name, so that the command line can take the run over."""
+    name = env if isinstance(env, str) else importable_name(env)
+    if name and (isinstance(env, str) or not name.startswith("__main__:")):
+        return name
+    given = GivenEnv(env)
+    stack.enter_context(given.in_use())
+    return given.id
+
+
+@contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """`launch` itself puts back the threads, the generators, the signal handlers and the logger."""
+    dtype = torch.get_default_dtype()
+    folder = os.getcwd()
+    was_on_path = folder in sys.path
+    unset = [name for name in _VARIABLES if name not in os.environ]
+    mujoco = sys.modules.get("mujoco")
+    mujoco_handler = mujoco and mujoco.get_mju_user_warning()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(dtype)
+        if not was_on_path and folder in sys.path:
+            sys.path.remove(folder)
+        for name in unset:
+            os.environ.pop(name, None)
+        if mujoco := sys.modules.get("mujoco"):
+            mujoco.set_mju_user_warning(mujoco_handler)

@@ -1,0 +1,81 @@
+"""A loaded policy, on batches and as a critic."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from harness import SMALL, train
+from toy_envs import Leavers
+
+import rltrain
+
+
+def policy_of(line):
+    return rltrain.load(train(f"{line} total_steps=32 eval.episodes=0")["run_dir"])
+
+
+def test_a_batch_gets_the_actions_that_its_rows_would_and_forgets_by_row():
+    policy = policy_of(f"{SMALL['ppo']} env=Pendulum preset=none network=gru")
+    seen = np.random.default_rng(0).uniform(-1, 1, (3, 2, 3)).astype(np.float32)
+
+    def alone(*observations):
+        policy.reset()
+        return [policy.act(each) for each in observations][-1]
+
+    expected = np.array([alone(seen[2, 0]), alone(*seen[:, 1])])
+    assert not np.allclose(expected[1], alone(seen[2, 1]), atol=1e-6)
+    for convert, kind in ((np.array, np.ndarray), (torch.tensor, torch.Tensor), (list, list)):
+        policy.reset()
+        policy.act_batch(convert(seen[0])), policy.act_batch(convert(seen[1]))
+        policy.reset([True, False])
+        actions = policy.act_batch(convert(seen[2]))
+        assert isinstance(actions, kind) and np.allclose(np.asarray(actions), expected, atol=1e-7)
+    with pytest.raises(ValueError, match="remembers 2 envs, and was given 1"):
+        policy.act(seen[0, 0])
+    with pytest.raises(ValueError, match="For one env, use act"):
+        policy.act_batch(seen[0, 0])
+
+
+def test_a_batch_obeys_masks_and_may_lack_the_critics_keys():
+    policy = policy_of(f"{SMALL['ppo']} env=test_policy:Privileged")
+    batch = {"policy": np.zeros((3, 1), np.float32)}
+    assert policy.act_batch(batch, {"action_mask": np.eye(3)}, deterministic=False).tolist() == [5, 6, 7]
+    with pytest.raises(ValueError, match=r"the critic reads observation.critic"):
+        policy.value({"policy": [0.0]})
+    assert policy.value({"policy": [0.0], "critic": [1.0]}) != policy.value({"policy": [0.0], "critic": [-1.0]})
+
+
+def test_a_team_takes_a_list_and_has_a_value_for_each_agent():
+    policy = policy_of(f"{SMALL['mappo']} env=toy_envs:Leavers")
+    observation, _ = Leavers().reset(seed=0)
+    assert policy.act_batch([observation] * 2) == [policy.act(observation)] * 2
+    assert policy.value(observation).keys() == observation.keys()
+
+
+class Privileged(gym.Env):
+    observation_space = gym.spaces.Dict(policy=gym.spaces.Box(-1, 1, (1,)), critic=gym.spaces.Box(-1, 1, (1,)))
+    action_space = gym.spaces.Discrete(3, start=5)
+
+    def reset(self, seed=None, options=None):
+        return dict.fromkeys(("policy", "critic"), np.zeros(1, np.float32)), {"action_mask": np.ones(3)}
+
+    def step(self, action):
+        observation, info = self.reset()
+        return observation, 1.0, True, False, info
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "algo=a2c algo.optimizer=adam algo.horizon=6 env.num_envs=1 wrappers.normalize_reward.clip=10",
+        "algo=dqn algo.value_rescaling=true algo.target_every=10 algo.updates_per_step=1 {replay}",
+        "algo=td3 env.kwargs.continuous=true algo.tau=0.3 {replay}",
+    ],
+    ids=["a2c", "dqn", "td3"],
+)
+def test_a_value_is_the_discounted_return_in_the_envs_own_units(line):
+    """Three rewards of 1 are left at the start, and one at the last step."""
+    line = line.format(replay="algo.warmup_steps=30 algo.batch_size=16 total_steps=300")
+    small = "env=toy_envs:Counter algo.gamma=0.5 algo.lr=0.02 algo.lr_schedule=linear network.hidden=[16]"
+    policy = rltrain.load(train(f"total_steps=1200 {small} {line}")["run_dir"])
+    assert [policy.value([step]) for step in (0, 2)] == pytest.approx([1.75, 1], abs=0.1)
