@@ -1,5 +1,7 @@
 """Ways to run rltrain and to look inside it."""
 
+import copy
+import itertools
 import json
 import multiprocessing
 import os
@@ -17,17 +19,27 @@ from pathlib import Path
 
 import pytest
 import torch
+from hydra.types import RunMode
 
 from rltrain.cli.main import main
-from rltrain.config.compose import compose
+from rltrain.config.compose import compose, create_hydra
+from rltrain.config.keys import flatten, lay_over, lookup
+from rltrain.config.loader import PRIMARY, request_from
+from rltrain.config.omega import from_omega
+from rltrain.config.overrides import parse_values, protect_paths
+from rltrain.config.request import is_left_open
+from rltrain.config.settings import RunSettings
 from rltrain.engine.ranks import Ranks
 from rltrain.envs.backends.choice import choose_source
-from rltrain.errors import RunError
+from rltrain.errors import InputError, RunError
 from rltrain.runs.archive import read_archive
+from rltrain.system.process import collect_garbage_rarely
 from rltrain.training.collector import Collector
 from rltrain.training.launch import launch
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.plan import make_plan
+
+collect_garbage_rarely()  # here, so that forked processes do too
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored_runs"
@@ -56,16 +68,31 @@ _processes.set_forkserver_preload(
         "rltrain.cli.train",
     ]
 )
-_composed = cache(lambda *arguments: compose(list(arguments)))
+# Hydra is most of a tiny run's time. It is asked about these, and its answer is kept; other keys are laid over that.
+_CHOICES = re.compile(r"[+]*(algo|env|network|wrappers|preset|env\.(id|name|family))=")
+
+
+@cache
+def _composed(*choices):
+    cfg = create_hydra().config_loader.load_configuration(PRIMARY, protect_paths(list(choices)), RunMode.RUN)
+    values = from_omega(cfg)
+    del values["hydra"]
+    return values, request_from(cfg, cfg.hydra)
 
 
 def request(line):
-    """Composing takes as long as a tiny run, so runs that differ only in their folder and their stop share it."""
-    if "experiment" in line:  # which depends on a file
-        return compose(line.split())
-    own = dict(re.findall(r"\b(run_dir|stop_at_step)=(\S+)", line))
-    shared = _composed(*(each for each in line.split() if each.partition("=")[0] not in own))
-    return replace(shared, settings=shared.settings.changed(own), typed=shared.typed | set(own))
+    arguments = line.split()
+    if not re.search(r"experiment|~|\$", line):
+        with suppress(InputError):  # a message is that of the real thing
+            values, base = _composed(*filter(_CHOICES.match, arguments))
+            values, typed = copy.deepcopy(values), set(base.typed)
+            for argument in itertools.filterfalse(_CHOICES.match, arguments):
+                for key, value in parse_values([argument]).items():
+                    lay_over(values, key, value)
+                    typed |= set(flatten({key: value}))
+            typed = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
+            return replace(base, settings=RunSettings.parse(values).with_algo_checked(), typed=typed)
+    return compose(arguments)
 
 
 def train(line, callback=None):

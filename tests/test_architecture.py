@@ -83,7 +83,9 @@ def test_the_installed_libraries_still_have_the_private_members_that_are_used():
             "_compose_config_from_defaults_list",
             "_load_single_config",
             "_parse_overrides_and_create_caching_repo",
+            "_process_config_searchpath",
         ],
+        hydra_internals.defaults_list: ["_create_interpolation_map"],
         hydra_internals.FileConfigSource: ["_get_header_dict"],
     }
     missing = [f"{name} of {owner}" for owner, names in used.items() for name in names if not hasattr(owner, name)]

@@ -55,9 +55,9 @@ def test_they_use_only_public_names(path):
     used |= {f"rltrain.{node.attr}" for node in attributes if ast.unparse(node.value) == "rltrain"}
     assert {name for name in used if name.startswith("rltrain")} <= PUBLIC.keys()
     own = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+    own |= {node.value for node in nodes if isinstance(node, ast.Constant)}  # buffers
     own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     inherited = {node.attr for node in attributes if ast.unparse(node.value) in ("self", "super()", "run")} - own
-    own |= {node.value for node in nodes if isinstance(node, ast.Constant)}  # buffers
     others = {*dir(torch.nn.Module), "np_random"}
     assert inherited - others <= {name.rpartition(".")[2] for name in PUBLIC}
 

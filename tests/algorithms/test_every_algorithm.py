@@ -55,13 +55,13 @@ def test_it_resumes_exactly_after_a_kill(case, capsys):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_its_policy_acts_on_a_batch_and_has_a_value_or_says_why_not(name):
-    parts = Parts(small(name))
+    parts = Parts(f"{small(name)} env.num_envs=1")
     policy = Policy(Trained(parts.algorithm, parts.plan.settings, 0))
     observations, _ = parts.envs.copies[0].adapter.reset(0)
     observation = parts.algorithm.spaces.join(observations)
     assert str(policy.act_batch([observation])[0]) == str(policy.act(observation))
-    if name == "bc":
-        with pytest.raises(ValueError, match="bc has no critic"):
+    if name == "bc" or parts.algorithm.spaces.state_size:
+        with pytest.raises(ValueError, match=r"bc has no critic|reads the env's global state"):
             policy.value(observation)
     else:
         assert all(np.isfinite(each) for each in parts.algorithm.spaces.split(policy.value(observation)) if each)

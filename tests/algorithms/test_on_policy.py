@@ -67,7 +67,7 @@ def test_a_truncated_recurrent_policy_bootstraps_from_its_state_before_the_reset
     rollout, model = parts.collect(), parts.algorithm.network
     samples, state = parts.compute_advantages(rollout), rollout.state
     for step in range(3):
-        _, value, hidden = model(take(rollout.observation, slice(step, step + 1)), state)
+        _, value, hidden, _ = model(take(rollout.observation, slice(step, step + 1)), state)
         assert_close(value[0], samples.value[step])
         state = model.carry(take(hidden, 0), rollout.action[step])
     last_value = model(take(rollout.next_observation, slice(2, 3)), state).value[0]

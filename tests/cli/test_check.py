@@ -37,7 +37,7 @@ def test_check(env, code, patterns, cli, monkeypatch):
 
 
 def test_a_right_algorithm_passes(cli):
-    result = cli("check algo.kind=own_code:Hoarder env=toy_envs:Match compile=false")
+    result = cli("check algo.kind=own_code:Aux env=toy_envs:Match compile=false")
     assert result.code == 0 and "random policy" in result.out
     assert re.search(r"resumed +ok", result.out) and "not tried: compile is false" in result.out
 

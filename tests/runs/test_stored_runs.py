@@ -103,7 +103,7 @@ def test_a_stored_run_exports(path, cli):
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
 def test_stored_runs_are_reported_and_a_new_one_joins_its_group(folder, cli, monkeypatch):
-    monkeypatch.setattr("rltrain.cli.report._save_curves", lambda groups, out: {})  # which takes seconds for each env
+    monkeypatch.setattr("rltrain.cli.report._save_curves", lambda *_: {})  # which takes seconds for each env
     shutil.copytree(folder, "runs")
     command = json.loads((folder / "td3.json").read_text())["command"]
     rltrain.train(*command.split(), "seed=1", "run_dir=runs/new")
@@ -111,7 +111,7 @@ def test_stored_runs_are_reported_and_a_new_one_joins_its_group(folder, cli, mon
     lines = Path("report/runs.csv").read_text(encoding="utf-8-sig").splitlines()
     reported = {row["run"]: row for row in csv.DictReader(lines)}
     assert {reported[f"runs/{path.stem}"]["left_out_because"] for path in RUNS if path.parent == folder} == {""}
-    assert all(len(run.evaluations) for run in find_runs(["runs"]) if not run.note)
+    assert all(len(run.history) for run in find_runs(["runs"]) if not run.note)
     assert reported["runs/new"]["settings"] == reported["runs/td3"]["settings"]
 
 

@@ -134,7 +134,7 @@ class SIL(A2C):
         `observation` and `action` are [batch, 1 agent, ...], and `returns` and `weight` are [batch].
         """
         settings = self.settings
-        policy, value, _ = self.network(take(observation, None), {})
+        policy, value, *_ = self.network(take(observation, None), {})
         gap = (returns - value.flatten()).relu()
         advantage = gap.detach().clamp(max=settings.advantage_clip or torch.inf)
         valid = (gap > 0) & (weight > 0)

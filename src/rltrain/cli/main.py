@@ -4,14 +4,15 @@ import importlib
 import io
 import os
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 from rltrain.cli import COMMANDS
 from rltrain.system.exit_codes import exit_code_of
+from rltrain.system.process import collect_garbage_rarely
 
 
 def main() -> None:
+    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end a run
     sys.exit(exit_code_of(lambda: dispatch(sys.argv[1:])))
@@ -23,6 +24,8 @@ def dispatch(arguments: list[str]) -> int:
         print((Path(__file__).parent / "help" / f"{command}.txt").read_text(encoding="utf-8"), end="")
         return 0
     if arguments == ["--version"]:
+        from importlib.metadata import version
+
         print(f"rltrain {version('rltrain')}")
         return 0
     from rltrain.system.terminal import messages_on_screen

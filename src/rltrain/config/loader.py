@@ -6,10 +6,11 @@ Later layers win: the groups, the preset, the user's own YAML, the command line.
 import copy
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
@@ -21,10 +22,12 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.hydra_internals import (
+    CachingConfigRepository,
     ConfigLoaderImpl,
     IConfigRepository,
     create_config_search_path,
     create_defaults_list,
+    defaults_list,
 )
 from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
 from rltrain.config.omega import from_omega, to_omega
@@ -57,6 +60,7 @@ _CHOICE_KEYS = {
     "network": ("name", "encoder", "memory"),
     "wrappers": (),
 }
+_BUILD_INTERPOLATION_MAP = defaults_list._create_interpolation_map
 _WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 
 
@@ -95,7 +99,7 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         """A multirun's own config is that of its first job."""
-        with self._explained():
+        with self._explained(), _interpolating_only_where_asked():
             parsed = parse(overrides, self)
             if run_mode == RunMode.RUN and (swept := [each.input_line for each in parsed if each.is_sweep_override()]):
                 raise InputError(f"{swept[0]} gives several values. Add -m to sweep, or write a list as [a,b].")
@@ -119,8 +123,8 @@ class Loader(ConfigLoaderImpl):
         without_preset = [line for line in lines if not line.startswith("preset=")]
         parsed, repository = self._parse_overrides_and_create_caching_repo(config_name, without_preset)
         tree = create_defaults_list(repository, config_name, parsed, prepend_hydra=True, skip_missing=False)
-        own_parts = [part for part in tree.defaults if not (part.config_path or "").startswith("hydra/")]
-        draft = self._compose_config_from_defaults_list(own_parts, repository)
+        parts = [part for part in tree.defaults if _may_choose_preset(part.config_path or "", repository)]
+        draft = self._compose_config_from_defaults_list(parts, repository)
         given: dict[str, Any] = {each.key_or_group: each.value() for each in overrides}
         choices = tree.overrides.known_choices
 
@@ -158,6 +162,15 @@ class Loader(ConfigLoaderImpl):
                 group for group in ("preset", "wrappers") if chose[group] == "auto"
             ]
         return cfg
+
+    def _parse_overrides_and_create_caching_repo(
+        self, config_name: str | None, overrides: list[str]
+    ) -> tuple[list[Override], CachingConfigRepository]:
+        """As Hydra's, with the parser that remembers."""
+        parsed = parse(overrides)
+        repository = CachingConfigRepository(self.repository)
+        self._process_config_searchpath(config_name, parsed, repository)
+        return parsed, repository
 
     def _spell_for_hydra(self, override: Override) -> str:
         key = override.key_or_group
@@ -203,7 +216,8 @@ class Loader(ConfigLoaderImpl):
         result = copy.copy(super()._load_single_config(default, repo))
         if path.startswith("hydra/"):
             return result
-        result.config = copy.deepcopy(result.config)
+        if (cached := repo.load_config(path)) and result.config is cached.config:  # merging would change it
+            result.config = copy.deepcopy(result.config)
         if result.provider != SHIPPED:
             if path.startswith(("experiment/", "preset/")):
                 self._yield_to_command_line(result.config)
@@ -259,6 +273,23 @@ class Loader(ConfigLoaderImpl):
         except (HydraException, OmegaConfBaseException) as error:
             detail = [str(each).strip().splitlines()[0] for each in (error, error.__cause__) if each and str(each)]
             raise InputError(": ".join(detail)) from None
+
+
+def _may_choose_preset(path: str, repository: IConfigRepository) -> bool:
+    """Whether this file may name the algorithm or the env."""
+    if path.startswith("hydra/") or not (found := repository.load_config(path)):
+        return False
+    return found.provider != SHIPPED or (path.startswith(("algo/", "env/")) and not path.startswith("algo/_"))
+
+
+def _interpolating_only_where_asked() -> AbstractContextManager[Any]:
+    """For every defaults list, Hydra builds the config that a `${...}` in it could refer to."""
+
+    def build(overrides: Any, entries: list[Any], self_added: bool) -> Any:
+        is_needed = any(entry.is_interpolation() for entry in entries)
+        return _BUILD_INTERPOLATION_MAP(overrides, entries, self_added) if is_needed else None
+
+    return patch.object(defaults_list, "_create_interpolation_map", build)
 
 
 def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:

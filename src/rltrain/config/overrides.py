@@ -1,6 +1,8 @@
 """Reads `key=value` arguments with Hydra's grammar, keeping paths and names as the text that was typed."""
 
+import copy
 import re
+from functools import lru_cache
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
@@ -79,11 +81,12 @@ def _is_readable(value: str) -> bool:
 
 def parse(arguments: list[str], loader: ConfigLoader | None = None) -> list[Override]:
     """The `loader` lets `glob(*)` list a group."""
-    parser = OverridesParser.create(loader)
     parsed = []
     for argument in arguments:
         try:
-            parsed += parser.parse_overrides([argument])
+            # A function such as shuffle may give another value each time.
+            parsed.append(_parse_one(argument) if "(" in argument else copy.deepcopy(_parse_once(argument)))
+            parsed[-1].config_loader = loader
         except RecursionError:
             raise too_large(f"{argument:.40}...") from None
         except HydraException as error:
@@ -91,6 +94,14 @@ def parse(arguments: list[str], loader: ConfigLoader | None = None) -> list[Over
             raise InputError(f"cannot read {argument:.200}: {problem:.200}. {_remedy(argument)}") from None
         check_size(parsed[-1].value(), f"{argument:.40}...", parsed[-1].key_or_group.count(".") + 1)
     return parsed
+
+
+def _parse_one(argument: str) -> Override:
+    return OverridesParser.create().parse_overrides([argument])[0]
+
+
+# A sweep's jobs share nearly all their arguments.
+_parse_once = lru_cache(4096)(_parse_one)
 
 
 def _remedy(argument: str) -> str:

@@ -176,6 +176,10 @@ class Repository(ConfigRepository):
         self.given = given
         super().__init__(config_search_path)
 
+    def __deepcopy__(self, memo: Any) -> "Repository":
+        """Hydra copies it for each composition, only so that it can replace the list of sources."""
+        return copy.copy(self)
+
     def load_config(self, config_path: str) -> ConfigResult | None:
         source = next((each for each in self.sources if each.is_config(config_path)), None)
         providers = ("hydra", "schema") if config_path.startswith("hydra/") else (SHIPPED,)

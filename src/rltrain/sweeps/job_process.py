@@ -8,6 +8,7 @@ import threading
 import time
 
 from rltrain.system.exit_codes import exit_code_of
+from rltrain.system.process import collect_garbage_rarely
 
 SECONDS_TO_SAVE = 600
 
@@ -29,4 +30,5 @@ def _train() -> int:
 
 
 if __name__ == "__main__":
+    collect_garbage_rarely()
     sys.exit(exit_code_of(_train))

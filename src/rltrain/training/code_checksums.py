@@ -5,6 +5,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -34,13 +35,19 @@ def code_checksums(plan: Plan, callbacks: Iterable[object]) -> dict[str, int]:
             continue
         module = sys.modules[name]
         with suppress(OSError, SyntaxError, ValueError, ImportError):
-            # Of the syntax tree, which comments and layout leave alone.
-            tree = ast.parse(Path(str(module.__file__)).read_bytes())
-            pending += _imports(tree, module.__package__)
-            if name == "__main__":  # the rest of a script is its call of train, which changes to train on
-                tree.body = [node for node in tree.body if isinstance(node, ast.ClassDef)]
-            found[name] = zlib.crc32(ast.unparse(tree).encode())
+            found[name], imported = _examine(Path(str(module.__file__)).read_bytes(), name, module.__package__)
+            pending += imported
     return found
+
+
+@lru_cache(256)
+def _examine(source: bytes, name: str, package: str | None) -> tuple[int, list[str]]:
+    """The checksum of its syntax tree, which comments and layout leave alone, and what it imports."""
+    tree = ast.parse(source)
+    imported = list(_imports(tree, package))
+    if name == "__main__":  # the rest of a script is its call of train, which changes to train on
+        tree.body = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    return zlib.crc32(ast.unparse(tree).encode()), imported
 
 
 def _module_of(target: str) -> str:
