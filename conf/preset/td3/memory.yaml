@@ -15,7 +15,10 @@ wrappers:
   normalize_observation:
     clip: 10.0
 algo:
-  lr: 0.001  # at 0.003 the actor saturates before the memory is of any use
+  # A faster actor saturates before the memory is of any use, and then sees only its own constant action.
+  lr: 0.0002
+  critic_lr: 0.0015
+  random_steps: 10_000
   lr_schedule: linear
   gamma: 0.97
   n_step: 3
