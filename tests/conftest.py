@@ -1,6 +1,8 @@
 import gc
+import getpass
 import os
 import shlex
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +14,8 @@ from rltrain.cli.main import dispatch
 from rltrain.system.exit_codes import exit_code_of
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Not in the home folder.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}")
 
 
 def pytest_collection_finish():

@@ -99,6 +99,21 @@ class Forgets(PPO):
         self.idle = nn.Linear(1, 1)
 
 
+class Loose(PPO):
+    def __init__(self, settings, context):
+        super().__init__(settings, context)
+        self.optimize([torch.zeros(1, requires_grad=True)])
+
+
+class Misplaced(PPO):
+    def critic_loss(self, *arguments):
+        raise AssertionError
+
+    def update(self, rollout):
+        self.late = nn.Linear(1, 1)
+        return super().update(rollout)
+
+
 class Breaks(PPO):
     def loss(self, *arguments):
         return self.nothing

@@ -1,5 +1,6 @@
 """The compiled step equals the eager one."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,7 @@ def test_a_compiled_run_that_is_stopped_and_continued_equals_an_uninterrupted_on
     train(f"{line} stop_at_step=32 run_dir=r")
     assert train(f"{line} run_dir=r")["weights_sha256"] == train(line)["weights_sha256"]
     assert "compile: true" in Path("r/config.yaml").read_text()
+    assert Path("r/train.log").read_text().count("Compiling.") == 2
 
 
 def test_tracing_leaves_held_tensors_as_they_were():
@@ -157,3 +159,16 @@ def test_code_for_any_device_but_the_cpu_is_generated_in_deterministic_mode(devi
 @pytest.mark.parametrize(("line", "compiled"), [("total_steps=1e6", True), ("total_steps=2e4", False)])
 def test_auto_compiles_only_a_long_run(line, compiled):
     assert Parts(f"env=HalfCheetah compile=auto {line}").plan.settings.compile is compiled
+
+
+def test_the_cache_is_where_a_reboot_leaves_it_unless_it_was_chosen(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "chosen")
+    Compiler(True)
+    assert os.environ.pop("TORCHINDUCTOR_CACHE_DIR") == "chosen"
+    Path("rltrain").touch()  # so no folder can be made there
+    Compiler(True)
+    assert "TORCHINDUCTOR_CACHE_DIR" not in os.environ
+    Path("rltrain").unlink()
+    Compiler(True)
+    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(tmp_path / "rltrain" / "inductor")

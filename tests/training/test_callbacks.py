@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 from harness import QUICK, SMALL, assert_resumes_exactly, rows, settings, summary, train
 from own_code import Tilts
 
@@ -162,12 +163,41 @@ def having(**members):
         (having(state_dict=lambda self: {}), "needs both state_dict and load_state_dict"),
         (having(on_start=lambda self, run: run.envs.call("add_tilts")), "no method add_tilts. Did you mean add_tilt?"),
         (having(on_start=lambda self, run: run.envs.call("add_tilt", self)), "an argument of add_tilt is a Mine"),
+        (having(on_start=lambda self, run: setattr(run.algorithm, "lr", 0)), "Change it in place"),
+        (having(on_start=lambda self, run: run.algorithm.requires_grad_(False)), "cannot be frozen"),
         (having(on_start=lambda self, run: run.log("mine/list", [1, 2])), "takes one number"),
     ],
 )
 def test_mistakes_are_named(callback, message):
     with pytest.raises((ValueError, RuntimeError), match=message):
         run("env=stateful_envs:Tilted total_steps=16", callback)
+
+
+def test_what_would_have_no_effect_is_said_once(capsys):
+    def on_log(self, run, row):
+        row["mine"] = run.algorithm.lr.fill_(0)
+        return False
+
+    run("env=toy_envs:Counter total_steps=48 algo.lr_schedule=linear", having(on_log=on_log))
+    output = capsys.readouterr().out
+    assert [output.count(text) for text in ("Call run.stop()", "Call run.log(", "lr_schedule=constant")] == [1, 1, 1]
+
+
+def test_a_stop_at_a_checkpoint_is_at_that_step_and_a_report_keeps_the_run_apart(cli):
+    line = "env=toy_envs:Counter total_steps=48 checkpoint.every=32"
+    assert run(line, having(on_checkpoint=lambda self, run, path: run.stop()))["steps"] == 32
+    run(f"{line} run_dir=plain seed=1")
+    assert 'ppo python_callbacks=["Mine"]' in cli("report r plain x=time").out
+
+
+def test_a_python_value_that_it_changes_is_not_frozen(monkeypatch, capsys):
+    def on_rollout(self, run, rollout):
+        if run.steps > 16:
+            run.algorithm.settings = run.algorithm.settings.model_copy(update={"value_coef": run.steps})
+
+    monkeypatch.setattr("rltrain.engine.inductor.generate_code", lambda graph, _: lambda tensors: graph(*tensors))
+    run("env=toy_envs:Counter total_steps=64 compile=true", having(on_rollout=torch.no_grad()(on_rollout)))
+    assert "PPO.settings changes" in capsys.readouterr().out
 
 
 def test_its_arguments_come_from_the_config_and_cannot_change(cli):

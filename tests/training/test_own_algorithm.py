@@ -83,7 +83,7 @@ def test_a_loss_that_counts_its_own_calls_counts_each_once():
             return tensor * self.calls
 
     compiler = Compiler(True)
-    compiler.is_watched = lambda name: name == __name__
+    compiler.watch(lambda name: name == __name__)
     counts = compiler(Counts())
     assert [counts(torch.ones(())).item() for _ in range(3)] == [1, 2, 3] and "Counts.calls" in compiler.failure
 
@@ -97,6 +97,7 @@ def test_a_loss_that_counts_its_own_calls_counts_each_once():
         ("algo.kind=own_code:Warms algo.aux_coef=1", "goes in a settings class"),
         ("algo.kind=own_code:Aux algo.aux_cof=1", "Did you mean aux_coef?"),
         ("algo.kind=own_code:Aux algo.aux_coef=much", "algo.aux_coef='much' is not allowed"),
+        ("algo.kind=own_code:Loose", "as an nn.Parameter"),
         ("algo.kind=__main__:Mine", "defined in the script or notebook"),
     ],
 )
@@ -109,6 +110,8 @@ def test_an_error_shows_the_users_frames_and_an_idle_network_is_named(cli):
     result = cli(f"{QUICK} {PPO} algo.kind=own_code:Breaks")
     assert result.code == 1 and re.findall(r'File ".*/(.*)", line', result.err) == ["own_code.py"]
     assert "no optimiser trains idle" in cli(f"{QUICK} {PPO} algo.kind=own_code:Forgets total_steps=16").out
+    output = cli(f"{QUICK} {PPO} algo.kind=own_code:Misplaced total_steps=16").out
+    assert "Misplaced.critic_loss is never called" in output and output.count("late.bias was added after") == 1
 
 
 def test_two_ranks_keep_a_state_each_and_resume_exactly():

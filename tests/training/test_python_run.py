@@ -95,6 +95,8 @@ SAME = Tilted()
     [
         ([Tilted], {}, "an override is text"),
         (["env=CartPole"], {"env": Tilted}, "given twice"),
+        ([], {"env": Tilted, "config": {"env": "Pendulum"}}, "given twice"),
+        ([], {"callback": 5}, "a Callback or a function"),
         ([], {"env": 3}, "takes an env, its class or a function"),
         ([], {"env": lambda: SAME}, "the same env twice"),
         (["env.kwargs.tilt=1"], {"env": SAME}, "takes no kwargs"),
@@ -126,10 +128,10 @@ def test_it_can_be_called_again_and_again_and_leaves_no_trace():
     torch.set_default_dtype(torch.float64)
     try:
         before = global_state()
-        again = rltrain.train(*PPO, env=lambda: Tilted(1))
+        again = rltrain.train(*PPO, env=lambda: Tilted(1), config={"env.name": "Steep"})
         with pytest.raises(RuntimeError):
             rltrain.train(*PPO, "env=toy_envs:Faulty", "env.kwargs={fault:raise,at:3}")
         assert global_state() == before
     finally:
         torch.set_default_dtype(torch.float32)
-    assert again["weights_sha256"] == first["weights_sha256"] and again["run_dir"] != first["run_dir"]
+    assert again["weights_sha256"] == first["weights_sha256"] and "ppo_Steep" in again["run_dir"]

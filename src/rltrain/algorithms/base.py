@@ -265,6 +265,8 @@ class Algorithm(nn.Module):
 
     def schedule(self, name: str, span: float = 1.0) -> Tensor:
         """A tensor that follows the keys `name`, `name_schedule` and `name_final` over this share of the run."""
+        if missing := [key for key in (name, f"{name}_schedule", f"{name}_final") if not hasattr(self.settings, key)]:
+            raise InputError(f"schedule({name!r}) needs {' and '.join(missing)} among the settings.")
         value = torch.tensor(float(getattr(self.settings, name)))
         self.schedules[name] = value, span
         return value
@@ -309,6 +311,8 @@ class Algorithm(nn.Module):
 
     def gradient_step(self, loss: Loss, optimizer: Optimizer, name: str = "") -> GradientStep:
         norm_tag = f"train/{name}_grad_norm" if name else "train/grad_norm"
+        if any(step.norm_tag == norm_tag for step in self.gradient_steps):
+            norm_tag += f"_{len(self.gradient_steps) + 1}"
         self.gradient_steps.append(GradientStep(loss, optimizer, norm_tag, self.context.compiler, self.context.ranks))
         return self.gradient_steps[-1]
 

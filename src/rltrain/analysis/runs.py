@@ -133,6 +133,8 @@ def _read(path: Path) -> Run:
     summary = folder.read_summary()
     if not summary:
         return Run(path, "unreadable", "summary.json is missing or damaged", settings)
+    if given := summary.get("python_callbacks"):
+        settings["python_callbacks"] = given
     status = folder.status()
     note = ""
     if status == "failed":

@@ -13,6 +13,7 @@ from rltrain.analysis.runs import Group, Run, compare_by, find_runs, group_runs,
 from rltrain.analysis.spreadsheet import write_csv
 from rltrain.analysis.tables import group_table, run_row, run_table
 from rltrain.cli.arguments import folders_and_options
+from rltrain.envs.given import PREFIX
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
 from rltrain.schema import Fraction, Schema, Text
@@ -50,6 +51,8 @@ def run(arguments: list[str]) -> int:
         show(table(*run_table(listed)))
     say(", ".join(f"{count} {status}" for status, count in Counter(run.status for run in runs).items()) + "\n")
     show(table(*group_table(groups)))
+    if any(str(run.settings.get("env.id")).startswith(PREFIX) for group in groups for run in group.members[1:]):
+        say("\nOf an env from Python only the name is stored. Where its arguments differ, give env.name or env.kwargs.")
 
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -73,6 +76,8 @@ def _group(runs: list[Run], folders: list[str], options: Options) -> list[Group]
                 f"labels has {len(labels)} names, and needs one for each folder: {len(folders)}. "
                 "To rename groups within a folder, write 'labels={ppo:PPO,sac:SAC}'."
             )
+        if empty := sorted(set(range(len(folders))) - {each.source for each in runs}):
+            raise InputError(f"{folders[empty[0]]} has no runs of its own for {labels[empty[0]]}. Leave it out.")
         for each in runs:
             each.label = labels[each.source]
     groups = group_runs(runs, options.goal)

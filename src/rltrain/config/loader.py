@@ -232,7 +232,8 @@ class Loader(ConfigLoaderImpl):
         """A file's `env: {id: ...}` must not undo `env=Hopper`."""
         for group, keys in _CHOICE_KEYS.items():
             if group in self.now.commanded and isinstance(config.get(group), DictConfig):
-                for key in keys or list(config[group]):
+                is_a_label = group == "env" and "id" not in config[group]  # a name alone chooses no env
+                for key in () if is_a_label else keys or list(config[group]):
                     config[group].pop(key, None)
 
     def _note_typed(self, result: ConfigResult) -> None:

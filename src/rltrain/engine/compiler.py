@@ -14,8 +14,9 @@ import shutil
 import signal
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +28,8 @@ from rltrain.system.signals import STOP_SIGNALS
 from rltrain.system.tracebacks import last_own_line
 
 log = logging.getLogger("rltrain")
+
+CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 _FROZEN = (
     "{} changes, and a compiled step would keep its first value, so training is eager. "
@@ -46,18 +49,32 @@ def missing_compiler(device: torch.device) -> str | None:
     return None if any(map(shutil.which, names)) else f"no C++ compiler was found (install {names[0]})"
 
 
+def _keep_cache_across_reboots() -> None:
+    """Inductor's own place is under /tmp, which stays where there is no home to write to."""
+    with suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rltrain", "inductor")
+        if CACHE_VARIABLE not in os.environ:
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                os.environ[CACHE_VARIABLE] = str(folder)
+
+
 class Compiler:
     def __init__(self, enabled: bool) -> None:
+        if enabled:
+            _keep_cache_across_reboots()
         self.enabled = enabled
         self.failure: str | None = None  # why it has turned eager
         self.is_watched: Callable[[str], bool] | None = None  # by a module's name
         self.frozen: list[FrozenValues] = []
         self.graphs = 0
+        self.traced: list[dict[Any, Any]] = []  # each function's graphs
         # Vectors whose slices are used as parameters. A graph takes the whole vector as one input.
         self.flat_vectors: list[Tensor] = []
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         compiled: dict[tuple[torch.Size, ...], tuple[Callable[[list[Tensor]], Any], FrozenValues | None]] = {}
+        self.traced.append(compiled)
 
         def call(*arguments: Any) -> Any:
             leaves = collect_leaves(arguments, [])  # also when eager, so that a short trial finds a wrong argument
@@ -68,6 +85,8 @@ class Compiler:
             if shapes in compiled:
                 run, frozen = compiled[shapes]
                 return function(*arguments) if frozen and self._is_stale(frozen) else run(inputs)
+            if not self.graphs:
+                log.info("Compiling. The first time for this network on this machine, that can take a minute or two.")
             frozen = FrozenValues(self.is_watched) if self.is_watched else None
             try:
                 with _undisturbed():
@@ -87,6 +106,13 @@ class Compiler:
             return function(*arguments)
 
         return call
+
+    def watch(self, is_watched: Callable[[str], bool]) -> None:
+        """From now on. What was traced unwatched is traced again."""
+        if self.is_watched is None:
+            self.is_watched = is_watched
+            for graphs in self.traced:
+                graphs.clear()
 
     def _turn_eager(self, reason: str) -> None:
         log.warning("%s", reason)

@@ -24,6 +24,12 @@ def check_installed(names: Sequence[str]) -> None:
         require_extra(name, name)
 
 
+def forget_records(folder: RunFolder) -> None:
+    """For a folder that another run takes over."""
+    for note in folder.path.glob("trackers/*.json"):
+        note.unlink()
+
+
 class Tracker:
     def __init__(self, name: str, folder: RunFolder, in_sweep: bool) -> None:
         self.name = name

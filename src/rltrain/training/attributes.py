@@ -1,27 +1,23 @@
 """Saves what a user's algorithm or callback keeps in plain attributes, and tells what it could not bring back."""
 
-import functools
-import random
 import types
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.engine.optimizer import Optimizer
 from rltrain.envs.fingerprint import checksum, class_state
-from rltrain.errors import InputError
-from rltrain.runs.archive import digest
-from rltrain.runs.encoding import encode
 from rltrain.schema import Schema
 from rltrain.system.imports import own_code
-
-MAX_DEPTH = 8
+from rltrain.training.attribute_values import LOST, MAX_DEPTH, SCALARS, digest_of, leaves, restore, state_of
 
 _MODULE_INTERNALS = set(vars(nn.Module()))
-_SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_CONTAINERS = (dict, list, tuple, deque)
+_SHARED = (Tensor, np.ndarray, dict, list, deque)  # which two attributes may both change in place
 
 
 class _Slot(NamedTuple):
@@ -29,206 +25,137 @@ class _Slot(NamedTuple):
     key: Any  # an attribute's name; or an index, if the holder is a container
     value: Any
 
+    def put(self, value: Any) -> bool:
+        if value is LOST or (value is not self.value and isinstance(self.holder, tuple | None)):
+            return False
+        if isinstance(self.holder, dict | list | deque):
+            self.holder[self.key] = value
+        elif not isinstance(self.holder, tuple | None):
+            vars(self.holder)[self.key] = value
+        return True
+
 
 class Attributes:
-    """Only what has changed since `root` was handed over is saved: its constructor brings back the rest.
+    """`root` has just been constructed. If it is a module, its parameters and buffers are left to its state_dict.
 
-    The parameters and buffers of a root that is a module are left to its own state_dict.
+    The modules of `saved_elsewhere` are left out too.
     """
 
-    def __init__(self, root: Any, device: torch.device) -> None:
+    def __init__(self, root: Any, device: torch.device, saved_elsewhere: nn.Module | None = None) -> None:
         self.root = root
         self.device = device
+        self.saved_elsewhere = root if isinstance(root, nn.Module) else saved_elsewhere
         self.is_own = own_code(type(root))
-        self.at_first = {path: _digest(slot.value) for path, slot in self._slots().items()}
+        self.at_first = {path: digest_of(state_of(slot.value)) for path, slot in self._slots().items()}
 
     def save(self) -> dict[str, Any]:
         values = {}
-        on_device = []
-        checksums = {}
+        first_paths: dict[int, str] = {}
         for path, slot in self._slots().items():
-            if (now := _digest(slot.value)) is None:
-                checksums[path] = checksum(slot.value, [self.root])
-            elif now != self.at_first.get(path):
-                self.at_first.pop(path, None)
-                values[path] = _state(slot.value)
-                on_device += [path] * _is_on_device(slot.value)
-        checksums |= self._class_checksums()
-        return {"values": values, "on_device": on_device, "checksums": checksums}
+            if (now := digest_of(state := state_of(slot.value))) is not None:
+                values[path] = {
+                    "state": state,
+                    "is_constant": now == self.at_first.get(path),
+                    "is_on_device": any(isinstance(each, Tensor) and not each.is_cpu for each in leaves(slot.value)),
+                    "same_as": first_paths.setdefault(id(slot.value), path)
+                    if isinstance(slot.value, _SHARED)
+                    else path,
+                }
+        return {"values": values, "checksums": self._checksums(skipped=values)}
 
     def load(self, saved: dict[str, Any]) -> str | None:
         """Returns the name of something that is not as it was saved."""
         slots = self._slots()
-        holders = {"": self.root} | dict(self._objects)
+        loaded: dict[str, Any] = {}
         lost = []
-        for path, state in saved["values"].items():
-            self.at_first.pop(path, None)
+        for path, entry in saved["values"].items():
             parent, _, name = path.rpartition(".")
-            slot = slots.get(path) or _Slot(holders.get(parent) if name.isidentifier() else None, name, None)
-            device = self.device if path in saved["on_device"] else torch.device("cpu")
-            if not _put_back(slot, state, device):
-                lost.append(f"{type(self.root).__name__}.{path}")
-        slots = self._slots()
-        now = self._class_checksums()
-        for path, before in saved["checksums"].items():
-            if path in slots and checksum(slots[path].value, [self.root]) != before:
-                lost.append(f"{type(self.root).__name__}.{path}")
-            elif path.startswith(":") and now.get(path, before) != before:
-                lost.append(path[1:])
-            elif path not in slots and not path.startswith(":") and before != checksum(iter(()), []):
-                lost.append(f"{type(self.root).__name__}.{path}")
+            slot = slots.get(path) or _Slot(self._holders.get(parent) if name.isidentifier() else None, name, None)
+            loaded[path] = self._value_for(path, slot.value, entry, loaded)
+            if not slot.put(loaded[path]):
+                lost.append(self._name(path))
+        now = self._checksums(skipped=saved["values"])
+        lost += [name for name, before in saved["checksums"].items() if now.get(name) != before]
         return next(iter(lost), None)
 
-    def _class_checksums(self) -> dict[str, int]:
-        return {f":{name}": checksum(value, [self.root]) for name, value in class_state(type(self.root))}
+    def _value_for(self, path: str, present: Any, entry: dict[str, Any], loaded: dict[str, Any]) -> Any:
+        if entry["same_as"] != path:
+            return loaded[entry["same_as"]]
+        before = digest_of(entry["state"])
+        has_arrays = any(isinstance(each, Tensor | np.ndarray) for each in leaves(entry["state"]))
+        if entry["is_constant"] and not has_arrays and self.at_first.get(path) != before:
+            return LOST  # it was constructed with another argument, which stays
+        if isinstance(present, _SHARED) and any(present is other for other in loaded.values()):
+            present = None  # the two began as one, and have parted
+        elif digest_of(state_of(present)) == before:
+            return present
+        return restore(present, entry["state"], self.device if entry["is_on_device"] else torch.device("cpu"))
+
+    def _name(self, path: str) -> str:
+        return f"{type(self.root).__name__}.{path}"
+
+    def _checksums(self, skipped: Iterable[str]) -> dict[str, int]:
+        """Of what cannot be saved, and of the keys of the containers that were taken apart."""
+        slots = self._slots()
+        values = {self._name(path): _identified(slots[path].value) for path in slots.keys() - skipped}
+        values |= {self._name(path): keys for path, keys in self._keys.items()} | dict(class_state(type(self.root)))
+        return {name: checksum(value, [self.root, self.saved_elsewhere]) for name, value in sorted(values.items())}
 
     def _slots(self) -> dict[str, _Slot]:
         """By path, as in "predictor.scale" and "averages[0]"."""
-        self._objects: list[tuple[str, Any]] = []
-        if not isinstance(self.root, nn.Module):
-            return dict(self._within(self.root, "", {id(self.root)}, 0))
-        modules = dict(self.root.named_modules())
-        visited = {id(each) for each in modules.values()} | {id(each) for each in self.root.parameters()}
-        own = {path: module for path, module in modules.items() if not path or self.is_own(type(module).__module__)}
-        return {name: slot for path, module in own.items() for name, slot in self._within(module, path, visited, 0)}
+        self._holders: dict[str, Any] = {}
+        self._keys: dict[str, list[Any]] = {}
+        live = self.saved_elsewhere
+        visited = {
+            id(each) for each in (self.root, *(live.modules() if live else ()), *(live.parameters() if live else ()))
+        }
+        holders = dict(self.root.named_modules()) if isinstance(self.root, nn.Module) else {"": self.root}
+        return {name: slot for path, each in holders.items() for name, slot in self._within(each, path, visited, 0)}
 
     def _within(self, holder: Any, path: str, visited: set[int], depth: int) -> Iterator[tuple[str, _Slot]]:
-        if isinstance(holder, dict | list | tuple | deque):
-            entries = holder.items() if isinstance(holder, dict) else enumerate(holder)
-            named = [(f"{path}[{key!r}]", key, value) for key, value in entries]
-        else:
-            self._objects.append((path, holder))
-            skipped = _MODULE_INTERNALS if isinstance(holder, nn.Module) else ()
-            named = [
-                (f"{path}.{key}".lstrip("."), key, each) for key, each in vars(holder).items() if key not in skipped
-            ]
-        for name, key, value in named:
-            if id(value) in visited or _is_rltrains(value):
+        for name, slot in self._entries(holder, path):
+            value = slot.value
+            if id(value) in visited or _keeps_its_own_state(value):
                 continue
-            if depth < MAX_DEPTH and _state(value) is _UNSAVED and self._has_parts(value):
+            if depth < MAX_DEPTH and state_of(value) is None and self._has_parts(value):
                 visited.add(id(value))
                 yield from self._within(value, name, visited, depth + 1)
             else:
-                yield name, _Slot(holder, key, value)
+                yield name, slot
+
+    def _entries(self, holder: Any, path: str) -> list[tuple[str, _Slot]]:
+        if isinstance(holder, _CONTAINERS):
+            items = dict(holder if isinstance(holder, dict) else enumerate(holder))
+            self._keys[path] = list(items)
+            return [(f"{path}[{key!r}]", _Slot(holder, key, value)) for key, value in items.items()]
+        self._holders[path] = holder
+        slots = [_Slot(holder, key, value) for key, value in vars(holder).items()]
+        if not (
+            holder is self.root or self.is_own(type(holder).__module__) or isinstance(holder, types.SimpleNamespace)
+        ):
+            # Of a library's layer or optimiser, only the options that a user may set.
+            slots = [slot for slot in slots if isinstance(slot.value, SCALARS) and not slot.key.startswith("_")]
+        if isinstance(holder, nn.Module):
+            slots = [slot for slot in slots if slot.key not in _MODULE_INTERNALS]
+            slots += [
+                _Slot(holder._buffers, key, holder._buffers[key]) for key in sorted(holder._non_persistent_buffers_set)
+            ]
+        return [(f"{path}.{slot.key}".lstrip("."), slot) for slot in slots]
 
     def _has_parts(self, value: Any) -> bool:
-        if isinstance(value, dict | list | tuple | deque | types.SimpleNamespace):
+        if isinstance(value, (*_CONTAINERS, types.SimpleNamespace, Optimizer)):
             return True
         return hasattr(value, "__dict__") and self.is_own(type(value).__module__)
 
 
-_UNSAVED = object()
-
-
-def _is_rltrains(value: Any) -> bool:
-    """Its own objects see to their state themselves."""
-    if isinstance(value, tuple | Schema):
+def _keeps_its_own_state(value: Any) -> bool:
+    """rltrain's own objects do, unless they are copies of its networks or have options."""
+    if isinstance(value, tuple | Schema | nn.Module | Optimizer):
         return False
     is_code = isinstance(value, types.FunctionType | types.MethodType)
     return str((value if is_code else type(value)).__module__).startswith("rltrain.")
 
 
-def _is_plain(value: Any, depth: int = MAX_DEPTH) -> bool:
-    if isinstance(value, dict):
-        return depth > 0 and all(_is_plain(each, depth - 1) for pair in value.items() for each in pair)
-    if isinstance(value, list | deque | set | frozenset) or type(value) is tuple:
-        return depth > 0 and all(_is_plain(each, depth - 1) for each in value)
-    is_array = isinstance(value, Tensor) or (isinstance(value, np.ndarray) and not value.dtype.hasobject)
-    return is_array or (isinstance(value, _SCALARS) and type(value).__module__ in ("builtins", "numpy"))
-
-
-def has_state_dict(value: Any) -> bool:
-    return all(callable(getattr(type(value), name, None)) for name in ("state_dict", "load_state_dict"))
-
-
-def _state(value: Any) -> Any:
-    """A plain value as it is, and anything else that can be saved as ("$state", its state)."""
-    if _is_plain(value):
-        return value
-    if has_state_dict(value):
-        return "$state", value.state_dict()
-    if isinstance(value, np.random.Generator):
-        return "$state", value.bit_generator.state
-    if isinstance(value, np.random.RandomState | torch.Generator):
-        return "$state", value.get_state()
-    return ("$state", value.getstate()) if type(value) is random.Random else _UNSAVED
-
-
-def _digest(value: Any) -> str | None:
-    """None if it cannot be saved."""
-    if (state := _state(value)) is _UNSAVED:
-        return None
-    try:
-        text, tensors = encode({"": state})
-    except InputError:
-        return None
-    return digest(tensors, text)
-
-
-def _is_on_device(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple | deque):
-        return any(map(_is_on_device, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Tensor) and not value.is_cpu
-
-
-def _put_back(slot: _Slot, state: Any, device: torch.device) -> bool:
-    holder, key, present = slot
-    if type(state) is tuple and len(state) == 2 and isinstance(state[0], str) and state[0] == "$state":
-        return _load_state(present, state[1])
-    value = _restored(present, state, device)
-    if value is present and value is not None:
-        return True
-    if holder is None or isinstance(holder, tuple):
-        return False
-    if isinstance(holder, dict | list | deque):
-        holder[key] = value
-    else:
-        vars(holder)[key] = value
-    return True
-
-
-def _load_state(present: Any, state: Any) -> bool:
-    if has_state_dict(present):
-        present.load_state_dict(state)
-    elif isinstance(present, np.random.Generator):
-        present.bit_generator.state = state
-    elif isinstance(present, np.random.RandomState | torch.Generator):
-        present.set_state(state)
-    elif isinstance(present, random.Random):
-        present.setstate(state)
-    else:
-        return False
-    return True
-
-
-def _restored(present: Any, saved: Any, device: torch.device) -> Any:
-    """In place wherever it can be, since others may hold the same tensor or container."""
-    restored = functools.partial(_restored, device=device)
-    if isinstance(saved, Tensor):
-        if isinstance(present, Tensor) and (present.shape, present.dtype) == (saved.shape, saved.dtype):
-            present.detach().copy_(saved)
-            return present
-        return saved.to(device)
-    if isinstance(saved, dict):
-        target = present if isinstance(present, dict) else {}
-        parts = {
-            key: restored(target[key] if isinstance(target, defaultdict) else target.get(key), part)
-            for key, part in saved.items()
-        }
-        target.clear()
-        for key, part in parts.items():
-            target[key] = part
-        return target
-    if isinstance(saved, list | tuple | deque):
-        is_alike = isinstance(present, type(saved))
-        own = list(present) if is_alike and len(present) == len(saved) else [None] * len(saved)
-        if len(set(map(id, own))) < len(own):  # one tensor that stands in several places cannot take several values
-            own = [None] * len(saved)
-        items = list(map(restored, own, saved))
-        if isinstance(saved, tuple):
-            return tuple(items)
-        sequence = present if is_alike else saved
-        sequence.clear()
-        sequence.extend(items)
-        return sequence
-    return saved
+def _identified(value: Any) -> Any:
+    """A checksum tells functions apart only by what they hold."""
+    return value, getattr(value, "__qualname__", None), getattr(getattr(value, "__code__", None), "co_code", None)

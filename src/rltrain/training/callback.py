@@ -20,8 +20,10 @@ class Run(Protocol):
     total_steps: int
     folder: Path
     rank: int
-    algorithm: "Algorithm"
     envs: Envs
+
+    @property
+    def algorithm(self) -> "Algorithm": ...
 
     def log(self, tag: str, value: float) -> None:
         """Add a number to the next logged row, which shows the mean of those with this tag."""

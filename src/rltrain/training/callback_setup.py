@@ -61,10 +61,11 @@ def _check(callback: Any) -> None:
         raise InputError(f"{name} needs both state_dict and load_state_dict, or neither.")
 
 
-def mentions(callbacks: Iterable[Callback], name: str) -> bool:
+def mentions(callbacks: Iterable[object], name: str) -> bool:
     """Whether their methods, or the functions beside those that they call, use this attribute's name."""
     kinds = {kind for callback in callbacks for kind in type(callback).__mro__} - {Callback}
-    pending = [each for kind in kinds for each in vars(kind).values() if isinstance(each, types.FunctionType)]
+    members = [inspect.unwrap(getattr(each, "__func__", each)) for kind in kinds for each in vars(kind).values()]
+    pending = [each for each in members if isinstance(each, types.FunctionType)]
     visited = set(pending)
     while pending:
         function = pending.pop()

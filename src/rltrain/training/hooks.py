@@ -1,6 +1,7 @@
 """Calls a run's callbacks, and keeps their state."""
 
 import copy
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,10 @@ from rltrain.runs.metrics import Row
 from rltrain.system.tracebacks import describe_error
 from rltrain.training.attributes import Attributes
 from rltrain.training.callback import Callback, Envs
-from rltrain.training.callback_setup import HOOKS, mentions, overrides
+from rltrain.training.callback_setup import HOOKS, overrides
+from rltrain.training.learner import watch_python_values
+
+log = logging.getLogger("rltrain")
 
 
 class _Envs:
@@ -34,10 +38,18 @@ class _Run:
         self.total_steps = total_steps
         self.folder = folder
         self.rank = algorithm.context.ranks.rank
-        self.algorithm = algorithm
+        self._algorithm = algorithm
+        self._has_lent_algorithm = False
         self.envs: Envs = _Envs(envs)
         self._logged: dict[str, tuple[float, int]] = {}  # sums and counts
         self._wants_stop = False
+
+    @property
+    def algorithm(self) -> Algorithm:
+        if not self._has_lent_algorithm:
+            self._has_lent_algorithm = True
+            watch_python_values(self._algorithm)
+        return self._algorithm
 
     def log(self, tag: str, value: float) -> None:
         if not isinstance(tag, str) or tag in ("", "step"):
@@ -63,10 +75,12 @@ class Hooks:
         self.run = _Run(algorithm, envs, folder, total_steps)
         self.listeners = {hook: [each for each in callbacks.values() if overrides(each, hook)] for hook in HOOKS}
         self.attributes = {
-            name: Attributes(callback, algorithm.context.device)
+            name: Attributes(callback, algorithm.context.device, algorithm)
             for name, callback in callbacks.items()
             if not overrides(callback, "state_dict")
         }
+        self.algorithm = algorithm
+        self.warned: set[str] = set()
         self.failure: RunError | None = None
         self.failed_hook: str | None = None
 
@@ -79,7 +93,38 @@ class Hooks:
         for callback in self.listeners[hook]:
             if self.failure is None:
                 with self._guarded(callback, hook):
-                    getattr(callback, hook)(self.run, *arguments)
+                    self._call_one(callback, hook, arguments)
+
+    def _call_one(self, callback: Callback, hook: str, arguments: tuple[Any, ...]) -> None:
+        """And say what it did that would have no effect."""
+        algorithm = self.algorithm
+        name = f"{type(callback).__name__}.{hook}"
+        versions = {key: tensor._version for key, (tensor, _) in algorithm.schedules.items()}
+        own = [dict(each) if isinstance(each, dict) else each for each in arguments]
+        if getattr(callback, hook)(self.run, *own) is False:
+            self._warn(f"{name} returned False, which stops nothing. Call run.stop().")
+        if any(isinstance(each, dict) and each.keys() - given.keys() for each, given in zip(own, arguments)):
+            self._warn(f"{name} added to its copy of the row, which is not logged. Call run.log(tag, value).")
+        if not self.run._has_lent_algorithm:
+            return
+        for key, (tensor, _) in algorithm.schedules.items():
+            if getattr(algorithm, key, tensor) is not tensor:
+                setattr(algorithm, key, tensor)
+                raise InputError(f"training would go on with the old {key}. Change it in place: {key}.fill_(value).")
+            curve = getattr(algorithm.settings, f"{key}_schedule")
+            if tensor._version != versions.get(key) and curve not in (None, "constant", "adaptive"):
+                self._warn(f"{name} changed {key}, which its schedule sets back. Use algo.{key}_schedule=constant.")
+        if frozen := [
+            each for optimizer in algorithm.optimizers for each in optimizer.parameters if not each.requires_grad
+        ]:
+            for parameter in frozen:
+                parameter.requires_grad_(True)
+            raise InputError("a weight cannot be frozen once it has an optimiser. Freeze it as it is built.")
+
+    def _warn(self, message: str) -> None:
+        if message not in self.warned:
+            self.warned.add(message)
+            log.warning("%s", message)
 
     @contextmanager
     def _guarded(self, callback: Callback, method: str) -> Iterator[None]:
@@ -110,12 +155,17 @@ class Hooks:
 
     def save(self) -> dict[str, Any]:
         states = {name: self._save_one(name, callback) for name, callback in self.callbacks.items()}
-        return {"states": states, "logged": self.run._logged, "failed_hook": self.failed_hook}
+        return {
+            "states": states,
+            "logged": self.run._logged,
+            "failed_hook": self.failed_hook,
+            "has_lent_algorithm": self.run._has_lent_algorithm,
+        }
 
     def _save_one(self, name: str, callback: Callback) -> dict[str, Any]:
-        saved: dict[str, Any] = {"steers": _steers(callback)}
         if name in self.attributes:
-            return saved | {"attributes": self.attributes[name].save()}
+            return {"attributes": self.attributes[name].save()}
+        saved = {}
         with self._guarded(callback, "state_dict"):
             state = callback.state_dict()
             check_plain(state, f"{type(callback).__name__}.state_dict()")
@@ -124,14 +174,16 @@ class Hooks:
 
     def load(self, saved: dict[str, Any] | None) -> Iterator[str]:
         """Yields why that is not exact. Format 1 had no callbacks."""
-        saved = saved or {"states": {}, "logged": {}, "failed_hook": None}
+        saved = saved or {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False}
+        if saved["has_lent_algorithm"]:
+            _ = self.run.algorithm
         self.run._logged = saved["logged"]
         if saved["failed_hook"]:
             yield f"{saved['failed_hook']} failed at that step"
-        yield from (f"the callback {name} is gone" for name in needed_callbacks(saved) if name not in self.callbacks)
+        yield from (f"the callback {name} is gone" for name in saved["states"] if name not in self.callbacks)
         for name, callback in self.callbacks.items():
             if name not in saved["states"]:
-                yield from [f"the callback {name} is new"] * _steers(callback)
+                yield f"the callback {name} is new"
             elif reason := self._load_one(name, callback, saved["states"][name]):
                 yield reason
 
@@ -140,22 +192,8 @@ class Hooks:
             return f"the callback {name} starts afresh"
         if name in self.attributes:
             lost = self.attributes[name].load(saved["attributes"])
-            return lost and f"{lost} is not as it was saved (state_dict and load_state_dict would keep it)"
+            return lost and f"{lost} is not as it was saved (it has another argument, or needs a state_dict)"
         with self._guarded(callback, "load_state_dict"):
             callback.load_state_dict(saved["state_dict"])
         self.raise_failure()
         return None
-
-
-def _steers(callback: Callback) -> bool:
-    """Whether it may change what is learned."""
-    return mentions([callback], "envs") or mentions([callback], "algorithm")
-
-
-def needed_callbacks(saved: dict[str, Any]) -> list[str]:
-    """Those that a run cannot go on without, and still be the same run."""
-    return [
-        name
-        for name, state in saved["states"].items()
-        if state["steers"] or state.get("state_dict") or state.get("attributes", {}).get("values")
-    ]

@@ -30,15 +30,15 @@ from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
 from rltrain.system.terminal import duration, logging_to, messages_on_screen
 from rltrain.system.tracebacks import describe_error, last_own_line
-from rltrain.trackers.tracker import check_installed, tracking
+from rltrain.trackers.tracker import check_installed, forget_records, tracking
 from rltrain.training.callback import Callback
 from rltrain.training.callback_setup import build_callbacks, mentions
 from rltrain.training.collector import Collector
 from rltrain.training.continuation import replaces_failed_start, settings_to_continue
 from rltrain.training.display import announce, final_result
 from rltrain.training.env_warnings import warn_of_env_settings, warn_of_faint_parts
-from rltrain.training.hooks import Hooks, needed_callbacks
-from rltrain.training.learner import Learner, build_algorithm, watch_python_values
+from rltrain.training.hooks import Hooks
+from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.monitor import Monitor
 from rltrain.training.offline_collector import NoEnvs, OfflineCollector
 from rltrain.training.plan import Plan, make_plan
@@ -87,7 +87,7 @@ class _Saved:
     steps: int = 0
     spaces: Spaces | None = None  # how it reads its observations
     placement: Placement | None = None  # where it keeps its replay
-    callbacks: Sequence[str] = ()  # those that it needs
+    callbacks: Sequence[str] = ()
 
     @classmethod
     def of(cls, folder: RunFolder | None) -> "_Saved":
@@ -96,7 +96,7 @@ class _Saved:
         callbacks = tree["ranks"][0].get("callbacks")
         placement = saved_placement(tree["learner"]["replay"])
         return cls(
-            tree["steps"], spaces_from_json(tree["spaces"]), placement, needed_callbacks(callbacks) if callbacks else ()
+            tree["steps"], spaces_from_json(tree["spaces"]), placement, list(callbacks["states"]) if callbacks else ()
         )
 
 
@@ -140,6 +140,8 @@ class _Launch:
             # A sweep's job has its settings in its folder before it starts.
             if self.cores is None and replaces_failed_start(folder, summary, self.request):
                 log.info("The run in %s failed with nothing saved, so this one takes its place.", folder.path)
+                if ranks.is_main:
+                    forget_records(folder)
             elif continued := settings_to_continue(folder, summary, self.request):
                 settings = continued
                 typed = sorted({*typed, *summary.get("typed_keys", [])})
@@ -182,6 +184,7 @@ class _Launch:
             if ranks.is_main:
                 write_settings(folder, plan.settings)
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
+                self.monitor.facts["python_callbacks"] = [name for name in callbacks if name not in settings.callbacks]
                 self.stack.enter_context(tracking(settings.log.trackers, folder, in_sweep=self.cores is not None))
             if not resumes:
                 envs.set_progress(0, settings.total_steps)
@@ -194,6 +197,7 @@ class _Launch:
             message = self._record_failure(folder, error)
             if settings.has_own_algorithm and _is_from(learner.algorithm, error):
                 message = f"{plan.algo.kind} raised{describe_error(error)}"
+                message += "\nGradients are off outside a loss: use torch.enable_grad()." * ("require grad" in message)
             elif not isinstance(error, RunError | OSError):
                 raise
             raise RunError(message + self._remedy(folder, plan, error)) from error
@@ -221,6 +225,8 @@ class _Launch:
         return resume_command(folder, self.ranks)
 
     def _remedy(self, folder: RunFolder, plan: Plan, error: BaseException) -> str:
+        if isinstance(error, DivergedError) and self._needs_python(plan.settings):
+            return "\nTo start again at a lower rate, give a smaller algo.lr and another run_dir."
         if isinstance(error, DivergedError):
             return f"\nTo start again at a lower rate: {lower_rate_command(folder, plan.settings, self.ranks)}"
         if saved := Checkpoints(folder.checkpoints).steps():
@@ -260,8 +266,6 @@ class _Launch:
             exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
             self.stack.enter_context(exact)
         algorithm = build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement, envs=envs)
-        if mentions(callbacks.values(), "algorithm"):
-            watch_python_values(algorithm)
         learner = Learner(algorithm, has_callbacks=bool(callbacks))
         if plan.settings.init_from and not resumes:
             checkpoints, at = find_start(plan.settings.init_from)

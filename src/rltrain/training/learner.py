@@ -1,5 +1,6 @@
 """An algorithm with its normalisers, built from settings, and all of its state."""
 
+import logging
 from typing import Any
 
 import torch
@@ -27,6 +28,8 @@ from rltrain.system.imports import own_code
 from rltrain.system.tracebacks import describe_error
 from rltrain.training.attributes import Attributes
 from rltrain.training.goals import EnvGoals
+
+log = logging.getLogger("rltrain")
 
 # Keys that change what the same weights compute.
 _MEANING_OF_WEIGHTS = (
@@ -90,7 +93,7 @@ def _construct(algo: AlgorithmSettings, context: Context) -> Algorithm:
 def watch_python_values(algorithm: Algorithm) -> None:
     """For one that a user's code has a hand in, so that compiling freezes nothing unnoticed."""
     is_own = own_code(*(type(module) for module in algorithm.modules()))
-    algorithm.context.compiler.is_watched = lambda name: is_own(name) or name.startswith("rltrain.algorithms.")
+    algorithm.context.compiler.watch(lambda name: is_own(name) or name.startswith("rltrain.algorithms."))
 
 
 def load_weights(algorithm: Algorithm, weights: Tensors) -> None:
@@ -99,8 +102,8 @@ def load_weights(algorithm: Algorithm, weights: Tensors) -> None:
         shapes = [list(each[name].shape) if name in each else "absent" for each in (weights, own)]
         if shapes[0] != shapes[1]:
             raise InputError(
-                f"{name} was {shapes[0]} when this run was saved, and is {shapes[1]} now. Restore the code of its "
-                "networks, or start a new run with init_from."
+                f"{name} was {shapes[0]} when this run was saved, and is {shapes[1]} now. Build every network in "
+                "__init__ as it was then, or start a new run with init_from."
             )
     algorithm.load_state_dict(weights)
 
@@ -114,6 +117,15 @@ class Learner:
         is_open = has_callbacks or ":" in algorithm.settings.kind
         self.attributes = Attributes(algorithm, self.context.device) if is_open else None
         self.may_be_infinite = {name for name, tensor in self.weights().items() if not tensor.isfinite().all()}
+        self.weight_names: set[str] | None = None  # at the first update
+        named = self.parameter_names()
+        if any(each not in named for optimizer in algorithm.optimizers for each in optimizer.parameters):
+            raise InputError("optimize was given a tensor that is no parameter. Keep it on self, as an nn.Parameter.")
+
+    def warn_of_late_modules(self) -> None:
+        if self.weight_names and (late := sorted(self.weights().keys() - self.weight_names)):
+            log.warning("%s was added after the start, so this run cannot be opened. Build it in __init__.", late[0])
+            self.weight_names |= set(late)
 
     def weights(self) -> Tensors:
         return dict(self.algorithm.state_dict())
@@ -121,6 +133,8 @@ class Learner:
     def learn(self, rollout: Rollout) -> None:
         algorithm = self.algorithm
         total = self.context.ranks.sum
+        if self.weight_names is None:
+            self.weight_names = set(self.weights())
         if algorithm.settings.is_offline:  # its normalisers are fitted to its dataset
             self.latest = algorithm.update(rollout)
             return
@@ -143,7 +157,12 @@ class Learner:
         metrics = {tag: mean for step in algorithm.gradient_steps for tag, mean in step.report().items()}
         scheduled = {f"train/{name}": value for name, (value, _) in algorithm.schedules.items()}
         others = (self.latest or {}) | algorithm.counters | scheduled
-        return metrics | {tag: float(value) for tag, value in others.items()}
+        for tag, value in others.items():
+            try:
+                metrics[tag] = float(value)
+            except (TypeError, ValueError, RuntimeError):
+                raise RunError(f"update returned {value!r:.40} to log as {tag}. Return one number for each.") from None
+        return metrics
 
     def check_finite(self) -> None:
         self._check_losses()

@@ -48,7 +48,7 @@ class Monitor:
         self.ticked = 0.0
         self.compiles = bool(settings.compile)
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
-        self.facts = {
+        self.facts: dict[str, Any] = {
             "total_steps": settings.total_steps,
             "typed_keys": typed,
             "versions": {"python": platform.python_version()} | {name: installed_version(name) for name in PACKAGES},

@@ -116,7 +116,7 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
             # What was asked for stays, so that the same command continues a simulator which ignores it.
             "env.num_envs": settings.env.num_envs or num_envs,
             "env.backend": source.backend,
-            "env.name": given.name if (given := source.factory.given) else settings.env.name,
+            "env.name": _name_of_env(settings, source),
             "network.encoder": encoder,
             "network.hidden": hidden if settings.network.hidden is None else settings.network.hidden,
             "network.activation": settings.network.activation or activation,
@@ -127,6 +127,12 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
     algo.check(spaces, settings.network, num_envs)
     _check_sizes(settings, algo, spaces, num_envs)
     return settings
+
+
+def _name_of_env(settings: RunSettings, source: EnvSource) -> str:
+    """What a function from Python builds is known only now."""
+    given = source.factory.given
+    return given.name if given and settings.env.id.endswith(f":{settings.env.name}") else settings.env.name
 
 
 def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder:

@@ -11,13 +11,14 @@ import torch
 from rltrain.config.compose import compose
 from rltrain.config.overrides import quote
 from rltrain.config.python_values import importable_name, plain_config
+from rltrain.engine.compiler import CACHE_VARIABLE
 from rltrain.envs.given import GivenEnv
 from rltrain.errors import InputError
 from rltrain.training.callback import Callback
 from rltrain.training.launch import launch
 
 # Those that rltrain, or the libraries that it loads for a run, set.
-_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", "TORCHINDUCTOR_CACHE_DIR")
+_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
 
 
 def train(
@@ -31,13 +32,17 @@ def train(
         callback = None
     elif isinstance(callback, list | tuple):
         raise InputError("callback= takes one. Give several as callbacks=[...].")
+    elif callback is not None and not callable(callback):
+        raise InputError(f"callback= takes a Callback or a function of a row, but got {callback!r:.60}.")
     with _leaving_no_trace(), ExitStack() as stack:
         arguments = list(overrides)
+        values = {} if config is None else plain_config(config)
         if env is not None:
-            if any(each.lstrip("+").startswith(("env=", "env.id=")) for each in overrides):
-                raise InputError("the env is given twice, as env= and in an override. Leave one out.")
+            is_in_config = isinstance(values.get("env"), str) or "id" in (values.get("env") or {})
+            if is_in_config or any(each.lstrip("+").startswith(("env=", "env.id=")) for each in overrides):
+                raise InputError("the env is given twice, as env= and in the config or an override. Leave one out.")
             arguments.append(f"env={quote(_name_env(env, stack))}")
-        request = compose(arguments, None if config is None else plain_config(config))
+        request = compose(arguments, values)
         return launch(request, callback, given=given).summary
 
 

@@ -125,6 +125,8 @@ class Runner:
         exit_code = 0 if finish else SIGNALLED + signal_number if signal_number else PAUSED if pause else None
         if save or failed or exit_code is not None:
             self._save()
+            stops, failed = self._agree(self.hooks.wants_stop, failed or bool(self.hooks.failure))  # in on_checkpoint
+            exit_code = PAUSED if stops and exit_code is None else exit_code
         if failed:
             raise self.failure or self.hooks.failure or RunError("another rank failed.")
         return exit_code
@@ -194,13 +196,13 @@ class Runner:
                 self.snapshots.save_if_best(progress)
         row |= results
         if results:
-            self.hooks.call("on_evaluation", progress.steps, dict(row))
+            self.hooks.call("on_evaluation", progress.steps, row)
         return row
 
     def _report(self, row: Row) -> bool:
         """Returns whether the callback asks for a stop."""
         row |= self.hooks.take_log()
-        self.hooks.call("on_log", self.progress.steps, dict(row))
+        self.hooks.call("on_log", self.progress.steps, row)
         row |= self.hooks.take_log()
         if self.monitor is None:
             return False

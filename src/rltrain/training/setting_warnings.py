@@ -6,12 +6,15 @@ import math
 import torch
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.training.callback_setup import mentions
 from rltrain.training.plan import Plan
 
 log = logging.getLogger("rltrain")
 
 LARGE_ROLLOUT = 2**16
 FEW_ROLLOUTS = 20
+# The methods that only some algorithms call.
+OVERRIDDEN = ("learning_reward", "compute_advantages", "build_networks", "loss", "critic_loss", "actor_loss", "learn")
 
 
 def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
@@ -33,7 +36,10 @@ def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
 
 
 def warn_of_own_algorithm(algorithm: Algorithm) -> None:
-    """Of the two ways in which a network that a user has added fails to learn as it should."""
+    """Of the ways in which what a user has added goes unused."""
+    for name in OVERRIDDEN:
+        if hasattr(algorithm, name) and not mentions([algorithm], name):
+            log.warning("%s.%s is never called: it belongs to another algorithm.", type(algorithm).__name__, name)
     optimizers = [each for each in vars(algorithm).values() if isinstance(each, torch.optim.Optimizer)]
     if optimizers and algorithm.context.ranks.count > 1:
         log.warning("a torch.optim optimiser's gradients are not averaged over ranks. Use self.optimize.")

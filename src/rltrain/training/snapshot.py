@@ -38,6 +38,7 @@ class Snapshots:
     def _policy(self, progress: Progress) -> dict[str, Any]:
         """Enough to act: no other file and no env is needed."""
         self.learner.check_finite()
+        self.learner.warn_of_late_modules()
         return vars(progress) | {
             "config": self.plan.settings.model_dump() | {"run_dir": None},
             "spaces": spaces_to_json(self.plan.spaces),
@@ -126,7 +127,7 @@ class Snapshots:
         """Yields why that is not exact. A rank that is new takes the first one's."""
         own = tree["ranks"][self.ranks.rank if self.ranks.rank < len(tree["ranks"]) else 0]
         if lost := self.learner.load_attributes(own["learner"].get("attributes", tree.get("attributes"))):
-            yield f"{lost} is not as it was saved (keep it in an attribute, as a tensor or a plain value)"
+            yield f"{lost} is not as it was saved (keep it on self, as tensors or plain values that __init__ sets)"
         yield from self.hooks.load(own.get("callbacks"))
 
     def _restore_envs(self, saved_ranks: list[dict[str, Any]], steps: int) -> list[str]:

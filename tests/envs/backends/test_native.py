@@ -46,6 +46,33 @@ def test_native_envs_equal_the_librarys_step_by_step(name, kwargs):
     assert endings >= 9
 
 
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "kwargs"),
+    [("CartPole-v1", {}), ("Pendulum-v1", {"g": 7}), ("MountainCar-v0", {"goal_velocity": 0.01}), ("Acrobot-v1", {})],
+)
+def test_classic_control_equals_gymnasiums_bit_for_bit_and_is_restored(name, kwargs, count):
+    """Pushing with the motion reaches the walls, the goals and the limits of speed."""
+    factory = EnvFactory(name, kwargs, reseed_every=70)
+    generator, endings = np.random.default_rng(0), []
+    with make(factory, "native", count) as native, make(factory, "sync", count) as plain:
+        observation = native.reset(5)
+        np.testing.assert_equal(observation, plain.reset(5))
+        for _ in range(450):
+            push = np.sign(observation["observation"][..., -1:] + 0.003 * generator.normal(size=(count, 1, 1)))
+            action = 1.2 * push.astype("f") if "Pend" in name else (push > 0) * (1 if "Cart" in name else 2)
+            ours, theirs = native.step(action), plain.step(action)
+            np.testing.assert_equal(ours[:6], theirs[:6])
+            assert [tuple(each) for each in ours.episodes] == [tuple(each) for each in theirs.episodes]
+            observation = ours.observation
+            if ours.episodes:
+                endings.append(ours.terminated.any())
+                saved = native.save()
+                native.reset(6)
+                np.testing.assert_equal(native.restore(saved).observation, observation)
+    assert endings and any(endings) == ("Pend" not in name)
+
+
 @pytest.mark.parametrize(
     ("line", "backend"),
     [
@@ -53,6 +80,8 @@ def test_native_envs_equal_the_librarys_step_by_step(name, kwargs):
         ("env=HalfCheetah env.kwargs.xml_file=half_cheetah.xml", "sync"),
         ("env=HalfCheetah wrappers.frame_stack.frames=2", "sync"),
         ("env=Ant", "sync"),
+        ("env=CartPole", "native"),
+        ("env=CartPole env.kwargs.sutton_barto_reward=true", "sync"),
         ("env=Pong wrappers.life_loss=null", "native"),
         ("env=Pong wrappers.mine._target_=toy_envs:Doubled", "sync"),
     ],

@@ -13,7 +13,7 @@ from rltrain.envs.wrappers import BUILT_IN, env_side
 
 class NativeSource(EnvSource):
     backend = "native"
-    evaluation_envs = 16
+    evaluation_envs: ClassVar[int | None] = 16
     tasks: ClassVar[str]  # in words
     known_kwargs: ClassVar[tuple[str, ...]]
 
@@ -61,6 +61,28 @@ class MujocoSource(NativeSource):
         return MujocoEnvs(self.factory, self.spaces, num_envs, self.threads)
 
 
+class ClassicSource(NativeSource):
+    classes: ClassVar = {
+        "CartPole-v1": "CartPoles",
+        "Pendulum-v1": "Pendulums",
+        "MountainCar-v0": "MountainCars",
+        "Acrobot-v1": "Acrobots",
+    }
+    tasks = ", ".join(classes)
+    known_kwargs = ("g", "goal_velocity")
+    evaluation_envs = None  # so that a run's scores are those of the `sync` backend too
+
+    @classmethod
+    def recognizes(cls, factory: EnvFactory) -> bool:
+        spec = factory.spec() if factory.id in cls.classes else None
+        return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.classic_control")
+
+    def build(self, num_envs: int) -> VectorEnv:
+        from rltrain.envs.backends import classic
+
+        return getattr(classic, self.classes[self.factory.id])(self.factory, self.spaces, num_envs)
+
+
 class SpreadSource(NativeSource):
     tasks = "simple_spread"
     known_kwargs = ("N", "local_ratio", "max_cycles")
@@ -98,4 +120,4 @@ class AtariSource(NativeSource):
         return AtariEnvs(self.factory, self.spaces, num_envs, self.threads)
 
 
-NATIVE_SOURCES = (MujocoSource, SpreadSource, AtariSource)
+NATIVE_SOURCES = (MujocoSource, ClassicSource, SpreadSource, AtariSource)

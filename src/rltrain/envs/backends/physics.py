@@ -1,0 +1,96 @@
+"""What the native backends for single agents share: episodes, their starting states, and saving the physics."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.history import History, ResetStream
+from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
+
+
+class PhysicsEnvs(VectorEnv):
+    """Observations, rewards, endings and random streams equal those of the Gymnasium env on the `sync` backend."""
+
+    physics: np.ndarray  # [envs, size]: all that a step depends on
+
+    def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int) -> None:
+        self.factory = factory
+        self.spaces = spaces
+        self.num_envs = num_envs
+        # Gymnasium's own env draws the starting states.
+        self.template = factory.build().env.unwrapped
+        self.time_limit = factory.outer_limit or spaces.time_limit
+        self.returns = np.zeros(num_envs)
+        self.lengths = np.zeros(num_envs, np.int64)
+        self.reset_streams: list[ResetStream] = []
+
+    @abstractmethod
+    def copy_template(self, index: int) -> None:
+        """Put this env where the template stands."""
+
+    @abstractmethod
+    def advance(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take `actions` [envs, size]. Returns each env's reward, and whether it has terminated."""
+
+    @abstractmethod
+    def observe(self) -> np.ndarray:
+        """A new array [envs, size] of float32."""
+
+    def reset(self, seed: int) -> Arrays:
+        self.reset_streams = [ResetStream(History(self.factory, seed, index)) for index in range(self.num_envs)]
+        for index in range(self.num_envs):
+            self._begin_episode(index)
+        return self._observation()
+
+    def _begin_episode(self, index: int) -> None:
+        self.template.np_random = self.reset_streams[index].generator
+        self.template.reset()
+        self.copy_template(index)
+        self.returns[index] = self.lengths[index] = 0
+
+    def _observation(self) -> Arrays:
+        return {"observation": self.observe()[:, None]}
+
+    def step(self, actions: np.ndarray) -> Step:
+        reward, terminated = self.advance(actions[:, 0])
+        self.returns += reward
+        self.lengths += 1
+        truncated = self.lengths == self.time_limit
+
+        next_observation = self._observation()
+        episodes = []
+        for index in (terminated | truncated).nonzero()[0].tolist():
+            score = float(self.returns[index])
+            length = int(self.lengths[index])
+            episodes.append(Episode(index, [score], score, length))
+            self.reset_streams[index].end_episode(length)
+            self._begin_episode(index)
+        observation = self._observation() if episodes else next_observation
+        rewards = reward.astype(np.float32)[:, None]
+        return Step(observation, next_observation, rewards, terminated[:, None], truncated[:, None], {}, episodes)
+
+    def save(self) -> list[dict[str, Any]]:
+        return [
+            {
+                **stream.save(),
+                "physics": self.physics[index].copy(),
+                "return": float(self.returns[index]),
+                "length": int(self.lengths[index]),
+            }
+            for index, stream in enumerate(self.reset_streams)
+        ]
+
+    def restore(self, saved: list[dict[str, Any]]) -> Restored:
+        self.reset_streams = [ResetStream.restore(self.factory, state) for state in saved]
+        for index, state in enumerate(saved):
+            self.physics[index] = state["physics"]
+            self.returns[index] = state["return"]
+            self.lengths[index] = state["length"]
+        return Restored(self._observation())
+
+    def close(self) -> None:
+        self.template.close()
