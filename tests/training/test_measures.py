@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import QUICK, SMALL, assert_resumes_exactly, read_checkpoint, rows, summary, train
+from harness import QUICK, SMALL, assert_resumes_exactly, read_checkpoint, rows, slow, summary, train
 
 from rltrain.errors import InputError
 
@@ -122,7 +122,7 @@ def test_evaluation_can_have_its_own_arguments_and_wrappers(cli):
         assert re.search(rf"info/age +{age}\.0 ", cli(f"eval r {change}").out)
 
 
-@pytest.mark.parametrize("backend", ["sync", "async"])
+@pytest.mark.parametrize("backend", ["sync", slow("async")])
 def test_a_curriculum_that_follows_the_progress_resumes_exactly(backend, capsys):
     line = (
         f"{SMALL['a2c']} env=research_envs:Reports env.backend={backend} env.reseed_every=20 log.info={{fraction:sum}}"

@@ -34,7 +34,7 @@ def test_killed_and_continued_equals_uninterrupted_on_every_backend(backend, cap
         slow("sac", "env=CartPole"),
         ("iac", "env=toy_envs:Leavers network=gru algo.horizon=1 log.every=16"),
         slow("snac", "env=simple_spread"),
-        ("seac", "env=simple_spread network=gru env.backend=sync"),
+        slow("seac", "env=simple_spread network=gru env.backend=sync"),
         slow("ippo", "env=toy_envs:Neighbours env.kwargs.length=7"),
         ("mappo", "env=simple_spread network=gru env.reseed_every=20"),
     ],
