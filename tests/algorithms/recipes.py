@@ -86,3 +86,20 @@ def demonstrate(name, env, choose, episodes):
             over = terminated or truncated
         played.append((observations, actions, rewards))
     write_dataset("shown", env, played)
+
+
+# One of each, between them using most options, for the simulated device.
+REPLAY = "algo.warmup_steps=8 algo.updates_per_step=0.125"
+FAMILIES = {
+    "a2c": "env=device_envs:Gearbox network=lstm network.memory.size=4",
+    "ppo": "env=Pendulum wrappers=mujoco algo.gsde=true algo.squash=true algo.lr_schedule=adaptive"
+    " algo.recompute_advantage=true",
+    "sil": "env=toy_envs:Masked algo.imitation_updates=1",
+    "gail": "env=device_envs:Gearbox algo.demonstrations=toy/expert algo.epochs=1 algo.discriminator_updates=1",
+    "dqn": f"env=toy_envs:Strict env.kwargs.observation=nested {REPLAY}",
+    "rainbow": f"env=toy_envs:Masked algo.atoms=5 {REPLAY}",
+    "td3": f"env=Pendulum algo.noise=ou algo.actor_delay=1 {REPLAY}",
+    "sac": f"env=Pendulum wrappers=mujoco {REPLAY}",
+    "seac": "env=toy_envs:Leavers network=gru network.memory.size=4",
+    "mappo": "env=toy_envs:Leavers algo.team_value=true algo.epochs=1 algo.target_kl=1",
+}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from harness import ROOT, Parts, assert_resumes_exactly, slow, train
-from recipes import ALGORITHMS, LEARNING, SMALL, demonstrate, first_fit, keys
+from recipes import ALGORITHMS, FAMILIES, LEARNING, SMALL, demonstrate, first_fit, keys
 from simulated_device import simulate
 from toy_envs import Recall
 
@@ -97,7 +97,11 @@ def train_in_two_legs(line):
     return train(line)["weights_sha256"]
 
 
-@pytest.mark.parametrize("case", WITH_MEMORY)
+# Those that test_second_device.py has too are left to the slow tests.
+ON_A_DEVICE = [slow(each) if isinstance(each, str) and each in FAMILIES else each for each in NAMES]
+
+
+@pytest.mark.parametrize("case", [*ON_A_DEVICE, *map(slow, RECURRENT[:-1]), RECURRENT[-1]])
 def test_a_second_device_gives_the_cpus_weights(case):
     line = f"{small(case)} total_steps=48"
     assert simulate(train_in_two_legs, f"{line} run_dir=device") == train(line)["weights_sha256"]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from by_hand import LINE, linear, rollout_of, samples_of, set_layer, value_is
-from harness import SMALL, Parts, train
+from harness import SMALL, Parts, slow, train
 from torch.testing import assert_close
 
 from rltrain.maths.trees import take
@@ -95,7 +95,7 @@ def test_it_learns_to_answer_a_cue(line):
     assert train(f"env=toy_envs:Match {line} total_steps=5000 eval.episodes=20")["eval_return"] > 0.85
 
 
-@pytest.mark.parametrize(("network", "solves"), [("gru", True), ("lstm", True), ("mlp", False)])
+@pytest.mark.parametrize(("network", "solves"), [("gru", True), slow("lstm", True), ("mlp", False)])
 def test_only_memory_solves_recall(network, solves):
     line = f"env=toy_envs:Recall network={network} algo.horizon=8 algo.epochs=4 algo.lr=3e-3 total_steps=3000"
     result = train(f"{line} eval.episodes=100")["eval_return"]

@@ -40,7 +40,7 @@ from rltrain.config.sources import CONF, shipped_names
         ("network=mlp network.memory.size=3", "network.memory"),
         ("env=HalfCheetah preset=typo", "ppo has no preset typo"),
         ("wrappers.frame_stak={}", "Did you mean frame_stack?"),
-        ("env.backend=native", "runs only HalfCheetah"),
+        ("env=FrozenLake env.backend=native", "runs only HalfCheetah"),
         ("device=cuda:99", "missing"),
         ("device=tpu", "cuda:N"),
         ("seed=0,1", "Add -m"),

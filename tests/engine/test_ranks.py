@@ -29,6 +29,7 @@ from rltrain.training.plan import make_plan
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 
 
+@pytest.mark.slow  # test_own_algorithm.py resumes two ranks too
 def test_two_ranks_learn_and_resume_exactly_after_one_is_killed(cli):
     line = f"{QUICK} algo=ppo env=toy_envs:Recall network=gru wrappers=mujoco env.backend=sync env.num_envs=8"
     line += " algo.horizon=6 algo.epochs=3 algo.lr=3e-3 algo.target_kl=0.05 total_steps=2880 checkpoint.every=480"

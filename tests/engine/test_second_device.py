@@ -10,6 +10,7 @@ import pytest
 import simulated_device
 import torch
 from harness import SMALL, record, train
+from recipes import FAMILIES
 from simulated_device import counting, simulate
 from torch.testing import assert_close
 
@@ -24,20 +25,6 @@ from rltrain.training.rollout_buffer import RolloutBuffer
 
 # Four rollouts of four steps in two envs. Replay gives one gradient step for each but the first.
 SHORT = "env.backend=sync env.num_envs=2 algo.horizon=4 total_steps=32 eval.episodes=1 eval.max_steps=2"
-REPLAY = "algo.warmup_steps=8 algo.updates_per_step=0.125"
-FAMILIES = {
-    "a2c": "env=device_envs:Gearbox network=lstm network.memory.size=4",
-    "ppo": "env=Pendulum wrappers=mujoco algo.gsde=true algo.squash=true algo.lr_schedule=adaptive"
-    " algo.recompute_advantage=true",
-    "sil": "env=toy_envs:Masked algo.imitation_updates=1",
-    "gail": "env=device_envs:Gearbox algo.demonstrations=toy/expert algo.epochs=1 algo.discriminator_updates=1",
-    "dqn": f"env=toy_envs:Strict env.kwargs.observation=nested {REPLAY}",
-    "rainbow": f"env=toy_envs:Masked algo.atoms=5 {REPLAY}",
-    "td3": f"env=Pendulum algo.noise=ou algo.actor_delay=1 {REPLAY}",
-    "sac": f"env=Pendulum wrappers=mujoco {REPLAY}",
-    "seac": "env=toy_envs:Leavers network=gru network.memory.size=4",
-    "mappo": "env=toy_envs:Leavers algo.team_value=true algo.epochs=1 algo.target_kl=1",
-}
 # (uploads, downloads, reads) in an acting step, in the rest of a rollout, and in an update. See docs/devices.md.
 WAITS = {
     "a2c": ((3, 1, 0), (13, 0, 0), (1, 0, 0)),

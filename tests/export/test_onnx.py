@@ -42,7 +42,8 @@ def as_feeds(name, value, types):
 
 
 @pytest.mark.parametrize(
-    "algo", [slow(name) if name in ("sil", "gail", "td3", "sac", "seac", "ddpg") else name for name in EXPORTS]
+    "algo",
+    [slow(name) if name in ("sil", "gail", "td3", "sac", "seac", "ddpg", "a2c", "qmix") else name for name in EXPORTS],
 )
 def test_the_exported_file_gives_the_checkpoints_actions(algo, cli):
     if algo == "gail":

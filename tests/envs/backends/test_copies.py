@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
-from harness import SMALL, Parts, make, rows, train
+from harness import SMALL, Parts, make, rows, slow, train
 
 from rltrain.envs.factory import EnvFactory
 from rltrain.errors import RunError
@@ -48,7 +48,7 @@ def test_an_env_registered_by_the_calling_script_reaches_workers():
     ("fault", "message"),
     [
         ("raise", r"(?s)worker 0.*env 0 raised.*Traceback.*the arm fell off"),
-        ("exit", "exit code 7"),
+        slow("exit", "exit code 7"),
         ("hang", "no answer"),
     ],
 )
