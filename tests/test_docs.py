@@ -59,6 +59,7 @@ def test_the_tutorial_at_a_small_size(cli, capsys, in_process):
     assert "distance to the target" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_simulators_page_learns_its_example(cli):
     shutil.copy(ROOT / "examples" / "puck.py", ".")
     small = "threads=1 compile=false env.num_envs=128 algo.batch_size=768 total_steps=6e4 eval.every=3e4"

@@ -12,6 +12,7 @@ from rltrain.maths.distributions import Categorical
 from rltrain.replay.storage import Layout, Storage
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", ["", "algo.use_actions=false algo.observation_key=view algo.gradient_penalty_coef=0.01"]
 )

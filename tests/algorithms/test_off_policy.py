@@ -41,6 +41,7 @@ def test_warm_up_actions_are_uniform(algo):
     assert_close(action.histc(4, -1, 1) / 8000, torch.full((4,), 0.25), atol=0.02, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["rainbow", f"sac {CONTINUOUS}", f"td3 {CONTINUOUS}"])
 def test_it_learns_to_answer_a_cue_within_the_bounds(algo):
     line = (

@@ -80,6 +80,7 @@ def test_the_stored_action_is_not_clipped():
     assert parts.collect().action.abs().max() > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -95,6 +96,7 @@ def test_it_learns_to_answer_a_cue(line):
     assert train(f"env=toy_envs:Match {line} total_steps=5000 eval.episodes=20")["eval_return"] > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("network", "solves"), [("gru", True), slow("lstm", True), ("mlp", False)])
 def test_only_memory_solves_recall(network, solves):
     line = f"env=toy_envs:Recall network={network} algo.horizon=8 algo.epochs=4 algo.lr=3e-3 total_steps=3000"

@@ -68,6 +68,7 @@ def test_the_printed_config_reads_back_the_same(told, cli):
     assert identical(settings("+experiment=printed.yaml").env.kwargs, MEANT)
 
 
+@pytest.mark.slow
 def test_a_job_in_a_process_of_its_own_gets_them_too(told, cli):
     assert cli(f"-m {LINE} run_dir=grid").code == 0
     assert summary("grid/run")["eval_return"] == len(repr(MEANT))

@@ -24,6 +24,7 @@ RAINBOW = f"{SMALL['rainbow']} {SCHEDULED} env=toy_envs:Strict env.kwargs.observ
 CASES = {"ppo": (PPO, 2), "sac": (SAC, 4), "seac": (SEAC, 2), "rainbow": (f"{RAINBOW} algo.target_every=8", 2)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sac", "seac", "rainbow"])
 def test_the_traced_graph_equals_eager_and_is_traced_once(name, monkeypatch):
     monkeypatch.setattr(inductor, "generate_code", lambda graph, _: lambda tensors: graph(*tensors))
@@ -97,6 +98,7 @@ def test_substituted_kernels_equal_torchs(monkeypatch):
             assert_close(result, operation(*arguments), atol=1e-4 if len(arguments) > 1 else 2e-7, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [False, True])
 def test_a_run_moves_between_compiled_and_eager(first, cli):
     line = f"{PPO} total_steps=32"

@@ -17,6 +17,7 @@ LEARNER += " algo.lr=3e-3 total_steps=1600 eval.episodes=4"
 TINY = f"{SMALL['a2c']} env.backend=sync total_steps=32"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "banner"),
     [
@@ -38,6 +39,7 @@ def test_it_learns(line, banner, capsys):
     assert banner in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_mixed_action_with_a_mask_and_a_memory_is_learned_loaded_and_exported(cli):
     memory = "network=gru network.memory.size=16 network.memory.sequence_length=2"
     assert (
@@ -100,6 +102,7 @@ def test_what_would_do_nothing_or_be_misread_is_pointed_out(line, warning, cli):
     assert warning in cli(f"{TINY} network=mlp eval.episodes=0 {line}").out
 
 
+@pytest.mark.slow
 def test_a_buffer_past_the_address_space_is_refused():
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (8 * 10**9, 8 * 10**9))

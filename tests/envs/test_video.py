@@ -22,6 +22,7 @@ def test_video_needs_no_display(cli):
         assert frames_of(f"r/videos/{name}.mp4") == pytest.approx(range(0, 200, 20), abs=4)
 
 
+@pytest.mark.slow
 def test_mujoco_video_is_playable_or_names_the_fix_at_start_up(cli):
     result = cli(f"{QUICK} {SMALL['a2c']} env=Hopper total_steps=16 eval.max_steps=3 eval.video=true run_dir=r")
     if result.code:
@@ -36,6 +37,7 @@ def test_the_camera_follows_a_runner_unless_another_is_chosen():
         assert env.unwrapped.mujoco_renderer.camera_id == camera
 
 
+@pytest.mark.slow
 def test_a_renderers_crash_never_ends_training(cli):
     line = f"{QUICK} {SMALL['a2c']} total_steps=16 eval.video=true run_dir=r"
     assert "render_mode='rgb_array'" in cli(f"{line} env=toy_envs:Counter").err

@@ -73,6 +73,7 @@ def test_td3s_target_action_comes_from_the_target_of_the_actors_encoder():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", [f"{SMALL['ppo']} network=gru wrappers=mujoco", slow(SMALL["sac"])], ids=["ppo", "sac"]
 )
@@ -129,6 +130,7 @@ def test_a_small_grid_gets_the_small_convolutions(env, size):
     assert parts.algorithm.network.actor_torso.encoder.size == size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", ["env.ignore_keys=[mission]", "wrappers.image._target_=minigrid.wrappers:ImgObsWrapper"]
 )

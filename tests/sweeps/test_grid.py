@@ -40,6 +40,7 @@ def test_a_jobs_env_workers_keep_to_its_share_of_the_cores():
     assert workers == [(2, 1)]  # one for training and one for evaluation, which never work at once
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_skips_resumes_and_starts(cli, in_process):
     line = f"{TINY} total_steps=800 checkpoint.every=160"
     process = Forked(f"-m {line} seed=1,2,3 run_dir=s")

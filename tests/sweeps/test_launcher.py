@@ -100,6 +100,7 @@ def slurm(monkeypatch):
     return FakeSlurm(monkeypatch)
 
 
+@pytest.mark.slow
 def test_a_preempted_submitit_job_saves_and_is_requeued(cli):
     Path("signal").write_text(str(int(signal.SIGUSR2)))
     result = cli(f"-m {RUN} hydra/launcher=submitit_local run_dir=s")

@@ -51,6 +51,7 @@ def test_a_search_prunes_continues_and_names_its_winner(cli, in_process, monkeyp
     assert "another algo.gamma" in cli(f"{SEARCH} {SPACE} algo.gamma=0.5").err
 
 
+@pytest.mark.slow
 def test_a_search_whose_every_trial_fails_gives_up_and_can_be_run_again(cli, in_process):
     line = f"{SEARCH} env=toy_envs:Faulty env.kwargs.fault=raise env.kwargs.at=25 algo.lr='interval(1e-4,1e-3)'"
     line += " search.trials=4 search.seeds=1"

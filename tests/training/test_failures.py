@@ -141,6 +141,7 @@ def test_runs_without_evaluations_can_be_swept_and_reported(cli, in_process):
     assert "training return" in cli("report s").out
 
 
+@pytest.mark.slow
 def test_an_env_that_prints_goes_on_when_its_reader_has_gone():
     line = f"{QUICK} {TROUBLED} env.kwargs.trouble=print total_steps=640 run_dir=r"
     with subprocess.Popen([*COMMAND, *line.split()], stdout=subprocess.PIPE) as process:

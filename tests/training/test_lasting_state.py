@@ -49,7 +49,7 @@ def test_a_curriculum_that_has_not_shown_itself_yet_is_named_in_one_line_and_rem
     assert summary("parted")["inexact_resumes"][0]["step"] == 64 and summary("whole")["inexact_resumes"] == []
 
 
-@pytest.mark.parametrize("backend", ["sync", "async"])
+@pytest.mark.parametrize("backend", ["sync", slow("async")])
 def test_state_dict_is_found_below_wrappers_and_makes_it_exact(backend):
     line = f"env=stateful_envs:Saves env.kwargs.after=8 wrappers.frame_stack.frames=2 env.backend={backend}"
     assert resumed(line) == (True, "")

@@ -6,7 +6,6 @@ import pytest
 from harness import (
     SMALL,
     assert_resumes_exactly,
-    slow,
     summary,
     train,
 )
@@ -19,23 +18,24 @@ def test_killed_and_continued_equals_uninterrupted_on_every_backend(backend, cap
     assert_resumes_exactly(f"{SMALL['ppo']} env=Hopper env.backend={backend} env.reseed_every=20", capsys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "line"),
     [
         ("a2c", "env=Pendulum algo.gsde=true network=lstm"),
         ("ppo", "env=LunarLander algo.lr_schedule=adaptive network=gru"),
-        slow("sil", "env=CartPole"),
-        slow("dqn", "env=CartPole algo.target_every=30"),
-        slow("c51", "env=toy_envs:Masked algo.atoms=5"),
+        ("sil", "env=CartPole"),
+        ("dqn", "env=CartPole algo.target_every=30"),
+        ("c51", "env=toy_envs:Masked algo.atoms=5"),
         ("rainbow", "env=toy_envs:Strict env.kwargs.observation=nested wrappers.frame_stack.frames=2"),
         ("ddpg", "env=Pendulum algo.noise=ou algo.prioritized=true"),
         ("td3", "env=Hopper algo.n_step=3 wrappers=mujoco"),
-        slow("sac", "env=Pendulum algo.prioritized=true"),
-        slow("sac", "env=CartPole"),
-        slow("iac", "env=toy_envs:Leavers network=gru algo.horizon=1 log.every=16"),
-        slow("snac", "env=simple_spread"),
-        slow("seac", "env=simple_spread network=gru env.backend=sync"),
-        slow("ippo", "env=toy_envs:Neighbours env.kwargs.length=7"),
+        ("sac", "env=Pendulum algo.prioritized=true"),
+        ("sac", "env=CartPole"),
+        ("iac", "env=toy_envs:Leavers network=gru algo.horizon=1 log.every=16"),
+        ("snac", "env=simple_spread"),
+        ("seac", "env=simple_spread network=gru env.backend=sync"),
+        ("ippo", "env=toy_envs:Neighbours env.kwargs.length=7"),
         ("mappo", "env=simple_spread network=gru env.reseed_every=20"),
     ],
 )
@@ -52,7 +52,8 @@ def test_gail_resumes_exactly(cli, capsys):
     assert_resumes_exactly(f"{SMALL['gail']} env=CartPole algo.demonstrations=expert algo.lr_schedule=adaptive", capsys)
 
 
-@pytest.mark.parametrize("backend", ["native", slow("sync")])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["native", "sync"])
 def test_atari_resumes_exactly_with_sticky_actions_and_reseeding(backend, capsys):
     line = f"{SMALL['dqn']} env=ALE/Breakout-v5 env.backend={backend} env.num_envs=2 network=mlp eval.episodes=1"
     line += " env.reseed_every=100 algo.epsilon_schedule=constant algo.updates_per_step=0.02 eval.deterministic=false"

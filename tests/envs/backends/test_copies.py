@@ -28,6 +28,7 @@ def test_no_transition_is_made_up_at_a_reset(backend, in_place):
     parts.envs.close()
 
 
+@pytest.mark.slow
 def test_an_unpackaged_env_and_its_argument_reach_everything(cli):
     Path("my_loose_arm.py").write_text(
         "from toy_envs import Counter\n\nclass Arm(Counter):\n"
@@ -49,7 +50,7 @@ def test_an_env_registered_by_the_calling_script_reaches_workers():
     [
         ("raise", r"(?s)worker 0.*env 0 raised.*Traceback.*the arm fell off"),
         slow("exit", "exit code 7"),
-        ("hang", "no answer"),
+        slow("hang", "no answer"),
     ],
 )
 def test_a_failed_worker_is_reported_and_the_run_resumes(fault, message):

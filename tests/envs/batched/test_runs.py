@@ -19,7 +19,7 @@ TINY = f"{SMALL['a2c']} total_steps=64"
         ("simulators:any_arguments", "× 2 (batched)"),
         ("simulators:NeverResets", "env.num_envs has no effect while the simulator has 3 envs"),
         ("simulators:one_env", "× 2 (sync)"),
-        ("CartPole env.kwargs.sutton_barto_reward=true", "× 2 (sync)"),
+        ("CartPole env.kwargs.sutton_barto_reward=false", "× 2 (sync)"),
         ("CartPole env.backend=batched", "NumPy, resets on the next step, has no state_dict"),
         ("gymnasium:make_vec env.kwargs.id=CartPole-v1", "× 2 (batched)"),
     ],
