@@ -55,7 +55,7 @@ def _check_algorithm(request: Request) -> int:
 
     request = shrink(request)
     settings = request.settings
-    name = settings.algo["kind" if settings.has_own_algorithm else "name"]
+    name = settings.algorithm_name
     say(f"{name} on {settings.env.id}, at a small size." + " Compiling may take a minute." * bool(settings.compile))
     try:
         return _show(check_algorithm(request))

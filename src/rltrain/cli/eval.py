@@ -87,7 +87,7 @@ def run(arguments: list[str]) -> int:
             MissingMeasures(settings).notice(episodes, logged, evaluator.envs.info_names)
 
     mode = "deterministic" if settings.eval.deterministic else "sampled"
-    say(f"{settings.algo['name']} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
+    say(f"{settings.algorithm_name} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
     rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]
     for name, column in measures_by_name(episodes, settings.eval.metric == SUCCESS_RATE).items():
         rows = [row | {name: value} for row, value in zip(rows, column)]

@@ -179,6 +179,10 @@ class RunSettings(Schema):
     def has_own_algorithm(self) -> bool:
         return ":" in str(self.algo.get("kind"))
 
+    @property
+    def algorithm_name(self) -> str:
+        return self.algo["kind" if self.has_own_algorithm else "name"]
+
     def algorithm(self) -> "AlgorithmSettings":
         # Imported late because it brings torch, which --help and --cfg do without.
         from rltrain.algorithms.lookup import find_algorithm
