@@ -23,7 +23,7 @@ _GYMNASIUM_STATE = {
 LastingState = dict[str, dict[str, Any]]
 
 
-def _has_methods(layer: Any) -> bool:
+def has_state_dict(layer: Any) -> bool:
     # Asked of the class, because some wrappers pass every other name on to what they wrap.
     return all(callable(getattr(type(layer), name, None)) for name in ("state_dict", "load_state_dict"))
 
@@ -41,7 +41,7 @@ def read_state(env: Any) -> LastingState:
     found = {}
     for depth, layer in enumerate(layers(env)):
         entry = {path: getattr(holder, name) for path, holder, name in _known_attributes(layer)}
-        if _has_methods(layer):
+        if has_state_dict(layer):
             entry["state_dict"] = layer.state_dict()
             check_plain(entry["state_dict"], f"{type(layer).__name__}.state_dict()")
         if entry:
@@ -57,7 +57,7 @@ def write_state(env: Any, state: LastingState) -> None:
             continue
         for path, holder, name in _known_attributes(layer):
             setattr(holder, name, entry[path])
-        if "state_dict" in entry and _has_methods(layer):
+        if "state_dict" in entry and has_state_dict(layer):
             layer.load_state_dict(_on_own_devices(entry["state_dict"], layer.state_dict()))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.envs.lasting_state import has_state_dict
 from rltrain.errors import InputError
 from rltrain.runs.archive import digest
 from rltrain.runs.encoding import encode
@@ -27,7 +28,7 @@ def state_of(value: Any) -> tuple[str, Any] | None:
         return "enum", value.name
     if _is_plain(value):
         return _kind_of_mapping(value), value
-    if all(callable(getattr(type(value), name, None)) for name in ("state_dict", "load_state_dict")):
+    if has_state_dict(value):
         return "state", value.state_dict()
     if isinstance(value, np.random.Generator):
         return "state", value.bit_generator.state

@@ -96,15 +96,23 @@ def watch_python_values(algorithm: Algorithm) -> None:
     algorithm.context.compiler.watch(lambda name: is_own(name) or name.startswith("rltrain.algorithms."))
 
 
+def _first_mismatch(names: set[str], saved: Tensors, own: Tensors) -> tuple[str, object, object] | None:
+    """A name whose shape differs, with the saved shape and the present one."""
+    for name in sorted(names):
+        before, now = (list(each[name].shape) if name in each else "absent" for each in (saved, own))
+        if before != now:
+            return name, before, now
+    return None
+
+
 def load_weights(algorithm: Algorithm, weights: Tensors) -> None:
     own = algorithm.state_dict()
-    for name in sorted({*own, *weights}):
-        shapes = [list(each[name].shape) if name in each else "absent" for each in (weights, own)]
-        if shapes[0] != shapes[1]:
-            raise InputError(
-                f"{name} was {shapes[0]} when this run was saved, and is {shapes[1]} now. Build every network in "
-                "__init__ as it was then, or start a new run with init_from."
-            )
+    if mismatch := _first_mismatch({*own, *weights}, weights, own):
+        name, before, now = mismatch
+        raise InputError(
+            f"{name} was {before} when this run was saved, and is {now} now. Build every network in "
+            "__init__ as it was then, or start a new run with init_from."
+        )
     algorithm.load_state_dict(weights)
 
 
@@ -180,13 +188,12 @@ class Learner:
         needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
         if not parts - {"normalize_observation", "normalize_reward"}:
             raise InputError(f"init_from={source} holds another kind of algorithm, with no network in common.")
-        for name in sorted(needed):
-            shapes = [list(each[name].shape) if name in each else "absent" for each in (weights, own)]
-            if shapes[0] != shapes[1]:
-                raise InputError(
-                    f"init_from={source} does not fit: {name} is {shapes[0]} there and {shapes[1]} here. "
-                    "Use the same network, wrappers and spaces."
-                )
+        if mismatch := _first_mismatch(needed, weights, own):
+            name, there, here = mismatch
+            raise InputError(
+                f"init_from={source} does not fit: {name} is {there} there and {here} here. "
+                "Use the same network, wrappers and spaces."
+            )
         for key in _MEANING_OF_WEIGHTS:
             if (there := lookup(config, key)) != (here := lookup(settings.model_dump(), key)):
                 raise InputError(f"init_from={source} does not fit: {key} is {there} there and {here} here.")
