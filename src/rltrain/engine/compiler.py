@@ -59,6 +59,17 @@ def _keep_cache_across_reboots() -> None:
                 os.environ[CACHE_VARIABLE] = str(folder)
 
 
+def _programs_folder() -> Path | None:
+    return Path(os.environ[CACHE_VARIABLE], "programs") if CACHE_VARIABLE in os.environ else None
+
+
+@contextmanager
+def _heard():
+    logging.disable(0)
+    yield
+    logging.disable(logging.WARNING)
+
+
 class Compiler:
     def __init__(self, enabled: bool) -> None:
         if enabled:
@@ -68,6 +79,7 @@ class Compiler:
         self.is_watched: Callable[[str], bool] | None = None  # by a module's name
         self.frozen: list[FrozenValues] = []
         self.graphs = 0
+        self.has_announced = False
         self.traced: list[dict[Any, Any]] = []  # each function's graphs
         # Vectors whose slices are used as parameters. A graph takes the whole vector as one input.
         self.flat_vectors: list[Tensor] = []
@@ -85,8 +97,6 @@ class Compiler:
             if shapes in compiled:
                 run, frozen = compiled[shapes]
                 return function(*arguments) if frozen and self._is_stale(frozen) else run(inputs)
-            if not self.graphs:
-                log.info("Compiling. The first time for this network on this machine, that can take a minute or two.")
             frozen = FrozenValues(self.is_watched) if self.is_watched else None
             try:
                 with _undisturbed():
@@ -134,8 +144,8 @@ class Compiler:
     ) -> tuple[Callable[[list[Tensor]], Any], Any]:
         """The compiled function, and its first result. Triton builds a GPU's kernels only as each is first called."""
         # Imported here, where a failure only makes training eager.
-        from rltrain.engine.inductor import generate_code
-        from rltrain.engine.tracing import trace, written_inputs
+        from rltrain.engine.program import Program
+        from rltrain.engine.program_cache import Rehearsal, find_program, store_program
 
         results = []
 
@@ -147,10 +157,18 @@ class Compiler:
 
         # Clones keep equal inputs apart.
         examples = [tensor.clone() for tensor in inputs]
+        # A user's code could read a tensor's values unseen in a rehearsal, which only a trace would refuse.
+        folder = None if frozen or not examples[0].is_cpu else _programs_folder()
         with torch.random.fork_rng(devices=[]):
-            graph, held = trace(flat_function, examples, self.flat_vectors)
-            written = list(compress(inputs + held, written_inputs(graph)))
-            kernel = generate_code(graph, [*examples, *held])
+            rehearsal = Rehearsal(flat_function, examples, self.flat_vectors) if folder else None
+            kernel: Any
+            written: list[Tensor] = []
+            if folder and rehearsal and (found := find_program(folder, rehearsal)):
+                kernel, held = found
+            else:
+                kernel, held, written = self._generate(flat_function, examples, inputs)
+                if folder and rehearsal and isinstance(kernel, Program):
+                    store_program(folder, rehearsal, kernel, held)
 
         build_result = builder_of(results[-1])
 
@@ -161,6 +179,21 @@ class Compiler:
             result = run(inputs)
         self.graphs += 1
         return run, result
+
+    def _generate(
+        self, function: Callable[..., list[Tensor]], examples: list[Tensor], inputs: list[Tensor]
+    ) -> tuple[Callable[[list[Tensor]], Any], list[Tensor], list[Tensor]]:
+        """Machine code, the held tensors that it takes after `inputs`, and those of both that it may write."""
+        if not self.has_announced:
+            self.has_announced = True
+            with _heard():
+                log.info("Compiling. The first time for this network on this machine, that can take a minute.")
+        from rltrain.engine.inductor import generate_code
+        from rltrain.engine.tracing import trace, written_inputs
+
+        graph, held = trace(function, examples, self.flat_vectors)
+        written = list(compress(inputs + held, written_inputs(graph)))
+        return generate_code(graph, [*examples, *held]), held, written
 
 
 @contextmanager

@@ -9,7 +9,11 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+from rltrain.engine.linker import Kernel, link
+from rltrain.engine.program import Program
 from rltrain.engine.torch_internals import (
+    AsyncCompile,
+    CppPythonBindingsCodeCache,
     CppScheduling,
     FakeTensorMode,
     ShapeEnv,
@@ -22,7 +26,9 @@ from rltrain.engine.torch_internals import (
 
 
 def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[Tensor]], Sequence[Tensor]]:
-    """A function of a list like `examples`, which it may empty."""
+    """A function of a list like `examples`, which it may empty. Where the graph allows, it is a `Program`."""
+    build = CppPythonBindingsCodeCache.load_pybinding
+    deferred = patch.object(AsyncCompile, "cpp_pybinding", lambda _, types, source: Kernel(types, source, build))
     signature = _signature(graph)
     bare = []
 
@@ -47,13 +53,18 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
         torch.no_grad(),
         nullcontext() if examples[0].is_cpu else _deterministic(),
         cached,
+        deferred,
         unfused,
         lowering_config.patch(enable_autograd_cache=False),
     ):  # a hit skips compile_inner
         wrapped: Any = compile_fx(graph, examples, compile_inner, options, ignore_shape_env=True)
     # Torch's wrappers cost as much as a small network's forward pass. They are needed only where lowering merged
     # inputs, or left a write for them to do, and either shows in the signature.
-    return bare[0] if len(bare) == 1 and bare[0] else lambda tensors: wrapped(*tensors)
+    if len(bare) != 1 or not bare[0]:
+        return lambda tensors: wrapped(*tensors)
+    if not examples[0].is_cpu or not (linked := link(bare[0], examples)):
+        return bare[0]
+    return Program(build(linked.types, linked.source).__self__.__file__, linked.scratch_bytes, linked.outputs)
 
 
 @contextmanager

@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from rltrain.engine.cpu_kernels import SUBSTITUTES
-from rltrain.engine.torch_internals import TorchDispatchMode, make_fx, no_dispatch
+from rltrain.engine.program_cache import may_write
+from rltrain.engine.torch_internals import make_fx, no_dispatch
+from rltrain.engine.torch_runtime import TorchDispatchMode
 
 
 def trace(
@@ -34,14 +36,10 @@ def written_inputs(graph: GraphModule) -> list[bool]:
 
 
 def _may_be_written(node: torch.fx.Node) -> bool:
-    for user in node.users:
-        schema = getattr(user.target, "_schema", None)
-        # Batch normalisation writes its running statistics without declaring it.
-        if schema and (schema.is_mutable or "batch_norm" in schema.name):
-            return True
-        if getattr(user.target, "is_view", True) and _may_be_written(user):
-            return True
-    return False
+    return any(
+        may_write(user.target) or (getattr(user.target, "is_view", True) and _may_be_written(user))
+        for user in node.users
+    )
 
 
 def _lift_held_tensors(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple[GraphModule, list[Tensor]]:

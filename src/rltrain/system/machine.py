@@ -58,12 +58,18 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
-def processor_name() -> str:
+def _about_processor(*headings: str) -> str:
     info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else []:
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(headings)), "")
+
+
+def processor_name() -> str:
+    return _about_processor("model name") or platform.processor() or platform.machine()
+
+
+def processor_features() -> str:
+    return _about_processor("flags", "Features")
 
 
 @cache
