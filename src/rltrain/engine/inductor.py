@@ -43,6 +43,7 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
         "compile_threads": 1,  # worker processes would cost more memory and time than these small graphs repay
         "size_asserts": False,
         "pattern_matcher": not examples[0].is_cpu,  # it would undo cpu_kernels.py
+        "cpp.vec_isa_ok": True,  # or it builds a test program for each kind of vector, which takes ten seconds
         "cpp.threads": torch.get_num_threads(),  # stated, so that it is part of the cache's key
     }
     # Inductor uses its cache of generated code only where there is a ShapeEnv.

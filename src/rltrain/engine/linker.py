@@ -5,11 +5,11 @@ that takes as long as the arithmetic. Here that Python code is run once, on stan
 written down.
 """
 
-import ctypes
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -21,16 +21,11 @@ from rltrain.engine.program import Layout
 ALIGNMENT = 64
 KERNEL_HEAD = 'extern "C"  void  kernel('
 INCLUDE = "#include <torch/csrc/inductor/cpp_prefix.h>"
-PRELUDE = f"""{INCLUDE}
-#include <cstring>
-extern "C" void sgemm_(const char*, const char*, const int*, const int*, const int*, const float*,
-                       const float*, const int*, const float*, const int*, const float*, float*, const int*);
-static void multiply(char turn_a, char turn_b, int m, int n, int k,
-                     const float* a, int lda, const float* b, int ldb, float* c, int ldc) {{
-    const float one = 1, zero = 0;
-    sgemm_(&turn_a, &turn_b, &m, &n, &k, &one, a, &lda, b, &ldb, &zero, c, &ldc);
-}}
-"""
+PRODUCT = Path(__file__).with_name("matrix_product.h")
+# Where matrix_product.h is known to do as well as torch's BLAS.
+CAPABILITIES = ("AVX2", "AVX512")
+# Multiply-adds. A smaller product is over before a second thread would have joined it.
+WORK_FOR_THREADS = 500_000
 
 
 class Kernel:
@@ -90,7 +85,7 @@ def link(call: Callable[..., Any], examples: Sequence[Tensor]) -> Linked | None:
     names = [*(each.memory.name for each in inputs), "scratch", *(f"output{n}" for n in range(len(outputs)))]
     body = "\n".join(text.format(*map(_StandIn.address, operands)) for text, operands in script.statements)
     function = f"{KERNEL_HEAD}{', '.join(f'char* {name}' for name in names)}) {{\n{body}\n}}\n"
-    source = "".join([PRELUDE, *script.definitions, function])
+    source = "\n".join([INCLUDE, "#include <cstring>", PRODUCT.read_text("utf-8"), *script.definitions, function])
     return Linked(["char*"] * len(names), source, scratch_bytes, [output.layout for output in outputs])
 
 
@@ -136,41 +131,25 @@ class _Script:
         return _StandIn(self.buffers[-1], layout)
 
     def _multiply(self, left: _StandIn, right: _StandIn, out: _StandIn) -> None:
-        """BLAS reads by columns, so it is asked for outᵀ = rightᵀ leftᵀ."""
+        if out.layout.dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() not in CAPABILITIES:
+            raise _CannotLinkError
         *batch, rows, inner = left.layout.shape
         columns = right.layout.shape[-1]
-        operands = right, left, out
-        turns, leads = zip(*(_as_blas_matrix(each.layout) for each in operands))
-        if turns[2] != "N" or out.layout.dtype != torch.float32 or not _has_blas():
+        sizes = math.prod(batch), rows, inner, columns
+        if not all(sizes) or (columns > 1 and out.layout.strides[-1] != 1):
             raise _CannotLinkError
-        steps = [each.layout.strides[0] if batch else 0 for each in operands]
-        matrices = ", ".join(f"(float*){{}} + i * {step}L, {lead}" for step, lead in zip(steps, leads))
-        count = math.prod(batch)
-        threads = torch.get_num_threads()
-        # A thread for each of twin critics does better than all threads on each in turn.
-        spread = f"#pragma omp parallel for num_threads({threads})\n" if threads > 1 and count % threads == 0 else ""
-        product = f"multiply('{turns[0]}', '{turns[1]}', {columns}, {rows}, {inner}, {matrices});"
-        self.write(f"{spread}for (int i = 0; i < {count}; i++) {product}", *operands)
+        threads = torch.get_num_threads() if math.prod(sizes) >= WORK_FOR_THREADS else 1
+        constants = ", ".join([*map(str, (threads, *sizes)), *map(_strides, (left, right, out))])
+        self.write(f"product::multiply<{constants}>((float*){{}}, (float*){{}}, (float*){{}});", left, right, out)
 
 
 def _reinterpret(base: _StandIn, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> _StandIn:
     return _StandIn(base.memory, Layout(shape, strides, base.layout.dtype), base.offset + offset)
 
 
-def _as_blas_matrix(layout: Layout) -> tuple[str, int]:
-    """Whether its rows ("N") or its columns ("T") are contiguous, and how far apart they lie."""
-    rows, columns = layout.shape[-2:]
-    down, across = layout.strides[-2:]
-    for turn, count, apart, length, along in (("N", rows, down, columns, across), ("T", columns, across, rows, down)):
-        if count and length and (length == 1 or along == 1) and (count == 1 or apart >= length):
-            return turn, length if count == 1 else apart
-    raise _CannotLinkError
-
-
-@cache
-def _has_blas() -> bool:
-    """Whether this build of torch lets other code call its matrix product."""
-    return hasattr(ctypes.CDLL(torch._C.__file__), "sgemm_")
+def _strides(matrices: _StandIn) -> str:
+    *batch, down, across = matrices.layout.strides
+    return f"product::Strides<{down}, {across}, {sum(batch)}>"
 
 
 def _place(buffers: list[_Memory]) -> int:

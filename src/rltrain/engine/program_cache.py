@@ -6,6 +6,7 @@ The function is rehearsed: run once, eagerly, with its writes undone. The operat
 import hashlib
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -105,9 +106,9 @@ def store_program(folder: Path, rehearsal: Rehearsal, program: Program, held: li
 @cache
 def _surroundings() -> str:
     """All else that a program depends on: the processor, torch, Python, and how rltrain compiles."""
-    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.*")))
     machine = processor_name(), processor_features(), torch.backends.cpu.get_cpu_capability(), os.environ.get("CXX")
-    return repr((machine, torch.__version__, torch._C.__file__, hashlib.sha256(source).hexdigest()))
+    return repr((machine, torch.__version__, torch._C.__file__, sys.version, hashlib.sha256(source).hexdigest()))
 
 
 def _tensors(values: list[Any]) -> list[Tensor]:

@@ -3,7 +3,6 @@
 It is imported only when compiling begins, so a release of torch that moves one of these costs speed, and no run.
 """
 
-import torch
 from torch._functorch import config as lowering_config
 from torch._guards import TracingContext, tracing
 from torch._inductor.async_compile import AsyncCompile
@@ -27,10 +26,5 @@ __all__ = [
     "lowering_config",
     "make_fx",
     "no_dispatch",
-    "onednn_linear",
     "tracing",
 ]
-
-
-def onednn_linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
