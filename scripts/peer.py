@@ -184,7 +184,8 @@ def rsl_rl(case, options):
         "obs_groups": {"actor": ["policy"], "critic": ["policy", "critic"]},
         "actor": model | {"distribution_cfg": {"class_name": "GaussianDistribution"}},
         "critic": model,
-        "algorithm": {"class_name": "PPO", "schedule": "fixed", "use_clipped_value_loss": False, "rnd_cfg": None} | sizes,
+        "algorithm": {"class_name": "PPO", "schedule": "fixed", "use_clipped_value_loss": False, "rnd_cfg": None}
+        | sizes,
         "torch_compile_mode": "default" if options.compile else None,
     }
     runner = OnPolicyRunner(env, config, device=options.device)

@@ -63,13 +63,6 @@ def _programs_folder() -> Path | None:
     return Path(os.environ[CACHE_VARIABLE], "programs") if CACHE_VARIABLE in os.environ else None
 
 
-@contextmanager
-def _heard():
-    logging.disable(0)
-    yield
-    logging.disable(logging.WARNING)
-
-
 class Compiler:
     def __init__(self, enabled: bool) -> None:
         if enabled:
@@ -186,14 +179,14 @@ class Compiler:
         """Machine code, the held tensors that it takes after `inputs`, and those of both that it may write."""
         if not self.has_announced:
             self.has_announced = True
-            with _heard():
-                log.info("Compiling. The first time for this network on this machine, that can take a minute.")
+            log.info("Compiling. The first time for this network on this machine, that can take a minute.")
         from rltrain.engine.inductor import generate_code
         from rltrain.engine.tracing import trace, written_inputs
 
-        graph, held = trace(function, examples, self.flat_vectors)
-        written = list(compress(inputs + held, written_inputs(graph)))
-        return generate_code(graph, [*examples, *held]), held, written
+        with _torch_silenced():
+            graph, held = trace(function, examples, self.flat_vectors)
+            written = list(compress(inputs + held, written_inputs(graph)))
+            return generate_code(graph, [*examples, *held]), held, written
 
 
 @contextmanager
@@ -222,12 +215,20 @@ def _undone_on_failure(tensors: list[Tensor]) -> Iterator[None]:
 @contextmanager
 def _undisturbed() -> Iterator[None]:
     """The C++ compiler inherits blocked signals, so a Ctrl-C that asks for a save does not kill it."""
-    silenced = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # torch's loggers print straight to the terminal
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(silenced)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextmanager
+def _torch_silenced() -> Iterator[None]:
+    """Its loggers print straight to the terminal."""
+    silenced = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(silenced)

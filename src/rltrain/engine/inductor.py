@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 
 from rltrain.engine.linker import Kernel, link
 from rltrain.engine.program import Program
+from rltrain.engine.program_cache import build_target
 from rltrain.engine.torch_internals import (
     AsyncCompile,
     CppPythonBindingsCodeCache,
@@ -50,14 +51,17 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
     cached = tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True)))
     # The fusion of outer loops gains nothing at these sizes, and fails on some graphs that write in place.
     unfused = patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False)
+    # Inductor's key leaves the processor out, and a loop written for 16 lanes but built for 8 skips half its values.
+    for_this_processor = torch.compiler.config.patch(cache_key_tag=build_target())  # type: ignore[attr-defined]
     with (
         torch.no_grad(),
         nullcontext() if examples[0].is_cpu else _deterministic(),
         cached,
+        for_this_processor,
         deferred,
         unfused,
-        lowering_config.patch(enable_autograd_cache=False),
-    ):  # a hit skips compile_inner
+        lowering_config.patch(enable_autograd_cache=False),  # a hit skips compile_inner
+    ):
         wrapped: Any = compile_fx(graph, examples, compile_inner, options, ignore_shape_env=True)
     # Torch's wrappers cost as much as a small network's forward pass. They are needed only where lowering merged
     # inputs, or left a write for them to do, and either shows in the signature.
@@ -65,7 +69,8 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
         return lambda tensors: wrapped(*tensors)
     if not examples[0].is_cpu or not (linked := link(bare[0], examples)):
         return bare[0]
-    return Program(build(linked.types, linked.source).__self__.__file__, linked.scratch_bytes, linked.outputs)
+    function = build(linked.types, f"// {build_target()}\n{linked.source}")
+    return Program(function.__self__.__file__, linked.scratch_bytes, linked.outputs)
 
 
 @contextmanager

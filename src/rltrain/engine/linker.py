@@ -99,7 +99,8 @@ class _Script:
 
     def perform(self, call: Any, inputs: list[_StandIn]) -> list[_StandIn]:
         dtypes = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
-        kernels = {name: self._define(name, each) for name, each in call.__globals__.items() if isinstance(each, Kernel)}
+        names = call.__globals__
+        kernels = {name: self._define(name, each) for name, each in names.items() if isinstance(each, Kernel)}
         known = {
             "torch": SimpleNamespace(**dtypes),
             "empty_strided_cpu": self._allocate,

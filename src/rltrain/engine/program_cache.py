@@ -107,8 +107,12 @@ def store_program(folder: Path, rehearsal: Rehearsal, program: Program, held: li
 def _surroundings() -> str:
     """All else that a program depends on: the processor, torch, Python, and how rltrain compiles."""
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.*")))
-    machine = processor_name(), processor_features(), torch.backends.cpu.get_cpu_capability(), os.environ.get("CXX")
-    return repr((machine, torch.__version__, torch._C.__file__, sys.version, hashlib.sha256(source).hexdigest()))
+    return repr((build_target(), torch.__version__, torch._C.__file__, sys.version, hashlib.sha256(source).hexdigest()))
+
+
+def build_target() -> str:
+    """What machine code is built for and by. The nodes of a cluster may differ in that, and share one cache."""
+    return repr((processor_name(), processor_features(), torch.backends.cpu.get_cpu_capability(), os.getenv("CXX")))
 
 
 def _tensors(values: list[Any]) -> list[Tensor]:
