@@ -49,5 +49,22 @@ def cli(capsys):
 
 
 @pytest.fixture
+def generate_code(monkeypatch):
+    """Puts a function in Inductor's place. No program is then taken from the cache."""
+
+    def replace(function):
+        monkeypatch.setattr("rltrain.engine.compiler._programs_folder", lambda: None)
+        monkeypatch.setattr("rltrain.engine.inductor.generate_code", function)
+
+    return replace
+
+
+@pytest.fixture
+def only_tracing(generate_code):
+    """Compiled functions run their traced graphs, which takes a fraction of the time that building them would."""
+    generate_code(lambda graph, _: lambda tensors: graph(*tensors))
+
+
+@pytest.fixture
 def in_process(monkeypatch):
     monkeypatch.setattr("rltrain.sweeps.sweep.Pool", InProcess)

@@ -1,5 +1,6 @@
-"""An env with every kind of part, for the tests on a second device."""
+"""Envs for the tests on a second device."""
 
+import torch
 from gymnasium import spaces
 from toy_envs import Strict
 
@@ -18,3 +19,24 @@ class Gearbox(Strict):
         self.count += 1
         reward = float(action["gear"] + action["push"].sum())
         return self.observation_space.sample(), reward, self.count == 5, False, {}
+
+
+class Drift:
+    """A batched simulator that makes its own device wait for nothing."""
+
+    single_observation_space = spaces.Box(-9, 9, (1,))
+    single_action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, num_envs, device):
+        self.num_envs = num_envs
+        self.position = torch.zeros(num_envs, 1, device=device)
+
+    def reset(self, seed=None):
+        self.position = torch.zeros_like(self.position)
+        return self.position, {}
+
+    def step(self, action):
+        reached = self.position + action.abs() + 0.5
+        ended = reached[:, 0] > 2
+        self.position = reached * ~ended[:, None]
+        return self.position, reached[:, 0], ended, ended & False, {"final_obs": reached}

@@ -33,13 +33,13 @@ from rltrain.engine.ranks import Ranks
 from rltrain.envs.backends.choice import choose_source
 from rltrain.errors import InputError, RunError
 from rltrain.runs.archive import read_archive
-from rltrain.system.process import collect_garbage_rarely
+from rltrain.system.process import configure_process
 from rltrain.training.collector import Collector
 from rltrain.training.launch import launch
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.plan import make_plan
 
-collect_garbage_rarely()  # here, so that forked processes do too
+configure_process()  # here, so that forked processes do too
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored_runs"

@@ -5,7 +5,7 @@
 - The device has a random stream of its own.
 - cuDNN's LSTM has no backward pass in eval mode.
 
-It counts whatever would make the host wait for a GPU. It has none of a GPU's kernels, and cannot compile.
+It counts copies, and whatever would make the host wait. It has none of a GPU's kernels, and cannot compile.
 
 A backend cannot be taken out of torch again, so `simulate` does everything in one other process.
 """
@@ -51,7 +51,10 @@ def device():
 
 @contextmanager
 def counting():
-    """Gives a dict that, after the block, holds its `uploads`, `downloads` and `reads`, where there were any."""
+    """Gives a dict that, after the block, holds its `uploads`, `downloads` and `reads`, where there were any.
+
+    The host waits for all but the uploads. One that blocks counts as a read too.
+    """
     before, found = _waits.copy(), {}
     yield found
     found.update(_waits - before)
@@ -77,8 +80,14 @@ def _call(function, arguments, folder, variables):
         _EveryOperation(),
         patch("rltrain.training.plan.choose_device", lambda *_: device()),
         patch("rltrain.policy.choose_device", lambda *_: device()),
+        patch("rltrain.engine.randomness.device_generator", _device_generator),
     ):
         return function(*arguments)
+
+
+def _device_generator(device):
+    """It gives the CPU's stream, so that results can be compared."""
+    return torch.Generator() if device.type == NAME else None
 
 
 class DeviceTensor(Tensor):
@@ -139,7 +148,7 @@ def _dispatch(operation, args, kwargs):
     if operation is aten.copy_.default:
         _count_copy(args[1], _is_on_device(args[0]))
     elif operation is aten._to_copy.default:
-        _count_copy(args[0], writes_device)
+        _count_copy(args[0], writes_device, kwargs.get("non_blocking"))
     elif operation.overloadpacket in INDEXING and _is_on_device(args[0]):
         _count_indexing(*args[1:3])
     elif reads_device and target is None:
@@ -157,19 +166,17 @@ def _dispatch(operation, args, kwargs):
     return tree_map_only(Tensor, DeviceTensor, result) if writes_device else result
 
 
-def _count_copy(source, to_device):
+def _count_copy(source, to_device, non_blocking=False):
     if _is_on_device(source) != to_device:
         _waits["uploads" if to_device else "downloads"] += 1
+        _waits["reads"] += to_device and not non_blocking
 
 
 def _count_indexing(indices, values=None):
-    for index in indices:
-        if index is not None and not _is_on_device(index):
-            _waits["uploads"] += 1
-        elif index is not None and index.dtype == torch.bool:
-            _waits["reads"] += 1
-    if values is not None and not _is_on_device(values):
-        _waits["uploads"] += 1
+    for tensor in (*indices, values):
+        if tensor is not None:
+            _count_copy(tensor, to_device=True)
+    _waits["reads"] += sum(_is_on_device(index) and index.dtype == torch.bool for index in indices)
 
 
 def _refuse_host_tensors(operation, tensors):

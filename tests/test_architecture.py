@@ -22,7 +22,12 @@ MODULES = {
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
 # Highest first, as the page's table has them.
 LAYERS = [name.removesuffix(".py") for name in re.findall(r"(?m)^\| `([\w.]+)` \|", PAGE.partition("\n## ")[0])]
-INTERNALS = ["rltrain.config.hydra_internals", "rltrain.config.omegaconf_internals", "rltrain.engine.torch_internals"]
+INTERNALS = [
+    "rltrain.config.hydra_internals",
+    "rltrain.config.omegaconf_internals",
+    "rltrain.engine.torch_internals",
+    "rltrain.engine.torch_runtime",
+]
 
 
 def imports(tree):
@@ -75,7 +80,8 @@ def test_the_installed_libraries_still_have_the_private_members_that_are_used():
     used = {
         torch: ["_foreach_lerp_"],
         torch.ops.aten.add.Tensor: ["_schema"],
-        torch.ops.mkldnn: ["_linear_pointwise"] * torch.backends.mkldnn.is_available(),
+        torch.Tensor: ["_version"],
+        torch_internals.AsyncCompile: ["cpp_pybinding"],
         DefaultCompletionPlugin: ["_query"],
         torch_internals.CppScheduling: ["can_fuse_vertical_outer_loop"],
         torch_internals.lowering_config: ["enable_autograd_cache"],

@@ -12,9 +12,10 @@ from torch import Tensor
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import with_true_keys
-from rltrain.engine.devices import choose_device, to_device
+from rltrain.engine.devices import choose_device
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
+from rltrain.engine.transfers import to_device
 from rltrain.envs.batched.fields import BatchCodec
 from rltrain.envs.batched.values import to_tensor
 from rltrain.errors import InputError

@@ -10,7 +10,6 @@ from simulated_device import simulate
 from toy_envs import Recall
 
 import rltrain
-from rltrain.engine import inductor
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.policy import Policy, Trained
 from rltrain.training.offline_collector import NoEnvs, OfflineCollector
@@ -83,9 +82,9 @@ def changes(line, compiled):
 
 @pytest.mark.parametrize("generates_code", [False, slow(True)], ids=["traced", "compiled"])
 @pytest.mark.parametrize("case", WITH_MEMORY)
-def test_its_graphs_do_what_eager_code_does(case, generates_code, monkeypatch):
+def test_its_graphs_do_what_eager_code_does(case, generates_code, generate_code):
     if not generates_code:
-        monkeypatch.setattr(inductor, "generate_code", lambda graph, _: lambda tensors: graph(*tensors))
+        generate_code(lambda graph, _: lambda tensors: graph(*tensors))
     line = small(case)
     (eager, eager_metrics), (found, metrics) = changes(line, False), changes(line, True)
     torch.testing.assert_close(found, eager, atol=2e-5, rtol=1e-3)

@@ -1,6 +1,5 @@
 """Every family of algorithms on the simulated device: the CPU's results, and how often the host waits."""
 
-from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
@@ -9,34 +8,27 @@ import numpy as np
 import pytest
 import simulated_device
 import torch
-from harness import SMALL, record, train
+from harness import SMALL, Parts, record, train
 from recipes import FAMILIES
 from simulated_device import counting, simulate
 from torch.testing import assert_close
 
 import rltrain
 from rltrain.engine.gradient_step import GradientStep
-from rltrain.envs.vector import Step
-from rltrain.maths.trees import collect_leaves, tree_map
+from rltrain.engine.randomness import Random
+from rltrain.engine.transfers import all_to_device, host_copy
 from rltrain.policy import open_trained
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner
-from rltrain.training.rollout_buffer import RolloutBuffer
 
 # Four rollouts of four steps in two envs. Replay gives one gradient step for each but the first.
 SHORT = "env.backend=sync env.num_envs=2 algo.horizon=4 total_steps=32 eval.episodes=1 eval.max_steps=2"
-# (uploads, downloads, reads) in an acting step, in the rest of a rollout, and in an update. See docs/devices.md.
-WAITS = {
-    "a2c": ((3, 1, 0), (13, 0, 0), (1, 0, 0)),
-    "ppo": ((1, 1, 0), (8, 0, 0), (2, 0, 0)),
-    "sil": ((2, 1, 0), (10, 0, 0), (2, 1, 8)),
-    "gail": ((3, 1, 0), (13, 0, 0), (3, 0, 0)),
-    "dqn": ((4, 1, 0), (14, 0, 0), (12, 10, 0)),
-    "rainbow": ((2, 1, 0), (10, 0, 0), (2, 0, 0)),
-    "td3": ((1, 1, 0), (8, 0, 0), (2, 0, 0)),
-    "sac": ((1, 1, 0), (8, 0, 0), (2, 0, 0)),
-    "seac": ((3, 1, 0), (12, 0, 0), (1, 0, 0)),
-    "mappo": ((3, 1, 0), (12, 0, 0), (1, 0, 1)),
+# Collecting four steps takes one copy each way for each. These are the (uploads, downloads, reads) of an update, where
+# it has any. See docs/devices.md.
+UPDATES = {
+    "sil": (0, 0, 0),
+    "dqn": (0, 0, 0),
+    "mappo": (0, 0, 1),  # it has a target_kl
 }
 
 
@@ -58,7 +50,7 @@ def counted(method, calls):
 
 def train_in_two_legs(line):
     """The waits of every call of each method."""
-    methods = {"step": Collector, "collect": Collector, "learn": Learner, "__call__": GradientStep}
+    methods = {"collect": Collector, "learn": Learner, "__call__": GradientStep}
     calls = {name: [] for name in methods}
     with ExitStack() as stack:
         for name, owner in methods.items():
@@ -102,37 +94,57 @@ def test_it_trains_resumes_and_loads_with_the_cpus_result_and_a_known_number_of_
     np.testing.assert_equal(actions, load_and_act("cpu", observation)[0])
     assert waits["downloads"] == 2
 
-    steps = sum(map(Counter, calls["step"][:4]), Counter())
-    found = calls["step"][0], Counter(calls["collect"][0]) - steps, calls["learn"][-1]
+    assert {in_order(waits) for waits in calls["collect"]} == {(4, 4, 0)}
     assert calls["__call__"] and not any(calls["__call__"])
-    assert tuple(map(in_order, found)) == WAITS[algo]
+    assert in_order(calls["learn"][-1]) == UPDATES.get(algo, (0, 0, 0))
 
 
-def fill_a_rollout():
-    """Three steps in two envs, of which the first env's second is truncated."""
+def collect_from_a_simulator(line):
+    parts = Parts(line, simulated_device.device())
+    parts.collect()
+    found = []
+    for horizon in (4, 12):
+        with counting() as waits:
+            parts.collect(horizon)
+        found.append(in_order(waits))
+    return found
+
+
+def test_with_a_simulator_on_the_device_no_step_copies_or_waits():
+    short, long = simulate(collect_from_a_simulator, f"{SMALL['ppo']} env=device_envs:Drift")
+    assert short == long and short[0] == 0
+
+
+def upload_and_read_back():
     device = simulated_device.device()
-    steps = []
-    for number in range(3):
-        values = torch.full((2, 1), float(number), device=device)
-        truncated = torch.tensor([[number == 1], [False]], device=device)
-        seen = {"vector": values[..., None] + 1}
-        step = Step(seen, seen, values * 10, values < 0, truncated, {"cost": -values}, [])
-        steps.append(({"vector": values[..., None]}, values[..., None] * 2, step))
-    buffer = RolloutBuffer(3, {})
+    flags, pixels = np.array([True, False, True]), np.arange(6, dtype=np.uint8).reshape(2, 3)
+    groups = [{"flags": flags, "pixels": pixels.T}, {"again": flags, "none": np.zeros((0, 2)), "one": torch.tensor(7)}]
     with counting() as waits:
-        for step in steps:
-            buffer.add(*step)
-        rollout = buffer.finish(device)
-    devices = {tensor.device for tensor in collect_leaves(rollout, [])}
-    return tree_map(torch.Tensor.cpu, rollout), devices == {device}, waits
+        first, second = all_to_device(groups, device)
+        assert host_copy(first["pixels"]).tolist() == [[0, 3], [1, 4], [2, 5]]
+    values = {name: each.tolist() for name, each in (first | second).items()}
+    first["pixels"].add_(1)
+    return waits, values, host_copy(first["pixels"]).tolist()
 
 
-def test_a_rollout_of_steps_from_the_device_is_never_copied_to_or_from_the_host():
-    rollout, is_on_device, waits = simulate(fill_a_rollout)
-    # The one read is the number of steps that need a bootstrap.
-    assert is_on_device and waits == {"reads": 1}
-    assert rollout.reward[:, 0, 0].tolist() == [0, 10, 20]
-    assert [indices.tolist() for indices in rollout.bootstrap_indices] == [[1, 2, 2], [0, 0, 1]]
+def test_arrays_of_any_type_go_up_in_one_copy_and_the_hosts_is_used_only_while_it_is_current():
+    waits, values, changed = simulate(upload_and_read_back)
+    assert waits == {"uploads": 1}
+    flags = [True, False, True]
+    assert values == {"flags": flags, "pixels": [[0, 3], [1, 4], [2, 5]], "again": flags, "none": [], "one": 7}
+    assert changed == [[1, 4], [2, 5], [3, 6]]
+
+
+def move_a_stream():
+    host, device = Random(0, torch.device("cpu")), Random(1, simulated_device.device())
+    host.normal(3)
+    device.load(host.save())
+    return host.normal(2).tolist(), device.normal(2).tolist()
+
+
+def test_a_random_stream_that_began_on_the_cpu_goes_on_unchanged_on_a_device():
+    on_host, on_device = simulate(move_a_stream)
+    assert on_host == on_device
 
 
 def break_and_keep_the_rules():
@@ -145,6 +157,7 @@ def break_and_keep_the_rules():
     found = []
     for allowed in (
         lambda: tensor * host[0],
+        lambda: host.to(tensor.device, non_blocking=True),
         lambda: torch.tensor([1.0], device=tensor.device),
         lambda: tensor[torch.tensor([0])],
         lambda: host.copy_(tensor),
@@ -158,4 +171,12 @@ def break_and_keep_the_rules():
 
 
 def test_the_simulated_device_refuses_and_counts_as_it_says():
-    assert simulate(break_and_keep_the_rules) == [(0, 0, 0), (1, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (0, 0, 1)]
+    assert simulate(break_and_keep_the_rules) == [
+        (0, 0, 0),
+        (1, 0, 0),
+        (1, 0, 1),
+        (1, 0, 1),
+        (0, 1, 0),
+        (0, 0, 1),
+        (0, 0, 1),
+    ]

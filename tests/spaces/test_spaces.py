@@ -9,7 +9,7 @@ from harness import SMALL, train
 from toy_envs import SPACES, Strict
 
 import rltrain
-from rltrain.engine.devices import to_device
+from rltrain.engine.transfers import to_device
 from rltrain.networks.inputs import Inputs, ObservationNormalizer
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces

@@ -190,12 +190,12 @@ def test_a_stop_at_a_checkpoint_is_at_that_step_and_a_report_keeps_the_run_apart
     assert 'ppo python_callbacks=["Mine"]' in cli("report r plain x=time").out
 
 
-def test_a_python_value_that_it_changes_is_not_frozen(monkeypatch, capsys):
+def test_a_python_value_that_it_changes_is_not_frozen(generate_code, capsys):
     def on_rollout(self, run, rollout):
         if run.steps > 16:
             run.algorithm.settings = run.algorithm.settings.model_copy(update={"value_coef": run.steps})
 
-    monkeypatch.setattr("rltrain.engine.inductor.generate_code", lambda graph, _: lambda tensors: graph(*tensors))
+    generate_code(lambda graph, _: lambda tensors: graph(*tensors))
     run("env=toy_envs:Counter total_steps=64 compile=true", having(on_rollout=torch.no_grad()(on_rollout)))
     assert "PPO.settings changes" in capsys.readouterr().out
 

@@ -57,8 +57,7 @@ def test_opening_a_run_imports_its_algorithm_only_with_consent(cli):
     del sys.modules["method"]
 
 
-def test_a_python_counter_in_a_loss_turns_training_eager_and_is_named(monkeypatch):
-    monkeypatch.setattr("rltrain.engine.inductor.generate_code", lambda graph, _: lambda tensors: graph(*tensors))
+def test_a_python_counter_in_a_loss_turns_training_eager_and_is_named(only_tracing):
     results = [Parts(f"{PPO} algo.kind=own_code:Warms compile={compiled}") for compiled in ("true", "false")]
     for parts in results:
         parts.iterate(3)
@@ -67,8 +66,7 @@ def test_a_python_counter_in_a_loss_turns_training_eager_and_is_named(monkeypatc
 
 
 @pytest.mark.parametrize("kind", ["Aux", "Hoarder"])
-def test_a_right_one_stays_compiled(kind, monkeypatch):
-    monkeypatch.setattr("rltrain.engine.inductor.generate_code", lambda graph, _: lambda tensors: graph(*tensors))
+def test_a_right_one_stays_compiled(kind, only_tracing):
     parts = Parts(f"{PPO} algo.kind=own_code:{kind} compile=true")
     parts.iterate(3)
     assert parts.algorithm.context.compiler.enabled and parts.algorithm.context.compiler.graphs == 2

@@ -20,7 +20,16 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows, rows_with
 
 # These do not change what is learned or how it is scored, unless a user set out to compare them.
-_INCIDENTAL = ("device", "compile", "threads", "env.backend", "env.timeout_seconds", "eval.every", "eval.video")
+_INCIDENTAL = (
+    "device",
+    "compile",
+    "cuda_graphs",
+    "threads",
+    "env.backend",
+    "env.timeout_seconds",
+    "eval.every",
+    "eval.video",
+)
 _NEVER_COMPARED = ("seed", "run_dir", "jobs", "max_minutes", "stop_at_step", "checkpoint.", "log.", "search.")
 _LEADING = ("algo.name", "network.name", "env.id")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from rltrain.cli import COMMANDS
 from rltrain.system.exit_codes import exit_code_of
-from rltrain.system.process import collect_garbage_rarely
+from rltrain.system.process import configure_process
 
 
 def main() -> None:
-    collect_garbage_rarely()
+    configure_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character must not end a run
     sys.exit(exit_code_of(lambda: dispatch(sys.argv[1:])))

@@ -18,6 +18,7 @@ MAY_CHANGE = (
     "device",
     "threads",
     "compile",
+    "cuda_graphs",
     "jobs",
     "env.timeout_seconds",
     "eval.",

@@ -105,6 +105,7 @@ class RunSettings(Schema):
     run_dir: Text | None
     device: str
     compile: bool | Literal["auto"]
+    cuda_graphs: bool
     threads: Annotated[Count, Field(le=4096)] | Literal["auto"]
     jobs: Count
     max_minutes: Positive | None

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rltrain.engine.devices import to_device
+from rltrain.engine.transfers import to_device
 from rltrain.errors import InputError, suggest
 from rltrain.maths.trees import take
 from rltrain.replay.rollout import Rollout

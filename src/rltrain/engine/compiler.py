@@ -22,6 +22,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.engine.cuda_graphs import CapturedGraph, Kernel
 from rltrain.engine.frozen_values import FrozenValues
 from rltrain.maths.trees import builder_of, collect_leaves, copy_into, with_leaves
 from rltrain.system.signals import STOP_SIGNALS
@@ -64,10 +65,12 @@ def _programs_folder() -> Path | None:
 
 
 class Compiler:
-    def __init__(self, enabled: bool) -> None:
+    def __init__(self, enabled: bool, captures: bool = False) -> None:
+        """One that `captures` replays each compiled function as a CUDA graph."""
         if enabled:
             _keep_cache_across_reboots()
         self.enabled = enabled
+        self.captures = captures
         self.failure: str | None = None  # why it has turned eager
         self.is_watched: Callable[[str], bool] | None = None  # by a module's name
         self.frozen: list[FrozenValues] = []
@@ -87,8 +90,8 @@ class Compiler:
                 return function(*arguments)
             inputs = [tensor.contiguous() for tensor in leaves]
             shapes = tuple([tensor.shape for tensor in inputs])
-            if shapes in compiled:
-                run, frozen = compiled[shapes]
+            if found := compiled.get(shapes):
+                run, frozen = found
                 return function(*arguments) if frozen and self._is_stale(frozen) else run(inputs)
             frozen = FrozenValues(self.is_watched) if self.is_watched else None
             try:
@@ -164,6 +167,8 @@ class Compiler:
                     store_program(folder, rehearsal, kernel, held)
 
         build_result = builder_of(results[-1])
+        if self.captures:
+            kernel, held = self._capture(kernel, inputs, held, written)
 
         def run(tensors: list[Tensor]) -> Any:
             return build_result(iter(kernel(tensors + held)))
@@ -173,9 +178,23 @@ class Compiler:
         self.graphs += 1
         return run, result
 
+    def _capture(
+        self, kernel: Kernel, inputs: list[Tensor], held: list[Tensor], written: list[Tensor]
+    ) -> tuple[Kernel, list[Tensor]]:
+        """The function to call from now on, and the held tensors that it still takes."""
+        try:
+            return CapturedGraph(kernel, inputs, held, written), []
+        except Exception as error:
+            log.debug("Capturing failed.", exc_info=True)
+            log.warning(
+                "Capturing a CUDA graph failed (%s; see train.log), so training goes on without.", type(error).__name__
+            )
+            self.captures = False
+            return kernel, held
+
     def _generate(
         self, function: Callable[..., list[Tensor]], examples: list[Tensor], inputs: list[Tensor]
-    ) -> tuple[Callable[[list[Tensor]], Any], list[Tensor], list[Tensor]]:
+    ) -> tuple[Kernel, list[Tensor], list[Tensor]]:
         """Machine code, the held tensors that it takes after `inputs`, and those of both that it may write."""
         if not self.has_announced:
             self.has_announced = True

@@ -1,6 +1,7 @@
 """Faster spellings of a few operations, which the compiler substitutes when it traces for a CPU."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -11,13 +12,19 @@ aten = torch.ops.aten
 # Multiply-adds. Below this, a thin product is quicker as a plain loop that fuses with its neighbours.
 TINY_PRODUCT = 70_000
 THIN = 4
+# Inductor unrolls a shorter sum, and then works it out again for every unit of the next layer.
+SHORTEST_SUM = 8
+# A minimax fit of tanh's relative error up to TANH_RANGE, with the highest power first.
+TANH_RANGE = 8.0
+TANH_NUMERATOR = (1.52924464e-8, 2.1939115e-5, 3.57431266e-3, 0.134467945, 1.0)
+TANH_DENOMINATOR = (8.54768871e-7, 3.41571751e-4, 2.61748023e-2, 0.467801243, 1.0)
 
 
 def _mm(left: Tensor, right: Tensor) -> Any:
     (rows, inner) = left.shape
     columns = right.shape[1]
     if rows * inner * columns <= TINY_PRODUCT:  # either loop runs along contiguous memory
-        if min(rows, columns) <= THIN and left.stride(1) == right.stride(0) == 1:
+        if min(rows, columns) <= THIN and inner >= SHORTEST_SUM and left.stride(1) == right.stride(0) == 1:
             return (left[:, None] * right.t()).sum(-1)
         if min(rows, inner) <= THIN and right.stride(1) == 1:
             return (left[:, :, None] * right).sum(1)
@@ -34,8 +41,14 @@ def _with_bias(multiply: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., An
 
 
 def _tanh(x: Tensor) -> Tensor:
-    """Several times quicker than the library's, and within 2e-7 of it."""
-    return 2 * torch.sigmoid(2 * x) - 1
+    """x P(x²) / Q(x²). It is several times quicker than the library's, and within 4e-7 of it."""
+    x = x.clamp(-TANH_RANGE, TANH_RANGE)
+    square = x * x
+
+    def polynomial(coefficients: tuple[float, ...]) -> Any:
+        return reduce(lambda total, coefficient: total * square + coefficient, coefficients)  # type: ignore[arg-type, return-value]
+
+    return x * polynomial(TANH_NUMERATOR) / polynomial(TANH_DENOMINATOR)
 
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {

@@ -1,20 +1,14 @@
-"""Chooses the device, and moves arrays to it."""
+"""Chooses the device."""
 
 import logging
 import re
-from collections.abc import Mapping
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
-from rltrain.maths.trees import Tensors
 
 log = logging.getLogger("rltrain")
-
-HOST = torch.device("cpu")
 
 
 def choose_device(name: str, local_rank: int = 0, local_count: int = 1) -> torch.device:
@@ -56,12 +50,3 @@ def _missing_kernels(device: torch.device) -> str | None:
     if not built or any(fits):
         return None
     return f"torch {torch.__version__} has no kernels for {torch.cuda.get_device_name(device)} (sm_{major}{minor})"
-
-
-def to_device(arrays: Mapping[str, np.ndarray | Tensor], device: torch.device) -> Tensors:
-    is_host = device == HOST
-    tensors = {}
-    for name, each in arrays.items():
-        tensor = torch.from_numpy(each) if isinstance(each, np.ndarray) else each
-        tensors[name] = tensor if is_host and tensor.is_cpu else tensor.to(device)
-    return tensors

@@ -42,6 +42,7 @@ class VectorEnv(ABC):
     spaces: Spaces
     num_envs: int
     tensor_device: Any = None  # of a simulator that works in torch
+    stays_finite = False  # whether finite actions are known to give finite observations and rewards
 
     @property
     def is_on_host(self) -> bool:

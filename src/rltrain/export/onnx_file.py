@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from gymnasium import spaces as gym_spaces
 
-from rltrain.engine.devices import to_device
+from rltrain.engine.transfers import to_device
 from rltrain.errors import RunError
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.spaces.actions import ActionPart, ContinuousPart, DiscretePart

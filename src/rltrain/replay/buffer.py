@@ -50,7 +50,7 @@ class ReplayBuffer:
         else:
             self.priorities.exclude(new)
         if self.has_idle_steps:
-            self.priorities.exclude(new[~rollout.observation["alive"].flatten().to(storage.device)])
+            self.priorities.keep_only(new, rollout.observation["alive"].flatten().to(storage.device))
         # A step that has lost a frame goes before another takes its place.
         first_kept = max(oldest, storage.written - storage.capacity)
         if storage.oldest > first_kept:
@@ -61,7 +61,7 @@ class ReplayBuffer:
         device = self.storage.learning_device
         if self.priorities is None:
             return uniform_indices(self.storage, count, random), torch.ones(count, device=device)
-        indices = self.priorities.tree.sample(random.uniform(count).to(self.storage.device))
+        indices = self.priorities.tree.sample(random.uniform(count, device=self.storage.device))
         return indices, self.priorities.importance_weights(indices, beta, device)
 
     def update_priorities(self, indices: Tensor, error: Tensor) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.engine.transfers import send
+
 # A wide tree is a few vector operations deep: four levels hold a million entries.
 FAN_OUT = 32
 MIN_PRIORITY = 1e-6
@@ -60,6 +62,10 @@ class Priorities:
     def exclude(self, indices: Tensor) -> None:
         self.tree[indices] = torch.zeros_like(self.highest)
 
+    def keep_only(self, indices: Tensor, is_kept: Tensor) -> None:
+        """Both are [count]. Picking the others out to exclude them would make the host wait."""
+        self.tree[indices] = self.tree[indices] * is_kept
+
     def update(self, indices: Tensor, error: Tensor) -> None:
         """Both are [batch]."""
         # A NaN loss is reported by name elsewhere; here it must not break the tree first.
@@ -73,7 +79,7 @@ class Priorities:
 
     def importance_weights(self, indices: Tensor, beta: Tensor | float, device: torch.device) -> Tensor:
         """(N·P)^−β, scaled so that the batch's largest is 1."""
-        priority = self.tree[indices].to(device)
+        priority = send(self.tree[indices], device)
         return (priority.min() / priority) ** beta
 
     def state(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from rltrain.engine.transfers import host_copy
 from rltrain.maths.trees import Tensors
 
 
@@ -30,4 +31,5 @@ class Rollout(NamedTuple):
     def count_transitions(self) -> int:
         """A step counts once, however many agents act. An idle step, on which its env only resets, is none."""
         steps, envs, agents = self.reward.shape
-        return int(self.observation["alive"].sum()) if agents == 1 and "alive" in self.observation else steps * envs
+        has_idle_steps = agents == 1 and "alive" in self.observation
+        return int(host_copy(self.observation["alive"]).sum()) if has_idle_steps else steps * envs

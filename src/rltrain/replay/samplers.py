@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rltrain.engine.randomness import Random
+from rltrain.engine.transfers import host_copy, send
 from rltrain.maths.trees import Tensors, Tree, tree_map
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Storage
@@ -15,7 +16,7 @@ from rltrain.replay.storage import Storage
 
 def uniform_indices(storage: Storage, count: int, random: Random) -> Tensor:
     """[count], drawn with replacement."""
-    return random.integers(storage.oldest, storage.written, count).to(storage.device) % storage.capacity
+    return random.integers(storage.oldest, storage.written, count, device=storage.device) % storage.capacity
 
 
 def following_steps(storage: Storage, indices: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -40,7 +41,9 @@ def episode_ending_at(storage: Storage, number: int) -> Tensor:
 def ended_episodes(storage: Storage, rollout: Rollout) -> Iterator[tuple[int, int, Tensor]]:
     """For each episode that ends in one agent's `rollout`, the last stored: the step, the env, and its indices."""
     first = storage.written - rollout.reward.numel()
-    ended = rollout.done & rollout.observation["alive"] if "alive" in rollout.observation else rollout.done
+    ended = host_copy(rollout.terminated).cpu() | host_copy(rollout.truncated).cpu()
+    if "alive" in rollout.observation:
+        ended &= host_copy(rollout.observation["alive"]).cpu()
     for step, env in ended[..., 0].nonzero().tolist():
         yield step, env, episode_ending_at(storage, first + step * storage.num_envs + env)
 
@@ -91,11 +94,11 @@ class NStepSampler:
         last = indices
         if self.n_step > 1:
             later, valid = following_steps(storage, indices, self.n_step - 1)
-            rewards = torch.where(valid, storage.steps.columns["reward"][later].mean(-1), 0).to(device)
+            rewards = send(torch.where(valid, storage.steps.columns["reward"][later].mean(-1), 0), device)
             powers = self.gamma ** torch.arange(1, self.n_step, device=device)
             reward = reward + (self.normalize_reward(rewards) * powers).sum(1)
             further = valid.sum(1)
-            discount = discount * self.gamma ** further.to(device)
+            discount = discount * self.gamma ** send(further, device)
             last = (indices + further * storage.num_envs) % storage.capacity
         stored = storage.observations(indices), storage.read("action", indices), storage.next_observations(last)
         observation, action, next_observation = self.for_learner(stored)

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.engine.transfers import all_to_device, host_copy, send
 from rltrain.errors import InputError
-from rltrain.maths.trees import Tensors, copy_into
+from rltrain.maths.trees import Tensors, copy_into, tree_map
 from rltrain.replay.frames import Frames
 from rltrain.replay.ring import Chunks, Columns, Ring, bytes_per_row
 from rltrain.replay.rollout import Rollout
@@ -133,7 +134,9 @@ class Storage:
         return "device" if self.device == self.learning_device else "host"
 
     def add(self, rollout: Rollout) -> None:
-        continuing = ~rollout.done.all(-1).to(self.device)
+        if self.placement == "host":
+            rollout = tree_map(host_copy, rollout)
+        continuing = ~(rollout.terminated.to(self.device) | rollout.truncated.to(self.device)).all(-1)
         rows = {"action": rollout.action, "reward": rollout.reward, "terminated": rollout.terminated}
         for name in self.carried_names:
             rows[f"carried.{name}"] = torch.stack([state[name] for state in rollout.states])
@@ -156,11 +159,17 @@ class Storage:
     def _add_frames(self, name: str, rollout: Rollout) -> Tensor:
         """Returns the frames' indices, [steps, envs, agents, 2 × stack]."""
         frames = self.frames[name]
-        pairs = zip(rollout.observation[name].flatten(1, 2), rollout.next_observation[name].flatten(1, 2))
-        numbers = np.stack([frames.add(*pair) for pair in pairs])
+        images = (host_copy(each[name]).flatten(1, 2) for each in (rollout.observation, rollout.next_observation))
+        by_step, new = zip(*(frames.number(*pair) for pair in zip(*images)))
+        numbers = np.stack(by_step)
         rows = self.written // self.num_envs + np.arange(len(numbers))
         self.oldest_frame[name].put(rows, numbers.min((1, 2)), "wrap")
-        return torch.from_numpy(numbers % frames.capacity).unflatten(1, (self.num_envs, -1))
+        *arrived, own = all_to_device(
+            [*({"frame": each} for each in new), {name: numbers % frames.capacity}], self.device
+        )
+        for each in arrived:
+            frames.append(each)
+        return own[name].unflatten(1, (self.num_envs, -1))
 
     def _lost_a_frame(self, number: int) -> bool:
         row = number % self.capacity // self.num_envs
@@ -176,7 +185,7 @@ class Storage:
 
     def read(self, name: str, indices: Tensor) -> Tensor:
         """A column at `indices` [batch]: [batch, agents, ...]."""
-        return self.steps.columns[name].index_select(0, indices).to(self.learning_device)
+        return send(self.steps.columns[name].index_select(0, indices), self.learning_device)
 
     def carried(self, indices: Tensor) -> Tensors:
         """The actor's state before these steps: [batch, agents, size]."""
@@ -195,7 +204,7 @@ class Storage:
         for name in self.fields:
             if name in self.frames:
                 both = self.steps.columns[name].index_select(0, indices).chunk(2, dim=-1)
-                found[name] = self.frames[name].read(both[is_next]).flatten(2, 3).to(self.learning_device)
+                found[name] = send(self.frames[name].read(both[is_next]).flatten(2, 3), self.learning_device)
             else:
                 found[name] = self.read(f"next_{name}" if is_next else name, indices)
         return found

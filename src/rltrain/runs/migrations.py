@@ -34,6 +34,7 @@ ADDED_KEYS = [
     AddedKey("algo.value_rescaling", False, ("dqn",)),
     AddedKey("network.memory.burn_in", 8),  # which only replay reads, and that had no memory
     AddedKey("stop_at", None),
+    AddedKey("cuda_graphs", False),
     AddedKey("eval.metric", "return"),
     AddedKey("eval.goal", "max"),
     AddedKey("eval.kwargs", {}),

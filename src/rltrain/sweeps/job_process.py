@@ -8,7 +8,7 @@ import threading
 import time
 
 from rltrain.system.exit_codes import exit_code_of
-from rltrain.system.process import collect_garbage_rarely
+from rltrain.system.process import configure_process
 
 SECONDS_TO_SAVE = 600
 
@@ -30,5 +30,5 @@ def _train() -> int:
 
 
 if __name__ == "__main__":
-    collect_garbage_rarely()
+    configure_process()
     sys.exit(exit_code_of(_train))

@@ -1,7 +1,9 @@
 """What a grid and a search share: composing their jobs, and a folder and an executor for them."""
 
 import itertools
+import re
 import shlex
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -29,6 +31,7 @@ from rltrain.training.env_setup import env_factory
 from rltrain.training.plan import check_fit, make_plan
 
 MAX_JOBS = 10_000
+MAX_REMEMBERED = 64  # composed configs
 
 
 class Executor(Protocol):
@@ -58,6 +61,9 @@ class Sweep:
         overrides = {each.key_or_group: each for each in parse(arguments, context.config_loader)}
         self.swept: dict[str, Override] = {key: each for key, each in overrides.items() if each.is_sweep_override()}
         self.fixed = [each.input_line or "" for key, each in overrides.items() if key not in (*self.swept, "run_dir")]
+        self.composed = lru_cache(MAX_REMEMBERED)(
+            lambda lines: context.config_loader.load_sweep_config(config, [*lines])
+        )
         self.is_local = config.hydra.launcher._target_.endswith(".BasicLauncher")
         if {"run_dir", "jobs"} & set(self.swept):
             raise InputError("run_dir and jobs are for the whole sweep: give each one value.")
@@ -65,7 +71,12 @@ class Sweep:
             raise InputError("a sweep cannot run under torchrun. Use jobs=N, which shares out the GPUs.")
 
     def compose(self, overrides: list[str]) -> Request:
-        cfg = self.context.config_loader.load_sweep_config(self.config, overrides)
+        """Hydra takes a tenth of a second, so jobs that differ only in their seed share its work."""
+        seeds = [each for each in overrides if re.fullmatch(r"seed=\d+", each)]
+        others = tuple("seed=0" if each in seeds else each for each in overrides)
+        cfg = self.composed(others)
+        if seeds:
+            cfg.seed = int(seeds[-1].removeprefix("seed="))
         return request_from(cfg, cfg.hydra)
 
     def try_out(self, request: Request) -> None:

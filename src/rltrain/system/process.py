@@ -2,11 +2,18 @@
 
 import atexit
 import gc
+import os
 
 # Allocations between collections. At Python's 700, much of importing torch goes on walking its objects.
 GARBAGE_THRESHOLD = 100_000
+# Turns that an idle OpenMP thread spins before it sleeps. At libgomp's 300,000, two runs that share their cores each
+# spin while the thread that they wait for cannot run, and take over ten times as long.
+SPIN_COUNT = 500
 
 
-def collect_garbage_rarely() -> None:
+def configure_process() -> None:
+    """Call it before torch is imported, which is when OpenMP reads its settings."""
     gc.set_threshold(GARBAGE_THRESHOLD)
     atexit.register(gc.freeze)  # nor are they walked at exit
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))

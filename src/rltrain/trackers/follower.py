@@ -11,7 +11,7 @@ from pathlib import Path
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.locks import hold_lock
 from rltrain.runs.metrics import Row, parse_rows
-from rltrain.system.process import collect_garbage_rarely
+from rltrain.system.process import configure_process
 from rltrain.system.signals import STOP_SIGNALS
 from rltrain.trackers.record import Note, Record
 
@@ -75,7 +75,7 @@ class Follower:
 
 
 def follow(name: str, path: str, in_sweep: bool) -> None:
-    collect_garbage_rarely()
+    configure_process()
     # Schedulers signal every process of a job, and this one has the last rows still to send.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

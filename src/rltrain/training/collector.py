@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.engine.devices import to_device
 from rltrain.engine.randomness import Random
+from rltrain.engine.transfers import Group, all_to_device, to_device
 from rltrain.envs.history import MAX_ACTIONS
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import DivergedError, RunError
@@ -30,6 +30,7 @@ class Collector:
     ) -> None:
         self.algorithm = algorithm
         self.envs = envs
+        self.is_on_host = envs.is_on_host
         self.seed = seed
         self.deterministic = deterministic
         self.device = algorithm.context.device
@@ -44,9 +45,13 @@ class Collector:
 
     def restart(self, attempt: int = 0) -> None:
         """Begin new episodes in every env."""
-        self.observation = self.envs.reset(derive_seed(self.seed, "envs", attempt))
+        self._begin_at(self.envs.reset(derive_seed(self.seed, "envs", attempt)))
         self._check_observation(_on_host(self.observation))
         self.state = self.algorithm.initial_state(self.envs.num_envs)
+
+    def _begin_at(self, observation: Arrays) -> None:
+        self.observation = observation
+        self.on_device = to_device(observation, self.device)
 
     def _act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensors]:
         action, state = self.algorithm.act(observation, state, noise)
@@ -58,44 +63,52 @@ class Collector:
         return self.algorithm.noise(self.random, steps, self.envs.num_envs).unbind()
 
     def step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
-        action, env_action, self.state = self.act(to_device(self.observation, self.device), self.state, noise)
-        self.steps += 1
-        step = self._step_on_host(env_action) if self.envs.is_on_host else self._step_on_device(env_action)
-        self.observation = step.observation
+        action, step = self._take_step(noise)
+        self._receive(step)
         return action, step
 
-    def _step_envs(self, env_action: Any) -> Step:
+    def _take_step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
+        """A simulator on a device is checked only once the rollout is whole, since that makes the host wait."""
+        action, env_action, self.state = self.act(self.on_device, self.state, noise)
+        self.steps += 1
+        envs = self.envs
+        if self.is_on_host:
+            env_action = (env_action if env_action.is_cpu else env_action.cpu()).numpy()
+            self._check_action(env_action)
         start = time.perf_counter()
-        step = self.envs.step(env_action)
+        step = envs.step(env_action)
         self.env_seconds += time.perf_counter() - start
-        return step
-
-    def _step_on_host(self, env_action: Tensor) -> Step:
-        sent = env_action.numpy(force=True)
-        self._check_action(sent)
-        step = self._step_envs(sent)
-        self._check_outcome(step.next_observation, step.reward)
-        if step.observation is not step.next_observation:
-            self._check_observation(step.observation)
+        if self.is_on_host and not envs.stays_finite:
+            self._check_outcome(step.next_observation, step.reward)
+            if step.observation is not step.next_observation:
+                self._check_observation(step.observation)
         self.episodes += step.episodes
-        if self.state and (done := step.terminated | step.truncated).any():
-            self.state = zero_where(torch.from_numpy(done).to(self.device), self.state)
-        return step
+        return action, step
 
-    def _step_on_device(self, env_action: Tensor) -> Step:
-        """Nothing here makes the host wait, so the values are checked only once the rollout is whole."""
-        step: Any = self._step_envs(env_action)
-        if self.state:
-            self.state = zero_where((step.terminated | step.truncated).to(self.device), self.state)
-        return step
+    def _receive(self, step: Step, *columns: Group) -> list[Tensors]:
+        """Bring what the next action depends on to the device, and in the same copy any `columns`."""
+        self.observation = step.observation
+        if not (self.state or columns):
+            self.on_device = to_device(step.observation, self.device)
+            return []
+        done = step.terminated | step.truncated if self.state else None
+        endings = {} if done is None or (self.is_on_host and not done.any()) else {"done": done}
+        self.on_device, ended, *arrived = all_to_device([step.observation, endings, *columns], self.device)
+        if ended:
+            self.state = zero_where(ended["done"], self.state)
+        return arrived
 
     def collect(self, horizon: int) -> Rollout:
-        buffer = RolloutBuffer(horizon, self.state)
+        buffer = RolloutBuffer(self.observation)
         for noise in self.draw_noise(horizon):
+            if buffer.steps:
+                self._receive(buffer.steps[-1])
             buffer.states.append(self.state)
-            buffer.add(self.observation, *self.step(noise))
-        rollout = buffer.finish(self.device)
-        if not self.envs.is_on_host:
+            action, step = self._take_step(noise)
+            buffer.actions.append(action)
+            buffer.steps.append(step)
+        rollout = buffer.finish(*self._receive(step, *buffer.columns()))
+        if not self.is_on_host:
             self._check_rollout(rollout)
         self.episodes += self.envs.take_episodes()
         for name, (total, count) in self.envs.take_log().items():
@@ -149,7 +162,7 @@ class Collector:
             "envs": self.envs.save(),
             "observation": _on_host(self.observation),
             "state": tree_map(Tensor.cpu, self.state),
-            "random": self.random.generator.get_state(),
+            **self.random.save(),
             "global_streams": get_states(),
             "steps": self.steps,
             "episodes": [list(episode) for episode in self.episodes],
@@ -158,7 +171,7 @@ class Collector:
 
     def restore(self, saved: dict[str, Any], may_replay: bool) -> tuple[str | None, bool]:
         """Go back to a saved state. Returns why that is not exact, or None, and whether the envs must `restart`."""
-        self.random.generator.set_state(saved["random"])
+        self.random.load(saved)
         self.steps = saved["steps"]
         self.episodes = [Episode(*episode) for episode in saved["episodes"]]
         self.log = saved["log"]
@@ -180,7 +193,7 @@ class Collector:
             return "the env failed while its actions were replayed", True
         if observation is None:
             return difference, True
-        self.observation = observation
+        self._begin_at(observation)
         found = _on_host(observation)
         if all(np.array_equal(found[name], field) for name, field in saved["observation"].items()):
             return difference, False

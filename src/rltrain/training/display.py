@@ -28,6 +28,7 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks, 
     layers = [network.encoder, "-".join(map(str, network.hidden or [])), network.activation or ""]
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
     mode = [f"{plan.threads} thread{'s' * (plan.threads > 1)}", "compiled" if settings.compile else "eager"]
+    mode += ["CUDA graphs"] * (algorithm.context.compiler.enabled and algorithm.context.compiler.captures)
     budget = f"seed {settings.seed}, {settings.total_steps:,} {'gradient steps' if plan.algo.is_offline else 'steps'}"
     name = plan.algo.name + (f" ({extensions})" if (extensions := ", ".join(plan.algo.extensions())) else "")
     name = f"{plan.algo.kind}, with the keys of {name}" if settings.has_own_algorithm else name

@@ -67,7 +67,9 @@ def build_algorithm(
                 num_envs,
                 device,
                 Random(derive_seed(settings.seed, "sampling", ranks.rank), device),
-                Compiler(training and settings.compile is True),
+                Compiler(
+                    training and settings.compile is True, captures=settings.cuda_graphs and device.type == "cuda"
+                ),
                 ranks,
                 training,
                 placement,
@@ -234,7 +236,7 @@ class Learner:
     def save_own(self) -> dict[str, Any]:
         """What differs between ranks."""
         running = self.algorithm.normalize_reward.running
-        state = {"random": self.context.random.generator.get_state(), "running_return": running.cpu()}
+        state = self.context.random.save() | {"running_return": running.cpu()}
         if self.attributes and not self.context.ranks.is_main:  # the first rank's are part of the policy
             return state | {"attributes": self.attributes.save(), "tensors": self._changing_tensors()}
         return state
@@ -252,7 +254,7 @@ class Learner:
     def load_own(self, state: dict[str, Any]) -> None:
         if "tensors" in state:
             copy_into(self._changing_tensors(), state["tensors"])
-        self.context.random.generator.set_state(state["random"])
+        self.context.random.load(state)
         self.algorithm.normalize_reward.running.copy_(state["running_return"])
 
     def end_episodes(self) -> None:

@@ -29,10 +29,10 @@ log = logging.getLogger("rltrain")
 MAX_AUTO_THREADS = 16
 AFTER_SMALL_CNN = [128]
 MAX_LAYER_WEIGHTS = 10**9
-# Rough seconds that compiling saves on a gradient step and on a step of acting, and that it costs.
+# Rough seconds that compiling saves on a gradient step and on a step of acting, and that it costs with an empty cache.
 SAVED_PER_GRADIENT_STEP = 2e-3
 SAVED_PER_ACT = 1e-4
-COMPILE_SECONDS = 25
+COMPILE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def _should_compile(
     if wanted == "auto":
         steps = settings.total_steps // ranks.count
         saved = algo.expected_updates(steps, num_envs) * SAVED_PER_GRADIENT_STEP + steps / num_envs * SAVED_PER_ACT
-        wanted = saved > COMPILE_SECONDS
+        wanted = saved > COMPILE_SECONDS or (settings.cuda_graphs and device.type == "cuda")
     if wanted and (reason := missing_compiler(device)):
         log.warning("Training eagerly, which is slower: %s.", reason)
         return False

@@ -18,7 +18,7 @@ from rltrain.training.callback import Callback
 from rltrain.training.launch import launch
 
 # Those that rltrain, or the libraries that it loads for a run, set.
-_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
+_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE, "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR")
 
 
 def train(

@@ -52,6 +52,7 @@ class Snapshots:
             "device": self.plan.device.type,
             "threads": self.plan.threads,
             "compile": self.learner.context.compiler.enabled,
+            "cuda_graphs": self.learner.context.compiler.captures,
             "ranks": self.ranks.count,
             "torch": str(torch.__version__),
         } | {name: installed_version(name) for name in ("rltrain", "numpy", "gymnasium", "mujoco", "ale-py")}

@@ -173,7 +173,7 @@ def test_tensors_stay_on_a_simulators_device(algo):
     train(f"{line} run_dir=cpu")
     inexact_resumes, waits = simulate(train_on_the_device, f"{line} run_dir=device")
     # The one copy is of the noise that the simulator itself draws on the host.
-    assert inexact_resumes == [] and waits == {"uploads": 1}
+    assert inexact_resumes == [] and waits == {"uploads": 1, "reads": 1}
     assert_close(*(rltrain.load(run)._algorithm.state_dict() for run in ("cpu", "device")))
     assert rows("device")[-1]["episode/info/height"] == pytest.approx(rows("cpu")[-1]["episode/info/height"])
 

@@ -70,7 +70,6 @@ class ClassicSource(NativeSource):
     }
     tasks = ", ".join(classes)
     known_kwargs = ("g", "goal_velocity")
-    evaluation_envs = None  # so that a run's scores are those of the `sync` backend too
 
     @classmethod
     def recognizes(cls, factory: EnvFactory) -> bool:

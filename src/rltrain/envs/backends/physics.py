@@ -16,6 +16,7 @@ class PhysicsEnvs(VectorEnv):
     """Observations, rewards, endings and random streams equal those of the Gymnasium env on the `sync` backend."""
 
     physics: np.ndarray  # [envs, size]: all that a step depends on
+    stays_finite = True
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int) -> None:
         self.factory = factory
