@@ -28,7 +28,7 @@ ENVIRONMENTS = {"sb3": "sb3", "sbx": "sb3", "rejax": "rejax", "rl_games": "rl", 
 
 def full_buffer(size):
     arguments = f"algo=dqn env=CartPole env.num_envs=16 algo.prioritized=true algo.buffer_size={size}"
-    return f"{arguments} wrappers=none algo.warmup_steps={size}", size + 1024, 20_480
+    return f"{arguments} algo.warmup_steps={size}", size + 1024, 20_480
 
 
 # A case, and the same at ten times one size. The gradient steps for each env step stay the same.
@@ -111,7 +111,7 @@ def start_up(options):
 
 
 def shared_cores(options):
-    line = "algo=sac env=HalfCheetah preset=none compile=false total_steps=2000 eval.every=1e9 eval.episodes=1"
+    line = "algo=sac env=HalfCheetah preset=plain compile=false total_steps=2000 eval.every=1e9 eval.episodes=1"
     alone = whole_command(line)[1]
     with ThreadPoolExecutor() as pool:
         together = max(seconds for _, seconds, _ in pool.map(whole_command, [line] * 2))

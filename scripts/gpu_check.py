@@ -7,8 +7,8 @@ For each case:
 - a rollout and its update make the host wait no more often than docs/devices.md says;
 - eager, compiled and with CUDA graphs, a run that is continued in a new process with an empty compiler cache ends with
   the weights of an unbroken one, and opens on the CPU.
-The cases run side by side. Then, one at a time, it times rltrain in each mode beside Stable-Baselines3 and rsl_rl, which
-`--peers-python` must have. With `--device cpu` it only exercises this script.
+The cases run side by side. Then, one at a time, it times rltrain in each mode beside Stable-Baselines3 and rsl_rl,
+which `--peers-python` must have. With `--device cpu` it only exercises this script.
 """
 
 import argparse

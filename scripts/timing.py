@@ -14,10 +14,10 @@ import psutil
 
 SCRIPTS = Path(__file__).resolve().parent
 RLTRAIN = [sys.executable, "-m", "rltrain"]
-PLAIN = "preset=none device=cpu compile=true eval.every=1e9 eval.episodes=1 checkpoint.replay=false"
+PLAIN = "preset=plain device=cpu compile=true eval.every=1e9 eval.episodes=1 checkpoint.replay=false"
 CHEETAH = "algo=ppo env=HalfCheetah wrappers=none algo.epochs=10"
 PPO_16 = f"{CHEETAH} env.num_envs=16 algo.horizon=128 algo.batch_size=512"
-PUCK = "algo=ppo env=puck:Puck env.kwargs.curriculum=false env.num_envs=4096 wrappers=none"
+PUCK = "algo=ppo env=puck:Puck env.kwargs.curriculum=false env.num_envs=4096"
 
 
 class Case(NamedTuple):
@@ -40,7 +40,7 @@ CASES = {
     "ppo-16": Case(PPO_16, 2048, 102_400, {"sb3": 16_384, "sbx": 16_384, "rl_games": 12_288}, 29_000),
     "ppo-16-sync": Case(f"{PPO_16} env.backend=sync", 2048, 40_960, {"sb3": 16_384}),
     "ppo-cartpole": Case(
-        "algo=ppo env=CartPole wrappers=none env.num_envs=16 algo.horizon=128 algo.batch_size=256",
+        "algo=ppo env=CartPole env.num_envs=16 algo.horizon=128 algo.batch_size=256",
         2048,
         204_800,
         {"rejax": 204_800},
@@ -50,13 +50,11 @@ CASES = {
         f"{PUCK} algo.horizon=24 algo.batch_size=24576 algo.epochs=5", 98_304, 491_520, {"rsl_rl": 294_912}, 450_000
     ),
     "sac": Case("algo=sac env=HalfCheetah wrappers=none", 1100, 550, {"sb3": 250, "sbx": 400}, 255),
-    "dqn": Case("algo=dqn env=CartPole wrappers=none", 2000, 14_000, {"sb3": 4000, "sbx": 4000}, 12_000),
+    "dqn": Case("algo=dqn env=CartPole", 2000, 14_000, {"sb3": 4000, "sbx": 4000}, 12_000),
     "ppo-pong": Case("algo=ppo env=Pong env.num_envs=8 algo.epochs=4", 1024, 3072, {"sb3": 2048}, 580),
     "tqc": Case("algo=tqc env=HalfCheetah wrappers=none", 1100, 550, {"sb3": 200}),
     "crossq": Case("algo=crossq env=HalfCheetah wrappers=none algo.warmup_steps=100", 130, 130, {"sb3": 65}),
-    "qrdqn": Case(
-        "algo=qrdqn env=CartPole wrappers=none network.hidden=[64,64] algo.batch_size=32", 2000, 12_000, {"sb3": 1500}
-    ),
+    "qrdqn": Case("algo=qrdqn env=CartPole network.hidden=[64,64] algo.batch_size=32", 2000, 12_000, {"sb3": 1500}),
 }
 
 

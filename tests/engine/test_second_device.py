@@ -26,8 +26,8 @@ SHORT = "env.backend=sync env.num_envs=2 algo.horizon=4 total_steps=32 eval.epis
 # Collecting four steps takes one copy each way for each. These are the (uploads, downloads, reads) of an update, where
 # it has any. See docs/devices.md.
 UPDATES = {
-    "sil": (0, 0, 0),
-    "dqn": (0, 0, 0),
+    "sil": (0, 0, 7),  # two episodes end, and their returns are worked out
+    "dqn": (1, 0, 0),  # an image's new frames
     "mappo": (0, 0, 1),  # it has a target_kl
 }
 

@@ -61,7 +61,8 @@ def test_a_storage_that_has_moved_or_cannot_tell_says_so(layout):
 
 
 def train_with_a_full_device(line):
-    with patch.object(Layout, "choose_device", lambda *_: torch.device("cpu")):
+    one_stream = patch("rltrain.engine.randomness.device_generator", lambda _: None)  # as the CPU's run has
+    with one_stream, patch.object(Layout, "choose_device", lambda *_: torch.device("cpu")):
         train(f"{line} stop_at_step=16")
         return train(line)
 

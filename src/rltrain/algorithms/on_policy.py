@@ -7,7 +7,13 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context, sequence_batch_warnings
+from rltrain.algorithms.base import (
+    Algorithm,
+    AlgorithmSettings,
+    Context,
+    action_incompatibility,
+    sequence_batch_warnings,
+)
 from rltrain.engine.optimizer import SeparateClip
 from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
@@ -147,6 +153,7 @@ class OnPolicy(Algorithm):
             raise InputError("a network of your own is shared by all agents. Set algo.share_weights=true.")
         self.sequence_length = settings.sequence_length(context.networks.settings)
         self.entropy_coef = self.schedule("entropy_coef")
+        self.clips_actions = not settings.squash and not action_incompatibility(self.spaces, box=True)
         critic = self.network.critic_parameters()
         factors = dict.fromkeys(critic, settings.critic_lr / settings.lr) if settings.critic_lr else None
         clip = SeparateClip(critic, settings.critic_max_grad_norm) if settings.critic_max_grad_norm else None
@@ -269,9 +276,12 @@ class OnPolicy(Algorithm):
         axes = (0, 1) if self.copies > 1 else (0, 1, 2)
         return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)
 
-    @staticmethod
-    def diagnostics(samples: Samples) -> Tensors:
-        return {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
+    def diagnostics(self, samples: Samples) -> Tensors:
+        found = {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
+        if self.clips_actions:
+            is_clipped = (samples.action.abs() > 1).float().mean(-1)
+            found["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
+        return found
 
     def combine(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> tuple[Tensor, Tensors]:
         """The actor-critic objective, and its parts for the log. Each is a scalar, or [copies]."""

@@ -143,7 +143,7 @@ class Loader(ConfigLoaderImpl):
 
         cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
         with open_dict(cfg):
-            cfg.preset = preset
+            cfg.preset = asked if asked == "none" else preset  # so that the same command continues an older run
             cfg.env.id = entry.id
             cfg.env.name = name
             cfg.env.family = self.now.family
@@ -196,9 +196,10 @@ class Loader(ConfigLoaderImpl):
         return any(each.is_config(config_path) for each in sources if not isinstance(each, NamedSource))
 
     def _find_preset(self, asked: str, algo: str, env_name: str, repository: IConfigRepository) -> str:
-        """By the env's name, then by its family."""
+        """By the env's name, then by its family, and then the one for any env."""
         names = [env_name, self.now.family] if asked == "auto" else [asked]
-        candidates = [f"{algo}/{name}" for name in names if name] + ["none" if asked == "auto" else asked]
+        last_resorts = [f"{algo}/default", "none"] if asked in ("auto", "none") else [asked]
+        candidates = [f"{algo}/{name}" for name in names if name] + last_resorts
         for candidate in candidates:
             if repository.config_exists(f"preset/{candidate}"):
                 if "/" in candidate and not candidate.startswith(f"{algo}/"):

@@ -67,7 +67,7 @@ def _choose_groups(values: dict[str, Any], is_stored_run: bool) -> None:
         if isinstance(name, str) and (name in shipped_names(group) or definition not in values[group]):
             choices[group] = name
     if is_stored_run:
-        choices |= {"wrappers": "none", "preset": "none"}
+        choices |= {"wrappers": "none", "preset": "plain"}
     if choices:
         values["defaults"] = [*values.get("defaults", []), *({f"override /{key}": choices[key]} for key in choices)]
 

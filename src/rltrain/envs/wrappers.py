@@ -217,8 +217,9 @@ class _Frames(Schema):
     frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
 
 
-class _Clip(Schema):
+class _Normalizer(Schema):
     clip: Positive = 10.0
+    scale_free: bool = False
 
 
 # The normalisers have no wrapper class: they run on the device, and are saved with the policy.
@@ -232,8 +233,8 @@ BUILT_IN: dict[str, tuple[type[Schema], Any]] = {
     "clip_reward": (_Limit, _clip_reward),
     "frame_stack": (_Frames, _frame_stack),
     "last_reward": (Schema, LastReward),
-    "normalize_observation": (_Clip, None),
-    "normalize_reward": (_Clip, None),
+    "normalize_observation": (_Normalizer, None),
+    "normalize_reward": (_Normalizer, None),
 }
 
 

@@ -22,8 +22,9 @@ class Moments(nn.Module):
     variance: Tensor
     count: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, scale_free: bool = False) -> None:
         super().__init__()
+        self.scale_free = scale_free
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.ones(size))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
@@ -42,17 +43,21 @@ class Moments(nn.Module):
         self.mean.add_(share * shift)
 
     def inverse_std(self) -> Tensor:
-        return (self.variance + 1e-8).rsqrt()
+        """The usual floor, 1e-8, would flatten small values. A `scale_free` one only hides a constant's rounding."""
+        floor = (1e-5 * self.mean) ** 2 + 1e-30 if self.scale_free else 1e-8
+        return (self.variance + floor).rsqrt()
 
 
 class RewardNormalizer(nn.Module):
     """Divides rewards by the spread of the running return G ← r + γG. With no `clip` it does nothing."""
 
-    def __init__(self, num_envs: int, num_agents: int, gamma: float, clip: float | None) -> None:
+    def __init__(
+        self, num_envs: int, num_agents: int, gamma: float, clip: float | None = None, scale_free: bool = False
+    ) -> None:
         super().__init__()
         self.gamma = gamma
         self.clip = clip
-        self.moments = Moments(1) if clip else None
+        self.moments = Moments(1, scale_free) if clip else None
         self.running = torch.zeros(num_envs, num_agents)
 
     def scale(self) -> Tensor | float:

@@ -85,14 +85,14 @@ class ObservationNormalizer(nn.Module):
     All networks share one, target networks too, so rollouts and replay hold raw observations.
     """
 
-    def __init__(self, spaces: Spaces, clip: float | None) -> None:
+    def __init__(self, spaces: Spaces, clip: float | None = None, scale_free: bool = False) -> None:
         super().__init__()
         self.clip = clip
         self.vector = Vector(spaces)
         sizes = {"vector": self.vector.size, "state": spaces.state_size, "extra": spaces.extra_size}
         self.grids = {part.field: f"grid{number}" for number, part in enumerate(spaces.images) if part.kind == "grid"}
         sizes |= {name: math.prod(spaces.fields[field].shape) for field, name in self.grids.items()}
-        self.by_name = {name: Moments(size) for name, size in sizes.items() if clip and size}
+        self.by_name = {name: Moments(size, scale_free) for name, size in sizes.items() if clip and size}
         self.moments = nn.ModuleDict(self.by_name)
 
     def forward(self, values: Tensor, name: str, columns: Tensor | None = None) -> Tensor:

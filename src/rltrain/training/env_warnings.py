@@ -24,7 +24,8 @@ def warn_of_env_settings(plan: Plan, typed: frozenset[str]) -> None:
             settings.env.backend,
         )
     only_images = all(part.kind == "image" for parts in spaces.observations for part in parts)
-    if "normalize_observation" in settings.wrappers and only_images and not (spaces.state_size or spaces.extra_size):
+    normalizes = "normalize_observation" in settings.wrappers and any(key.startswith("wrappers") for key in typed)
+    if normalizes and only_images and not (spaces.state_size or spaces.extra_size):
         log.warning(
             "wrappers.normalize_observation has no effect on images. If these are no pixels, set "
             "env.observation_kind=grid."

@@ -286,6 +286,7 @@ class _Launch:
         if exit_code:
             log.info("Stopped and saved at step %s. Continue with: %s", steps, self._how_to_continue(folder, plan))
         else:
+            self.monitor.health.judge_final_policy()
             result = f"{duration(progress.seconds)}{final_result(progress)}"
             is_pythons = self._needs_python(plan.settings)
             then = f"rltrain.load({str(folder.path)!r})" if is_pythons else f"rltrain eval {folder.quoted}"

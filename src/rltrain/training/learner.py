@@ -53,7 +53,8 @@ def build_algorithm(
     algo = settings.algorithm()
     num_envs = envs.num_envs if envs else settings.env.num_envs or 1
     goals = EnvGoals(envs) if envs and algo.needs_goals() else None
-    clips = [settings.wrappers.get(name, {}).get("clip") for name in ("normalize_observation", "normalize_reward")]
+    for_observations = settings.wrappers.get("normalize_observation", {})
+    for_rewards = settings.wrappers.get("normalize_reward", {})
     threads = torch.get_num_threads()
     # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
     torch.set_num_threads(1)
@@ -62,8 +63,8 @@ def build_algorithm(
             torch.manual_seed(derive_seed(settings.seed, "weights"))
             context = Context(
                 spaces,
-                Networks(spaces, settings.network, ObservationNormalizer(spaces, clips[0])),
-                RewardNormalizer(num_envs, spaces.num_agents, algo.gamma, clips[1]),
+                Networks(spaces, settings.network, ObservationNormalizer(spaces, **for_observations)),
+                RewardNormalizer(num_envs, spaces.num_agents, algo.gamma, **for_rewards),
                 num_envs,
                 device,
                 Random(derive_seed(settings.seed, "sampling", ranks.rank), device),

@@ -16,11 +16,12 @@ from rltrain.envs.wrappers import stack_for
 from rltrain.errors import InputError, RunError
 from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.metrics import MetricsLog, Row
+from rltrain.runs.metrics import MetricsLog, Row, read_rows
 from rltrain.seeding import derive_seed
 from rltrain.system.machine import allowed_cores, installed_version, processor_name
 from rltrain.training.display import Display
 from rltrain.training.evaluation import Evaluator, record_video
+from rltrain.training.health import Health
 from rltrain.training.measures import MissingMeasures, episode_metrics
 from rltrain.training.plan import Plan
 from rltrain.training.progress import Progress
@@ -45,6 +46,7 @@ class Monitor:
         self.metrics = stack.enter_context(closing(MetricsLog(folder, steps, shown)))
         self.display = stack.enter_context(closing(Display(settings.total_steps, settings.eval.metric)))
         self.missing = MissingMeasures(settings)
+        self.health = Health(settings, plan.spaces, read_rows(folder.metrics_file))
         self.ticked = 0.0
         self.compiles = bool(settings.compile)
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
@@ -78,6 +80,7 @@ class Monitor:
 
     def write(self, row: Row) -> None:
         self.metrics.write(row)
+        self.health.notice(row)
         self.display.episode_return = row.get("episode/return", self.display.episode_return)
         if "eval/return" in row or TRAINING_SCORE in row:
             self.display.evaluated(row["step"], row)

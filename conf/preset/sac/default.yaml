@@ -1,0 +1,8 @@
+# For an env that has no preset. Tuned with scripts/untuned.py.
+wrappers:
+  normalize_observation:
+    scale_free: true
+  normalize_reward:
+    scale_free: true
+algo:
+  alpha: 0.02
