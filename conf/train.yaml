@@ -1,4 +1,4 @@
-# The defaults of every run. This folder is the option reference: any key here can be set as key=value.
+# The defaults of every run. Any key here can be set as key=value. Its comment is its entry in the manual.
 # Steps are env steps summed over all envs. Budgets and periods act at the first update at or after them.
 defaults:
   - _self_
@@ -6,11 +6,11 @@ defaults:
   - env: CartPole
   - network: auto
   - wrappers: auto  # the stack of the env's family
-  - preset: auto  # tuned values, by the env's name and then its family; none skips them
+  - preset: auto  # tuned values, by the env's name and then its family; none is for any env, and plain has none
   - search: none
 
-seed: 0
-total_steps: 1_000_000
+seed: 0  # every random stream is split from it
+total_steps: 1_000_000  # the budget, which schedules span
 run_dir: null  # a new folder under runs/. The same command with the same run_dir continues that run
 device: auto  # cuda if there is one, else cpu; or cpu, cuda, cuda:1, mps
 compile: auto  # only when the run is long enough to repay it; or true, false
@@ -26,7 +26,7 @@ init_from: null  # RUN, RUN@best or RUN@STEP, whose weights and normalisers are 
 env:
   id: ???  # a Gymnasium or PettingZoo id, or module:ClassOrFactory
   name: null  # presets are found by name, then family; both follow from the id
-  family: null
+  family: null  # such as mujoco or atari; it also picks the wrapper stack
   kwargs: {}  # arguments of the env's constructor
   num_envs: null  # copies stepped together (on each rank); by default 16 on-policy and 1 off-policy
   num_agents: null  # for a Gymnasium env with arrays stacked by agent, unless it has n_agents or num_agents
@@ -40,7 +40,7 @@ env:
   timeout_seconds: 300  # a worker process that is silent for this long counts as hung
 
 network:
-  name: ???
+  name: ???  # set by network=
   encoder: auto  # auto, mlp, small_cnn, nature_cnn, impala_cnn or module:Class
   kwargs: {}  # arguments of your own encoder
   hidden: null  # layer widths after the encoder; by default 64-64 on-policy, 256-256 off-policy, 512 after a CNN, 128 after small_cnn
@@ -49,7 +49,7 @@ network:
   actor_keys: null  # the observation's keys that the actor reads: all, but just policy or actor beside only critic
   critic_keys: null  # and those that the critic reads: all
   agent_embedding: 0  # width of a learned name for each of the agents that share weights
-  memory: null  # see network/gru.yaml
+  memory: null  # network=gru and lstm set it
 
 callbacks: {}  # NAME: {_target_: module:Class, and its arguments}
 
@@ -64,17 +64,17 @@ eval:
   kwargs: {}  # laid over env.kwargs in evaluation
 
 checkpoint:
-  every: null
-  every_minutes: 2
+  every: null  # steps between checkpoints
+  every_minutes: 2  # and minutes, so a kill loses no more than this
   keep: 2  # the newest, besides the best
   replay: true  # false saves disk space, and gives up exact resume
 
 log:
-  every: 2000
+  every: 2000  # steps between rows of metrics
   info: null  # keys of the env's info to log for each episode: [KEY] for its last value, or {KEY: last, sum or mean}
   trackers: []  # beside TensorBoard: any of wandb, mlflow
 
-search:  # with -m; see docs/sweeps.md
+search:  # with -m; see docs/how-to/tuning.md
   trials: null  # 20 once there is an interval or a space to search
   seeds: 3  # that each trial is averaged over
   prune: true  # end a trial that is below the median of the finished ones at an evaluation

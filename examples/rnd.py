@@ -1,6 +1,6 @@
 """Random network distillation (Burda et al. 2019): PPO with a bonus for states that it has seldom seen.
 
-rltrain algo=rnd env=maze:Maze total_steps=2e5
+rltrain algo=rnd env=maze:Maze preset=plain total_steps=2e5
 
 Its YAML is algo/rnd.yaml.
 """

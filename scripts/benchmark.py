@@ -1,4 +1,4 @@
-"""Measures rltrain beside other libraries, on an otherwise idle machine. See docs/results.md.
+"""Measures rltrain beside other libraries, on an otherwise idle machine. See docs/explanation/results.md.
 
 python scripts/benchmark.py [CASE ...] [--repeats 3] [--peers sb3 rejax] [--baseline CHECKOUT]
 """

@@ -4,7 +4,7 @@
 
 For each case:
 - an update on the device agrees with the CPU's, and a compiled one and a captured one with the eager one;
-- a rollout and its update make the host wait no more often than docs/devices.md says;
+- a rollout and its update make the host wait no more often than docs/how-to/gpu.md says;
 - eager, compiled and with CUDA graphs, a run that is continued in a new process with an empty compiler cache ends with
   the weights of an unbroken one, and opens on the CPU.
 The cases run side by side. Then, one at a time, it times rltrain in each mode beside Stable-Baselines3 and rsl_rl,

@@ -34,7 +34,8 @@ class Row(NamedTuple):
 
 MINIGRID = "env.ignore_keys=[mission] eval.episodes=50"
 GOALS = "preset=goals eval.metric=success_rate"
-MAZE = "total_steps=2e5 algo.epochs=4 algo.batch_size=512 algo.entropy_coef=0.001"  # as examples/algo/rnd.yaml
+# As examples/algo/rnd.yaml has them.
+MAZE = "preset=plain total_steps=2e5 algo.epochs=4 algo.batch_size=512 algo.entropy_coef=0.001"
 MEMORY = "preset=memory"
 NO_MEMORY = "preset=memory network=mlp network.hidden=[64,64]"
 # Each is played by PPO's seed 0 on this env, from its first checkpoint at or after the step `at`.

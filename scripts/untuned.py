@@ -2,8 +2,8 @@
 
     python scripts/untuned.py [--tuning] [--scales] [--seeds 10 11 12] [--out runs/untuned] [KEY=VALUE ...]
 
-By default it reports on the held-out third. Tune with --tuning, other seeds and another --out: that trains rltrain alone,
-on the rest. --scales multiplies one task's observations and rewards. Running it again continues where it stopped.
+By default it reports on the held-out third. Tune with --tuning, other seeds and another --out: that trains rltrain
+alone, on the rest. --scales multiplies one task's observations and rewards. Running it again continues where it was.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The source keeps to docs/architecture.md."""
+"""The source keeps to docs/explanation/architecture.md."""
 
 import ast
 import graphlib
@@ -19,7 +19,7 @@ MODULES = {
     )
     for path in SOURCE.rglob("*.py")
 }
-PAGE = (ROOT / "docs" / "architecture.md").read_text()
+PAGE = (ROOT / "docs" / "explanation" / "architecture.md").read_text()
 # Highest first, as the page's table has them.
 LAYERS = [name.removesuffix(".py") for name in re.findall(r"(?m)^\| `([\w.]+)` \|", PAGE.partition("\n## ")[0])]
 INTERNALS = [

@@ -1,21 +1,31 @@
 """The docs' commands and examples work."""
 
+import ast
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from harness import QUICK, ROOT, rows, summary, train
+from harness import QUICK, ROOT, rows, summary
 from hydra.types import RunMode
+from recipes import ALGORITHMS
 
 from rltrain import algorithms
 from rltrain.cli import COMMANDS
 from rltrain.config.compose import create_hydra
+from rltrain.config.key_reference import algorithm_keys, keys_in
+from rltrain.config.keys import flatten
 from rltrain.config.loader import PRIMARY, request_from
 from rltrain.config.overrides import protect_paths
+from rltrain.config.sources import CONF
+from rltrain.config.yaml_files import read_yaml
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+HOW_TOS = sorted((ROOT / "docs" / "how-to").glob("*.md"))
+ARCHITECTURE = "docs/explanation/architecture.md"
+SMALL_SIZE = f"{QUICK} algo.horizon=4 env.num_envs=2 algo.batch_size=8 total_steps=16 eval.max_steps=5"
 
 
 def blocks(page, language):
@@ -26,19 +36,77 @@ def commands(page):
     return [line for block in blocks(page, "sh") for line in re.findall(r"(?m)(?:^|[ /])rltrain (.*)", block)]
 
 
-@pytest.mark.parametrize("line", sorted({line for page in PAGES for line in commands(page)}))
-def test_every_command_composes(line, cli):
-    Path("my_ppo.py").write_text(blocks("docs/own-code.md", "python")[0])
+def save_files(page):
+    """The examples, and each block of the page that begins with a file's name."""
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
-    arguments = shlex.split(line, comments=True)
-    if arguments[0] in COMMANDS and arguments[0] != "check":
-        options = [each.partition("=")[0] for each in arguments if "=" in each]
-        assert all(option in cli(f"{arguments[0]} --help").out for option in options)
-        return
-    overrides = protect_paths([each for each in arguments if "=" in each], "-m" in arguments)
-    mode = RunMode.MULTIRUN if "-m" in arguments else RunMode.RUN
-    cfg = create_hydra().config_loader.load_configuration(PRIMARY, overrides, mode)
-    assert request_from(cfg, cfg.hydra).settings.env.name.lower() in line.lower().replace("/", "-")
+    for block in blocks(page, "(?:python|yaml)"):
+        if named := re.match(r"# (\S+\.(py|yaml))\n", block):
+            Path(named[1]).write_text(block)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_every_command_composes(page, cli):
+    save_files(page)
+    save_files("docs/how-to/algorithm.md")
+    for line in commands(page):
+        arguments = shlex.split(line, comments=True)
+        if "--help" in arguments or (arguments[0] in COMMANDS and arguments[0] != "check"):
+            options = [each.partition("=")[0] for each in arguments if "=" in each]
+            assert all(option in cli(f"{arguments[0]} --help").out for option in options), line
+            continue
+        overrides = protect_paths([each for each in arguments if "=" in each], "-m" in arguments)
+        mode = RunMode.MULTIRUN if "-m" in arguments else RunMode.RUN
+        cfg = create_hydra().config_loader.load_configuration(PRIMARY, overrides, mode)
+        name = request_from(cfg, cfg.hydra).settings.env.name
+        assert name.lower() in line.lower().replace("/", "-"), line
+
+
+@pytest.mark.parametrize("page", HOW_TOS, ids=lambda page: page.name)
+def test_a_how_to_runs_at_a_small_size(page, cli, in_process):
+    """But for what needs a GPU, Slurm or torchrun."""
+    save_files(page)
+    lines = [line for block in blocks(page, "sh") for line in re.findall(r"(?m)^rltrain (.*)", block)]
+    lines = [line for line in lines if not re.search("device=cuda|submitit", line)]
+    assert lines
+    for line in lines:
+        size = SMALL_SIZE * ("algo=" in line) + " search.trials=2 search.seeds=1" * ("search." in line)
+        size = size.replace("eval.episodes=2", "eval.episodes=1 search.prune=false" if "search." in line else "")
+        size = "compile=false" if line.startswith("check algo") else size
+        result = cli(f"{line} {size}")
+        assert result.code == 0, f"{line}\n{result.out}{result.err}"
+
+
+def test_the_generated_reference_is_up_to_date():
+    updated = runpy.run_path(str(ROOT / "scripts" / "reference.py"))["updated"]
+    stale = [page.name for page in PAGES if updated(page.read_text()) != page.read_text()]
+    assert stale == [], "run python scripts/reference.py"
+
+
+def test_every_key_has_an_entry():
+    entries = keys_in(CONF / "train.yaml")
+    assert entries.keys() == flatten(read_yaml(CONF / "train.yaml")[0]).keys() - {"defaults"}
+    for name, algo in ALGORITHMS.items():
+        own = algorithm_keys(name)
+        assert own.keys() == {f"algo.{key}" for key, _ in algo} - {"algo.name", "algo.kind"}
+        entries |= {f"{name}: {key}": entry for key, entry in own.items()}
+    assert [key for key, entry in entries.items() if not entry.meaning] == []
+
+
+def test_an_algorithms_help_has_its_own_defaults_and_inherited_meanings(cli):
+    assert re.search(r"algo.lr +7.0e-4 +the learning rate", cli("algo=a2c --help").out)
+    save_files("docs/how-to/algorithm.md")
+    assert re.search(r"algo.aux_coef +0.3", cli("--help algo=mine").out)
+    assert "Did you mean ppo" in cli("algo=pp0 --help").err
+
+
+def test_every_tag_in_the_source_has_an_entry():
+    nodes = [node for path in (ROOT / "src").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
+    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    tags = {text for text in texts if re.fullmatch(r"(loss|train|time|episode|eval)/\w+", text)}
+    keys = {key for algo in ALGORITHMS.values() for key, _ in algo}
+    tags |= {f"train/{key.removesuffix('_schedule')}" for key in keys if key.endswith("_schedule")}
+    page = (ROOT / "docs" / "reference" / "logs.md").read_text()
+    assert len(tags) > 40 and [tag for tag in tags if f"`{tag}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -63,7 +131,7 @@ def test_the_tutorial_at_a_small_size(cli, capsys, in_process):
 def test_the_simulators_page_learns_its_example(cli):
     shutil.copy(ROOT / "examples" / "puck.py", ".")
     small = "threads=1 compile=false env.num_envs=128 algo.batch_size=768 total_steps=6e4 eval.every=3e4"
-    for line in commands("docs/simulators.md")[:4]:
+    for line in commands("docs/how-to/simulator.md")[:4]:
         result = cli(f"{line} {small * line.startswith('algo=')}")
         assert result.code == 0 and "warning" not in result.out, line
     assert summary("runs/puck")["score"] > 0.9 and rows("runs/puck")[0]["env/radius"] == 0.5
@@ -72,29 +140,22 @@ def test_the_simulators_page_learns_its_example(cli):
 
 def test_an_algorithm_is_one_file_and_one_yaml(cli, monkeypatch):
     Path("mine/algo").mkdir(parents=True)
-    Path("mine/awr.py").write_text(blocks("docs/architecture.md", "python")[0])
-    Path("mine/algo/awr.yaml").write_text(blocks("docs/architecture.md", "yaml")[0])
+    Path("mine/awr.py").write_text(blocks(ARCHITECTURE, "python")[0])
+    Path("mine/algo/awr.yaml").write_text(blocks(ARCHITECTURE, "yaml")[0])
     monkeypatch.setattr(algorithms, "__path__", [*algorithms.__path__, str(Path("mine").resolve())])
     line = f"--config-dir mine {QUICK} algo=awr env=toy_envs:Match algo.horizon=8 algo.lr=3e-3 total_steps=1500"
     assert cli(f"{line} eval.episodes=20 run_dir=r").code == 0 and summary("r")["eval_return"] == 1
 
 
-def test_the_experiment_and_python_examples(cli):
-    Path("hopper.yaml").write_text(blocks("docs/configuration.md", "yaml")[0])
-    assert "kind: sac" in cli("+experiment=hopper.yaml --cfg job").out
-    Path("my_nets.py").write_text("import torch\n" + blocks("docs/configuration.md", "python")[0])
-    assert train("network=my_nets:Encoder +network.kwargs.width=32 total_steps=1")["status"] == "finished"
+def test_the_python_example():
     names = {}
-    exec(blocks("docs/own-code.md", "python")[-1].replace("2e4", '1, "algo.horizon": 4'), names)
+    exec(blocks("docs/how-to/python.md", "python")[0].replace("2e4", '1, "algo.horizon": 4'), names)
     assert names["actions"].shape == (8,) and isinstance(names["value"], float)
 
 
 def test_the_own_loss_term_has_a_yaml_and_the_callback_is_the_example(cli):
-    algorithm, callback, _ = blocks("docs/own-code.md", "python")
-    Path("my_ppo.py").write_text(algorithm)
-    Path("algo").mkdir()
-    Path("algo/mine.yaml").write_text(blocks("docs/own-code.md", "yaml")[0])
+    save_files("docs/how-to/algorithm.md")
     result = cli(f"{QUICK} algo=mine env=CartPole algo.horizon=4 total_steps=1 run_dir=r")
     assert "preset ppo/" in result.out and rows("r")[0]["loss/aux"] > 0
-    example = (ROOT / "examples" / "curriculum.py").read_text().splitlines()
-    assert [line for line in callback.splitlines() if line not in example] == []
+    callback = blocks("docs/how-to/python.md", "python")[1]
+    assert [line for line in callback.splitlines() if line not in Path("curriculum.py").read_text().splitlines()] == []

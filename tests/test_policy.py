@@ -15,7 +15,7 @@ def policy_of(line):
 
 
 def test_a_batch_gets_the_actions_that_its_rows_would_and_forgets_by_row():
-    policy = policy_of(f"{SMALL['ppo']} env=Pendulum preset=none network=gru")
+    policy = policy_of(f"{SMALL['ppo']} env=Pendulum preset=plain network=gru")
     seen = np.random.default_rng(0).uniform(-1, 1, (3, 2, 3)).astype(np.float32)
 
     def alone(*observations):

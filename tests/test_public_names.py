@@ -42,8 +42,8 @@ MEMBERS = {
     "algorithm.spaces": ["action_shape"],
     "algorithm.random": [
         "normal(*shape)",
-        "uniform(*shape)",
-        "integers(low, high, *shape)",
+        "uniform(*shape, device=None)",
+        "integers(low, high, *shape, device=None)",
         "minibatches(count, size)",
     ],
     "on_policy": [
@@ -103,7 +103,7 @@ def without_types(function):
 
 @pytest.mark.parametrize("owner", MEMBERS)
 def test_each_is_there_with_its_signature_and_its_reference_entry(owner):
-    page = (ROOT / "docs" / "python.md").read_text()
+    page = (ROOT / "docs" / "reference" / "python.md").read_text()
     for entry in MEMBERS[owner]:
         name, bracket, _ = entry.partition("(")
         member = getattr(owners()[owner], name)

@@ -11,15 +11,15 @@ tau: 1.0  # below 1, lower target_every too
 target_every: 500  # env steps between updates of the target network
 loss: huber  # or squared
 epsilon: 1.0  # the chance of a random action
-epsilon_schedule: linear
-epsilon_final: 0.05
+epsilon_schedule: linear  # as lr_schedule
+epsilon_final: 0.05  # as lr_final
 epsilon_span: 0.1  # the share of total_steps that its schedule takes
-double: false
-dueling: false
-noisy: false
-noisy_sigma: 0.5
-categorical: false
-atoms: 51
+double: false  # choose the next action with the online network (van Hasselt et al. 2016)
+dueling: false  # separate streams for the value and the advantages (Wang et al. 2016)
+noisy: false  # explore with noisy layers (Fortunato et al. 2018)
+noisy_sigma: 0.5  # their first scale
+categorical: false  # learn the return's distribution, as c51 does
+atoms: 51  # how many values that distribution has
 value_min: -10.0  # the range of discounted returns that the atoms cover
-value_max: 10.0
+value_max: 10.0  # the top of that range
 value_rescaling: false  # learn about the square root of the value, for rewards that vary widely (Pohlen et al. 2018)

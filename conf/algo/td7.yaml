@@ -9,10 +9,10 @@ prioritized: true  # loss-adjusted: errors below 1 count as 1, and there are no 
 priority_alpha: 0.4
 priority_beta: 0.0
 priority_beta_schedule: constant
-embedding_size: 256
+embedding_size: 256  # of the state and state-action embeddings
 actor_delay: 2  # critic updates for each update of the actor
-target_noise: 0.2
-target_noise_clip: 0.5
+target_noise: 0.2  # smooths the target's action
+target_noise_clip: 0.5  # the most that this noise may be
 noise_sigma: 0.1  # exploration
 policy_checkpoints: true  # update between episodes, and evaluate the policy whose worst training return was best
 assessment_episodes: 20  # that a policy must pass to become the checkpoint

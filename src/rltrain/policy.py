@@ -86,9 +86,9 @@ class Policy:
         return self._act_on_each([observation], [info], deterministic)[0]
 
     def act_batch(self, observations: Any, info: Any = None, *, deterministic: bool = True) -> Any:
-        """The actions of many envs at once. A batch of arrays or tensors gives one of the same kind.
+        """The actions of many envs at once. Arrays or tensors, or a dict of them, give a batch of the same kind.
 
-        A list of observations, with a list of infos, gives a list of actions.
+        A list of observations, with a list of infos, gives a list of actions, and is the form for several agents.
         """
         if isinstance(observations, list):
             return self._act_on_each(observations, info or [None] * len(observations), deterministic)
@@ -101,7 +101,7 @@ class Policy:
         return codec.action(self._step(fields, deterministic)[:, 0].to(codec.device))
 
     def value(self, observation: Any, info: Any = None) -> Any:
-        """The critic's estimate of the discounted return from here, for each agent. Call it before `act`."""
+        """The critic's discounted return from here, for each agent, in the env's units. Call it before `act`."""
         if missing := self._missing_part(observation, self._algorithm.context.networks.critic_keys):
             raise InputError(f"the critic reads {missing}, which this observation lacks.")
         with torch.no_grad():

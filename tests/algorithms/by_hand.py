@@ -29,7 +29,7 @@ NORMAL_ENTROPY = HALF_LOG_2PI + 0.5
 
 @cache
 def _defaults(algo):
-    return settings(f"algo={algo} preset=none network=mlp network.hidden=[] network.activation=relu env.num_envs=1")
+    return settings(f"algo={algo} preset=plain network=mlp network.hidden=[] network.activation=relu env.num_envs=1")
 
 
 def settings_of(algo, **keys):

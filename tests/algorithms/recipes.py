@@ -51,7 +51,7 @@ LEARNING = SMALL | {
 
 def keys(name, values):
     given = [f"algo.{key}={value}" for key, value in values.items() if hasattr(ALGORITHMS[name], key)]
-    return " ".join([f"algo={name} preset=none env.backend=sync env.num_envs=2", *given])
+    return " ".join([f"algo={name} preset=plain env.backend=sync env.num_envs=2", *given])
 
 
 def first_fit(name, discrete, continuous, team):

@@ -24,7 +24,7 @@ from rltrain.training.learner import Learner
 # Four rollouts of four steps in two envs. Replay gives one gradient step for each but the first.
 SHORT = "env.backend=sync env.num_envs=2 algo.horizon=4 total_steps=32 eval.episodes=1 eval.max_steps=2"
 # Collecting four steps takes one copy each way for each. These are the (uploads, downloads, reads) of an update, where
-# it has any. See docs/devices.md.
+# it has any. See docs/how-to/gpu.md.
 UPDATES = {
     "sil": (0, 0, 7),  # two episodes end, and their returns are worked out
     "dqn": (1, 0, 0),  # an image's new frames

@@ -11,7 +11,7 @@ from rltrain.engine.randomness import Random
 
 
 def test_gsde_holds_each_envs_noise_and_has_the_variance_that_it_claims():
-    algorithm = Parts("env=Pendulum preset=none algo.gsde=true algo.gsde_every=3").algorithm
+    algorithm = Parts("env=Pendulum preset=plain algo.gsde=true algo.gsde_every=3").algorithm
     head, random = algorithm.network.head, Random(0, torch.device("cpu"))
     noise = algorithm.noise(random, 7, 2)
     assert [noise[step].equal(noise[step + 1]) for step in range(6)] == [True, True, False] * 2

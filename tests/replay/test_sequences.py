@@ -11,7 +11,7 @@ from rltrain.maths.returns import rescale_value, unscale_value
 from rltrain.maths.trees import take, zero_where
 
 MEMORY = "network.hidden=[8] network.memory={size:4,sequence_length:3,burn_in:2}"
-FROZEN = f"{MEMORY} algo.warmup_steps=1e6 algo.buffer_size=30 env.num_envs=2 algo.horizon=2 preset=none"
+FROZEN = f"{MEMORY} algo.warmup_steps=1e6 algo.buffer_size=30 env.num_envs=2 algo.horizon=2 preset=plain"
 NEXT_STEP = "env=simulators:vector env.kwargs={env:toy_envs:Masked,mode:NextStep}"
 CONTINUOUS = "env.kwargs.continuous=true algo.tau=0.1 algo.critic_lr=1e-2"
 

@@ -103,7 +103,7 @@ def test_a_native_backend_gives_way_to_one_that_calls_the_envs():
             self.steps = run.envs.call("get_wrapper_attr", "frame_skip")
 
     looks = Looks()
-    run("env=HalfCheetah preset=none total_steps=16 eval.episodes=0", looks)
+    run("env=HalfCheetah preset=plain total_steps=16 eval.episodes=0", looks)
     assert looks.steps == [5, 5]
     with pytest.raises(ValueError, match="no Python envs for a callback to call"):
         run("env=HalfCheetah env.backend=native run_dir=other", Looks())

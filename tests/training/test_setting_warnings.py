@@ -40,7 +40,7 @@ def test_the_banner_names_the_extensions_that_a_preset_turns_on(capsys):
 
 @cache
 def defaults(line):
-    return settings(f"preset=none {line}")
+    return settings(f"preset=plain {line}")
 
 
 def algo_with(line, keys):

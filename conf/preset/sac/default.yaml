@@ -5,4 +5,7 @@ wrappers:
   normalize_reward:
     scale_free: true
 algo:
-  alpha: 0.02
+  alpha: 0.02  # normalised rewards are small, and from 1 it would take thousands of steps to fall
+  lr: 0.001
+  tau: 0.02
+  warmup_steps: 500

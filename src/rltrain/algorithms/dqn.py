@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rltrain.algorithms.base import Context, unused_epsilon_keys
+from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings
+from rltrain.algorithms.settings import unused_epsilon_keys
 from rltrain.engine.randomness import Random
 from rltrain.maths.distributions import allowed_actions, epsilon_greedy, greedy, mask_out, one_hot
 from rltrain.maths.returns import mass_beyond_atoms, project_onto_atoms, rescale_value, unscale_value

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rltrain.algorithms.base import Context, Demonstrations
+from rltrain.algorithms.base import Context
 from rltrain.algorithms.ppo import PPO, PPOSettings
+from rltrain.algorithms.settings import Demonstrations
 from rltrain.datasets.loading import load_dataset
 from rltrain.engine.optimizer import ADAM_BETAS
 from rltrain.maths.distributions import one_hot

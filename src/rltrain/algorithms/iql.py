@@ -7,9 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rltrain.algorithms.base import Context, action_incompatibility
+from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy import critic_regression
 from rltrain.algorithms.offline import Offline, OfflineSettings
+from rltrain.algorithms.settings import action_incompatibility
 from rltrain.engine.randomness import Random
 from rltrain.maths.distributions import Categorical, Gaussian
 from rltrain.maths.quantiles import expectile_loss

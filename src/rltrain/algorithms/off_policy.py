@@ -6,14 +6,8 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from rltrain.algorithms.base import (
-    BETA_KEYS,
-    Algorithm,
-    AlgorithmSettings,
-    Context,
-    action_incompatibility,
-    sequence_batch_warnings,
-)
+from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.settings import BETA_KEYS, AlgorithmSettings, action_incompatibility, sequence_batch_warnings
 from rltrain.engine.optimizer import Optimizer
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors, take
@@ -143,6 +137,7 @@ class OffPolicy(Algorithm):
         return self.targets.add(network, buffers)
 
     def update_targets(self) -> None:
+        """Move every such copy by `algo.tau`."""
         self.targets.update(self.settings.tau)
 
     def optimize_critic(self, critics: nn.Module, lr: float | None, max_grad_norm: float | None) -> Optimizer:
@@ -223,7 +218,7 @@ class OffPolicy(Algorithm):
         return math.floor(max(0, steps - self.settings.warmup_steps) * self.settings.updates_per_step + 1e-6)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
-        """Take the update with this number, counted from 0. Returns the errors [batch], for the priorities."""
+        """Take the update with this number, counted from 0. Returns the errors `[batch]`, for priorities."""
         raise NotImplementedError
 
 

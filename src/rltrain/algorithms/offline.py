@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context, Demonstrations
+from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations
 from rltrain.datasets.loading import load_dataset
 from rltrain.maths.trees import Tensors
 from rltrain.networks.settings import NetworkSettings

@@ -7,13 +7,8 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from rltrain.algorithms.base import (
-    Algorithm,
-    AlgorithmSettings,
-    Context,
-    action_incompatibility,
-    sequence_batch_warnings,
-)
+from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.settings import AlgorithmSettings, action_incompatibility, sequence_batch_warnings
 from rltrain.engine.optimizer import SeparateClip
 from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
@@ -162,7 +157,7 @@ class OnPolicy(Algorithm):
         )
 
     def build_networks(self) -> list[nn.Module]:
-        """Returns those that `optimizer` trains."""
+        """Returns the modules that `optimizer` trains."""
         self.network = self._build_network()
         return [self.network]
 
@@ -212,10 +207,11 @@ class OnPolicy(Algorithm):
         return self.network(take(observation, None), state).value[0]
 
     def learning_reward(self, rollout: Rollout) -> Tensor:
+        """The reward to learn from: `[steps, envs, agents]`."""
         return self.normalize_reward(rollout.reward)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
-        """With values and log-probabilities, under the present weights. `reward` is [steps, envs, agents]."""
+        """The rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
         observation = rollout.observation
         action = rollout.action
         done = rollout.done
@@ -246,17 +242,18 @@ class OnPolicy(Algorithm):
         return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
 
     def sequences(self, samples: Tree) -> Tree:
-        """Cut [steps, envs] into [sequence length, sequences]. An env's agents stay together."""
+        """Cut `[steps, envs]` into `[length, sequences]`, of one step each without a memory. Agents stay together."""
         length = self.sequence_length
         return tree_map(lambda x: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2).contiguous(), samples)
 
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
+        """Shuffled indices into the sequences, for one pass over them."""
         count = sequences.value.shape[1]
         size = max(1, self.settings.batch_size // self.sequence_length) if self.settings.batch_size else count
         return self.random.minibatches(count, size)
 
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
-        """The sequences at `indices` [batch], with Â ← (Â − mean) / std if that is asked for, and their prediction."""
+        """The samples at `indices`, with Â ← (Â − mean) / std if that is asked for, and the network's prediction."""
         batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
         if self.settings.normalize_advantage:
             centred = batch.advantage - self.mean(batch.advantage, batch)
@@ -269,9 +266,9 @@ class OnPolicy(Algorithm):
         return self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done)
 
     def mean(self, values: Tensor, batch: Samples) -> Tensor:
-        """Of `values` [steps, batch, agents], over the agents that are present.
+        """The mean of `values` `[steps, batch, agents]` over the agents that are present.
 
-        There is one mean for each copy of the weights, so no loss mixes them.
+        There is one for each copy of the weights, so no loss mixes them.
         """
         axes = (0, 1) if self.copies > 1 else (0, 1, 2)
         return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)

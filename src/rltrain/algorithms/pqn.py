@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context, action_incompatibility, unused_epsilon_keys
+from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.settings import AlgorithmSettings, action_incompatibility, unused_epsilon_keys
 from rltrain.engine.randomness import Random
 from rltrain.maths.distributions import allowed_actions, epsilon_greedy, mask_out, one_hot
 from rltrain.maths.returns import q_lambda_returns

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rltrain.algorithms.a2c import A2C, A2CSettings
-from rltrain.algorithms.base import BETA_KEYS, Context
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.settings import BETA_KEYS
 from rltrain.maths.returns import discounted_sum
 from rltrain.maths.trees import Tensors, take
 from rltrain.networks.settings import NetworkSettings

@@ -8,8 +8,8 @@ from typing import Self
 from pydantic import model_validator
 from torch import Tensor
 
-from rltrain.algorithms.base import action_incompatibility
 from rltrain.algorithms.dqn import DQN, DQNSettings
+from rltrain.algorithms.settings import action_incompatibility
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
 from rltrain.replay.samplers import Transitions

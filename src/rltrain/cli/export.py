@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 
 from rltrain.cli.arguments import output_file, run_and_options
-from rltrain.envs.wrappers import env_side, stack_for
+from rltrain.envs.wrapper_stack import env_side, stack_for
 from rltrain.errors import InputError
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
 from rltrain.export.raw_policy import RawPolicy

@@ -1,10 +1,11 @@
 """`rltrain list`"""
 
 from rltrain.config.compose import shipped_algorithms
+from rltrain.config.key_reference import algorithm_title
 from rltrain.config.sources import CONF, shipped_names
 from rltrain.config.yaml_files import read_yaml
 from rltrain.envs.catalog import games
-from rltrain.envs.wrappers import BUILT_IN
+from rltrain.envs.wrapper_stack import BUILT_IN
 from rltrain.errors import InputError, suggest
 from rltrain.system.terminal import console, say, show, table
 
@@ -12,8 +13,7 @@ from rltrain.system.terminal import console, say, show, table
 def _algorithms() -> None:
     rows = []
     for algo in shipped_algorithms():
-        title = read_yaml(CONF / "algo" / f"{algo.name}.yaml")[1].splitlines()[0].removeprefix("# ")
-        rows.append([algo.name, title.partition(" (")[0], algo.takes])
+        rows.append([algo.name, algorithm_title(algo.name).partition(" (")[0], algo.takes])
     show(table(["algo", "", "takes"], rows))
 
 

@@ -20,7 +20,15 @@ def main() -> None:
 
 def dispatch(arguments: list[str]) -> int:
     command = arguments[0] if arguments and arguments[0] in COMMANDS else "train"
-    if not arguments or {"-h", "--help"} & set(arguments):
+    asks_for_help = not arguments or {"-h", "--help"} & set(arguments)
+    algorithms = [each.removeprefix("algo=") for each in arguments if each.startswith("algo=")]
+    if asks_for_help and algorithms and command == "train":
+        from rltrain.cli.algorithm_help import show_keys
+
+        for name in algorithms[-1].split(","):
+            show_keys(name)
+        return 0
+    if asks_for_help:
         print((Path(__file__).parent / "help" / f"{command}.txt").read_text(encoding="utf-8"), end="")
         return 0
     if arguments == ["--version"]:

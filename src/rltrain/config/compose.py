@@ -16,7 +16,7 @@ from rltrain.config.sources import CONF, GIVEN_GROUP, GIVEN_NAME, shipped_names
 from rltrain.config.yaml_files import read_yaml
 
 if TYPE_CHECKING:
-    from rltrain.algorithms.base import AlgorithmSettings
+    from rltrain.algorithms.settings import AlgorithmSettings
 
 HYDRA_BASE = "1.3"
 

@@ -8,13 +8,13 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from rltrain.config.keys import assign, flatten, lay_over
 from rltrain.envs.episode_info import SUCCESS_RATE, Reduction
-from rltrain.envs.wrappers import check_stack
+from rltrain.envs.wrapper_stack import check_stack
 from rltrain.errors import suggest
 from rltrain.networks.settings import NetworkSettings
 from rltrain.schema import Count, Number, Positive, Schema, Text, Whole
 
 if TYPE_CHECKING:
-    from rltrain.algorithms.base import AlgorithmSettings
+    from rltrain.algorithms.settings import AlgorithmSettings
 
 MAX_ENVS = 65_536
 MAX_EPISODES = 1_000_000

@@ -31,15 +31,18 @@ class Random:
         return drawn if device == HOST else send(drawn, device)
 
     def normal(self, *shape: int) -> Tensor:
+        """Standard normal numbers."""
         return self._draw(torch.randn, shape)
 
     def uniform(self, *shape: int, device: torch.device | None = None) -> Tensor:
+        """Numbers from 0 up to 1, on the run's device unless another is named."""
         return self._draw(torch.rand, shape, device=device)
 
     def gumbel(self, *shape: int) -> Tensor:
         return -(-self.uniform(*shape).clamp_min(1e-20).log()).log()
 
     def integers(self, low: int, high: int, *shape: int, device: torch.device | None = None) -> Tensor:
+        """From `low` up to, but not including, `high`."""
         return self._draw(torch.randint, low, high, shape, device=device)
 
     def permutation(self, count: int) -> Tensor:

@@ -13,7 +13,7 @@ from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, 
 from rltrain.envs.episode_info import Reductions
 from rltrain.envs.given import GivenEnv
 from rltrain.envs.layers import is_batched
-from rltrain.envs.wrappers import Stack, emulator_kwargs, wrap
+from rltrain.envs.wrapper_stack import Stack, emulator_kwargs, wrap
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.actions import with_bound
 from rltrain.spaces.agents import Spaces, find_entry

@@ -1,28 +1,18 @@
-"""The built-in env wrappers, and the checked form of a wrapper stack."""
+"""The built-in env wrappers."""
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from pydantic import Field
 
-from rltrain.errors import InputError, suggest
-from rltrain.schema import Count, Fraction, Positive, Schema, Whole
+from rltrain.errors import InputError
 from rltrain.spaces.observations import MASK_KEY
-from rltrain.system.imports import import_object
-from rltrain.system.tracebacks import describe_error
 
 # An info entry that ends the episode for the learner while the game goes on.
 LIFE_LOST = "rltrain.life_lost"
 
-PHASES = ("train", "eval")
-MAX_FRAMES = 10_000
-MAX_SIDE = 4096
-
 Result = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
-Stack = dict[str, dict[str, Any]]
 
 
 class NoopStart(gym.Wrapper):
@@ -158,7 +148,7 @@ class StickyActions(gym.Wrapper):
 
     def __init__(self, env: gym.Env, probability: float | None) -> None:
         super().__init__(env)
-        # An Atari emulator does this itself: see `emulator_kwargs`.
+        # An Atari emulator does this itself: see `wrapper_stack.emulator_kwargs`.
         self.probability = 0.0 if hasattr(env.unwrapped, "ale") else probability
         self.previous: Any = None
 
@@ -172,11 +162,11 @@ class StickyActions(gym.Wrapper):
         return self.env.step(self.previous)
 
 
-def _clip_reward(env: gym.Env, limit: float) -> gym.Env:
+def clip_reward(env: gym.Env, limit: float) -> gym.Env:
     return gym.wrappers.TransformReward(env, lambda reward: min(max(float(reward), -limit), limit))
 
 
-def _frame_stack(env: gym.Env, frames: int) -> gym.Env:
+def frame_stack(env: gym.Env, frames: int) -> gym.Env:
     seen = env.observation_space
     env = gym.wrappers.TransformObservation(env, copy.deepcopy, seen)  # the env may reuse its arrays
     env = gym.wrappers.FrameStackObservation(env, frames, padding_type="zero")
@@ -190,118 +180,3 @@ def _frame_stack(env: gym.Env, frames: int) -> gym.Env:
 
     space = gym.spaces.Dict(stacked.spaces | {MASK_KEY: seen[MASK_KEY]})
     return gym.wrappers.TransformObservation(env, with_latest_mask, space)
-
-
-class _Sticky(Schema):
-    probability: Fraction | None = None
-
-
-class _Noops(Schema):
-    max_noops: Annotated[Whole, Field(le=MAX_FRAMES)] = 30
-
-
-class _Skip(Schema):
-    frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
-    max_pool: bool = False
-
-
-class _Resize(Schema):
-    size: Annotated[Count, Field(le=MAX_SIDE)] = 84
-
-
-class _Limit(Schema):
-    limit: Positive = 1.0
-
-
-class _Frames(Schema):
-    frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
-
-
-class _Normalizer(Schema):
-    clip: Positive = 10.0
-    scale_free: bool = False
-
-
-# The normalisers have no wrapper class: they run on the device, and are saved with the policy.
-BUILT_IN: dict[str, tuple[type[Schema], Any]] = {
-    "sticky_actions": (_Sticky, StickyActions),
-    "noop_start": (_Noops, NoopStart),
-    "frame_skip": (_Skip, FrameSkip),
-    "grey_resize": (_Resize, GreyResize),
-    "fire_reset": (Schema, FireReset),
-    "life_loss": (Schema, LifeLoss),
-    "clip_reward": (_Limit, _clip_reward),
-    "frame_stack": (_Frames, _frame_stack),
-    "last_reward": (Schema, LastReward),
-    "normalize_observation": (_Normalizer, None),
-    "normalize_reward": (_Normalizer, None),
-}
-
-
-def check_stack(stack: Mapping[str, Any]) -> Stack:
-    """The stack with its defaults filled in, and without the entries set to null or false."""
-    checked = {}
-    for name, options in stack.items():
-        if options is None or options is False:
-            continue
-        options = {} if options is True else options
-        if not isinstance(options, dict):
-            raise InputError(f"wrappers.{name} should be a mapping of options, or null to drop it.")
-        only = options.get("only")
-        if "_target_" in options:
-            checked[name] = options
-        elif name in BUILT_IN:
-            if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
-                allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so has no `only`"
-                raise InputError(f"wrappers.{name}.only={only} is not allowed: it {allowed}.")
-            own = {key: value for key, value in options.items() if key != "only"}
-            checked[name] = BUILT_IN[name][0].parse(own, f"wrappers.{name}").model_dump()
-            checked[name] |= {"only": only} if only else {}
-        else:
-            raise InputError(
-                f"unknown wrapper {name}. {suggest(name, BUILT_IN)} Your own needs a _target_, as module:Class."
-            )
-    return checked
-
-
-def stack_for(phase: str, stack: Stack) -> Stack:
-    """The entries for training or for evaluation. Any other `only` is an argument of a user's own wrapper."""
-    return {
-        name: {key: value for key, value in options.items() if (key, value) != ("only", phase)}
-        for name, options in stack.items()
-        if options.get("only") == phase or options.get("only") not in PHASES
-    }
-
-
-def env_side(stack: Stack) -> Stack:
-    """The entries that wrap the env itself."""
-    return {name: options for name, options in stack.items() if "_target_" in options or BUILT_IN[name][1]}
-
-
-def emulator_kwargs(stack: Stack) -> dict[str, Any]:
-    """What the stack asks of an Atari emulator, so that frames are not skipped or made grey twice."""
-    kwargs: dict[str, Any] = {}
-    if "frame_skip" in stack:
-        kwargs["frameskip"] = 1
-    if "grey_resize" in stack:
-        kwargs["obs_type"] = "grayscale"
-    if (probability := stack.get("sticky_actions", {}).get("probability")) is not None:
-        kwargs["repeat_action_probability"] = probability
-    return kwargs
-
-
-def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool]) -> Any:
-    for name, options in env_side(stack).items():
-        if "_target_" not in options and has_agents(env):
-            raise InputError(f"wrappers.{name} wraps single-agent envs only. Drop it, or name your own wrapper.")
-        arguments = {key: value for key, value in options.items() if key != "_target_"}
-        wrapper = import_object(options["_target_"]) if "_target_" in options else BUILT_IN[name][1]
-        try:
-            env = wrapper(env, **arguments)
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise InputError(
-                f"wrappers.{name} cannot wrap this env with {arguments}, and raised{describe_error(error)}"
-            ) from error
-    return env

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.envs.batched.values import torch_type
 from rltrain.maths.trees import Tensors
-from rltrain.replay.storage import torch_type
 from rltrain.spaces.actions import ActionPart, ActionSlot, DiscretePart
 from rltrain.spaces.nested import dotted
 from rltrain.spaces.observations import MASK_KEY, ObservationPart

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rltrain.engine.transfers import all_to_device, host_copy, send
+from rltrain.envs.batched.values import torch_type
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors, copy_into, tree_map
 from rltrain.replay.frames import Frames
@@ -26,10 +27,6 @@ MPS_MAX_BYTES = 2**31
 
 # On the learning device, whichever that is, or apart from it in main memory.
 Placement = Literal["device", "host"]
-
-
-def torch_type(dtype: Any) -> torch.dtype:
-    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 class Layout:

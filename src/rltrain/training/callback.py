@@ -51,7 +51,7 @@ class Callback:
         """After each checkpoint is on disk."""
 
     def on_end(self, run: Run) -> None:
-        """When the run has finished or stopped, and is saved."""
+        """When the run has finished or stopped, and is saved. It is not called when the run fails."""
 
     def state_dict(self) -> dict[str, Any] | None:
         """Override it and `load_state_dict` to save something other than its attributes."""

@@ -6,7 +6,7 @@ from rltrain.config.keys import merged
 from rltrain.config.settings import RunSettings
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.given import given_env
-from rltrain.envs.wrappers import stack_for
+from rltrain.envs.wrapper_stack import stack_for
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.envs.batched.values import torch_type
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError, RunError
 from rltrain.replay.hindsight import DESIRED
-from rltrain.replay.storage import torch_type
 
 
 class EnvGoals:

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.base import Algorithm, AlgorithmSettings, Context
+from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.lookup import find_algorithm
+from rltrain.algorithms.settings import AlgorithmSettings
 from rltrain.config.keys import lookup
 from rltrain.config.settings import RunSettings
 from rltrain.engine.compiler import Compiler

@@ -12,7 +12,7 @@ from rltrain.config.keys import flatten
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.config.stored import write_settings
 from rltrain.envs.episode_info import SUCCESS_RATE
-from rltrain.envs.wrappers import stack_for
+from rltrain.envs.wrapper_stack import stack_for
 from rltrain.errors import InputError, RunError
 from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from rltrain.algorithms.base import AlgorithmSettings
+from rltrain.algorithms.settings import AlgorithmSettings
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
 from rltrain.engine.compiler import missing_compiler

@@ -8,7 +8,8 @@ from ale_py.vector_env import AtariVectorEnv
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
-from rltrain.envs.wrappers import emulator_kwargs, fire_action
+from rltrain.envs.wrapper_stack import emulator_kwargs
+from rltrain.envs.wrappers import fire_action
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rltrain.envs.batched.values import row_of, to_tensor
+from rltrain.envs.batched.values import row_of, to_tensor, torch_type
 from rltrain.errors import InputError
 from rltrain.spaces.actions import ActionPart, ActionSlot, ContinuousPart, DiscretePart
 from rltrain.spaces.agents import Spaces, find_entry
@@ -16,10 +16,6 @@ from rltrain.spaces.nested import assemble, dotted, pick
 from rltrain.spaces.observations import MASK_KEY, Keys, ObservationPart
 
 Fields = dict[str, Tensor]
-
-
-def _torch_type(dtype: Any) -> torch.dtype:
-    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 class BatchCodec:
@@ -58,7 +54,7 @@ class BatchCodec:
         return {name: field[:, None] for name, field in fields.items()}
 
     def _zeros(self, part: ObservationPart) -> Tensor:
-        return torch.zeros(self.num_envs, *part.shape, dtype=_torch_type(part.dtype), device=self.device)
+        return torch.zeros(self.num_envs, *part.shape, dtype=torch_type(part.dtype), device=self.device)
 
     def _read_part(self, observation: Any, part: ObservationPart) -> Tensor:
         space = part.space
@@ -74,7 +70,7 @@ class BatchCodec:
                     f"give {shape}. Change num_envs, the space or the batch to match."
                 )
             value = value.reshape(shape)
-        dtype = _torch_type(space.dtype)
+        dtype = torch_type(space.dtype)
         if value.dtype != dtype and not dtype.is_floating_point and (value.to(dtype) != value).any():
             raise InputError(f"{part.name} is {value.dtype}, but its space is {space.dtype}, which cannot hold it.")
         if part.is_spatial:
@@ -84,7 +80,7 @@ class BatchCodec:
             # On a device, looking would make the host wait.
             if value.is_cpu and ((value < 0) | (value >= self._constant(part, "categories", torch.int64))).any():
                 raise InputError(f"{part.name} is outside its space, {space}.")
-        return value.reshape(self.num_envs, *part.shape).to(_torch_type(part.dtype), copy=True)
+        return value.reshape(self.num_envs, *part.shape).to(torch_type(part.dtype), copy=True)
 
     def _read_mask(self, whole_mask: Any, part: DiscretePart, slot: ActionSlot) -> Tensor:
         """[envs, choices, most options]"""
@@ -133,7 +129,7 @@ class BatchCodec:
             )
             values = (values * radius + centre).clamp(low, high)
             values = values.round() if part.is_integer else values
-        return values.to(_torch_type(part.space.dtype)).reshape(self.num_envs, *(part.space.shape or ()))
+        return values.to(torch_type(part.space.dtype)).reshape(self.num_envs, *(part.space.shape or ()))
 
 
 def choose_rows(rows: Tensor, chosen: Fields, others: Fields) -> Fields:

@@ -8,7 +8,7 @@ from rltrain.envs.factory import EnvFactory
 from rltrain.envs.layers import is_batched
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import VectorEnv
-from rltrain.envs.wrappers import env_side, wrap
+from rltrain.envs.wrapper_stack import env_side, wrap
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 

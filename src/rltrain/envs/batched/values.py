@@ -58,3 +58,7 @@ def _masked_column(info: Mapping[str, Any], key: str, like: Tensor) -> Tensor | 
         raise not_a_number(key, holder[name]) from None
     is_given = holder.get(f"_{name}")
     return values if is_given is None else values.masked_fill(~to_tensor(is_given, like.device), torch.nan)
+
+
+def torch_type(dtype: Any) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype

@@ -1,0 +1,36 @@
+site_name: rltrain
+theme: readthedocs
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Start here: index.md
+  - Tutorial: tutorial.md
+  - How to:
+      - Train on my env: how-to/env.md
+      - Train on my simulator: how-to/simulator.md
+      - Use my network: how-to/network.md
+      - Write my algorithm: how-to/algorithm.md
+      - Use callbacks and Python: how-to/python.md
+      - Measure success, and add a curriculum: how-to/curricula.md
+      - Tune and compare: how-to/tuning.md
+      - Use a GPU, and go faster: how-to/gpu.md
+      - Run on a cluster: how-to/cluster.md
+      - Evaluate and deploy: how-to/deploy.md
+      - Fix a run that does not learn: how-to/not-learning.md
+      - Come from Stable-Baselines3: how-to/from-sb3.md
+  - Reference:
+      - Commands: reference/commands.md
+      - Keys: reference/keys.md
+      - Logged numbers: reference/logs.md
+      - Python: reference/python.md
+      - Configuration: reference/configuration.md
+      - Envs: reference/envs.md
+      - Algorithms: reference/algorithms.md
+      - Runs: reference/runs.md
+  - Explanation:
+      - Exact resume: explanation/resume.md
+      - Architecture: explanation/architecture.md
+      - Results: explanation/results.md
