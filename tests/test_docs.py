@@ -71,6 +71,7 @@ def test_a_how_to_runs_at_a_small_size(page, cli, in_process):
     for line in lines:
         size = SMALL_SIZE * ("algo=" in line) + " search.trials=2 search.seeds=1" * ("search." in line)
         size = size.replace("eval.episodes=2", "eval.episodes=1 search.prune=false" if "search." in line else "")
+        size += " env.max_episode_steps=4" * line.startswith("-m")  # so that a report finds training episodes
         size = "compile=false" if line.startswith("check algo") else size
         result = cli(f"{line} {size}")
         assert result.code == 0, f"{line}\n{result.out}{result.err}"

@@ -29,9 +29,11 @@ OPTIONS = {
 
 @pytest.mark.parametrize("algo", OPTIONS)
 def test_every_option_changes_what_is_learned(algo):
+    line = "env=toy_envs:Strict preset=plain env.backend=sync total_steps=64 algo.lr=0.05"
+
     def weights(option=""):
         env = "env.kwargs.action=box" if algo != "dqn" else "algo.target_every=8"
-        parts = Parts(f"{SMALL[algo]} env=toy_envs:Strict {env} env.backend=sync total_steps=64 algo.lr=0.05 {option}")
+        parts = Parts(f"{SMALL[algo]} {line} {env} {option}")
         if algo == "ppo":
             parts.algorithm.network.head.mean.bias.data.fill_(1.5)  # beyond the soft bound
         parts.iterate(64 // (parts.plan.algo.horizon * parts.plan.num_envs))

@@ -106,7 +106,7 @@ def test_an_idle_step_is_left_out_of_an_actors_mean():
 
 
 def test_sequences_are_drawn_once_each_env_has_a_whole_one_and_fill_the_batch():
-    memory = "network=gru network.memory={size:2,sequence_length:3,burn_in:1} network.hidden=[]"
+    memory = "network=gru network.memory={size:2,sequence_length:3,burn_in:1} network.hidden=[] preset=plain"
     parts = Parts(f"algo=dqn env=toy_envs:Counter {memory} env.num_envs=2 algo.warmup_steps=0 algo.batch_size=6")
     sizes = []
     parts.algorithm.learn = lambda batch, _: sizes.append((parts.steps, len(batch.reward)))

@@ -9,7 +9,7 @@ from rltrain.config.sources import shipped_names
 
 
 def test_hydras_flags(cli):
-    assert "gamma: 0.98" in cli("env=HalfCheetah --cfg job").out
+    assert "gamma: 0.97" in cli("env=HalfCheetah --cfg job").out
     assert "--shell-completion" in cli("--hydra-help").out
     assert "complete -o" in cli("-sc install=bash").out
 

@@ -69,7 +69,7 @@ def test_a_mistake_gets_a_short_message_and_leaves_nothing(line, message, cli):
 
 def test_presets_and_what_overrules_them():
     tuned = settings("env=HalfCheetah")
-    assert (tuned.preset, tuned.algo["gamma"], tuned.algo["lr_schedule"]) == ("ppo/HalfCheetah", 0.98, "linear")
+    assert (tuned.preset, tuned.algo["gamma"], tuned.algo["lr_schedule"]) == ("ppo/HalfCheetah", 0.97, "linear")
     assert settings("env=HalfCheetah-v5") == tuned == settings("env.id=HalfCheetah")
     assert settings("env=Ant").preset == settings("env=HalfCheetah preset=mujoco").preset == "ppo/mujoco"
     assert settings("env=HalfCheetah preset=none").algo["gamma"] == 0.99

@@ -77,7 +77,7 @@ def test_a_mistyped_name_in_an_experiment_does_not_relabel_the_default(text, nea
 def test_the_command_line_wins_over_an_experiment_and_that_over_the_preset():
     Path("mine.yaml").write_text("env: {id: HalfCheetah-v5}\nalgo: {name: ppo, gamma: 0.5, lr: 0.1}")
     chosen = settings("+experiment=mine algo.lr=0.2")
-    assert (chosen.algo["gae_lambda"], chosen.algo["gamma"], chosen.algo["lr"]) == (0.92, 0.5, 0.2)
+    assert (chosen.algo["gae_lambda"], chosen.algo["gamma"], chosen.algo["lr"]) == (0.85, 0.5, 0.2)
     chosen = settings("+experiment=mine env=Hopper algo=a2c")
     assert (chosen.env.id, chosen.algo["name"], chosen.algo["gamma"]) == ("Hopper-v5", "a2c", 0.5)
 

@@ -37,7 +37,7 @@ def test_a_value_that_is_not_finite_names_env_step_and_field(fault, message):
 def test_a_loss_that_overflows_is_named_and_never_saved(algo):
     line = "env=toy_envs:Faulty env.kwargs={fault:huge,continuous:true} env.backend=sync checkpoint.every=16"
     with pytest.raises(RunError, match="loss/critic became"):
-        train(f"{SMALL[algo]} {line} total_steps=400 run_dir=r")
+        train(f"{SMALL[algo]} {line} preset=plain total_steps=400 run_dir=r")
     assert summary("r")["status"] == "failed"
     assert np.isfinite(rltrain.load("r").act(np.ones(1))).all()
 

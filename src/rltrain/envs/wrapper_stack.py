@@ -114,8 +114,8 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
         if not isinstance(options, dict):
             raise InputError(f"wrappers.{name} should be a mapping of options, or null to drop it.")
         only = options.get("only")
-        if "_target_" in options:
-            checked[name] = options
+        if "_target_" in options:  # under a normaliser's name, it takes the place of a preset's
+            checked[name] = {key: options[key] for key in options if key != "scale_free" or name not in BUILT_IN}
         elif name in BUILT_IN:
             if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
                 allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so has no `only`"

@@ -33,6 +33,8 @@ ADDED_KEYS = [
     AddedKey("algo.her_goals", 4, ("dqn", "sac", "td3")),
     AddedKey("algo.value_rescaling", False, ("dqn",)),
     AddedKey("network.memory.burn_in", 8),  # which only replay reads, and that had no memory
+    AddedKey("wrappers.normalize_observation.scale_free", False),
+    AddedKey("wrappers.normalize_reward.scale_free", False),
     AddedKey("stop_at", None),
     AddedKey("cuda_graphs", False),
     AddedKey("eval.metric", "return"),

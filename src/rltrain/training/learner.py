@@ -54,8 +54,9 @@ def build_algorithm(
     algo = settings.algorithm()
     num_envs = envs.num_envs if envs else settings.env.num_envs or 1
     goals = EnvGoals(envs) if envs and algo.needs_goals() else None
-    for_observations = settings.wrappers.get("normalize_observation", {})
-    for_rewards = settings.wrappers.get("normalize_reward", {})
+    built_in = {name: options for name, options in settings.wrappers.items() if "_target_" not in options}
+    for_observations = built_in.get("normalize_observation", {})
+    for_rewards = built_in.get("normalize_reward", {})
     threads = torch.get_num_threads()
     # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
     torch.set_num_threads(1)

@@ -87,7 +87,8 @@ LEARNERS = {
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("algo", LEARNERS)
 def test_a_task_that_only_right_bootstrapping_solves(algo, mode):
-    train(f"{LEARNERS[algo]} {in_mode('simulators:Tomorrow', mode)} env.num_envs=16 network.hidden=[16] run_dir=r")
+    line = f"{LEARNERS[algo]} {in_mode('simulators:Tomorrow', mode)} preset=plain"
+    train(f"{line} env.num_envs=16 network.hidden=[16] run_dir=r")
     assert rltrain.load("r").act(0) == 0
 
 
