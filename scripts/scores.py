@@ -6,6 +6,7 @@ Words choose the rows whose algorithm or env they name. Running it again continu
 """
 
 import argparse
+import math
 import os
 import re
 import statistics
@@ -14,9 +15,13 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from rltrain.analysis.statistics import bootstrap_interval
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.system.machine import allowed_cores
+from rltrain.system.terminal import score
 
 
 class Row(NamedTuple):
@@ -27,9 +32,11 @@ class Row(NamedTuple):
     seeds: str = "0,1,2"  # one seed where a run takes over 15 minutes on one core
     is_ceiling: bool = False  # for a baseline that is to stay below its target
     datasets: tuple[str, ...] = ()
+    worst: float = -math.inf  # the target of its worst seed, where it has one. `target` is that of the median
 
-    def is_met(self, score, target):
-        return score < target if self.is_ceiling else score >= target
+    def is_met(self, scores, target):
+        median = statistics.median(scores)
+        return median < target if self.is_ceiling else median >= target and min(scores) >= self.worst
 
 
 MINIGRID = "env.ignore_keys=[mission] eval.episodes=50"
@@ -47,13 +54,15 @@ DATASETS = {
     "hopper/late": ("Hopper", {"at": 1_000_000, "episodes": 20, "deterministic": False}),
 }
 MIXED = ("hopper/early", "hopper/middle", "hopper/late")
+FIVE = "range(10,15)"  # tuning takes seeds from 100 up
 ROWS = [
-    Row("ppo", "HalfCheetah", 5500),
-    Row("ppo", "Hopper", 2400),
-    Row("ppo", "Walker2d", 3400),
-    Row("a2c", "HalfCheetah", 1800),
+    Row("ppo", "HalfCheetah", 7000, seeds="range(10,20)", worst=5000),
+    Row("ppo", "Hopper", 3200, seeds=FIVE, worst=2500),
+    Row("ppo", "Walker2d", 4200, seeds=FIVE, worst=3400),
+    Row("a2c", "HalfCheetah", 3500, seeds=FIVE, worst=2500),
     Row("sac", "HalfCheetah", 5000, "total_steps=1e5", "0"),
-    *(Row(algo, "HalfCheetah", 3000, "total_steps=1e5") for algo in ("td3", "ddpg")),
+    Row("td3", "HalfCheetah", 6000, "total_steps=1e5", FIVE, worst=4500),
+    Row("ddpg", "HalfCheetah", 3000, "total_steps=1e5"),
     *(Row(algo, "Pendulum", -200) for algo in ("sac", "td3", "ddpg")),
     *(Row(algo, "CartPole", 475) for algo in ("a2c", "ppo", "sil", "dqn", "c51", "rainbow", "sac")),
     Row("dqn", "MountainCar", -120),
@@ -98,12 +107,12 @@ def folder_of(row, out):
 
 
 def train(row, out):
-    """The mean of the row's final scores."""
+    """The row's final scores."""
     folder = folder_of(row, out)
     line = f"-m algo={row.algo} env={row.env} seed={row.seeds} threads=1 jobs={allowed_cores()} {row.extra}"
     data = [f"algo.demonstrations=[{','.join(row.datasets)}]"] if row.datasets else []
     rltrain(*line.split(), *data, f"run_dir={folder}")
-    return statistics.fmean(RunFolder(run).read_summary()["score"] for run in folder.iterdir())
+    return [RunFolder(run).read_summary()["score"] for run in sorted(folder.iterdir())]
 
 
 def record(name, out):
@@ -125,7 +134,7 @@ def record(name, out):
 def target_of(row, out):
     returns = [each for name in row.datasets for each in record(name, out)]
     if row.target is None:
-        return train(ROWS[ROWS.index(row) - 1], out)
+        return statistics.median(train(ROWS[ROWS.index(row) - 1], out))
     return row.target * statistics.fmean(returns or [1])
 
 
@@ -144,10 +153,13 @@ def main():
         target = target_of(row, options.out)
         results.append((row, train(row, options.out), target))
     rltrain("report", options.out, f"out={options.out / 'report'}")
-    for row, mean, target in results:
-        verdict = "met" if row.is_met(mean, target) else "MISSED"
-        print(f"{verdict:7}{row.algo:8}{row.env:28}{mean:10,.3f}  target {target:,g}")
-    sys.exit(not all(row.is_met(mean, target) for row, mean, target in results))
+    for row, scores, target in results:
+        interval = bootstrap_interval(np.array(scores), lambda values: np.median(values, axis=0))
+        figures = f"median {score(statistics.median(scores))}, worst {score(min(scores))}"
+        figures += f", 95% interval {' to '.join(map(score, interval))}" * (len(scores) > 1)
+        verdict = "met" if row.is_met(scores, target) else "MISSED"
+        print(f"{verdict:7}{row.algo:8}{row.env:28}{figures}; target {target:g}; seeds {', '.join(map(score, scores))}")
+    sys.exit(not all(row.is_met(scores, target) for row, scores, target in results))
 
 
 if __name__ == "__main__":
