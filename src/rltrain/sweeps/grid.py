@@ -21,7 +21,7 @@ def run_grid(sweep: Sweep) -> int:
     tried = set()
     for values in itertools.product(*axes.values()):
         overrides = sweep.fixed + [f"{sweep.swept[key].get_key_element()}={value}" for key, value in zip(axes, values)]
-        varied = {key: value.strip("'\"") for key, value in zip(axes, values)}
+        varied = {key: value.strip("'\"").replace("\\:", ":") for key, value in zip(axes, values)}
         try:
             request = sweep.compose(overrides)
             if (setting := repr(request.settings.model_dump(exclude={"seed"}))) not in tried:
