@@ -13,6 +13,7 @@ from harness import (
     train,
 )
 
+import rltrain
 from rltrain.errors import InputError
 
 
@@ -59,7 +60,27 @@ def test_init_from_takes_weights_and_normalisers():
     assert new["normalize_observation.moments.vector.count"] == source["steps"] + 16
     torch.testing.assert_close(old["network.head.mean.weight"], new["network.head.mean.weight"])
     with pytest.raises(InputError, match=r"does not fit.*\[1, 8\] there and \[1, 64\] here"):
-        train("env=Pendulum init_from=source")
+        train("env=Pendulum init_from=source network.hidden=[64]")
     for change in ("network.activation=relu", "network.layer_norm=true", "algo.squash=true"):
         with pytest.raises(InputError, match=f"does not fit: {change.partition('=')[0]} is"):
             train(f"{SMALL['ppo']} env=Pendulum init_from=source {change}")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("env=HalfCheetah preset=mujoco", "env=HalfCheetah"),  # which would take silu, and squash
+        ("env=HalfCheetah", "env=HalfCheetah preset=mujoco"),
+        ("env=Pendulum preset=plain", "env=Pendulum preset=none"),  # which would add a normaliser
+        ("env=Pendulum preset=none", "env=Pendulum preset=plain"),
+    ],
+)
+def test_init_from_keeps_the_network_of_its_source_over_a_presets(first, second):
+    short = "algo.horizon=4 env.num_envs=2 total_steps=8 eval.episodes=0"
+    train(f"{first} {short} network.hidden=[5] run_dir=source")
+    train(f"{second} {short} algo.lr=1e-12 init_from=source run_dir=r")
+    old, new = (rltrain.load(name)._algorithm for name in ("source", "r"))
+    assert new.context.networks.settings == old.context.networks.settings
+    assert new.settings.squash == old.settings.squash
+    assert new.normalize_observation.state_dict().keys() == old.normalize_observation.state_dict().keys()
+    torch.testing.assert_close(new.network.head.mean.weight, old.network.head.mean.weight)

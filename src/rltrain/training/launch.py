@@ -47,6 +47,7 @@ from rltrain.training.remedies import lower_rate_command, resume_command
 from rltrain.training.runner import RowCallback, Runner
 from rltrain.training.setting_warnings import warn_of_own_algorithm, warn_of_settings
 from rltrain.training.snapshot import Snapshots
+from rltrain.training.warm_start import take_weights, with_network_of
 
 log = logging.getLogger("rltrain")
 
@@ -155,13 +156,20 @@ class _Launch:
         self.stack.enter_context(global_randomness(seed))
         saved = _Saved.of(folder)
         callbacks = self._build_callbacks(settings, saved)
+        resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
+        start = None
+        if settings.init_from and not resumes:
+            checkpoints, at = find_start(settings.init_from)
+            start = checkpoints.read(at)
+            settings = with_network_of(start, settings, self.request)
         plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls=mentions(callbacks.values(), "envs"))
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
-        resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
         envs = self._build_envs(plan)
-        learner = self._build_learner(plan, envs, resumes, saved.placement, callbacks)
+        learner = self._build_learner(plan, envs, saved.placement, callbacks)
+        if start:
+            take_weights(start, learner.algorithm, plan.settings)
         collector = (OfflineCollector if plan.algo.is_offline else Collector)(learner.algorithm, envs, seed)
 
         if folder is None:
@@ -259,7 +267,7 @@ class _Launch:
             raise InputError(f"{error}\n{remedy}" if plan.num_envs > 1 else error) from error
 
     def _build_learner(
-        self, plan: Plan, envs: VectorEnv, resumes: bool, placement: Placement | None, callbacks: dict[str, Callback]
+        self, plan: Plan, envs: VectorEnv, placement: Placement | None, callbacks: dict[str, Callback]
     ) -> Learner:
         if plan.device.type == "cuda":
             torch.cuda.set_device(plan.device)
@@ -267,10 +275,6 @@ class _Launch:
             self.stack.enter_context(exact)
         algorithm = build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement, envs=envs)
         learner = Learner(algorithm, has_callbacks=bool(callbacks))
-        if plan.settings.init_from and not resumes:
-            checkpoints, at = find_start(plan.settings.init_from)
-            source = checkpoints.read(at)
-            learner.start_from(source["weights"], source["config"], plan.settings)
         weights = sum(optimizer.weights.numel() for optimizer in learner.algorithm.optimizers)
         work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)

@@ -9,7 +9,6 @@ from torch import Tensor
 from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.lookup import find_algorithm
 from rltrain.algorithms.settings import AlgorithmSettings
-from rltrain.config.keys import lookup
 from rltrain.config.settings import RunSettings
 from rltrain.engine.compiler import Compiler
 from rltrain.engine.randomness import Random
@@ -31,15 +30,6 @@ from rltrain.training.attributes import Attributes
 from rltrain.training.goals import EnvGoals
 
 log = logging.getLogger("rltrain")
-
-# Keys that change what the same weights compute.
-_MEANING_OF_WEIGHTS = (
-    "network.activation",
-    "network.layer_norm",
-    "network.actor_keys",
-    "network.critic_keys",
-    "algo.squash",
-)
 
 
 def build_algorithm(
@@ -101,7 +91,7 @@ def watch_python_values(algorithm: Algorithm) -> None:
     algorithm.context.compiler.watch(lambda name: is_own(name) or name.startswith("rltrain.algorithms."))
 
 
-def _first_mismatch(names: set[str], saved: Tensors, own: Tensors) -> tuple[str, object, object] | None:
+def first_mismatch(names: set[str], saved: Tensors, own: Tensors) -> tuple[str, object, object] | None:
     """A name whose shape differs, with the saved shape and the present one."""
     for name in sorted(names):
         before, now = (list(each[name].shape) if name in each else "absent" for each in (saved, own))
@@ -112,7 +102,7 @@ def _first_mismatch(names: set[str], saved: Tensors, own: Tensors) -> tuple[str,
 
 def load_weights(algorithm: Algorithm, weights: Tensors) -> None:
     own = algorithm.state_dict()
-    if mismatch := _first_mismatch({*own, *weights}, weights, own):
+    if mismatch := first_mismatch({*own, *weights}, weights, own):
         name, before, now = mismatch
         raise InputError(
             f"{name} was {before} when this run was saved, and is {now} now. Build every network in "
@@ -184,25 +174,6 @@ class Learner:
                 raise DivergedError(
                     f"{name} is no longer finite. Lower algo.lr, or scale the observations and rewards."
                 )
-
-    def start_from(self, weights: Tensors, config: dict[str, Any], settings: RunSettings) -> None:
-        """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""
-        own = self.algorithm.state_dict()
-        source = settings.init_from
-        parts = {name.partition(".")[0] for name in weights} & {name.partition(".")[0] for name in own}
-        needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
-        if not parts - {"normalize_observation", "normalize_reward"}:
-            raise InputError(f"init_from={source} holds another kind of algorithm, with no network in common.")
-        if mismatch := _first_mismatch(needed, weights, own):
-            name, there, here = mismatch
-            raise InputError(
-                f"init_from={source} does not fit: {name} is {there} there and {here} here. "
-                "Use the same network, wrappers and spaces."
-            )
-        for key in _MEANING_OF_WEIGHTS:
-            if (there := lookup(config, key)) != (here := lookup(settings.model_dump(), key)):
-                raise InputError(f"init_from={source} does not fit: {key} is {there} there and {here} here.")
-        self.algorithm.load_state_dict({name: weights[name] for name in needed}, strict=False)
 
     def parameter_names(self) -> dict[Tensor, str]:
         """Of those that are trained."""
