@@ -29,7 +29,7 @@ class Row(NamedTuple):
     env: str
     target: float | None  # with datasets, a share of their mean return. None is the score of the row before
     extra: str = ""
-    seeds: str = "0,1,2"  # one seed where a run takes over 15 minutes on one core
+    seeds: str = "10,11,12"  # one where a run takes over 15 minutes on one core. Tuning takes seeds from 100 up
     is_ceiling: bool = False  # for a baseline that is to stay below its target
     datasets: tuple[str, ...] = ()
     worst: float = -math.inf  # the target of its worst seed, where it has one. `target` is that of the median
@@ -43,6 +43,7 @@ MINIGRID = "env.ignore_keys=[mission] eval.episodes=50"
 GOALS = "preset=goals eval.metric=success_rate"
 # As examples/algo/rnd.yaml has them.
 MAZE = "preset=plain total_steps=2e5 algo.epochs=4 algo.batch_size=512 algo.entropy_coef=0.001"
+FORAGING = "Foraging-5x5-2p-1f-coop-v3"
 MEMORY = "preset=memory"
 NO_MEMORY = "preset=memory network=mlp network.hidden=[64,64]"
 # Each is played by PPO's seed 0 on this env, from its first checkpoint at or after the step `at`.
@@ -54,13 +55,13 @@ DATASETS = {
     "hopper/late": ("Hopper", {"at": 1_000_000, "episodes": 20, "deterministic": False}),
 }
 MIXED = ("hopper/early", "hopper/middle", "hopper/late")
-FIVE = "range(10,15)"  # tuning takes seeds from 100 up
+FIVE = "range(10,15)"
 ROWS = [
-    Row("ppo", "HalfCheetah", 7000, seeds="range(10,20)", worst=5000),
+    Row("ppo", "HalfCheetah", 7000, seeds="range(20,30)", worst=5000),
     Row("ppo", "Hopper", 3200, seeds=FIVE, worst=2500),
     Row("ppo", "Walker2d", 4200, seeds=FIVE, worst=3400),
     Row("a2c", "HalfCheetah", 3500, seeds=FIVE, worst=2500),
-    Row("sac", "HalfCheetah", 5000, "total_steps=1e5", "0"),
+    Row("sac", "HalfCheetah", 5000, "total_steps=1e5", "10"),
     Row("td3", "HalfCheetah", 6000, "total_steps=1e5", FIVE, worst=4500),
     Row("ddpg", "HalfCheetah", 3000, "total_steps=1e5"),
     *(Row(algo, "Pendulum", -200) for algo in ("sac", "td3", "ddpg")),
@@ -68,10 +69,11 @@ ROWS = [
     Row("dqn", "MountainCar", -120),
     Row("dqn", "LunarLander", 150),
     Row("ppo", "LunarLander", 200),
-    Row("ppo", "Breakout", 7, "total_steps=5e5 eval.every=250000 compile=true", "0"),  # random scores under 1.4
+    Row("ppo", "Breakout", 7, "total_steps=5e5 eval.every=250000 compile=true", "10"),  # random scores under 1.4
     Row("mappo", "simple_spread", -17.5),
-    *(Row(algo, "simple_spread", -22) for algo in ("ippo", "iac", "snac", "seac")),
-    Row("seac", "Foraging-5x5-2p-1f-coop-v3", 0.45, seeds="0"),  # 0.5 for each agent is the most there is
+    *(Row(algo, "simple_spread", -22) for algo in ("ippo", "snac", "iac")),
+    Row("seac", "simple_spread", None),
+    *(Row(algo, FORAGING, 0.45) for algo in ("iac", "seac")),  # 0.5 for each agent is the most there is
     Row("ppo", "MiniGrid-Empty-Random-5x5", 0.93, f"{MINIGRID} total_steps=1e5"),
     Row("ppo", "MiniGrid-DoorKey-5x5", 0.9, MINIGRID),
     Row("dqn", "bits:Bits", 0.9, GOALS),
@@ -80,21 +82,20 @@ ROWS = [
     *(Row(algo, "HalfCheetah", 6000, "total_steps=5e4") for algo in ("crossq", "td7")),
     Row("tqc", "HalfCheetah", 4200, "total_steps=5e4"),
     *(Row(algo, "Pendulum", -200) for algo in ("tqc", "crossq", "td7")),
-    Row("qrdqn", "CartPole", 475, seeds="3,4,5"),
-    Row("pqn", "CartPole", 475),
+    *(Row(algo, "CartPole", 475) for algo in ("qrdqn", "pqn")),
     *(Row(algo, "Acrobot", -100) for algo in ("qrdqn", "pqn")),
     Row("pqn", "MinAtar/Asterix", 20),
-    Row("sac", "partial:PendulumVelocity", -300, MEMORY, "6,7,8"),
-    Row("td3", "partial:PendulumVelocity", -300, MEMORY, "9,10,11"),
-    *(Row(algo, "partial:PendulumVelocity", -300, NO_MEMORY, "6,7,8", is_ceiling=True) for algo in ("td3", "sac")),
+    Row("sac", "partial:PendulumVelocity", -300, MEMORY),
+    Row("td3", "partial:PendulumVelocity", -300, MEMORY),
+    *(Row(algo, "partial:PendulumVelocity", -300, NO_MEMORY, is_ceiling=True) for algo in ("td3", "sac")),
     Row("dqn", "partial:CartPolePosition", 400, MEMORY),
     Row("dqn", "partial:CartPolePosition", 400, NO_MEMORY, is_ceiling=True),
     *(Row(algo, "simple_spread", -15) for algo in ("vdn", "qmix")),
     Row("bc", "Hopper", 0.8, datasets=("hopper/expert",)),
-    Row("iql", "Hopper", 1.0, seeds="3,4,5", datasets=MIXED),
+    Row("iql", "Hopper", 1.0, datasets=MIXED),
     Row("bc", "Hopper", None, is_ceiling=True, datasets=MIXED),
-    Row("ppo", "maze:Maze", 0.6, f"{MAZE} algo.kind=rnd:RND", "0,1,2,3,4"),
-    Row("ppo", "maze:Maze", 0.6, MAZE, "0,1,2,3,4", is_ceiling=True),
+    Row("ppo", "maze:Maze", 0.6, f"{MAZE} algo.kind=rnd:RND", FIVE),
+    Row("ppo", "maze:Maze", 0.6, MAZE, FIVE, is_ceiling=True),
 ]
 
 

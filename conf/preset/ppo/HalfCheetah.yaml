@@ -1,11 +1,15 @@
-# Without the entropy bonus, the spread shrinks early and some seeds keep a slow gait.
+# With clipped actions or shorter rollouts, it learns a gait that noise topples, and spends a third of its steps on its back.
 defaults:
   - /preset/ppo/mujoco
   - _self_
+network:
+  activation: silu
 algo:
-  lr: 0.0006
+  lr: 0.001
+  critic_lr: 0.002
   horizon: 256
   gamma: 0.97
   gae_lambda: 0.85
-  entropy_coef: 0.005
-  bounds_coef: 0.01
+  entropy_coef: 0.003
+  squash: true
+  initial_log_std: {gaussian: -0.7}

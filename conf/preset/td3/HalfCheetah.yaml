@@ -1,10 +1,17 @@
+# An untrained actor throws it on its back, where some seeds stay. So it learns from random steps before it acts.
 defaults:
   - override /wrappers: none
+network:
+  hidden: [128, 128]
 wrappers:
   normalize_observation:
     clip: 10.0
 algo:
-  lr: 0.001
+  lr: 0.0015
+  lr_schedule: linear
+  lr_final: 0.0003
+  batch_size: 128
   gamma: 0.98
   tau: 0.01
-  warmup_steps: 5000
+  random_steps: 8000
+  noise_sigma: 0.2

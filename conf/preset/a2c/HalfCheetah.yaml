@@ -1,0 +1,10 @@
+# With more noise or a faster actor, it falls over in its first episodes, and then learns to travel on its back.
+defaults:
+  - /preset/a2c/mujoco
+  - _self_
+algo:
+  lr: 0.0003
+  critic_lr: 0.002
+  critic_max_grad_norm: 0.5
+  normalize_advantage: true
+  initial_log_std: {gaussian: -2.0}
