@@ -1,4 +1,4 @@
-# With clipped actions or shorter rollouts, it learns a gait that noise topples, and spends a third of its steps on its back.
+# With shorter rollouts, it can learn a gait that noise topples, and spend a third of its steps on its back.
 defaults:
   - /preset/ppo/mujoco
   - _self_

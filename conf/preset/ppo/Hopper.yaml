@@ -1,4 +1,4 @@
-# With a shorter discount it can stall at a few hops, and with a longer one at standing still.
+# Nearby values can stall: at a few hops with a lower λ, or standing still with a higher γ and an entropy bonus.
 defaults:
   - /preset/ppo/mujoco
   - _self_

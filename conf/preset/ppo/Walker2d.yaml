@@ -1,4 +1,4 @@
-# With a shorter discount or no entropy bonus, some seeds end with a fast gait that falls.
+# Its seeds differ widely, so judge a change on many.
 defaults:
   - /preset/ppo/mujoco
   - _self_

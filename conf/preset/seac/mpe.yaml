@@ -1,4 +1,4 @@
-# These teams do best by taking different roles, and the paper's weight of 1 pulls every agent toward one policy.
+# The paper's weight of 1 scores far lower on simple_spread, perhaps because it keeps agents from taking different roles.
 defaults:
   - /preset/snac/mpe
   - _self_
