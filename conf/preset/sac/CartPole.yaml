@@ -12,7 +12,8 @@ algo:
   lr_schedule: linear
   horizon: 4
   updates_per_step: 0.25
-  tau: 0.05
-  n_step: 5
+  gamma: 0.995  # with a shorter view, some seeds never see the cost of a slow drift
+  tau: 0.1
+  n_step: 16
   alpha: 0.5
   learn_alpha: false  # a learned one overshoots here, and the cart then drifts off the track
