@@ -7,6 +7,7 @@ from rltrain.training import health
 
 HEALTHY = {
     "episode/return": -300,
+    "episode/return_std": 20,
     "train/entropy": -0.9,  # a spread of 0.1
     "train/kl": 0.04,
     "train/action_clip_fraction": 0.5,
@@ -37,7 +38,8 @@ def watch(logged, line="", earlier=0):
         ({"train/kl": 0.5}, "algo.target_kl"),
         ({"train/action_clip_fraction": 0.9}, "algo.bounds_coef"),
         ({"train/explained_variance": 0.0}, "wrappers.normalize_reward"),
-        ({"episode/return": 0, "train/explained_variance": 0.0}, "no episode has had any reward"),
+        ({"episode/return": 0, "episode/return_std": 0, "train/explained_variance": 0.0}, "has returned 0"),
+        ({"episode/return_std": 1e-9}, "every episode has returned -300"),  # a cost for each step, and no goal found
     ],
 )
 def test_a_lasting_fault_is_named_once_even_across_a_resume(fault, key, warnings):
@@ -51,6 +53,19 @@ def test_a_passing_spike_a_late_narrow_policy_and_a_critic_with_nothing_left_to_
     spikes = [HEALTHY | {"train/kl": 0.5}] * 9 + [HEALTHY]
     watch(spikes * 5 + [HEALTHY | {"train/entropy": -4, "train/explained_variance": -0.1}] * 50)
     assert warnings == []
+
+
+@pytest.mark.parametrize(
+    ("returns", "is_stuck"),
+    [
+        ([0.7] + [0] * 99, True),  # one lucky episode, and never another
+        ([20] + [500] * 99, False),  # solved
+        (([0] * 39 + [0.1]) * 2 + [0] * 20, False),  # rare rewards
+    ],
+)
+def test_a_return_that_stays_the_same_is_a_fault_only_at_its_lowest(returns, is_stuck, warnings):
+    watch([{"episode/return": each} for each in returns])
+    assert len(warnings) == is_stuck
 
 
 @pytest.mark.parametrize(

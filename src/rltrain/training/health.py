@@ -22,6 +22,7 @@ MOST_KL = 0.2
 LEAST_EXPLAINED = 0.05
 MOST_CLIPPED = 0.8
 LARGEST_FALL = 0.3  # as a share of the best policy's gain over the first
+ROUNDING = 1e-6  # returns this close, for their size, are the same
 EXPLORATION_KEYS = ("entropy_coef", "epsilon_span", "noise_sigma", "warmup_steps")
 UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
@@ -35,7 +36,8 @@ class Health:
         self.streaks: Counter[str] = Counter()
         self.reported: set[str] = set()
         self.has_explained = False
-        self.has_been_rewarded = False
+        self.lowest_return = math.inf
+        self.last_varied_step = 0  # when an episode last returned more than the lowest
         self.first_score: float | None = None
         self.evaluations: list[Row] = []
         for row in earlier:
@@ -47,7 +49,8 @@ class Health:
 
     def _read(self, row: Row) -> list[str]:
         self.has_explained |= row.get("train/explained_variance", 0) > LEAST_EXPLAINED
-        self.has_been_rewarded |= bool(row.get("episode/return") or row.get("episode/return_std"))
+        if "episode/return" in row:
+            self._read_returns(row)
         if self.first_score is None:
             self.first_score = row.get(f"episode/{self.settings.eval.metric}")
         if self.settings.score_tag in row:
@@ -59,6 +62,14 @@ class Health:
                 self.reported.add(fault)
                 warnings.append(warning)
         return warnings
+
+    def _read_returns(self, row: Row) -> None:
+        mean = row["episode/return"]
+        rounding = ROUNDING * abs(mean)
+        has_moved = math.isfinite(self.lowest_return) and abs(mean - self.lowest_return) > rounding
+        if has_moved or row.get("episode/return_std", 0) > rounding:
+            self.last_varied_step = row["step"]
+        self.lowest_return = min(self.lowest_return, mean)
 
     def _faults(self, row: Row) -> Iterator[tuple[str, bool, str]]:
         """For each that this row can tell of: its name, whether it is there, and what to say."""
@@ -75,15 +86,16 @@ class Health:
             warning = f"{clipped:.0%} of the actions are clipped to their bounds, where noise explores nothing. "
             advice = f"Try {'algo.bounds_coef=0.1' if 'bounds_coef' in algo else 'algo.squash=true'}."
             yield "clipping", is_early and clipped > MOST_CLIPPED, warning + advice
-        if "train/explained_variance" in row and self.has_been_rewarded:
+        if "train/explained_variance" in row and self.last_varied_step:
             warning = "the critic has never explained the returns (train/explained_variance). "
             is_scaled = "normalize_reward" in self.settings.wrappers
             advice = "Try a lower algo.gamma." if is_scaled else "Try '+wrappers.normalize_reward={}'."
             yield "critic", not (is_early or self.has_explained), warning + advice
         if "episode/return" in row:
             key = next((f"a larger algo.{key}" for key in EXPLORATION_KEYS if key in algo), "more total_steps")
-            warning = f"no episode has had any reward yet. Check the env with `rltrain check`, or try {key}."
-            yield "reward", not (is_early or self.has_been_rewarded), warning
+            warning = f"for half the run, every episode has returned {score(self.lowest_return)}. "
+            advice = f"Check the env's reward with `rltrain check`, or try {key}."
+            yield "reward", row["step"] - self.last_varied_step >= self.settings.total_steps / 2, warning + advice
 
     def _least_entropy(self) -> float:
         if not self.spaces.continuous:
