@@ -8,12 +8,13 @@ wrappers:
   normalize_observation:
     clip: 10.0
 algo:
-  lr: 0.002
+  lr: 0.0002  # with a faster actor, some seeds settle on a drift off the track
+  critic_lr: 0.003
   lr_schedule: linear
   horizon: 4
   updates_per_step: 0.25
-  gamma: 0.995  # with a shorter view, some seeds never see the cost of a slow drift
+  gamma: 0.995
   tau: 0.1
   n_step: 16
-  alpha: 0.5
+  alpha: 2.0
   learn_alpha: false  # a learned one overshoots here, and the cart then drifts off the track

@@ -3,6 +3,7 @@ defaults:
   - override /wrappers: none
 network:
   hidden: [128, 128]
+  activation: elu
 wrappers:
   normalize_observation:
     clip: 10.0
@@ -12,6 +13,7 @@ algo:
   lr_final: 0.0003
   batch_size: 128
   gamma: 0.98
-  tau: 0.01
+  tau: 0.02
   random_steps: 8000
-  noise_sigma: 0.2
+  noise_sigma: 0.15
+  target_noise: 0.1
