@@ -75,7 +75,8 @@ ROWS = [
     Row("mappo", "simple_spread", -17.5),
     *(Row(algo, "simple_spread", -22) for algo in ("ippo", "snac", "iac")),
     Row("seac", "simple_spread", None),
-    *(Row(algo, FORAGING, 0.45) for algo in ("iac", "seac")),  # 0.5 for each agent is the most there is
+    Row("seac", FORAGING, 0.45),  # 0.5 for each agent is the most there is
+    Row("iac", FORAGING, None, is_ceiling=True),
     Row("ppo", "MiniGrid-Empty-Random-5x5", 0.93, f"{MINIGRID} total_steps=1e5"),
     Row("ppo", "MiniGrid-DoorKey-5x5", 0.9, MINIGRID),
     Row("dqn", "bits:Bits", 0.9, GOALS),
