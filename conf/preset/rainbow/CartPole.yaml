@@ -1,4 +1,4 @@
-# With a shorter view or more noise, some seeds never see the cost of a slow drift.
+# With c51's values alone, some seeds stall far below 500.
 defaults:
   - /preset/c51/CartPole
   - _self_
