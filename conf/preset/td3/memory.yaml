@@ -8,8 +8,9 @@ network:
   memory:
     size: 32
     action_embedding: 8
-    sequence_length: 4
-    burn_in: 3
+    # With 4 and 3, as SAC has, some seeds learn the task and then lose it.
+    sequence_length: 8
+    burn_in: 8
 wrappers:
   last_reward: {}
   normalize_observation:
@@ -25,5 +26,5 @@ algo:
   tau: 0.02
   horizon: 4
   warmup_steps: 5000
-  updates_per_step: 0.5
+  updates_per_step: 0.4
   noise_sigma: 0.3
