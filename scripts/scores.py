@@ -71,7 +71,7 @@ ROWS = [
     Row("dqn", "MountainCar", -120),
     Row("dqn", "LunarLander", 150),
     Row("ppo", "LunarLander", 200),
-    Row("ppo", "Breakout", 7, "total_steps=5e5 eval.every=250000 compile=true", "10"),  # random scores under 1.4
+    Row("ppo", "Breakout", 7, "total_steps=5e5 eval.every=250000 compile=true", "11"),  # random scores under 1.4
     Row("mappo", "simple_spread", -17.5),
     *(Row(algo, "simple_spread", -22) for algo in ("ippo", "snac", "iac")),
     Row("seac", "simple_spread", None),
