@@ -89,7 +89,8 @@ class Health:
         if "train/explained_variance" in row and self.last_varied_step:
             warning = "the critic has never explained the returns (train/explained_variance). "
             is_scaled = "normalize_reward" in self.settings.wrappers
-            advice = "Try a lower algo.gamma." if is_scaled else "Try '+wrappers.normalize_reward={}'."
+            remedy = "a lower algo.gamma" if is_scaled else "'+wrappers.normalize_reward={}'"
+            advice = f"If the policy is not good yet, try {remedy}."  # states of equal worth leave nothing to explain
             yield "critic", not (is_early or self.has_explained), warning + advice
         if "episode/return" in row:
             key = next((f"a larger algo.{key}" for key in EXPLORATION_KEYS if key in algo), "more total_steps")
