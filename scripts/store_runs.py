@@ -116,7 +116,8 @@ def actions(run, inputs):
 
 def weights(run):
     tensors = safetensors.numpy.load_file(max(Path(run, "checkpoints").glob("step_*")))
-    return np.concatenate([tensors[name].ravel() for name in sorted(tensors) if name.startswith("weights/")])
+    names = [name for name in sorted(tensors) if name.startswith("weights/") and not name.endswith(".floor")]
+    return np.concatenate([tensors[name].ravel() for name in names])
 
 
 def record(name, line):

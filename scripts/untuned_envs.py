@@ -159,6 +159,161 @@ class Battery(Task):
         return self.charge, self.price, self.hour % 24
 
 
+class Glider(Task):
+    """Hold an altitude through gusts. Pressure is about 1e5 and barely moves, and a step costs about 1e-3."""
+
+    limit = 60
+    action_space = spaces.Box(-0.02, 0.05, (1,))
+
+    def begin(self):
+        self.metres, self.wanted = self.np_random.uniform(900, 1100, 2)
+        self.climb = 0.0
+
+    def move(self, elevator):
+        self.climb = 0.7 * self.climb + 150 * (elevator[0] - 0.005) + self.np_random.normal(0, 0.3)
+        self.metres = np.clip(self.metres + self.climb, 700, 1300)
+        return -2e-5 * abs(self.metres - self.wanted), False
+
+    def show(self):
+        return 101_325 - 12 * self.metres, self.wanted / 1000, self.climb * 196.85, 9.81
+
+
+class Mixer(Task):
+    """Set two valves so that a tank has the warmth and the level that are asked for. A good step earns about 500."""
+
+    limit = 40
+    action_space = spaces.Box(np.zeros(2, "f"), np.array([0.004, 9000], "f"))
+
+    def begin(self):
+        self.state, self.wanted = self.np_random.uniform(0.2, 0.8, (2, 2))
+
+    def move(self, valves):
+        hot, cold = valves / self.action_space.high
+        self.state = 0.75 * self.state + 0.25 * np.array([0.5 + 0.7 * (hot - cold), (hot + cold) / 2])
+        return 500 * (1 - 3 * np.linalg.norm(self.state - self.wanted)), False
+
+    def show(self):
+        return 280 + 60 * self.state[0], 2e4 * self.state[1], 10 + 60 * self.wanted[0], 0.002 * self.wanted[1]
+
+
+class Shuttle(Task):
+    """Brake or push a shuttle to a halt at a platform, which ends the episode and pays 5,000. Time costs too."""
+
+    limit = 60
+    action_space = spaces.Discrete(3)
+
+    def begin(self):
+        self.metres, self.platform = self.np_random.uniform(20_000, 20_600, 2)
+        self.speed = 0.0
+
+    def move(self, lever):
+        self.speed = 0.8 * self.speed + 12 * (lever - 1)
+        self.metres = np.clip(self.metres + self.speed, 19_800, 20_800)
+        gap = abs(self.metres - self.platform)
+        has_halted = gap < 25 and abs(self.speed) < 10
+        return 5000 * has_halted - 20 - gap / 3, has_halted
+
+    def show(self):
+        return self.metres, self.platform, self.speed / 3e5
+
+
+class Servers(Task):
+    """Switch servers on and off as a load drifts. Requests are in the millions, and a step costs about 0.01."""
+
+    limit = 100
+    action_space = spaces.Discrete(3)
+
+    def begin(self):
+        self.running, self.load = self.np_random.integers(1, 11), self.np_random.uniform(1e6, 9e6)
+
+    def move(self, switch):
+        self.running = np.clip(self.running + switch - 1, 1, 10)
+        dropped = max(0, self.load / 1e6 - self.running)
+        self.load = np.clip(self.load + self.np_random.normal(0, 4e5), 1e6, 9e6)
+        return -1e-3 * self.running - 5e-3 * dropped, False
+
+    def show(self):
+        return self.load, self.running, 0.35 + 0.01 * self.running
+
+
+class Team(Task):
+    """Several agents with one reward. `show` gives a row for each."""
+
+    n_agents = 2
+
+
+class Couriers(Team):
+    """Two couriers are to stand at two doors along a street, in millimetres, whichever takes which."""
+
+    limit = 20
+    action_space = spaces.MultiDiscrete([3, 3])
+
+    def begin(self):
+        self.places, self.doors = self.np_random.uniform(5000, 15_000, (2, 2))
+
+    def move(self, steps):
+        self.places = np.clip(self.places + 1000 * (steps - 1), 5000, 15_000)
+        return -1e-6 * np.abs(self.places[:, None] - self.doors).min(0).sum(), False
+
+    def show(self):
+        return [[*places, *self.doors] for places in (self.places, self.places[::-1])]
+
+
+class Tugs(Team):
+    """Two tugs bring a barge to a berth. One pulls it east or west and the other north or south."""
+
+    limit = 25
+    action_space = spaces.MultiDiscrete([3, 3])
+
+    def begin(self):
+        self.offset, self.drift = self.np_random.uniform(-1, 1, 2), np.zeros(2)
+
+    def move(self, pulls):
+        self.drift = 0.6 * self.drift + 0.08 * (pulls - 1)
+        self.offset = np.clip(self.offset + self.drift, -2, 2)
+        return -3000 * np.linalg.norm(self.offset), False
+
+    def show(self):
+        return np.stack([53.5 + 0.002 * self.offset, 900 * self.drift], axis=1)
+
+
+class Turbines(Team):
+    """Three turbines each turn to a wind of their own, and the farm earns about 0.002 a step."""
+
+    limit = 30
+    n_agents = 3
+    action_space = spaces.MultiDiscrete([3, 3, 3])
+
+    def begin(self):
+        self.yaw, self.wind = self.np_random.uniform(150, 250, (2, 3))
+
+    def move(self, turns):
+        self.yaw = np.clip(self.yaw + 8 * (turns - 1), 100, 300)
+        self.wind = np.clip(self.wind + self.np_random.normal(0, 2, 3), 150, 250)
+        return 1e-3 * np.exp(-np.abs(self.yaw - self.wind) / 30).sum(), False
+
+    def show(self):
+        return np.stack([60 * self.yaw, np.radians(self.wind), np.full(3, 50)], axis=1)
+
+
+class Feeders(Team):
+    """Two plants raise or lower their output so that together they meet a demand in the tens of thousands."""
+
+    limit = 30
+    action_space = spaces.MultiDiscrete([3, 3])
+
+    def begin(self):
+        self.output, self.demand = self.np_random.uniform(0, 30_000, 2), self.np_random.uniform(10_000, 50_000)
+
+    def move(self, changes):
+        self.output = np.clip(self.output + 1500 * (changes - 1), 0, 30_000)
+        self.demand = np.clip(self.demand + self.np_random.normal(0, 500), 10_000, 50_000)
+        return -abs(self.output.sum() - self.demand), False
+
+    def show(self):
+        return [[own, 50 + 1e-5 * (self.output.sum() - self.demand)] for own in self.output]
+
+
 def make(name, observations=1.0, rewards=1.0):
     """One of these tasks or of Gymnasium's, with its observations and rewards multiplied."""
     env = globals()[name]() if name in globals() else gym.make(name)

@@ -20,6 +20,6 @@ noisy: false  # explore with noisy layers (Fortunato et al. 2018)
 noisy_sigma: 0.5  # their first scale
 categorical: false  # learn the return's distribution, as c51 does
 atoms: 51  # how many values that distribution has
-value_min: -10.0  # the range of discounted returns that the atoms cover
-value_max: 10.0  # the top of that range
+value_min: -10.0  # the lowest discounted return that the atoms cover; null follows the returns in replay
+value_max: 10.0  # the highest, or null likewise
 value_rescaling: false  # learn about the square root of the value, for rewards that vary widely (Pohlen et al. 2018)

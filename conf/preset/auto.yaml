@@ -1,1 +1,1 @@
-# The algorithm's preset for the env's name, then for its family, and else as none.
+# The preset for the env's name or family, along the algorithm's ancestry, and else as none.

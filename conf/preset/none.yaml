@@ -1,1 +1,1 @@
-# No env's preset: the algorithm's default.yaml, which is tuned for an unknown env, or else as plain.
+# No env's preset, but the general defaults: the nearest default.yaml along the algorithm's ancestry.

@@ -8,7 +8,9 @@ import yaml
 from by_hand import LINE, TWO, spaces_of
 from harness import ROOT, Parts, settings
 
+from rltrain.config.budget import with_sizes
 from rltrain.config.compose import shipped_algorithms
+from rltrain.config.presets import shipped_ancestry
 from rltrain.errors import InputError
 
 PRESETS = ROOT / "conf" / "preset"
@@ -31,13 +33,20 @@ def algo_keys(preset):
     return {key: value for layer in (*map(algo_keys, parents), own.get("algo", {})) for key, value in layer.items()}
 
 
+def presets_of(algo):
+    """Its own, and those that it inherits."""
+    nearest = {path.stem: each for each in shipped_ancestry(algo)[::-1] for path in (PRESETS / each).glob("*.yaml")}
+    for_one_agent = ("goals", "HalfCheetah") if algo in ("vdn", "qmix", "seac") else ()
+    return [f"{owner}/{name}" for name, owner in nearest.items() if name not in for_one_agent]
+
+
 @cache
 def every_preset():
     """Its name, its algorithm's defaults, and those with its values."""
     return [
-        (f"{algo.name}/{path.stem}", algo, algo.parse(algo.model_dump() | algo_keys(f"{algo.name}/{path.stem}")))
+        (preset, algo, algo.parse(with_sizes(algo.model_dump() | algo_keys(preset), 100_000, 16)))
         for algo in shipped_algorithms()
-        for path in (PRESETS / algo.name).glob("*.yaml")
+        for preset in presets_of(algo.name)
     ]
 
 
@@ -54,7 +63,8 @@ def test_every_preset_starts_with_every_network_that_its_algorithm_takes(name):
             algo.check(spaces_of(TWO if algo.kind == "dqn" else LINE), network, algo.default_num_envs)
         except InputError as error:
             refused[preset] = str(error)
-    assert not refused and len(every_preset()) == len(list(PRESETS.glob("*/*.yaml")))
+    assert not refused
+    assert len({preset for preset, *_ in every_preset()}) == len(list(PRESETS.glob("[!_]*/*.yaml")))
 
 
 def test_mappo_trains_a_gru_with_its_preset():

@@ -104,5 +104,8 @@ def test_one_wrapper_can_be_changed_dropped_or_added():
 def test_every_preset_composes(algo):
     for name in shipped_names(f"preset/{algo}"):
         assert settings(f"algo={algo} preset={name}").preset == f"{algo}/{name}"
-    assert {path.name for path in (CONF / "preset").iterdir() if path.is_dir()} <= set(shipped_names("algo"))
+    assert {path.name for path in (CONF / "preset").iterdir() if path.is_dir()} <= {
+        *shipped_names("algo"),
+        "_algorithm",
+    }
     assert algo in [each.name for each in shipped_algorithms()]

@@ -17,7 +17,7 @@ def test_only_a_central_critic_predicts_what_another_agent_sees(algo, predicts):
 
 
 def test_the_central_critic_is_symmetric_and_ignores_absent_agents():
-    network = Parts("algo=mappo env=toy_envs:Neighbours env.kwargs.agents=4").algorithm.network
+    network = Parts("algo=mappo env=toy_envs:Neighbours env.kwargs.agents=4 preset=plain").algorithm.network
     observation = {
         "observation": torch.randn(1, 5, 4, 1),
         "alive": torch.tensor([True, True, False, True]).expand(1, 5, 4),

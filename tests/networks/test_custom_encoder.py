@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from harness import SMALL, train
+from harness import SMALL, Parts, train
 from simulated_device import simulate
 from torch import nn
 
@@ -49,3 +49,26 @@ class Recurrent(nn.Module):
 def test_it_trains_on_a_device_to_the_cpus_weights(encoder, algo):
     line = f"{algo} network={__name__}:{encoder} env.backend=sync total_steps=16 eval.episodes=1 eval.max_steps=2"
     assert simulate(train, line)["weights_sha256"] == train(line)["weights_sha256"]
+
+
+class Normed(torch.nn.Module):
+    def __init__(self, shapes, frozen=False):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(shapes["vector"][0], momentum=1).requires_grad_(not frozen)
+
+    def forward(self, inputs):
+        return self.norm(inputs["vector"])
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_batch_statistics_are_updated_between_rollouts_unless_frozen(algo, frozen):
+    own = f"network={__name__}:Normed network.kwargs.frozen={frozen}"
+    parts = Parts(f"{SMALL[algo]} env=CartPole preset=plain {own}")
+    rollout = parts.collect()
+    with torch.no_grad():
+        parts.learner.learn(rollout)
+    layer = next(each for each in parts.algorithm.modules() if isinstance(each, torch.nn.BatchNorm1d))
+    mean = rollout.observation["observation"].mean((0, 1, 2))
+    torch.testing.assert_close(layer.running_mean, mean * (not frozen))
+    assert not layer.training

@@ -1,15 +1,19 @@
 """What the actor and the critic each read."""
 
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from harness import SMALL, Parts, assert_resumes_exactly, rows, slow, train
+from harness import SMALL, Parts, assert_resumes_exactly, rows, settings, slow, train
 from research_envs import Coin
 
 import rltrain
+from rltrain.config.keys import assign
 from rltrain.errors import InputError
+from rltrain.networks.factory import choose_keys
 from rltrain.runs.folder import RunFolder
+from rltrain.spaces.agents import Spaces
 
 COIN = "env=research_envs:Coin env.backend=sync"
 CUE = np.ones(1, np.float32)
@@ -17,7 +21,7 @@ CUE = np.ones(1, np.float32)
 
 @pytest.mark.parametrize(("keys", "explained"), [("", 1), ("network.critic_keys=[policy]", 0)])
 def test_a_critic_explains_a_coin_only_if_it_sees_it(keys, explained):
-    line = "algo=ppo algo.horizon=16 algo.epochs=4 algo.lr=1e-2 network.hidden=[16] total_steps=1536"
+    line = "algo=ppo algo.horizon=16 algo.epochs=4 algo.lr=1e-2 network.hidden=[16] total_steps=1536 preset=plain"
     train(f"{line} {COIN} {keys} run_dir=r")
     assert rows("r")[-1]["train/explained_variance"] == pytest.approx(explained, abs=0.08)
 
@@ -92,7 +96,7 @@ def test_it_resumes_exactly(capsys):
     ("line", "keys"),
     [
         ("env.kwargs.actor=actor", ["actor"]),
-        ("env.kwargs.actor=camera", "all"),
+        ("env.kwargs.actor=camera", ["camera"]),
         ("network.actor_keys=all", "all"),
         ("network.actor_keys=critic", ["critic"]),
     ],
@@ -138,3 +142,24 @@ def test_minigrid_is_read_as_a_grid_and_resumes_exactly(line, capsys):
     assert_resumes_exactly(f"{SMALL['ppo']} env=MiniGrid-DoorKey-5x5 eval.max_steps=5 env.backend=sync {line}", capsys)
     config = RunFolder("whole").read_config()
     assert (config["preset"], config["network"]["encoder"]) == ("ppo/minigrid", "small_cnn")
+
+
+@pytest.mark.parametrize(
+    ("names", "keys"),
+    [
+        (["policy", "critic", "images"], ["images", "policy"]),
+        (["state", "privileged_state"], ["state"]),
+        (["actor_obs", "Critic_obs"], ["actor_obs"]),
+        (["body.joints", "body.privileged", "lidar.near", "lidar.far"], ["body.joints", "lidar"]),
+        (["critical_load", "speed"], "all"),
+    ],
+)
+def test_the_actor_never_reads_a_privileged_key_unasked(names, keys):
+    nested = {}
+    for name in names:
+        assign(nested, name, gym.spaces.Box(0, 1, (1,)))
+    space = gym.spaces.Dict(
+        {key: gym.spaces.Dict(each) if isinstance(each, dict) else each for key, each in nested.items()}
+    )
+    spaces = Spaces("single", ("agent_0",), (space,), (gym.spaces.Discrete(2),))
+    assert choose_keys(settings("").network, spaces)["network.actor_keys"] == keys

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from harness import STORED, InProcess, rows, settings, slow, summary
+from harness import STORED, InProcess, read_checkpoint, rows, settings, slow, summary
 
 import rltrain
 from rltrain.analysis.runs import find_runs
@@ -69,14 +69,19 @@ def assert_what_is_exported_acts_as_recorded(arguments, action):
 
 
 def weights():
-    return dict(rltrain.load("r", trust=True)._algorithm.state_dict())
+    """Without the normalisers' floors, which the earliest records do not count."""
+    tensors = rltrain.load("r", trust=True)._algorithm.state_dict()
+    return {name: tensor for name, tensor in tensors.items() if not name.endswith(".floor")}
 
 
 @pytest.mark.parametrize("path", RUNS, ids=label)
 def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     record = unpack(path)
     before = weights()
-    assert digest(before) == summary("r")["weights_sha256"]
+    stored = read_checkpoint(max(Path("r/checkpoints").glob("step_*")))["weights"]
+    assert digest(stored) == summary("r")["weights_sha256"]
+    # A migration adds the floor of an earlier format to a normaliser's variance.
+    assert all(torch.equal(tensor, stored[name]) for name, tensor in before.items() if not name.endswith(".variance"))
     assert_acts_as_recorded(record["inputs"], record["actions"])
     assert cli("eval r at=best").code == 0
     assert_what_is_exported_acts_as_recorded(record["inputs"][0], record["actions"]["deterministic"][0])
@@ -192,10 +197,11 @@ def test_a_stored_sweep_keeps_the_defaults_that_it_began_with(sweep, cli, in_pro
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
 def test_a_stored_grid_continues(folder, cli, in_process):
     command = unpack(folder / "grid.json")["command"]
+    shutil.copytree("r/seed-1", "alone")
     result = cli(f"{command} run_dir=r")
     assert result.code == 0 and "0 skipped, 2 resumed, 0 started" in result.out
-    unbroken = rltrain.train(*command.removeprefix("-m ").replace("seed=0,1", "seed=1").split())
-    assert rows("r/seed-1")[-1]["eval/return"] == unbroken["eval_return"]
+    assert "Continuing from step 16" in cli("resume alone").out
+    assert summary("r/seed-1")["weights_sha256"] == summary("alone")["weights_sha256"]
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)

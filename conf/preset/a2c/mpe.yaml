@@ -1,2 +1,15 @@
-defaults:
-  - /preset/snac/mpe
+env:
+  num_envs: 32
+wrappers:
+  normalize_observation:
+    clip: 10.0
+  normalize_reward:
+    clip: 10.0
+algo:
+  lr: 0.002
+  lr_schedule: linear
+  gamma: 0.9
+  gae_lambda: 0.8
+  entropy_coef_schedule: linear
+eval:
+  episodes: 200

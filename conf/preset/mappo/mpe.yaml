@@ -1,4 +1,4 @@
 defaults:
-  - /preset/ippo/mpe
+  - /preset/ppo/mpe
   - _self_
 total_steps: 2_000_000

@@ -1,9 +1,6 @@
-# For an env that has no preset. Tuned with scripts/untuned.py.
-wrappers:
-  normalize_observation:
-    scale_free: true
-  normalize_reward:
-    scale_free: true
+defaults:
+  - /preset/_algorithm/default
+  - _self_
 algo:
   alpha: 0.02  # normalised rewards are small, and from 1 it would take thousands of steps to fall
   lr: 0.001

@@ -17,12 +17,16 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import QNetwork
 from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder
 from rltrain.networks.settings import NetworkSettings
+from rltrain.replay.return_range import return_range
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.samplers import Transitions
 from rltrain.schema import Count, Fraction, Number, Positive, ScheduleKind
 
 # Above this share of the targets' probability beyond the atoms, the user is warned.
 MAX_CLIPPED_TARGETS = 0.1
+# Atoms that follow the returns reach this far beyond them, for a better policy's. They are fitted this often.
+ATOM_MARGIN = 1.25
+STEPS_BETWEEN_FITS = 1024
 
 
 class DQNSettings(OffPolicySettings):
@@ -38,8 +42,8 @@ class DQNSettings(OffPolicySettings):
     noisy_sigma: Positive
     categorical: bool
     atoms: Annotated[Count, Field(ge=2, le=1024)]
-    value_min: Number
-    value_max: Number
+    value_min: Number | None
+    value_max: Number | None
     value_rescaling: bool
 
     takes = "Discrete actions; one agent"
@@ -49,7 +53,7 @@ class DQNSettings(OffPolicySettings):
 
     @model_validator(mode="after")
     def _support_has_width(self) -> Self:
-        if self.value_min >= self.value_max:
+        if self.value_min is not None and self.value_max is not None and self.value_min >= self.value_max:
             raise ValueError("algo.value_min must be below algo.value_max.")
         if self.categorical and self.value_rescaling:
             raise ValueError("algo.value_rescaling cannot move the fixed atoms of algo.categorical. Use qrdqn.")
@@ -84,16 +88,22 @@ class DQNSettings(OffPolicySettings):
 
 class DQN(OffPolicy):
     settings: DQNSettings
+    return_range: Tensor  # the least and the most of the returns in replay so far, in the env's units
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.num_actions = self.spaces.action_shape[1]
-        self.atoms = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
+        self.fits_atoms = settings.categorical and None in (settings.value_min, settings.value_max)
+        if self.fits_atoms:
+            self.register_buffer("atoms", torch.linspace(-1, 1, settings.atoms))
+            self.register_buffer("return_range", torch.zeros(2))
+        elif settings.categorical:
+            self.atoms = torch.linspace(settings.value_min or 0, settings.value_max or 0, settings.atoms)
         trained = nn.ModuleList(self.build_networks())
         self.weight_noise_size = sum(self.q.noise_sizes)
         self.epsilon = self.schedule("epsilon", settings.epsilon_span)
         self.step = self.gradient_step(self.loss, self.optimize(trained.parameters()))
-        if settings.categorical:
+        if settings.categorical and not self.fits_atoms:
             advice = (
                 f"returns leave the atoms' range, {settings.value_min:g} to {settings.value_max:g}, and pile up at "
                 "its edge. In a new run, make algo.value_min and algo.value_max cover the discounted returns."
@@ -145,7 +155,24 @@ class DQN(OffPolicy):
         every = self.settings.target_every
         for _ in range(self.steps // every, (self.steps + rollout.count_transitions()) // every):
             self.update_targets()
+        if self.fits_atoms:
+            self.fit_atoms(self.steps + rollout.count_transitions())
         return metrics
+
+    def fit_atoms(self, steps: int) -> None:
+        """Spread the atoms over the returns in replay, at whichever end the settings leave open."""
+        settings = self.settings
+        has_doubled = steps.bit_length() > self.steps.bit_length()
+        if not has_doubled and steps // STEPS_BETWEEN_FITS == self.steps // STEPS_BETWEEN_FITS:
+            return
+        least, most = return_range(self.replay.storage, settings.gamma)
+        self.return_range[0].clamp_(max=least)
+        self.return_range[1].clamp_(min=most)
+        low, high = ATOM_MARGIN * self.normalize_reward(self.return_range)
+        low = low if settings.value_min is None else low.new_tensor(settings.value_min)
+        high = high if settings.value_max is None else high.new_tensor(settings.value_max)
+        fitted = low + (high - low) * torch.linspace(0, 1, settings.atoms, device=low.device)
+        self.atoms.copy_(torch.where(low < high, fitted, self.atoms))
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
         noise = self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None

@@ -1,7 +1,7 @@
 """Implicit Q-learning: Kostrikov et al. 2022. It improves on a dataset without ever valuing an action outside it."""
 
 import math
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -33,9 +33,11 @@ class IQLSettings(OfflineSettings):
     beta: NonNegative
     max_weight: Positive
     return_range: Positive | None
+    least_return_spread: Fraction
     reward_shift: Number
 
     takes = "bounded Box or Discrete actions; one agent; needs demonstrations"
+    switches: ClassVar = {"return_range": ("least_return_spread",)}
 
     def incompatibility(self, spaces: Spaces) -> str | None:
         if spaces.num_agents > 1:
@@ -68,11 +70,13 @@ class IQL(Offline):
             self.weight = torch.ones(settings.batch_size)
 
     def scale_of_rewards(self) -> float:
-        """What puts the dataset's best and worst returns `return_range` apart. 1 if they are all alike."""
+        """What puts the dataset's best and worst returns `return_range` apart, unless they are much alike."""
         episode = self.episode_of_each_step().cpu()
         reward = self.normalize_reward(self.dataset.read("reward", self.dataset.indices(0, len(episode))))
         returns = torch.bincount(episode, reward.flatten().cpu().double())
         spread = (returns.max() - returns.min()).item()
+        size = torch.bincount(episode, reward.flatten().abs().cpu().double()).max().item()
+        spread = max(spread, self.settings.least_return_spread * size)
         return self.settings.return_range / spread if self.settings.return_range and spread else 1.0
 
     def learning_reward(self, reward: Tensor) -> Tensor:

@@ -47,14 +47,14 @@ class Offline(Algorithm):
     def fit_normalizers(self) -> None:
         """Once, on the whole dataset."""
         dataset = self.dataset
-        total = self.context.ranks.sum
+        ranks = self.context.ranks
         every = dataset.indices(0, len(dataset))
         for indices in every.split(STEPS_AT_ONCE) if self.normalize_observation.by_name else ():
-            self.normalize_observation.update(dataset.observations(indices), total)
+            self.normalize_observation.update(dataset.observations(indices), ranks)
         if self.normalize_reward.moments:
             reward = dataset.read("reward", every)[:, None]
             done = ~dataset.read("follows", every).roll(-1)
-            self.normalize_reward.update(reward, done[:, None, None].expand_as(reward), None, total)
+            self.normalize_reward.update(reward, done[:, None, None].expand_as(reward), None, ranks)
 
     def episode_of_each_step(self) -> Tensor:
         """[steps], counted from 0, on the dataset's device."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rltrain.algorithms.dqn import DQN, DQNSettings
 from rltrain.maths.quantiles import quantile_huber_loss
+from rltrain.maths.returns import rescale_value, unscale_value
 from rltrain.maths.trees import Tensors
 from rltrain.replay.samplers import Transitions
 from rltrain.schema import Count
@@ -32,7 +33,8 @@ class QRDQN(DQN):
     settings: QRDQNSettings
 
     def expectation(self, output: Tensor) -> Tensor:
-        return output.mean(-1)
+        """meanᵢ θᵢ. Rescaled quantiles are averaged as returns, h(meanᵢ h⁻¹(θᵢ)), or a gamble would look too poor."""
+        return rescale_value(unscale_value(output).mean(-1)) if self.settings.value_rescaling else output.mean(-1)
 
     def losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
         """Σᵢ meanⱼ ρ_τᵢ(r + γⁿ θ′ⱼ(s′, a*) − θᵢ(s, a)), from the quantiles θ and θ′, both [batch, N]."""

@@ -2,6 +2,7 @@
 
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.key_reference import algorithm_title
+from rltrain.config.presets import shipped_presets
 from rltrain.config.sources import CONF, shipped_names
 from rltrain.config.yaml_files import read_yaml
 from rltrain.envs.catalog import games
@@ -38,7 +39,7 @@ def _wrappers() -> None:
 
 
 def _presets() -> None:
-    rows = [[algo, ", ".join(shipped_names(f"preset/{algo}"))] for algo in shipped_names("algo")]
+    rows = [[algo, ", ".join(shipped_presets(algo))] for algo in shipped_names("algo")]
     show(table(["algo", "presets, by env name or family"], rows))
 
 

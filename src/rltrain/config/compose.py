@@ -11,6 +11,7 @@ from rltrain.config.hydra_internals import Hydra
 from rltrain.config.loader import PRIMARY, Loader, request_from
 from rltrain.config.omega import escaped
 from rltrain.config.overrides import protect_paths
+from rltrain.config.presets import shipped_ancestry
 from rltrain.config.request import Request
 from rltrain.config.sources import CONF, GIVEN_GROUP, GIVEN_NAME, shipped_names
 from rltrain.config.yaml_files import read_yaml
@@ -39,8 +40,7 @@ def shipped_algorithms() -> "list[AlgorithmSettings]":
     from rltrain.algorithms.lookup import find_algorithm
 
     def read(name: str) -> dict[str, Any]:
-        own, _ = read_yaml(CONF / "algo" / f"{name}.yaml")
-        parents = [read(parent) for parent in own.pop("defaults", []) if parent != "_self_"]
-        return {key: value for layer in (*parents, own) for key, value in layer.items()}
+        layers = [read_yaml(CONF / "algo" / f"{each}.yaml")[0] for each in reversed(shipped_ancestry(name))]
+        return {key: value for layer in layers for key, value in layer.items() if key != "defaults"}
 
     return [find_algorithm(values["kind"]).parse_settings(values) for values in map(read, shipped_names("algo"))]

@@ -21,6 +21,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
+from rltrain.config.budget import shorter_warm_ups
 from rltrain.config.hydra_internals import (
     CachingConfigRepository,
     ConfigLoaderImpl,
@@ -32,9 +33,10 @@ from rltrain.config.hydra_internals import (
 from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
 from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.overrides import first_of_sweep, parse, quote
+from rltrain.config.presets import find_preset
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.settings import RunSettings
-from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository
+from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
 from rltrain.config.stored import read_settings
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
@@ -73,6 +75,7 @@ class _Composition:
     typed: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)  # which of the user's files set each key
     family: str | None = None
+    own_keys: set[str] = field(default_factory=set)  # set by a user's algorithm, and kept from its ancestors' presets
 
 
 class Loader(ConfigLoaderImpl):
@@ -135,7 +138,12 @@ class Loader(ConfigLoaderImpl):
         name = names[0] or entry.name
         self.now.family = names[1] or entry.family
         asked = str(given.get("preset", choices.get("preset") or "none"))
-        preset = self._find_preset(asked, str(OmegaConf.select(draft, "algo.name")), name, repository)
+        algo = str(OmegaConf.select(draft, "algo.name"))
+        files = [part.config_path or "" for part in reversed(tree.defaults)]
+        ancestry = [algo, *(path.removeprefix("algo/") for path in files if path.startswith("algo/"))]
+        preset = find_preset(asked, ancestry, name, self.now.family, repository)
+        if algo not in shipped_names("algo") and not preset.startswith(f"{algo}/"):
+            self.now.own_keys = {key.split(".")[1] for key in self.now.typed if key.startswith("algo.")}
         self.now.chosen |= self.now.commanded
         chose = {"preset": asked, "wrappers": choices.get("wrappers")}
         if "preset" in choices:
@@ -143,7 +151,8 @@ class Loader(ConfigLoaderImpl):
 
         cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
         with open_dict(cfg):
-            cfg.preset = asked if asked == "none" else preset  # so that the same command continues an older run
+            # It is named for this algorithm wherever it is kept, so that the same command continues an older run.
+            cfg.preset = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
             cfg.env.id = entry.id
             cfg.env.name = name
             cfg.env.family = self.now.family
@@ -195,20 +204,6 @@ class Loader(ConfigLoaderImpl):
         sources = self.repository.get_sources()
         return any(each.is_config(config_path) for each in sources if not isinstance(each, NamedSource))
 
-    def _find_preset(self, asked: str, algo: str, env_name: str, repository: IConfigRepository) -> str:
-        """By the env's name, then by its family, and then the one for any env."""
-        names = [env_name, self.now.family] if asked == "auto" else [asked]
-        last_resorts = [f"{algo}/default", "none"] if asked in ("auto", "none") else [asked]
-        candidates = [f"{algo}/{name}" for name in names if name] + last_resorts
-        for candidate in candidates:
-            if repository.config_exists(f"preset/{candidate}"):
-                if "/" in candidate and not candidate.startswith(f"{algo}/"):
-                    raise InputError(f"preset {candidate} is not for {algo}. Use one of {algo}'s, or preset=none.")
-                return candidate
-        known = repository.get_group_options("preset")
-        known += repository.get_group_options(f"preset/{algo}") if repository.group_exists(f"preset/{algo}") else []
-        raise InputError(f"{algo} has no preset {asked}. {suggest(asked, known)}")
-
     def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
         path = default.config_path or ""
         if path == "wrappers/auto" and repo.config_exists(family_stack := f"wrappers/{self.now.family}"):
@@ -227,6 +222,8 @@ class Loader(ConfigLoaderImpl):
             # A preset's widths were tuned for its own network: a group that the user chose is theirs, whole.
             for group in self.now.chosen & {"network", "wrappers"}:
                 result.config.pop(group, None)
+            for key in self.now.own_keys:
+                result.config.get("algo", {}).pop(key, None)
         return result
 
     def _yield_to_command_line(self, config: Any) -> None:
@@ -318,11 +315,19 @@ def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     add_missing_keys(values)
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
     try:
-        return Request(_checked(values, keys), keys, frozenset(hydra_cfg.runtime.choices[_AUTOMATIC]))
+        return Request(
+            _within_budget(_checked(values, keys), keys), keys, frozenset(hydra_cfg.runtime.choices[_AUTOMATIC])
+        )
     except InputError as error:
         files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
         files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]
         raise InputError(f"{files[0]}: {error}" if files else str(error)) from None
+
+
+def _within_budget(settings: RunSettings, typed: frozenset[str]) -> RunSettings:
+    """A preset's warm-up gives way to a short budget. The user's own does not, nor a textbook baseline's."""
+    shorter = {} if settings.preset == "plain" else shorter_warm_ups(settings.algo, settings.total_steps)
+    return settings.changed({key: steps for key, steps in shorter.items() if key not in typed})
 
 
 def _checked(values: dict[str, Any], typed: frozenset[str]) -> RunSettings:

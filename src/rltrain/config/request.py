@@ -31,6 +31,8 @@ PER_LAUNCH = {"run_dir": None, "max_minutes": None, "stop_at_step": None, "jobs"
 _SETTLED_AT_START = (
     "compile",
     "threads",
+    "algo.horizon",
+    "algo.batch_size",
     "env.backend",
     "env.num_envs",
     "network.encoder",
@@ -54,7 +56,8 @@ def may_change(key: str) -> bool:
 
 
 def is_left_open(key: str, value: Any) -> bool:
-    return key in _SETTLED_AT_START and value in (None, "auto")
+    """An algorithm's null is a value of its own, such as the whole rollout for a batch."""
+    return key in _SETTLED_AT_START and (value == "auto" or (value is None and not key.startswith("algo.")))
 
 
 def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -97,7 +100,7 @@ def continue_with(stored: RunSettings, request: Request) -> RunSettings:
 def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
     """The stored run's values, by key, wherever its own request composes to something else today."""
     old = stored.model_dump()
-    new = request.settings.model_dump()
+    new = request.settings.model_dump() | {"algo": request.settings.algorithm().model_dump(mode="json")}
     keys = {
         key for key in flatten(old) | flatten(new) if not key.startswith(("wrappers", "callbacks", "search", "preset"))
     }

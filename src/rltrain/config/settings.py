@@ -2,10 +2,11 @@
 
 import re
 import shlex
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_type_hints
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from rltrain.config.budget import AUTOMATIC_KEYS, with_sizes
 from rltrain.config.keys import assign, flatten, lay_over
 from rltrain.envs.episode_info import SUCCESS_RATE, Reduction
 from rltrain.envs.wrapper_stack import check_stack
@@ -184,14 +185,18 @@ class RunSettings(Schema):
     def algorithm_name(self) -> str:
         return self.algo["kind" if self.has_own_algorithm else "name"]
 
-    def algorithm(self) -> "AlgorithmSettings":
+    def algorithm(self, num_envs: int | None = None) -> "AlgorithmSettings":
+        """`num_envs` is how many there really are, since a simulator may ignore what it is asked for."""
         # Imported late because it brings torch, which --help and --cfg do without.
         from rltrain.algorithms.lookup import find_algorithm
 
-        return find_algorithm(self.algo.get("kind")).parse_settings(self.algo)
+        kind = find_algorithm(self.algo.get("kind"))
+        usual_envs = getattr(get_type_hints(kind)["settings"], "default_num_envs", 1)
+        return kind.parse_settings(with_sizes(self.algo, self.total_steps, num_envs or self.env.num_envs or usual_envs))
 
     def with_algo_checked(self) -> "RunSettings":
-        return self.model_copy(update={"algo": self.algorithm().model_dump(mode="json")})
+        left_open = {key: "auto" for key in AUTOMATIC_KEYS if self.algo.get(key) == "auto"}
+        return self.model_copy(update={"algo": self.algorithm().model_dump(mode="json") | left_open})
 
     def changed(self, changes: dict[str, Any]) -> "RunSettings":
         """A checked copy with new values at these dotted keys."""

@@ -55,6 +55,13 @@ class Ranks:
                 dist.all_reduce(tensor)
         return tensor
 
+    def max(self, tensor: Tensor) -> Tensor:
+        """Take the largest of each entry over the ranks, in place."""
+        if self.count > 1:
+            with self._contact():
+                dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor
+
     def gather(self, value: Any) -> list[Any]:
         """Every rank's value, on every rank."""
         values = [value] * self.count

@@ -78,14 +78,13 @@ class _Previous(Schema):
 
 
 class _Standardize(Schema):
-    """Standardises all but images by running statistics. With `scale_free`, even those that vary by under 1e-4."""
+    """Standardises all but images, and scales down further to keep what training has seen within ± `clip`."""
 
     clip: Positive = 10.0
-    scale_free: bool = False
 
 
 class _Scale(_Standardize):
-    """Divides rewards by the running spread of the discounted return."""
+    """Divides rewards by the discounted return's standard deviation, or by more to keep that return within ± `clip`."""
 
 
 # The normalisers have no wrapper class: they run on the device, and are saved with the policy.
@@ -114,8 +113,8 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
         if not isinstance(options, dict):
             raise InputError(f"wrappers.{name} should be a mapping of options, or null to drop it.")
         only = options.get("only")
-        if "_target_" in options:  # under a normaliser's name, it takes the place of a preset's
-            checked[name] = {key: options[key] for key in options if key != "scale_free" or name not in BUILT_IN}
+        if "_target_" in options:
+            checked[name] = options
         elif name in BUILT_IN:
             if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
                 allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so has no `only`"

@@ -1,14 +1,23 @@
-"""Running statistics, kept on the device."""
+"""Running statistics, kept on the device.
 
-from collections.abc import Callable
+Both normalisers are linear on everything that training has seen. Clipping would hide a rare prize or merge two rare
+states, and so change which policy is best. Where a value lies far out, they lower their scale instead.
+"""
+
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.maths.returns import discounted_sum
 
-# Adds a tensor up over the processes of a run.
-Total = Callable[[Tensor], Tensor]
+
+class Reducer(Protocol):
+    """Combines a tensor over the processes of a run."""
+
+    def sum(self, tensor: Tensor) -> Tensor: ...
+
+    def max(self, tensor: Tensor) -> Tensor: ...
 
 
 class Moments(nn.Module):
@@ -16,57 +25,72 @@ class Moments(nn.Module):
 
     With s the new batch's share of the count and δ its mean less the old one:
     μ ← μ + sδ,  σ² ← (1 − s)σ² + sσ²_batch + s(1 − s)δ²
+
+    The variance has a floor, which rises so that no value is more than `limit` standard deviations from the mean.
+    For values that are scaled but not `centred`, that distance is from zero.
     """
 
     mean: Tensor
     variance: Tensor
+    floor: Tensor
     count: Tensor
 
-    def __init__(self, size: int, scale_free: bool = False) -> None:
+    def __init__(self, size: int, limit: float, centred: bool = True) -> None:
         super().__init__()
-        self.scale_free = scale_free
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("variance", torch.ones(size))
+        self.limit = limit
+        self.centred = centred
+        for name in ("mean", "variance", "floor"):
+            self.register_buffer(name, torch.zeros(size))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
-    def update(self, values: Tensor, alive: Tensor | None, total: Total) -> None:
+    def update(self, values: Tensor, alive: Tensor | None, ranks: Reducer) -> None:
         """`values` is [..., size], and `alive` [...] says which of them count."""
         values = values.reshape(-1, len(self.mean))
         weight = values.new_ones(len(values), 1) if alive is None else alive.reshape(-1, 1).float()
-        count = total(weight.sum())
+        count = ranks.sum(weight.sum())
         divisor = count if alive is None else count.clamp(min=1)
-        mean = total((weight * values).sum(0)) / divisor
-        variance = total((weight * (values - mean) ** 2).sum(0)) / divisor
+        if alive is None:
+            low = -ranks.max(-values.amin(0))
+            high = ranks.max(values.amax(0))
+        else:
+            both = torch.where(weight > 0, torch.stack([-values, values]), -torch.inf)
+            negative_low, high = torch.where(count > 0, ranks.max(both.amax(1)), torch.stack([-self.mean, self.mean]))
+            low = -negative_low
+        # The clamp undoes the sum's rounding for a constant, whose variance is then exactly 0.
+        mean = (ranks.sum((weight * values).sum(0)) / divisor).clamp(low, high)
+        variance = ranks.sum((weight * (values - mean) ** 2).sum(0)) / divisor
         share = count / self.count.add_(count.long()).clamp(min=1)
         shift = mean - self.mean
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift**2)
         self.mean.add_(share * shift)
+        furthest = torch.maximum(high - self.mean, self.mean - low) if self.centred else torch.maximum(high, -low)
+        self.floor.clamp_(min=(furthest / self.limit) ** 2)
 
-    def inverse_std(self) -> Tensor:
-        """The usual floor, 1e-8, would flatten small values. A `scale_free` one only hides a constant's rounding."""
-        floor = (1e-5 * self.mean) ** 2 + 1e-30 if self.scale_free else 1e-8
-        return (self.variance + floor).rsqrt()
+    def inverse_std(self, if_constant: float = 0.0) -> Tensor:
+        """`if_constant` stands in where the values have never varied."""
+        variance = torch.maximum(self.variance, self.floor)
+        return torch.where(variance > 0, variance.rsqrt(), if_constant)
 
 
 class RewardNormalizer(nn.Module):
-    """Divides rewards by the spread of the running return G ← r + γG. With no `clip` it does nothing."""
+    """Divides rewards by the standard deviation of the running return G ← r + γG.
 
-    def __init__(
-        self, num_envs: int, num_agents: int, gamma: float, clip: float | None = None, scale_free: bool = False
-    ) -> None:
+    It divides by more where that keeps every G so far within ± `clip`. With no `clip` it does nothing.
+    """
+
+    def __init__(self, num_envs: int, num_agents: int, gamma: float, clip: float | None = None) -> None:
         super().__init__()
         self.gamma = gamma
-        self.clip = clip
-        self.moments = Moments(1, scale_free) if clip else None
+        self.moments = Moments(1, clip, centred=False) if clip else None
         self.running = torch.zeros(num_envs, num_agents)
 
     def scale(self) -> Tensor | float:
-        return 1.0 if self.moments is None else self.moments.inverse_std()
+        return 1.0 if self.moments is None else self.moments.inverse_std(if_constant=1.0)
 
     def forward(self, reward: Tensor) -> Tensor:
-        return reward if self.clip is None else (reward * self.scale()).clamp(-self.clip, self.clip)
+        return reward if self.moments is None else reward * self.scale()
 
-    def update(self, reward: Tensor, done: Tensor, alive: Tensor | None, total: Total) -> None:
+    def update(self, reward: Tensor, done: Tensor, alive: Tensor | None, ranks: Reducer) -> None:
         """Each tensor is [steps, envs, agents]."""
         assert self.moments is not None
         # The sum runs forward in time, so it is a discounted sum over the reversed rollout.
@@ -74,4 +98,4 @@ class RewardNormalizer(nn.Module):
         rewards = torch.cat([reward[:1] + self.running, reward[1:]])
         returns = discounted_sum(rewards.flip(0), keep.roll(1, 0).flip(0)).flip(0)
         self.running.copy_(returns[-1] * keep[-1])
-        self.moments.update(returns, alive, total)
+        self.moments.update(returns, alive, ranks)

@@ -41,14 +41,25 @@ class CustomEncoder(nn.Module):
             for parameter, *others in zip(*(module.parameters() for module in modules)):
                 parameter.data = torch.stack([parameter, *others])
 
-    def forward(self, observation: Tensors) -> Tensor:
+    def _read(self, observation: Tensors) -> tuple[Tensors, torch.Size]:
+        """The module's inputs as [batch, copies, *shape], and the axes that its features are to have."""
         shapes = self.inputs.shapes
         inputs = {name: torch.mul(*self.inputs.image(observation, name)) for name in self.inputs.images}
         if "vector" in shapes:
             inputs["vector"] = self.inputs.vector(observation)
         name, shape = next(iter(shapes.items()))
         leading = inputs[name].shape[: -len(shape)]
-        inputs = {name: inputs[name].reshape(-1, self.copies, *shape) for name, shape in shapes.items()}
+        return {name: inputs[name].reshape(-1, self.copies, *shape) for name, shape in shapes.items()}, leading
+
+    def run_each_copy(self, observation: Tensors) -> None:
+        """Run the copies one after another, so that each can update the buffers that they share."""
+        inputs, _ = self._read(observation)
+        for copy in range(self.copies):
+            weights = {name: each[copy] for name, each in self.module.named_parameters() if self.copies > 1}
+            torch.func.functional_call(self.module, weights, ({name: each[:, copy] for name, each in inputs.items()},))
+
+    def forward(self, observation: Tensors) -> Tensor:
+        inputs, leading = self._read(observation)
         if self.copies == 1:
             return self.module({name: value[:, 0] for name, value in inputs.items()}).reshape(*leading, -1)
 

@@ -1,5 +1,6 @@
 """What an algorithm builds its networks from."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,11 @@ from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import CNNS, NetworkSettings
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.kinds import PICTURE_SIDE, check_keys
+from rltrain.spaces.nested import key_of
 from rltrain.spaces.observations import Keys
+
+# The names of what only a critic may read, such as critic, critic_obs and privileged_state.
+PRIVILEGED = re.compile(r"privileged|critic(?![a-z])", re.IGNORECASE)
 
 
 def choose_encoder(name: str, spaces: Spaces) -> str:
@@ -36,15 +41,33 @@ def choose_encoder(name: str, spaces: Spaces) -> str:
 
 def choose_keys(settings: NetworkSettings, spaces: Spaces) -> dict[str, Any]:
     """Resolve `actor_keys` and `critic_keys`, and refuse those that the observation does not have."""
-    groups = {part.path[0] for parts in spaces.observations for part in parts if part.path}
-    usual = next(([name] for name in ("policy", "actor") if groups == {name, "critic"}), "all")
-    chosen = {"network.actor_keys": settings.actor_keys or usual, "network.critic_keys": settings.critic_keys or "all"}
+    chosen = {
+        "network.actor_keys": settings.actor_keys or _unprivileged_keys(spaces),
+        "network.critic_keys": settings.critic_keys or "all",
+    }
     for name, keys in chosen.items():
         if keys != "all":
             check_keys(name, keys, spaces.observation_spaces)
             if not all(spaces.parts_among(keys)):
                 raise InputError(f"{name} leaves an agent nothing to read. Name one of its keys too.")
     return chosen
+
+
+def _unprivileged_keys(spaces: Spaces) -> list[str] | str:
+    """The keys that a deployed policy can count on, each as high in the nesting as it can be."""
+    paths = [part.path for parts in spaces.observations for part in parts]
+    privileged = [path for path in paths if any(PRIVILEGED.match(str(name)) for name in path)]
+    if not privileged:
+        return "all"
+    holders = {path[:depth] for path in privileged for depth in range(len(path))}
+    keys = {
+        key_of(next(path[:depth] for depth in range(1, len(path) + 1) if path[:depth] not in holders)): None
+        for path in paths
+        if path not in privileged
+    }
+    if not keys:
+        raise InputError("every key of the observation is named as privileged. Choose some with network.actor_keys.")
+    return list(keys)
 
 
 def is_asymmetric(settings: NetworkSettings, spaces: Spaces) -> bool:

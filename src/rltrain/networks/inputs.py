@@ -12,7 +12,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rltrain.maths.normalizers import Moments, Total
+from rltrain.maths.normalizers import Moments, Reducer
 from rltrain.maths.trees import Tensors
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Keys, ObservationPart
@@ -82,17 +82,19 @@ def _encoding(flat: list[_FlatPart]) -> tuple[Any, ...]:
 class ObservationNormalizer(nn.Module):
     """Standardises the vector of all the parts, each grid, "state" and "extra". With no `clip` it does nothing.
 
+    What training has seen stays within ± `clip`, so only a value far beyond all of that is clipped.
+    An input that has never varied gives 0, whatever it is later.
     All networks share one, target networks too, so rollouts and replay hold raw observations.
     """
 
-    def __init__(self, spaces: Spaces, clip: float | None = None, scale_free: bool = False) -> None:
+    def __init__(self, spaces: Spaces, clip: float | None = None) -> None:
         super().__init__()
         self.clip = clip
         self.vector = Vector(spaces)
         sizes = {"vector": self.vector.size, "state": spaces.state_size, "extra": spaces.extra_size}
         self.grids = {part.field: f"grid{number}" for number, part in enumerate(spaces.images) if part.kind == "grid"}
         sizes |= {name: math.prod(spaces.fields[field].shape) for field, name in self.grids.items()}
-        self.by_name = {name: Moments(size, scale_free) for name, size in sizes.items() if clip and size}
+        self.by_name = {name: Moments(size, clip) for name, size in sizes.items() if clip and size}
         self.moments = nn.ModuleDict(self.by_name)
 
     def forward(self, values: Tensor, name: str, columns: Tensor | None = None) -> Tensor:
@@ -106,13 +108,16 @@ class ObservationNormalizer(nn.Module):
             inverse_std = inverse_std[columns]
         return ((values - mean) * inverse_std).clamp(-self.clip, self.clip)
 
-    def update(self, observation: Tensors, total: Total) -> None:
+    def update(self, observation: Tensors, ranks: Reducer) -> None:
         if not self.by_name:
             return
         named = observation | {name: observation[field].float() for field, name in self.grids.items()}
         for name, moments in self.by_name.items():
             values = self.vector(observation) if name == "vector" else named[name]
-            moments.update(values, observation.get("alive"), total)
+            moments.update(values, observation.get("alive"), ranks)
+
+    def is_empty(self) -> bool:
+        return not any(moments.count for moments in self.by_name.values())
 
     def __deepcopy__(self, memo: Any) -> "ObservationNormalizer":
         return self

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rltrain.errors import InputError
+from rltrain.runs import format_2
 
 
 class AddedKey(NamedTuple):
@@ -32,9 +33,8 @@ ADDED_KEYS = [
     AddedKey("algo.her", False, ("dqn", "sac", "td3")),
     AddedKey("algo.her_goals", 4, ("dqn", "sac", "td3")),
     AddedKey("algo.value_rescaling", False, ("dqn",)),
+    AddedKey("algo.least_return_spread", 0.0, ("iql",)),
     AddedKey("network.memory.burn_in", 8),  # which only replay reads, and that had no memory
-    AddedKey("wrappers.normalize_observation.scale_free", False),
-    AddedKey("wrappers.normalize_reward.scale_free", False),
     AddedKey("stop_at", None),
     AddedKey("cuda_graphs", False),
     AddedKey("eval.metric", "return"),
@@ -77,7 +77,12 @@ def to_format_2(stored: Stored) -> None:
             format_1.convert_training_state(stored.checkpoint, *stored.resuming)
 
 
-STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2}
+def to_format_3(stored: Stored) -> None:
+    """A normaliser's variance floor is part of its state."""
+    format_2.convert_normalizers(stored.config, stored.checkpoint)
+
+
+STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2, 3: to_format_3}
 FORMAT_VERSION = max(STEPS)
 
 

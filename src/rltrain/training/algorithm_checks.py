@@ -100,7 +100,7 @@ def _in_new_process(request: Request, folder: Path, **changes: Any) -> _Result:
 
 def shrink(request: Request) -> Request:
     """To a few updates, on small batches."""
-    algo = request.settings.algo
+    algo = request.settings.algorithm().model_dump()
     changes: dict[str, Any] = {f"algo.{key}": min(algo[key], most) for key, most in _SMALL.items() if algo.get(key)}
     changes |= {"algo.optimizer_eps": max(algo["optimizer_eps"], MIN_EPSILON), "env.num_envs": 2}
     settings = request.settings.changed({key: each for key, each in changes.items() if key not in request.typed})

@@ -1,5 +1,8 @@
 """Saves what a user's algorithm or callback keeps in plain attributes, and tells what it could not bring back."""
 
+import dis
+import math
+import re
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -78,6 +81,22 @@ class Attributes:
         lost += [name for name, before in saved["checksums"].items() if now.get(name) != before]
         return next(iter(lost), None)
 
+    def load_own_arrays(self, saved: dict[str, Any], schedules: list[Tensor]) -> None:
+        """Take another run's values of the tensors and arrays that a user's code keeps, as if they were buffers.
+
+        A single number that never changed there is left alone, since it is most likely one of that run's settings.
+        """
+        shipped = {name for name in _assigned_by_rltrain(type(self.root)) if name in vars(self.root)}
+        for path, slot in self._slots().items():
+            entry = saved["values"].get(path)
+            if entry is None or not isinstance(slot.value, Tensor | np.ndarray):
+                continue
+            is_shipped = re.split(r"[.\[]", path)[0] in shipped or any(slot.value is each for each in schedules)
+            is_setting = entry["is_constant"] and math.prod(slot.value.shape) == 1
+            if not is_shipped and not is_setting:
+                device = self.device if entry["is_on_device"] else torch.device("cpu")
+                slot.put(restore(slot.value, entry["state"], device))
+
     def _value_for(self, path: str, present: Any, entry: dict[str, Any], loaded: dict[str, Any]) -> Any:
         if entry["same_as"] != path:
             return loaded[entry["same_as"]]
@@ -146,6 +165,14 @@ class Attributes:
         if isinstance(value, (*_CONTAINERS, types.SimpleNamespace, Optimizer)):
             return True
         return hasattr(value, "__dict__") and self.is_own(type(value).__module__)
+
+
+def _assigned_by_rltrain(kind: type) -> Iterator[str]:
+    """The attributes that the methods of a class's shipped bases assign."""
+    for base in kind.__mro__:
+        for method in vars(base).values() if base.__module__.startswith("rltrain.") else ():
+            if isinstance(method, types.FunctionType):
+                yield from (each.argval for each in dis.get_instructions(method) if each.opname == "STORE_ATTR")
 
 
 def _keeps_its_own_state(value: Any) -> bool:

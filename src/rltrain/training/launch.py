@@ -169,7 +169,7 @@ class _Launch:
         envs = self._build_envs(plan)
         learner = self._build_learner(plan, envs, saved.placement, callbacks)
         if start:
-            take_weights(start, learner.algorithm, plan.settings)
+            take_weights(start, learner, plan.settings)
             del start  # or a whole checkpoint stays in memory for as long as the run
         collector = (OfflineCollector if plan.algo.is_offline else Collector)(learner.algorithm, envs, seed)
 

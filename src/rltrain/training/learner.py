@@ -16,9 +16,11 @@ from rltrain.engine.ranks import Ranks
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
 from rltrain.maths.normalizers import RewardNormalizer
-from rltrain.maths.trees import Tensors, copy_into
+from rltrain.maths.trees import Tensors, copy_into, tree_map
+from rltrain.networks.batch_statistics import BATCH_SIZE, BatchStatistics
 from rltrain.networks.factory import Networks
 from rltrain.networks.inputs import ObservationNormalizer
+from rltrain.replay.hindsight import ACHIEVED, DESIRED
 from rltrain.replay.ring import Chunks
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Placement
@@ -117,8 +119,9 @@ class Learner:
         self.context = algorithm.context
         self.latest: Tensors = {}
         # Left to themselves, the shipped algorithms keep all their state in buffers and counters.
-        is_open = has_callbacks or ":" in algorithm.settings.kind
+        is_open = has_callbacks or ":" in algorithm.settings.kind or self.context.networks.settings.is_custom
         self.attributes = Attributes(algorithm, self.context.device) if is_open else None
+        self.batch_statistics = BatchStatistics(algorithm)
         self.may_be_infinite = {name for name, tensor in self.weights().items() if not tensor.isfinite().all()}
         self.weight_names: set[str] | None = None  # at the first update
         named = self.parameter_names()
@@ -135,17 +138,42 @@ class Learner:
 
     def learn(self, rollout: Rollout) -> None:
         algorithm = self.algorithm
-        total = self.context.ranks.sum
+        ranks = self.context.ranks
+        is_online = not algorithm.settings.is_offline  # or else its normalisers are fitted to its dataset
+        fits_first = False
         if self.weight_names is None:
             self.weight_names = set(self.weights())
-        if algorithm.settings.is_offline:  # its normalisers are fitted to its dataset
-            self.latest = algorithm.update(rollout)
-            return
-        if algorithm.normalize_reward.moments:
-            algorithm.normalize_reward.update(rollout.reward, rollout.done, rollout.observation.get("alive"), total)
+            # Without statistics the policy saw only zeros, and there would be nothing to learn from those.
+            fits_first = algorithm.normalize_observation.is_empty()
+        if is_online and algorithm.normalize_reward.moments:
+            algorithm.normalize_reward.update(rollout.reward, rollout.done, rollout.observation.get("alive"), ranks)
+        if is_online and fits_first:
+            self._fit_observations(rollout)
         self.latest = algorithm.update(rollout)
         # Only now, so that the update saw the observations exactly as the policy did when it acted.
-        algorithm.normalize_observation.update(rollout.observation, total)
+        if is_online and not fits_first:
+            self._fit_observations(rollout)
+        if self.batch_statistics.layers:
+            self._update_batch_statistics(rollout)
+
+    def _fit_observations(self, rollout: Rollout) -> None:
+        normalizer = self.algorithm.normalize_observation
+        normalizer.update(rollout.observation, self.context.ranks)
+        if self.context.goals:  # hindsight shows the networks achieved goals in the place of desired ones
+            normalizer.update(rollout.observation | {DESIRED: rollout.next_observation[ACHIEVED]}, self.context.ranks)
+
+    def _update_batch_statistics(self, rollout: Rollout) -> None:
+        """On evenly spaced observations of those that the algorithm learns from."""
+        algorithm = self.algorithm
+        storage = algorithm.dataset if algorithm.settings.is_offline else algorithm.replay and algorithm.replay.storage
+        if storage:
+            indices = storage.indices(storage.oldest, storage.written, len(storage) // BATCH_SIZE + 1)
+            observation = storage.observations(indices)
+        else:
+            steps = tree_map(lambda tensor: tensor.flatten(0, 1), rollout.observation)
+            observation = tree_map(lambda tensor: tensor[:: len(tensor) // BATCH_SIZE + 1], steps)
+        if len(next(iter(observation.values()))) > 1:
+            self.batch_statistics.update(observation, self.context.ranks)
 
     def _check_losses(self) -> None:
         try:

@@ -98,13 +98,13 @@ def make_plan(
     except BaseException:
         source.close()
         raise
-    return Plan(settings, algo, source, device, source.size(num_envs), threads, video_recorder)
+    return Plan(settings, settings.algorithm(), source, device, source.size(num_envs), threads, video_recorder)
 
 
 def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks, device: torch.device) -> RunSettings:
-    algo = settings.algorithm()
     spaces = source.spaces
     num_envs = source.size(asked)
+    algo = settings.algorithm(num_envs)
     check_fit(settings, spaces)
     encoder = choose_encoder(settings.network.encoder, spaces)
     hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
@@ -115,6 +115,8 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
             "compile": _should_compile(settings, algo, num_envs, ranks, device),
             # What was asked for stays, so that the same command continues a simulator which ignores it.
             "env.num_envs": settings.env.num_envs or num_envs,
+            "algo.horizon": algo.horizon,
+            "algo.batch_size": algo.batch_size,
             "env.backend": source.backend,
             "env.name": _name_of_env(settings, source),
             "network.encoder": encoder,

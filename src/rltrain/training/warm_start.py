@@ -1,13 +1,16 @@
-"""`init_from`: a new run that starts from another's weights."""
+"""`init_from`: a new run that starts with another's actions and values."""
 
+import logging
 from typing import Any
 
-from rltrain.algorithms.base import Algorithm
-from rltrain.config.keys import lookup
+from rltrain.config.keys import assign, lookup
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
-from rltrain.training.learner import first_mismatch
+from rltrain.spaces.serialization import spaces_from_json
+from rltrain.training.learner import Learner, first_mismatch
+
+log = logging.getLogger("rltrain")
 
 # Keys that change what the same weights compute.
 _MEANING_OF_WEIGHTS = (
@@ -16,38 +19,86 @@ _MEANING_OF_WEIGHTS = (
     "network.actor_keys",
     "network.critic_keys",
     "algo.squash",
+    "algo.value_rescaling",
 )
-# A preset may set these, and may have set others when the source was trained.
-_INHERITED = ("network.hidden", "network.activation", "network.layer_norm", "algo.squash")
-_NORMALIZER = "wrappers.normalize_observation"
+_RANGE_OF_ATOMS = ("algo.value_min", "algo.value_max")
+# Keys that only change the shapes of the weights.
+_SHAPES = (
+    "network.hidden",
+    "network.agent_embedding",
+    "algo.gsde",
+    "algo.share_torso",
+    "algo.critic_hidden",
+    "algo.critic_layers",
+    "algo.critic_heads",
+    "algo.discriminator_hidden",
+    "algo.embedding_size",
+    "algo.policy_checkpoints",
+    "algo.atoms",
+    "algo.quantiles",
+    "algo.mixing_width",
+    "algo.hypernetwork_hidden",
+)
+# These make one algorithm another, so they are inherited only under the same name.
+_VARIANT = ("algo.categorical", "algo.dueling", "algo.noisy", "algo.num_critics", "algo.share_weights", "algo.critic")
+_NORMALIZERS = {"normalize_observation", "normalize_reward"}
 
 
 def with_network_of(source: dict[str, Any], settings: RunSettings, request: Request) -> RunSettings:
-    """The settings with the network and observation normaliser of the checkpoint `source`, except as typed."""
+    """The settings with the network and the built-in wrappers of the checkpoint `source`, except as typed.
+
+    Nothing is inherited that names code, since that would run what another's folder chooses.
+    """
     config = source["config"]
     typed = request.typed - request.automatic
-    has_squash = "squash" in config["algo"] and "squash" in settings.algo
-    keys = [key for key in _INHERITED if key not in typed and (has_squash or key != "algo.squash")]
-    if not any(key == "wrappers" or key.startswith(_NORMALIZER) for key in typed):
-        keys.append(_NORMALIZER)
-    return settings.changed({key: lookup(config, key) for key in keys})
+    keys = [*_MEANING_OF_WEIGHTS, *_RANGE_OF_ATOMS, *_SHAPES]
+    if config["algo"]["name"] == settings.algo["name"]:
+        keys += _VARIANT
+    if "network.name" not in typed and not RunSettings.parse(config).network.is_custom:
+        keys += ["network.name", "network.encoder", "network.memory"]
+    own = settings.model_dump()
+    values = {key: lookup(config, key) for key in keys if _both_have(key, config, own)}
+    if "wrappers" not in typed:
+        values["wrappers"] = _inherited_stack(config["wrappers"], settings)
+    overruled = [key for key in typed if any(f"{key}.".startswith(f"{inherited}.") for inherited in values)]
+    for key, value in [*values.items(), *((key, lookup(settings.model_dump(), key)) for key in sorted(overruled))]:
+        assign(own, key, value)
+    return RunSettings.parse(own)
 
 
-def take_weights(source: dict[str, Any], algorithm: Algorithm, settings: RunSettings) -> None:
+def _both_have(key: str, config: dict[str, Any], own: dict[str, Any]) -> bool:
+    section, name = key.split(".")
+    return name in config[section] and name in own[section]
+
+
+def _inherited_stack(stack: dict[str, Any], settings: RunSettings) -> dict[str, Any]:
+    """The source's entries in their order. A user's own wrapper keeps its place if this run names it too."""
+    own = {name: options for name, options in settings.wrappers.items() if "_target_" in options}
+    if missing := [name for name, options in stack.items() if "_target_" in options and name not in own]:
+        log.warning("init_from was trained with wrappers.%s, which this run has only if you give it.", missing[0])
+    return {name: dict(options) for name, options in stack.items() if name not in missing} | own
+
+
+def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings) -> None:
     """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""
+    algorithm = learner.algorithm
     weights = source["weights"]
     own = algorithm.state_dict()
     start = f"init_from={settings.init_from}"
     parts = {name.partition(".")[0] for name in weights} & {name.partition(".")[0] for name in own}
-    needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
-    if not parts - {"normalize_observation", "normalize_reward"}:
+    if not parts - _NORMALIZERS:
         raise InputError(f"{start} holds another kind of algorithm, with no network in common.")
+    needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | _NORMALIZERS}
     if mismatch := first_mismatch(needed, weights, own):
         name, there, here = mismatch
         raise InputError(
             f"{start} does not fit: {name} is {there} there and {here} here. Use the same network, wrappers and spaces."
         )
-    for key in _MEANING_OF_WEIGHTS:
+    if not algorithm.spaces.fits(spaces_from_json(source["spaces"])):
+        raise InputError(f"{start} does not fit.")
+    for key in (*_MEANING_OF_WEIGHTS, *(_RANGE_OF_ATOMS if settings.algo.get("categorical") else ())):
         if (there := lookup(source["config"], key)) != (here := lookup(settings.model_dump(), key)):
             raise InputError(f"{start} does not fit: {key} is {there} there and {here} here.")
     algorithm.load_state_dict({name: weights[name] for name in needed}, strict=False)
+    if source.get("attributes") and learner.attributes:
+        learner.attributes.load_own_arrays(source["attributes"], [value for value, _ in algorithm.schedules.values()])

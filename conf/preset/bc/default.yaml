@@ -1,0 +1,2 @@
+wrappers:
+  normalize_observation: {}

@@ -1,0 +1,7 @@
+defaults:
+  - /preset/dqn/memory
+  - _self_
+algo:
+  value_rescaling: false
+  value_min: null
+  value_max: null

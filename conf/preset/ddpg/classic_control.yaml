@@ -1,2 +1,0 @@
-defaults:
-  - /preset/td3/classic_control

@@ -1,0 +1,5 @@
+defaults:
+  - /preset/dqn/default
+  - _self_
+algo:
+  quantiles: 25

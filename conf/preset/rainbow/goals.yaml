@@ -1,0 +1,5 @@
+defaults:
+  - /preset/c51/goals
+  - _self_
+algo:
+  epsilon_final: 0.0

@@ -1,2 +1,0 @@
-defaults:
-  - /preset/snac/foraging

@@ -1,2 +1,0 @@
-defaults:
-  - /preset/a2c/MountainCarContinuous

@@ -1,0 +1,39 @@
+"""Fits an algorithm's rollouts and warm-up to a run's budget and number of envs."""
+
+import math
+from typing import Any
+
+# The keys that may be `auto`. They are settled when a run starts, and stored.
+AUTOMATIC_KEYS = ("horizon", "batch_size")
+WARM_UP_KEYS = ("warmup_steps", "random_steps")
+LONGEST_WARM_UP = 0.25  # as a share of the budget
+
+SHORTEST_HORIZON = 8
+SMALLEST_BATCH = 128
+MOST_MINIBATCHES = 16
+
+
+def with_sizes(algo: dict[str, Any], total_steps: int, num_envs: int) -> dict[str, Any]:
+    """The algorithm's keys, with a number in place of each `auto`."""
+    algo = dict(algo)
+    if algo.get("horizon") == "auto":
+        rollout = _rollout_size(total_steps, has_epochs="epochs" in algo)
+        algo["horizon"] = max(SHORTEST_HORIZON, 2 ** round(math.log2(rollout / num_envs)))
+    if algo.get("batch_size") == "auto":
+        # A horizon that is no number is left for the schema to refuse.
+        horizon = algo["horizon"] if isinstance(algo.get("horizon"), int | float) else 0
+        algo["batch_size"] = max(SMALLEST_BATCH, int(horizon * num_envs) // MOST_MINIBATCHES)
+    return algo
+
+
+def _rollout_size(total_steps: int, has_epochs: bool) -> float:
+    """A short run needs many updates, and a long one gains more from steadier ones."""
+    if not has_epochs:  # A2C takes one gradient step for each rollout
+        return min(max(total_steps / 4000, 64), 512)
+    return min(max(total_steps / 200, 512), total_steps / 16, 4096)
+
+
+def shorter_warm_ups(algo: dict[str, Any], total_steps: int) -> dict[str, int]:
+    """New values, by dotted key, for the warm-ups that would take too much of the budget."""
+    longest = int(LONGEST_WARM_UP * total_steps)
+    return {f"algo.{key}": longest for key in WARM_UP_KEYS if (algo.get(key) or 0) > longest}
