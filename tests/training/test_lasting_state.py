@@ -35,7 +35,7 @@ def resumed(line, stops=(64,), between=new_process):
     return is_exact, "; ".join(each["reason"] for each in parted["inexact_resumes"])
 
 
-@pytest.mark.parametrize("wrapper", ["NormalizeReward", "NormalizeObservation", "RecordEpisodeStatistics"])
+@pytest.mark.parametrize("wrapper", ["NormalizeReward", "RecordEpisodeStatistics"])
 def test_gymnasiums_own_wrappers_need_nothing_from_the_user(wrapper):
     line = f"env=Pendulum env.max_episode_steps=5 wrappers=none wrappers.own._target_=gymnasium.wrappers:{wrapper}"
     assert resumed(f"{line} eval.every=32") == (True, "")

@@ -1,5 +1,6 @@
 """One interface over Gymnasium and PettingZoo envs: every value is a list with one entry per agent."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rltrain.envs.layers import layers
 from rltrain.envs.wrappers import LIFE_LOST, Result
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Layout, Spaces
@@ -27,13 +29,45 @@ class Outcome(NamedTuple):
     over: bool  # the env needs a reset
 
 
+class RewardSum:
+    """Takes the place of a wrapper's `step`, and sums its rewards. Another layer would hide it from the next one."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self.score: Any = 0.0
+        self.step = wrapper.step
+        vars(wrapper)["step"] = self
+
+    def __call__(self, action: Any) -> Any:
+        result = self.step(action)
+        self.score = _add(self.score, result[1])
+        return result
+
+
+def _add(score: Any, reward: Any) -> Any:
+    return score + (reward if isinstance(reward, float) else np.asarray(reward, np.float64))
+
+
 class ReturnRecorder(gym.Wrapper):
     """Sits below the wrapper stack, so that logged returns are the env's own, and catches the old Gym API."""
 
     score: Any = 0.0
+    above: Sequence[RewardSum] = ()  # innermost first
+
+    def watch_wrappers(self, outermost: gym.Env) -> None:
+        """Sum the rewards of each wrapper above too, in case one of them makes a number of a vector reward."""
+        wrappers = itertools.takewhile(lambda layer: layer is not self, layers(outermost))
+        self.above = [RewardSum(wrapper) for wrapper in wrappers][::-1]
+
+    def episode_return(self, num_agents: int) -> np.ndarray:
+        """That of the innermost layer whose reward is one number, or one for each agent."""
+        if np.size(self.score) in (1, num_agents):
+            return np.ravel(self.score)
+        return np.ravel(next((each for each in self.above if np.size(each.score) in (1, num_agents)), self).score)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self.score = 0.0
+        for each in self.above:
+            each.score = 0.0
         try:
             result = self.env.reset(**kwargs)
         except TypeError as error:
@@ -48,8 +82,7 @@ class ReturnRecorder(gym.Wrapper):
         result = self.env.step(action)
         if len(result) != 5:
             raise InputError(OLD_GYM)
-        reward = result[1]
-        self.score = self.score + (reward if isinstance(reward, float) else np.asarray(reward, np.float64))
+        self.score = _add(self.score, result[1])
         return result
 
 
@@ -113,25 +146,40 @@ class GymnasiumAdapter(Adapter):
             return Outcome([observation], (self._one(reward),), (ended,), (truncated,), [info], terminated or truncated)
         gone = self.gone
         shape = self.gone.shape
+        if np.size(reward) not in (1, gone.size):
+            raise _vector_reward(f"has {np.size(reward)} numbers for {gone.size} agents")
         rewards = np.where(gone, 0.0, np.broadcast_to(np.ravel(np.asarray(reward)), shape))
         ended = gone | np.ravel(terminated).astype(bool)
         cut = ~gone & np.ravel(truncated).astype(bool)
         self.gone = ended | cut
-        self.returns = np.where(gone, self.returns, np.ravel(self.recorder.score))
+        self.returns = np.where(gone, self.returns, self.recorder.episode_return(gone.size))
         observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
         infos = self.spaces.split_info(info)
         return Outcome(observations, rewards.tolist(), ended.tolist(), cut.tolist(), infos, bool(self.gone.all()))
 
     def scores(self) -> tuple[list[float], float]:
-        score = np.ravel(self.recorder.score)
+        score = self.recorder.episode_return(self.spaces.num_agents)
         returns = score if self.spaces.layout == "single" else self.returns
         return returns.tolist(), float(score[0] if score.size == 1 else returns.sum())
 
-    @staticmethod
-    def _one(reward: Any) -> float:
-        if not isinstance(reward, float) and np.size(reward) != 1:
-            raise InputError(f"the env gave {np.size(reward)} rewards. If it has several agents, set env.num_agents.")
-        return reward if isinstance(reward, float) else float(np.ravel(reward)[0])
+    def _one(self, reward: Any) -> float:
+        if isinstance(reward, float):
+            return reward
+        if (size := np.size(reward)) == 1:
+            return float(np.ravel(reward)[0])
+        error = _vector_reward(f"has {size} numbers")
+        try:
+            find_agents(self.env, size)
+        except InputError:
+            raise error from None
+        raise InputError(f"{error} If there is one number for each of {size} agents, set env.num_agents={size}.")
+
+
+def _vector_reward(detail: str) -> InputError:
+    return InputError(
+        f"the reward is a vector: it {detail}, and an agent learns from one. "
+        "Combine them in a wrapper, as in wrappers.scalar._target_=module:Class."
+    )
 
 
 def _one_flag(flag: Any, name: str) -> bool:
@@ -140,6 +188,15 @@ def _one_flag(flag: Any, name: str) -> bool:
     if np.size(flag) != 1:
         raise InputError(f"`{name}` has {np.size(flag)} values. If the env has several agents, set env.num_agents.")
     return bool(np.ravel(flag)[0])
+
+
+def _agents_reward(reward: Any) -> float:
+    try:
+        return float(reward)
+    except TypeError:
+        if np.size(reward) == 1:
+            return float(np.ravel(reward)[0])
+        raise _vector_reward(f"has {np.size(reward)} numbers for one agent") from None
 
 
 class PettingZooAdapter(Adapter):
@@ -179,7 +236,7 @@ class PettingZooAdapter(Adapter):
         self.lingering = ((self.lingering - under_way) | finished) & set(self.env.agents)
         staying = self.acting = set(self.env.agents) - self.lingering
         out_of_time = self.steps == self.time_limit
-        earned = [float(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
+        earned = [_agents_reward(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
         self.returns = [total + reward for total, reward in zip(self.returns, earned)]
         cut = [agent in acting and (out_of_time or bool(truncated.get(agent))) for agent in agents]
         ended = [

@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -68,7 +69,7 @@ def quieten_mujoco() -> None:
 def find(name: str) -> Entry:
     """Resolve a Gymnasium id, with or without its version, a game, a PettingZoo id, or `module:Name`.
 
-    A user's module is not imported here.
+    Letter case matters only in the last. A user's module is not imported here.
     """
     if ":" in name:
         module, _, attribute = name.partition(":")
@@ -76,27 +77,31 @@ def find(name: str) -> Entry:
             return Entry(name, re.sub(r"^mpe2\.|_v\d+$", "", module), "mpe")
         return Entry(name, _without_version(attribute), "minigrid" if module == "minigrid" else None)
     prepare_simulators()
-    if name.startswith("Foraging-"):
+    lower = name.lower()
+    if lower.startswith("foraging-"):
         import_extra("lbforaging", "multiagent")
-    if name.startswith(("MiniGrid-", "BabyAI-")):
+    if lower.startswith(("minigrid-", "babyai-")):
         import_extra("minigrid", "minigrid")
-    if name.startswith("MinAtar/") and not any(spec.namespace == "MinAtar" for spec in gym.registry.values()):
+    if lower.startswith("minatar/") and not any(spec.namespace == "MinAtar" for spec in gym.registry.values()):
         import_extra("minatar.gym", "minatar").register_envs()
-    if spec := find_spec(name):
+    if spec := _find_spec_in_any_case(name):
         entry_point = spec.entry_point if isinstance(spec.entry_point, str) else ""
         family = next((family for start, family in _FAMILY_OF_PACKAGE.items() if entry_point.startswith(start)), None)
         if family == "minatar":  # whose games have the names of Atari's
             return Entry(spec.id, f"MinAtar-{spec.name}", family)
         return Entry(spec.id, spec.name.removesuffix("NoFrameskip") if family == "atari" else spec.name, family)
-    if name.startswith("simple"):
+    if lower.startswith("simple"):
         return _find_particle_env(name)
-    return Entry(_find_pettingzoo_id(name), _without_version(name.rpartition("/")[2]), "pettingzoo")
+    zoo_id = _find_pettingzoo_id(name)
+    return Entry(zoo_id, _without_version(zoo_id.rpartition("/")[2]), "pettingzoo")
 
 
 def find_choice(name: str) -> Entry:
     """As `find`, for `env=NAME`, where a bare game means the setting of most published scores: no sticky actions."""
     prepare_simulators()
-    if spec := find_spec(f"ALE/{name}") if "-v" not in name else None:
+    spec = None if "-v" in name.lower() else _find_spec_in_any_case(f"ALE/{name}")
+    # A registered env that is spelled exactly so comes before a game that is not.
+    if spec and (spec.name == name or not find_spec(name)):
         return Entry(spec.id, spec.name, "atari", {STICKINESS: 0.0})
     return find(name)
 
@@ -106,6 +111,19 @@ def find_spec(name: str) -> gym.envs.registration.EnvSpec | None:
         return gym.registry[name]
     versions = [spec for key, spec in gym.registry.items() if _without_version(key) == name]
     return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _find_spec_in_any_case(name: str) -> gym.envs.registration.EnvSpec | None:
+    spellings = (each for key in gym.registry for each in (key, _without_version(key)))
+    return find_spec(name) or find_spec(next((each for each in spellings if each.lower() == name.lower()), name))
+
+
+def default_stack(entry: Entry, family: str | None, kwargs: Mapping[Any, Any]) -> str | None:
+    """The name of the stack that `wrappers=auto` stands for, if there is a stack of that name."""
+    spec = find_spec(entry.id)
+    if family == "atari" and kwargs.get("obs_type", spec and spec.kwargs.get("obs_type")) == "ram":
+        return "atari_ram"
+    return family
 
 
 def games() -> list[str]:
@@ -120,7 +138,7 @@ def _without_version(name: str) -> str:
 def _find_particle_env(name: str) -> Entry:
     folder = import_extra("mpe2", "multiagent").__path__[0]
     modules = sorted(file.removesuffix(".py") for file in os.listdir(folder) if re.fullmatch(r"\w+_v\d+\.py", file))
-    if matches := [module for module in modules if name in (module, _without_version(module))]:
+    if matches := [module for module in modules if name.lower() in (module, _without_version(module))]:
         return find(f"mpe2.{matches[-1]}:parallel_env")
     raise InputError(f"unknown env {name}. {suggest(name, map(_without_version, modules))}")
 
@@ -131,9 +149,9 @@ def _find_pettingzoo_id(name: str) -> str:
         ids = sorted(importlib.import_module("pettingzoo").aec_registry)
         ids += sorted(importlib.import_module("pettingzoo").parallel_registry)
         for key in reversed(ids):
-            if name in (key, _without_version(key), _without_version(key).rpartition("/")[2]):
+            if name.lower() in (key, _without_version(key), _without_version(key).rpartition("/")[2]):
                 return str(key)
         known += map(_without_version, ids)
-    elif re.fullmatch(r"[a-z]+/[a-z_]+(-v\d+)?", name):
+    elif re.fullmatch(r"[a-z]+/[a-z_]+(-v\d+)?", name.lower()):
         import_extra("pettingzoo", "multiagent")
     raise InputError(f"unknown env {name}. {suggest(name, known)} Your own is named as module:Class.")

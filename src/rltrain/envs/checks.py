@@ -16,12 +16,12 @@ from gymnasium import spaces as gym_spaces
 from gymnasium.utils.env_checker import check_env
 
 from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
-from rltrain.envs.backends.sync import SyncEnvs
+from rltrain.envs.backends.sync import SyncEnvs, interfere_in_process
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.random_play import random_steps
 from rltrain.envs.vector import Episode, Step
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import pick
-from rltrain.spaces.observations import Arrays
 from rltrain.system.imports import import_extra
 
 MAX_STEPS = 12_000
@@ -95,18 +95,6 @@ class _Inspector(AdapterWrapper):
                     self._note("bounds", f"{part.name} holds {value[outside].flat[0]:.4g}, outside its bounds,")
 
 
-def random_steps(envs: Any, observation: Arrays, seed: int, most_steps: int, most_seconds: float) -> Iterator[Step]:
-    generator = np.random.default_rng(seed)
-    deadline = None
-    for _ in range(most_steps):
-        step = envs.step(envs.spaces.allowed_action(observation, lambda shape: generator.uniform(-1, 1, shape)))
-        observation = step.observation
-        yield step
-        deadline = deadline or time.monotonic() + most_seconds  # the first step may have compiled something
-        if time.monotonic() > deadline:
-            return
-
-
 def same_steps(first: list[Step], second: list[Step]) -> bool:
     arrays = [
         [[*step.observation.values(), step.reward, step.terminated, step.truncated] for step in steps]
@@ -118,7 +106,15 @@ def same_steps(first: list[Step], second: list[Step]) -> bool:
 def check_copy(factory: EnvFactory, spaces: Spaces) -> tuple[list[Finding], RandomRun]:
     run = run_randomly(factory, spaces)
     findings = [check_api(factory), *judge_run(run, spaces)]
+    if factory.needs_sharing_trial:
+        findings.append(check_sharing(factory, spaces))
     return [*findings, check_seeding(factory, spaces), check_resume(factory, spaces)], run
+
+
+def check_sharing(factory: EnvFactory, spaces: Spaces) -> Finding:
+    if interfere_in_process(factory, spaces):
+        return Finding("copies", "warning", "they share one world, so training gives each a process of its own")
+    return Finding("copies", "ok", "separate objects" if factory.is_hardware else "none disturbs another")
 
 
 def check_api(factory: EnvFactory) -> Finding:
@@ -189,22 +185,26 @@ def check_resume(factory: EnvFactory, spaces: Spaces) -> Finding:
     if not factory.replay_actions:
         return Finding("resume", "warning", "not exact, since env.replay_actions is false")
     factory = replace(factory, reseed_every=1, step_cap=REPEATED_STEPS // 2)
-    with closing(SyncEnvs(factory, spaces, [0])) as used:
-        observation = used.reset(3)
-        tried = 0
+    tried = 0
+    with contextlib.ExitStack() as live:  # one copy at a time, since two might share a world
+        envs = live.enter_context(closing(SyncEnvs(factory, spaces, [0])))
+        observation = envs.reset(3)
         for attempt in range(RESUME_TRIALS):
-            steps = list(random_steps(used, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))
+            steps = list(random_steps(envs, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))
             observation = steps[-1].observation
-            with closing(SyncEnvs(factory, spaces, [0])) as fresh:
-                restored, difference = fresh.restore(copy.deepcopy(used.save()))
-                onward = [list(random_steps(envs, observation, 9, 10, np.inf)) for envs in (used, fresh)]
+            saved = copy.deepcopy(envs.save())
+            unbroken = list(random_steps(envs, observation, 9, 10, np.inf))
+            live.close()
+            envs = live.enter_context(closing(SyncEnvs(factory, spaces, [0])))
+            restored, difference = envs.restore(saved)
+            resumed = list(random_steps(envs, observation, 9, 10, np.inf))
             is_same = restored is not None and all(
                 np.array_equal(restored[name], observation[name], True) for name in restored
             )
-            if not (difference or (is_same and same_steps(*onward))):
+            if not (difference or (is_same and same_steps(unbroken, resumed))):
                 difference = "something outlives reset(seed=...), or is not drawn from that seed"
             if difference:
                 return Finding("resume", "warning", f"not exact: {difference}")
-            observation = onward[0][-1].observation
-            tried += len(steps) + len(onward[0])
+            observation = resumed[-1].observation
+            tried += len(steps) + len(resumed)
     return Finding("resume", "ok", f"exact at {RESUME_TRIALS} points within {tried:,} steps; each resume checks again")

@@ -1,5 +1,6 @@
 """How to build one copy of an env, in this process or in a worker."""
 
+import logging
 import sys
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,8 @@ from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, 
 from rltrain.envs.episode_info import Reductions
 from rltrain.envs.given import GivenEnv
 from rltrain.envs.layers import is_batched
-from rltrain.envs.wrapper_stack import Stack, emulator_kwargs, wrap
+from rltrain.envs.normalizers import normalizer_faults
+from rltrain.envs.wrapper_stack import Stack, check_emulator_kwargs, emulator_kwargs, wrap
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.actions import with_bound
 from rltrain.spaces.agents import Spaces, find_entry
@@ -21,6 +23,8 @@ from rltrain.spaces.kinds import KindSetting, check_keys, choose_kinds, without_
 from rltrain.spaces.observations import MASK_KEY
 from rltrain.system.imports import import_extra, import_object, import_user_module, install_hint
 from rltrain.system.tracebacks import describe_error
+
+log = logging.getLogger("rltrain")
 
 DEFAULT_FRAME_RATE = 30
 
@@ -46,6 +50,8 @@ class EnvFactory:
     info_keys: tuple[str, ...] = ()  # numbers that each step is to carry
     episode_info: Reductions = field(default_factory=dict)  # and those that each episode is to sum up
     evaluating: bool = False
+    has_evaluation: bool = False  # whether further copies, which evaluate, live beside these
+    is_hardware: bool = False  # if so, it takes no trial steps
     takes_calls: bool = False  # whether a callback may call its methods
     given: GivenEnv | None = None  # what builds it, if `id` does not say
     # What a batched simulator is asked for.
@@ -66,6 +72,13 @@ class EnvFactory:
         origin = str(spec.entry_point) if spec else self.id
         has_own_wrapper = any("_target_" in options for options in self.wrappers.values())
         return origin.startswith(catalog.BUNDLED_PACKAGES) and not has_own_wrapper
+
+    @property
+    def needs_sharing_trial(self) -> bool:
+        """Whether several copies will live at once, and might share a world. A continued run has had its trial."""
+        is_continued = self.stored_spaces is not None and not self.evaluating
+        are_several = self.num_envs > 1 or (self.has_evaluation and not self.evaluating)
+        return are_several and not is_continued and not self.is_bundled
 
     def spec(self) -> gym.envs.registration.EnvSpec | None:
         """The Gymnasium registry's entry, if the env has one. `module:Id` names a module that registers it."""
@@ -120,6 +133,8 @@ class EnvFactory:
         stored = self.stored_spaces
         num_agents = stored.num_agents if stored and stored.layout == "tuple" else self.num_agents
         env = wrap(env, self.wrappers, lambda inner: find_agents(inner, num_agents).layout != "single")
+        if any("_target_" in options for options in self.wrappers.values()):
+            recorder.watch_wrappers(env)
         if self.outer_limit:
             env = gym.wrappers.TimeLimit(env, self.outer_limit)
         return GymnasiumAdapter(env, recorder, num_agents, calls_action_masks=not stored or stored.masked)
@@ -131,7 +146,9 @@ class EnvFactory:
             import_extra("mpe2", "multiagent")
         spec = self.spec()
         entry_point = str(spec.entry_point) if spec else ""
-        if entry_point.startswith("ale_py"):
+        if spec and entry_point.startswith("ale_py"):
+            if not self.stored_spaces:
+                check_emulator_kwargs(self.wrappers, kwargs, spec.kwargs)
             kwargs = kwargs | emulator_kwargs(self.wrappers)
         constructor = self.constructor()
         if "mujoco" in entry_point or "mujoco" in sys.modules:
@@ -176,6 +193,7 @@ class EnvFactory:
 
     def describe(self, adapter: Adapter) -> Spaces:
         """The spaces of a built env, with what only its first observation can tell."""
+        self.check_normalizers(adapter.env)
         spaces = adapter.spaces = replace(adapter.spaces, extra_key=self.extra_key)
         try:
             observations, infos = adapter.reset(0)
@@ -191,6 +209,13 @@ class EnvFactory:
                 raise InputError(message) from error
             state_size = 0
         return self.complete(replace(spaces, state_size=state_size), observations, infos)
+
+    def check_normalizers(self, env: Any) -> None:
+        """A stored run is only warned, since it must still open."""
+        if faults := normalizer_faults(env):
+            if not self.stored_spaces:
+                raise InputError(faults)
+            log.warning("%s", faults)
 
     def complete(self, spaces: Spaces, observations: list[Any], infos: list[Any]) -> Spaces:
         """Apply the settings to an env's own spaces, given each agent's first observation and info."""

@@ -5,8 +5,11 @@ A counter that outlives a reset may change nothing until long after a resume. Co
 
 import functools
 import itertools
+import os
 import random
+import re
 import sys
+import tempfile
 import types
 import zlib
 from collections import deque
@@ -17,7 +20,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.adapters import ReturnRecorder
+from rltrain.envs.adapters import ReturnRecorder, RewardSum
 from rltrain.envs.catalog import BUNDLED_PACKAGES
 from rltrain.envs.layers import layers
 from rltrain.system.imports import is_users_module
@@ -30,7 +33,11 @@ _WATCHERS = (
     gym.wrappers.PassiveEnvChecker,
 )
 _NOT_STATE = (gym.Space, gym.envs.registration.EnvSpec, type, types.ModuleType)
-_OPAQUE_PACKAGES = {"matplotlib", "mujoco", "pandas", "pygame", *sys.stdlib_module_names} - {"types", "argparse"}
+_OPAQUE_PACKAGES = {"matplotlib", "mujoco", "pandas", "pybullet_utils", "pygame", *sys.stdlib_module_names}
+_OPAQUE_PACKAGES -= {"types", "argparse"}
+# The modules of the values by which Python holds something in C or in another process.
+_HANDLE_MODULES = {"_cffi_backend", "ctypes", "socket", "subprocess"}
+_UUID = "[0-9a-f]{8}-?[0-9a-f]{4}-?[14][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}"
 # Bounds on the work for one attribute. A larger array is sampled evenly.
 MAX_VALUES = 50_000
 MAX_DEPTH = 16
@@ -62,7 +69,7 @@ def first_difference(saved: dict[str, int], now: dict[str, int]) -> str | None:
 
 def _state_of(layer: Any) -> Iterator[tuple[str, Any]]:
     for name, value in _attributes(layer).items():
-        if not name.endswith("_space") and name != "_cached_spec":
+        if not name.endswith("_space") and name != "_cached_spec" and not isinstance(value, RewardSum):
             yield f"{type(layer).__name__}.{name}", value
     yield from class_state(type(layer))
 
@@ -105,6 +112,8 @@ def _pieces(value: Any, visited: set[int], depth: int) -> Iterator[bytes]:
     """Bytes that are equal for equal values, in any process."""
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         value = value.item()
+    if isinstance(value, str) and not isinstance(value, Enum) and _made_up_names().search(value):
+        value = _made_up_names().sub("", value)
     if isinstance(value, bool | int | float | str | bytes | Enum | None):
         yield repr(value).encode(errors="replace")
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
@@ -117,6 +126,14 @@ def _pieces(value: Any, visited: set[int], depth: int) -> Iterator[bytes]:
         for part in _contents(value):
             yield from _pieces(part, visited, depth + 1)
         yield b")"
+
+
+@functools.cache
+def _made_up_names() -> re.Pattern[str]:
+    """Match the names that each process makes up anew: those of temporary files and folders, and UUIDs."""
+    folder = tempfile.gettempdir()
+    folders = "|".join(re.escape(each) for each in (os.path.realpath(folder), folder, "/tmp", "/dev/shm"))
+    return re.compile(rf"{_UUID}|(?<![\w.])(?:{folders})/[^/\s]+")
 
 
 def _contents(value: Any) -> Any:
@@ -156,7 +173,10 @@ def _hidden_contents(value: Any) -> Any:
     module = type(value).__module__
     if isinstance(value, _NOT_STATE) or module.partition(".")[0] in _OPAQUE_PACKAGES or "rendering" in module:
         return []
-    return _attributes(value).items()
+    attributes = _attributes(value)
+    # A library's proxy of something in C holds addresses and serial numbers. Its real state shows in the replay.
+    is_proxy = any(type(each).__module__ in _HANDLE_MODULES for each in attributes.values())
+    return [] if is_proxy and module != "__main__" and not is_users_module(module) else attributes.items()
 
 
 def _is_filled(cell: types.CellType) -> bool:

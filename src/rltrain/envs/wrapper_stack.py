@@ -156,6 +156,25 @@ def emulator_kwargs(stack: Stack) -> dict[str, Any]:
     return kwargs
 
 
+def check_emulator_kwargs(stack: Stack, given: dict[str, Any], registered: dict[str, Any]) -> None:
+    """Refuse a stack that would overrule or spoil what the user has asked of an Atari emulator."""
+    skip = stack.get("frame_skip", {})
+    if (registered | given).get("obs_type") == "ram" and ("grey_resize" in stack or skip.get("max_pool")):
+        raise InputError(
+            "obs_type=ram gives bytes, which wrappers.grey_resize and wrappers.frame_skip.max_pool would treat as a "
+            "picture. Use wrappers=atari_ram."
+        )
+    if given.get("obs_type") == "rgb" and "grey_resize" in stack:
+        raise InputError(
+            "wrappers.grey_resize would overrule env.kwargs.obs_type=rgb. For colour, add wrappers.grey_resize=null."
+        )
+    if skip and given.get("frameskip", 1) not in (1, skip.get("frames")):
+        raise InputError(
+            "wrappers.frame_skip would overrule env.kwargs.frameskip. "
+            "Set wrappers.frame_skip.frames instead, or add wrappers.frame_skip=null."
+        )
+
+
 def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool]) -> Any:
     for name, options in env_side(stack).items():
         if "_target_" not in options and has_agents(env):

@@ -6,12 +6,17 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rltrain.errors import InputError, suggest
 from rltrain.system.global_random import global_randomness
 from rltrain.system.tracebacks import describe_error
+
+# The packages of the modules that a config names. rltrain's own dependencies never count as the user's.
+_named_packages: set[str] = set()
+_DEPENDENCIES = {"ale_py", "gymnasium", "mpe2", "pettingzoo", "rltrain", "torch"}
 
 
 def install_hint(extra: str) -> str:
@@ -36,7 +41,21 @@ def is_users_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None)
     package = name.partition(".")[0]
     is_known = package == "rltrain" or package in sys.stdlib_module_names
-    return bool(file) and not is_known and not {"site-packages", "dist-packages"} & set(str(file).split(os.sep))
+    return bool(file) and not is_known and not _is_installed(package, str(file))
+
+
+@cache
+def _is_installed(package: str, file: str) -> bool:
+    """In an environment, or by `pip install --target`, which leaves the package's record beside it."""
+    folders = Path(file).parents
+    return any(folder.name in ("site-packages", "dist-packages") for folder in folders) or any(
+        folder.name == package and any(folder.parent.glob(f"{package}-*.dist-info")) for folder in folders
+    )
+
+
+def is_named_by_user(name: str) -> bool:
+    """Whether this module's package holds an env, a wrapper or a callback that the user named, installed or not."""
+    return name.partition(".")[0] in _named_packages - _DEPENDENCIES
 
 
 def own_code(*classes: type) -> Callable[[str], bool]:
@@ -50,11 +69,13 @@ def import_user_module(name: str) -> ModuleType:
     """Import a module that may be a loose file in the working folder, leaving no `__pycache__` there."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    module = name.removesuffix(".py").replace("/", ".")
+    _named_packages.add(module.partition(".")[0])
     previous = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     try:
         with global_randomness(0):  # what it draws as it loads is then the same in every worker, and after a resume
-            return importlib.import_module(name.removesuffix(".py").replace("/", "."))
+            return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
             f"cannot import {name}: {error}. Install that module, or run from the folder that holds it."

@@ -14,6 +14,12 @@ SPIN_COUNT = 500
 def configure_process() -> None:
     """Call it before torch is imported, which is when OpenMP reads its settings."""
     gc.set_threshold(GARBAGE_THRESHOLD)
-    atexit.register(gc.freeze)  # nor are they walked at exit
+    atexit.register(_collect_once)
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", str(SPIN_COUNT))
+
+
+def _collect_once() -> None:
+    """Spare Python its several collections at exit. One is needed, or C libraries report the envs as leaked."""
+    gc.collect()
+    gc.freeze()

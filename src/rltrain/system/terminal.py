@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rltrain.system.user_warnings import UserWarnings, log_warning
+
 log = logging.getLogger("rltrain")
 
 WARNING = "warning: "
@@ -91,11 +93,12 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 
 @contextmanager
 def messages_on_screen(shown: bool = True) -> Iterator[None]:
-    """Show rltrain's messages, and turn other libraries' warnings into lines of the log file."""
+    """Show rltrain's messages and the warnings of the user's code. Libraries' warnings go to the log file."""
     already = any(isinstance(handler, _Screen) for handler in log.handlers)
     with (
         logging_to(_Screen(logging.INFO) if shown and not already else logging.NullHandler()),
         warnings.catch_warnings(),
     ):
-        warnings.showwarning = lambda message, category, *_, **__: log.debug("%s: %s", category.__name__, message)
+        if not isinstance(warnings.showwarning, UserWarnings):  # an outer one remembers what it has shown
+            warnings.showwarning = UserWarnings(log_warning)
         yield

@@ -16,7 +16,8 @@ LARGEST_CODE = 16
 def warn_of_env_settings(plan: Plan, typed: frozenset[str]) -> None:
     settings = plan.settings
     spaces = plan.spaces
-    if "algo.kind" in typed:  # a whole config, such as a stored one, names every key without meaning each
+    # A whole config, such as a stored one, names every key without meaning each.
+    if {"algo.kind", "env.reseed_every", "env.replay_actions", "env.timeout_seconds"} <= typed:
         return
     if "env.timeout_seconds" in typed and settings.env.backend != "async" and not settings.eval.video:
         log.warning(
@@ -29,11 +30,6 @@ def warn_of_env_settings(plan: Plan, typed: frozenset[str]) -> None:
         log.warning(
             "wrappers.normalize_observation has no effect on images. If these are no pixels, set "
             "env.observation_kind=grid."
-        )
-    if any(str(options.get("_target_")).endswith("NormalizeObservation") for options in settings.wrappers.values()):
-        log.warning(
-            "NormalizeObservation keeps its statistics in each env, so evaluation and a loaded policy go without them. "
-            "'+wrappers.normalize_observation={}' saves them with the policy."
         )
 
 

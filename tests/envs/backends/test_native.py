@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from harness import Parts, make
+from harness import SMALL, Parts, make, train
 
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.factory import EnvFactory
@@ -114,3 +114,44 @@ def test_sticky_actions_follow_the_name(line, sticky):
     envs = Parts(f"env={line} env.num_envs=1 env.backend=sync network.hidden=[4]").envs
     assert isinstance(envs, SyncEnvs)
     assert envs.copies[0].adapter.env.unwrapped.ale.getFloat("repeat_action_probability") == sticky
+
+
+@pytest.mark.parametrize("name", ["Hopper-v5", "HalfCheetah-v5"])
+def test_native_info_equals_the_librarys_even_after_a_restore(name):
+    env = gym.make(name)
+    env.reset()
+    keys = env.step(env.action_space.sample())[4]
+    factory = EnvFactory(name, max_episode_steps=30, episode_info=dict.fromkeys(keys, "sum"))
+    generator, ours, theirs = np.random.default_rng(0), [], []
+    with make(factory, "native", 2) as native, make(factory, "sync", 2) as plain:
+        native.reset(5)
+        plain.reset(5)
+        for _ in range(60):
+            action = generator.normal(size=(2, 1, native.spaces.action_size)).astype("f")
+            ours += native.step(action).episodes
+            theirs += plain.step(action).episodes
+            saved = native.save()
+            native.reset(6)
+            native.restore(saved)
+    assert len(ours) >= 4 and len(ours[0].measures) == len(keys)
+    for first, second in zip(ours, theirs, strict=True):
+        assert first.measures == pytest.approx(second.measures, rel=1e-5)
+
+
+def test_native_atari_reports_the_last_steps_info():
+    parts = Parts("env=Breakout env.num_envs=1 network.hidden=[4] log.info=[lives,episode_frame_number]")
+    episodes = []
+    while len(episodes) < 2:
+        episodes += parts.envs.step(np.zeros((1, 1, 1), np.int64)).episodes
+    for episode in episodes:
+        # A step is 4 frames, and the last may be shorter. Up to 30 no-ops and a FIRE come first.
+        assert -4 < episode.measures["info/episode_frame_number"] - 4 * episode.length <= 35
+        assert episode.measures["info/lives"] == 0
+
+
+@pytest.mark.parametrize(("name", "key"), [("Breakout", "lives"), ("Hopper", "x_velocity")])
+def test_logging_info_changes_no_weights_even_from_a_resume_on(name, key):
+    line = f"{SMALL['a2c']} env={name} total_steps=32 eval.episodes=0"
+    plain = train(line)["weights_sha256"]
+    train(f"{line} log.info={{{key}:sum}} run_dir=r stop_at_step=16")
+    assert train(f"{line} log.info={{{key}:mean}} run_dir=r")["weights_sha256"] == plain

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
+from rltrain.envs.backends.info_tallies import InfoTallies
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
@@ -57,6 +58,8 @@ class AtariEnvs(VectorEnv):
         self.lives = np.zeros(num_envs, np.int64)
         self.awaits_fire = np.zeros(num_envs, bool)
         self.histories: list[History] = []
+        self.tallies = InfoTallies(factory.episode_info, num_envs)
+        self.first_frames = np.zeros(num_envs, np.int64)  # the frame at which each game began
 
     def reset(self, seed: int) -> Arrays:
         self.histories = [History(self.factory, seed, index) for index in range(self.num_envs)]
@@ -69,6 +72,9 @@ class AtariEnvs(VectorEnv):
         frames, info = self.emulators.reset(seed=ordered, options={"reset_mask": chosen})
         self.returns[chosen] = self.lengths[chosen] = self.awaits_fire[chosen] = 0
         self.lives[chosen] = info["lives"][chosen]
+        self.first_frames[chosen] = (info["frame_number"] - info["episode_frame_number"])[chosen]
+        for index in seeds:
+            self.tallies.begin_episode(index)
         return {"observation": frames[:, None]}
 
     def step(self, actions: np.ndarray) -> Step:
@@ -84,6 +90,8 @@ class AtariEnvs(VectorEnv):
         pressed = actions[:, 0, 0] if self.fire is None else np.where(self.awaits_fire, self.fire, actions[:, 0, 0])
         frames, reward, terminated, truncated, info = self.emulators.step(np.ascontiguousarray(pressed))
         over = terminated | truncated
+        if self.tallies.reductions:
+            self._tally(info, terminated, over)
         lost_life = (info["lives"] < self.lives) & ~over
         self.lives = info["lives"].astype(np.int64)
         self.awaits_fire = lost_life
@@ -96,7 +104,8 @@ class AtariEnvs(VectorEnv):
             next_observation = np.where(over[:, None, None, None], info["final_obs"], frames)
             for index in over.nonzero()[0].tolist():
                 score = float(self.returns[index])
-                episodes.append(Episode(index, [score], score, int(self.lengths[index])))
+                episodes.append(Episode(index, [score], score, int(self.lengths[index]), self.tallies.result(index)))
+                self.tallies.begin_episode(index)
             self.returns[over] = self.lengths[over] = 0
         return Step(
             {"observation": frames[:, None]},
@@ -107,6 +116,18 @@ class AtariEnvs(VectorEnv):
             {},
             episodes,
         )
+
+    def _tally(self, info: Arrays, terminated: np.ndarray, over: np.ndarray) -> None:
+        """Where a game is over, ALE's info is already the next game's, so the last step's is worked out."""
+        first_frames = info["frame_number"] - info["episode_frame_number"]
+        frame = np.where(over, first_frames, info["frame_number"])
+        lives_left = np.where(terminated & (self.lives == 1), 0, self.lives)
+        lives = np.where(over, lives_left, info["lives"])
+        self.tallies.add({"episode_frame_number": frame - self.first_frames, "frame_number": frame, "lives": lives})
+        self.first_frames = first_frames
+
+    def info_names(self) -> list[str]:
+        return ["episode_frame_number", "frame_number", "lives"]
 
     def save(self) -> list[dict[str, Any]]:
         return [history.save() for history in self.histories]

@@ -8,7 +8,7 @@ import numpy as np
 
 from rltrain.envs.adapters import Adapter
 from rltrain.envs.backends.native import NATIVE_SOURCES
-from rltrain.envs.backends.sync import SyncSource
+from rltrain.envs.backends.sync import SyncSource, interfere_in_process
 from rltrain.envs.backends.workers import AsyncSource
 from rltrain.envs.batched.recognition import construct_either
 from rltrain.envs.batched.source import BatchedSource
@@ -52,9 +52,15 @@ def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int
     with closing((probe := factory.adapt(env)).env):
         spaces = factory.describe(probe)
         is_slow = _is_slow(factory, probe, spaces, num_envs)
+    workers = AsyncSource(factory, threads, timeout, spaces)
+    if factory.needs_sharing_trial:
+        workers.shares_world = False
+        if interfere_in_process(factory, spaces):
+            workers.isolate_copies()
+            return workers
     if is_slow and min(num_envs, threads) > 1 and not (factory.given or factory.id.startswith("__main__:")):
-        source = AsyncSource
-    return source(factory, threads, timeout, spaces)
+        return workers
+    return SyncSource(factory, threads, timeout, spaces)
 
 
 def _why_not(backend: str, factory: EnvFactory) -> str | None:

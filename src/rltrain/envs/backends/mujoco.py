@@ -11,6 +11,7 @@ from rltrain.envs.factory import EnvFactory
 from rltrain.errors import RunError
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
 
 
 class MujocoEnvs(PhysicsEnvs):
@@ -29,6 +30,8 @@ class MujocoEnvs(PhysicsEnvs):
         self.physics = self.batch.state
         self.position, self.velocity, self.control = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
         self.never = np.zeros(num_envs, bool)
+        # What the latest step's reward was made of.
+        self.speed, self.control_cost, self.survival = np.zeros((3, num_envs))
 
     def copy_template(self, index: int) -> None:
         template = self.template
@@ -58,11 +61,26 @@ class MujocoEnvs(PhysicsEnvs):
         except mujoco.batch.SimulationError as error:
             raise RunError(str(error)) from error
 
-        reward = options["forward_reward_weight"] * ((self.position[:, 0] - start) / self.dt)
+        self.speed = (self.position[:, 0] - start) / self.dt
+        reward = options["forward_reward_weight"] * self.speed
         terminated = self.never
         if self.can_fall:
             healthy = self._healthy()
-            reward += healthy * options["healthy_reward"]
+            self.survival = healthy * options["healthy_reward"]
+            reward += self.survival
             terminated = ~healthy if options["terminate_when_unhealthy"] else terminated
-        reward -= options["ctrl_cost_weight"] * np.add.reduce(control * control, axis=1)
+        self.control_cost = options["ctrl_cost_weight"] * np.add.reduce(control * control, axis=1)
+        reward -= self.control_cost
         return reward, terminated
+
+    def info(self) -> Arrays:
+        info = {
+            "x_position": self.position[:, 0],
+            "x_velocity": self.speed,
+            "reward_forward": self.options["forward_reward_weight"] * self.speed,
+            "reward_ctrl": -self.control_cost,
+        }
+        if self.can_fall:
+            info["reward_survive"] = self.survival
+            info["z_distance_from_origin"] = self.position[:, 1] - self.template.init_qpos[1]
+        return info

@@ -27,7 +27,7 @@ class NativeSource(EnvSource):
             return "it cannot apply env.observation_kind"
         if unknown := sorted(set(factory.kwargs) - set(cls.known_kwargs)):
             return f"it does not know env.kwargs.{unknown[0]}"
-        return "it gives no info entries" if factory.extra_key or factory.info_keys or factory.episode_info else None
+        return "it gives the algorithm no info entries" if factory.extra_key or factory.info_keys else None
 
     @classmethod
     def wrapper_incompatibility(cls, factory: EnvFactory) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.envs.backends.info_tallies import InfoTallies
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.history import History, ResetStream
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
@@ -28,6 +29,7 @@ class PhysicsEnvs(VectorEnv):
         self.returns = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, np.int64)
         self.reset_streams: list[ResetStream] = []
+        self.tallies = InfoTallies(factory.episode_info, num_envs)
 
     @abstractmethod
     def copy_template(self, index: int) -> None:
@@ -41,6 +43,13 @@ class PhysicsEnvs(VectorEnv):
     def observe(self) -> np.ndarray:
         """A new array [envs, size] of float32."""
 
+    def info(self) -> Arrays:
+        """The entries of the latest step's info, each with a value for every env."""
+        return {}
+
+    def info_names(self) -> list[str]:
+        return sorted(self.info())
+
     def reset(self, seed: int) -> Arrays:
         self.reset_streams = [ResetStream(History(self.factory, seed, index)) for index in range(self.num_envs)]
         for index in range(self.num_envs):
@@ -52,6 +61,7 @@ class PhysicsEnvs(VectorEnv):
         self.template.reset()
         self.copy_template(index)
         self.returns[index] = self.lengths[index] = 0
+        self.tallies.begin_episode(index)
 
     def _observation(self) -> Arrays:
         return {"observation": self.observe()[:, None]}
@@ -61,13 +71,15 @@ class PhysicsEnvs(VectorEnv):
         self.returns += reward
         self.lengths += 1
         truncated = self.lengths == self.time_limit
+        if self.tallies.reductions:
+            self.tallies.add(self.info())
 
         next_observation = self._observation()
         episodes = []
         for index in (terminated | truncated).nonzero()[0].tolist():
             score = float(self.returns[index])
             length = int(self.lengths[index])
-            episodes.append(Episode(index, [score], score, length))
+            episodes.append(Episode(index, [score], score, length, self.tallies.result(index)))
             self.reset_streams[index].end_episode(length)
             self._begin_episode(index)
         observation = self._observation() if episodes else next_observation
@@ -78,6 +90,7 @@ class PhysicsEnvs(VectorEnv):
         return [
             {
                 **stream.save(),
+                **self.tallies.save(index),
                 "physics": self.physics[index].copy(),
                 "return": float(self.returns[index]),
                 "length": int(self.lengths[index]),
@@ -91,6 +104,7 @@ class PhysicsEnvs(VectorEnv):
             self.physics[index] = state["physics"]
             self.returns[index] = state["return"]
             self.lengths[index] = state["length"]
+            self.tallies.restore(index, state)
         return Restored(self._observation())
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 import zlib
 from array import array
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from rltrain.envs.fingerprint import fingerprint, first_difference
 from rltrain.envs.global_streams import GlobalStreams
 from rltrain.envs.history import History
 from rltrain.envs.lasting_state import read_state, write_state
-from rltrain.envs.layers import methods
+from rltrain.envs.layers import layers, methods
+from rltrain.envs.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.errors import InputError, RunError
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
+from rltrain.system.global_random import global_randomness
 from rltrain.system.tracebacks import describe_error
 
 
@@ -226,8 +229,33 @@ class SyncEnvs(VectorEnv):
 class SyncSource(EnvSource):
     backend = "sync"
 
+    def describe(self) -> Spaces:
+        factory = self.factory
+        spaces = factory.spaces()
+        if factory.needs_sharing_trial and interfere_in_process(factory, spaces):
+            raise InputError(
+                f"the copies of {factory.id} share one world: they are one object, or keep their state in a module or "
+                f"a library. Use env.backend={'async' if factory.evaluating else 'auto'}, which gives each a process "
+                f"of its own. {ONE_COPY}"
+            )
+        return spaces
+
     def build(self, num_envs: int) -> VectorEnv:
         return SyncEnvs(self.factory, self.spaces, range(num_envs))
+
+
+def interfere_in_process(factory: EnvFactory, spaces: Spaces) -> bool:
+    """Whether two copies in this process share one world. Real hardware is only looked at, and takes no step."""
+    try:
+        with (
+            global_randomness(0),
+            closing(SyncEnvs(factory, spaces, [0])) as first,
+            closing(SyncEnvs(factory, spaces, [1])) as second,
+        ):
+            one, other = (list(layers(envs.copies[0].adapter.env))[-1] for envs in (first, second))
+            return one is other or (not factory.is_hardware and copies_interfere(first, second))
+    except Exception:  # training will meet the same fault, and report it with the env's index
+        return False
 
 
 def concatenate(parts: Sequence[Arrays]) -> Arrays:

@@ -5,6 +5,7 @@ end with the trainer, however it ends and whatever they are doing.
 """
 
 import contextlib
+import logging
 import os
 import pickle
 import signal
@@ -23,9 +24,10 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.backends.sync import SyncEnvs, concatenate
+from rltrain.envs.backends.sync import SyncEnvs, concatenate, interfere_in_process
 from rltrain.envs.calls import Call
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Restored, Step, VectorEnv
 from rltrain.errors import InputError, RunError
@@ -35,6 +37,9 @@ from rltrain.spaces.observations import Arrays
 from rltrain.system.global_random import get_states, seed_generators, set_states
 from rltrain.system.output import output_may_close
 from rltrain.system.signals import STOP_SIGNALS
+from rltrain.system.user_warnings import RelayedWarning, UserWarnings
+
+log = logging.getLogger("rltrain")
 
 # How long a worker has to close its envs.
 GRACE_SECONDS = 2
@@ -44,6 +49,7 @@ class Worker:
     def __init__(self, number: int, indices: range, silent: bool) -> None:
         self.name = f"env worker {number} (env {indices[0]}{f' to {indices[-1]}' * (len(indices) > 1)})"
         self.rows = slice(indices.start, indices.stop)
+        self.warnings: list[tuple[str, str, int]] = []  # those that came with its latest reply
         ours, theirs = socket.socketpair()
         lifeline, held = os.pipe()
         self.lifeline = open(held, "wb")  # noqa: SIM115
@@ -69,7 +75,7 @@ class Worker:
     def receive(self) -> Any:
         """The reply, which may be an error that the worker survived."""
         try:
-            reply = self.connection.recv()
+            reply, self.warnings = self.connection.recv()
         except (EOFError, OSError):
             raise RunError(f"{self.name} died with exit code {self.process.wait()}.") from None
         return type(reply)(f"{self.name}: {reply}") if isinstance(reply, InputError | RunError) else reply
@@ -94,7 +100,7 @@ class AsyncEnvs(VectorEnv):
         num_envs: int,
         processes: int,
         timeout: float,
-        build: Callable[[EnvFactory, Spaces, range], SyncEnvs] = SyncEnvs,
+        build: Callable[[EnvFactory, Spaces, range], Any] = SyncEnvs,
         silent: bool = False,
     ) -> None:
         self.spaces = spaces
@@ -130,6 +136,9 @@ class AsyncEnvs(VectorEnv):
                 replies[connection] = waiting.pop(connection).receive()
         ordered = [replies[worker.connection] for worker in workers]
         # Only now: a reply left unread would be taken for the answer to the next question.
+        for worker in workers:
+            for text, file, line in worker.warnings:
+                warnings.warn_explicit(text, RelayedWarning, file, line)
         for reply in ordered:
             if isinstance(reply, Exception):
                 raise reply
@@ -185,11 +194,69 @@ class AsyncEnvs(VectorEnv):
             worker.stop()
 
 
+class _SharingTrial:
+    """Stands in a worker in place of its envs, so that an env which crashes in the trial takes only that worker."""
+
+    def __init__(self, factory: EnvFactory, spaces: Spaces, indices: range) -> None:
+        self.factory = factory
+        self.spaces = spaces
+
+    def run(self) -> bool:
+        return interfere_in_process(self.factory, self.spaces)
+
+    def close(self) -> None:
+        """The trial has closed its own copies."""
+
+
 class AsyncSource(EnvSource):
     backend = "async"
+    # Whether copies in one process would share a world. It is found out when a worker would first hold several.
+    shares_world: bool | None = None
 
     def build(self, num_envs: int) -> VectorEnv:
-        return AsyncEnvs(self.factory, self.spaces, num_envs, self.threads, self.timeout)
+        if self.shares_world is None and num_envs > self.threads:
+            self.shares_world = False
+            if self._interfere_in_a_worker():
+                self.isolate_copies()
+        processes = num_envs if self.shares_world else self.threads
+        return AsyncEnvs(self.factory, self.spaces, num_envs, processes, self.timeout)
+
+    def isolate_copies(self) -> None:
+        """Give each copy a process of its own, or refuse if that does not keep them apart."""
+        factory = self.factory
+        cause = f"the copies of {factory.id} share one world"
+        if factory.is_hardware:
+            raise InputError(f"{cause}: they are one object. Make a new env at each call. {ONE_COPY}")
+        try:
+            with contextlib.closing(self._one_worker(0)) as first, contextlib.closing(self._one_worker(1)) as second:
+                still_interfere = copies_interfere(first, second)
+        except Exception as error:
+            raise InputError(
+                f"{cause}, so each needs a process of its own, but that failed: {error}\n{ONE_COPY}"
+            ) from error
+        if still_interfere:
+            raise InputError(
+                f"{cause}, even in separate processes: stepping one changes what another returns. "
+                f"Give each its own server, port or file. {ONE_COPY}"
+            )
+        self.shares_world = True
+        if not factory.evaluating:
+            log.info("The copies of %s share one world, so each gets a process of its own.", factory.id)
+
+    def _one_worker(self, index: int) -> AsyncEnvs:
+        def build(factory: EnvFactory, spaces: Spaces, _: range) -> SyncEnvs:
+            return SyncEnvs(factory, spaces, [index])
+
+        return AsyncEnvs(self.factory, self.spaces, 1, 1, self.timeout, build)
+
+    def _interfere_in_a_worker(self) -> bool:
+        if self.factory.is_bundled:
+            return False
+        try:
+            with contextlib.closing(AsyncEnvs(self.factory, self.spaces, 1, 1, self.timeout, _SharingTrial)) as trial:
+                return bool(trial._ask("run", [()], patience=10)[0])
+        except RunError:  # training will meet the same fault, and report it with the env's index
+            return False
 
 
 def _send(connection: Connection, message: Any) -> None:
@@ -209,7 +276,8 @@ def serve(descriptor: int, lifeline: int) -> None:
     # Schedulers signal every process of a job, and the trainer needs its workers to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    warnings.simplefilter("ignore")
+    unsent: list[tuple[str, str, int]] = []
+    warnings.showwarning = UserWarnings(lambda *warning: unsent.append(warning))
     threading.Thread(target=_end_with_the_trainer, args=(lifeline,), daemon=True).start()
     connection = Connection(descriptor)
     envs = None
@@ -228,9 +296,11 @@ def serve(descriptor: int, lifeline: int) -> None:
             except Exception:
                 reply = RunError(traceback.format_exc().rstrip())
             try:
-                _send(connection, reply)
+                _send(connection, (reply, unsent))
             except (pickle.PicklingError, TypeError, AttributeError) as error:
-                _send(connection, InputError(f"the env's answer cannot leave its worker ({error}). Use plain values."))
+                reply = InputError(f"the env's answer cannot leave its worker ({error}). Use plain values.")
+                _send(connection, (reply, unsent))
+            unsent.clear()
 
 
 def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:

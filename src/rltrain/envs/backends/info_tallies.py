@@ -1,0 +1,37 @@
+"""Reduces the `info` entries that `log.info` names, for a native backend, which has them as arrays over its envs."""
+
+import copy
+from typing import Any
+
+from rltrain.envs.episode_info import InfoTally, Reductions
+from rltrain.spaces.observations import Arrays
+
+
+class InfoTallies:
+    def __init__(self, reductions: Reductions, num_envs: int) -> None:
+        self.reductions = reductions
+        # None stands for an episode whose first steps were not tallied.
+        self.tallies: list[InfoTally | None] = [None] * num_envs
+
+    def begin_episode(self, index: int) -> None:
+        self.tallies[index] = InfoTally(self.reductions) if self.reductions else None
+
+    def add(self, info: Arrays) -> None:
+        for index, tally in enumerate(self.tallies):
+            if tally is not None:
+                tally.add([{key: values[index] for key, values in info.items()}])
+
+    def result(self, index: int) -> dict[str, float]:
+        tally = self.tallies[index]
+        return {} if tally is None else tally.result([{}])
+
+    def save(self, index: int) -> dict[str, Any]:
+        tally = self.tallies[index]
+        return {} if tally is None else {"tally": copy.deepcopy(vars(tally))}
+
+    def restore(self, index: int, saved: dict[str, Any]) -> None:
+        """A resume may change `log.info`. The episode in progress then reports no entries."""
+        self.tallies[index] = None
+        if "tally" in saved and saved["tally"]["reductions"] == self.reductions:
+            self.tallies[index] = tally = InfoTally(self.reductions)
+            vars(tally).update(copy.deepcopy(saved["tally"]))

@@ -1,0 +1,59 @@
+"""Tells the warnings of a user's own code from those of libraries, and passes each of the user's on once."""
+
+import inspect
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from rltrain.system.imports import is_named_by_user, is_users_module
+
+log = logging.getLogger("rltrain")
+
+# A line whose text changes at every step must not fill the screen.
+MAX_TEXTS_PER_LINE = 5
+# A warning that is raised in one of these is charged to their caller.
+_MESSENGERS = ("warnings.", "_py_warnings.", "numpy.", "gymnasium.logger.")
+
+
+class RelayedWarning(UserWarning):
+    """A warning of the user's code in a worker process, which is raised again in the trainer."""
+
+
+class UserWarnings:
+    """Takes the place of `warnings.showwarning`.
+
+    `show` gets the text, file and line of each distinct warning of the user's code. The rest go to the log file.
+    """
+
+    def __init__(self, show: Callable[[str, str, int], None]) -> None:
+        self.show = show
+        self.shown: defaultdict[tuple[str, int], set[str]] = defaultdict(set)
+
+    def __call__(
+        self, message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
+    ) -> None:
+        text = str(message)
+        place = (filename, lineno) if category is RelayedWarning else _place_in_users_code()
+        if place is None or len(self.shown[place]) >= MAX_TEXTS_PER_LINE:
+            log.debug("%s: %s", category.__name__, text)
+        elif text not in self.shown[place]:
+            self.shown[place].add(text)
+            self.show(text, *place)
+
+
+def log_warning(text: str, file: str, line: int) -> None:
+    log.warning("%s:%s: %s", os.path.basename(file), line, text)
+
+
+def _place_in_users_code() -> tuple[str, int] | None:
+    """The file and line that raised the warning in progress, whatever its `stacklevel` says. None in a library."""
+    frame = inspect.currentframe()
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module != __name__ and not f"{module}.".startswith(_MESSENGERS):
+            is_users = module == "__main__" or is_users_module(module) or is_named_by_user(module)
+            return (frame.f_code.co_filename, frame.f_lineno) if is_users else None
+        frame = frame.f_back
+    return None
