@@ -15,7 +15,7 @@ from rltrain.config.sources import CONF, shipped_names
         ("algo.lrr=1", "unknown key algo.lrr. Did you mean lr?"),
         ("+eval.evry=1", "Did you mean every?"),
         ("totl_steps=1", "Did you mean total_steps?"),
-        ("algo=PPO", "Did you mean ppo?"),
+        ("algo=pppo", "Did you mean ppo?"),
         ("env=Halfcheeta", "Did you mean HalfCheetah?"),
         ("env=HalfCheetah-v9", "Did you mean HalfCheetah-v"),
         ("env=nowhere:Env", "cannot import nowhere"),

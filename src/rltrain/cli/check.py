@@ -1,6 +1,5 @@
 """`rltrain check env=...` and `rltrain check algo=...`"""
 
-import math
 from contextlib import closing
 from typing import Any
 
@@ -74,7 +73,7 @@ def _check_env(settings: RunSettings) -> int:
     factory = env_factory(settings, device=str(choose_device(settings.device)))
     backend = "batched" if settings.env.backend == "batched" else "auto"
     try:
-        source = choose_source(backend, factory, settings.env.num_envs or BATCH_SIZE, 1, math.inf)
+        source = choose_source(backend, factory, settings.env.num_envs or BATCH_SIZE, 1, settings.env.timeout_seconds)
         spaces = source.spaces
         say(f"{settings.env.id}: {spaces.describe()}" + ", with action masks" * spaces.masked)
         findings, random_run, pace = _check(source)

@@ -76,6 +76,7 @@ class _Composition:
     files: dict[str, str] = field(default_factory=dict)  # which of the user's files set each key
     family: str | None = None
     own_keys: set[str] = field(default_factory=set)  # set by a user's algorithm, and kept from its ancestors' presets
+    stack: str | None = None  # what wrappers=auto stands for
 
 
 class Loader(ConfigLoaderImpl):
@@ -137,6 +138,12 @@ class Loader(ConfigLoaderImpl):
         ]
         name = names[0] or entry.name
         self.now.family = names[1] or entry.family
+        with open_dict(draft):
+            _set_arguments(
+                draft, [each for each in arguments if each.key_or_group.startswith("env.") and not each.is_delete()]
+            )
+        kwargs = OmegaConf.select(draft, "env.kwargs")
+        self.now.stack = catalog.default_stack(entry, self.now.family, kwargs if isinstance(kwargs, DictConfig) else {})
         asked = str(given.get("preset", choices.get("preset") or "none"))
         algo = str(OmegaConf.select(draft, "algo.name"))
         files = [part.config_path or "" for part in reversed(tree.defaults)]
@@ -196,6 +203,8 @@ class Loader(ConfigLoaderImpl):
         name = "none" if override.value() is None else str(override.value())
         if key == "algo" and ":" in name:
             raise InputError(f"algo= chooses a YAML. For your class, start from its base's: algo=ppo algo.kind={name}")
+        if key == "algo" and not self._has_file(f"algo/{name}") and self._has_file(f"algo/{name.lower()}"):
+            name = name.lower()
         if key in ("env", "network", "experiment") and not self._has_file(f"{key}/{name}"):
             name = NamedSource.encode(name)
         return f"{'+' * (key == 'experiment')}{key}={quote(name) if key != 'preset' else name}"
@@ -206,7 +215,7 @@ class Loader(ConfigLoaderImpl):
 
     def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
         path = default.config_path or ""
-        if path == "wrappers/auto" and repo.config_exists(family_stack := f"wrappers/{self.now.family}"):
+        if path == "wrappers/auto" and repo.config_exists(family_stack := f"wrappers/{self.now.stack}"):
             default = copy.copy(default)
             default.config_path = family_stack
         result = copy.copy(super()._load_single_config(default, repo))

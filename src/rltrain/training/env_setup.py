@@ -32,6 +32,8 @@ def env_factory(
         episode_info=settings.log.reductions,
         reseed_every=env.reseed_every,
         replay_actions=env.replay_actions,
+        is_hardware=not env.replay_actions,
+        has_evaluation=settings.eval.episodes > 0,
         device=device,
         given=given_env(env.id),
         **settings.algorithm().env_requests(),

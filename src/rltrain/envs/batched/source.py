@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from rltrain.envs.batched.recognition import close, construct_batched
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.layers import is_batched
+from rltrain.envs.layers import is_batched, layers
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import VectorEnv
 from rltrain.envs.wrapper_stack import env_side, wrap
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from rltrain.envs.batched.simulator import Simulator
 
 _MODES = {"NextStep": "on the next step", "SameStep": "in the same step", "Disabled": "when asked to"}
+# The innermost object of each simulator that is training, which evaluation must leave alone.
+_in_training: WeakKeyDictionary[EnvSource, Any] = WeakKeyDictionary()
 
 
 class BatchedSource(EnvSource):
@@ -36,9 +39,18 @@ class BatchedSource(EnvSource):
 
         factory = self.factory
         env = construct_batched(factory) if env is None else env
+        *_, innermost = env, *layers(env)
+        if not factory.evaluating:
+            _in_training[self] = innermost
+        elif any(innermost is other for other in _in_training.values()):
+            raise InputError(
+                f"{factory.id} gave evaluation the simulator that is training. Make a new one at each call, "
+                "or add eval.episodes=0."
+            )
         try:
             self._refuse_what_cannot_apply(env)
             simulator = Simulator(wrap(env, factory.wrappers, lambda _: False))
+            factory.check_normalizers(simulator.env)
             self.described = self._describe(simulator)
         except BaseException:
             close(env)
@@ -92,6 +104,7 @@ class BatchedSource(EnvSource):
         return BatchedEnvs(self.factory, self.spaces, simulator)
 
     def close(self) -> None:
+        _in_training.pop(self, None)
         if self.unused is not None:
             close(self.unused.env)
             self.unused = None
