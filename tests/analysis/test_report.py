@@ -10,8 +10,10 @@ import pytest
 import yaml
 
 from rltrain.analysis.curves import SECONDS, STEPS, curve
-from rltrain.analysis.runs import find_runs, group_runs
+from rltrain.analysis.groups import group_runs
+from rltrain.analysis.runs import find_runs
 from rltrain.analysis.statistics import bootstrap_interval, interquartile_mean
+from rltrain.runs.folder import RunFolder
 
 
 def fake_run(name, score, seed=0, status="finished", pace=1, typed=(), env="Hopper", **algo):
@@ -33,17 +35,16 @@ def table(name):
 def test_statistics_equal_values_worked_out_by_hand(cli):
     for seed, score in enumerate([100, 1, 2, 3, 4, 5, 6, -41]):
         fake_run(f"a{seed}", score, seed)
-    fake_run("failed", 1000, 8, "failed")
-    fake_run("killed", 1000, 9, "running")
+    fake_run("paused", 1000, 8, "stopped")
     fake_run("copy", 100, 0)
     fake_run("broken", 0)
     Path("runs/broken/config.yaml").write_text("[")
     result = cli("report runs runs/a0")
     (group,) = table("groups.csv")
-    assert [float(group[key]) for key in ("runs", "left_out", "mean", "iqm")] == [8, 3, 10, 3.5]
+    assert [float(group[key]) for key in ("runs", "left_out", "mean", "iqm")] == [8, 2, 10, 3.5]
     assert float(group["std"]) == pytest.approx(((90**2 + 81 + 64 + 49 + 36 + 25 + 16 + 51**2) / 7) ** 0.5)
     left_out = {Path(row["run"]).name: row["status"] for row in table("runs.csv") if row["left_out_because"]}
-    assert left_out == {"failed": "failed", "killed": "stopped", "copy": "finished", "broken": "unreadable"}
+    assert left_out == {"paused": "stopped", "copy": "finished", "broken": "unreadable"}
     page = Path("report/report.html").read_text()
     assert all(f"runs/{name}" in text for name in left_out for text in (result.out, page))
     assert not re.search(r"(src|href)=\"(?!data:)|<script", page) and page.count("data:image/svg") == 2
@@ -110,10 +111,10 @@ def test_any_tag_is_compared_smoothed_labelled_and_written_out(cli):
     with_losses("b/0", [1, 1, 1])
     fake_run("b/1", 1, seed=1)
     assert cli("report runs/a runs/b metric=loss/mine smooth=0.5 x=time 'labels=[Theirs,=Ours]'").code == 0
-    groups = [(row["settings"], float(row["mean"]), row["left_out"]) for row in table("groups.csv")]
-    assert groups == [("'=Ours", 1, "1"), ("Theirs", 6.5, "0")]
+    groups = [(row["settings"], float(row["mean"]), row["failed"]) for row in table("groups.csv")]
+    assert groups == [("Theirs", 6.5, "0"), ("'=Ours", (1 + 10) / 2, "1")]
     # (7/2 + 1) / 1.5 = 3, and then (7/4 + 1/2 + 10) / 1.75 = 7 for one seed and 3 for the other.
-    points = [[float(row[key]) for key in ("seconds", "mean", "mean_high")] for row in table("curves_by_time.csv")[3:]]
+    points = [[float(row[key]) for key in ("seconds", "mean", "mean_high")] for row in table("curves_by_time.csv")[:3]]
     assert points == [[1, 7, 7], [2, 3, 3], [3, 5, 7]] and not list(Path("report").glob("*steps*"))
     assert "Did you mean loss/mine?" in cli("report runs metric=loss/min").err
     assert "one for each folder: 1" in cli("report runs labels=[a,b]").err
@@ -130,3 +131,59 @@ def test_groups_are_renamed_by_a_word_and_an_own_class_goes_by_its_name(cli):
         "PPO",
     ]
     assert "no word of any group's name" in cli("report runs labels={sac:SAC}").err
+
+
+def change(name, file, **changes):
+    path = Path("runs", name, file)
+    path.write_text(json.dumps(yaml.safe_load(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("ending", ["failed", "running", "no score", "NaN", "no summary"])
+def test_no_way_of_failing_raises_a_group(ending, sign):
+    for seed, score in enumerate([10, 20, 30]):
+        fake_run(f"steady{seed}", sign * score, seed, lr=1)
+    for seed in range(3):
+        fake_run(f"fragile{seed}", sign * 100, seed, ending if seed == 2 and ending.islower() else "finished", lr=2)
+    if ending in ("no score", "NaN"):
+        change("fragile2", "summary.json", status="finished", score=None if ending == "no score" else float("nan"))
+    if ending == "no summary":
+        Path("runs/fragile2/summary.json").unlink()
+    steady, fragile = group_runs(find_runs(["runs"]), "max" if sign > 0 else "min")
+    assert (steady.label, steady.row["mean"]) == ("ppo algo.lr=1", sign * 20)
+    assert [fragile.row[key] for key in ("runs", "failed", "mean")] == [3, 1, sign * (100 + 100 + 10) / 3]
+    assert (sign * curve(fragile, STEPS)[1]).tolist() == [[50, 100], [50, 100], [50, 10]]
+
+
+def test_every_output_shows_a_failure_and_a_live_run_is_none(cli):
+    fake_run("good", 8)
+    fake_run("bad", 2, 1, "failed")
+    fake_run("live", 0, 2, "running")
+    with RunFolder("runs/live").locked():
+        out = cli("report runs x=steps").out
+    (group,) = table("groups.csv")
+    assert [float(group[key]) for key in ("runs", "failed", "left_out", "mean")] == [2, 1, 1, (8 + 2) / 2]
+    assert [row["counted_as"] for row in table("runs.csv")] == ["2.0", "8", ""]
+    assert [float(row["mean"]) for row in table("curves_by_steps.csv")] == [2.5, 5]
+    assert all("counts as 2" in text for text in (out, Path("report/report.html").read_text()))
+
+
+def test_a_job_that_failed_before_it_began_counts_against_its_own_group():
+    for name, hidden, typed in (("default", [64], []), ("wide", [512], ["network.hidden"]), ("early", None, [])):
+        fake_run(name, 1, seed=int(name == "early"), typed=typed)
+        change(name, "config.yaml", network={"hidden": hidden})
+    Path("runs/early/summary.json").write_text('{"status": "failed"}')
+    found = [(group.label, group.row["failed"]) for group in group_runs(find_runs(["runs"]))]
+    assert found == [("ppo network.hidden=[512]", 0), ("ppo network.hidden=[64]", 1)]
+
+
+def test_runs_that_recorded_no_code_stand_apart_only_where_the_others_differ():
+    fake_run("old", 1)
+    fake_run("new", 2, seed=1)
+    change("new", "summary.json", code={"maze": "aaaaaa"})
+    assert [group.label for group in group_runs(find_runs(["runs"]))] == ["ppo"]
+    fake_run("newer", 3, seed=2)
+    change("newer", "summary.json", code={"maze": "bbbbbb"})
+    labels = [group.label for group in group_runs(find_runs(["runs"]))]
+    assert labels == ["ppo maze@bbbbbb", "ppo maze@aaaaaa", "ppo code=unknown"]
+    assert len(group_runs(find_runs(["runs"]), by_code=False)) == 1

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rltrain.analysis.runs import Group
+from rltrain.analysis.groups import Group
 from rltrain.analysis.statistics import bootstrap_interval
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -43,8 +43,8 @@ def smoothed(values: np.ndarray, weight: float) -> np.ndarray:
 
 
 def curve(group: Group, axis: int, smooth: float = 0.0) -> tuple[np.ndarray, np.ndarray] | None:
-    """Points on `axis`, and each run's score there [runs, points], over the span that all of the runs cover."""
-    runs = [run.history for run in group.counted if len(run.history)]
+    """Points on `axis`, and each run's score there [runs, points], over the span that all finished runs cover."""
+    runs = [run.history for run in group.finished if len(run.history)]
     if not runs:
         return None
     start = max(run[0, axis] for run in runs)
@@ -53,7 +53,26 @@ def curve(group: Group, axis: int, smooth: float = 0.0) -> tuple[np.ndarray, np.
     points = points[(points >= start) & (points <= end)] if start <= end else np.array([start])
     if len(points) > MAX_POINTS:
         points = points[np.linspace(0, len(points) - 1, MAX_POINTS).round().astype(int)]
-    return points, np.array([np.interp(points, run[:, axis], smoothed(run[:, 2], smooth)) for run in runs])
+    finished = np.array([np.interp(points, run[:, axis], smoothed(run[:, 2], smooth)) for run in runs])
+    return points, np.array([*finished, *_failed_curves(group, points, finished, axis, smooth)])
+
+
+def _failed_curves(
+    group: Group, points: np.ndarray, finished: np.ndarray, axis: int, smooth: float
+) -> list[np.ndarray]:
+    """A failed run has its own scores until it failed. After that it has the one that it counts as in the table.
+
+    Where one of the group's `finished` runs is worse still, it has that run's, so a failure never lifts the curve.
+    """
+    worst = np.min if group.goal == "max" else np.max
+    curves = []
+    for run in group.failed:
+        scores = worst([*finished, np.full(len(points), run.counted_as)], axis=0)
+        if len(history := run.history):
+            before = (points <= history[-1, axis]) & (points < points[-1])
+            scores[before] = np.interp(points[before], history[:, axis], smoothed(history[:, 2], smooth))
+        curves.append(scores)
+    return curves
 
 
 def curve_rows(groups: list[Group], axis: int, smooth: float) -> list[dict[str, Any]]:
@@ -63,9 +82,10 @@ def curve_rows(groups: list[Group], axis: int, smooth: float) -> list[dict[str, 
         if found := curve(group, axis, smooth):
             points, scores = found
             identity = {"env": group.env, "settings": group.label, "metric": group.metric, "runs": len(scores)}
+            failed = {"failed": len(group.failed)}
             names = "step" if axis == STEPS else "seconds", "mean", "mean_low", "mean_high"
             columns = np.array([points, scores.mean(axis=0), *bootstrap_interval(scores)])
-            rows += [identity | dict(zip(names, values)) for values in columns.T.tolist()]
+            rows += [identity | dict(zip(names, values)) | failed for values in columns.T.tolist()]
     return rows
 
 
@@ -73,7 +93,7 @@ def draw(groups: list[Group], axis: int, smooth: float) -> Figure:
     """Call it, and save the figure, within `style()`."""
     panels: dict[tuple[str, str], list[Group]] = {}
     for group in groups:
-        if group.counted:
+        if group.finished:
             panels.setdefault((group.env, group.metric), []).append(group)
     labels = list(dict.fromkeys(group.label for found in panels.values() for group in found[: len(COLOURS)]))
     columns = min(len(panels), MAX_COLUMNS)
@@ -101,7 +121,8 @@ def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, s
         x = points if axis == STEPS else points / size
         lines += axes.plot(x, returns.mean(axis=0), color=colour, linewidth=1.6, marker="o" * (len(x) == 1))
         axes.fill_between(x, *bootstrap_interval(returns), color=colour, alpha=0.18, linewidth=0)
-        names.append(textwrap.fill(f"{group.label} (n={len(returns)})", characters, max_lines=3))
+        failed = f", {len(group.failed)} failed" if group.failed else ""
+        names.append(textwrap.fill(f"{group.label} (n={len(returns)}{failed})", characters, max_lines=3))
     axes.set(xlabel="Environment steps" if axis == STEPS else f"Wall time ({unit})")
     metric = groups[0].metric.replace("eval ", "Evaluation ", 1).replace("training ", "Training ", 1)
     axes.set_ylabel(metric + f" (smoothed, {smooth:g})" * (smooth > 0))

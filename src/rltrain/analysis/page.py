@@ -3,8 +3,9 @@
 import base64
 from html import escape
 
-from rltrain.analysis.runs import Group, Run
-from rltrain.analysis.tables import Table, group_table, run_table
+from rltrain.analysis.groups import Group
+from rltrain.analysis.runs import Run
+from rltrain.analysis.tables import HOW_FAILURES_COUNT, Table, group_table, run_table
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 72rem; margin: 2rem auto;
@@ -32,7 +33,8 @@ def _table(table: Table) -> str:
 
 def render_page(sources: list[str], groups: list[Group], runs: list[Run], figures: dict[str, bytes]) -> str:
     """`figures` are SVG files by their title."""
-    left_out = [run for run in runs if run.note]
+    failed = [run for run in runs if run.has_failed]
+    left_out = [run for run in runs if run.note and not run.has_failed]
     images = "".join(
         f'<img alt="{title}" src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">'
         for title, svg in figures.items()
@@ -42,8 +44,9 @@ def render_page(sources: list[str], groups: list[Group], runs: list[Run], figure
         f"<p>{escape(', '.join(sources))}: {len(runs) - len(left_out)} of {len(runs)} runs counted.</p>",
         "<h2>Final score</h2>",
         _table(group_table(groups)),
-        "<p>Each finished run counts once. Intervals are 95% percentile bootstraps over runs, and are too narrow with "
+        "<p>Each seed counts once. Intervals are 95% percentile bootstraps over runs, and are too narrow with "
         "few runs. IQM is the mean of the middle half (Agarwal et al. 2021).</p>",
+        f"<h2>Failed</h2><p>{HOW_FAILURES_COUNT}</p>{_table(run_table(failed))}" if failed else "",
         f"<h2>Left out</h2>{_table(run_table(left_out))}" if left_out else "",
         f"<h2>Learning curves</h2><p>Means over runs, with 95% bootstrap bands.</p>{images}" if images else "",
         f"<h2>All runs</h2>{_table(run_table(runs))}",

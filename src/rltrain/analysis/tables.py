@@ -3,8 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
-from rltrain.analysis.runs import Group, Run
+from rltrain.analysis.groups import Group
+from rltrain.analysis.runs import Run
 from rltrain.system.terminal import duration, score
+
+HOW_FAILURES_COUNT = (
+    "A failed seed counts as the worst score on its env, and a group ranks below those that fail less often."
+)
 
 
 class Table(NamedTuple):
@@ -18,17 +23,17 @@ def interval(low: float, high: float) -> str:
 
 
 def group_table(groups: list[Group]) -> Table:
-    header = ["env", "settings", "score", "runs", "mean", "95% CI", "IQM", "IQM 95% CI", "steps", "time"]
+    header = ["env", "settings", "score", "runs", "failed", "mean", "95% CI", "IQM", "IQM 95% CI", "steps", "time"]
     rows = []
     for row in (group.row for group in groups):
         runs = f"{row['runs']}/{row['runs'] + row['left_out']}" if row["left_out"] else row["runs"]
         results = ["-"] * 6
-        if row["runs"]:
+        if "mean" in row:
             estimates = [
                 (score(row[name]), interval(row[f"{name}_low"], row[f"{name}_high"])) for name in ("mean", "iqm")
             ]
             results = [*estimates[0], *estimates[1], f"{row['steps']:,.0f}", duration(row["seconds"])]
-        rows.append([row["env"], row["settings"], row["metric"], runs, *results])
+        rows.append([row["env"], row["settings"], row["metric"], runs, row["failed"], *results])
     return Table(header, rows, tuple(header[3:]))
 
 
@@ -36,7 +41,9 @@ def run_row(run: Run) -> dict[str, Any]:
     results = {key: run.summary.get(key) for key in ("steps", "seconds", "eval_return")}
     identity = {"env": run.settings.get("env.name"), "settings": run.group, "seed": run.settings.get("seed")}
     scored = {"metric": run.metric if run.settings else None, "score": run.score}
-    return {"run": str(run.path), "status": run.status, **identity, **results, "left_out_because": run.note, **scored}
+    left_out = {"left_out_because": "" if run.has_failed else run.note}
+    counted = {"failed_because": run.note if run.has_failed else "", "counted_as": run.counted_as}
+    return {"run": str(run.path), "status": run.status, **identity, **results, **left_out, **scored, **counted}
 
 
 def run_table(runs: list[Run]) -> Table:
@@ -44,5 +51,8 @@ def run_table(runs: list[Run]) -> Table:
     for row in map(run_row, runs):
         steps = f"{row['steps']:,}" if isinstance(row["steps"], int) else "-"
         result = score(row["score"]) if isinstance(row["score"], int | float) else "-"
-        rows.append([row["run"], row["status"], steps, result, row["left_out_because"]])
-    return Table(["run", "status", "steps", "score", "left out because"], rows, ("steps", "score"))
+        note = f"left out: {row['left_out_because']}" if row["left_out_because"] else ""
+        if failure := row["failed_because"]:
+            note = failure if row["counted_as"] is None else f"counts as {score(row['counted_as'])}: {failure}"
+        rows.append([row["run"], row["status"], steps, result, note])
+    return Table(["run", "status", "steps", "score", "note"], rows, ("steps", "score"))

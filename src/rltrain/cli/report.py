@@ -8,20 +8,20 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from rltrain.analysis import curves
+from rltrain.analysis.groups import Group, group_runs, rename_groups
 from rltrain.analysis.page import render_page
-from rltrain.analysis.runs import Group, Run, compare_by, find_runs, group_runs, rename_groups
+from rltrain.analysis.runs import Run, compare_by, find_runs
 from rltrain.analysis.spreadsheet import write_csv
-from rltrain.analysis.tables import group_table, run_row, run_table
+from rltrain.analysis.tables import HOW_FAILURES_COUNT, group_table, run_row, run_table
 from rltrain.cli.arguments import folders_and_options
-from rltrain.envs.given import PREFIX
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
 from rltrain.schema import Fraction, Schema, Text
 from rltrain.system.terminal import say, show, table
 
-# With more runs than this, the terminal lists only those that are left out.
+# With more runs than this, the terminal lists only those that failed or are left out.
 MAX_LISTED = 30
-_COLUMNS = "env settings runs left_out mean mean_low mean_high std iqm iqm_low iqm_high steps seconds metric"
+_COLUMNS = "env settings runs left_out mean mean_low mean_high std iqm iqm_low iqm_high steps seconds metric failed"
 
 
 class Options(Schema):
@@ -31,6 +31,7 @@ class Options(Schema):
     labels: list[Text] | dict[Text, Text] | None = None
     smooth: Annotated[Fraction, Field(lt=1)] = 0.0
     x: Literal["steps", "time"] | None = None
+    by_code: bool = True
 
     @field_validator("labels", mode="before")
     @classmethod
@@ -51,8 +52,8 @@ def run(arguments: list[str]) -> int:
         show(table(*run_table(listed)))
     say(", ".join(f"{count} {status}" for status, count in Counter(run.status for run in runs).items()) + "\n")
     show(table(*group_table(groups)))
-    if any(str(run.settings.get("env.id")).startswith(PREFIX) for group in groups for run in group.members[1:]):
-        say("\nOf an env from Python only the name is stored. Where its arguments differ, give env.name or env.kwargs.")
+    if any(group.failed for group in groups):
+        say(f"\n{HOW_FAILURES_COUNT}")
 
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -80,7 +81,7 @@ def _group(runs: list[Run], folders: list[str], options: Options) -> list[Group]
             raise InputError(f"{folders[empty[0]]} has no runs of its own for {labels[empty[0]]}. Leave it out.")
         for each in runs:
             each.label = labels[each.source]
-    groups = group_runs(runs, options.goal)
+    groups = group_runs(runs, options.goal, options.by_code)
     if isinstance(labels, dict):
         rename_groups(groups, labels)
     return groups

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 from gymnasium.utils import EzPickle
 
+from rltrain.envs.identity import identity_of
 from rltrain.envs.layers import is_batched, layers
 from rltrain.errors import InputError
 
@@ -36,6 +37,7 @@ class GivenEnv:
         self.name = _name_of(source) if is_env(source) else getattr(source, "__name__", "<>")
         self.id = PREFIX + (self.name if self.name.isidentifier() else "env")
         self.module = getattr(source, "__module__", "")
+        self.identity = identity_of(source, "env")  # now, before building copies can change what it holds
 
     @property
     def __signature__(self) -> inspect.Signature:

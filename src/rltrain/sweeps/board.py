@@ -8,6 +8,8 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
+from rltrain.analysis.ranking import rank_key, score_of_failure
+from rltrain.analysis.tables import HOW_FAILURES_COUNT
 from rltrain.config.settings import RunSettings
 from rltrain.sweeps.jobs import Job, describe
 from rltrain.system.terminal import console, duration, say, score, show, table
@@ -80,9 +82,11 @@ def score_name(settings: RunSettings) -> str:
 
 
 def show_ranking(jobs: list[Job]) -> None:
-    """Settings by their mean score over the seeds that finished, within each env. Each kind of score has a table."""
+    """Settings by their failure rate and then their mean score, within each env. Each kind of score has a table."""
     for name in dict.fromkeys(score_name(job.request.settings) for job in jobs):
         _show_ranking_by(name, [job for job in jobs if score_name(job.request.settings) == name])
+    if any(job.has_failed() for job in jobs):
+        say(HOW_FAILURES_COUNT)
 
 
 def _show_ranking_by(name: str, jobs: list[Job]) -> None:
@@ -90,14 +94,22 @@ def _show_ranking_by(name: str, jobs: list[Job]) -> None:
     for job in jobs:
         label = describe({key: value for key, value in job.varied.items() if key != "seed"})
         groups.setdefault((job.request.settings.env.name, label or job.request.settings.algo["name"]), []).append(job)
+    finished = {
+        key: [found for job in members if (found := job.final_score()) is not None] for key, members in groups.items()
+    }
     ranked = []
     for (env, label), members in groups.items():
-        scores = [found for job in members if job.is_finished() and (found := job.score()) is not None]
+        goal = members[0].request.settings.eval.goal
+        own = finished[env, label]
+        on_this_env = [found for (other, _), scores in finished.items() if other == env for found in scores]
+        failed = [score_of_failure(on_this_env, job.last_score(), goal) for job in members if job.has_failed()]
+        scores = [found for found in own + failed if found is not None] if own else []
         mean = statistics.fmean(scores) if scores else None
-        spread = statistics.stdev(scores) if len(scores) > 1 else None
-        sign = -1 if members[0].request.settings.eval.goal == "max" else 1
-        row = [label, f"{len(scores)}/{len(members)}", score(mean), score(spread)]
-        ranked.append(((env, mean is None, sign * (mean or 0)), row))
+        std = statistics.stdev(scores) if len(scores) > 1 else None
+        row = [label, f"{len(own)}/{len(members)}", score(mean), score(std), len(failed)]
+        ranked.append(((env, rank_key(len(own), len(failed), mean, goal)), row))
     header = ["settings", "seeds", name, "std"]
+    if any(row[-1] for _, row in ranked):
+        header.append("failed")
     say("")
-    show(table(header, [row for _, row in sorted(ranked)], tuple(header[1:])))
+    show(table(header, [row[: len(header)] for _, row in sorted(ranked)], tuple(header[1:])))

@@ -43,8 +43,24 @@ class Job:
         tag = self.request.settings.score_tag
         return [(row["step"], row[tag]) for row in rows_with(self.folder.metrics_file, tag)]
 
-    def score(self) -> float | None:
+    def last_score(self) -> float | None:
         return scores[-1][1] if (scores := self.scores()) else None
+
+    def final_score(self) -> float | None:
+        """None unless it finished with a score. An earlier evaluation does not stand in for a final one without it."""
+        if not self.is_finished() or not (scores := self.scores()):
+            return None
+        step, score = scores[-1]
+        is_stale = self.request.settings.eval.episodes and step < self.folder.read_summary()["steps"]
+        return None if is_stale else score
+
+    def has_failed(self) -> bool:
+        """Whether it crashed, was killed, or finished without a score."""
+        if self.is_finished():
+            return self.final_score() is None
+        is_alive = self.folder.is_locked()
+        status = self.folder.read_summary().get("status")
+        return status == "failed" or (status == "running" and not is_alive)
 
     def is_finished(self) -> bool:
         summary = self.folder.read_summary()

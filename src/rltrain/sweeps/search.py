@@ -138,8 +138,8 @@ class Search:
             self._tell(trial, "FAIL", "failed")
             return False
         curves = [job.scores() for job in jobs]
-        if not all(curves):
-            self._tell(trial, "FAIL", f"failed: it logged no {self.settings.score_tag}")
+        if not all(curves) or any(job.has_failed() for job in jobs):
+            self._tell(trial, "FAIL", f"failed: it ended with no {self.settings.score_tag}")
             return False
         judged = self.study.trials[trial.number].intermediate_values
         every = self.question.every

@@ -1,4 +1,4 @@
-"""Checksums of the user's own code that a run depends on, so that a resume can tell that it was edited."""
+"""Checksums of the user's own code that a run depends on, so that a resume, `eval` and `report` can tell an edit."""
 
 import ast
 import sys
@@ -9,24 +9,50 @@ from functools import lru_cache
 from importlib.util import resolve_name
 from pathlib import Path
 
+from rltrain.config.settings import RunSettings
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.identity import Identity, as_text, identity_of
 from rltrain.system.imports import is_users_module
 from rltrain.training.plan import Plan
 
 
 def code_checksums(plan: Plan, callbacks: Iterable[object]) -> dict[str, int]:
     """By module: those of the env, wrappers, encoder, algorithm and callbacks, and the others that these import."""
-    settings = plan.settings
-    spec = plan.source.factory.spec()
+    targets = _targets(plan.settings, plan.source.factory)
+    return _checksums([*targets, *(f"{type(callback).__module__}:" for callback in callbacks)])
+
+
+def code_identity(plan: Plan, checksums: dict[str, int]) -> Identity:
+    """Return what a summary records: the modules' `checksums`, and what a script or a notebook has defined."""
+    identity: Identity = {name: as_text(value) for name, value in checksums.items() if name != "__main__"}
+    for target in _targets(plan.settings, plan.source.factory):
+        module, _, name = target.replace("__main__.", "__main__:").partition(":")
+        if module == "__main__" and hasattr(sys.modules[module], name):
+            identity |= identity_of(getattr(sys.modules[module], name), name)
+    given = plan.source.factory.given
+    return identity | (given.identity if given else {})
+
+
+def edited_modules(settings: RunSettings, factory: EnvFactory, recorded: Identity) -> list[str]:
+    """Return the user's modules, of those that this process has imported, that differ from a summary's record."""
+    now = {name: as_text(value) for name, value in _checksums(_targets(settings, factory)).items()}
+    return sorted(name for name, text in now.items() if recorded.get(name, text) != text)
+
+
+def _targets(settings: RunSettings, factory: EnvFactory) -> list[str]:
+    spec = factory.spec()
     entry_point = spec.entry_point if spec else None
-    targets = [
+    return [
         settings.env.id,
         entry_point if isinstance(entry_point, str) else f"{getattr(entry_point, '__module__', '')}:",
         settings.network.encoder,
-        plan.algo.kind,
-        f"{given.module}:" if (given := plan.source.factory.given) else "",
-        *(f"{type(callback).__module__}:" for callback in callbacks),
+        settings.algo["kind"],
+        f"{factory.given.module}:" if factory.given else "",
         *(str(options.get("_target_", "")) for options in settings.wrappers.values()),
     ]
+
+
+def _checksums(targets: list[str]) -> dict[str, int]:
     pending = [_module_of(target) for target in targets]
     found: dict[str, int] = {}
     while pending:
