@@ -10,6 +10,7 @@ from yaml.constructor import ConstructorError
 
 from rltrain.config.omega import map_tree
 from rltrain.config.omegaconf_internals import get_yaml_loader
+from rltrain.config.yaml_typing import TAB_WIDTHS, explain, first_mixed_tab, with_plain_spaces
 from rltrain.errors import InputError
 
 MAX_FILE_BYTES = 2**20
@@ -56,19 +57,36 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
             text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start}). Save it as UTF-8.") from None
-    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\xa0", " ").expandtabs(4), text)
     try:
-        values = yaml.load(text, _Loader)
+        values, text = _parse(text, path)
     except RecursionError:
         raise too_large(path) from None
+    except InputError:
+        raise
     except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}.") from None
+        raise InputError(f"{path}{explain(error)}") from None
     if not isinstance(values, dict | None):
         raise InputError(f"{path} should hold `key: value` lines, with a space after each colon.")
-    check_size(values, path)
     return values or {}, text
+
+
+def _parse(text: str, path: Path) -> tuple[Any, str]:
+    """Return the values, and the text with plain spaces. Beside spaces, a tab is read if only one meaning is valid."""
+    tab_line = first_mixed_tab(text)
+    readings = []
+    for tab_width in TAB_WIDTHS if tab_line else TAB_WIDTHS[:1]:
+        try:
+            plain = with_plain_spaces(text, tab_width)
+            values = yaml.load(plain, _Loader)
+        except yaml.YAMLError:
+            if not tab_line:
+                raise
+            continue
+        check_size(values, path)
+        readings.append((values, plain))
+    if not readings or any(repr(values) != repr(readings[0][0]) for values, _ in readings):
+        raise InputError(f"{path}, line {tab_line}: this file is indented with both tabs and spaces. Use only spaces.")
+    return readings[0]
 
 
 def too_large(source: Path | str) -> InputError:
