@@ -15,6 +15,7 @@ from gymnasium import spaces as gym_spaces
 from rltrain.engine.transfers import to_device
 from rltrain.errors import RunError
 from rltrain.export.raw_policy import RawPolicy
+from rltrain.export.tracing import tracing
 from rltrain.spaces.actions import ActionPart, ContinuousPart, DiscretePart
 from rltrain.spaces.nested import assemble, dotted, pick
 from rltrain.spaces.observations import MASK_KEY, Arrays
@@ -32,7 +33,7 @@ def to_onnx(policy: RawPolicy, notes: dict[str, Any]) -> bytes:
     batch = torch.export.Dim.DYNAMIC
     logging.disable(logging.WARNING)
     try:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        with tracing(policy), contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             program = torch.onnx.export(
                 policy.eval(),
                 examples,
@@ -42,9 +43,6 @@ def to_onnx(policy: RawPolicy, notes: dict[str, Any]) -> bytes:
                 dynamo=True,
                 verbose=False,
             )
-    except Exception as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise RunError(f"torch cannot export this network: {cause}") from error
     finally:
         logging.disable(logging.NOTSET)
     assert program is not None

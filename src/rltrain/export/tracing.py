@@ -1,0 +1,63 @@
+"""Keeps the batch size free while a user's code is traced for export, and finds the line that fixes it."""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.errors import RunError
+from rltrain.system.imports import own_code
+from rltrain.system.tracebacks import last_own_line
+
+
+def _symbolic_len(value: Any) -> int:
+    """Python's `len` must return a plain integer, and so would fix the size that it was traced with."""
+    return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+
+@contextmanager
+def tracing(policy: nn.Module) -> Iterator[None]:
+    """Surround the export of `policy`. A failure becomes a message that names the user's line, where there is one."""
+    is_own = own_code(*(type(module) for module in policy.modules()))
+    fixing_lines: list[str] = []
+    callers = {frame for frame, _ in traceback.walk_stack(inspect.currentframe())}
+
+    def noting_the_line(convert: Callable[[torch.SymInt], int]) -> Callable[[torch.SymInt], int]:
+        def to_integer(size: torch.SymInt) -> int:
+            for frame, number in traceback.walk_stack(inspect.currentframe()):
+                if is_own(frame.f_globals.get("__name__") or "") and frame not in callers:
+                    fixing_lines.append(f"{Path(frame.f_code.co_filename).name}:{number}")
+                    break
+            return convert(size)
+
+        return to_integer
+
+    with ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            if is_own(name) and "len" not in getattr(module, "__dict__", ["len"]):
+                stack.enter_context(patch.object(module, "len", _symbolic_len, create=True))
+        for name in ("__int__", "__index__"):
+            stack.enter_context(patch.object(torch.SymInt, name, noting_the_line(getattr(torch.SymInt, name))))
+        try:
+            yield
+        except Exception as error:
+            raise RunError(_explain(error.__cause__ or error, fixing_lines, is_own)) from error
+
+
+def _explain(cause: BaseException, fixing_lines: list[str], is_own: Callable[[str], bool]) -> str:
+    where = last_own_line(cause, is_own)
+    if fixing_lines and not where:
+        return (
+            f"torch cannot export this network: {fixing_lines[0]} turns the batch size into a Python number. "
+            "Use tensor operations on the whole batch there, with x.shape[0] or -1 for its size."
+        )
+    first, *others = str(cause).strip().splitlines() or [type(cause).__name__]
+    detail = next((line.lstrip("- ") for line in others if line.strip()), "") if first.endswith(":") else ""
+    return f"torch cannot export this network{where}: {first} {detail}".rstrip()
