@@ -63,3 +63,9 @@ def test_a_fault_in_an_algorithm_is_named(kind, line, cli):
 def test_compiling_passes_where_it_only_rounds_otherwise(line, cli):
     result = cli(f"check algo={line}")
     assert result.code == 0 and re.search(r"compiled +ok", result.out), result.out
+
+
+def test_a_shipped_algorithm_beside_an_env_is_tried_too(cli, monkeypatch):
+    monkeypatch.setattr("rltrain.envs.checks.MAX_STEPS", 100)
+    result = cli("check algo=sac env=toy_envs:Match compile=false")
+    assert result.code == 2 and "random policy" in result.out and "sac does not fit" in result.err

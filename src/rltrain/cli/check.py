@@ -28,13 +28,13 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 def run(arguments: list[str]) -> int:
     request = compose(arguments)
     names_env = "env.id" in request.typed
-    # Beside an env, a shipped algorithm only says what is asked of that env.
-    names_algorithm = request.settings.has_own_algorithm or (not names_env and "algo.name" in request.typed)
+    settings = request.settings
+    names_algorithm = "algo.name" in request.typed or settings.has_own_algorithm or settings.network.is_custom
     if not names_env and not names_algorithm:
         raise InputError(
             "check needs an env or an algorithm: rltrain check env=module:Class, or algo=ppo algo.kind=module:Class"
         )
-    exit_code = _check_env(request.settings) if names_env else 0
+    exit_code = _check_env(settings) if names_env else 0
     if exit_code or not names_algorithm:
         return exit_code
     if names_env:
