@@ -193,7 +193,7 @@ def test_a_stop_at_a_checkpoint_is_at_that_step_and_a_report_keeps_the_run_apart
 def test_a_python_value_that_it_changes_is_not_frozen(generate_code, capsys):
     def on_rollout(self, run, rollout):
         if run.steps > 16:
-            run.algorithm.settings = run.algorithm.settings.model_copy(update={"value_coef": run.steps})
+            vars(run.algorithm)["settings"] = run.algorithm.settings.model_copy(update={"value_coef": run.steps})
 
     generate_code(lambda graph, _: lambda tensors: graph(*tensors))
     run("env=toy_envs:Counter total_steps=64 compile=true", having(on_rollout=torch.no_grad()(on_rollout)))

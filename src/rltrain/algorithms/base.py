@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rltrain.algorithms.settings import AlgorithmSettings
 from rltrain.engine.compiler import Compiler
 from rltrain.engine.gradient_step import GradientStep, Loss
+from rltrain.engine.memory import BYTES_PER_TRAINED_WEIGHT, check_memory
 from rltrain.engine.optimizer import Optimizer
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
@@ -25,6 +26,14 @@ from rltrain.replay.hindsight import GoalTask
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Layout, Placement, Storage
 from rltrain.spaces.agents import Spaces
+
+# The attributes that the run has set and goes on using, each with what to do in place of assigning it.
+_FIXED = {
+    "settings": "Set the keys in the config, or pass other settings to super().__init__.",
+    "spaces": "Change the env's spaces with a wrapper.",
+    "random": "Keep a generator of your own under another name.",
+    "steps": "Keep a count of your own under another name.",
+}
 
 
 @dataclass(frozen=True)
@@ -93,6 +102,30 @@ class Algorithm(nn.Module):
         self.dataset: Storage | None = None  # a resume checks that it is still the same
         self.lr = self.schedule("lr")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse to replace something that training holds, since the new value would be ignored."""
+        old = getattr(self, name, None) if "gradient_steps" in vars(self) else None
+        if old is not None and old is not value and (remedy := self._remedy_for_replacing(name, old, value)):
+            raise InputError(f"{type(self).__name__}.{name} cannot be assigned: training would ignore it. {remedy}")
+        super().__setattr__(name, value)
+
+    def _remedy_for_replacing(self, name: str, old: Any, new: Any) -> str | None:
+        """None if the assignment takes effect."""
+        if any(old is value for value, _ in self.schedules.values()):
+            return f"Change it in place: {name}.fill_(value)."
+        if any(old is step.optimizer for step in self.gradient_steps):
+            return (
+                "Choose the rule with algo.optimizer, or keep a torch optimiser under another name "
+                "and step it in an update of your own."
+            )
+        if callable(old) and any(old == step.loss for step in self.gradient_steps):
+            return f"Override {name} in a subclass."
+        if isinstance(old, nn.Module | nn.Parameter):
+            trained = {parameter for optimizer in self.optimizers for parameter in optimizer.parameters}
+            if (_parameters_of(old) & trained) - _parameters_of(new):
+                return "Its optimiser has been built already. Build yours before that, as in build_networks."
+        return _FIXED.get(name)
+
     def initial_state(self, num_envs: int) -> Tensors:
         """What acting carries from step to step: zeros [envs, agents, ...], zeroed again when an episode ends."""
         return {}
@@ -126,16 +159,21 @@ class Algorithm(nn.Module):
         """A tensor that follows the keys `name`, `name_schedule` and `name_final` over this share of the run."""
         if missing := [key for key in (name, f"{name}_schedule", f"{name}_final") if not hasattr(self.settings, key)]:
             raise InputError(f"schedule({name!r}) needs {' and '.join(missing)} among the settings.")
-        value = torch.tensor(float(getattr(self.settings, name)))
+        # A second call changes only the span, since an optimiser may hold the tensor.
+        value = self.schedules[name][0] if name in self.schedules else torch.tensor(float(getattr(self.settings, name)))
         self.schedules[name] = value, span
         return value
 
+    def is_moving(self, name: str) -> bool:
+        """Whether `advance` sets this schedule's tensor."""
+        return getattr(self.settings, f"{name}_schedule") not in (None, "constant", "adaptive")
+
     def advance(self, steps: int, total_steps: int) -> None:
         """Called before each rollout."""
-        self.steps = steps
+        vars(self)["steps"] = steps
         for name, (value, span) in self.schedules.items():
-            curve = getattr(self.settings, f"{name}_schedule")
-            if curve not in (None, "constant", "adaptive"):
+            if self.is_moving(name):
+                curve = getattr(self.settings, f"{name}_schedule")
                 start = getattr(self.settings, name)
                 final = getattr(self.settings, f"{name}_final")
                 value.fill_(scheduled_value(curve, start, final, steps / (total_steps * span)))
@@ -153,6 +191,13 @@ class Algorithm(nn.Module):
         parameters = list(parameters)
         if set(parameters) & {taken for optimizer in self.optimizers for taken in optimizer.parameters}:
             raise ValueError("a weight can have only one optimiser. Give that one to both gradient steps.")
+        if self.context.training:
+            earlier = sum(optimizer.weights.numel() for optimizer in self.optimizers)
+            weights = earlier + sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
+            remedy = "Use a smaller network."
+            check_memory(
+                weights * BYTES_PER_TRAINED_WEIGHT, f"training {weights:,} weights", remedy, self.context.device
+            )
         self.optimizers.append(Optimizer(parameters, self.lr if lr is None else lr, **defaults | options))
         return self.optimizers[-1]
 
@@ -173,11 +218,19 @@ class Algorithm(nn.Module):
 
         A loss returns a tensor and a dict of tensors, which the step returns. Up to 63 named with a `/` are logged.
         """
+        if not isinstance(optimizer, Optimizer):
+            raise InputError("gradient_step takes an optimiser from self.optimize. Step one of torch's yourself.")
         norm_tag = f"train/{name}_grad_norm" if name else "train/grad_norm"
         if any(step.norm_tag == norm_tag for step in self.gradient_steps):
             norm_tag += f"_{len(self.gradient_steps) + 1}"
         self.gradient_steps.append(GradientStep(loss, optimizer, norm_tag, self.context.compiler, self.context.ranks))
         return self.gradient_steps[-1]
+
+
+def _parameters_of(value: Any) -> set[Tensor]:
+    if isinstance(value, nn.Module):
+        return set(value.parameters())
+    return {value} if isinstance(value, Tensor) else set()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from rltrain.algorithms.base import Context
 from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings, Samples
 from rltrain.maths.distributions import Distribution, gaussians
 from rltrain.maths.schedules import adapt_rate
-from rltrain.maths.trees import Tensors
+from rltrain.maths.trees import Tensors, take
 from rltrain.replay.rollout import Rollout
 from rltrain.schema import Count, NonNegative, Positive, ScheduleKind
 
@@ -73,20 +73,28 @@ class PPO(OnPolicy):
 
     def train_epoch(self, sequences: Samples) -> bool:
         """One pass over the rollout. Returns false if the policy has moved too far to go on."""
+        target_kl = self.settings.target_kl
         for indices in self.minibatches(sequences):
-            kl = self.step(sequences, indices)["train/kl"]
-            if self.settings.target_kl is not None and kl > self.settings.target_kl:
+            outputs = self.step(sequences, indices)
+            if target_kl is None:
+                continue
+            # A user's own loss may not report it.
+            kl = outputs["train/kl"] if "train/kl" in outputs else self._kl(take(sequences, (slice(None), indices)))
+            if kl > target_kl:
                 return False
         return True
 
     def adapt_rates(self, sequences: Samples) -> None:
         """By the KL(old ‖ new) of the whole rollout. A loss's own is taken before its step, so the first is 0."""
-        policy = self.predict(sequences).policy
-        ranks = self.context.ranks
-        own_kl = self.mean(sequences.policy.kl(policy), sequences).mean()
-        kl = ranks.sum(own_kl) / ranks.count
+        kl = self._kl(sequences)
         for lr in self.adaptive_rates:
             adapt_rate(lr, kl, self.settings.adaptive_kl)
+
+    def _kl(self, sequences: Samples) -> Tensor:
+        """The mean KL(old ‖ new) under the present weights, over all ranks."""
+        ranks = self.context.ranks
+        own_kl = self.mean(sequences.policy.kl(self.predict(sequences).policy), sequences).mean()
+        return ranks.sum(own_kl) / ranks.count
 
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """−min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), where ρ = π(a|s) / π_old(a|s)

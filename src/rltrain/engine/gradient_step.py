@@ -21,6 +21,18 @@ Loss = Callable[..., tuple[Tensor, Tensors]]
 MAX_METRICS = 64
 
 
+class _Outputs(dict[str, Tensor]):
+    """What a loss returned. An algorithm may need an entry that a user's own loss has left out."""
+
+    loss_name: str
+
+    def __missing__(self, name: str) -> Tensor:
+        raise RunError(
+            f'{self.loss_name} must return "{name}" in its dict, because the algorithm reads it. '
+            "Return the dict of the loss that it overrides, with your own entries added: logs | {...}."
+        )
+
+
 class GradientStep:
     """Loss, gradients, the average over ranks, clipping and the optimiser: one graph when compiled.
 
@@ -32,12 +44,15 @@ class GradientStep:
 
     def __init__(self, loss: Loss, optimizer: Optimizer, norm_tag: str, compiler: Compiler, ranks: Ranks) -> None:
         self.loss = loss
+        self.loss_name = getattr(loss, "__qualname__", "the loss")
         self.optimizer = optimizer
         self.norm_tag = norm_tag
         self.ranks = ranks
         self.tags: list[str] = []
         self.totals = optimizer.weights.new_zeros(MAX_METRICS)
         self.calls = 0
+        self.loaded: tuple[list[str], list[float], int] | None = None  # a checkpoint's tags, totals and calls
+        self.before_call: Callable[[], None] | None = None
         self.limits: dict[str, tuple[float, str]] = {}
         compiler.flat_vectors.append(optimizer.weights)
         self.compiled_whole = compiler(self._whole)
@@ -46,8 +61,14 @@ class GradientStep:
 
     def __call__(self, *arguments: Any) -> Tensors:
         self.calls += 1
-        if self.ranks.count == 1:
-            return self.compiled_whole(*arguments)
+        if self.before_call:
+            self.before_call()
+        step = self.compiled_whole if self.ranks.count == 1 else self._across_ranks
+        outputs = _Outputs(step(*arguments))
+        outputs.loss_name = self.loss_name
+        return outputs
+
+    def _across_ranks(self, *arguments: Any) -> Tensors:
         gradient, metrics, outputs = self.compiled_gradient(*arguments)
         # The metrics travel with the gradient, so that a decision based on them is the same on every rank.
         mean = self.ranks.sum(torch.cat([gradient.flatten(), metrics])) / self.ranks.count
@@ -84,7 +105,12 @@ class GradientStep:
         """The mean of each metric since the last report. Raises if one is not finite."""
         if not self.calls:
             return {}
-        means = {tag: total / self.calls for tag, total in zip([*self.tags, self.norm_tag], self.totals.tolist())}
+        totals, calls = self.totals.tolist(), self.calls
+        if self.loaded and self.loaded[0] != self.tags:  # the loss was edited, so the checkpoint's share is left out
+            _, earlier_totals, earlier_calls = self.loaded
+            totals = [total - earlier for total, earlier in zip(totals, earlier_totals)]
+            calls -= earlier_calls
+        means = {tag: total / calls for tag, total in zip([*self.tags, self.norm_tag], totals)}
         for tag, mean in means.items():
             if not math.isfinite(mean):
                 raise RunError(f"{tag} became {mean}. Lower algo.lr, or normalise the observations and rewards.")
@@ -102,15 +128,26 @@ class GradientStep:
                 del self.limits[tag]
         self.totals.zero_()
         self.calls = 0
+        self.loaded = None
         return means
+
+    def save(self) -> dict[str, Any]:
+        """Return what has been summed since the last report, so that a resumed run logs the same means."""
+        return {"tags": self.tags, "totals": self.totals, "calls": self.calls}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.tags = list(saved["tags"])
+        self.totals.copy_(saved["totals"])
+        self.calls = saved["calls"]
+        self.loaded = self.tags, saved["totals"].tolist(), self.calls
 
 
 def _checked(result: Any) -> tuple[Tensor, Tensors]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise TypeError('a loss should return a tensor and a dict to log, as in `return loss, {"loss/mine": loss}`.')
+        raise RunError('a loss should return a tensor and a dict to log, as in `return loss, {"loss/mine": loss}`.')
     for name, value in result[1].items():
         if not isinstance(value, Tensor):
-            raise TypeError(f"a loss can log only tensors, and {name} is a {type(value).__name__}. Leave out .item().")
+            raise RunError(f"a loss can log only tensors, and {name} is a {type(value).__name__}. Leave out .item().")
     if sum("/" in name for name in result[1]) >= MAX_METRICS:
-        raise ValueError(f"a loss can log at most {MAX_METRICS - 1} numbers.")
+        raise RunError(f"a loss can log at most {MAX_METRICS - 1} numbers.")
     return result

@@ -18,6 +18,7 @@ from rltrain.training.attributes import Attributes
 from rltrain.training.callback import Callback, Envs
 from rltrain.training.callback_setup import HOOKS, overrides
 from rltrain.training.learner import watch_python_values
+from rltrain.training.scheduled_values import moving_values, undone_writes
 
 log = logging.getLogger("rltrain")
 
@@ -99,7 +100,7 @@ class Hooks:
         """And say what it did that would have no effect."""
         algorithm = self.algorithm
         name = f"{type(callback).__name__}.{hook}"
-        versions = {key: tensor._version for key, (tensor, _) in algorithm.schedules.items()}
+        before = moving_values(algorithm)
         own = [dict(each) if isinstance(each, dict) else each for each in arguments]
         if getattr(callback, hook)(self.run, *own) is False:
             self._warn(f"{name} returned False, which stops nothing. Call run.stop().")
@@ -107,13 +108,8 @@ class Hooks:
             self._warn(f"{name} added to its copy of the row, which is not logged. Call run.log(tag, value).")
         if not self.run._has_lent_algorithm:
             return
-        for key, (tensor, _) in algorithm.schedules.items():
-            if getattr(algorithm, key, tensor) is not tensor:
-                setattr(algorithm, key, tensor)
-                raise InputError(f"training would go on with the old {key}. Change it in place: {key}.fill_(value).")
-            curve = getattr(algorithm.settings, f"{key}_schedule")
-            if tensor._version != versions.get(key) and curve not in (None, "constant", "adaptive"):
-                self._warn(f"{name} changed {key}, which its schedule sets back. Use algo.{key}_schedule=constant.")
+        for warning in undone_writes(algorithm, before, name):
+            self._warn(warning)
         if frozen := [
             each for optimizer in algorithm.optimizers for each in optimizer.parameters if not each.requires_grad
         ]:

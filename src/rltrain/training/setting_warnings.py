@@ -40,7 +40,14 @@ def warn_of_own_algorithm(algorithm: Algorithm) -> None:
     for name in OVERRIDDEN:
         if hasattr(algorithm, name) and not mentions([algorithm], name):
             log.warning("%s.%s is never called: it belongs to another algorithm.", type(algorithm).__name__, name)
-    optimizers = [each for each in vars(algorithm).values() if isinstance(each, torch.optim.Optimizer)]
+    by_name = {name: each for name, each in vars(algorithm).items() if isinstance(each, torch.optim.Optimizer)}
+    optimizers = list(by_name.values())
+    if optimizers and not any(mentions([algorithm], name) for name in ("backward", "zero_grad")):
+        log.warning(
+            "%s.%s is a torch optimiser, which rltrain never steps. Step it in your update, or use self.optimize.",
+            type(algorithm).__name__,
+            next(iter(by_name)),
+        )
     if optimizers and algorithm.context.ranks.count > 1:
         log.warning("a torch.optim optimiser's gradients are not averaged over ranks. Use self.optimize.")
     trained = {parameter for optimizer in algorithm.optimizers for parameter in optimizer.parameters}
