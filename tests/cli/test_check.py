@@ -67,5 +67,5 @@ def test_compiling_passes_where_it_only_rounds_otherwise(line, cli):
 
 def test_a_shipped_algorithm_beside_an_env_is_tried_too(cli, monkeypatch):
     monkeypatch.setattr("rltrain.envs.checks.MAX_STEPS", 100)
-    result = cli("check algo=sac env=toy_envs:Match compile=false")
-    assert result.code == 2 and "random policy" in result.out and "sac does not fit" in result.err
+    result = cli("check algo=td3 env=toy_envs:Match compile=false")
+    assert result.code == 2 and "random policy" in result.out and "td3 does not fit" in result.err

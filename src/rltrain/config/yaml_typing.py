@@ -1,6 +1,7 @@
 """Reads the spaces, and names the slips, that editors, web pages and chat tools leave in YAML."""
 
 import re
+from typing import Any
 
 import yaml
 
@@ -39,16 +40,16 @@ def with_plain_spaces(text: str, tab_width: int) -> str:
     if text.isascii() and "\t" not in text:
         return text
     characters = list(_ODD_SPACES.sub(" ", text).replace("\t", " "))
-    for token in yaml.scan("".join(characters)):
-        if isinstance(token, yaml.ScalarToken):
-            span = slice(token.start_mark.index, token.end_mark.index)
-            characters[span] = text[span].replace("\t", " ") if token.plain else text[span]
-            if token.plain:
-                _refuse_slips(token)
+    scalars: list[Any] = [each for each in yaml.scan("".join(characters)) if isinstance(each, yaml.ScalarToken)]
+    for token in scalars:
+        span = slice(token.start_mark.index, token.end_mark.index)
+        characters[span] = text[span].replace("\t", " ") if token.plain else text[span]
+        if token.plain:
+            _refuse_slips(token)
     return "".join(characters)
 
 
-def _refuse_slips(token: yaml.ScalarToken) -> None:
+def _refuse_slips(token: Any) -> None:
     for pattern, problem in _SLIPS.items():
         if re.search(pattern, token.value):
             raise yaml.MarkedYAMLError(problem=problem.format(f"{token.value!r:.40}"), problem_mark=token.start_mark)

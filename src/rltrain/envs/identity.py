@@ -62,7 +62,7 @@ class _Walk:
     def __init__(self, source: Any) -> None:
         self.code: list[int | str] = []
         self.values: dict[str, list[Any]] = {}
-        visited = {}  # it holds each object, so that no id is used again
+        visited: dict[int, Any] = {}  # it holds each object, so that no id is used again
         pending = deque([("", source, 0)])
         while pending:
             name, value, depth = pending.popleft()
