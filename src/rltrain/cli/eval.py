@@ -27,7 +27,8 @@ from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.system.machine import allowed_cores
 from rltrain.system.terminal import say, score, show, table
-from rltrain.training.env_setup import evaluation_factory
+from rltrain.training.code_checksums import edited_modules
+from rltrain.training.env_setup import env_factory, evaluation_factory
 from rltrain.training.evaluation import Evaluator, check_fits, record_video, run_episodes
 from rltrain.training.measures import MissingMeasures, episode_metrics, measures_by_name
 from rltrain.training.plan import video_recorder_for
@@ -86,6 +87,8 @@ def run(arguments: list[str]) -> int:
             logged = episode_metrics("eval", episodes, spaces)
             MissingMeasures(settings).notice(episodes, logged, evaluator.envs.info_names)
 
+    if edited := edited_modules(settings, env_factory(settings), RunFolder(path).read_summary().get("code", {})):
+        say(f"The code of {', '.join(edited)} has changed since training.", "yellow")
     mode = "deterministic" if settings.eval.deterministic else "sampled"
     say(f"{settings.algorithm_name} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
     rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]

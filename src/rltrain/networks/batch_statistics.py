@@ -10,8 +10,6 @@ from rltrain.maths.normalizers import Reducer
 from rltrain.maths.trees import Tensors
 from rltrain.networks.custom_encoder import CustomEncoder
 
-BATCH_SIZE = 256
-
 
 class BatchStatistics:
     def __init__(self, network: nn.Module) -> None:
@@ -20,6 +18,8 @@ class BatchStatistics:
 
     def update(self, observation: Tensors, ranks: Reducer) -> None:
         """`observation` is [batch, agents, ...]. Layers that are frozen, as a target network's are, stand still."""
+        if len(next(iter(observation.values()))) < 2:
+            return
         for encoder, layers in self.layers.items():
             if not (learning := [layer for layer in layers if _learns(layer, encoder)]):
                 continue

@@ -36,3 +36,9 @@ def _add_floors(tensors: dict[str, Any], normalizer: str, is_scale_free: bool) -
             floor = variance.new_full(variance.shape, _FIXED_FLOOR)
         tensors[name] = variance + floor
         tensors[f"{prefix}floor"] = floor
+
+
+def add_fields(checkpoint: dict[str, Any]) -> None:
+    """Each gets the value that continues the run as it was."""
+    if "learner" in checkpoint:
+        checkpoint["learner"]["unreported"] = {}

@@ -13,6 +13,7 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import write_settings
+from rltrain.engine.memory import OUT_OF_MEMORY, is_out_of_memory
 from rltrain.engine.ranks import Ranks
 from rltrain.envs.given import PREFIX
 from rltrain.envs.vector import VectorEnv
@@ -33,6 +34,7 @@ from rltrain.system.tracebacks import describe_error, last_own_line
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
 from rltrain.training.callback import Callback
 from rltrain.training.callback_setup import build_callbacks, mentions
+from rltrain.training.code_checksums import code_identity
 from rltrain.training.collector import Collector
 from rltrain.training.continuation import replaces_failed_start, settings_to_continue
 from rltrain.training.display import announce, final_result
@@ -78,7 +80,12 @@ def launch(
     ):
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(torch.no_grad())
-        return _Launch(request, ranks, signals, stack, cores, given).run(callback)
+        try:
+            return _Launch(request, ranks, signals, stack, cores, given).run(callback)
+        except (MemoryError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise InputError(OUT_OF_MEMORY) from error
+            raise
 
 
 @dataclass(frozen=True)
@@ -194,6 +201,7 @@ class _Launch:
                 write_settings(folder, plan.settings)
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
                 self.monitor.facts["python_callbacks"] = [name for name in callbacks if name not in settings.callbacks]
+                self.monitor.facts["code"] = code_identity(plan, snapshots.code)
                 self.stack.enter_context(tracking(settings.log.trackers, folder, in_sweep=self.cores is not None))
             if not resumes:
                 envs.set_progress(0, settings.total_steps)
@@ -204,7 +212,7 @@ class _Launch:
             return self._close(folder, plan, exit_code)
         except BaseException as error:
             message = self._record_failure(folder, error)
-            if settings.has_own_algorithm and _is_from(learner.algorithm, error):
+            if settings.has_own_algorithm and _is_from(learner.algorithm, error) and not is_out_of_memory(error):
                 message = f"{plan.algo.kind} raised{describe_error(error)}"
                 message += "\nGradients are off outside a loss: use torch.enable_grad()." * ("require grad" in message)
             elif not isinstance(error, RunError | OSError):
@@ -306,6 +314,8 @@ class _Launch:
             message = (
                 f"cannot write {error.filename or folder.path}: {error.strerror}. Free some space or fix the path."
             )
+        if is_out_of_memory(error):
+            message = OUT_OF_MEMORY
         log.debug("The run ended at step %s: %s", self.progress.steps, message, exc_info=error)
         if self.ranks.is_main:
             status = "stopped" if interrupted else "failed"

@@ -16,11 +16,9 @@ from rltrain.engine.ranks import Ranks
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
 from rltrain.maths.normalizers import RewardNormalizer
-from rltrain.maths.trees import Tensors, copy_into, tree_map
-from rltrain.networks.batch_statistics import BATCH_SIZE, BatchStatistics
+from rltrain.maths.trees import Tensors, copy_into
 from rltrain.networks.factory import Networks
 from rltrain.networks.inputs import ObservationNormalizer
-from rltrain.replay.hindsight import ACHIEVED, DESIRED
 from rltrain.replay.ring import Chunks
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Placement
@@ -30,6 +28,8 @@ from rltrain.system.imports import own_code
 from rltrain.system.tracebacks import describe_error
 from rltrain.training.attributes import Attributes
 from rltrain.training.goals import EnvGoals
+from rltrain.training.input_statistics import InputStatistics
+from rltrain.training.scheduled_values import ScheduledValues
 
 log = logging.getLogger("rltrain")
 
@@ -121,7 +121,8 @@ class Learner:
         # Left to themselves, the shipped algorithms keep all their state in buffers and counters.
         is_open = has_callbacks or ":" in algorithm.settings.kind or self.context.networks.settings.is_custom
         self.attributes = Attributes(algorithm, self.context.device) if is_open else None
-        self.batch_statistics = BatchStatistics(algorithm)
+        self.statistics = InputStatistics(algorithm)
+        self.scheduled = ScheduledValues(algorithm, has_callbacks)
         self.may_be_infinite = {name for name, tensor in self.weights().items() if not tensor.isfinite().all()}
         self.weight_names: set[str] | None = None  # at the first update
         named = self.parameter_names()
@@ -137,43 +138,13 @@ class Learner:
         return dict(self.algorithm.state_dict())
 
     def learn(self, rollout: Rollout) -> None:
-        algorithm = self.algorithm
-        ranks = self.context.ranks
-        is_online = not algorithm.settings.is_offline  # or else its normalisers are fitted to its dataset
-        fits_first = False
         if self.weight_names is None:
             self.weight_names = set(self.weights())
-            # Without statistics the policy saw only zeros, and there would be nothing to learn from those.
-            fits_first = algorithm.normalize_observation.is_empty()
-        if is_online and algorithm.normalize_reward.moments:
-            algorithm.normalize_reward.update(rollout.reward, rollout.done, rollout.observation.get("alive"), ranks)
-        if is_online and fits_first:
-            self._fit_observations(rollout)
-        self.latest = algorithm.update(rollout)
-        # Only now, so that the update saw the observations exactly as the policy did when it acted.
-        if is_online and not fits_first:
-            self._fit_observations(rollout)
-        if self.batch_statistics.layers:
-            self._update_batch_statistics(rollout)
-
-    def _fit_observations(self, rollout: Rollout) -> None:
-        normalizer = self.algorithm.normalize_observation
-        normalizer.update(rollout.observation, self.context.ranks)
-        if self.context.goals:  # hindsight shows the networks achieved goals in the place of desired ones
-            normalizer.update(rollout.observation | {DESIRED: rollout.next_observation[ACHIEVED]}, self.context.ranks)
-
-    def _update_batch_statistics(self, rollout: Rollout) -> None:
-        """On evenly spaced observations of those that the algorithm learns from."""
-        algorithm = self.algorithm
-        storage = algorithm.dataset if algorithm.settings.is_offline else algorithm.replay and algorithm.replay.storage
-        if storage:
-            indices = storage.indices(storage.oldest, storage.written, len(storage) // BATCH_SIZE + 1)
-            observation = storage.observations(indices)
-        else:
-            steps = tree_map(lambda tensor: tensor.flatten(0, 1), rollout.observation)
-            observation = tree_map(lambda tensor: tensor[:: len(tensor) // BATCH_SIZE + 1], steps)
-        if len(next(iter(observation.values()))) > 1:
-            self.batch_statistics.update(observation, self.context.ranks)
+        self.statistics.before_update(rollout)
+        self.scheduled.begin_update()
+        self.latest = self.algorithm.update(rollout)
+        self.scheduled.end_update()
+        self.statistics.after_update(rollout)
 
     def _check_losses(self) -> None:
         try:
@@ -186,8 +157,7 @@ class Learner:
         self._check_losses()
         algorithm = self.algorithm
         metrics = {tag: mean for step in algorithm.gradient_steps for tag, mean in step.report().items()}
-        scheduled = {f"train/{name}": value for name, (value, _) in algorithm.schedules.items()}
-        others = (self.latest or {}) | algorithm.counters | scheduled
+        others = (self.latest or {}) | algorithm.counters | self.scheduled.report()
         for tag, value in others.items():
             try:
                 metrics[tag] = float(value)
@@ -217,6 +187,7 @@ class Learner:
         return {
             "optimizers": self._optimizer_states(),
             "counters": self.algorithm.counters,
+            "unreported": {step.norm_tag: step.save() for step in self.algorithm.gradient_steps},
             "replay": replay.save(chunks) if replay is not None and chunks else None,
         }
 
@@ -232,6 +203,9 @@ class Learner:
                 )
             copy_into(own, saved[frozenset(own["square"])])
         copy_into(self.algorithm.counters, state["counters"])
+        for step in self.algorithm.gradient_steps:
+            if saved_sums := state["unreported"].get(step.norm_tag):
+                step.load(saved_sums)
         if self.algorithm.replay is not None and state["replay"]:
             self.algorithm.replay.load(state["replay"], chunks)
 

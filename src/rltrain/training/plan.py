@@ -1,11 +1,8 @@
 """Settles every choice that a config leaves open, and refuses what cannot work, before anything is written."""
 
 import logging
-import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
-import numpy as np
 import torch
 
 from rltrain.algorithms.settings import AlgorithmSettings
@@ -20,15 +17,15 @@ from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
 from rltrain.networks.factory import choose_encoder, choose_keys
 from rltrain.spaces.agents import Spaces
-from rltrain.system.machine import allowed_cores, allowed_memory
+from rltrain.system.machine import allowed_cores
 from rltrain.trackers.tracker import check_installed
 from rltrain.training.env_setup import env_factory, evaluation_factory
+from rltrain.training.sizes import check_sizes
 
 log = logging.getLogger("rltrain")
 
 MAX_AUTO_THREADS = 16
 AFTER_SMALL_CNN = [128]
-MAX_LAYER_WEIGHTS = 10**9
 # Rough seconds that compiling saves on a gradient step and on a step of acting, and that it costs with an empty cache.
 SAVED_PER_GRADIENT_STEP = 2e-3
 SAVED_PER_ACT = 1e-4
@@ -127,7 +124,7 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
         | choose_keys(settings.network, spaces)
     )
     algo.check(spaces, settings.network, num_envs)
-    _check_sizes(settings, algo, spaces, num_envs)
+    check_sizes(settings, spaces, num_envs, device)
     return settings
 
 
@@ -155,22 +152,3 @@ def _should_compile(
         log.warning("Training eagerly, which is slower: %s.", reason)
         return False
     return wanted
-
-
-def _check_sizes(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, num_envs: int) -> None:
-    step_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in spaces.fields.values())
-    # Observations and next observations, the copies that an update makes, and what is worked out for every step.
-    per_sample = spaces.num_agents * (4 * step_bytes + 200)
-    for needed, what, remedy in (
-        (algo.horizon * (num_envs * per_sample + 2000), "a rollout", "algo.horizon or env.num_envs"),
-        ((algo.batch_size or 0) * per_sample, "a batch", "algo.batch_size"),
-    ):
-        if needed > allowed_memory():
-            raise InputError(
-                f"{what} needs {needed / 1e9:,.1f} GB, but this process may use {allowed_memory() / 1e9:,.1f} GB. "
-                f"Lower {remedy}."
-            )
-    widths = {f"algo.{key}": value for key, value in algo if key.endswith("_hidden")}
-    for key, hidden in (widths | {"network.hidden": settings.network.hidden}).items():
-        if sum(inputs * outputs for inputs, outputs in pairwise(hidden or [])) > MAX_LAYER_WEIGHTS:
-            raise InputError(f"{key}={hidden} has more than {MAX_LAYER_WEIGHTS:,} weights, the limit.")
