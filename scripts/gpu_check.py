@@ -8,7 +8,8 @@ For each case:
 - eager, compiled and with CUDA graphs, a run that is continued in a new process with an empty compiler cache ends with
   the weights of an unbroken one, and opens on the CPU.
 The cases run side by side. Then, one at a time, it times rltrain in each mode beside Stable-Baselines3 and rsl_rl,
-which `--peers-python` must have. With `--device cpu` it only exercises this script.
+if `--peers-python` has them. Each finding is printed as it comes.
+With `--device cpu` it only exercises this script.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import timing
@@ -34,9 +36,9 @@ from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.plan import make_plan
 
-# Nothing is begun after these many seconds.
-CHECKING_ENDS = 240
-TIMING_ENDS = 540
+# Whatever still runs after these many seconds is killed. Checks that are asked for without timing get all the time.
+CHECKING_ENDS = 360
+ALL_ENDS = 580
 REPLAY = "algo.warmup_steps=0 algo.horizon=8"
 # The arguments, the steps of a run, and the waits of an update.
 CASES = {
@@ -56,6 +58,7 @@ CASES = {
 # A simulator on the device is read this often in a rollout, however long that is.
 READS_OF_A_SIMULATOR = 12
 TIMED = {"ppo-batched": "rsl_rl", "sac": "sb3", "ppo-16": "sb3"}
+PEER_MODULES = {"rsl_rl": "rsl_rl", "sb3": "stable_baselines3"}
 
 
 def modes(device):
@@ -69,7 +72,8 @@ def count_waits(function, device):
             torch.cuda.set_sync_debug_mode("warn")
             stack.callback(torch.cuda.set_sync_debug_mode, "default")
         result = function()
-    return result, sum("synchronizing" in str(each.message) for each in caught)
+    # Turning the mode on gives a warning of its own, which also speaks of synchronizing.
+    return result, sum("called a synchronizing" in str(each.message) for each in caught)
 
 
 @contextlib.contextmanager
@@ -137,29 +141,60 @@ def check(name, device):
             print(f"{'ok    ' if is_good else 'FAILED'} {name}: {text}", flush=True)
 
 
+def say(text):
+    print(f"{text}\n", end="", flush=True)  # one write, since several threads print
+
+
 def in_time(deadline, name, work):
     """Returns whether it passed. One failure hides no other case."""
     try:
-        text = work() if time.monotonic() < deadline else f"FAILED {name}: not run for lack of time. Name it alone."
-    except RuntimeError as error:
-        text = f"FAILED {name}: {error}"
-    print(text, flush=True)
+        if time.monotonic() < deadline:
+            return work()
+        say(f"FAILED {name}: not run for lack of time. Name it alone.")
+    except (RuntimeError, OSError) as error:
+        say(f"FAILED {name}: {error}")
+    return False
+
+
+def check_apart(name, device, deadline):
+    def relay(line):
+        if line.startswith(("ok", "FAILED")):
+            say(line)
+
+    command = [sys.executable, __file__, "--device", str(device), "--in-this-process", name]
+    text, *_ = timing.measure(command, deadline=deadline, on_line=relay)
     return "FAILED" not in text
 
 
-def check_apart(name, device):
-    text, *_ = timing.measure([sys.executable, __file__, "--device", str(device), "--in-this-process", name])
-    return "\n".join(line for line in text.splitlines() if line.startswith(("ok", "FAILED")))
+def time_cases(device, python, deadline):
+    """Yields whether each timing worked. Ours come first, so that a slow or missing peer costs none of them."""
+
+    def report(name, run):
+        say(f"timed  {name}: {run(deadline=deadline)['rate']:,.0f} steps/s")
+        return True
+
+    runs = {}
+    for name in TIMED:
+        case = timing.CASES[name]
+        for label, mode in modes(device).items():
+            line = f"{case.arguments} device={device} {mode}"
+            runs[f"{name}, {label}"] = partial(timing.run_rltrain, line, case.warm, case.timed)
+    for name, peer in TIMED.items():
+        if is_installed(python, PEER_MODULES[peer]):
+            runs[f"{name}, {peer}"] = partial(timing.run_peer, python, peer, name, 1, device=str(device))
+        else:
+            say(f"absent {name}, {peer}: {python} has no {PEER_MODULES[peer]}. Name another with --peers-python.")
+    for name, run in runs.items():
+        yield in_time(deadline, name, partial(report, name, run))
 
 
-def time_case(name, device, python):
-    case, peer = timing.CASES[name], TIMED[name]
-    rates = {
-        label: timing.run_rltrain(f"{case.arguments} device={device} {mode}", case.warm, case.timed)["rate"]
-        for label, mode in modes(device).items()
-    }
-    rates[peer] = timing.run_peer(python, peer, name, 1, device=str(device))["rate"]
-    return f"timed  {name}: " + ", ".join(f"{label} {rate:,.0f}" for label, rate in rates.items()) + " steps/s"
+def is_installed(python, module):
+    code = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
+    try:
+        timing.measure([python, "-c", code], deadline=time.monotonic() + 30)
+    except (RuntimeError, OSError):
+        return False
+    return True
 
 
 def main():
@@ -178,17 +213,17 @@ def main():
         sys.exit(str(error))
     if options.in_this_process:
         return check(options.cases[0], device)
-    print(f"torch {torch.__version__} on {torch.cuda.get_device_name(device) if device.type == 'cuda' else device}")
+    say(f"torch {torch.__version__} on {torch.cuda.get_device_name(device) if device.type == 'cuda' else device}")
+    is_timing = "timing" in options.cases
+    deadline = start + (CHECKING_ENDS if is_timing else ALL_ENDS)
 
     def checked(name):
-        return in_time(start + CHECKING_ENDS, name, lambda: check_apart(name, device))
-
-    def timed(name):
-        return in_time(start + TIMING_ENDS, name, lambda: time_case(name, device, options.peers_python))
+        return in_time(deadline, name, partial(check_apart, name, device, deadline))
 
     with ThreadPoolExecutor(allowed_cores()) as pool:
         passed = list(pool.map(checked, [name for name in options.cases if name in CASES]))
-    passed += map(timed, TIMED if "timing" in options.cases else ())
+    if is_timing:
+        passed += time_cases(device, options.peers_python, start + ALL_ENDS)
     return sys.exit(not all(passed))
 
 

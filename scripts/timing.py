@@ -1,6 +1,7 @@
 """Runs rltrain, or another library, in a process of its own and times it. benchmark.py and gpu_check.py share it."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -58,33 +59,53 @@ CASES = {
 }
 
 
-def measure(command, exit_code=0, **options):
-    """A command's output, its seconds, and the memory that it and its children held together, four times a second."""
-    with tempfile.TemporaryFile("w+") as output:
-        start, memory = time.perf_counter(), []
+def measure(command, exit_code=0, deadline=math.inf, on_line=None, **options):
+    """A command's output, its seconds, and the memory that it and its children held together, four times a second.
+
+    At the `deadline`, a value of `time.monotonic`, they are all killed. `on_line` is given each line as it comes.
+    """
+    with tempfile.NamedTemporaryFile() as output, open(output.name, errors="replace") as reader:
+        start, memory, text, reported = time.perf_counter(), [], "", 0
         process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, **options)
-        while process.poll() is None:
+        is_running, is_late = True, False
+        while is_running:
             with suppress(psutil.Error):
                 memory.append(sum(each.memory_info().rss for each in (process, *process.children(True))))
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.25)
+            if process.poll() is None and time.monotonic() > deadline:
+                is_late = True
+                kill_with_children(process)
+            is_running = process.poll() is None
+            text += reader.read()
+            lines = text.split("\n")[:-1]
+            for line in lines[reported:] if on_line else ():
+                on_line(line)
+            reported = len(lines)
         seconds = time.perf_counter() - start
-        output.seek(0)
-        text = output.read()
-    if process.returncode != exit_code or "Compiling failed" in text or "graph failed" in text:
-        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{text[-2000:]}")
+    if is_late or process.returncode != exit_code or "Compiling failed" in text or "graph failed" in text:
+        outcome = "ran out of time" if is_late else "failed"
+        raise RuntimeError(f"{' '.join(map(str, command))} {outcome}:\n{text[-2000:]}")
     return text, seconds, memory
 
 
-def run_command(line, exit_code=0, **variables):
+def kill_with_children(process):
+    for each in (process, *process.children(True)):
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    process.wait()
+
+
+def run_command(line, exit_code=0, deadline=math.inf, **variables):
     """From examples/, so that the simulator there is found. The line must give a run_dir."""
-    return measure([*RLTRAIN, *line.split()], exit_code, cwd=SCRIPTS.parent / "examples", env=os.environ | variables)
+    command = [*RLTRAIN, *line.split()]
+    return measure(command, exit_code, deadline, cwd=SCRIPTS.parent / "examples", env=os.environ | variables)
 
 
-def run_rltrain(arguments, warm, timed, **variables):
+def run_rltrain(arguments, warm, timed, deadline=math.inf, **variables):
     with tempfile.TemporaryDirectory() as folder:
         line = f"{PLAIN} {arguments} total_steps={warm + timed} log.every={warm} run_dir={folder}"
-        _, seconds, memory = run_command(line, **variables)
+        _, seconds, memory = run_command(line, deadline=deadline, **variables)
         first, *rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
     steady = rows[-1]["time/seconds"] - first["time/seconds"]
     shares = {part: sum(row[f"time/{part}_seconds"] for row in rows) / steady for part in ("env", "act", "update")}
@@ -92,11 +113,12 @@ def run_rltrain(arguments, warm, timed, **variables):
     return {"rate": (rows[-1]["step"] - first["step"]) / steady, "seconds": seconds} | held | shares
 
 
-def run_peer(python, library, case, threads, compiles=False, device="cpu", timed=None):
+def run_peer(python, library, case, threads, compiles=False, device="cpu", timed=None, deadline=math.inf):
     timed = CASES[case].peers[library] if timed is None else timed
     arguments = library, case.removesuffix("-sync"), CASES[case].warm, timed, threads, compiles, device
     with tempfile.TemporaryDirectory() as folder:
         command = [python, SCRIPTS / "peer.py", *map(str, arguments)]
-        text, seconds, memory = measure(command, cwd=folder, env=os.environ | {"JAX_PLATFORMS": device})
+        variables = os.environ | {"JAX_PLATFORMS": device}
+        text, seconds, memory = measure(command, deadline=deadline, cwd=folder, env=variables)
     result = json.loads(next(line for line in text.splitlines() if line.startswith('{"rate"')))
     return {"rate": result["rate"], "seconds": seconds, "peak": max(memory), "threads": threads, "compiles": compiles}
