@@ -16,20 +16,38 @@ from rltrain.spaces.observations import MASK_KEY
 
 # Envs write "no bound" as infinity or as the largest float32.
 LARGEST_BOUND = 1e30
+# And they write "positive" as a bound of 1e-6 or so, which says as little about the units as 0 does.
+SMALLEST_BOUND = 1e-4
+# A dimension with one bound has a logarithmic scale. Exploration noise of 1 changes its exponent by this much.
+GROWTH = 1 / 3
+# It reaches the bound at the first of these exponents, and stops growing at the second.
+LEAST_EXPONENT = -3
+MOST_EXPONENT = 20
 
 
 class ContinuousPart:
-    def __init__(self, space: spaces.Box, path: Path = ()) -> None:
+    """The policy's value u becomes `centre + radius * u`, so that [-1, 1] spans a dimension's bounds.
+
+    With only a lower bound b, it becomes b + |b| (exp(u / 3) - exp(-3)), and the mirror image with only an upper one.
+    That covers many orders of magnitude, and exploration does not begin in a clipped region, where nothing is learned.
+    """
+
+    def __init__(self, space: spaces.Box, path: Path = (), scales_one_sided: bool = True) -> None:
         self.space = space
         self.path = path
         self.low = space.low.ravel().astype(np.float64)
         self.high = space.high.ravel().astype(np.float64)
         self.size = self.low.size
-        self.bounded = (np.abs(self.low) < LARGEST_BOUND) & (np.abs(self.high) < LARGEST_BOUND)
+        has_low, has_high = np.abs(self.low) < LARGEST_BOUND, np.abs(self.high) < LARGEST_BOUND
+        self.bounded = has_low & has_high
+        # 1 where a dimension has only a lower bound, -1 where it has only an upper one, and otherwise 0.
+        self.side = has_low.astype(float) - has_high if scales_one_sided else np.zeros(self.size)
+        self.has_one_sided = bool(self.side.any())
         low = np.where(self.bounded, self.low, -1.0)
         high = np.where(self.bounded, self.high, 1.0)
-        self.centre = (high + low) / 2
-        self.radius = (high - low) / 2
+        bound = np.select([self.side > 0, self.side < 0], [self.low, self.high])
+        self.radius = np.where(np.abs(bound) > SMALLEST_BOUND, np.abs(bound), (high - low) / 2)
+        self.centre = (high + low) / 2 + bound - self.side * self.radius * np.exp(LEAST_EXPONENT)
         self.is_integer = not np.issubdtype(space.dtype, np.floating)
         self.is_unit = space.dtype == np.float32 and bool((self.low == -1).all() and (self.high == 1).all())
 
@@ -37,6 +55,9 @@ class ContinuousPart:
         """Scale and clip `action` [..., size]."""
         if self.is_unit:
             return np.minimum(np.maximum(action, -1), 1)
+        if self.has_one_sided:
+            exponent = np.minimum(GROWTH * self.side * action, MOST_EXPONENT)
+            action = np.where(self.side, self.side * np.exp(exponent), action)
         scaled = np.minimum(np.maximum(action * self.radius + self.centre, self.low), self.high)
         return (np.rint(scaled) if self.is_integer else scaled).astype(self.space.dtype)
 
@@ -44,7 +65,12 @@ class ContinuousPart:
         return self.decode_flat(action[: self.size]).reshape(self.space.shape)
 
     def encode(self, action: Any) -> np.ndarray:
-        return (np.ravel(action) - self.centre) / np.where(self.radius > 0, self.radius, 1)
+        values = (np.ravel(action) - self.centre) / np.where(self.radius > 0, self.radius, 1)
+        if self.has_one_sided:
+            one_sided = self.side != 0
+            side = self.side[one_sided]
+            values[one_sided] = side * np.log(np.maximum(side * values[one_sided], np.exp(LEAST_EXPONENT))) / GROWTH
+        return values
 
 
 class DiscretePart:
@@ -101,10 +127,15 @@ def with_bound(space: spaces.Space, bound: float) -> spaces.Space:
         return space
     low = np.where(space.low > -LARGEST_BOUND, space.low, np.minimum(-bound, space.high))
     high = np.where(space.high < LARGEST_BOUND, space.high, np.maximum(bound, low))
+    if (is_closed := (low == high) & (space.low < space.high)).any():
+        raise InputError(
+            f"env.action_bound={bound:g} leaves no room for an action whose own bound is {low[is_closed][0]:g}. "
+            "Give a larger one."
+        )
     return spaces.Box(low.astype(space.dtype), high.astype(space.dtype), dtype=space.dtype.type)
 
 
-def action_parts(space: spaces.Space) -> list[ActionPart]:
+def action_parts(space: spaces.Space, scales_one_sided: bool) -> list[ActionPart]:
     parts: list[ActionPart] = []
     for path, leaf in leaves(space):
         if not isinstance(leaf, SUPPORTED):
@@ -112,7 +143,10 @@ def action_parts(space: spaces.Space) -> list[ActionPart]:
                 f"actions of type {type(leaf).__name__} are not supported. "
                 f"Wrap the env so that it takes {SUPPORTED_IN_WORDS}."
             )
-        parts.append(ContinuousPart(leaf, path) if isinstance(leaf, spaces.Box) else DiscretePart(leaf, path))
+        if isinstance(leaf, spaces.Box):
+            parts.append(ContinuousPart(leaf, path, scales_one_sided))
+        else:
+            parts.append(DiscretePart(leaf, path))
     if not parts:
         raise InputError(f"the action space {space} is empty.")
     return parts

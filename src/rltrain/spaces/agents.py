@@ -1,9 +1,10 @@
 """All that the rest of rltrain knows about an env: its agents, and the parts of what they see and do."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium import spaces
 
 from rltrain.errors import InputError
 from rltrain.spaces.actions import ActionCodec, ActionSlot, ContinuousPart, action_parts, action_slots
+from rltrain.spaces.misfits import Comparison, compare_actions, compare_observations
 from rltrain.spaces.nested import describe_space
 from rltrain.spaces.observations import MASK_KEY, NO_CATEGORY, Arrays, Keys, ObservationPart, observation_parts
 
@@ -48,6 +50,8 @@ class Spaces:
     kinds: tuple[dict[str, str], ...] = ()
     # Whether an env takes a step of its own to reset. Such a step is no transition, and its "alive" is false.
     has_idle_steps: bool = False
+    # Whether an action with only one bound has a logarithmic scale, or none. A run keeps what it began with.
+    scales_one_sided: bool = True
 
     @property
     def num_agents(self) -> int:
@@ -69,7 +73,7 @@ class Spaces:
     @cached_property
     def actions(self) -> list[ActionCodec]:
         """One for each agent."""
-        by_agent = [action_parts(space) for space in self.action_spaces]
+        by_agent = [action_parts(space, self.scales_one_sided) for space in self.action_spaces]
         slots = action_slots(by_agent)
         return [ActionCodec(space, parts, slots) for space, parts in zip(self.action_spaces, by_agent)]
 
@@ -130,13 +134,34 @@ class Spaces:
             found["alive"] = Field((), np.bool_)
         return found
 
-    def fits(self, other: "Spaces") -> bool:
-        """Whether networks built for `other` work here."""
-        return self._signature() == other._signature()
+    def misfit(self, trained: "Spaces") -> str | None:
+        """Say why a policy that was trained on `trained` would mean something else here. None says that it fits."""
+        for subject, *values in self._compare_with(trained):
+            before, now = values
+            if before != now:
+                return f"{subject} was {before} in training, and is {now} here"
+        return None
 
-    def _signature(self) -> tuple[Any, ...]:
-        seen = [[(part.field, part.kind, spaces.flatdim(part.space)) for part in parts] for parts in self.observations]
-        return self.fields, seen, [(slot.continuous, slot.shape) for slot in self.action_slots]
+    def _compare_with(self, trained: "Spaces") -> Iterator[Comparison]:
+        both = trained, self
+        yield "the number of agents", trained.num_agents, self.num_agents
+        yield "the env", *("a single agent's" if side.layout == "single" else "a team's" for side in both)
+        old_names, names = ([str(agent) for agent in side.agents] for side in both)
+        # Agents are known by their place, so they may be renamed but not moved.
+        if any(old != name and name in old_names for old, name in zip(old_names, names)):
+            yield "the order of the agents", ", ".join(old_names), ", ".join(names)
+        for agent, name in enumerate(names):
+            for subject, *values in chain(
+                compare_observations(trained.observations[agent], self.observations[agent]),
+                compare_actions(trained.actions[agent].parts, self.actions[agent].parts),
+            ):
+                yield subject if self.layout == "single" else f"{subject} of {name}", *values
+        yield "the action mask", *("given" if side.masked else "absent" for side in both)
+        # These are read only where an algorithm asks for them.
+        if trained.state_size and self.state_size:
+            yield "the size of state()", trained.state_size, self.state_size
+        if trained.extra_size and self.extra_size:
+            yield f"the size of {self.extra_key}", trained.extra_size, self.extra_size
 
     @cached_property
     def _defaults(self) -> Arrays:
@@ -165,6 +190,8 @@ class Spaces:
         parts = self.observations if keys is None else self.parts_among(keys)
         for agent, (observation, info) in enumerate(zip(observations, infos)):
             if observation is None:
+                if self.layout == "single":
+                    raise InputError("the observation is None. Give a value of the observation space at every step.")
                 continue
             for part in parts[agent]:
                 part.write(observation, out[part.field][env, agent])
@@ -202,6 +229,8 @@ class Spaces:
         """An observation or action in the env's layout, as one value per agent."""
         if self.layout == "single":
             return [value]
+        if value is None:
+            raise InputError("the team's observation or info is None. Give one for each agent.")
         if self.layout == "named":
             return [value.get(agent) for agent in self.agents]
         return [_unstack(value, agent) for agent in range(self.num_agents)]

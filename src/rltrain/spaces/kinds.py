@@ -1,21 +1,29 @@
 """Decides whether each array of an observation is a vector, an image or a grid, and drops the keys to ignore."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rltrain.errors import InputError
-from rltrain.spaces.nested import Path, dotted, is_within, key_of, leaves, pick
-from rltrain.spaces.observations import MASK_KEY, channels_first
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.nested import Path, is_within, key_of, leaves
+from rltrain.spaces.observations import Arrays, ObservationPart
 
 # One word for all parts, or one for each key.
 KindSetting = str | Mapping[str, str]
 
-# A picture is at least this many pixels a side. A smaller one is known by its bright values.
+# An array this many cells a side is large enough for the CNNs that read pictures.
 PICTURE_SIDE = 16
+# A picture is known by a value of at least this.
 BRIGHT = 64
+# Beside codes up to this one, 255 is a code too, as for an unknown cell.
+SMALL_CODE = 16
+# An array of a picture's size that stays dark for this many observations holds codes.
+MOST_OBSERVATIONS = 200
 MIN_BYTE_MAP_SIDE = 5
 MIN_MAP_SIDE = 3
 
@@ -44,52 +52,92 @@ def without_keys(space: spaces.Space, keys: Collection[str], path: Path = ()) ->
     return space
 
 
-def choose_kinds(space: spaces.Space, first: Any, setting: KindSetting, convolves: bool) -> dict[str, str]:
-    """The kind of each array of one agent's observation, by name. `first` is what it saw first, or None.
+class _Values:
+    """What has been seen of one array, by all the agents that have it."""
 
-    `convolves` says that a CNN was asked for.
+    def __init__(self) -> None:
+        self.highest = 0.0
+        self.highest_but_white = 0.0
+
+    def add(self, values: np.ndarray) -> None:
+        self.highest = max(self.highest, float(values.max()))
+        self.highest_but_white = max(self.highest_but_white, float(values.max(initial=0, where=values != 255)))
+
+    @property
+    def are_pixels(self) -> bool:
+        return self.highest >= BRIGHT and not 0 < self.highest_but_white <= SMALL_CODE
+
+
+def choose_kinds(
+    described: Spaces, batches: Iterable[Arrays], setting: KindSetting, convolves: bool
+) -> tuple[dict[str, str], ...]:
+    """Return each agent's kinds, by the name of the array. `convolves` says that a CNN was asked for.
+
+    `described` has no kinds yet, and `batches` are its observations from the first on.
+    They are drawn only while the spaces and the values so far leave a kind open.
     """
-    arrays = [
-        (path, leaf)
-        for path, leaf in leaves(space)
-        if isinstance(leaf, spaces.Box | spaces.MultiBinary) and path[:1] != (MASK_KEY,)
+    by_agent = [[part for part in parts if part.kind != "categorical"] for parts in described.observations]
+    kinds = tuple({part.name: _kind(part, parts, setting, convolves) for part in parts} for parts in by_agent)
+    undecided = [
+        (agent, part) for agent, parts in enumerate(by_agent) for part in parts if kinds[agent][part.name] == "either"
     ]
-    kinds = {}
-    for path, leaf in arrays:
-        if isinstance(setting, str):
-            # One word leaves alone the plain vectors that stand beside a map.
-            has_map = any(len(other.shape) > 1 for _, other in arrays)
-            kind = "auto" if has_map and len(leaf.shape) < 2 else setting
-        else:
-            kind = next((setting[key] for key in sorted(setting, reverse=True) if is_within(path, key)), "auto")
-        name = dotted("observation", path)
-        if kind != "auto" and not {"vector": 0, "grid": 1, "image": 2}[kind] <= len(leaf.shape):
-            raise InputError(f"{name} has the shape {leaf.shape}: too few axes for env.observation_kind={kind}.")
-        kinds[name] = _automatic(leaf, _brightest(first, path), convolves) if kind == "auto" else kind
+    # Agents share what they have seen of a name, since they must read their images alike.
+    seen: dict[str, _Values] = defaultdict(_Values)
+    for number, batch in enumerate(islice(batches, MOST_OBSERVATIONS if undecided else 0)):
+        for agent, part in undecided:
+            if number == 0 or _is_large(part):
+                seen[part.name].add(batch[part.field][:, agent, : part.shape[0]])
+        if all(seen[part.name].are_pixels for _, part in undecided if _is_large(part)):
+            break
+    for agent, part in undecided:
+        values = seen[part.name]
+        # Where nothing has shown, only the three channels of a colour camera speak for pixels.
+        is_dark_camera = values.highest == 0 and _is_large(part) and _sides(part)[-3:-2] == [3]
+        kinds[agent][part.name] = "image" if values.are_pixels or is_dark_camera else "grid"
     return kinds
 
 
-def _brightest(observation: Any, path: Path) -> float:
-    try:
-        return float(np.max(pick(observation, path)))
-    except (KeyError, IndexError, TypeError, ValueError):  # a misfit is named when it is written
-        return 0.0
+def _kind(part: ObservationPart, parts: list[ObservationPart], setting: KindSetting, convolves: bool) -> str:
+    """`parts` are all the arrays of this agent. "either" is an image or a grid, as its values will tell."""
+    shape = part.space.shape
+    if isinstance(setting, str):
+        # One word leaves alone the plain vectors that stand beside a map.
+        has_map = any(len(other.space.shape) > 1 for other in parts)
+        kind = "auto" if has_map and len(shape) < 2 else setting
+    else:
+        kind = next((setting[key] for key in sorted(setting, reverse=True) if is_within(part.path, key)), "auto")
+    if kind == "auto":
+        return _kind_by_space(part, convolves)
+    if len(shape) < {"vector": 0, "grid": 1, "image": 2}[kind]:
+        raise InputError(f"{part.name} has the shape {shape}: too few axes for env.observation_kind={kind}.")
+    return kind
 
 
-def _automatic(space: Any, brightest: float, convolves: bool) -> str:
-    shape = space.shape
-    if not 2 <= len(shape) <= 4:
+def _kind_by_space(part: ObservationPart, convolves: bool) -> str:
+    space: Any = part.space
+    if not 2 <= len(space.shape) <= 4:
         return "vector"
-    side = min(shape[axis] for axis in channels_first(shape)[-2:])
+    side = min(_sides(part)[-2:])
     is_bytes = space.dtype == np.uint8
-    if len(shape) == 2:
-        return "image" if is_bytes and side >= PICTURE_SIDE else "vector"
+    if is_bytes and _is_large(part):
+        top = space.high.max()
+        return "image" if top <= 1 else "grid" if top < BRIGHT else "either"
+    if len(space.shape) == 2:
+        return "vector"
     is_flags = isinstance(space, spaces.MultiBinary) or space.dtype == np.bool_
-    if is_flags and side >= MIN_BYTE_MAP_SIDE:
-        return "grid"
-    if is_bytes and side >= MIN_BYTE_MAP_SIDE:
-        return "image" if side >= PICTURE_SIDE or brightest >= BRIGHT else "grid"
-    if isinstance(space, spaces.Box) and side >= PICTURE_SIDE:
-        has_pixel_bounds = space.low.min() in (-1, 0) and space.high.max() in (1, 255, 65535)
-        return "image" if has_pixel_bounds else "grid"
+    if (is_flags or is_bytes) and side >= MIN_BYTE_MAP_SIDE:
+        return "grid" if is_flags else "either"
+    if isinstance(space, spaces.Box) and _is_large(part):
+        top = space.high.max()
+        has_pixel_bounds = space.low.min() in (-1, 0) and top in (1, 255, 65535)
+        return "grid" if not has_pixel_bounds else "image" if top == 1 else "either"
     return "grid" if convolves and side >= MIN_MAP_SIDE else "vector"
+
+
+def _sides(part: ObservationPart) -> list[int]:
+    """The array's shape, with its height and width last."""
+    return [part.space.shape[axis] for axis in part.axes]
+
+
+def _is_large(part: ObservationPart) -> bool:
+    return min(_sides(part)[-2:]) >= PICTURE_SIDE
