@@ -56,6 +56,25 @@ class Tomorrow(gym.Env):
         return 1 + action, 0.3 * action, False, True, {}
 
 
+class Passes(gym.Env):
+    """Episodes of 4 steps. Every other one succeeds at its second step, and at no other."""
+
+    observation_space = WIDE
+    action_space = spaces.Discrete(2)
+    episodes = 0
+
+    def reset(self, seed=None, options=None):
+        self.age = 0
+        self.episodes += 1
+        return np.zeros(1, np.float32), {"success": True, "depth": 9, "height": -9}
+
+    def step(self, action):
+        self.age += 1
+        height = [5, 2, 7, 3][self.age - 1]
+        info = {"success": self.age == 2 and self.episodes % 2 == 0, "depth": -height, "height": height}
+        return np.zeros(1, np.float32), 0.0, False, self.age == 4, info
+
+
 class Ladders:
     """`Ladder` in torch, as Isaac Lab steps it: in its own buffers, with groups, and with no final observation."""
 
@@ -145,6 +164,60 @@ class NeverResets:
         assert action.shape == (3, 1)
         observation, reward, terminated, truncated, info = self.inner.step((action[:, 0] > 0).long())
         return observation, reward, (terminated | truncated).long(), info | {"time_outs": truncated & ~terminated}
+
+
+class FourValues(Ladders):
+    """As Brax: its flags are floats, and `key` marks the time limits among the endings."""
+
+    def __init__(self, num_envs, device, key):
+        super().__init__(num_envs, device, final="final_obs")
+        self.key = key
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        done = (terminated | truncated).float()
+        return observation, reward, done, info | {self.key: (truncated & ~terminated).float()}
+
+
+class Stopwatches:
+    """Row i pays 1, 2, 3 and so on for `lengths[i]` steps. It has no reset."""
+
+    single_action_space = spaces.Discrete(2)
+
+    def __init__(self, lengths):
+        self.num_envs, self.lengths = len(lengths), torch.tensor(lengths)
+        self.age = torch.zeros(self.num_envs)
+
+    def get_observations(self):
+        return self.age[:, None]
+
+    def step(self, action):
+        age = self.age + 1
+        ended = age >= self.lengths
+        self.age = age * ~ended
+        return self.age[:, None], age, ended, torch.zeros_like(ended), {}
+
+
+class ResettableStopwatches(Stopwatches):
+    def reset(self):
+        self.age = torch.zeros(self.num_envs)
+        return self.get_observations(), {}
+
+
+class Spoiled(Ladders):
+    """Its flags are floats. At its second step, the value at `place` in the result is None, NaN or a fraction."""
+
+    def __init__(self, num_envs, device, place=None, value=None):
+        super().__init__(num_envs, device, final="final_obs")
+        self.place, self.value, self.steps = place, value, 0
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        result = [observation["policy"], reward, terminated.float(), truncated.float()]
+        self.steps += 1
+        if self.steps == 2 and self.place is not None:
+            result[self.place] = self.value and torch.full_like(result[self.place], float(self.value))
+        return {"policy": result[0]}, *result[1:], info
 
 
 class Saved(Ladders):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from harness import QUICK, SMALL, assert_resumes_exactly, read_checkpoint, rows, slow, summary, train
 
+from rltrain.envs.episode_info import SUCCESS_MEASURES, InfoTally
 from rltrain.errors import InputError
 
 REPORTS = f"{SMALL['a2c']} env=research_envs:Reports env.backend=sync algo.horizon=6 total_steps=48 eval.every=12"
@@ -43,6 +44,29 @@ def test_success_needs_no_setting_and_an_episode_that_is_silent_has_failed():
     )
     train(f"{REPORTS} env=toy_envs:Counter run_dir=silent")
     assert "episode/success_rate" not in rows("silent")[0]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "simulators:Passes env.backend=sync",
+        *(f"simulators:vector env.kwargs={{env:simulators:Passes,mode:{mode}}}" for mode in ("NextStep", "SameStep")),
+    ],
+)
+def test_extremes_are_logged_and_so_is_a_success_that_does_not_last(env):
+    info = "log.info={depth:max,height:min} eval.metric=success_once"
+    result = train(f"{SMALL['a2c']} env={env} {info} env.num_envs=1 algo.horizon=9 total_steps=8 run_dir=r")
+    for prefix in ("episode", "eval"):
+        found = [rows("r")[0][f"{prefix}/{name}"] for name in ("info/depth", "info/height", *SUCCESS_MEASURES)]
+        assert found == [-2, 2, 0, 0.5]
+    assert result["score"] == 0.5
+
+
+def test_a_team_succeeds_once_by_the_share_of_its_agents_that_ever_did():
+    tally = InfoTally({})
+    for successes in ([1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0]):
+        tally.add([{"is_success": success} for success in successes])
+    assert tally.result() == {"success_rate": 0.25, "success_once": 0.75}
 
 
 @pytest.mark.parametrize(("goal", "best"), [("min", 24), ("max", 48)])
@@ -93,15 +117,15 @@ def test_a_search_is_scored_by_it(cli, in_process):
             "log.info=[agee]",
             "no episode has given info['agee'] yet, which log.info names. The env's info has: age, arm.speed",
         ),
-        ("eval.metric=success_rate env.kwargs.succeeds=false", "no episode has ended with is_success or success yet"),
+        ("eval.metric=success_rate env.kwargs.succeeds=false", "no episode has given is_success or success yet"),
         ("eval.metric=team_return", "eval.metric=team_return is not logged, so nothing is scored. Choose from: count,"),
-        ("eval.metric=age", "eval.metric=age is never logged. Choose from: length, return, return_std, success_rate"),
+        ("eval.metric=age", "eval.metric=age is never logged. Choose from: length, return, return_std, success_once"),
         ("log.info=[name]", "info['name'] should be one number for each env, but is 'text'"),
-        ("log.info.age=max", "should be last, sum or mean"),
+        ("log.info.age=median", "should be last, sum, mean, max or min"),
         ("+wrappers.normalize_observation.only=train", "is part of the policy"),
         (
             "+wrappers.frame_stack.only=eval",
-            "the policy is for Box(1) -> Discrete(2), but the env that evaluates it has",
+            "the env that evaluates it: observation was Box(1) in training, and is Box(4x1) here",
         ),
     ],
 )

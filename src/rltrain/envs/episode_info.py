@@ -1,19 +1,31 @@
 """What an episode's `info` entries come to: the user's own measures, and whether it was a success."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
 
 from rltrain.errors import InputError
 
-Reduction = Literal["last", "sum", "mean"]
+Reduction = Literal["last", "sum", "mean", "max", "min"]
 Reductions = Mapping[str, Reduction]
 
-# Read at an episode's last step.
 SUCCESS_KEYS = ("is_success", "success")
-SUCCESS_RATE = "success_rate"
+SUCCESS_RATE = "success_rate"  # at an episode's last step
+SUCCESS_ONCE = "success_once"  # at any of its steps
+SUCCESS_MEASURES = (SUCCESS_RATE, SUCCESS_ONCE)
+
+# How a step's number joins the total so far. A mean is divided at the end.
+_COMBINE: dict[Reduction, Callable[[float, float], float]] = {
+    "last": lambda _, number: number,
+    "sum": operator.add,
+    "mean": operator.add,
+    "max": max,
+    "min": min,
+}
 
 
 def holder_of(info: Any, key: str) -> tuple[Mapping[str, Any], str] | None:
@@ -51,9 +63,23 @@ def agent_numbers(infos: Sequence[Any], key: str) -> list[float]:
     return numbers
 
 
-def _mean_over_agents(infos: Sequence[Any], key: str) -> float | None:
-    given = [number for number in agent_numbers(infos, key) if not math.isnan(number)]
+def _mean_of_given(numbers: Sequence[float]) -> float | None:
+    given = [number for number in numbers if not math.isnan(number)]
     return sum(given) / len(given) if given else None
+
+
+def _successes(infos: Sequence[Any]) -> list[float]:
+    """One for each agent, or an empty list if none says. This runs at every step, so the usual cases come first."""
+    for key in SUCCESS_KEYS:
+        for info in infos:
+            if isinstance(info, dict) and key in info:
+                if len(infos) == 1 and isinstance(info[key], bool | np.bool_):
+                    return [float(info[key])]
+                with suppress(InputError):  # nobody asked for it, so it may mean something else
+                    if not all(map(math.isnan, numbers := agent_numbers(infos, key))):
+                        return numbers
+                break
+    return []
 
 
 class InfoTally:
@@ -63,24 +89,26 @@ class InfoTally:
         self.reductions = reductions
         self.totals: dict[str, float] = {}
         self.counts = dict.fromkeys(reductions, 0)
+        self.last_successes: list[float] = []
+        self.best_successes: dict[int, float] = {}  # by agent
 
     def add(self, infos: Sequence[Any]) -> None:
         for key, reduction in self.reductions.items():
-            if (number := _mean_over_agents(infos, key)) is not None:
-                self.totals[key] = number + (0 if reduction == "last" else self.totals.get(key, 0))
+            if (number := _mean_of_given(agent_numbers(infos, key))) is not None:
+                self.totals[key] = _COMBINE[reduction](self.totals[key], number) if self.counts[key] else number
                 self.counts[key] += 1
+        self.last_successes = _successes(infos)
+        for agent, success in enumerate(self.last_successes):
+            if success > self.best_successes.get(agent, -math.inf):
+                self.best_successes[agent] = success
 
-    def result(self, last_infos: Sequence[Any]) -> dict[str, float]:
+    def result(self) -> dict[str, float]:
         """By the name that each is logged under."""
         measures = {
             f"info/{key}": total / self.counts[key] if self.reductions[key] == "mean" else total
             for key, total in self.totals.items()
         }
-        for key in SUCCESS_KEYS:
-            try:
-                success = _mean_over_agents(last_infos, key)
-            except InputError:  # nobody asked for it, so it may mean something else
-                continue
-            if success is not None:
-                return measures | {SUCCESS_RATE: success}
+        for name, numbers in zip(SUCCESS_MEASURES, (self.last_successes, list(self.best_successes.values()))):
+            if (success := _mean_of_given(numbers)) is not None:
+                measures[name] = success
         return measures

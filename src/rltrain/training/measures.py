@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from rltrain.config.settings import RunSettings
-from rltrain.envs.episode_info import SUCCESS_KEYS, SUCCESS_RATE
+from rltrain.envs.episode_info import SUCCESS_KEYS, SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
 from rltrain.spaces.agents import Spaces
 
@@ -14,16 +14,16 @@ log = logging.getLogger("rltrain")
 
 
 def gives_success(episodes: list[Episode]) -> bool:
-    return any(SUCCESS_RATE in episode.measures for episode in episodes)
+    return any(name in episode.measures for episode in episodes for name in SUCCESS_MEASURES)
 
 
 def measures_by_name(episodes: list[Episode], rates_success: bool = False) -> dict[str, list[float]]:
     """NaN where an episode has none. Many envs mention success only when there is one, so silence counts as failure."""
-    names = {name: None for episode in episodes for name in episode.measures} | dict.fromkeys(
-        [SUCCESS_RATE] * rates_success
-    )
+    names = {name: None for episode in episodes for name in episode.measures}
+    if rates_success or gives_success(episodes):
+        names |= dict.fromkeys(SUCCESS_MEASURES)
     return {
-        name: [episode.measures.get(name, 0.0 if name == SUCCESS_RATE else np.nan) for episode in episodes]
+        name: [episode.measures.get(name, 0.0 if name in SUCCESS_MEASURES else np.nan) for episode in episodes]
         for name in names
     }
 
@@ -59,15 +59,13 @@ class MissingMeasures:
         """`logged` are the tags that these episodes gave."""
         if not episodes or not self.awaited:
             return
-        names = {tag.partition("/")[2] for tag in logged if "/" in tag} - (
-            {SUCCESS_RATE} if not gives_success(episodes) else set()
-        )
+        names = {tag.partition("/")[2] for tag in logged if "/" in tag}
+        if not gives_success(episodes):
+            names -= set(SUCCESS_MEASURES)
         for name in sorted(self.awaited - names):
             offered = f"The env's info has: {', '.join(info_names()) or 'nothing'}."
-            if name == SUCCESS_RATE:
-                log.warning(
-                    "no episode has ended with %s yet, so success_rate is 0. %s", " or ".join(SUCCESS_KEYS), offered
-                )
+            if name in SUCCESS_MEASURES:
+                log.warning("no episode has given %s yet, so %s is 0. %s", " or ".join(SUCCESS_KEYS), name, offered)
             elif name.startswith("info/"):
                 log.warning("no episode has given info[%r] yet, which log.info names. %s", name[5:], offered)
             else:

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import rltrain
 from rltrain.envs.factory import EnvFactory
+from rltrain.errors import InputError
 
 MODES = ("NextStep", "SameStep", "Disabled")
 # For each env, its actions in turn. They end by termination, by time, and by both at once.
@@ -49,8 +50,8 @@ def test_single_copies_give_what_is_worked_out_by_hand():
         (0, 1, 1, 1, None),
     ]
     assert transitions[1][2] == (2, 3, 3, 3, "truncated")
-    assert episodes[0][0] == (0, [12], 12, 3, {"info/height": 4, "success_rate": 1})
-    assert episodes[1][0] == (1, [6], 6, 3, {"info/height": 2, "success_rate": 0})
+    assert episodes[0][0] == (0, [12], 12, 3, {"info/height": 4, "success_rate": 1, "success_once": 1})
+    assert episodes[1][0] == (1, [6], 6, 3, {"info/height": 2, "success_rate": 0, "success_once": 0})
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,7 @@ def test_single_copies_give_what_is_worked_out_by_hand():
         ("Ladders", {"final": "final_obs"}),
         ("AskedToReset", {}),
         ("MovesItsInfo", {}),
+        *(("FourValues", {"key": key}) for key in ("time_outs", "truncation", "TimeLimit.truncated", "truncated")),
     ],
 )
 def test_a_simulator_gives_the_same(name, kwargs):
@@ -75,6 +77,35 @@ def test_where_the_final_observation_is_lost_the_one_before_stands_in(name):
 
 def test_a_finite_horizon_does_not_bootstrap():
     assert played("Ladders", finite_horizon=True)[0][1][2][-1] == "terminated"
+
+
+def capped_episodes(name, lengths, steps):
+    """For each env, return the lengths and returns that its episodes had under a cap of 4 steps, and their number."""
+    factory = EnvFactory(f"simulators:{name}", {"lengths": lengths}, step_cap=4, evaluating=True)
+    with make(factory, "auto", len(lengths)) as envs:
+        envs.reset(0)
+        for _ in range(steps):
+            step = envs.step(np.zeros((len(lengths), 1, 1), np.int64))
+            observation = step.observation["observation"][..., 0]
+            # A recurrent policy must forget exactly when an episode begins.
+            assert ((observation == 0) == (step.terminated | step.truncated)).all()
+        episodes = envs.take_episodes()
+    by_env = [[(each.length, each.team_return) for each in episodes if each.env == env] for env in range(len(lengths))]
+    return list(map(set, by_env)), list(map(len, by_env))
+
+
+@pytest.mark.parametrize("name", ["Stopwatches", "ResettableStopwatches"])
+def test_the_tail_of_a_capped_episode_is_no_episode(name):
+    kinds, counts = capped_episodes(name, [3, 4, 6, 9], 30)
+    assert kinds == [{(3, 6)}, {(4, 10)}, {(4, 10)}, {(4, 10)}] and min(counts) >= 3
+
+
+def test_episodes_that_never_end_are_capped_again_and_again(monkeypatch):
+    kinds, counts = capped_episodes("ResettableStopwatches", [3, 999], 30)
+    assert kinds == [{(3, 6)}, {(4, 10)}] and counts == [10, 5]
+    # With no reset, it is given some steps to end, and then counts from where it is: 11 + 12 + 13 + 14.
+    monkeypatch.setattr("rltrain.envs.batched.episodes.LONGEST_TAIL", 6)
+    assert capped_episodes("Stopwatches", [999], 14)[0] == [{(4, 10), (4, 50)}]
 
 
 LEARNERS = {
@@ -145,7 +176,7 @@ def test_every_space_and_mask_is_kept_to(line, mode):
 
 
 def test_an_image_and_its_final_frame_reach_replay():
-    parts = Parts(f"{SMALL['dqn']} {in_mode('toy_envs:Film', 'SameStep')} network=mlp")
+    parts = Parts(f"{SMALL['dqn']} {in_mode('toy_envs:Film', 'SameStep')} network=mlp env.observation_kind=image")
     parts.iterate(1)
     storage = parts.algorithm.replay.storage
     seen = [
@@ -186,3 +217,27 @@ def fail_on_the_device():
 def test_a_value_that_is_not_finite_is_found_on_a_device_too():
     with pytest.raises(RuntimeError, match="env 0 gave nan as its reward at its step 1"):
         simulate(fail_on_the_device)
+
+
+def spoil_on_the_device():
+    """Return the waits of the spoiled steps, and the errors that came after them."""
+    found = []
+    for place in range(4):
+        kwargs = {"place": place, "value": "nan"}
+        factory = EnvFactory("simulators:Spoiled", kwargs, device=str(simulated_device.device()), evaluating=True)
+        with make(factory, "auto", 2) as envs:
+            envs.reset(0)
+            action = torch.zeros(2, 1, 1, dtype=torch.int64).to(simulated_device.device())
+            envs.step(action)
+            with counting() as waits:
+                envs.step(action)
+                envs.step(action)
+            with pytest.raises(InputError) as error:
+                envs.take_episodes()
+        found.append((dict(waits), str(error.value).split()[2]))
+    return found
+
+
+def test_a_meaningless_value_on_a_device_is_found_later_with_no_wait():
+    names = "observation.policy", "reward", "terminated", "truncated"
+    assert simulate(spoil_on_the_device) == [({}, name) for name in names]

@@ -1,13 +1,16 @@
 """Tries a batched simulator, without ever building a second one."""
 
 import copy
+import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rltrain.envs.batched.simulator import Simulator
 from rltrain.envs.batched.values import map_values, to_tensor
 from rltrain.envs.batched.vector import REPLAYED_STEPS, BatchedEnvs
 from rltrain.envs.checks import (
@@ -21,7 +24,10 @@ from rltrain.envs.checks import (
     random_steps,
     same_steps,
 )
+from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import Step
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.observations import Arrays
 from rltrain.system.global_random import global_randomness
 
 # Of endings, enough to tell a habit from chance.
@@ -42,11 +48,19 @@ class _OnHost:
     def step(self, actions: np.ndarray) -> Step:
         *arrays, _ = self.envs.step(actions)
         step = Step._make([*map(_to_host, arrays), self.envs.tally.take()])
+        self.envs.simulator.faults.raise_any()
         self.observation = step.observation
         return step
 
     def play(self, seed: int, steps: int, seconds: float = np.inf) -> list[Step]:
         return list(random_steps(self, self.observation, seed, steps, seconds))
+
+
+def play_randomly(factory: EnvFactory, simulator: Simulator, spaces: Spaces) -> Iterator[Arrays]:
+    """Yield the observations of every row, from a reset on."""
+    host = _OnHost(BatchedEnvs(replace(factory, replay_actions=False), spaces, simulator))
+    for step in random_steps(host, host.reset(0), 0, sys.maxsize, np.inf):
+        yield step.observation
 
 
 def _to_host(values: Any) -> Any:

@@ -9,29 +9,41 @@ import torch
 from torch import Tensor
 
 from rltrain.envs.batched.values import info_column, to_tensor
-from rltrain.envs.episode_info import SUCCESS_KEYS, SUCCESS_RATE, Reductions
+from rltrain.envs.episode_info import SUCCESS_KEYS, SUCCESS_MEASURES, Reduction, Reductions
 from rltrain.envs.vector import Episode
 from rltrain.errors import InputError
 
+# A simulator that cannot be reset gets this many more steps to end a capped episode. Then it is taken to have no end.
+LONGEST_TAIL = 10_000
+
 
 class EpisodeTally:
-    """An episode that reaches the `step_cap` is counted there, since the simulator cannot be made to end it."""
+    """An episode that reaches the `step_cap` is counted there, and its tail is no episode.
 
-    def __init__(self, num_envs: int, reductions: Reductions, step_cap: int | None, device: torch.device) -> None:
+    One row cannot be made to end, so a simulator that `can_reset` is reset as a whole, once it `needs_reset`.
+    Until then the episodes under way are played out, and no new one is counted: cutting any would favour short ones.
+    """
+
+    def __init__(
+        self, num_envs: int, reductions: Reductions, step_cap: int | None, device: torch.device, can_reset: bool
+    ) -> None:
         self.reductions = reductions
         self.step_cap = step_cap
+        self.can_reset = can_reset
         precision = torch.float64 if device.type == "cpu" else torch.float32
         # The return, the length, and for each key its total and how many steps gave it: [2 + 2 × keys, envs].
         self.running = torch.zeros(2 + 2 * len(reductions), num_envs, dtype=precision, device=device)
         self.is_whole = torch.ones(num_envs, dtype=torch.bool, device=device)
         self.no_success = torch.full((num_envs,), torch.nan, dtype=precision, device=device)
-        self.steps: list[tuple[Tensor, Tensor, Tensor]] = []
+        self.steps: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
+        self.begin(were_reset=True)
 
     def begin(self, were_reset: bool) -> None:
-        """Episodes that go on from before are not counted."""
-        self.is_whole = (self.running[1] == 0) | were_reset
+        """Episodes that go on from before are not counted. Those that have ended can still be taken."""
+        self.is_whole = (self.is_whole & (self.running[1] == 0)) | were_reset
         self.running = torch.zeros_like(self.running)
-        self.steps = []
+        self.best_success = self.no_success
+        self.steps_since_begin = 0
 
     def add(self, reward: Tensor, done: Tensor, is_real: Tensor | None, info: Mapping[str, Any]) -> None:
         """Each is [envs]. A row that is not `is_real` took no step."""
@@ -41,48 +53,84 @@ class EpisodeTally:
         for total, count, (key, reduction) in zip(running[2::2], running[3::2], self.reductions.items()):
             if (values := info_column(info, key, done)) is not None:
                 is_given = ~values.isnan() if is_real is None else ~values.isnan() & is_real
-                total.copy_(torch.where(is_given, values if reduction == "last" else total + values, total))
+                total.copy_(torch.where(is_given, _combine(reduction, total, count, values), total))
                 count.add_(is_given)
-        ended = done if self.step_cap is None else done | (running[1] >= self.step_cap)
-        self.steps.append((ended & self.is_whole, running, self._success(info, done)))
+        success = self._success(info, done, is_real)
+        best = self.best_success if success is self.no_success else torch.fmax(self.best_success, success)
+        self.steps_since_begin += 1
+        ended, is_next_whole = self._endings(done)
+        self.steps.append((ended & self.is_whole, running, success, best))
         self.running = running.masked_fill(ended, 0)
-        self.is_whole = self.is_whole | ended
+        self.best_success = best if best is self.no_success else best.masked_fill(ended, torch.nan)
+        self.is_whole = is_next_whole
 
-    def _success(self, info: Mapping[str, Any], done: Tensor) -> Tensor:
+    def _endings(self, done: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows whose tally ends here, and those whose next step belongs to an episode that counts."""
+        if self.step_cap is None:
+            return done, self.is_whole | done
+        length = self.running[1]
+        is_capped = self.is_whole & ~done & (length >= self.step_cap)
+        goes_on = self.is_whole & ~is_capped
+        if self.can_reset:
+            return done | is_capped, goes_on & (~done | goes_on.all())
+        begins = done | (~self.is_whole & (length >= LONGEST_TAIL))
+        return begins | is_capped, goes_on | begins
+
+    def needs_reset(self) -> bool:
+        """Whether no row plays an episode that counts. The host does not wait until one can have been capped."""
+        may_be_capped = self.step_cap is not None and self.steps_since_begin >= self.step_cap
+        return may_be_capped and self.can_reset and not self.is_whole.any()
+
+    def _success(self, info: Mapping[str, Any], done: Tensor, is_real: Tensor | None) -> Tensor:
         for key in SUCCESS_KEYS:
             with suppress(InputError):  # nobody asked for it, so it may mean something else
                 if (values := info_column(info, key, done)) is not None:
-                    return values.to(self.running.dtype, copy=True)
+                    values = values.to(self.running.dtype, copy=True)
+                    return values if is_real is None else values.masked_fill(~is_real, torch.nan)
         return self.no_success
 
     def take(self) -> list[Episode]:
         """Those that have ended, in order."""
         if not self.steps:
             return []
-        ended, running, success = (torch.stack(each).cpu() for each in zip(*self.steps))
+        ended, running, last, best = (torch.stack(each) for each in zip(*self.steps))
         self.steps = []
-        steps, envs = ended.nonzero(as_tuple=True)
-        rows = zip(envs.tolist(), running[steps, :, envs].tolist(), success[steps, envs].tolist())
-        return [self._episode(*row) for row in rows]
+        steps, envs = ended.cpu().nonzero(as_tuple=True)
+        totals = running.cpu()[steps, :, envs]
+        successes = torch.stack([last, best], dim=-1).cpu()[steps, envs]
+        return [self._episode(*row) for row in zip(envs.tolist(), totals.tolist(), successes.tolist())]
 
-    def _episode(self, env: int, totals: list[float], success: float) -> Episode:
+    def _episode(self, env: int, totals: list[float], successes: list[float]) -> Episode:
         measures = {
             f"info/{key}": total / count if reduction == "mean" else total
             for total, count, (key, reduction) in zip(totals[2::2], totals[3::2], self.reductions.items())
             if count
         }
-        if not math.isnan(success):
-            measures[SUCCESS_RATE] = success
+        measures |= {name: value for name, value in zip(SUCCESS_MEASURES, successes) if not math.isnan(value)}
         return Episode(env, totals[:1], totals[0], int(totals[1]), measures)
 
     def save(self) -> dict[str, Any]:
-        return {"reductions": list(self.reductions.items()), "running": self.running, "is_whole": self.is_whole}
+        return {
+            "reductions": list(self.reductions.items()),
+            "running": self.running,
+            "is_whole": self.is_whole,
+            "best_success": self.best_success,
+        }
 
     def load(self, saved: dict[str, Any]) -> None:
         """If other keys are asked for now, those count from here on."""
         rows = len(self.running) if saved["reductions"] == list(self.reductions.items()) else 2
         self.running[:rows] = saved["running"][:rows].to(self.running)
         self.is_whole = saved["is_whole"].to(self.running.device)
+        self.best_success = saved["best_success"].to(self.running)
+
+
+def _combine(reduction: Reduction, total: Tensor, count: Tensor, values: Tensor) -> Tensor:
+    """Join a step's values to the totals of `count` earlier steps. A mean is divided at the end."""
+    if reduction in ("max", "min"):
+        extreme = torch.maximum(total, values) if reduction == "max" else torch.minimum(total, values)
+        return torch.where(count > 0, extreme, values)
+    return values if reduction == "last" else total + values
 
 
 class LogTally:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rltrain.envs.batched.faults import Faults
 from rltrain.envs.batched.values import row_of, to_tensor, torch_type
 from rltrain.errors import InputError
-from rltrain.spaces.actions import ActionPart, ActionSlot, ContinuousPart, DiscretePart
+from rltrain.spaces.actions import GROWTH, MOST_EXPONENT, ActionPart, ActionSlot, ContinuousPart, DiscretePart
 from rltrain.spaces.agents import Spaces, find_entry
 from rltrain.spaces.nested import assemble, dotted, pick
 from rltrain.spaces.observations import MASK_KEY, Keys, ObservationPart
@@ -21,7 +22,10 @@ Fields = dict[str, Tensor]
 class BatchCodec:
     """`tensor_device` is None for a simulator that works in NumPy."""
 
-    def __init__(self, spaces: Spaces, num_envs: int, tensor_device: torch.device | None) -> None:
+    def __init__(
+        self, spaces: Spaces, num_envs: int, tensor_device: torch.device | None, faults: Faults | None = None
+    ) -> None:
+        self.faults = faults or Faults()
         self.spaces = spaces
         self.num_envs = num_envs
         self.tensor_device = tensor_device
@@ -77,9 +81,8 @@ class BatchCodec:
             value = value.permute(0, *(axis + 1 for axis in part.axes))
         elif part.kind == "categorical":
             value = (value - self._constant(space, "start", torch.int64)).reshape(self.num_envs, -1)
-            # On a device, looking would make the host wait.
-            if value.is_cpu and ((value < 0) | (value >= self._constant(part, "categories", torch.int64))).any():
-                raise InputError(f"{part.name} is outside its space, {space}.")
+            is_outside = (value < 0) | (value >= self._constant(part, "categories", torch.int64))
+            self.faults.check(is_outside, f"{part.name} is outside its space.")
         return value.reshape(self.num_envs, *part.shape).to(torch_type(part.dtype), copy=True)
 
     def _read_mask(self, whole_mask: Any, part: DiscretePart, slot: ActionSlot) -> Tensor:
@@ -98,6 +101,11 @@ class BatchCodec:
         rows = [F.pad(each, (0, slot.shape[1] - each.shape[1])) for each in flat.split(part.choices.tolist(), dim=1)]
         allowed = torch.stack(rows, dim=1)
         return torch.where(allowed.any(-1, keepdim=True), allowed, usable)
+
+    def check_finite(self, fields: Fields) -> None:
+        for name, field in fields.items():
+            if field.is_floating_point():
+                self.faults.check(~field.isfinite(), f"the simulator's {name} is not finite.")
 
     def read_final(self, final: Any, info: Mapping[str, Any], done: Tensor, others: Fields) -> Fields:
         """The observations that episodes ended on, for the rows that are `done`."""
@@ -127,9 +135,16 @@ class BatchCodec:
             radius, centre, low, high = (
                 self._constant(part, name, precision) for name in ("radius", "centre", "low", "high")
             )
+            if part.has_one_sided:
+                values = exponentiate(values, self._constant(part, "side", precision))
             values = (values * radius + centre).clamp(low, high)
             values = values.round() if part.is_integer else values
         return values.to(torch_type(part.space.dtype)).reshape(self.num_envs, *(part.space.shape or ()))
+
+
+def exponentiate(values: Tensor, side: Tensor) -> Tensor:
+    """Stretch the dimensions with one bound, as `ContinuousPart.decode_flat` does in NumPy."""
+    return torch.where(side != 0, side * (GROWTH * side * values).clamp(max=MOST_EXPONENT).exp(), values)
 
 
 def choose_rows(rows: Tensor, chosen: Fields, others: Fields) -> Fields:

@@ -1,4 +1,4 @@
-"""One interface over the conventions of Gymnasium, EnvPool, Isaac Lab, mjlab, ManiSkill and rsl_rl."""
+"""One interface over the conventions of Gymnasium, EnvPool, Isaac Lab, mjlab, ManiSkill, rsl_rl and Brax."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -10,10 +10,14 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
+from rltrain.envs.batched.faults import Faults
 from rltrain.envs.batched.values import map_values, to_tensor
 from rltrain.envs.calls import Call
 from rltrain.envs.layers import attribute, layers, methods
 from rltrain.errors import InputError
+
+# Where a step of four values marks its time limits: in rsl_rl, in Brax, in Gym and EnvPool, and by Gymnasium's name.
+TIME_LIMIT_KEYS = ("time_outs", "truncation", "TimeLimit.truncated", "truncated")
 
 
 class Outcome(NamedTuple):
@@ -40,6 +44,7 @@ class Simulator:
             raise InputError("a batched simulator needs reset(seed=...), or get_observations() as in rsl_rl.")
         self.tensor_device: torch.device | None = None  # known from its first observation; None for NumPy
         self.device = torch.device("cpu")
+        self.faults = Faults()
 
     def _declared_mode(self) -> AutoresetMode | None:
         env = self.env
@@ -95,11 +100,15 @@ class Simulator:
             truncated = self._column("truncated", truncated, torch.bool)
         elif len(result) == 4 and isinstance(result[3], Mapping):
             observation, reward, done, info = result
-            done = self._column("dones", done, torch.bool)
-            truncated = done & self._column("time_outs", info.get("time_outs", ~done), torch.bool)
+            done = self._column("done", done, torch.bool)
+            key = next((key for key in TIME_LIMIT_KEYS if key in info), None)
+            truncated = done & self._column(f"info[{key!r}]", info[key], torch.bool) if key else torch.zeros_like(done)
             terminated = done & ~truncated
         else:
-            raise InputError("step must return (observation, reward, terminated, truncated, info), or as rsl_rl does.")
+            raise InputError(
+                "step must return (observation, reward, terminated, truncated, info), "
+                "or (observation, reward, done, info) with a dict as the info."
+            )
         if self.is_finite_horizon:
             terminated = terminated | truncated
             truncated = torch.zeros_like(truncated)
@@ -107,12 +116,19 @@ class Simulator:
         return Outcome(observation, self._column("reward", reward, precision), terminated, truncated, info)
 
     def _column(self, name: str, value: Any, dtype: torch.dtype) -> Tensor:
-        tensor = to_tensor(value, self.device)
+        try:
+            tensor = to_tensor(value, self.device)
+        except (TypeError, ValueError):
+            wanted = "True or False" if dtype == torch.bool else "a number"
+            raise InputError(f"the simulator's {name} is {value!r:.80}. Give {wanted} for each env.") from None
         if tensor.shape not in ((self.num_envs,), (self.num_envs, 1)):
             raise InputError(
                 f"{name} has the shape {tuple(tensor.shape)}, but the simulator has {self.num_envs} envs. "
                 "Give one value for each."
             )
+        if dtype == torch.bool and tensor.is_floating_point():
+            message = f"the simulator's {name} holds a NaN, an infinity or a fraction. Give True or False for each env."
+            self.faults.check(tensor.frac() != 0, message)
         return tensor.reshape(-1).to(dtype, copy=True)
 
     def methods(self, name: str) -> list[Callable[..., Any]]:

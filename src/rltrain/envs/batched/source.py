@@ -1,6 +1,7 @@
 """Describes a batched simulator, and then trains on that same one, since it may be the only one there can be."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rltrain.envs.batched.recognition import close, construct_batched
@@ -62,6 +63,7 @@ class BatchedSource(EnvSource):
             raise InputError("a batched simulator has one agent in each env, and no state(). Use network.critic_keys.")
 
     def _describe(self, simulator: "Simulator") -> Spaces:
+        from rltrain.envs.batched.checks import play_randomly
         from rltrain.envs.batched.values import row_of
         from rltrain.envs.batched.vector import guarded, has_state, with_mask
 
@@ -76,7 +78,9 @@ class BatchedSource(EnvSource):
         arrays = "NumPy" if simulator.tensor_device is None else f"torch on {simulator.tensor_device}"
         saving = "is saved by its state_dict" if has_state(simulator) else "has no state_dict, so no resume is exact"
         self.note = f"{arrays}, resets {_MODES[simulator.mode.value]}, {saving}"
-        return replace(self.factory.complete(spaces, *first), time_limit=None)
+        # Steps would leave one that cannot be reset partway into its episodes.
+        play = partial(play_randomly, self.factory, simulator) if simulator.can_reset else None
+        return replace(self.factory.complete(spaces, *first, play), time_limit=None)
 
     def size(self, asked: int) -> int:
         return self.num_envs

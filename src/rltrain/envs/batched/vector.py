@@ -64,8 +64,10 @@ class BatchedEnvs(VectorEnv):
         self.simulator = simulator
         self.num_envs = simulator.num_envs
         self.tensor_device = simulator.tensor_device
-        self.codec = BatchCodec(spaces, self.num_envs, simulator.tensor_device)
-        self.tally = EpisodeTally(self.num_envs, factory.episode_info, factory.step_cap, simulator.device)
+        self.codec = BatchCodec(spaces, self.num_envs, simulator.tensor_device, simulator.faults)
+        self.tally = EpisodeTally(
+            self.num_envs, factory.episode_info, factory.step_cap, simulator.device, simulator.can_reset
+        )
         self.log = LogTally()
         self.mask_methods = simulator.methods("action_masks") if spaces.masked else []
         self.progress_methods = simulator.methods("set_progress")
@@ -84,11 +86,16 @@ class BatchedEnvs(VectorEnv):
             if self.state_when_new:  # so that no evaluation depends on an earlier one
                 write_state(self.simulator.env, self.state_when_new)
                 self._tell_progress(self.progress)
-            self.fields = self._read(*self.simulator.reset(derive_env_seed(seed)))
-            self.is_idle = torch.zeros(self.num_envs, dtype=torch.bool, device=self.simulator.device)
-            self.tally.begin(were_reset=self.simulator.can_reset or bool(self.state_when_new))
+            self._begin_episodes(derive_env_seed(seed))
+            self.tally.steps.clear()
             self._begin_history()
         return self._observation()
+
+    def _begin_episodes(self, seed: int) -> None:
+        self.seed = seed
+        self.fields = self._read(*self.simulator.reset(seed))
+        self.is_idle = torch.zeros(self.num_envs, dtype=torch.bool, device=self.simulator.device)
+        self.tally.begin(were_reset=self.simulator.can_reset or bool(self.state_when_new))
 
     def _read(self, observation: Any, info: Mapping[str, Any]) -> Fields:
         return self.codec.read(observation, with_mask(info, self.mask_methods))
@@ -107,6 +114,11 @@ class BatchedEnvs(VectorEnv):
                 self._begin_history()
             is_real = ~self.is_idle if self.spaces.has_idle_steps else None
             outcome, next_fields, info = self._advance(to_tensor(actions, self.simulator.device)[:, 0], is_real)
+            if self.factory.evaluating and not self.is_on_host:  # in training, the collector checks whole rollouts
+                self.codec.check_finite(self.fields | {"reward": outcome.reward})
+            if self.tally.needs_reset():
+                self._begin_episodes(derive_env_seed(self.seed))
+                outcome = outcome._replace(truncated=~outcome.terminated)
         terminated = outcome.terminated if is_real is None else outcome.terminated | ~is_real
         columns = {"reward": outcome.reward.float(), "terminated": terminated, "truncated": outcome.truncated}
         return Step(
@@ -171,6 +183,7 @@ class BatchedEnvs(VectorEnv):
         return self.fields
 
     def take_episodes(self) -> list[Episode]:
+        self.simulator.faults.raise_any()
         if not self.has_warned and self.lost_a_final:
             self.has_warned = True
             log.warning(
