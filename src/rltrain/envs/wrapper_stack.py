@@ -78,14 +78,13 @@ class _Previous(Schema):
 
 
 class _Standardize(Schema):
-    """Standardises all but images by running statistics. With `scale_free`, even those that vary by under 1e-4."""
+    """Standardises all but images, and scales down further to keep what training has seen within ± `clip`."""
 
     clip: Positive = 10.0
-    scale_free: bool = False
 
 
 class _Scale(_Standardize):
-    """Divides rewards by the running spread of the discounted return."""
+    """Divides rewards by the discounted return's standard deviation, or by more to keep that return within ± `clip`."""
 
 
 # The normalisers have no wrapper class: they run on the device, and are saved with the policy.
@@ -114,8 +113,8 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
         if not isinstance(options, dict):
             raise InputError(f"wrappers.{name} should be a mapping of options, or null to drop it.")
         only = options.get("only")
-        if "_target_" in options:  # under a normaliser's name, it takes the place of a preset's
-            checked[name] = {key: options[key] for key in options if key != "scale_free" or name not in BUILT_IN}
+        if "_target_" in options:
+            checked[name] = options
         elif name in BUILT_IN:
             if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
                 allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so has no `only`"
@@ -154,6 +153,25 @@ def emulator_kwargs(stack: Stack) -> dict[str, Any]:
     if (probability := stack.get("sticky_actions", {}).get("probability")) is not None:
         kwargs["repeat_action_probability"] = probability
     return kwargs
+
+
+def check_emulator_kwargs(stack: Stack, given: dict[str, Any], registered: dict[str, Any]) -> None:
+    """Refuse a stack that would overrule or spoil what the user has asked of an Atari emulator."""
+    skip = stack.get("frame_skip", {})
+    if (registered | given).get("obs_type") == "ram" and ("grey_resize" in stack or skip.get("max_pool")):
+        raise InputError(
+            "obs_type=ram gives bytes, which wrappers.grey_resize and wrappers.frame_skip.max_pool would treat as a "
+            "picture. Use wrappers=atari_ram."
+        )
+    if given.get("obs_type") == "rgb" and "grey_resize" in stack:
+        raise InputError(
+            "wrappers.grey_resize would overrule env.kwargs.obs_type=rgb. For colour, add wrappers.grey_resize=null."
+        )
+    if skip and given.get("frameskip", 1) not in (1, skip.get("frames")):
+        raise InputError(
+            "wrappers.frame_skip would overrule env.kwargs.frameskip. "
+            "Set wrappers.frame_skip.frames instead, or add wrappers.frame_skip=null."
+        )
 
 
 def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool]) -> Any:
