@@ -65,7 +65,7 @@ def test_its_values_decide(name, kwargs, kind):
 
 @pytest.mark.parametrize(
     ("kwargs", "options"),
-    [({"values": (90, 200)}, {}), ({"shape": (7, 7, 3)}, {}), ({"blank": 5}, {"replay_actions": False})],
+    [({"values": (90, 200)}, {}), ({"shape": (7, 7, 3)}, {}), ({"blank": 5}, {"is_hardware": True})],
 )
 def test_no_step_is_taken_without_need_or_on_real_hardware(kwargs, options, monkeypatch):
     monkeypatch.setattr(Board, "steps_taken", 0)

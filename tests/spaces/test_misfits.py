@@ -89,12 +89,14 @@ class Valve(gym.Env):
         return np.zeros(2, np.float32), float(action[0]), True, False, {}
 
 
-def test_evaluations_and_resumes_refuse_other_bounds(cli, monkeypatch):
+def test_evaluations_warm_starts_and_resumes_refuse_other_bounds(cli, monkeypatch):
     line = f"{SMALL['a2c']} env={__name__}:Valve env.backend=sync total_steps=32"
     reason = "the range of action was [0, 2] in training, and is [0, 6] here"
     train(f"{line} stop_at_step=1 run_dir=r")
     assert reason in cli("eval r env.kwargs.widest=6").err
     with pytest.raises(InputError, match="the range of action"):
         train(f"{line} eval.kwargs.widest=6")
+    with pytest.raises(InputError, match="the range of action"):
+        train(f"{line} init_from=r env.kwargs.widest=6")
     monkeypatch.setattr(Valve, "widest", 6)
     assert reason in cli("resume r").err

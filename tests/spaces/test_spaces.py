@@ -109,7 +109,7 @@ def test_an_earlier_run_passes_an_action_with_one_bound_as_it_did():
     plain = spaces_to_json(factory.spaces())
     plain["action_spaces"][0] |= {"low": 3.0, "high": np.inf}
     del plain["scales_one_sided"]
-    upgrade(Stored({}, {"spaces": plain}), 2)
+    upgrade(Stored({}, {"spaces": plain, "weights": {}}), 2)
     stored = spaces_from_json(plain)
     assert stored.actions[0].decode(np.array([0.0, 4.0])).tolist() == [3, 4]
     assert not replace(factory, stored_spaces=stored).spaces().scales_one_sided
