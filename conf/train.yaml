@@ -59,7 +59,7 @@ eval:
   max_steps: null  # of one episode: the env's time limit, or 10,000 if it has none
   deterministic: true  # false samples actions as in training
   video: false  # film one episode at each evaluation, into videos/
-  metric: return  # picks the best checkpoint and ranks runs; or success_rate, length, info/KEY
+  metric: return  # picks the best checkpoint and ranks runs; or success_rate, success_once, length, info/KEY
   goal: max  # or min
   kwargs: {}  # laid over env.kwargs in evaluation
 
@@ -71,7 +71,7 @@ checkpoint:
 
 log:
   every: 2000  # steps between rows of metrics
-  info: null  # keys of the env's info to log for each episode: [KEY] for its last value, or {KEY: last, sum or mean}
+  info: null  # keys of the env's info to log for each episode: [KEY] for its last value, or {KEY: last, sum, mean, max or min}
   trackers: []  # beside TensorBoard: any of wandb, mlflow
 
 search:  # with -m; see docs/how-to/tuning.md

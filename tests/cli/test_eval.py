@@ -30,7 +30,7 @@ def test_eval_scores_each_agent_and_refuses_an_env_that_does_not_fit(cli):
     train(f"{SMALL['mappo']} network=gru env=toy_envs:Leavers total_steps=16 run_dir=r")
     cli("eval r out=a.csv")
     assert list(table("a.csv")[0].values()) == ["0", "3.0", "6.0", "2.0", "4.0", "4"]
-    assert "the policy is for 2 agents" in cli("eval r env.kwargs.continuous=true").err
+    assert "was Discrete(" in cli("eval r env.kwargs.continuous=true").err
 
 
 def test_out_may_be_a_folder_and_a_report_follows_links(cli):

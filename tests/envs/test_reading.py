@@ -94,7 +94,6 @@ def test_an_agent_that_is_back_at_once_acts_again():
     ("line", "warning"),
     [
         ("env=toy_envs:Film +wrappers.normalize_observation={}", "normalize_observation has no effect on images"),
-        ("env=cue_envs:Codes env.observation_kind=image", "start again with env.observation_kind=grid"),
         ("env=cue_envs:Cue env.timeout_seconds=1", "env.timeout_seconds has no effect"),
     ],
 )

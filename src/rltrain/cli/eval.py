@@ -16,7 +16,7 @@ from rltrain.config.keys import flatten, merged
 from rltrain.config.settings import RunSettings
 from rltrain.datasets.recording import Recorder, dataset_id
 from rltrain.envs.backends.sync import SyncEnvs
-from rltrain.envs.episode_info import SUCCESS_RATE
+from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
 from rltrain.envs.video import has_display
 from rltrain.errors import InputError
@@ -92,7 +92,7 @@ def run(arguments: list[str]) -> int:
     mode = "deterministic" if settings.eval.deterministic else "sampled"
     say(f"{settings.algorithm_name} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
     rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]
-    for name, column in measures_by_name(episodes, settings.eval.metric == SUCCESS_RATE).items():
+    for name, column in measures_by_name(episodes, settings.eval.metric in SUCCESS_MEASURES).items():
         rows = [row | {name: value} for row, value in zip(rows, column)]
     _show_statistics(rows)
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from rltrain.config.budget import AUTOMATIC_KEYS, with_sizes
 from rltrain.config.keys import assign, flatten, lay_over
-from rltrain.envs.episode_info import SUCCESS_RATE, Reduction
+from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrapper_stack import check_stack
 from rltrain.errors import suggest
 from rltrain.networks.settings import NetworkSettings
@@ -85,7 +85,9 @@ class LogSettings(Schema):
             return [info] if isinstance(info, str) else info
         for key, reduction in (flat := flatten(info)).items():
             if reduction not in get_args(Reduction):
-                raise ValueError(f"log.info.{key}={reduction} is not allowed: it should be last, sum or mean.")
+                raise ValueError(
+                    f"log.info.{key}={reduction} is not allowed: it should be last, sum, mean, max or min."
+                )
         return flat
 
     @property
@@ -158,7 +160,7 @@ class RunSettings(Schema):
     @model_validator(mode="after")
     def _metric_can_be_logged(self) -> Self:
         metric = self.eval.metric
-        known = ["return", "return_std", "length", "team_return", SUCCESS_RATE]
+        known = ["return", "return_std", "length", "team_return", *SUCCESS_MEASURES]
         known += [f"info/{key}" for key in self.log.reductions]
         if metric not in known and not metric.startswith("return/"):
             key = metric.removeprefix("info/")

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rltrain.envs.layers import layers
+from rltrain.envs.step_values import check_observed, read_flag, read_flags, read_reward, read_rewards
 from rltrain.envs.wrappers import LIFE_LOST, Result
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Layout, Spaces
@@ -131,7 +132,9 @@ class GymnasiumAdapter(Adapter):
             info = {MASK_KEY: self.action_masks()} | info
         self.gone = np.zeros(self.spaces.num_agents, bool)
         self.returns = np.zeros(self.spaces.num_agents)
-        return self.spaces.split(observation), self.spaces.split_info(info)
+        observations = self.spaces.split(observation)
+        check_observed(self.spaces.agents, observations, ~self.gone)
+        return observations, self.spaces.split_info(info)
 
     def step(self, actions: list[Any]) -> Outcome:
         observation, reward, terminated, truncated, info = self.env.step(self.spaces.join(actions))
@@ -145,15 +148,15 @@ class GymnasiumAdapter(Adapter):
             ended = terminated or info.get(LIFE_LOST, False)
             return Outcome([observation], (self._one(reward),), (ended,), (truncated,), [info], terminated or truncated)
         gone = self.gone
-        shape = self.gone.shape
         if np.size(reward) not in (1, gone.size):
             raise _vector_reward(f"has {np.size(reward)} numbers for {gone.size} agents")
-        rewards = np.where(gone, 0.0, np.broadcast_to(np.ravel(np.asarray(reward)), shape))
-        ended = gone | np.ravel(terminated).astype(bool)
-        cut = ~gone & np.ravel(truncated).astype(bool)
+        rewards = read_rewards(reward, gone)
+        ended = gone | read_flags(terminated, "terminated", gone)
+        cut = read_flags(truncated, "truncated", gone)
         self.gone = ended | cut
         self.returns = np.where(gone, self.returns, self.recorder.episode_return(gone.size))
         observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
+        check_observed(self.spaces.agents, observations, ~ended)
         infos = self.spaces.split_info(info)
         return Outcome(observations, rewards.tolist(), ended.tolist(), cut.tolist(), infos, bool(self.gone.all()))
 
@@ -166,7 +169,7 @@ class GymnasiumAdapter(Adapter):
         if isinstance(reward, float):
             return reward
         if (size := np.size(reward)) == 1:
-            return float(np.ravel(reward)[0])
+            return read_reward(reward)
         error = _vector_reward(f"has {size} numbers")
         try:
             find_agents(self.env, size)
@@ -187,16 +190,13 @@ def _one_flag(flag: Any, name: str) -> bool:
         return flag
     if np.size(flag) != 1:
         raise InputError(f"`{name}` has {np.size(flag)} values. If the env has several agents, set env.num_agents.")
-    return bool(np.ravel(flag)[0])
+    return read_flag(flag, name)
 
 
 def _agents_reward(reward: Any) -> float:
-    try:
-        return float(reward)
-    except TypeError:
-        if np.size(reward) == 1:
-            return float(np.ravel(reward)[0])
-        raise _vector_reward(f"has {np.size(reward)} numbers for one agent") from None
+    if not isinstance(reward, float) and np.size(reward) != 1:
+        raise _vector_reward(f"has {np.size(reward)} numbers for one agent")
+    return read_reward(reward)
 
 
 class PettingZooAdapter(Adapter):
@@ -214,6 +214,7 @@ class PettingZooAdapter(Adapter):
         self.lingering: set[Any] = set()
         self.acting: set[Any] = set(self.env.agents)
         present = {agent: observations[agent] for agent in self.acting}
+        check_observed(list(present), list(present.values()), [True] * len(present))
         return self.spaces.split(present), self.spaces.split_info(infos)
 
     def step(self, actions: list[Any]) -> Outcome:
@@ -230,6 +231,9 @@ class PettingZooAdapter(Adapter):
                 ) from error
             raise
         self.steps += 1
+        for agent in acting:
+            read_flag(terminated.get(agent, False), "terminated")
+            read_flag(truncated.get(agent, False), "truncated")
         # Some envs go on listing an agent that is done. One that they report as under way again is back.
         finished = {agent for agent in agents if terminated.get(agent) or truncated.get(agent)}
         under_way = {agent for agent in self.lingering if agent in observations and agent in terminated}
@@ -244,6 +248,7 @@ class PettingZooAdapter(Adapter):
             for agent, was_cut in zip(agents, cut)
         ]
         seen = [observations.get(agent) if agent in acting or agent in staying else None for agent in agents]
+        check_observed(agents, seen, [agent in staying and not out_of_time for agent in agents])
         return Outcome(seen, earned, ended, cut, self.spaces.split_info(infos), out_of_time or not staying)
 
     def scores(self) -> tuple[list[float], float]:

@@ -4,6 +4,7 @@ import logging
 import sys
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +16,7 @@ from rltrain.envs.episode_info import Reductions
 from rltrain.envs.given import GivenEnv
 from rltrain.envs.layers import is_batched
 from rltrain.envs.normalizers import normalizer_faults
+from rltrain.envs.preview import Play, play_randomly, preview
 from rltrain.envs.wrapper_stack import Stack, check_emulator_kwargs, emulator_kwargs, wrap
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.actions import with_bound
@@ -208,7 +210,9 @@ class EnvFactory:
                 message = f"{self.id} has no state() for the critic to read. Use algo.critic=transformer."
                 raise InputError(message) from error
             state_size = 0
-        return self.complete(replace(spaces, state_size=state_size), observations, infos)
+        return self.complete(
+            replace(spaces, state_size=state_size), observations, infos, partial(play_randomly, adapter)
+        )
 
     def check_normalizers(self, env: Any) -> None:
         """A stored run is only warned, since it must still open."""
@@ -217,7 +221,7 @@ class EnvFactory:
                 raise InputError(faults)
             log.warning("%s", faults)
 
-    def complete(self, spaces: Spaces, observations: list[Any], infos: list[Any]) -> Spaces:
+    def complete(self, spaces: Spaces, observations: list[Any], infos: list[Any], play: Play | None) -> Spaces:
         """Apply the settings to an env's own spaces, given each agent's first observation and info."""
         seen = [pair for pair in zip(observations, infos) if pair[0] is not None]
         has_choices = not all(slot.continuous for slot in spaces.action_slots)
@@ -230,7 +234,7 @@ class EnvFactory:
         spaces = replace(
             spaces,
             observation_spaces=observation_spaces,
-            kinds=self._kinds(observation_spaces, observations),
+            scales_one_sided=(self.stored_spaces or spaces).scales_one_sided,
             masked=masked,
             action_spaces=self._action_spaces(spaces),
             extra_key=self.extra_key,
@@ -240,7 +244,7 @@ class EnvFactory:
         )
         if not any(spaces.observations):
             raise InputError(f"{self.id} has an empty observation space.")
-        return spaces
+        return replace(spaces, kinds=self._kinds(spaces, observations, infos, play))
 
     def _action_spaces(self, spaces: Spaces) -> tuple[gym.Space, ...]:
         if self.action_bound is None:
@@ -250,16 +254,13 @@ class EnvFactory:
             raise InputError(f"every action of {self.id} has its bounds already. Leave out env.action_bound.")
         return bounded
 
-    def _kinds(self, agent_spaces: tuple[gym.Space, ...], observations: list[Any]) -> tuple[dict[str, str], ...]:
-        if self.stored_spaces and self.stored_spaces.num_agents == len(agent_spaces):
+    def _kinds(self, spaces: Spaces, first: list[Any], infos: list[Any], play: Play | None) -> tuple[Any, ...]:
+        if self.stored_spaces and self.stored_spaces.num_agents == spaces.num_agents:
             return self.stored_spaces.kinds
         if not isinstance(self.observation_kind, str):
-            check_keys("env.observation_kind", self.observation_kind, agent_spaces)
-        # An agent that joins later is read as one with the same space is.
-        first = {str(space): seen for space, seen in zip(agent_spaces, observations) if seen is not None}
-        return tuple(
-            choose_kinds(space, first.get(str(space)), self.observation_kind, self.convolves) for space in agent_spaces
-        )
+            check_keys("env.observation_kind", self.observation_kind, spaces.observation_spaces)
+        batches = preview(spaces, first, infos, None if self.is_hardware else play)
+        return choose_kinds(spaces, batches, self.observation_kind, self.convolves)
 
     def time_limit(self) -> int | None:
         if self.max_episode_steps or not (spec := self.spec()):

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.envs.batched.fields import exponentiate
 from rltrain.envs.batched.values import torch_type
 from rltrain.maths.trees import Tensors
 from rltrain.spaces.actions import ActionPart, ActionSlot, DiscretePart
@@ -105,6 +106,8 @@ def _decode(env_action: Tensor, part: ActionPart) -> Tensor:
         action = env_action.long() + torch.from_numpy(part.start)
     else:
         radius, centre, low, high = map(torch.from_numpy, (part.radius, part.centre, part.low, part.high))
+        if part.has_one_sided:
+            env_action = exponentiate(env_action, torch.from_numpy(part.side).float())
         action = torch.minimum(torch.maximum(env_action.double() * radius + centre, low), high)
         action = action.round() if part.is_integer else action
     return action.to(torch_type(part.space.dtype)).reshape(env_action.shape[0], *(part.space.shape or ()))

@@ -25,6 +25,10 @@ def choose_encoder(name: str, spaces: Spaces) -> str:
         return "small_cnn"
     pictures = [part for part in spaces.images if not is_small_grid(part)] or spaces.images
     side = min((min(part.shape[1:]) for part in pictures), default=0)
+    # The Nature CNN never sees the last rows and columns of a side that is not 8n + 4, and every cell of a grid counts.
+    is_cropped = any(length % 8 != 4 for part in pictures if part.kind == "grid" for length in part.shape[1:])
+    if name == "auto" and is_cropped and side >= PICTURE_SIDE:
+        return "impala_cnn"
     if name == "auto":
         return "nature_cnn" if side >= NATURE_MIN_SIDE else "impala_cnn" if side >= PICTURE_SIDE else "mlp"
     if name in CNNS and not side:

@@ -38,7 +38,13 @@ def _add_floors(tensors: dict[str, Any], normalizer: str, is_scale_free: bool) -
         tensors[f"{prefix}floor"] = floor
 
 
-def add_fields(checkpoint: dict[str, Any]) -> None:
+def add_fields(checkpoint: dict[str, Any], is_resuming: bool) -> None:
     """Each gets the value that continues the run as it was."""
     if "learner" in checkpoint:
         checkpoint["learner"]["unreported"] = {}
+    if "spaces" in checkpoint:
+        checkpoint["spaces"]["scales_one_sided"] = False
+    for rank in checkpoint.get("ranks", ()) if is_resuming else ():
+        for env in rank["collector"].get("envs", ()):
+            if tally := env.get("start", {}).get("tally"):
+                tally["best_success"] = tally["running"][0] * float("nan")

@@ -16,8 +16,6 @@ from rltrain.spaces.observations import MASK_KEY
 
 # Envs write "no bound" as infinity or as the largest float32.
 LARGEST_BOUND = 1e30
-# And they write "positive" as a bound of 1e-6 or so, which says as little about the units as 0 does.
-SMALLEST_BOUND = 1e-4
 # A dimension with one bound has a logarithmic scale. Exploration noise of 1 changes its exponent by this much.
 GROWTH = 1 / 3
 # It reaches the bound at the first of these exponents, and stops growing at the second.
@@ -28,8 +26,8 @@ MOST_EXPONENT = 20
 class ContinuousPart:
     """The policy's value u becomes `centre + radius * u`, so that [-1, 1] spans a dimension's bounds.
 
-    With only a lower bound b, it becomes b + |b| (exp(u / 3) - exp(-3)), and the mirror image with only an upper one.
-    That covers many orders of magnitude, and exploration does not begin in a clipped region, where nothing is learned.
+    With only a lower bound b, it becomes b + max(|b|, 1) (exp(u / 3) - exp(-3)). An upper one mirrors that.
+    It covers many orders of magnitude, and exploration does not begin in a clipped region, where nothing is learned.
     """
 
     def __init__(self, space: spaces.Box, path: Path = (), scales_one_sided: bool = True) -> None:
@@ -46,7 +44,8 @@ class ContinuousPart:
         low = np.where(self.bounded, self.low, -1.0)
         high = np.where(self.bounded, self.high, 1.0)
         bound = np.select([self.side > 0, self.side < 0], [self.low, self.high])
-        self.radius = np.where(np.abs(bound) > SMALLEST_BOUND, np.abs(bound), (high - low) / 2)
+        # Envs write "positive" as a bound of 0.001 or so, which says as little about the units as 0 does.
+        self.radius = np.where(self.side, np.maximum(np.abs(bound), 1), (high - low) / 2)
         self.centre = (high + low) / 2 + bound - self.side * self.radius * np.exp(LEAST_EXPONENT)
         self.is_integer = not np.issubdtype(space.dtype, np.floating)
         self.is_unit = space.dtype == np.float32 and bool((self.low == -1).all() and (self.high == 1).all())

@@ -1,16 +1,10 @@
-"""Warns of env settings that have no effect, and of observations that are likely to be misread."""
+"""Warns of env settings that have no effect."""
 
 import logging
-import shlex
 
-from rltrain.spaces.nested import key_of
-from rltrain.spaces.observations import Arrays
 from rltrain.training.plan import Plan
 
 log = logging.getLogger("rltrain")
-
-# Bytes that stay this low are codes, and all but vanish when divided by 255.
-LARGEST_CODE = 16
 
 
 def warn_of_env_settings(plan: Plan, typed: frozenset[str]) -> None:
@@ -31,18 +25,3 @@ def warn_of_env_settings(plan: Plan, typed: frozenset[str]) -> None:
             "wrappers.normalize_observation has no effect on images. If these are no pixels, set "
             "env.observation_kind=grid."
         )
-
-
-def warn_of_faint_parts(plan: Plan, observation: Arrays) -> None:
-    """`observation` is the envs' first."""
-    for part in plan.spaces.observations[0]:
-        is_normalized = part.kind == "vector" and "normalize_observation" in plan.settings.wrappers
-        highest = float(observation[part.field][:, 0].max())
-        if part.full_scale == 255 and 0 < highest <= LARGEST_CODE and not is_normalized:
-            setting = f"{{{key_of(part.path)}:grid}}" if part.path else "grid"
-            log.warning(
-                "%s is divided by 255, but begins no higher than %g. If it holds codes, start again with %s.",
-                part.name,
-                highest,
-                shlex.quote(f"env.observation_kind={setting}"),
-            )

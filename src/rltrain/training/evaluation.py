@@ -51,10 +51,10 @@ def run_episodes(
 
 
 def check_fits(spaces: Spaces, trained: Spaces) -> Spaces:
-    if not spaces.fits(trained):
+    if misfit := spaces.misfit(trained):
         raise InputError(
-            f"the policy is for {trained.describe()}, but the env that evaluates it has {spaces.describe()}. "
-            "Its kwargs and wrappers must leave the spaces as they are."
+            f"the policy does not fit the env that evaluates it: {misfit}. "
+            "That env's kwargs and wrappers must leave the spaces as they are."
         )
     return spaces
 

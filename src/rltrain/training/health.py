@@ -126,5 +126,5 @@ class Health:
 
 def _standard_error(row: Row, tag: str) -> float:
     """0 where no spread is logged."""
-    variance = row[tag] * (1 - row[tag]) if tag == "eval/success_rate" else row.get(f"{tag}_std", 0) ** 2
+    variance = row[tag] * (1 - row[tag]) if tag.startswith("eval/success_") else row.get(f"{tag}_std", 0) ** 2
     return math.sqrt(max(variance, 0) / row.get("eval/count", 1))

@@ -38,7 +38,7 @@ from rltrain.training.code_checksums import code_identity
 from rltrain.training.collector import Collector
 from rltrain.training.continuation import replaces_failed_start, settings_to_continue
 from rltrain.training.display import announce, final_result
-from rltrain.training.env_warnings import warn_of_env_settings, warn_of_faint_parts
+from rltrain.training.env_warnings import warn_of_env_settings
 from rltrain.training.hooks import Hooks
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.monitor import Monitor
@@ -206,7 +206,6 @@ class _Launch:
             if not resumes:
                 envs.set_progress(0, settings.total_steps)
                 collector.restart()
-                warn_of_faint_parts(plan, collector.observation)
             parts = hooks, snapshots, self.monitor, self.signals, ranks, self.progress
             exit_code = Runner(plan, learner, collector, *parts, callback, self.started).run()
             return self._close(folder, plan, exit_code)

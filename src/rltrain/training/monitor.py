@@ -11,7 +11,7 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.config.keys import flatten
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.config.stored import write_settings
-from rltrain.envs.episode_info import SUCCESS_RATE
+from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.wrapper_stack import stack_for
 from rltrain.errors import InputError, RunError
 from rltrain.runs.archive import digest
@@ -73,7 +73,7 @@ class Monitor:
                 )
             except (InputError, RunError) as error:
                 log.warning("No video at step %s: %s", f"{steps:,}", str(error).splitlines()[-1])
-        rates_success = progress.gives_success or settings.eval.metric == SUCCESS_RATE
+        rates_success = progress.gives_success or settings.eval.metric in SUCCESS_MEASURES
         results = episode_metrics("eval", episodes, self.plan.spaces, rates_success)
         self.missing.notice(episodes, results, self.evaluator.envs.info_names)
         return results

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from rltrain.engine.ranks import Ranks
-from rltrain.envs.episode_info import SUCCESS_RATE
+from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.errors import RunError
 from rltrain.replay.rollout import Rollout
 from rltrain.runs.metrics import Row
@@ -152,7 +152,9 @@ class Runner:
         episodes = [episode for found in self.ranks.gather(collector.take_episodes()) for episode in found]
         progress.gives_success |= gives_success(episodes)
         row: Row = {"step": progress.steps}
-        row |= episode_metrics("episode", episodes, self.plan.spaces, progress.gives_success or metric == SUCCESS_RATE)
+        row |= episode_metrics(
+            "episode", episodes, self.plan.spaces, progress.gives_success or metric in SUCCESS_MEASURES
+        )
         if self.monitor:
             self.monitor.missing.notice(episodes, row, collector.envs.info_names)
         progress.count_toward_score(row, metric)

@@ -116,10 +116,9 @@ class Snapshots:
 
     def _load_learner(self, tree: dict[str, Any]) -> dict[str, Any]:
         stored = spaces_from_json(tree["spaces"])
-        if not self.plan.spaces.fits(stored):
+        if misfit := self.plan.spaces.misfit(stored):
             raise InputError(
-                f"the env has changed since this run was saved: {stored.describe()} then, "
-                f"{self.plan.spaces.describe()} now. Restore the env, or choose another run_dir."
+                f"the env has changed since this run was saved: {misfit}. Restore the env, or choose another run_dir."
             )
         self.learner.load(tree["weights"], tree["learner"], self.store.chunks)
         return tree

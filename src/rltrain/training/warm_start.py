@@ -94,8 +94,8 @@ def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings
         raise InputError(
             f"{start} does not fit: {name} is {there} there and {here} here. Use the same network, wrappers and spaces."
         )
-    if not algorithm.spaces.fits(spaces_from_json(source["spaces"])):
-        raise InputError(f"{start} does not fit.")
+    if misfit := algorithm.spaces.misfit(spaces_from_json(source["spaces"])):
+        raise InputError(f"{start} does not fit: {misfit}.")
     for key in (*_MEANING_OF_WEIGHTS, *(_RANGE_OF_ATOMS if settings.algo.get("categorical") else ())):
         if (there := lookup(source["config"], key)) != (here := lookup(settings.model_dump(), key)):
             raise InputError(f"{start} does not fit: {key} is {there} there and {here} here.")

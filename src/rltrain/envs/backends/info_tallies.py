@@ -23,7 +23,7 @@ class InfoTallies:
 
     def result(self, index: int) -> dict[str, float]:
         tally = self.tallies[index]
-        return {} if tally is None else tally.result([{}])
+        return {} if tally is None else tally.result()
 
     def save(self, index: int) -> dict[str, Any]:
         tally = self.tallies[index]

@@ -85,11 +85,10 @@ class EnvCopy:
         )
         for key, values in step.info.items():
             values[row] = agent_numbers(outcome.infos, key)
-        if self.reductions:
-            self.tally.add(outcome.infos)
+        self.tally.add(outcome.infos)
         if outcome.over:
             self.latest_infos = outcome.infos
-            measures = self.tally.result(outcome.infos) if any(outcome.infos) or self.reductions else {}
+            measures = self.tally.result()
             step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length, measures))
 
     def save(self) -> dict[str, Any]:
