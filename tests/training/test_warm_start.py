@@ -95,3 +95,9 @@ def test_it_runs_no_wrapper_that_only_the_source_names(capsys):
     Path("ran").unlink()
     train(f"{small} {STILL}")
     assert not Path("ran").exists() and "was trained with wrappers.normalize_observation" in capsys.readouterr().out
+
+
+def test_shared_weights_go_on_in_a_larger_team():
+    small = "algo=ippo env=toy_envs:Neighbours env.num_envs=2 algo.horizon=4 network.hidden=[8]"
+    train(f"{small} env.kwargs.agents=2 total_steps=16 run_dir=source")
+    assert train(f"{small} env.kwargs.agents=4 {STILL}")["status"] == "finished"

@@ -48,7 +48,7 @@ class OnPolicySettings(AlgorithmSettings):
     takes = "any actions; one agent or several"
     default_num_envs = 16
     data_parallel = True
-    continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde", "initial_log_std")
+    continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde")
     switches: ClassVar = {"gsde": ("gsde_every",), "value_coef": ("critic_lr", "critic_max_grad_norm")}
 
     @model_validator(mode="before")

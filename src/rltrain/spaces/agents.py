@@ -134,29 +134,34 @@ class Spaces:
             found["alive"] = Field((), np.bool_)
         return found
 
-    def misfit(self, trained: "Spaces") -> str | None:
-        """Say why a policy that was trained on `trained` would mean something else here. None says that it fits."""
-        for subject, *values in self._compare_with(trained):
+    def misfit(self, trained: "Spaces", only_weights: bool = False) -> str | None:
+        """Say why a policy that was trained on `trained` would mean something else here. None says that it fits.
+
+        Where `only_weights` are taken over, the team may have another size, and masks may come or go.
+        """
+        for subject, *values in self._compare_with(trained, only_weights):
             before, now = values
             if before != now:
                 return f"{subject} was {before} in training, and is {now} here"
         return None
 
-    def _compare_with(self, trained: "Spaces") -> Iterator[Comparison]:
+    def _compare_with(self, trained: "Spaces", only_weights: bool) -> Iterator[Comparison]:
         both = trained, self
-        yield "the number of agents", trained.num_agents, self.num_agents
-        yield "the env", *("a single agent's" if side.layout == "single" else "a team's" for side in both)
+        if not only_weights:
+            yield "the number of agents", trained.num_agents, self.num_agents
+            yield "the env", *("a single agent's" if side.layout == "single" else "a team's" for side in both)
         old_names, names = ([str(agent) for agent in side.agents] for side in both)
         # Agents are known by their place, so they may be renamed but not moved.
         if any(old != name and name in old_names for old, name in zip(old_names, names)):
             yield "the order of the agents", ", ".join(old_names), ", ".join(names)
-        for agent, name in enumerate(names):
+        for agent, name in enumerate(names[: trained.num_agents]):
             for subject, *values in chain(
                 compare_observations(trained.observations[agent], self.observations[agent]),
                 compare_actions(trained.actions[agent].parts, self.actions[agent].parts),
             ):
                 yield subject if self.layout == "single" else f"{subject} of {name}", *values
-        yield "the action mask", *("given" if side.masked else "absent" for side in both)
+        if not only_weights:
+            yield "the action mask", *("given" if side.masked else "absent" for side in both)
         # These are read only where an algorithm asks for them.
         if trained.state_size and self.state_size:
             yield "the size of state()", trained.state_size, self.state_size

@@ -70,6 +70,8 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         unused |= dict.fromkeys(for_teams, "there is one agent")
     elif algo.get("share_weights") is False:
         unused["network.agent_embedding"] = "each agent has its own weights"
+    if not plan.spaces.continuous:
+        unused["algo.initial_log_std"] = "the actions are discrete"
     if not plan.algo.reads_critic_keys(has_state=plan.spaces.state_size > 0):
         unused["network.critic_keys"] = "no critic of its own reads the observation"
     if "buffer_size" not in algo:

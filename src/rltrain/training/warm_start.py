@@ -94,7 +94,7 @@ def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings
         raise InputError(
             f"{start} does not fit: {name} is {there} there and {here} here. Use the same network, wrappers and spaces."
         )
-    if misfit := algorithm.spaces.misfit(spaces_from_json(source["spaces"])):
+    if misfit := algorithm.spaces.misfit(spaces_from_json(source["spaces"]), only_weights=True):
         raise InputError(f"{start} does not fit: {misfit}.")
     for key in (*_MEANING_OF_WEIGHTS, *(_RANGE_OF_ATOMS if settings.algo.get("categorical") else ())):
         if (there := lookup(source["config"], key)) != (here := lookup(settings.model_dump(), key)):
