@@ -88,11 +88,11 @@ def test_a_presets_warm_up_gives_way_to_a_short_budget(line, steps):
 @pytest.mark.parametrize(
     ("line", "horizon", "batch_size"),
     [
-        ("total_steps=2048", 8, 128),
+        ("total_steps=2048", 16, 128),
         ("total_steps=6e4", 32, 128),
         ("total_steps=6e4 env.num_envs=1", 512, 128),
         ("total_steps=1e7", 256, 256),
-        ("total_steps=1e7 env.num_envs=4096", 8, 2048),
+        ("total_steps=1e7 env.num_envs=4096", 16, 4096),
         ("total_steps=1e7 algo.horizon=1024", 1024, 1024),
     ],
 )
@@ -105,4 +105,4 @@ def test_a_new_budget_leaves_the_rollouts_as_they_began(cli):
     line = "algo=ppo env=toy_envs:Counter algo.horizon=auto algo.epochs=1 eval.episodes=0 compile=false run_dir=r"
     assert cli(f"{line} total_steps=256").code == 0
     assert cli(f"{line} total_steps=1e6 stop_at_step=257").code == 75
-    assert summary("r")["steps"] == 256 + 8 * 16
+    assert summary("r")["steps"] == 256 + 16 * 16

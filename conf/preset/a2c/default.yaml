@@ -1,8 +1,17 @@
+# It takes one gradient step for each rollout, so it needs small rollouts, a fast critic and a nearer view than PPO.
 defaults:
   - /preset/_algorithm/default
   - _self_
+env:
+  num_envs: 8
+network:
+  activation: silu
 algo:
-  lr: 0.001
+  lr: 0.0015
+  critic_lr: 0.006
   lr_schedule: linear
+  critic_max_grad_norm: 0.5
   horizon: auto
+  gamma: 0.97
   gae_lambda: 0.9
+  initial_log_std: {gaussian: -0.5}

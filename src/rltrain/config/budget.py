@@ -8,7 +8,6 @@ AUTOMATIC_KEYS = ("horizon", "batch_size")
 WARM_UP_KEYS = ("warmup_steps", "random_steps")
 LONGEST_WARM_UP = 0.25  # as a share of the budget
 
-SHORTEST_HORIZON = 8
 SMALLEST_BATCH = 128
 MOST_MINIBATCHES = 16
 
@@ -17,8 +16,7 @@ def with_sizes(algo: dict[str, Any], total_steps: int, num_envs: int) -> dict[st
     """The algorithm's keys, with a number in place of each `auto`."""
     algo = dict(algo)
     if algo.get("horizon") == "auto":
-        rollout = _rollout_size(total_steps, has_epochs="epochs" in algo)
-        algo["horizon"] = max(SHORTEST_HORIZON, 2 ** round(math.log2(rollout / num_envs)))
+        algo["horizon"] = _horizon(total_steps, num_envs, has_epochs="epochs" in algo)
     if algo.get("batch_size") == "auto":
         # A horizon that is no number is left for the schema to refuse.
         horizon = algo["horizon"] if isinstance(algo.get("horizon"), int | float) else 0
@@ -26,11 +24,15 @@ def with_sizes(algo: dict[str, Any], total_steps: int, num_envs: int) -> dict[st
     return algo
 
 
-def _rollout_size(total_steps: int, has_epochs: bool) -> float:
-    """A short run needs many updates, and a long one gains more from steadier ones."""
-    if not has_epochs:  # A2C takes one gradient step for each rollout
-        return min(max(total_steps / 4000, 64), 512)
-    return min(max(total_steps / 200, 512), total_steps / 16, 4096)
+def _horizon(total_steps: int, num_envs: int, has_epochs: bool) -> int:
+    """A power of two. A short run needs many updates, and a long one gains more from steadier ones."""
+    if has_epochs:
+        rollout = min(max(total_steps / 200, 512), total_steps / 16, 4096)
+        shortest = 16
+    else:  # A2C takes one gradient step for each rollout
+        rollout = min(max(total_steps / 4000, 32), 512)
+        shortest = 4
+    return max(shortest, 2 ** round(math.log2(rollout / num_envs)))
 
 
 def shorter_warm_ups(algo: dict[str, Any], total_steps: int) -> dict[str, int]:
