@@ -4,6 +4,8 @@ name: gail
 kind: gail
 demonstrations: null  # a Minari dataset's local id or path, or a list of them
 use_actions: true  # false judges (s, s') instead of (s, a), so the demonstrations need no actions
+use_masks: true  # the discriminator also sees which actions were allowed
+absorbing_states: true  # judges where and how often episodes terminate; false favours staying alive
 observation_key: null  # an entry of the observation or the info to read as s
 task_reward_share: 0.0  # 0 is imitation only, 1 the env's reward only. normalize_reward scales just that share
 discriminator_hidden: [100, 100]  # its layer widths

@@ -8,7 +8,8 @@ from harness import ROOT, SMALL, Parts, assert_resumes_exactly, slow, train
 from rltrain.engine.randomness import Random
 from rltrain.errors import InputError
 from rltrain.maths.trees import take
-from rltrain.replay.hindsight import ACHIEVED, DESIRED, HindsightSampler
+from rltrain.replay.goal_steps import ACHIEVED, DESIRED
+from rltrain.replay.hindsight import HindsightSampler
 from rltrain.replay.storage import Layout, Storage
 
 TRAIL = f"{SMALL['td3']} algo.her=true algo.gamma=0.5 algo.warmup_steps=1e6 env.backend=sync"
@@ -30,7 +31,7 @@ def cases(*columns):
     return set(zip(*(column.tolist() for column in columns)))
 
 
-@pytest.mark.parametrize("line", ["", "env.num_envs=3 algo.horizon=3 algo.buffer_size=21", "env.backend=async"])
+@pytest.mark.parametrize("line", ["", "env.num_envs=3 algo.horizon=3 algo.buffer_size=21", "env.backend=async", "env=research_envs:TrailOneAtATime"])
 def test_four_in_five_get_a_goal_that_their_own_episode_reached_then_or_later(line):
     step, goal, reward, discount = drawn(line)
     is_new = goal != -1
@@ -103,22 +104,9 @@ def test_it_resumes_exactly(algo, capsys, examples):
     assert_resumes_exactly(f"{SMALL[algo]} {env} algo.her=true", capsys)
 
 
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("env=Pendulum", r"needs a Dict observation .* but this env has Box\(3\)"),
-        ("env=research_envs:TrailOneAtATime", "one reward for each of a batch of goals"),
-    ],
-)
-def test_an_env_that_cannot_give_hindsight_is_refused(line, message):
-    with pytest.raises(InputError, match=message):
-        train(f"{TRAIL} {line}")
-
-
-@pytest.mark.parametrize(("scale", "count"), [(1, 0), (2, 1)])
-def test_a_reward_that_is_not_the_envs_own_is_pointed_out(scale, count, capsys):
-    train(f"{TRAIL} env=research_envs:Trail env.kwargs.scale={scale} algo.horizon=50 total_steps=200")
-    assert capsys.readouterr().out.count("compute_reward disagrees") == count
+def test_an_env_without_goals_is_refused():
+    with pytest.raises(InputError, match=r"needs a Dict observation .* but this env has Box\(3\)"):
+        train(f"{TRAIL} env=Pendulum")
 
 
 class Exact:
@@ -127,10 +115,13 @@ class Exact:
     def __init__(self, says):
         self.says = says
 
-    def reward(self, achieved, desired):
-        return (achieved == desired).all(-1).float() - 1
+    def as_given(self, stored):
+        return stored
 
-    def terminated(self, achieved, desired):
+    def reward(self, achieved, desired, info):
+        return (achieved == desired).all(-1) - 1.0
+
+    def terminated(self, achieved, desired, info, may_loop):
         return (achieved == desired).all(-1) if self.says else None
 
 
@@ -164,14 +155,14 @@ def test_envs_whose_episodes_are_out_of_step_keep_their_goals_apart():
     [
         ([9, 1, 2], [1, 1, 0], {"says": True}, [0, 1, 0], True),
         ([9, 1, 2], [1, 1, 0], {}, [0, 1, 0], True),
-        ([9, 9, 2], [1, 0, 0], {}, [0, 0, 0], False),
+        ([9, 9, 2], [1, 0, 0], {}, [1, 0, 0], False),
         ([3, 1, 2], [0, 1, 0], {}, [0, 1, 0], False),
-        ([3, 1, 2], [0, 1, 0], {"success": [[0.0], [1], [0]]}, [0, 0, 0], True),
+        ([9, 1, 2], [1, 1, 0], {"success": [[1.0], [0], [0]]}, [0, 1, 0], True),
     ],
 )
 def test_what_counts_as_a_failure_and_whether_a_new_goal_ends_an_episode(
     achieved, terminated, options, failed, goal_ends
 ):
     sampler = filled([[each] for each in achieved], [[each] for each in terminated], **options)
-    assert sampler.state["failed"].tolist() == failed
+    assert (sampler.state["ending_gap"] > sampler.state["farthest_ending"]).tolist() == failed
     assert sampler(torch.tensor([2]), torch.ones(1)).discount.item() == (0 if goal_ends else 0.5)

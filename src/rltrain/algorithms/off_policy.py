@@ -50,7 +50,7 @@ class OffPolicySettings(AlgorithmSettings):
     }
 
     def env_requests(self) -> dict[str, Any]:
-        return {"info_keys": ("is_success",)} if self.her else {}
+        return {"info_keys": ("is_success",), "records_goals": True} if self.her else {}
 
     def needs_goals(self) -> bool:
         return self.her

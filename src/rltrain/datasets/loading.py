@@ -1,8 +1,6 @@
-"""Reads a Minari dataset into a storage.
+"""Finds Minari datasets, checks them against the env, and reads them into a storage."""
 
-A PettingZoo env's are Dict spaces by agent, and `infos["alive"]` [steps + 1, agents] says who was present.
-"""
-
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -11,15 +9,15 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rltrain.engine.transfers import to_device
+from rltrain.datasets.episodes import agent_part, as_rollout
 from rltrain.errors import InputError, suggest
-from rltrain.maths.trees import take
-from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Layout, Storage
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import describe_space, leaves
-from rltrain.spaces.observations import Arrays
+from rltrain.spaces.observations import MASK_KEY
 from rltrain.system.imports import import_extra
+
+log = logging.getLogger("rltrain")
 
 
 def whole_space(spaces: Spaces, parts: tuple[gym.Space, ...]) -> gym.Space:
@@ -29,18 +27,6 @@ def whole_space(spaces: Spaces, parts: tuple[gym.Space, ...]) -> gym.Space:
     if spaces.layout == "named":
         return gym.spaces.Dict({str(agent): part for agent, part in zip(spaces.agents, parts)})
     return gym.spaces.Tuple(parts)
-
-
-def _agent_part(spaces: Spaces, value: Any, agent: int) -> Any:
-    if spaces.layout == "single":
-        return value
-    return value[str(spaces.agents[agent])] if spaces.layout == "named" else value[agent]
-
-
-def at_step(value: Any, step: int) -> Any:
-    if isinstance(value, dict):
-        return {key: at_step(part, step) for key, part in value.items()}
-    return tuple(at_step(part, step) for part in value) if isinstance(value, tuple) else value[step]
 
 
 def _newest_first(unversioned: Path) -> list[Path]:
@@ -68,15 +54,35 @@ def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, dev
         _check_spaces(name, dataset, spaces, with_actions)
         if not dataset.total_episodes:
             raise InputError(f"dataset {name} has no episodes.")
-    kept = ("extra", "alive") if spaces.extra_key else spaces.fields
+    masks = [slot.mask_field for slot in spaces.action_slots] if spaces.masked and with_actions else []
+    kept = ("extra", "alive", *masks) if spaces.extra_key else spaces.fields
     fields = {field: spaces.fields[field] for field in kept if field in spaces.fields}
     steps = sum(int(dataset.total_steps) for _, dataset in datasets)
     storage = Storage(Layout(spaces, steps, 1, fields, lossless=True), device)
     for name, dataset in datasets:
         for episode in dataset.iterate_episodes():
-            storage.add(_as_rollout(name, episode, spaces, with_actions, device))
+            try:
+                storage.add(as_rollout(episode, spaces, with_actions, device))
+            except InputError as error:
+                raise InputError(f"dataset {name}, episode {episode.id}: {error}") from None
             storage.end_episodes()
+    if masks and not has_masks(storage, spaces):
+        log.warning(
+            "the demonstrations have no %s, so every action counts as allowed in them, and one that is seldom "
+            "allowed will seem unwanted. Record them with their masks.",
+            MASK_KEY,
+        )
     return storage
+
+
+def has_masks(dataset: Storage, spaces: Spaces) -> bool:
+    """Whether any step disallows an action."""
+    columns = dataset.steps.columns
+    return any(
+        (columns[slot.mask_field].numpy(force=True) != slot.usable).any()
+        for slot in spaces.action_slots
+        if slot.mask_field in columns
+    )
 
 
 def _check_spaces(name: str, dataset: Any, spaces: Spaces, with_actions: bool) -> None:
@@ -96,69 +102,6 @@ def _check_spaces(name: str, dataset: Any, spaces: Spaces, with_actions: bool) -
 
 def _check_bounds(name: str, found: gym.Space, spaces: Spaces) -> None:
     for agent, space in enumerate(spaces.action_spaces):
-        for (_, theirs), (_, ours) in zip(leaves(_agent_part(spaces, found, agent)), leaves(space)):
+        for (_, theirs), (_, ours) in zip(leaves(agent_part(spaces, found, agent)), leaves(space)):
             if isinstance(ours, gym.spaces.Box) and not np.allclose([theirs.low, theirs.high], [ours.low, ours.high]):
                 raise InputError(f"the actions of dataset {name} are {theirs}, but the env's are {ours}. Use another.")
-
-
-def _as_rollout(name: str, episode: Any, spaces: Spaces, with_actions: bool, device: torch.device) -> Rollout:
-    """A dataset has one reward and one ending for all agents."""
-    length = len(episode.rewards)
-    shape = (length, spaces.num_agents)
-    action: np.ndarray = np.zeros((*shape, spaces.action_size), spaces.action_field.dtype)
-    for agent, codec in enumerate(spaces.actions if with_actions else []):
-        taken = _agent_part(spaces, episode.actions, agent)
-        for step in range(length):
-            codec.encode(at_step(taken, step), action[step, agent])
-    arrays = {
-        "action": action,
-        "reward": np.repeat(episode.rewards, shape[1]).reshape(shape).astype(np.float32),
-        "terminated": np.repeat(episode.terminations, shape[1]).reshape(shape).astype(bool),
-        "truncated": np.repeat(episode.truncations, shape[1]).reshape(shape).astype(bool),
-    }
-    one_env = (slice(None), None)
-    seen = take(to_device(_observations(name, episode, spaces), device), one_env)
-    no_indices = torch.zeros(0, dtype=torch.int64)
-    return Rollout(
-        observation=take(seen, slice(-1)),
-        next_observation=take(seen, slice(1, None)),
-        info={},
-        state={},
-        bootstrap_indices=(no_indices, no_indices),
-        states=(),
-        **take(to_device(arrays, device), one_env),
-    )
-
-
-def _observations(name: str, episode: Any, spaces: Spaces) -> Arrays:
-    """[steps + 1, agents, ...]"""
-    count = len(episode.rewards) + 1
-    infos = episode.infos or {}
-    out = spaces.blank(count)
-    for agent, parts in enumerate(spaces.observations):
-        seen = _agent_part(spaces, episode.observations, agent)
-        if spaces.extra_key:
-            extra = _extra(name, seen, infos, spaces, agent).reshape(count, -1)
-            out["extra"][:, agent, : extra.shape[1]] = extra
-            continue
-        for step in range(count):
-            observation = at_step(seen, step)
-            for part in parts:
-                part.write(observation, out[part.field][step, agent])
-    if "alive" in out:
-        out["alive"][:] = infos.get("alive", True)
-    return out
-
-
-def _extra(name: str, seen: Any, infos: dict[str, Any], spaces: Spaces, agent: int) -> np.ndarray:
-    key = spaces.extra_key
-    if isinstance(seen, dict) and key in seen:
-        extra = seen[key]
-    elif key in infos:
-        extra = infos[key] if spaces.layout == "single" else infos[key][:, agent]
-    else:
-        raise InputError(f"dataset {name} has no {key!r} in its observations or infos.")
-    size = np.size(extra[0])
-    if size > spaces.extra_size or (spaces.num_agents == 1 and size < spaces.extra_size):
-        raise InputError(f"{key!r} has {size} values in {name}, but {spaces.extra_size} in the env.")
-    return np.asarray(extra)

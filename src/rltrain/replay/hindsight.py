@@ -1,27 +1,24 @@
 """Hindsight experience replay (Andrychowicz et al. 2017): a step is replayed as if its goal were one reached later."""
 
-import logging
 from collections.abc import Callable
-from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.engine.randomness import Random
+from rltrain.engine.transfers import host_copy, to_device
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors, tree_map
+from rltrain.replay.goal_evidence import Endings, RewardFit
+from rltrain.replay.goal_steps import ACHIEVED, DESIRED, GoalSteps, GoalTask, along_line
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.samplers import Transitions, following_steps
-from rltrain.replay.storage import Storage
+from rltrain.replay.storage import INFO, Storage
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import describe_space
 
-log = logging.getLogger("rltrain")
-
-ACHIEVED = "observation.achieved_goal"
-DESIRED = "observation.desired_goal"
-# After this many steps, of which over a tenth were paid otherwise than the task says, the user is warned.
-STEPS_TO_COMPARE = 100
+FRAMES_TO_CHECK = 100
 
 
 def check_goals(spaces: Spaces) -> None:
@@ -39,19 +36,10 @@ def check_goals(spaces: Spaces) -> None:
         )
 
 
-class GoalTask(Protocol):
-    """What the env says about any goals. Both are [batch, goal size], and the results [batch]."""
-
-    def reward(self, achieved: Tensor, desired: Tensor) -> Tensor: ...
-
-    def terminated(self, achieved: Tensor, desired: Tensor) -> Tensor | None:
-        """None if the env does not say."""
-
-
 class HindsightSampler:
     """Of every `goals` + 1 transitions, `goals` get a goal that their episode achieved at that step or a later one.
 
-    Where the env does not say which goals end an episode, reaching one does if it has done so every time so far.
+    A transition keeps its real goal where nothing shows what the env would have done with the new one.
     """
 
     def __init__(
@@ -71,8 +59,8 @@ class HindsightSampler:
         self.n_step = n_step
         self.normalize_reward = normalize_reward
         self.random = random
-        self.compared = 0
-        self.mispaid = 0
+        self.reward_fit = RewardFit()
+        self.endings = Endings(storage.capacity)
 
         def zeros(size: int, dtype: torch.dtype) -> Tensor:
             return torch.zeros(size, dtype=dtype, device=storage.device)
@@ -81,9 +69,8 @@ class HindsightSampler:
             "episodes": zeros(storage.num_envs, torch.int64),  # how many each env has begun
             "slot": zeros(storage.capacity, torch.int64),  # for each step, its episode's place in "last_step"
             "last_step": zeros(storage.capacity, torch.int64),  # the number of each episode's latest step
-            "failed": zeros(storage.capacity, torch.bool),  # whether a step terminated whatever its goal was
-            "ended_at_goal": zeros(1, torch.bool),
-            "went_past_goal": zeros(1, torch.bool),
+            **self.reward_fit.state,
+            **self.endings.state,
         }
 
     def add(self, rollout: Rollout) -> None:
@@ -99,54 +86,37 @@ class HindsightSampler:
         slots = (episodes.flatten() * storage.num_envs + numbers % storage.num_envs) % storage.capacity
         state["slot"][indices] = slots
         state["last_step"].scatter_reduce_(0, slots, numbers, "amax")
-        state["failed"][indices] = self._failures(rollout).to(storage.device)
 
-    def _failures(self, rollout: Rollout) -> Tensor:
-        """[steps × envs]. It also notes what reaching a goal has done to an episode."""
-        achieved = rollout.next_observation[ACHIEVED].flatten(0, 2)
-        desired = rollout.observation[DESIRED].flatten(0, 2)
-        terminated = rollout.terminated.flatten()
-        is_real = rollout.observation.get("alive", torch.ones_like(terminated)).flatten()
-        reward, reached = self._reward_and_reached(achieved, desired)
-        self._compare_rewards(reward[is_real], rollout.reward.flatten()[is_real])
-        if (ends := self.task.terminated(achieved, desired)) is not None:
-            return terminated & ~ends
-        # A dense reward does not tell when a goal is near enough.
-        reached = (reached | (rollout.info["is_success"].flatten() == 1)) & is_real
-        device = self.storage.device
-        self.state["ended_at_goal"] |= (reached & terminated).any().to(device)
-        self.state["went_past_goal"] |= (reached & ~rollout.done.flatten()).any().to(device)
-        return terminated & ~reached
+        is_real = _on_host(rollout.observation["alive"]).ravel() if "alive" in rollout.observation else slice(None)
+        outcomes = rollout.terminated, rollout.done, rollout.info["is_success"]
+        real_indices = _on_host(indices)[is_real]
+        if len(real_indices):
+            steps = self._goal_steps(torch.from_numpy(real_indices).to(storage.device))
+            if self.reward_fit.frames < FRAMES_TO_CHECK:
+                steps.check_that_success_is_not_read()
+            computed, _, gap = steps.compute(steps.desired)
+            self.reward_fit.add(computed[steps.is_played], steps.reward[steps.is_played])
+            self.endings.add(real_indices, steps, gap, *(_on_host(each).ravel()[is_real] for each in outcomes))
 
-    def _reward_and_reached(self, achieved: Tensor, desired: Tensor) -> tuple[Tensor, Tensor]:
-        """A goal is reached where the reward is that for being exactly there."""
-        reward, best = self.task.reward(torch.cat([achieved, desired]), torch.cat([desired, desired])).chunk(2)
-        return reward, reward >= best
-
-    def _compare_rewards(self, computed: Tensor, paid: Tensor) -> None:
-        if self.compared >= STEPS_TO_COMPARE:
-            return
-        self.compared += len(paid)
-        self.mispaid += int((~torch.isclose(computed, paid, rtol=1e-3, atol=1e-5)).sum())
-        if self.compared >= STEPS_TO_COMPARE and self.mispaid > self.compared / 10:
-            log.warning(
-                "compute_reward disagrees with the env's own reward on %s of %s steps, so algo.her learns from two "
-                "tasks. Make it include every term, and any wrapper's change.",
-                self.mispaid,
-                self.compared,
-            )
+    def _goal_steps(self, indices: Tensor) -> GoalSteps:
+        storage = self.storage
+        goals = torch.cat([storage.read(name, indices) for name in (f"next_{ACHIEVED}", DESIRED, f"next_{DESIRED}")], 1)
+        columns = {name: _on_host(column)[:, 0] for name, column in storage.info(indices).items()}
+        return GoalSteps(self.task, columns, _on_host(goals), _on_host(storage.read("reward", indices))[:, 0])
 
     def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
         """Both are [batch]. As in `NStepSampler`, but a new goal's rewards and endings are worked out anew."""
         storage = self.storage
         device = storage.learning_device
         choice, how_far = self.random.uniform(2, len(indices))
-        is_relabelled = (choice < self.share)[:, None]
-        goal = self._later_goal(indices, how_far.to(storage.device))
+        source = self._later_step(indices, how_far.to(storage.device))
+        goal = storage.read(f"next_{ACHIEVED}", source).squeeze(1)
 
         later, is_stored = following_steps(storage, indices, self.n_step - 1)
-        window = torch.cat([indices[:, None], later], dim=1)  # [batch, n]
-        reward, terminated = self._outcomes(window, goal)
+        # A step beyond the episode counts for nothing, and may not have been written, so the first stands in for it.
+        window = torch.cat([indices[:, None], torch.where(is_stored, later, indices[:, None])], dim=1)  # [batch, n]
+        reward, terminated, is_known = self._outcomes(window, source)
+        is_relabelled = ((choice < self.share) & is_known)[:, None]
         reward = torch.where(is_relabelled, reward, self._read("reward", window))
         terminated = torch.where(is_relabelled, terminated, self._read("terminated", window))
         goes_on = (is_stored.to(device) & ~terminated[:, :-1]).cumprod(1) > 0
@@ -162,23 +132,50 @@ class HindsightSampler:
             seen[DESIRED] = torch.where(is_relabelled, goal, seen[DESIRED])
         return Transitions(observation, action, reward, discount, next_observation, weight)
 
-    def _later_goal(self, indices: Tensor, uniform: Tensor) -> Tensor:
-        """[batch, goal size]: what was achieved after a step from each of these to its episode's latest."""
+    def _later_step(self, indices: Tensor, uniform: Tensor) -> Tensor:
+        """Draw the index of a step from each of these to its episode's latest."""
         storage = self.storage
         last = self.state["last_step"][self.state["slot"][indices]]
         remaining = (last - indices) % storage.capacity // storage.num_envs
         ahead = torch.minimum((uniform * (remaining + 1)).long(), remaining)
-        return storage.read(f"next_{ACHIEVED}", (indices + ahead * storage.num_envs) % storage.capacity).squeeze(1)
+        return (indices + ahead * storage.num_envs) % storage.capacity
 
     def _read(self, name: str, window: Tensor) -> Tensor:
         return self.storage.read(name, window.flatten()).view(window.shape)
 
-    def _outcomes(self, window: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:
-        """The rewards and terminations [batch, n] of these steps, had each row's goal been `goal`."""
-        state = self.state
-        achieved = self.storage.read(f"next_{ACHIEVED}", window.flatten()).squeeze(1)
-        desired = goal.repeat_interleave(window.shape[1], dim=0)
-        reward, reached = self._reward_and_reached(achieved, desired)
-        if (ends := self.task.terminated(achieved, desired)) is None:
-            ends = reached & (state["ended_at_goal"] & ~state["went_past_goal"]).to(reached.device)
-        return reward.view(window.shape), ends.view(window.shape) | state["failed"][window].to(ends.device)
+    def _goal_below_wrappers(self, indices: Tensor) -> np.ndarray:
+        """Return what these steps achieved, as `compute_reward` takes it."""
+        if f"{INFO}0/goals" not in self.storage.steps.columns:
+            return self.task.as_given(_on_host(self.storage.read(f"next_{ACHIEVED}", indices))[:, 0])
+        steps = self._goal_steps(indices)
+        return steps.at_last_frame(steps.achieved)
+
+    def _outcomes(self, window: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the rewards and terminations [batch, n] for the goals that the `source` steps achieved.
+
+        The third result says for which rows [batch] those are known.
+        """
+        indices = window.flatten()
+        steps = self._goal_steps(indices)
+        goal = self._goal_below_wrappers(source).repeat(window.shape[1], axis=0)
+        goal = np.broadcast_to(goal[:, None], steps.achieved.shape)
+        computed, new, gap = steps.compute(goal)
+        ends, is_open = self.endings.for_goal(_on_host(indices), steps, goal, gap)
+        is_played = steps.is_played & (ends.cumsum(1) == ends)  # up to the first frame that ends the episode
+        reward = steps.through_wrappers(along_line(new, computed, steps.reward, self.reward_fit.scale()), is_played)
+        terminated = ends.any(1)
+        is_unknown = (is_open & is_played).any(1)
+        if ends.shape[1] > 1:  # the real goal may have ended a step before the frames that the new one needs
+            was_cut_short = ~steps.is_played[:, -1] & _on_host(self._read("terminated", indices))
+            is_unknown |= was_cut_short & ~terminated
+        found = {
+            "reward": reward.astype(np.float32).reshape(window.shape),
+            "terminated": terminated.reshape(window.shape),
+            "is_known": ~is_unknown.reshape(window.shape).any(1),
+        }
+        arrived = to_device(found, self.storage.learning_device)
+        return arrived["reward"], arrived["terminated"], arrived["is_known"]
+
+
+def _on_host(tensor: Tensor) -> np.ndarray:
+    return host_copy(tensor).numpy(force=True)

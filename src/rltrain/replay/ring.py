@@ -28,6 +28,7 @@ class Ring:
     def __init__(self, capacity: int, columns: Columns, device: torch.device) -> None:
         self.capacity = capacity
         self.written = 0
+        self.device = device
         self.columns = {
             name: torch.empty(capacity, *shape, dtype=dtype, device=device) for name, (shape, dtype) in columns.items()
         }
@@ -35,8 +36,11 @@ class Ring:
         self.saved: list[tuple[int, int, str]] = []
 
     def append(self, rows: Tensors) -> None:
+        """Columns of floats may come and go. Such a column is NaN in the rows that were written without it."""
         count = len(next(iter(rows.values())))
         assert count <= self.capacity
+        if rows.keys() != self.columns.keys():
+            rows = self._match_columns(rows, count)
         start = self.written % self.capacity
         fitting = min(count, self.capacity - start)
         for name, column in self.columns.items():
@@ -46,6 +50,12 @@ class Ring:
                 column[start:] = rows[name][:fitting]
                 column[: count - fitting] = rows[name][fitting:]
         self.written += count
+
+    def _match_columns(self, rows: Tensors, count: int) -> Tensors:
+        for name in rows.keys() - self.columns.keys():
+            self.columns[name] = torch.full((self.capacity, *rows[name].shape[1:]), torch.nan, device=self.device)
+        absent = self.columns.keys() - rows.keys()
+        return rows | {name: torch.full_like(self.columns[name][:count], torch.nan) for name in absent}
 
     def save(self, chunks: Chunks) -> dict[str, Any]:
         """Write only the rows that are new since the last save, a chunk at a time."""

@@ -25,6 +25,9 @@ RESUMED_DEVICE_SHARE = 0.9
 # Before torch 2.14, index_select on MPS gives zeros for whatever lies past this many elements.
 MPS_MAX_BYTES = 2**31
 
+# The names of the columns that hold a rollout's info begin with this.
+INFO = "info."
+
 # On the learning device, whichever that is, or apart from it in main memory.
 Placement = Literal["device", "host"]
 
@@ -135,6 +138,7 @@ class Storage:
             rollout = tree_map(host_copy, rollout)
         continuing = ~(rollout.terminated.to(self.device) | rollout.truncated.to(self.device)).all(-1)
         rows = {"action": rollout.action, "reward": rollout.reward, "terminated": rollout.terminated}
+        rows |= {INFO + name: column for name, column in rollout.info.items()}
         for name in self.carried_names:
             rows[f"carried.{name}"] = torch.stack([state[name] for state in rollout.states])
         for name in self.fields:
@@ -183,6 +187,11 @@ class Storage:
     def read(self, name: str, indices: Tensor) -> Tensor:
         """A column at `indices` [batch]: [batch, agents, ...]."""
         return send(self.steps.columns[name].index_select(0, indices), self.learning_device)
+
+    def info(self, indices: Tensor) -> Tensors:
+        """The entries that the algorithm's `env_requests` asked for: [batch, agents, ...], and NaN for none."""
+        names = sorted(name for name in self.steps.columns if name.startswith(INFO))
+        return {name.removeprefix(INFO): self.read(name, indices) for name in names}
 
     def carried(self, indices: Tensor) -> Tensors:
         """The actor's state before these steps: [batch, agents, size]."""

@@ -1,63 +1,41 @@
 """Asks an env about goals that it never had, for hindsight."""
 
-from typing import Any
-
 import numpy as np
-import torch
-from torch import Tensor
 
-from rltrain.envs.batched.values import torch_type
 from rltrain.envs.vector import VectorEnv
-from rltrain.errors import InputError, RunError
-from rltrain.replay.hindsight import DESIRED
+from rltrain.errors import InputError
+from rltrain.replay.goal_steps import DESIRED
+from rltrain.spaces.observations import Arrays
 
 
 class EnvGoals:
-    """Its `compute_reward` and `compute_terminated`, as Gymnasium-Robotics defines them, on batches."""
+    """Its `compute_reward` and `compute_terminated`, as Gymnasium-Robotics defines them, and its reward wrappers."""
 
     def __init__(self, envs: VectorEnv) -> None:
         self.envs = envs
-        self.part = next(part for part in envs.spaces.observations[0] if part.field == DESIRED)
-        trial = torch.zeros(3, *self.part.shape)
-        try:
-            rewards = self._ask("compute_reward", trial, trial)
-        except RunError as error:
-            raise InputError(f"{error}\nalgo.her calls compute_reward on batches of goals, with empty infos.") from None
-        if rewards is None:
-            raise InputError(
-                "algo.her needs the env's compute_reward(achieved, desired, info) to give one reward for each of a "
-                "batch of goals. Add that method, or compare the goals along their last axis."
-            )
-        try:
-            self.says_what_ends = self._ask("compute_terminated", trial, trial) is not None
-        except RunError:  # few are written for batches
-            self.says_what_ends = False
+        part = next(part for part in envs.spaces.observations[0] if part.field == DESIRED)
+        self.first_category = np.ravel(part.space.start) if part.kind == "categorical" else 0
+        if not envs.ask_about_goals("has_compute_reward"):
+            raise _no_compute_reward()
 
-    def reward(self, achieved: Tensor, desired: Tensor) -> Tensor:
-        if (rewards := self._ask("compute_reward", achieved, desired)) is None:
-            raise RunError(f"compute_reward did not give {len(achieved)} rewards for as many goals.")
-        return rewards.float()
+    def as_given(self, stored: np.ndarray) -> np.ndarray:
+        return stored + self.first_category
 
-    def terminated(self, achieved: Tensor, desired: Tensor) -> Tensor | None:
-        ends = self._ask("compute_terminated", achieved, desired) if self.says_what_ends else None
-        return None if ends is None else ends.bool()
+    def reward(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays) -> np.ndarray:
+        if (rewards := self.envs.ask_about_goals("compute", "compute_reward", achieved, desired, info)) is None:
+            raise _no_compute_reward()
+        return rewards
 
-    def _ask(self, method: str, achieved: Tensor, desired: Tensor) -> Tensor | None:
-        """[batch]; or None if there is no such method, or it gave anything else."""
-        count = len(achieved)
-        infos = np.full(count, {}, object)
-        answer = self.envs.call(method, self._raw(achieved), self._raw(desired), infos)
-        if answer is NotImplemented or tuple(np.shape(answer)) not in ((count,), (count, 1)):
-            return None
-        values = answer if isinstance(answer, Tensor) else torch.tensor(np.asarray(answer, np.float32))
-        return values.reshape(count).to(achieved.device)
+    def terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays, may_loop: bool) -> np.ndarray | None:
+        ends = self.envs.ask_about_goals("compute", "compute_terminated", achieved, desired, info, may_loop)
+        return None if ends is None else ends != 0
 
-    def _raw(self, goals: Tensor) -> Any:
-        """From [batch, size], as they are stored, to what the env gave."""
-        space = self.part.space
-        device = self.envs.tensor_device
-        goals = goals.to(device or "cpu").reshape(len(goals), *space.shape)
-        if self.part.kind == "categorical":
-            goals = goals + torch.tensor(np.asarray(space.start)).to(goals)
-        goals = goals.to(torch_type(space.dtype), copy=True)
-        return goals if device else goals.numpy()
+    def wrapper_rewards(self, number: int, new: np.ndarray, got: np.ndarray, paid: np.ndarray) -> np.ndarray:
+        return self.envs.ask_about_goals("wrapper_rewards", number, new, got, paid)
+
+
+def _no_compute_reward() -> InputError:
+    return InputError(
+        "algo.her needs the env's compute_reward(achieved, desired, info), which gives a step's reward for any goal. "
+        "Add that method, or set algo.her=false."
+    )
