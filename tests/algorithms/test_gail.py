@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from by_hand import CPU, LINE, linear, numbers, rollout_of, samples_of, set_layer
+from dataset_envs import Ledge, write_dataset
+from gymnasium.spaces import Box
 from harness import SMALL, Parts, record, train
 from pytest import approx
 
@@ -117,4 +120,44 @@ def test_the_discriminators_rate_adapts_with_the_policys_unless_it_has_a_schedul
     gail = linear("gail", lr=1e-3, lr_schedule="adaptive", **keys)
     gail.advance(50, 100)
     gail.adapt_rates(samples_of([0], [0], Categorical(torch.full((1, 1, 1, 1, 2), math.log(0.5)))))
-    assert [optimizer.lr.item() for optimizer in gail.optimizers] == approx([1.5e-3, rate])
+    assert [optimizer.lr.item() for optimizer in gail.optimizers] == approx([1.5e-3, rate, rate])
+
+
+def test_the_discriminator_sees_integer_actions_rounded():
+    gail = linear("gail", Box(0, 4, (1,), np.int64))
+    assert gail.embed(torch.tensor([[[0.2]], [[0.3]], [[-3]]])).flatten().tolist() == [0, 0.5, -1]
+
+
+def steps_that_end(last, terminated):
+    """One env's steps, each of which leads to its entry of `last`."""
+    then = {"observation": torch.tensor(last).float().view(-1, 1, 1, 1)}
+    ended = torch.tensor(terminated).bool().view(-1, 1, 1)
+    return rollout_of(then, torch.zeros_like(then["observation"]).long(), torch.zeros(ended.shape), terminated=ended)
+
+
+@pytest.mark.parametrize("expert_terminates", [True, False])
+def test_a_termination_earns_the_return_of_its_absorbing_state(expert_terminates):
+    """f = 0 and g = s′. One step in two ends the expert's episodes, and two in ten the learner's."""
+    gail = linear("gail", gamma=0.5, discriminator_hidden=[])
+    dataset = Storage(Layout(gail.spaces, 4, 1), CPU)
+    dataset.add(steps_that_end([0, 7, 0, 7], [0, expert_terminates] * 2))
+    gail.use_dataset(dataset)
+    set_layer(gail.ending_discriminator.output, 1)
+    batches = []
+    gail.discriminate = lambda *_: None
+    gail.discriminate_endings = lambda *both: batches.append([each.unique().tolist() for each in both])
+    gail.learning_reward(steps_that_end([0] * 7, [0] * 7))
+    reward = gail.learning_reward(steps_that_end([1, 5, -2], [1, 0, 1])).flatten().tolist()
+
+    if expert_terminates:
+        first, last = ((0.5 + 0.25) * (math.log(1 + 2.5 * math.exp(g)) - math.log(2)) for g in (1, -2))
+        assert reward == approx([first, 0, last], abs=1e-6) and batches[-1] == [[7], [-2, 1]]
+    else:
+        assert reward == approx([math.log(2)] * 3) and not batches
+
+
+def test_gail_goes_to_the_goal_that_ends_its_experts_episodes_and_not_to_the_nearer_pit():
+    write_dataset("toy/ledge-v0", Ledge(), lambda env: 2)
+    line = "algo=gail env=dataset_envs:Ledge algo.demonstrations=toy/ledge preset=plain env.num_envs=8 algo.horizon=16"
+    line += " algo.lr=3e-3 algo.epochs=4 algo.discriminator_lr=3e-3 algo.discriminator_hidden=[16] total_steps=4000"
+    assert train(line)["eval_return"] == -4

@@ -85,3 +85,19 @@ def test_a_teams_return_runs_on_past_the_step_at_which_one_agent_leaves():
     value_is(parts, 0, 0)
     samples = parts.compute_advantages(parts.collect(4))
     assert samples.target[1].tolist() == [[1 + 0.5 * 0.5 + 0.25 * 0.5] * 2]
+
+
+@pytest.mark.parametrize(("shared", "earned", "team_return"), [(True, [6, 6, 6], 18), (False, [6, 4, 4], 42)])
+def test_a_teams_reward_does_not_depend_on_how_many_agents_are_present(shared, earned, team_return):
+    """With a reward for each of the three agents, it is their sum over three."""
+    env = f"env=dataset_envs:Crew env.kwargs.shared={shared} env.num_envs=1 network.hidden=[8] algo.gamma=0.5"
+    to_go = [earned[0] + earned[1] / 2 + earned[2] / 4, earned[1] + earned[2] / 2, earned[2]]
+    vdn = Parts(f"algo=vdn {env} preset=plain algo.n_step=3 algo.buffer_size=8")
+    vdn.algorithm.replay.add(vdn.collect(3))
+    assert vdn.algorithm.gather(torch.arange(3), torch.ones(3)).reward.tolist() == to_go
+    (episode,) = vdn.collector.episodes
+    assert (np.mean(episode.returns), episode.team_return) == (sum(earned), team_return)
+
+    mappo = Parts(f"algo=mappo {env} preset=plain algo.team_value=true algo.gae_lambda=1 algo.critic_heads=1")
+    value_is(mappo, 0, 0)
+    assert mappo.compute_advantages(mappo.collect(3)).target[:, 0, 1].tolist() == pytest.approx(to_go)

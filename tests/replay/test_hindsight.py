@@ -31,7 +31,10 @@ def cases(*columns):
     return set(zip(*(column.tolist() for column in columns)))
 
 
-@pytest.mark.parametrize("line", ["", "env.num_envs=3 algo.horizon=3 algo.buffer_size=21", "env.backend=async", "env=research_envs:TrailOneAtATime"])
+@pytest.mark.parametrize(
+    "line",
+    ["", "env.num_envs=3 algo.horizon=3 algo.buffer_size=21", "env.backend=async", "env=research_envs:TrailOneAtATime"],
+)
 def test_four_in_five_get_a_goal_that_their_own_episode_reached_then_or_later(line):
     step, goal, reward, discount = drawn(line)
     is_new = goal != -1

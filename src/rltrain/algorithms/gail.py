@@ -157,7 +157,7 @@ class GAIL(PPO):
         settings = self.settings
         terminated = host_copy(rollout.terminated).cpu()
         alive = host_copy(rollout.observation["alive"]).cpu() if "alive" in rollout.observation else terminated | True
-        steps, envs, agents = (send(each, self.context.device) for each in (terminated & alive).nonzero(as_tuple=True))
+        steps, envs, agents = send((terminated & alive).nonzero(), self.context.device).unbind(1)
         total = torch.zeros_like(rollout.reward)
         self.steps_since_ending += int(alive.sum())
         if not len(steps):

@@ -94,7 +94,7 @@ class GoalMethods:
         problem = "did not give one finite number for each step"
         for call in (self._with_dict, self._with_array, self._one_by_one)[: 3 if may_loop else 2]:
             try:
-                values = _to_numpy(call(method, achieved, desired, columns))
+                values = to_numpy(call(method, achieved, desired, columns))
             except NotImplementedError:
                 return None
             except Exception as error:
@@ -135,7 +135,7 @@ class GoalMethods:
 
     def _one_by_one(self, method: Any, achieved: np.ndarray, desired: np.ndarray, columns: Arrays) -> Any:
         steps = zip(*self._goals(achieved, desired), self._infos(columns, len(achieved)))
-        return [_to_numpy(method(*step)) for step in steps]
+        return [to_numpy(method(*step)) for step in steps]
 
     def _infos(self, columns: Arrays, count: int) -> list[dict[str, Any]]:
         infos: list[dict[str, Any]] = [{} for _ in range(count)]
@@ -147,5 +147,5 @@ class GoalMethods:
         return infos
 
 
-def _to_numpy(values: Any) -> np.ndarray:
+def to_numpy(values: Any) -> np.ndarray:
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values, np.float64)

@@ -6,12 +6,13 @@ A frame is one step of the layer that has `compute_reward`. A wrapper such as fr
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from rltrain.envs.goal_methods import ACHIEVED_KEY, DESIRED_KEY, GoalMethods, info_columns
-from rltrain.envs.layers import layers, methods
+from rltrain.envs.layers import methods
 from rltrain.envs.vector import Step
-from rltrain.envs.wrapper_trials import Trial, cannot_relabel, has_goals, rewards_from
+from rltrain.envs.wrapper_trials import Trial, cannot_relabel, checked_rewards, copy_of, from_reward_outward, has_goals
 from rltrain.errors import InputError
 from rltrain.spaces.observations import Arrays
 
@@ -30,14 +31,10 @@ class GoalRecorder(GoalMethods):
 
     def __init__(self, env: Any) -> None:
         super().__init__(partial(methods, env), env.observation_space)
-        self.layers: list[Any] = []  # innermost first
-        if self.has_compute_reward():
-            stack = list(layers(env))
-            base = next(depth for depth, layer in enumerate(stack) if hasattr(type(layer), "compute_reward"))
-            self.layers = stack[base::-1]
-            self.space = next(
-                space for layer in self.layers if has_goals(getattr(space := layer.observation_space, "spaces", None))
-            )
+        self.layers = from_reward_outward(env)
+        for layer in reversed(self.layers):
+            if has_goals(getattr(layer.observation_space, "spaces", None)):
+                self.space = layer.observation_space
         self.checked: set[int] = set()  # the wrappers that are known to change both goals alike
         self.desired: Any = None
         self._clear()
@@ -97,7 +94,7 @@ class GoalRecorder(GoalMethods):
         wrapper = self.layers[number]
         below = inner[-1][0]
         # A wrapper that leaves the reward alone hands on the same object. Any arithmetic makes a new one.
-        changes_reward = len(inner) > 1 or reward is not inner[0][1]
+        changes_reward = len(inner) > 1 or reward is not inner[0][1] or isinstance(wrapper, gym.RewardWrapper)
         changes_goals = (
             has_goals(below)
             and has_goals(observation)
@@ -126,8 +123,6 @@ class GoalRecorder(GoalMethods):
 
     def wrapper_rewards(self, number: int, new: np.ndarray, got: np.ndarray, paid: np.ndarray) -> np.ndarray:
         """Return what a reward wrapper pays for `new` rewards. For those that it `got`, it must still pay the same."""
-        wrapper = self.layers[number]
-        for_new, for_old = np.split(rewards_from(wrapper, np.concatenate([new, got])), 2)
-        if not np.allclose(for_old, paid, rtol=1e-3, atol=1e-5 * np.abs(paid).max()):
-            raise cannot_relabel(wrapper, "it does more than scale and add a term, and differently at each step")
-        return for_new
+        twin = copy_of(self.layers[number])
+        values, places = np.unique(np.concatenate([new, got]), return_inverse=True)
+        return checked_rewards(twin, lambda: np.array([twin.reward(each) for each in values.tolist()])[places], paid)

@@ -1,8 +1,8 @@
 """Finds out what a wrapper would have paid for another reward, by repeating its last step on a copy of it."""
 
 import copy
-import math
 from collections import deque
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from rltrain.envs.episode_info import SUCCESS_KEYS
 from rltrain.envs.goal_methods import ACHIEVED_KEY, DESIRED_KEY
+from rltrain.envs.layers import layers
 from rltrain.errors import InputError
 
 # Rewards this many times the real one show whether a wrapper clips.
@@ -26,29 +27,55 @@ def cannot_relabel(wrapper: Any, cause: str) -> InputError:
     )
 
 
+def from_reward_outward(env: Any) -> list[Any]:
+    """Return the outermost layer that has `compute_reward`, and then the wrappers around it."""
+    stack = list(layers(env))
+    base = next((depth for depth, layer in enumerate(stack) if hasattr(type(layer), "compute_reward")), None)
+    return [] if base is None else stack[base::-1]
+
+
 @cache
 def _without_finalizer(kind: type) -> type:
     """A copy that is thrown away must not close what it shares with the original."""
     return type(kind.__name__, (kind,), {"__del__": lambda _: None}) if hasattr(kind, "__del__") else kind
 
 
-def _copy_of(layer: Any, inner: Any = None) -> Any:
+def copy_of(layer: Any, inner: Any = None) -> Any:
     """Return a copy with its own attributes and containers, which wraps `inner`, or else copies of the layers below."""
     twin: Any = object.__new__(_without_finalizer(type(layer)))
     own = vars(twin)
     for name, value in vars(layer).items():
         if name not in ("step", "reset"):
             own[name] = copy.copy(value) if isinstance(value, CONTAINERS) else value
-    if isinstance(layer, gym.Wrapper):
-        own["env"] = _copy_of(layer.env) if inner is None else inner
+    if isinstance(layer, gym.Wrapper | gym.vector.VectorWrapper):
+        own["env"] = copy_of(layer.env) if inner is None else inner
     return twin
 
 
-def rewards_from(wrapper: gym.RewardWrapper, rewards: np.ndarray) -> np.ndarray:
-    """Apply the wrapper's `reward` method to each value."""
-    twin = _copy_of(wrapper)
-    distinct, places = np.unique(rewards, return_inverse=True)
-    return np.array([float(twin.reward(value)) for value in distinct.tolist()])[places]
+def slope_of(paid_for: Callable[[Any], Any], reward: Any) -> Any:
+    """Return a, where a wrapper pays a·r + b for a reward r, or NaN if it does not. `reward` is one, or an array."""
+    far = FAR * (1 + abs(reward))
+    trials = [reward, 0 * reward, 0 * reward + 1, far, -far]
+    try:
+        with np.errstate(all="ignore"):
+            paid = np.array([paid_for(trial) for trial in trials], np.float64)
+            slope = (paid[3] - paid[4]) / (2 * far)
+            error = paid - paid[0] - slope * (np.array(trials) - reward)
+            is_line = (np.abs(error) <= 1e-5 * (np.abs(paid) + np.abs(paid[0]) + np.abs(slope))).all(0)
+    except (ArithmeticError, ValueError):  # such as the logarithm of a negative reward
+        return reward * np.nan
+    return np.where(is_line, slope, np.nan)
+
+
+def checked_rewards(wrapper: Any, apply: Callable[[], np.ndarray], paid: np.ndarray) -> np.ndarray:
+    """Return the first half of what `apply` gives. The second half must be what the wrapper once `paid`."""
+    try:
+        for_new, for_old = np.split(apply(), 2)
+        if np.allclose(for_old, paid, rtol=1e-3, atol=1e-5 * np.abs(paid).max()):
+            return for_new
+    except (AttributeError, TypeError, ValueError, RuntimeError):  # it needs the state of a step
+        pass
+    raise cannot_relabel(wrapper, "it does more than scale and add a term, and differently at each step")
 
 
 class Trial:
@@ -59,45 +86,37 @@ class Trial:
         self.action = action
         self.earlier = results[:-1]
         self.last = results[-1]
-        self.inner = _copy_of(wrapper.env)
+        self.inner = copy_of(wrapper.env)
         self.generator = wrapper.np_random.bit_generator
 
     def _step(self, last: tuple[Any, ...]) -> tuple[Any, ...]:
         """Every trial draws the same random numbers, and leaves the env's generator as it was."""
-        results = iter(self.earlier)
+        results = iter([*self.earlier, last])
+        further = last[0], 0.0, *last[2:]  # for a wrapper that goes on once the episode no longer ends
 
         def step(_: Any) -> tuple[Any, ...]:
-            observation, *outcome, info = next(results, last)
+            observation, *outcome, info = next(results, further)
             return copy.copy(observation), *outcome, dict(info)
 
         self.inner.step = step
         state = self.generator.state
         try:
-            return _copy_of(self.wrapper, self.inner).step(self.action)
+            return copy_of(self.wrapper, self.inner).step(self.action)
         finally:
             self.generator.state = state
 
     def _paid_for(self, reward: float) -> float:
-        try:
-            return float(self._step((self.last[0], reward, *self.last[2:]))[1])
-        except (ArithmeticError, ValueError):  # such as the logarithm of a negative reward
-            return math.nan
+        return float(self._step((self.last[0], reward, *self.last[2:]))[1])
 
     def slope(self) -> float:
-        """Return a, where the wrapper pays a·r + b for a reward r at this step. NaN means that it is no line."""
-        reward = float(self.last[1])
-        far = FAR * max(1.0, abs(reward))
-        with np.errstate(all="ignore"):
-            paid, *others = map(self._paid_for, (reward, 0.0, 1.0, far, -far))
+        paid = self._paid_for(self.last[1])
+        if paid != self._paid_for(self.last[1]):
+            raise cannot_relabel(self.wrapper, "it pays another reward each time that it repeats a step")
         self._refuse_if_it_reads_the_goal(paid)
-        slope = (others[2] - others[3]) / (2 * far)
-        is_line = math.isfinite(slope) and all(
-            abs(other - paid - slope * (trial - reward)) <= 1e-5 * (abs(other) + abs(paid))
-            for trial, other in zip((0.0, 1.0, far), others)
-        )
-        if not is_line and not isinstance(self.wrapper, gym.RewardWrapper):
+        slope = float(slope_of(self._paid_for, self.last[1]))
+        if np.isnan(slope) and not isinstance(self.wrapper, gym.RewardWrapper):
             raise cannot_relabel(self.wrapper, "it is no gym.RewardWrapper, and does more than scale and add a term")
-        return slope if is_line else math.nan
+        return slope
 
     def _refuse_if_it_reads_the_goal(self, paid: float) -> None:
         observation = self.last[0]
@@ -105,7 +124,7 @@ class Trial:
             return
         achieved = np.asarray(observation[ACHIEVED_KEY])
         for goal, is_reached in ((achieved, True), (achieved + 1 + np.abs(achieved), False)):
-            if not np.array_equal(float(self._step_toward(goal, is_reached)[1]), paid, equal_nan=True):
+            if float(self._step_toward(goal, is_reached)[1]) != paid:
                 raise cannot_relabel(self.wrapper, "its own part of the reward depends on the goal")
 
     def check_goals_change_alike(self) -> None:

@@ -51,7 +51,8 @@ def ended_episodes(storage: Storage, rollout: Rollout) -> Iterator[tuple[int, in
 class Transitions(NamedTuple):
     """[batch, ...]. The value target is `reward + discount · V(next_observation)`.
 
-    A team's observations and actions have an agent axis, and its reward is its agents' mean.
+    A team's observations and actions have an agent axis, and its reward is its agents' mean. That counts absent
+    agents too, who get 0 of their own, but the whole of a shared reward.
     """
 
     observation: Tensors
