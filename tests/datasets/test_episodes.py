@@ -92,3 +92,7 @@ def test_a_teams_recording_keeps_each_agents_masks_and_ending_and_the_shared_rew
     assert [masks[0, 0].tolist(), masks[:, 1].tolist()] == [GEARS[0], [*GEARS[1:], GEARS[0]]]
     assert dataset.read("terminated", STEPS).T.tolist() == [[1, 1, 1], [0, 0, 0], [0, 0, 1]]
     assert (dataset.read("reward", STEPS) == 6).all()
+    gail = Parts(f"{SMALL['gail']} {line} algo.demonstrations=toy/expert")
+    indices, agents, share, length = gail.algorithm.expert_endings
+    assert (indices.tolist(), agents.tolist(), share, length) == ([0, 2], [0, 2], 2 / 7, 3)
+    assert gail.iterate()["loss/ending_discriminator"] > 0

@@ -39,7 +39,7 @@ def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.d
     shape = (len(episode.rewards), spaces.num_agents)
     seen = _observations(episode, spaces)
     is_present = seen["alive"][:-1] if "alive" in seen else np.ones(shape, bool)
-    action = np.zeros((*shape, spaces.action_size), spaces.action_field.dtype)
+    action: np.ndarray = np.zeros((*shape, spaces.action_size), spaces.action_field.dtype)
     for agent, codec in enumerate(spaces.actions if with_actions else []):
         taken = agent_part(spaces, episode.actions, agent)
         for part, slot in zip(codec.parts, codec.slots):
@@ -155,7 +155,9 @@ def _read_masks(
             allowed = np.repeat(slot.usable[None, agent], count, axis=0)
             for choice, options in enumerate(np.split(flat != 0, np.cumsum(part.choices)[:-1], axis=1)):
                 # A last observation often allows nothing, which counts as no mask.
-                allowed[first : first + len(flat), choice, : options.shape[1]] = options | ~options.any(1)[:, None]
+                allowed[first : first + len(flat), choice, : options.shape[1]] = options | ~options.any(
+                    1, keepdims=True
+                )
             is_forbidden = is_present & ~np.take_along_axis(allowed[:-1, : part.size], chosen, 2).all((1, 2))
             if not is_forbidden.any():
                 break

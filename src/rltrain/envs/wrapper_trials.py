@@ -42,7 +42,8 @@ def _without_finalizer(kind: type) -> type:
 
 def copy_of(layer: Any, inner: Any = None) -> Any:
     """Return a copy with its own attributes and containers, which wraps `inner`, or else copies of the layers below."""
-    twin: Any = object.__new__(_without_finalizer(type(layer)))
+    kind: Any = type(layer)
+    twin: Any = object.__new__(_without_finalizer(kind))
     own = vars(twin)
     for name, value in vars(layer).items():
         if name not in ("step", "reset"):
@@ -92,7 +93,7 @@ class Trial:
     def _step(self, last: tuple[Any, ...]) -> tuple[Any, ...]:
         """Every trial draws the same random numbers, and leaves the env's generator as it was."""
         results = iter([*self.earlier, last])
-        further = last[0], 0.0, *last[2:]  # for a wrapper that goes on once the episode no longer ends
+        further: Any = last[0], 0.0, *last[2:]  # for a wrapper that goes on once the episode no longer ends
 
         def step(_: Any) -> tuple[Any, ...]:
             observation, *outcome, info = next(results, further)
