@@ -28,6 +28,7 @@ SHORT = "env.backend=sync env.num_envs=2 algo.horizon=4 total_steps=32 eval.epis
 UPDATES = {
     "sil": (0, 0, 7),  # two episodes end, and their returns are worked out
     "dqn": (1, 0, 0),  # an image's new frames
+    "gail": (1, 0, 0),  # the indices of its terminations
     "mappo": (0, 0, 1),  # it has a target_kl
 }
 

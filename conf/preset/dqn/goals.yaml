@@ -1,5 +1,8 @@
 # For short episodes that pay only at a goal. Name it: preset=goals.
 total_steps: 30_000
+wrappers:
+  normalize_observation: {}
+  normalize_reward: {}
 network:
   hidden: [256]
 algo:
@@ -10,6 +13,7 @@ algo:
   updates_per_step: 0.5
   target_every: 250
   double: true
+  loss: squared
   epsilon_span: 0.2
   epsilon_final: 0.1
 eval:

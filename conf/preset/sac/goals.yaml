@@ -2,8 +2,10 @@
 total_steps: 20_000
 wrappers:
   normalize_observation: {}
+  normalize_reward: {}
 algo:
   her: true
+  alpha: 0.02
   lr: 0.001
   gamma: 0.95
 eval:

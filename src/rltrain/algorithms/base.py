@@ -22,7 +22,7 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.replay_encoders import carried_sizes
 from rltrain.replay.buffer import ReplayBuffer
-from rltrain.replay.hindsight import GoalTask
+from rltrain.replay.goal_steps import GoalTask
 from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Layout, Placement, Storage
 from rltrain.spaces.agents import Spaces

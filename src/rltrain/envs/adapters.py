@@ -150,11 +150,13 @@ class GymnasiumAdapter(Adapter):
         gone = self.gone
         if np.size(reward) not in (1, gone.size):
             raise _vector_reward(f"has {np.size(reward)} numbers for {gone.size} agents")
-        rewards = read_rewards(reward, gone)
+        # A shared reward stays whole for an agent that has left, so that the agents' mean is the team's.
+        rewards = read_rewards(reward, gone & (np.size(reward) > 1))
         ended = gone | read_flags(terminated, "terminated", gone)
         cut = read_flags(truncated, "truncated", gone)
         self.gone = ended | cut
-        self.returns = np.where(gone, self.returns, self.recorder.episode_return(gone.size))
+        score = self.recorder.episode_return(gone.size)
+        self.returns = np.where(gone & (score.size > 1), self.returns, score)
         observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
         check_observed(self.spaces.agents, observations, ~ended)
         infos = self.spaces.split_info(info)

@@ -51,6 +51,7 @@ class EnvFactory:
     extra_key: str | None = None
     info_keys: tuple[str, ...] = ()  # numbers that each step is to carry
     episode_info: Reductions = field(default_factory=dict)  # and those that each episode is to sum up
+    records_goals: bool = False  # whether each step also carries the columns of a `GoalRecorder`
     evaluating: bool = False
     has_evaluation: bool = False  # whether further copies, which evaluate, live beside these
     is_hardware: bool = False  # if so, it takes no trial steps

@@ -20,7 +20,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.adapters import ReturnRecorder, RewardSum
+from rltrain.envs.adapters import ReturnRecorder
 from rltrain.envs.catalog import BUNDLED_PACKAGES
 from rltrain.envs.layers import layers
 from rltrain.system.imports import is_users_module
@@ -69,7 +69,7 @@ def first_difference(saved: dict[str, int], now: dict[str, int]) -> str | None:
 
 def _state_of(layer: Any) -> Iterator[tuple[str, Any]]:
     for name, value in _attributes(layer).items():
-        if not name.endswith("_space") and name != "_cached_spec" and not isinstance(value, RewardSum):
+        if not name.endswith("_space") and name not in ("_cached_spec", "step", "reset"):
             yield f"{type(layer).__name__}.{name}", value
     yield from class_state(type(layer))
 

@@ -1,6 +1,7 @@
 """The interface that every batch of envs gives the runner."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +30,22 @@ class Step(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    info: Arrays  # the factory's `info_keys`; NaN where the env gave none
+    info: Arrays  # the factory's `info_keys` and goal columns; NaN where the env gave none
     episodes: list[Episode]  # those that are not left for `take_episodes`
+
+
+def with_same_names(infos: Sequence[Arrays], rows: Sequence[Any]) -> list[Arrays]:
+    """Give each info NaN for the entries that only others have. Each of `rows` is that info's reward [envs, agents]."""
+    examples = {name: column for info in infos for name, column in info.items()}
+    return [
+        {name: info[name] if name in info else _absent(column, len(row)) for name, column in examples.items()}
+        for info, row in zip(infos, rows)
+    ]
+
+
+def _absent(like: Any, count: int) -> Any:
+    shape = (count, *like.shape[1:])
+    return np.full(shape, np.nan, np.float32) if isinstance(like, np.ndarray) else like.new_full(shape, np.nan)
 
 
 class Restored(NamedTuple):
@@ -80,9 +95,9 @@ class VectorEnv(ABC):
         """Tell every env and wrapper that has a method of this name. Returns whether there is any."""
         return False
 
-    def call(self, name: str, *arguments: Any) -> Any:
-        """The answer of the first env's outermost method of this name, or NotImplemented. It must change nothing."""
-        return NotImplemented
+    def ask_about_goals(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the first env's `GoalMethods`. Only envs whose factory `records_goals` have those."""
+        raise NotImplementedError
 
     def call_all(self, call: Call) -> list[Any]:
         """Each env's answer. It may change them, so a resume makes it again."""

@@ -3,6 +3,7 @@
 It spells out both formats itself, and calls nothing that follows today's, so later changes cannot reach it.
 """
 
+import math
 from typing import Any
 
 _NORMALIZERS = ("normalize_observation", "normalize_reward")
@@ -47,4 +48,26 @@ def add_fields(checkpoint: dict[str, Any], is_resuming: bool) -> None:
     for rank in checkpoint.get("ranks", ()) if is_resuming else ():
         for env in rank["collector"].get("envs", ()):
             if tally := env.get("start", {}).get("tally"):
-                tally["best_success"] = tally["running"][0] * float("nan")
+                tally["best_success"] = tally["running"][0] * math.nan
+    replay = checkpoint["learner"]["replay"] if is_resuming else None
+    if replay and "failed" in replay.get("sampler", {}):
+        _convert_hindsight(replay["sampler"])
+
+
+def _convert_hindsight(state: dict[str, Any]) -> None:
+    """It keeps how near to their goals episodes have ended, in place of a few flags."""
+    failed, ended, went_past = (state.pop(name) for name in ("failed", "ended_at_goal", "went_past_goal"))
+    numbers = {
+        "nearest_going_on": 0 if went_past else math.inf,
+        "farthest_going_on": 0,
+        "farthest_success": -math.inf,
+        "farthest_ending": 0 if ended and not went_past else -math.inf,
+        "endings_at_goal": 0,
+        "endings_elsewhere": 0,
+        "has_terminated": bool(ended or failed.any()),
+        "is_overruled": 0,
+    }
+    like = ended.double()
+    state |= {name: like.new_tensor([number]) for name, number in numbers.items()}
+    state["reward_products"] = like.new_zeros(3, 3)
+    state["ending_gap"] = failed.float().fill_(math.nan).masked_fill(failed, math.inf)

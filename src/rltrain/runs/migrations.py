@@ -30,6 +30,8 @@ ADDED_KEYS = [
     AddedKey("algo.imitation_oversample", True, ("sil",)),
     AddedKey("algo.discriminator_lr_schedule", None, ("gail",)),
     AddedKey("algo.discriminator_lr_final", None, ("gail",)),
+    AddedKey("algo.use_masks", False, ("gail",)),
+    AddedKey("algo.absorbing_states", False, ("gail",)),
     AddedKey("algo.her", False, ("dqn", "sac", "td3")),
     AddedKey("algo.her_goals", 4, ("dqn", "sac", "td3")),
     AddedKey("algo.value_rescaling", False, ("dqn",)),

@@ -49,6 +49,7 @@ def evaluation_factory(settings: RunSettings, spaces: Spaces, device: str = "cpu
         wrappers=stack_for("eval", settings.wrappers),
         seed=derive_seed(factory.seed, "evaluation"),
         info_keys=(),
+        records_goals=False,
         replay_actions=False,
         evaluating=True,
     )

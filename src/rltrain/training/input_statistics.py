@@ -3,7 +3,7 @@
 from rltrain.algorithms.base import Algorithm
 from rltrain.maths.trees import Tensors, tree_map
 from rltrain.networks.batch_statistics import BatchStatistics
-from rltrain.replay.hindsight import ACHIEVED, DESIRED
+from rltrain.replay.goal_steps import ACHIEVED, DESIRED
 from rltrain.replay.rollout import Rollout
 
 BATCH_SIZE = 256

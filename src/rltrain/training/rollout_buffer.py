@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rltrain.engine.transfers import Group
-from rltrain.envs.vector import Step
+from rltrain.envs.vector import Step, with_same_names
 from rltrain.maths.trees import Tensors
 from rltrain.replay.rollout import Rollout
 from rltrain.spaces.observations import Arrays
@@ -31,7 +31,7 @@ class RolloutBuffer:
         needs_bootstrap = outcomes["truncated"].any(2)
         needs_bootstrap[-1] = True
         outcomes["steps"], outcomes["envs"] = np.nonzero(needs_bootstrap) if is_numpy else torch.where(needs_bootstrap)
-        fields = (self.first, *observations[:-1]), next_observations, infos
+        fields = (self.first, *observations[:-1]), next_observations, with_same_names(infos, reward)
         return [*({name: stack([row[name] for row in rows]) for name in rows[0]} for rows in fields), outcomes]
 
     def finish(self, observation: Tensors, next_observation: Tensors, info: Tensors, outcomes: Tensors) -> Rollout:

@@ -13,6 +13,7 @@ from rltrain.envs.episode_info import InfoTally, agent_numbers, info_names
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.fingerprint import fingerprint, first_difference
 from rltrain.envs.global_streams import GlobalStreams
+from rltrain.envs.goal_recorder import GoalRecorder
 from rltrain.envs.history import History
 from rltrain.envs.lasting_state import read_state, write_state
 from rltrain.envs.layers import layers, methods
@@ -40,6 +41,8 @@ class EnvCopy:
         self.history = History(factory, 0, index)
         self.calls = CallLog(factory.replay_actions)
         self.reductions = factory.episode_info
+        self.info_keys = factory.info_keys
+        self.goals = GoalRecorder(self.adapter.env) if factory.records_goals else None
         self.progress_methods = methods(self.adapter.env, "set_progress")
         self.progress: tuple[int, int] | None = None
         self.latest_infos: list[Any] = []
@@ -83,8 +86,10 @@ class EnvCopy:
         self.outcomes = zlib.crc32(
             array("d", (*outcome.rewards, *outcome.terminated, *outcome.truncated)), self.outcomes
         )
-        for key, values in step.info.items():
-            values[row] = agent_numbers(outcome.infos, key)
+        for key in self.info_keys:
+            step.info[key][row] = agent_numbers(outcome.infos, key)
+        if self.goals:
+            self.goals.write(step, row)
         self.tally.add(outcome.infos)
         if outcome.over:
             self.latest_infos = outcome.infos
@@ -210,9 +215,8 @@ class SyncEnvs(VectorEnv):
             _guarded(copy, copy.set_progress, (step, total_steps))
         return wanted
 
-    def call(self, name: str, *arguments: Any) -> Any:
-        found = methods(self.copies[0].adapter.env, name)
-        return _guarded(self.copies[0], found[0], *arguments) if found else NotImplemented
+    def ask_about_goals(self, method: str, *arguments: Any) -> Any:
+        return _guarded(self.copies[0], getattr(self.copies[0].goals, method), *arguments)
 
     def call_all(self, call: Call) -> list[Any]:
         return [_guarded(copy, copy.call, call) for copy in self.copies]

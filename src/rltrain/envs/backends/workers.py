@@ -29,7 +29,7 @@ from rltrain.envs.calls import Call
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.source import EnvSource
-from rltrain.envs.vector import Restored, Step, VectorEnv
+from rltrain.envs.vector import Restored, Step, VectorEnv, with_same_names
 from rltrain.errors import InputError, RunError
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
@@ -155,7 +155,7 @@ class AsyncEnvs(VectorEnv):
             np.concatenate([step.reward for step in steps]),
             np.concatenate([step.terminated for step in steps]),
             np.concatenate([step.truncated for step in steps]),
-            concatenate([step.info for step in steps]),
+            concatenate(with_same_names([step.info for step in steps], [step.reward for step in steps])),
             [episode for step in steps for episode in step.episodes],
         )
 
@@ -178,8 +178,8 @@ class AsyncEnvs(VectorEnv):
             self.wants_progress = any(self._ask("set_progress", [(step, total_steps)] * len(self.workers)))
         return self.wants_progress
 
-    def call(self, name: str, *arguments: Any) -> Any:
-        return self._ask("call", [(name, *arguments)])[0]
+    def ask_about_goals(self, method: str, *arguments: Any) -> Any:
+        return self._ask("ask_about_goals", [(method, *arguments)])[0]
 
     def call_all(self, call: Call) -> list[Any]:
         return [answer for share in self._ask("call_all", [(call,)] * len(self.workers)) for answer in share]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rltrain.envs.batched.episodes import EpisodeTally, LogTally
 from rltrain.envs.batched.fields import BatchCodec, Fields, choose_rows
+from rltrain.envs.batched.goal_recorder import BatchedGoalRecorder
 from rltrain.envs.batched.recognition import close
 from rltrain.envs.batched.simulator import Outcome, Simulator
 from rltrain.envs.batched.values import info_column, to_tensor
@@ -69,6 +70,7 @@ class BatchedEnvs(VectorEnv):
             self.num_envs, factory.episode_info, factory.step_cap, simulator.device, simulator.can_reset
         )
         self.log = LogTally()
+        self.goals = BatchedGoalRecorder(simulator, spaces) if factory.records_goals else None
         self.mask_methods = simulator.methods("action_masks") if spaces.masked else []
         self.progress_methods = simulator.methods("set_progress")
         self.progress: tuple[int, int] | None = None
@@ -147,6 +149,8 @@ class BatchedEnvs(VectorEnv):
         columns = {key: info_column(outcome.info, key, done) for key in self.factory.info_keys}
         nothing = self.tally.no_success
         info = {key: (nothing if each is None else each).to(torch.float32, copy=True) for key, each in columns.items()}
+        if self.goals:
+            info |= self.goals.columns(outcome.info, done)
 
         if simulator.mode is AutoresetMode.NEXT_STEP:
             self.is_idle = done
@@ -210,10 +214,9 @@ class BatchedEnvs(VectorEnv):
         for method in self.progress_methods if progress else ():
             method(*progress or ())
 
-    def call(self, name: str, *arguments: Any) -> Any:
+    def ask_about_goals(self, method: str, *arguments: Any) -> Any:
         with guarded():
-            found = self.simulator.methods(name)
-            return found[0](*arguments) if found else NotImplemented
+            return getattr(self.goals, method)(*arguments)
 
     def call_all(self, call: Call) -> list[Any]:
         with guarded():
