@@ -56,8 +56,8 @@ callbacks: {}  # NAME: {_target_: module:Class, and its arguments}
 eval:
   every: null  # a tenth of total_steps. A final evaluation always runs
   episodes: 10  # 0 builds no second env, and scores the training episodes of each period instead
-  max_steps: null  # of one episode: the env's time limit, or 10,000 if it has none
-  deterministic: true  # false samples actions as in training
+  max_steps: null  # of one episode. By default it plays to its end, and one that never ends is scored on 10,000 steps
+  deterministic: auto  # true takes greedy actions, and false samples them. auto samples where that is clearly better
   video: false  # film one episode at each evaluation, into videos/
   metric: return  # picks the best checkpoint and ranks runs; or success_rate, length, info/KEY
   goal: max  # or min

@@ -1,6 +1,6 @@
 """A trained policy, opened from a run folder without its env."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from rltrain.spaces.observations import Keys
 from rltrain.spaces.serialization import spaces_from_json
 from rltrain.training.attributes import Attributes
 from rltrain.training.learner import build_algorithm, load_weights
+from rltrain.training.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Trained:
     algorithm: Algorithm
     settings: RunSettings
     steps: int
+    deterministic: bool = True  # whether the run's policy takes greedy actions, and does not sample
+    lengths: Progress = field(default_factory=Progress)  # holds only what is known of the length of episodes
 
 
 def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Trained:
@@ -53,7 +56,9 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Tr
     if tree.get("attributes"):
         Attributes(algorithm, algorithm.context.device).load(tree["attributes"])
     algorithm.advance(tree["steps"], settings.total_steps)  # sampled actions explore as they did at that step
-    return Trained(algorithm.requires_grad_(False), settings, tree["steps"])
+    deterministic = settings.eval.is_deterministic(tree["deterministic"])
+    lengths = Progress(step_cap=tree["step_cap"], has_endless_episodes=tree["has_endless_episodes"])
+    return Trained(algorithm.requires_grad_(False), settings, tree["steps"], deterministic, lengths)
 
 
 class Policy:
@@ -64,6 +69,7 @@ class Policy:
         self._spaces = trained.algorithm.spaces
         self._device = trained.algorithm.context.device
         self._random = Random(derive_seed(trained.settings.seed, "policy"), self._device)
+        self._deterministic = trained.deterministic
         self._state: Tensors | None = None  # until the first call says how many envs there are
         self._codec = cache(partial(BatchCodec, self._spaces))
 
@@ -77,15 +83,17 @@ class Policy:
             raise InputError(f"reset takes a boolean for each of the {count[0]} envs, but got {done!r:.60}.")
         self._state = zero_where(rows.bool(), self._state)
 
-    def act(self, observation: Any, info: Any = None, *, deterministic: bool = True) -> Any:
+    def act(self, observation: Any, info: Any = None, *, deterministic: bool | None = None) -> Any:
         """The action for an observation as the wrapped env gives it. `info` is needed if the action mask is there.
 
+        By default it acts as the run was scored. `deterministic=True` gives the greedy action, and `False` a sample.
         Keys that only the critic reads may be left out.
-        For a PettingZoo env, all three are dicts by agent, and hold the agents that are present.
+        For a PettingZoo env, the observation, the info and the action are dicts by agent,
+        and hold the agents that are present.
         """
         return self._act_on_each([observation], [info], deterministic)[0]
 
-    def act_batch(self, observations: Any, info: Any = None, *, deterministic: bool = True) -> Any:
+    def act_batch(self, observations: Any, info: Any = None, *, deterministic: bool | None = None) -> Any:
         """The actions of many envs at once. Arrays or tensors, or a dict of them, give a batch of the same kind.
 
         A list of observations, with a list of infos, gives a list of actions, and is the form for several agents.
@@ -110,7 +118,7 @@ class Policy:
         seen = self._spaces.split(observation)
         return self._spaces.join([None if own is None else number for own, number in zip(seen, numbers)])
 
-    def _act_on_each(self, observations: list[Any], infos: list[Any], deterministic: bool) -> list[Any]:
+    def _act_on_each(self, observations: list[Any], infos: list[Any], deterministic: bool | None) -> list[Any]:
         if not observations or len(infos) != len(observations):
             raise InputError("act_batch takes at least one observation, and as many infos if any.")
         spaces = self._spaces
@@ -159,10 +167,11 @@ class Policy:
             raise InputError(f"this policy remembers {before} envs, and was given {num_envs}. Call reset() first.")
         return self._state
 
-    def _step(self, fields: Tensors, deterministic: bool) -> Tensor:
+    def _step(self, fields: Tensors, deterministic: bool | None) -> Tensor:
         """What to send the envs: [envs, agents, size]."""
         algorithm = self._algorithm
         num_envs = len(next(iter(fields.values())))
+        deterministic = self._deterministic if deterministic is None else deterministic
         noise = None if deterministic else algorithm.noise(self._random, 1, num_envs)[0]
         with torch.no_grad():
             action, state = algorithm.act(fields, self._state_for(num_envs), noise)

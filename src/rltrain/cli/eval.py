@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,9 +29,12 @@ from rltrain.spaces.agents import Spaces
 from rltrain.system.machine import allowed_cores
 from rltrain.system.terminal import say, score, show, table
 from rltrain.training.env_setup import evaluation_factory
-from rltrain.training.evaluation import Evaluator, check_fits, record_video, run_episodes
+from rltrain.training.episodes import run_episodes
+from rltrain.training.evaluation import Evaluator, check_fits, record_video
 from rltrain.training.measures import MissingMeasures, episode_metrics, measures_by_name
 from rltrain.training.plan import video_recorder_for
+from rltrain.training.progress import Progress
+from rltrain.training.step_cap import play_to_the_end
 
 DEFAULT_EPISODES = 10
 _ENV_KEYS = ("env.kwargs.", "eval.kwargs.", "env.max_episode_steps", "env.backend", "log.info")
@@ -76,17 +80,20 @@ def run(arguments: list[str]) -> int:
 
     # A stream of its own: the episodes that chose the best checkpoint must not also score it.
     seed = derive_seed(settings.seed, "fresh evaluation", options.seed)
-    progress = trained.steps, settings.total_steps
+    if options.deterministic is not None:
+        trained = replace(trained, deterministic=options.deterministic)
+    if any(".kwargs." in key for key in env_changes):  # the episodes of another env may end where the run's did not
+        trained = replace(trained, lengths=Progress(step_cap=trained.lengths.step_cap))
     if dataset or options.render:
         episodes = _play_in_view(trained, settings, seed, options.render, dataset)
     else:
         device = str(trained.algorithm.context.device)
         with closing(Evaluator(settings, spaces, allowed_cores(), device, as_in_training=False)) as evaluator:
-            episodes = evaluator.evaluate(trained.algorithm, seed, trained.steps)
+            episodes = evaluator.evaluate(trained.algorithm, seed, trained.deterministic, trained.lengths)
             logged = episode_metrics("eval", episodes, spaces)
             MissingMeasures(settings).notice(episodes, logged, evaluator.envs.info_names)
 
-    mode = "deterministic" if settings.eval.deterministic else "sampled"
+    mode = "deterministic" if trained.deterministic else "sampled"
     say(f"{settings.algorithm_name} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
     rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]
     for name, column in measures_by_name(episodes, settings.eval.metric == SUCCESS_RATE).items():
@@ -105,7 +112,7 @@ def run(arguments: list[str]) -> int:
     say(f"Wrote {out}")
     if video_recorder:
         video = out.with_suffix(".mp4") if options.out else RunFolder(path).path / "videos" / f"eval_{stem}.mp4"
-        record_video(video_recorder, trained.algorithm, video, seed, settings.eval.deterministic, progress)
+        record_video(video_recorder, trained.algorithm, video, seed, trained.deterministic, settings.total_steps)
         say(f"Wrote {video}")
     return 0
 
@@ -122,16 +129,20 @@ def _play_in_view(
     """On one env in this process, where a window can show it and a recorder can keep its raw steps."""
     factory = evaluation_factory(settings, trained.algorithm.spaces)
     spaces = check_fits(factory.spaces(), trained.algorithm.spaces)
-    progress = trained.steps, settings.total_steps
-    with closing(SyncEnvs(factory, spaces, [0], "human" if render else None)) as envs:
-        recorder = Recorder(envs.copies[0].adapter)
-        if dataset:
-            envs.copies[0].adapter = recorder
-        episodes = run_episodes(
-            trained.algorithm, envs, seed, settings.eval.episodes, settings.eval.deterministic, progress
-        )
+    recorders: dict[int | None, Recorder] = {}
+
+    def play(cap: int | None, gives_up: bool) -> list[Episode]:
+        with closing(SyncEnvs(replace(factory, step_cap=cap), spaces, [0], "human" if render else None)) as envs:
+            if dataset:
+                envs.copies[0].adapter = recorders[cap] = Recorder(envs.copies[0].adapter)
+            count, total_steps = settings.eval.episodes, settings.total_steps
+            return run_episodes(
+                trained.algorithm, envs, seed, count, trained.deterministic, total_steps, cap if gives_up else None
+            )
+
+    episodes, cap = play_to_the_end(play, factory.step_cap, settings.eval.max_steps, trained.lengths)
     if dataset:
-        folder = recorder.save(dataset, settings.algo["name"])
+        folder = recorders[cap].save(dataset, settings.algo["name"])
         say(f"Recorded {folder}. Imitate it with algo=gail algo.demonstrations={dataset}")
     return episodes
 

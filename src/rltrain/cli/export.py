@@ -13,7 +13,7 @@ from rltrain.policy import open_trained
 from rltrain.runs.files import write_atomically
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Schema, Whole
-from rltrain.system.terminal import say, show, table
+from rltrain.system.terminal import WARNING, say, show, table
 
 # These change only what the learner is told, so a deployed policy does without them.
 _TRAINING_ONLY = ("clip_reward", "life_loss")
@@ -43,7 +43,8 @@ def run(arguments: list[str]) -> int:
         inputs = policy.examples(1)
         outputs = dict(zip(policy.output_names, policy(*inputs.values())))
 
-    out = output_file(options.out, RunFolder(path).path / "policy.onnx")
+    folder = RunFolder(path)
+    out = output_file(options.out, folder.path / "policy.onnx")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out, data)
@@ -66,5 +67,12 @@ def run(arguments: list[str]) -> int:
         if listed
         else "No env wrappers are needed."
     )
+    if not trained.deterministic:
+        say(
+            f"{WARNING}this run needs sampling: it was scored with sampled actions, and the file gives the greedy "
+            f"one. rltrain.load samples. To score what the file does: rltrain eval {folder.quoted} "
+            f"at={options.at} deterministic=true",
+            "yellow",
+        )
     say(f"Wrote {out}. On {CHECKED_OBSERVATIONS} observations it matches the checkpoint to {difference:.1g}.")
     return 0

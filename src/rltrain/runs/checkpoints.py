@@ -88,14 +88,29 @@ class Checkpoints:
             leftover.unlink()
 
     def save_if_best(self, tree: dict[str, Any], reaches: Callable[[float, float], bool]) -> None:
-        """`reaches` says whether a score is at least as good as another. One of another kind does not compare."""
-        config = read_plain_entry(self.best, "config")
-        if config is not None and _scoring(config) == _scoring(tree["config"]):
-            best = read_plain_entry(self.best, "score")
-            if not reaches(tree["score"], read_plain_entry(self.best, "eval_return") if best is None else best):
-                return
-        self.folder.mkdir(exist_ok=True)
-        write_archive(self.best, tree)
+        """`reaches` says whether a score is at least as good as another.
+
+        A score is compared only with those that were measured in the same way. Each way keeps a best of its own.
+        """
+        own_path = self._best_path(tree["config"], tree["cap_raises"])
+        if (config := read_plain_entry(self.best, "config")) is not None:
+            earlier_path = self._best_path(config, read_plain_entry(self.best, "cap_raises") or 0)
+            if earlier_path != own_path:
+                self.best.replace(earlier_path)
+                steps = read_plain_entry(earlier_path, "steps")
+                log.info("Scores are now measured in another way. The earlier best checkpoint stays, as at=%s.", steps)
+        if own_path.exists():
+            own_path.replace(self.best)
+        best = read_plain_entry(self.best, "score")
+        best = read_plain_entry(self.best, "eval_return") if best is None else best
+        if best is None or reaches(tree["score"], best):
+            self.folder.mkdir(exist_ok=True)
+            write_archive(self.best, tree)
+
+    def _best_path(self, config: dict[str, Any], cap_raises: int) -> Path:
+        """Where the best under these settings is kept while others are in use."""
+        name = hashlib.sha256(repr((scoring_settings(config), cap_raises)).encode()).hexdigest()[:8]
+        return self.folder / f"best_{name}.safetensors"
 
     def _open(
         self, path: Path, trained_parameters: Collection[str] | None = None, may_lose_replay: bool = False
@@ -159,7 +174,10 @@ class Checkpoints:
         """The checkpoint that `at` names: "latest", "best" or a step."""
         if at == "latest":
             return self.use_latest(lambda tree: tree)
-        kept = {"best": self.best} | {steps: self.path(steps) for steps in self.steps()}
+        bests = [*sorted(self.folder.glob("best_*.safetensors")), self.best]
+        by_step = {steps: path for path in bests if (steps := read_plain_entry(path, "steps")) is not None}
+        by_step |= {steps: self.path(steps) for steps in self.steps()}
+        kept: dict[str | int, Path] = {"best": self.best, **dict(sorted(by_step.items()))}
         if at not in kept or not kept[at].exists():
             choices = ", ".join(["latest", *(str(name) for name, path in kept.items() if path.exists())])
             raise InputError(f"{self.folder.parent} has no checkpoint {at}. Choose from: {choices}.")
@@ -169,10 +187,17 @@ class Checkpoints:
             raise InputError(f"{error}. Choose another with at=.") from error
 
 
-def _scoring(config: dict[str, Any]) -> tuple[Any, ...]:
+def scoring_settings(config: dict[str, Any]) -> list[Any]:
+    """Return the settings that decide what a score means. Scores compare only where these are equal."""
     add_missing_keys(config)
     evaluation = config["eval"]
-    return evaluation["metric"], evaluation["goal"], bool(evaluation["episodes"]), repr(evaluation["kwargs"])
+    info = config["log"]["info"]
+    key = evaluation["metric"].removeprefix("info/")
+    reduction = info.get(key, "last") if isinstance(info, dict) and key != evaluation["metric"] else "last"
+    found = [evaluation["metric"], reduction, evaluation["goal"], evaluation["episodes"]]
+    if evaluation["episodes"]:
+        found += [evaluation["max_steps"], evaluation["deterministic"], sorted(map(repr, evaluation["kwargs"].items()))]
+    return found
 
 
 def find_start(text: str) -> tuple[Checkpoints, str | int]:

@@ -19,11 +19,12 @@ from rltrain.replay.rollout import Rollout
 from rltrain.seeding import derive_seed
 from rltrain.spaces.observations import Arrays
 from rltrain.system.global_random import get_states, set_states
+from rltrain.training.reward_tally import RewardTally
 from rltrain.training.rollout_buffer import RolloutBuffer
 
 
 class Collector:
-    """A `deterministic` one takes the policy's best actions."""
+    """A `deterministic` one takes the policy's greedy actions."""
 
     def __init__(
         self, algorithm: Algorithm, envs: VectorEnv, seed: int, compiled: bool = True, deterministic: bool = False
@@ -40,13 +41,14 @@ class Collector:
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
         self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
         self.log: dict[str, tuple[float, int]] = {}  # the same for a simulator's own numbers: sums and counts
+        self.rewards = RewardTally()
         self.steps = 0  # of each env
         self.env_seconds = 0.0
 
     def restart(self, attempt: int = 0) -> None:
         """Begin new episodes in every env."""
         self._begin_at(self.envs.reset(derive_seed(self.seed, "envs", attempt)))
-        self._check_observation(_on_host(self.observation))
+        self._check_observation(on_host(self.observation))
         self.state = self.algorithm.initial_state(self.envs.num_envs)
 
     def _begin_at(self, observation: Arrays) -> None:
@@ -107,7 +109,9 @@ class Collector:
             action, step = self._take_step(noise)
             buffer.actions.append(action)
             buffer.steps.append(step)
-        rollout = buffer.finish(*self._receive(step, *buffer.columns()))
+        columns = buffer.columns()
+        self.rewards.add(columns[-1]["reward"])
+        rollout = buffer.finish(*self._receive(step, *columns))
         if not self.is_on_host:
             self._check_rollout(rollout)
         self.episodes += self.envs.take_episodes()
@@ -134,11 +138,9 @@ class Collector:
         if not all(is_finite):
             index = is_finite.index(False)
             self.steps -= len(is_finite) - 1 - index
-            self._check_observation(_on_host(take(rollout.observation, index)))
+            self._check_observation(on_host(take(rollout.observation, index)))
             self._check_action(rollout.action[index].numpy(force=True))
-            self._check_outcome(
-                _on_host(take(rollout.next_observation, index)), rollout.reward[index].numpy(force=True)
-            )
+            self._check_outcome(on_host(take(rollout.next_observation, index)), rollout.reward[index].numpy(force=True))
 
     def _check_action(self, action: np.ndarray) -> None:
         if self.spaces.continuous and not _finite(action):
@@ -160,13 +162,14 @@ class Collector:
     def save(self) -> dict[str, Any]:
         return {
             "envs": self.envs.save(),
-            "observation": _on_host(self.observation),
+            "observation": on_host(self.observation),
             "state": tree_map(Tensor.cpu, self.state),
             **self.random.save(),
             "global_streams": get_states(),
             "steps": self.steps,
             "episodes": [list(episode) for episode in self.episodes],
             "log": self.log,
+            "rewards": self.rewards.save(),
         }
 
     def restore(self, saved: dict[str, Any], may_replay: bool) -> tuple[str | None, bool]:
@@ -175,6 +178,7 @@ class Collector:
         self.steps = saved["steps"]
         self.episodes = [Episode(*episode) for episode in saved["episodes"]]
         self.log = saved["log"]
+        self.rewards = RewardTally(*saved["rewards"])
         reason, must_restart = self._restore_envs(saved, may_replay)
         if must_restart:
             self.envs.restore_lasting_state(saved["envs"])
@@ -194,13 +198,13 @@ class Collector:
         if observation is None:
             return difference, True
         self._begin_at(observation)
-        found = _on_host(observation)
+        found = on_host(observation)
         if all(np.array_equal(found[name], field) for name, field in saved["observation"].items()):
             return difference, False
         return " and ".join(filter(None, [difference, "replaying the env's actions led to another observation"])), True
 
 
-def _on_host(fields: Any) -> Arrays:
+def on_host(fields: Any) -> Arrays:
     return tree_map(lambda tensor: tensor.numpy(force=True), fields)
 
 

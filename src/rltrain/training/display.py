@@ -52,12 +52,15 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks, 
             log.info("%-10s%s", label, text)
 
 
-def final_result(progress: Progress) -> str:
+def final_result(progress: Progress, reward_per_step: float | None) -> str:
     """What follows "Finished N steps in T"."""
-    if progress.eval_return is None:
-        return "" if progress.score is None else f" with a training {progress.metric} of {score(progress.score)}"
-    own = "" if progress.metric == "return" else f" and {progress.metric} {score(progress.score)}"
-    return f" with an evaluation return of {score(progress.eval_return)}{own}"
+    if progress.eval_return is not None:
+        own = "" if progress.metric == "return" else f" and {progress.metric} {score(progress.score)}"
+        how = "" if progress.deterministic else ", from sampled actions"
+        return f" with an evaluation return of {score(progress.eval_return)}{own}{how}"
+    if progress.score is not None:
+        return f" with a training {progress.metric} of {score(progress.score)}"
+    return "" if reward_per_step is None else f" with a reward of {score(reward_per_step)} a step"
 
 
 class Display:
@@ -68,6 +71,7 @@ class Display:
         self.recent: deque[tuple[float, int]] = deque(maxlen=40)
         self.has_begun = False
         self.episode_return: float | None = None
+        self.reward_per_step: float | None = None
         columns = bars.BarColumn(bar_width=None), bars.TextColumn("{task.description}", markup=False)
         disabled = not console.is_terminal
         self.bar = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=disabled)
@@ -88,11 +92,16 @@ class Display:
         if self.bar.disable and now - self.last_line > SECONDS_BETWEEN_LINES:
             self._line(self._status(steps))
 
-    def evaluated(self, steps: int, row: dict[str, float]) -> None:
+    def evaluated(self, steps: int, row: dict[str, float], deterministic: bool) -> None:
         if "eval/return" in row:
             result = f"eval {score(row['eval/return'])} ± {score(row['eval/return_std'])}"
             others = [name for name in dict.fromkeys([SUCCESS_RATE, self.metric]) if name != "return"]
             result += "".join(f"  {name} {score(row[f'eval/{name}'])}" for name in others if f"eval/{name}" in row)
+            if not deterministic:
+                greedy = f"; greedy {score(row['eval/greedy_score'])}" if "eval/greedy_score" in row else ""
+                result += f"  (sampled{greedy})"
+            if "baseline/random/return" in row:
+                result += f"  random {score(row['baseline/random/return'])}"
         else:
             result = f"training {self.metric} {score(row[TRAINING_SCORE])}"
         self._line(f"{self._status(steps)}  {result}" if self.bar.disable else f"{self._count(steps)}  {result}")
@@ -107,6 +116,8 @@ class Display:
 
     def _status(self, steps: int) -> str:
         text = f"{self._count(steps)}  return {score(self.episode_return)}"
+        if self.episode_return is None and self.reward_per_step is not None:  # no episode has ended yet
+            text = f"{self._count(steps)}  reward {score(self.reward_per_step)} a step"
         if (left := self.seconds_left(steps)) is not None:
             text += f"  {self._rate():,.0f} steps/s  {duration(left)} left"
         return text

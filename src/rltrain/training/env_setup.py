@@ -9,8 +9,7 @@ from rltrain.envs.given import given_env
 from rltrain.envs.wrapper_stack import stack_for
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
-
-DEFAULT_STEP_CAP = 10_000
+from rltrain.training.progress import DEFAULT_STEP_CAP
 
 
 def env_factory(

@@ -1,13 +1,11 @@
-"""Plays whole episodes with a policy, on envs and random streams of their own."""
+"""Evaluation's own envs, and the videos of its episodes."""
 
 import logging
 import tempfile
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-
-import numpy as np
-import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
@@ -15,39 +13,22 @@ from rltrain.envs.backends.choice import find_source
 from rltrain.envs.backends.sync import SyncSource
 from rltrain.envs.vector import Episode, VectorEnv
 from rltrain.envs.video import VideoRecorder
-from rltrain.errors import InputError
+from rltrain.errors import InputError, RunError
 from rltrain.runs.files import write_atomically
 from rltrain.spaces.agents import Spaces
 from rltrain.system.global_random import global_randomness
-from rltrain.training.collector import Collector
 from rltrain.training.env_setup import evaluation_factory
+from rltrain.training.episodes import run_episodes, run_random_episodes
+from rltrain.training.progress import Progress
+from rltrain.training.step_cap import has_fixed_cap, play_to_the_end
 
 log = logging.getLogger("rltrain")
 
-
-def run_episodes(
-    algorithm: Algorithm, envs: VectorEnv, seed: int, episodes: int, deterministic: bool, progress: tuple[int, int]
-) -> list[Episode]:
-    """Each env has a fixed share of the episodes: taking the first to finish would favour the short ones.
-
-    `progress` is the policy's step, and its run's budget.
-    """
-    owed = [len(share) for share in np.array_split(range(episodes), envs.num_envs)]
-    played: list[Episode] = []
-    with global_randomness(seed), torch.no_grad():
-        envs.set_progress(*progress)
-        collector = Collector(algorithm, envs, seed, compiled=False, deterministic=deterministic)
-        collector.restart()
-        while True:
-            for noise in collector.draw_noise(algorithm.settings.horizon):
-                collector.step(noise)
-                envs.take_log()
-                for episode in collector.take_episodes():
-                    if owed[episode.env]:
-                        owed[episode.env] -= 1
-                        played.append(episode)
-                if len(played) == episodes:
-                    return played
+# The random policy plays as many episodes as an evaluation, up to this many.
+MOST_RANDOM_EPISODES = 20
+# It may take this share of the run's budget, or this many env steps if that is more.
+RANDOM_SHARE = 0.1
+RANDOM_STEPS = 20_000
 
 
 def check_fits(spaces: Spaces, trained: Spaces) -> Spaces:
@@ -70,14 +51,12 @@ class Evaluator:
         source = find_source(settings.env.backend, factory) or SyncSource
         self.num_envs = min(source.evaluation_envs or settings.env.num_envs or 1, self.settings.episodes)
         self.factory = replace(factory, num_envs=self.num_envs)
+        self.open_source = partial(source, threads=threads, timeout=settings.env.timeout_seconds)
         with global_randomness(self.factory.seed):
-            self.source = source(
-                self.factory, threads, settings.env.timeout_seconds, spaces if as_in_training else None
-            )
+            self.source = self.open_source(self.factory, spaces=spaces if as_in_training else None)
         with closing(self.source):
             check_fits(self.source.spaces, spaces)
             self._build()
-        self.is_unused = True
         self.has_warned = False
 
     def _build(self) -> None:
@@ -88,47 +67,73 @@ class Evaluator:
         except BaseException:
             self.envs.close()
             raise
+        self.is_unused = True
+        self.is_spoiled = False
 
     def _fingerprints(self) -> list[dict[str, int]]:
         if self.factory.is_bundled or self.source.backend == "batched":  # which goes back by its state_dict
             return []
         with global_randomness(self.factory.seed):
-            self.envs.set_progress(0, self.total_steps)
+            self.envs.set_progress(self.total_steps, self.total_steps)
             self.envs.reset(0)
         return self.envs.fingerprints()
 
-    def evaluate(self, algorithm: Algorithm, seed: int, steps: int) -> list[Episode]:
-        # Envs that remember an earlier evaluation are built anew, so that no score depends on it, or on a resume.
-        if not self.is_unused and self._fingerprints() != self.when_new:
+    def _fresh_envs(self, cap: int | None) -> VectorEnv:
+        """Envs that remember earlier episodes are built anew, so that no score depends on those, or on a resume."""
+        if cap != self.factory.step_cap:
+            self.envs.close()
+            self.factory = replace(self.factory, step_cap=cap)
+            with global_randomness(self.factory.seed):
+                self.source = self.open_source(self.factory, spaces=self.source.spaces)
+            self._build()
+        elif self.is_spoiled or (not self.is_unused and self._fingerprints() != self.when_new):
             self.envs.close()
             self._build()
         self.is_unused = False
-        settings = self.settings
-        progress = steps, self.total_steps
-        episodes = run_episodes(algorithm, self.envs, seed, settings.episodes, settings.deterministic, progress)
-        if not self.has_warned and any(episode.length == self.factory.step_cap for episode in episodes):
-            log.warning(
-                "Evaluation stopped episodes at its cap of %s steps (eval.max_steps).", f"{self.factory.step_cap:,}"
+        return self.envs
+
+    def evaluate(self, algorithm: Algorithm, seed: int, deterministic: bool, progress: Progress) -> list[Episode]:
+        """`progress` holds what is known of the length of the env's episodes, and learns from these."""
+
+        def play(cap: int | None, gives_up: bool) -> list[Episode]:
+            envs = self._fresh_envs(cap)
+            count = self.settings.episodes
+            return run_episodes(
+                algorithm, envs, seed, count, deterministic, self.total_steps, cap if gives_up else None
             )
+
+        episodes, cap = play_to_the_end(play, self.factory.step_cap, self.settings.max_steps, progress)
+        if not self.has_warned and any(episode.length == cap for episode in episodes):
+            log.warning("Evaluation stopped episodes at its cap of %s steps (eval.max_steps).", f"{cap:,}")
             self.has_warned = True
         return episodes
+
+    def evaluate_random_policy(self, seed: int, progress: Progress) -> list[Episode]:
+        """Return no episodes if they last too long, or if the env fails on random actions."""
+        cap = self.factory.step_cap
+        envs = self._fresh_envs(cap if has_fixed_cap(cap, self.settings.max_steps) else progress.step_cap)
+        # A simulator has no fingerprint that would show what it remembers of these episodes.
+        self.is_spoiled = self.source.backend == "batched"
+        episodes = min(self.settings.episodes, MOST_RANDOM_EPISODES)
+        budget = max(RANDOM_STEPS, int(RANDOM_SHARE * self.total_steps))
+        try:
+            return run_random_episodes(envs, seed, episodes, self.total_steps, budget)
+        except (InputError, RunError):
+            log.debug("The random policy has no score, because the env failed.", exc_info=True)
+            self.is_spoiled = True
+            return []
 
     def close(self) -> None:
         self.envs.close()
 
 
 def record_video(
-    video_recorder: VideoRecorder,
-    algorithm: Algorithm,
-    path: Path,
-    seed: int,
-    deterministic: bool,
-    progress: tuple[int, int],
+    video_recorder: VideoRecorder, algorithm: Algorithm, path: Path, seed: int, deterministic: bool, total_steps: int
 ) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The encoder outlives a renderer that crashes, so it must not write into the run's folder.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         draft = Path(folder, "draft.mp4")
         with closing(video_recorder.envs(draft)) as envs:
-            run_episodes(algorithm, envs, seed, 1, deterministic, progress)
+            run_episodes(algorithm, envs, seed, 1, deterministic, total_steps)
         write_atomically(path, draft.read_bytes())

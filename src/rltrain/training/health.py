@@ -1,130 +1,200 @@
 """Reads a run's logged numbers as they come, and says once, with the key to try, what has gone wrong.
 
-Each limit lies well outside what the shipped presets log when they learn.
+A run is doing badly if it is no better than a random policy, or if it ends far below its best. The optimiser's
+symptoms are common in runs that learn well, so they are named only beside such evidence, as its likely causes.
 """
 
-import logging
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from rltrain.config.settings import RunSettings
+from rltrain.config.settings import TRAINING_SCORE, RunSettings
 from rltrain.runs.metrics import Row
 from rltrain.spaces.agents import Spaces
 from rltrain.system.terminal import score
+from rltrain.training.samples import ROUNDING, Sample
+from rltrain.training.symptoms import Divergence, Symptoms
 
-log = logging.getLogger("rltrain")
-
-PATIENCE = 10  # rows on end that must show a fault
-LEAST_SPREAD = 0.02  # of a Gaussian policy, whose actions lie within ±1
-LEAST_ENTROPY = 0.005  # of a discrete one
-MOST_KL = 0.2
-LEAST_EXPLAINED = 0.05
-MOST_CLIPPED = 0.8
-LARGEST_FALL = 0.3  # as a share of the best policy's gain over the first
-ROUNDING = 1e-6  # returns this close, for their size, are the same
+FEWEST_STEPS = 5000  # a shorter run only tries something out, and is not expected to beat a random policy
+LARGEST_FALL = 0.3  # as a share of the best policy's gain over a random one
+# These are in standard errors.
+LIKELY_LEAD = 2.0
+CLEAR_LEAD = 3.0
+# If training's returns vary this many times as much as evaluation's, evaluation has missed a rare outcome.
+RARE_OUTCOMES = 3.0
+FEWEST_TRAINING_EPISODES = 10  # of a score. Those that end together are often alike, so a few show too little noise
+SOLVED = 0.9  # a policy with this success rate does its task, even if a random one does too
 EXPLORATION_KEYS = ("entropy_coef", "epsilon_span", "noise_sigma", "warmup_steps")
-UNIT_GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
+
+Warnings = dict[str, str]  # by the name of the fault
 
 
 class Health:
-    """The `earlier` rows of a resumed run are read in silence, so that it says what an unbroken one would."""
+    """It reads nothing but rows, so a finished run can be judged again. Without `spaces`, entropy is not judged."""
 
-    def __init__(self, settings: RunSettings, spaces: Spaces, earlier: Iterable[Row] = ()) -> None:
+    def __init__(self, settings: RunSettings, spaces: Spaces | None) -> None:
         self.settings = settings
-        self.spaces = spaces
-        self.streaks: Counter[str] = Counter()
+        self.symptoms = Symptoms(settings, spaces)
+        self.divergence = Divergence(settings)
         self.reported: set[str] = set()
-        self.has_explained = False
+        self.training: list[tuple[int, Sample]] = []  # the step and the returns of each row that has episodes
         self.lowest_return = math.inf
         self.last_varied_step = 0  # when an episode last returned more than the lowest
         self.first_score: float | None = None
-        self.evaluations: list[Row] = []
-        for row in earlier:
-            self._read(row)
+        self.evaluations: list[Row] = []  # those that compare with the latest
+        self.baseline: Row = {}
 
-    def notice(self, row: Row) -> None:
-        for warning in self._read(row):
-            log.warning("%s", warning)
-
-    def _read(self, row: Row) -> list[str]:
-        self.has_explained |= row.get("train/explained_variance", 0) > LEAST_EXPLAINED
+    def read(self, row: Row, scored_since: int = 0) -> Warnings:
+        """Return what is newly wrong. Scores from before the step `scored_since` were measured in another way."""
+        settings = self.settings
+        self.symptoms.read(row)
+        self.divergence.read(row)
         if "episode/return" in row:
             self._read_returns(row)
         if self.first_score is None:
-            self.first_score = row.get(f"episode/{self.settings.eval.metric}")
-        if self.settings.score_tag in row:
-            self.evaluations.append(row)
-        warnings = []
-        for fault, is_there, warning in self._faults(row):
-            self.streaks[fault] = self.streaks[fault] + 1 if is_there else 0
-            if self.streaks[fault] >= PATIENCE and fault not in self.reported:
-                self.reported.add(fault)
-                warnings.append(warning)
-        return warnings
+            self.first_score = row.get(f"episode/{settings.eval.metric}")
+        if "baseline/random/return" in row:
+            self.baseline = row
+        if self.baseline.get("step", scored_since) < scored_since:
+            self.baseline = {}
+        if is_scored := settings.score_tag in row or "eval/return" in row:
+            self.evaluations = [each for each in [*self.evaluations, row] if each["step"] >= scored_since]
+
+        found = {}
+        if self.divergence.is_lasting and self.divergence.knows_every_reward:
+            found["q"] = self.divergence.warning()
+        if (
+            "episode/return" in row
+            and row.get("episode/success_rate", 0) < SOLVED
+            and self._has_one_return(row["step"])
+        ):
+            found["reward"] = self._one_return_warning()
+        if is_scored and row["step"] >= settings.total_steps / 2 and self._is_like_random(evaluations=3):
+            found |= self._likely_causes()
+        return self._new(found)
+
+    def conclude(self) -> Warnings:
+        """Return what is wrong with the finished run, and has not been said."""
+        found = {}
+        if self._is_like_random(evaluations=1):
+            found |= self._likely_causes()
+            if "reward" not in self.reported:
+                found["random"] = self._random_warning()
+        if fall := self._fall_warning():
+            found |= {fault: warning for fault, warning in self._likely_causes().items() if fault in ("q", "kl")}
+            found["fall"] = fall
+        return self._new(found)
+
+    def _new(self, found: Warnings) -> Warnings:
+        new = {fault: warning for fault, warning in found.items() if fault not in self.reported}
+        self.reported |= new.keys()
+        return new
+
+    def _likely_causes(self) -> Warnings:
+        diverges = {"q": self.divergence.warning()} if self.divergence.is_present else {}
+        return diverges | self.symptoms.lasting(returns_vary=self.last_varied_step > 0)
 
     def _read_returns(self, row: Row) -> None:
-        mean = row["episode/return"]
-        rounding = ROUNDING * abs(mean)
-        has_moved = math.isfinite(self.lowest_return) and abs(mean - self.lowest_return) > rounding
-        if has_moved or row.get("episode/return_std", 0) > rounding:
+        returns = _returns(row, "episode")
+        self.training.append((row["step"], returns))
+        rounding = ROUNDING * abs(returns.mean)
+        has_moved = math.isfinite(self.lowest_return) and abs(returns.mean - self.lowest_return) > rounding
+        if has_moved or returns.std > rounding:
             self.last_varied_step = row["step"]
-        self.lowest_return = min(self.lowest_return, mean)
+        self.lowest_return = min(self.lowest_return, returns.mean)
 
-    def _faults(self, row: Row) -> Iterator[tuple[str, bool, str]]:
-        """For each that this row can tell of: its name, whether it is there, and what to say."""
-        algo = self.settings.algo
-        is_early = row["step"] < self.settings.total_steps / 2
-        if (entropy := row.get("train/entropy")) is not None and "entropy_coef" in algo:
-            warning = f"the policy has all but stopped exploring (train/entropy is {entropy:.2g}). "
-            advice = "If it is not good yet, raise algo.entropy_coef or lower algo.lr."
-            yield "spread", is_early and entropy < self._least_entropy(), warning + advice
-        if (kl := row.get("train/kl")) is not None:
-            warning = f"updates move the policy too far (train/kl is {kl:.2g}). "
-            yield "kl", kl > MOST_KL, warning + "Lower algo.lr, or set algo.target_kl=0.05."
-        if (clipped := row.get("train/action_clip_fraction")) is not None:
-            warning = f"{clipped:.0%} of the actions are clipped to their bounds, where noise explores nothing. "
-            advice = f"Try {'algo.bounds_coef=0.1' if 'bounds_coef' in algo else 'algo.squash=true'}."
-            yield "clipping", is_early and clipped > MOST_CLIPPED, warning + advice
-        if "train/explained_variance" in row and self.last_varied_step:
-            warning = "the critic has never explained the returns (train/explained_variance). "
-            is_scaled = "normalize_reward" in self.settings.wrappers
-            remedy = "a lower algo.gamma" if is_scaled else "'+wrappers.normalize_reward={}'"
-            advice = f"If the policy is not good yet, try {remedy}."  # states of equal worth leave nothing to explain
-            yield "critic", not (is_early or self.has_explained), warning + advice
-        if "episode/return" in row:
-            key = next((f"a larger algo.{key}" for key in EXPLORATION_KEYS if key in algo), "more total_steps")
-            warning = f"for half the run, every episode has returned {score(self.lowest_return)}. "
-            advice = f"Check the env's reward with `rltrain check`, or try {key}."
-            yield "reward", row["step"] - self.last_varied_step >= self.settings.total_steps / 2, warning + advice
+    def _training_between(self, start: float, end: float) -> Sample:
+        return Sample.pooled(returns for step, returns in self.training if start < step <= end)
 
-    def _least_entropy(self) -> float:
-        if not self.spaces.continuous:
-            return -math.inf if self.spaces.masked else LEAST_ENTROPY  # a mask may leave one choice
-        return self.spaces.action_size * (math.log(LEAST_SPREAD) + UNIT_GAUSSIAN_ENTROPY)
+    def _has_one_return(self, step: int) -> bool:
+        """Whether every episode of half the run has had the lowest return yet, which random actions reach too."""
+        half = self.settings.total_steps / 2
+        if "reward" in self.reported or step - self.last_varied_step < half:
+            return False
+        if not self._training_between(self.last_varied_step, step).is_large_enough:
+            return False
+        if not self.baseline:  # a policy that was not trained from scratch may have been perfect all along
+            return not self.settings.init_from
+        random = _returns(self.baseline, "baseline/random")
+        if self.lowest_return > random.mean + ROUNDING * abs(random.mean):
+            return False
+        return random.is_large_enough or not self.settings.init_from
 
-    def judge_final_policy(self) -> None:
-        if not self.evaluations or self.first_score is None:
-            return
+    def _one_return_warning(self) -> str:
+        keys = (f"a larger algo.{key}" for key in EXPLORATION_KEYS if key in self.settings.algo)
+        return (
+            f"for half the run, every episode has returned {score(self.lowest_return)}. "
+            f"Check the env's reward with `rltrain check`, or try {next(keys, 'more total_steps')}."
+        )
+
+    def _is_like_random(self, evaluations: int) -> bool:
+        """Whether none of the latest `evaluations` has beaten the random policy, and training does not disagree."""
+        latest = [_returns(row, "eval") for row in self.evaluations[-evaluations:] if "eval/return" in row]
+        if not self.baseline or len(latest) < evaluations or (step := self.evaluations[-1]["step"]) < FEWEST_STEPS:
+            return False
+        random = _returns(self.baseline, "baseline/random")
+        is_solved = self.evaluations[-1].get("eval/success_rate", 0) >= SOLVED
+        if is_solved or not all(sample.is_large_enough for sample in [random, *latest]):
+            return False
+        # A small gain is lost in the noise of one evaluation, but shows in several, or in training's many episodes.
+        several = Sample.pooled(_returns(row, "eval") for row in self.evaluations[-3:] if "eval/return" in row)
+        if any(sample.lead_over(random) > LIKELY_LEAD for sample in latest):
+            return False
+        if latest[-1].mean > random.mean and several.lead_over(random) > LIKELY_LEAD:
+            return False
+        late = self._training_between(0.9 * step, step)
+        if not late.is_large_enough:
+            late = self._training_between(0.5 * step, step)
+        if not late.is_large_enough:
+            return True
+        has_risen = late.mean > random.mean and late.lead_over(self.training[0][1]) > CLEAR_LEAD
+        has_rare_outcomes = 0 < RARE_OUTCOMES * max(random.std, several.std) < late.std
+        return not (has_risen or has_rare_outcomes)
+
+    def _random_warning(self) -> str:
+        final, random = self.evaluations[-1]["eval/return"], self.baseline["baseline/random/return"]
+        has_cause = self.reported or self._likely_causes()
+        advice = "" if has_cause else " Check the env with `rltrain check`, or try more total_steps or another algo.lr."
+        return (
+            f"the final policy is no better than a random one: it returns {score(final)}, "
+            f"and random actions return {score(random)}.{advice}"
+        )
+
+    def _scores(self) -> Iterator[tuple[int, Sample]]:
+        """Yield the step and the sample of each score whose noise is known."""
         tag = self.settings.score_tag
-        sign = 1 if self.settings.eval.goal == "max" else -1
-        best = max(self.evaluations, key=lambda row: sign * row[tag])
-        final = self.evaluations[-1]
-        fall = sign * (best[tag] - final[tag])
-        gain = sign * (best[tag] - self.first_score)
-        noise = math.hypot(_standard_error(best, tag), _standard_error(final, tag))
-        if gain > 3 * noise and fall > max(LARGEST_FALL * gain, 3 * noise) and len(self.evaluations) > 2:
-            is_constant = self.settings.algo["lr_schedule"] == "constant"
-            log.warning(
-                "the final policy scores %s, far below the %s of step %s. Use at=best, and next time try %s.",
-                score(final[tag]),
-                score(best[tag]),
-                f"{best['step']:,}",
-                "algo.lr_schedule=linear" if is_constant else "a lower algo.lr",
-            )
+        is_return = self.settings.eval.metric == "return"
+        start = 0
+        for row in self.evaluations:
+            if tag == TRAINING_SCORE:
+                period = self._training_between(start, row["step"])
+                if is_return and tag in row and period.size >= FEWEST_TRAINING_EPISODES:
+                    yield row["step"], period._replace(mean=row[tag])
+            elif tag in row and (std := row.get("eval/return_std" if is_return else "eval/score_std")) is not None:
+                yield row["step"], Sample(row[tag], std, row["eval/count"])
+            start = row["step"]
+
+    def _fall_warning(self) -> str | None:
+        settings = self.settings
+        scores = dict(self._scores())
+        start = self.baseline.get(f"baseline/random/{settings.eval.metric}", self.first_score)
+        if len(scores) < 3 or start is None or self.evaluations[-1]["step"] not in scores:
+            return None
+        sign = 1 if settings.eval.goal == "max" else -1
+        best_step = max(scores, key=lambda step: sign * scores[step].mean)
+        best, final = scores[best_step], scores[max(scores)]
+        if not (best.is_large_enough and final.is_large_enough) or sign * best.lead_over(final) <= CLEAR_LEAD:
+            return None
+        gain = sign * (best.mean - start)
+        if sign * best.lead_over(final._replace(mean=start)) <= CLEAR_LEAD:
+            return None
+        if sign * (best.mean - final.mean) <= LARGEST_FALL * gain:
+            return None
+        remedy = "algo.lr_schedule=linear" if settings.algo["lr_schedule"] == "constant" else "a lower algo.lr"
+        return (
+            f"the final policy scores {score(final.mean)}, far below the {score(best.mean)} of step {best_step:,}. "
+            f"Use at=best, and next time try {remedy}."
+        )
 
 
-def _standard_error(row: Row, tag: str) -> float:
-    """0 where no spread is logged."""
-    variance = row[tag] * (1 - row[tag]) if tag == "eval/success_rate" else row.get(f"{tag}_std", 0) ** 2
-    return math.sqrt(max(variance, 0) / row.get("eval/count", 1))
+def _returns(row: Row, prefix: str) -> Sample:
+    return Sample(row[f"{prefix}/return"], row.get(f"{prefix}/return_std", 0.0), row.get(f"{prefix}/count", 1))

@@ -4,7 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rltrain.config.settings import TRAINING_SCORE
+from rltrain.envs.vector import Episode
 from rltrain.runs.metrics import Row
+
+DEFAULT_STEP_CAP = 10_000
+LATEST_EPISODES = 20
 
 
 @dataclass
@@ -20,6 +24,35 @@ class Progress:
     unscored: list[float] = field(default_factory=lambda: [0.0, 0.0])
     unevaluated_row: Row | None = None  # this step's metrics, while its evaluation is still to be done
     inexact_resumes: list[dict[str, Any]] = field(default_factory=list)  # the step and the reason of each
+    row_step: int = 0  # of the latest logged row
+    latest_episodes: list[list[Any]] = field(default_factory=list)  # of training, each as the fields of an Episode
+    deterministic: bool = True  # whether the latest evaluation scored greedy actions, and not sampled ones
+    has_baseline: bool = False  # whether the random policy has had its turn
+    scored_since: int = 0  # scores from before this step were measured in another way
+    # Evaluation's limit on an episode, where neither the env nor eval.max_steps gives one.
+    step_cap: int = DEFAULT_STEP_CAP
+    has_endless_episodes: bool = False  # whether evaluation has given up waiting for one to end
+    cap_raises: int = 0  # how often `step_cap` has grown after it had cut episodes short
+
+    def note_training_episodes(self, episodes: list[Episode]) -> None:
+        latest = [list(episode) for episode in episodes[-LATEST_EPISODES:]]
+        self.latest_episodes = [*self.latest_episodes, *latest][-LATEST_EPISODES:]
+        self.make_room_for(episodes)
+
+    def make_room_for(self, episodes: list[Episode]) -> None:
+        """Raise the step cap above these episodes, which have ended by themselves."""
+        if (longest := max((episode.length for episode in episodes), default=0)) < self.step_cap:
+            return
+        self.step_cap = 2 * longest
+        if self.has_endless_episodes:
+            self.cap_raises += 1
+            self.start_scoring_afresh()
+
+    def start_scoring_afresh(self) -> None:
+        """Later scores will not compare with those so far."""
+        self.scored_since = 0 if self.eval_step is None else self.eval_step + 1
+        self.has_baseline = False
+        self.unscored = [0.0, 0.0]
 
     def count_toward_score(self, row: Row, metric: str) -> None:
         if (value := row.get(f"episode/{metric}")) is not None:

@@ -53,12 +53,13 @@ class Runner:
         self.collect_seconds = 0.0
         self.update_seconds = 0.0
         self.logged = progress.steps, progress.seconds
+        self.has_curriculum = False
         self.failure: Exception | None = None  # in the user's code, and raised once the run is saved
 
         exit_code = self._after_update(progress.steps)
         while exit_code is None:
             self.learner.algorithm.advance(progress.steps, settings.total_steps)
-            self.collector.envs.set_progress(progress.steps, settings.total_steps)
+            self.has_curriculum = self.collector.envs.set_progress(progress.steps, settings.total_steps)
             start = time.monotonic()
             try:
                 rollout = self.collector.collect(horizon)
@@ -155,8 +156,10 @@ class Runner:
         row |= episode_metrics("episode", episodes, self.plan.spaces, progress.gives_success or metric == SUCCESS_RATE)
         if self.monitor:
             self.monitor.missing.notice(episodes, row, collector.envs.info_names)
+        progress.note_training_episodes(episodes)
         progress.count_toward_score(row, metric)
         row |= collector.take_log() | self.learner.report()
+        row |= self._reward_metrics(has_q="train/mean_q" in row)
         if progress.steps > self.logged[0]:
             row["time/steps_per_second"] = (progress.steps - self.logged[0]) / (progress.seconds - self.logged[1])
         row |= {
@@ -168,6 +171,20 @@ class Runner:
         self.logged = progress.steps, progress.seconds
         collector.env_seconds = self.collect_seconds = self.update_seconds = 0.0
         return row
+
+    def _reward_metrics(self, has_q: bool) -> Row:
+        """Return the mean reward since the previous row, and the largest that a critic of Q can have learned from."""
+        progress = self.progress
+        steps = progress.steps - progress.row_step
+        progress.row_step = progress.steps
+        if self.plan.algo.is_offline or not steps:
+            return {}
+        totals, largest = zip(*self.ranks.gather(self.collector.rewards.take()))
+        agents = self.plan.spaces.num_agents
+        metrics = {"train/reward_per_step": sum(totals) / (steps * agents)}
+        if has_q:  # a team's critic may learn from the sum over its agents
+            metrics["train/max_reward"] = max(largest) * agents * float(self.learner.algorithm.normalize_reward.scale())
+        return metrics
 
     def _evaluate(self, row: Row) -> Row | None:
         """The row with the evaluation's results. None if it failed or was cut short, and so is left to a resume."""
@@ -192,8 +209,12 @@ class Runner:
         if results:
             progress.score = results.get(settings.score_tag)
             progress.metric = settings.eval.metric
+            # Under a curriculum, training episodes from different stages do not compare, and the latest counts.
+            is_new_stage = self.has_curriculum and not settings.eval.episodes
+            if is_new_stage:
+                progress.scored_since = progress.steps
             if self.monitor and progress.score is not None:
-                self.snapshots.save_if_best(progress)
+                self.snapshots.save_if_best(progress, is_new_stage)
         row |= results
         if results:
             self.hooks.call("on_evaluation", progress.steps, row)
@@ -206,7 +227,7 @@ class Runner:
         row |= self.hooks.take_log()
         if self.monitor is None:
             return False
-        self.monitor.write(row)
+        self.monitor.write(row, self.progress)
         try:
             answer = self.callback(row) if self.callback else None
         except Exception as error:

@@ -8,7 +8,7 @@ import torch
 
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
-from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.checkpoints import Checkpoints, scoring_settings
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
 from rltrain.system.machine import installed_version
 from rltrain.training.code_checksums import code_checksums
@@ -57,8 +57,9 @@ class Snapshots:
             "torch": str(torch.__version__),
         } | {name: installed_version(name) for name in ("rltrain", "numpy", "gymnasium", "mujoco", "ale-py")}
 
-    def save_if_best(self, progress: Progress) -> None:
-        self.store.save_if_best(self._policy(progress), self.plan.settings.eval.reaches)
+    def save_if_best(self, progress: Progress, whatever_its_score: bool) -> None:
+        reaches = self.plan.settings.eval.reaches
+        self.store.save_if_best(self._policy(progress), lambda score, best: whatever_its_score or reaches(score, best))
 
     def save(self, progress: Progress) -> None:
         """Every rank calls this, and the first writes."""
@@ -81,6 +82,10 @@ class Snapshots:
             self._load_learner, trained, may_lose_replay=not self.plan.settings.checkpoint.replay
         )
         progress = Progress(**{name: tree[name] for name in vars(Progress())})
+        if scoring_settings(tree["config"]) != scoring_settings(self.plan.settings.model_dump()):
+            progress.start_scoring_afresh()
+        if tree["config"]["eval"]["kwargs"] != self.plan.settings.eval.kwargs:
+            progress.has_endless_episodes = False
         self.ranks.gather(None)  # every rank has read the folder before it changes
         if self.ranks.is_main:
             self.store.set_aside_after(progress.steps)
