@@ -9,6 +9,7 @@ where it was. The second trains nothing: it reads the logs of every run under th
 
 import argparse
 import contextlib
+import csv
 import io
 from collections import Counter
 from pathlib import Path
@@ -18,13 +19,14 @@ import gymnasium as gym
 import numpy as np
 
 import rltrain
+from rltrain.cli.main import dispatch
 from rltrain.config.stored import read_settings
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows
 from rltrain.spaces.serialization import spaces_from_json
 from rltrain.system.terminal import score
-from rltrain.training.health import Health
+from rltrain.training.health import LARGEST_FALL, Health
 
 COMMON = "threads=1 compile=false device=cpu log.every=1000"
 BAD_SCORE = ("random", "reward", "fall")  # the warnings that say that a run has done badly
@@ -44,10 +46,12 @@ DQN = "algo=dqn env=CartPole preset=plain network.hidden=[64,64] total_steps=800
 STEADY_DQN = f"{DQN} algo.lr=1e-3 algo.lr_schedule=linear algo.target_every=100 algo.gamma=0.95"
 WILD_DQN = f"{DQN} algo.lr=0.02 algo.target_every=1 algo.gamma=0.999"
 REPLAY = "network.hidden=[32,32] algo.batch_size=64 algo.updates_per_step=0.25 algo.warmup_steps=500 total_steps=5000"
+CAR = "algo=ppo env=MountainCar preset=none total_steps=10000"
 AIM = "env=health_check:Aim"
 CASES = {
     "ppo": Case(PPO),
     "ppo_acrobot": Case("algo=ppo env=Acrobot total_steps=20000"),
+    "ppo_late_start": Case(CAR),
     "ppo_bang_bang": Case(f"algo=ppo {AIM} env.kwargs.reach=5 algo.lr=3e-3 total_steps=10000"),
     "ppo_noisy_rewards": Case(f"algo=ppo {AIM} env.kwargs.noise=5 total_steps=10000"),
     "ppo_one_episode": Case(f"{PPO} eval.episodes=1"),
@@ -64,7 +68,7 @@ CASES = {
     "ppo_blind": Case(f"{PPO} {wrapped('Blind')}", (BAD_SCORE,)),
     "ppo_wrong_sign": Case(f"{PPO} {wrapped('Scaled')} wrappers.own.factor=-1", (BAD_SCORE,)),
     "ppo_huge_rate": Case(f"algo=ppo {AIM} algo.lr=0.5 total_steps=10000", (BAD_SCORE,)),
-    "ppo_unreached_goal": Case("algo=ppo env=MountainCar preset=none total_steps=10000", (BAD_SCORE,)),
+    "ppo_unreached_goal": Case(f"{CAR} env.max_episode_steps=50", (BAD_SCORE,)),
     "td3_huge_rate": Case(f"algo=td3 {AIM} {REPLAY} algo.lr=0.3", (BAD_SCORE,)),
 }
 
@@ -134,9 +138,23 @@ def replay_all(roots: list[Path]) -> None:
     print(f"{warned} of {len(folders)} runs have a warning.", *(f"{name}: {count}" for name, count in faults.items()))
 
 
+def has_really_fallen(path: Path) -> bool:
+    """Whether 100 fresh episodes of the best and the final policy bear out a warning that the run has fallen."""
+    means = {}
+    for at in ("best", "latest"):
+        out = path / f"{at}.csv"
+        with contextlib.redirect_stdout(io.StringIO()):
+            dispatch(["eval", str(path), f"at={at}", "episodes=100", f"out={out}"])
+        means[at] = np.mean([float(row["return"]) for row in csv.DictReader(out.read_text().splitlines())])
+    rows = read_rows(RunFolder(path).metrics_file)
+    start = next(row["episode/return"] for row in rows if "episode/return" in row)
+    return bool(means["best"] - means["latest"] > LARGEST_FALL * (means["best"] - start))
+
+
 def train_and_count(names: list[str], seeds: list[int], out: Path) -> None:
     runs: Counter[bool] = Counter()
     mistakes: Counter[bool] = Counter()
+    falls = 0
     for name in names:
         case = CASES[name]
         for seed in seeds:
@@ -146,12 +164,18 @@ def train_and_count(names: list[str], seeds: list[int], out: Path) -> None:
                 summary = rltrain.train(*f"{COMMON} {line} seed={seed}".split(), f"run_dir={path}")
             found = replay(RunFolder(path))
             is_broken = bool(case.expected)
+            if not is_broken and "fall" in found and has_really_fallen(path):  # healthy settings can end badly
+                print(f"{name:28} {seed:3} {score(summary['score']):>8}  has fallen   {' '.join(found)}", flush=True)
+                falls += 1
+                continue
             is_wrong = not all(found.keys() & group for group in case.expected) if is_broken else bool(found)
             runs[is_broken] += 1
             mistakes[is_broken] += is_wrong
             verdict = ("MISS" if is_broken else "FALSE ALARM") if is_wrong else "right"
             print(f"{name:28} {seed:3} {score(summary['score']):>8}  {verdict:12} {' '.join(found)}", flush=True)
-    print(f"False alarms: {mistakes[False]} of {runs[False]} healthy runs.")
+    print(
+        f"False alarms: {mistakes[False]} of {runs[False]} healthy runs. {falls} more were rightly said to have fallen."
+    )
     print(f"Misses: {mistakes[True]} of {runs[True]} broken runs.")
 
 

@@ -60,6 +60,16 @@ def test_a_symptom_is_named_once_and_only_in_a_run_that_does_badly(name):
     assert judge(run_that_scores([0] * 10, count=1, extra=SYMPTOMS[name])) == []
 
 
+def test_a_symptom_is_named_before_the_end_only_while_the_run_is_worse_than_random():
+    assert judge(run_that_scores([0] * 7 + [50] * 3, extra=SYMPTOMS["kl"])) == []
+    assert judge(run_that_scores([-20] * 7 + [50] * 3, extra=SYMPTOMS["kl"])) == ["kl"]
+
+
+def test_training_that_never_varies_is_no_fault_if_evaluation_does_better():
+    logged = run_that_scores([-200] * 10, -200, std=0)
+    assert judge(logged[:3] + [row | episodes("eval", -130) for row in logged[3:]]) == []
+
+
 def test_a_run_is_not_called_random_where_the_evidence_is_against_that():
     flat = run_that_scores([0] * 10)
     assert judge(flat) == ["random"]

@@ -174,7 +174,7 @@ class Checkpoints:
         """The checkpoint that `at` names: "latest", "best" or a step."""
         if at == "latest":
             return self.use_latest(lambda tree: tree)
-        bests = [*sorted(self.folder.glob("best_*.safetensors")), self.best]
+        bests = sorted(self.folder.glob("best_*.safetensors"))
         by_step = {steps: path for path in bests if (steps := read_plain_entry(path, "steps")) is not None}
         by_step |= {steps: self.path(steps) for steps in self.steps()}
         kept: dict[str | int, Path] = {"best": self.best, **dict(sorted(by_step.items()))}

@@ -6,6 +6,7 @@ symptoms are common in runs that learn well, so they are named only beside such 
 
 import math
 from collections.abc import Iterator
+from itertools import product
 
 from rltrain.config.settings import TRAINING_SCORE, RunSettings
 from rltrain.runs.metrics import Row
@@ -68,14 +69,14 @@ class Health:
             and self._has_one_return(row["step"])
         ):
             found["reward"] = self._one_return_warning()
-        if is_scored and row["step"] >= settings.total_steps / 2 and self._is_like_random(evaluations=3):
+        if is_scored and row["step"] >= settings.total_steps / 2 and self._stays_below_random():
             found |= self._likely_causes()
         return self._new(found)
 
     def conclude(self) -> Warnings:
         """Return what is wrong with the finished run, and has not been said."""
         found = {}
-        if self._is_like_random(evaluations=1):
+        if self._is_like_random():
             found |= self._likely_causes()
             if "reward" not in self.reported:
                 found["random"] = self._random_warning()
@@ -107,10 +108,13 @@ class Health:
 
     def _has_one_return(self, step: int) -> bool:
         """Whether every episode of half the run has had the lowest return yet, which random actions reach too."""
-        half = self.settings.total_steps / 2
-        if "reward" in self.reported or step - self.last_varied_step < half:
+        total_steps = self.settings.total_steps
+        if "reward" in self.reported or total_steps < FEWEST_STEPS or step - self.last_varied_step < total_steps / 2:
             return False
         if not self._training_between(self.last_varied_step, step).is_large_enough:
+            return False
+        above = self.lowest_return + ROUNDING * abs(self.lowest_return)
+        if any(returns.mean > above for returns in self._evaluations_after(self.last_varied_step)):
             return False
         if not self.baseline:  # a policy that was not trained from scratch may have been perfect all along
             return not self.settings.init_from
@@ -126,29 +130,40 @@ class Health:
             f"Check the env's reward with `rltrain check`, or try {next(keys, 'more total_steps')}."
         )
 
-    def _is_like_random(self, evaluations: int) -> bool:
-        """Whether none of the latest `evaluations` has beaten the random policy, and training does not disagree."""
-        latest = [_returns(row, "eval") for row in self.evaluations[-evaluations:] if "eval/return" in row]
-        if not self.baseline or len(latest) < evaluations or (step := self.evaluations[-1]["step"]) < FEWEST_STEPS:
+    def _evaluations_after(self, step: float) -> list[Sample]:
+        return [_returns(row, "eval") for row in self.evaluations if row["step"] > step and "eval/return" in row]
+
+    def _random_returns(self) -> Sample | None:
+        """Return the random policy's, unless the latest evaluation cannot fairly be held against them."""
+        if not (self.baseline and self.evaluations) or "eval/return" not in (latest := self.evaluations[-1]):
+            return None
+        random, own = _returns(self.baseline, "baseline/random"), _returns(latest, "eval")
+        if latest["step"] < FEWEST_STEPS or latest.get("eval/success_rate", 0) >= SOLVED:
+            return None
+        training = self._training_between(latest["step"] / 2, latest["step"])
+        has_rare_outcomes = 0 < RARE_OUTCOMES * max(random.std, own.std) < training.std
+        return random if random.is_large_enough and own.is_large_enough and not has_rare_outcomes else None
+
+    def _stays_below_random(self) -> bool:
+        """Whether each of the last three evaluations is worse. Until a run ends, nothing less counts against it."""
+        if (random := self._random_returns()) is None or len(latest := self._evaluations_after(-1)[-3:]) < 3:
             return False
-        random = _returns(self.baseline, "baseline/random")
-        is_solved = self.evaluations[-1].get("eval/success_rate", 0) >= SOLVED
-        if is_solved or not all(sample.is_large_enough for sample in [random, *latest]):
+        return all(random.lead_over(returns) > LIKELY_LEAD for returns in latest)
+
+    def _is_like_random(self) -> bool:
+        """Whether the latest policy is worse than a random one, or nothing in the logs shows it to be better."""
+        if (random := self._random_returns()) is None:
             return False
-        # A small gain is lost in the noise of one evaluation, but shows in several, or in training's many episodes.
-        several = Sample.pooled(_returns(row, "eval") for row in self.evaluations[-3:] if "eval/return" in row)
-        if any(sample.lead_over(random) > LIKELY_LEAD for sample in latest):
-            return False
-        if latest[-1].mean > random.mean and several.lead_over(random) > LIKELY_LEAD:
-            return False
-        late = self._training_between(0.9 * step, step)
-        if not late.is_large_enough:
-            late = self._training_between(0.5 * step, step)
-        if not late.is_large_enough:
+        step = self.evaluations[-1]["step"]
+        late = self._evaluations_after(step / 2)
+        if random.lead_over(late[-1]) > LIKELY_LEAD:
             return True
-        has_risen = late.mean > random.mean and late.lead_over(self.training[0][1]) > CLEAR_LEAD
-        has_rare_outcomes = 0 < RARE_OUTCOMES * max(random.std, several.std) < late.std
-        return not (has_risen or has_rare_outcomes)
+        # A small gain is lost in the noise of one evaluation, but may show in several, or in training's many episodes.
+        # The first of those come from an untrained policy, which stands in for a random one.
+        trained = [late[-1], Sample.pooled(late), self._training_between(0.75 * step, step)]
+        untrained = [random, *(returns for _, returns in self.training[:1])]
+        pairs = product(*([each for each in side if each.is_large_enough] for side in (trained, untrained)))
+        return not any(after.lead_over(before) > LIKELY_LEAD for after, before in pairs)
 
     def _random_warning(self) -> str:
         final, random = self.evaluations[-1]["eval/return"], self.baseline["baseline/random/return"]

@@ -37,12 +37,11 @@ class Scorer:
         # The seed follows from the step, so a result does not depend on how many evaluations came before.
         seed = derive_seed(self.settings.seed, "evaluation", progress.steps)
         episodes, deterministic, results = self._play(seed, progress)
-        results |= self._metrics("eval", episodes, progress)
+        results |= self._metrics(episodes, progress)
         self.missing.notice(episodes, results, self.evaluator.envs.info_names)
         self._film(seed, deterministic, progress)
         if not progress.has_baseline and self.settings.env.replay_actions:
-            random = self.evaluator.evaluate_random_policy(derive_seed(self.settings.seed, "baseline"), progress)
-            results |= self._metrics("baseline/random", random, progress)
+            results |= self._baseline(progress)
         progress.has_baseline = True
         progress.deterministic = deterministic
         return results
@@ -82,11 +81,17 @@ class Scorer:
     def _rates_success(self, progress: Progress) -> bool:
         return progress.gives_success or self.settings.eval.metric == SUCCESS_RATE
 
-    def _metrics(self, prefix: str, episodes: list[Episode], progress: Progress) -> Row:
-        metrics = episode_metrics(prefix, episodes, self.plan.spaces, self._rates_success(progress))
+    def _metrics(self, episodes: list[Episode], progress: Progress) -> Row:
+        metrics = episode_metrics("eval", episodes, self.plan.spaces, self._rates_success(progress))
         if self.settings.eval.metric != "return" and (scores := self._scores(episodes, progress)):
-            metrics[f"{prefix}/score_std"] = Sample.of(scores).std
+            metrics["eval/score_std"] = Sample.of(scores).std
         return metrics
+
+    def _baseline(self, progress: Progress) -> Row:
+        episodes = self.evaluator.evaluate_random_policy(derive_seed(self.settings.seed, "baseline"), progress)
+        metrics = self._metrics(episodes, progress)
+        names = ("return", "return_std", "count", self.settings.eval.metric)
+        return {f"baseline/random/{name}": metrics[f"eval/{name}"] for name in names if f"eval/{name}" in metrics}
 
     def _film(self, seed: int, deterministic: bool, progress: Progress) -> None:
         if recorder := self.plan.video_recorder:
