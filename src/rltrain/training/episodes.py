@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import numpy as np
 import torch
@@ -56,10 +55,12 @@ def _policy_steps(collector: Collector) -> Iterator[list[Episode]]:
 
 def _random_steps(envs: VectorEnv, seed: int, steps: int) -> Iterator[list[Episode]]:
     """Yield the episodes that each step ends."""
-    draw = partial(np.random.default_rng(derive_seed(seed, "acting")).uniform, -1, 1)
+    generator = np.random.default_rng(derive_seed(seed, "acting"))
     observation = envs.reset(derive_seed(seed, "envs"))
     for _ in range(steps):
-        step = envs.step(envs.spaces.allowed_action(on_host(observation), draw))
+        step = envs.step(
+            envs.spaces.allowed_action(on_host(observation), lambda shape: generator.uniform(-1, 1, shape))
+        )
         observation = step.observation
         envs.take_log()
         yield step.episodes + envs.take_episodes()

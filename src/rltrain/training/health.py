@@ -60,7 +60,7 @@ class Health:
         if is_scored := settings.score_tag in row or "eval/return" in row:
             self.evaluations = [each for each in [*self.evaluations, row] if each["step"] >= scored_since]
 
-        found = {}
+        found: Warnings = {}
         if self.divergence.is_lasting and self.divergence.knows_every_reward:
             found["q"] = self.divergence.warning()
         if (
@@ -75,7 +75,7 @@ class Health:
 
     def conclude(self) -> Warnings:
         """Return what is wrong with the finished run, and has not been said."""
-        found = {}
+        found: Warnings = {}
         if self._is_like_random():
             found |= self._likely_causes()
             if "reward" not in self.reported:
@@ -159,9 +159,9 @@ class Health:
         if random.lead_over(late[-1]) > LIKELY_LEAD:
             return True
         # A small gain is lost in the noise of one evaluation, but may show in several, or in training's many episodes.
-        # The first of those come from an untrained policy, which stands in for a random one.
+        # The first of those come from an untrained policy, which stands in for a random one if it scores alike.
         trained = [late[-1], Sample.pooled(late), self._training_between(0.75 * step, step)]
-        untrained = [random, *(returns for _, returns in self.training[:1])]
+        untrained = [random, *(first for _, first in self.training[:1] if random.lead_over(first) <= LIKELY_LEAD)]
         pairs = product(*([each for each in side if each.is_large_enough] for side in (trained, untrained)))
         return not any(after.lead_over(before) > LIKELY_LEAD for after, before in pairs)
 
