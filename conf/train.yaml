@@ -6,7 +6,7 @@ defaults:
   - env: CartPole
   - network: auto
   - wrappers: auto  # the stack of the env's family
-  - preset: auto  # tuned values, by the env's name and then its family; none is for any env, and plain has none
+  - preset: auto  # tuned values, by the env's name and then its family; none is the general defaults, and plain the textbook values
   - search: none
 
 seed: 0  # every random stream is split from it
@@ -46,7 +46,7 @@ network:
   hidden: null  # layer widths after the encoder; by default 64-64 on-policy, 256-256 off-policy, 512 after a CNN, 128 after small_cnn
   activation: null  # tanh, relu, elu or silu; by default tanh for on-policy MLPs, else relu
   layer_norm: null  # before each activation; by default only for pqn
-  actor_keys: null  # the observation's keys that the actor reads: all, but just policy or actor beside only critic
+  actor_keys: null  # the observation's keys that the actor reads: all but those named critic or privileged, such as privileged_state
   critic_keys: null  # and those that the critic reads: all
   agent_embedding: 0  # width of a learned name for each of the agents that share weights
   memory: null  # network=gru and lstm set it

@@ -40,6 +40,17 @@ class Reports(gym.Env):
         )
 
 
+class Drifts(Reports):
+    """Its error follows the training envs, whose rollouts have 12 steps, so that each evaluation scores differently."""
+
+    trained = 0.0
+
+    def set_progress(self, step, total_steps):
+        if step < total_steps:
+            Drifts.trained = (step + 12) / total_steps
+        self.fraction = Drifts.trained
+
+
 class AddsToInfo(gym.Wrapper):
     def __init__(self, env, key):
         super().__init__(env)

@@ -22,8 +22,8 @@ MEMBERS = {
     ],
     "rltrain.algorithms": [name + suffix for name in ALGORITHMS.split() for suffix in ("", "Settings")],
     "policy": [
-        "act(observation, info=None, *, deterministic=True)",
-        "act_batch(observations, info=None, *, deterministic=True)",
+        "act(observation, info=None, *, deterministic=None)",
+        "act_batch(observations, info=None, *, deterministic=None)",
         "value(observation, info=None)",
         "reset(done=None)",
     ],

@@ -11,8 +11,8 @@ max_grad_norm: 0.5  # a longer gradient is scaled down to this; null never clips
 critic_max_grad_norm: null  # clips the critic on its own, and leaves max_grad_norm to the actor and any shared layers
 gamma: 0.99  # the discount: rewards count for about 1 / (1 - gamma) steps
 gae_lambda: 0.95  # 0 trusts the critic after one step, and 1 uses the whole return
-horizon: 128  # steps of each env between updates
-batch_size: null  # env steps in a gradient step, each with all its agents; null or more is the whole rollout
+horizon: 128  # steps of each env between updates; auto follows total_steps and env.num_envs
+batch_size: null  # env steps in a gradient step, each with all its agents; null is the whole rollout, and auto a sixteenth of it, but at least 128
 normalize_advantage: true  # within each minibatch
 value_coef: 0.5  # the weight of the critic's loss
 entropy_coef: 0.0  # the weight of the entropy bonus, which keeps the policy exploring

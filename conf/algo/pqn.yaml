@@ -11,8 +11,8 @@ rmsprop_alpha: 0.99  # how slowly RMSprop forgets the gradient's square
 max_grad_norm: 10.0  # a longer gradient is scaled down to this; null never clips
 gamma: 0.99  # the discount: rewards count for about 1 / (1 - gamma) steps
 q_lambda: 0.65  # 0 is one-step Q-learning, and 1 the rollout's whole return
-horizon: 32  # steps of each env between updates
-batch_size: 128  # transitions in a gradient step
+horizon: 32  # steps of each env between updates; auto follows total_steps and env.num_envs
+batch_size: 128  # transitions in a gradient step; auto is a sixteenth of the rollout, but at least 128
 epochs: 2  # passes over each rollout
 epsilon: 1.0  # the chance of a random action
 epsilon_schedule: linear  # as lr_schedule

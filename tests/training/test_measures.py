@@ -12,7 +12,7 @@ from rltrain.errors import InputError
 
 REPORTS = f"{SMALL['a2c']} env=research_envs:Reports env.backend=sync algo.horizon=6 total_steps=48 eval.every=12"
 # Evaluations come at a quarter, a half, three quarters and the end, where the error is 0.25, 0, 0.25 and 0.5.
-ERROR = f"{REPORTS} log.info=[error] eval.metric=info/error"
+ERROR = f"{REPORTS} env=research_envs:Drifts log.info=[error] eval.metric=info/error"
 
 
 def column(run, tag):
@@ -32,7 +32,7 @@ def test_info_is_reduced_over_each_episode_and_progress_reaches_every_env(env):
     for prefix in ("episode", "eval"):
         assert [rows("r")[0][f"{prefix}/info/{key}"] for key in ("age", "cost", "arm.speed")] == [6, 7, 6]
     assert column("r", "episode/info/fraction") == [0, 0.25, 0.5, 0.75]
-    assert column("r", "eval/info/fraction") == [0.25, 0.5, 0.75, 1]
+    assert column("r", "eval/info/fraction") == [1] * 4
 
 
 def test_success_needs_no_setting_and_an_episode_that_is_silent_has_failed():
@@ -75,7 +75,7 @@ def test_the_metric_picks_the_best_checkpoint(goal, best, cli):
     assert read_checkpoint("r/checkpoints/best.safetensors")["steps"] == best
     assert "and info/error 0.5. Next" in result.out and "info/error 0.25" in result.out
     assert (summary("r")["metric"], summary("r")["score"]) == ("info/error", 0.5)
-    assert re.search(rf"info/error +{best / 48 - 0.5:g} ", cli("eval r at=best").out)
+    assert re.search(rf"at step {best}:.*info/error +0.5 ", cli("eval r at=best").out, re.DOTALL)
 
 
 def test_another_metric_starts_the_search_for_the_best_afresh():

@@ -77,6 +77,7 @@ def group_runs(runs: list[Run], goal: str | None = None, by_code: bool = True) -
             by_env.setdefault((str(run.settings.get("env.name")), run.metric), []).append(run)
     groups = []
     for (env, metric), members in sorted(by_env.items()):
+        _settle_greedy_runs(members)
         for label in {run.label for run in members}:
             _name_groups([run for run in members if run.label == label], label, by_code)
         by_label = dict[str, list[Run]]()
@@ -97,6 +98,14 @@ def _ranked(groups: list[Group], goal: str) -> list[Group]:
         for run in group.failed:
             run.counted_as = score_of_failure(scores, run.last_logged_score, goal)
     return sorted(groups, key=lambda each: rank_key(len(each.finished), len(each.failed), each.row.get("mean"), goal))
+
+
+def _settle_greedy_runs(runs: list[Run]) -> None:
+    """Where eval.deterministic=auto left every run greedy, they are scored as those with `true` are."""
+    undecided = [run for run in runs if run.settings.get("eval.deterministic") == "auto"]
+    if all(run.summary.get("deterministic", True) for run in undecided):
+        for run in undecided:
+            run.settings["eval.deterministic"] = True
 
 
 def _goal_of(run: Run) -> str:

@@ -50,11 +50,15 @@ class EvalSettings(Schema):
     every: Count | None
     episodes: Annotated[Whole, Field(le=MAX_EPISODES)]
     max_steps: Count | None
-    deterministic: bool
+    deterministic: bool | Literal["auto"]
     video: bool
     metric: Annotated[str, AfterValidator(lambda tag: tag.removeprefix("eval/"))]
     goal: Literal["max", "min"]
     kwargs: dict[str, Any]
+
+    def is_deterministic(self, chosen: bool) -> bool:
+        """Whether the run's policy is greedy. `chosen` is what its latest evaluation found, which `auto` goes by."""
+        return chosen if self.deterministic == "auto" else self.deterministic
 
     def reaches(self, score: float | None, level: float | None) -> bool:
         """Whether `score` is at least as good as `level`."""

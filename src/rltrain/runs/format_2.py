@@ -39,19 +39,31 @@ def _add_floors(tensors: dict[str, Any], normalizer: str, is_scale_free: bool) -
         tensors[f"{prefix}floor"] = floor
 
 
-def add_fields(checkpoint: dict[str, Any], is_resuming: bool) -> None:
-    """Each gets the value that continues the run as it was."""
-    if "learner" in checkpoint:
-        checkpoint["learner"]["unreported"] = {}
-    if "spaces" in checkpoint:
-        checkpoint["spaces"]["scales_one_sided"] = False
-    for rank in checkpoint.get("ranks", ()) if is_resuming else ():
-        for env in rank["collector"].get("envs", ()):
+def convert_policy(checkpoint: dict[str, Any]) -> None:
+    """Add the fields that every checkpoint has, each with the value that keeps the run as it was."""
+    checkpoint["spaces"]["scales_one_sided"] = False
+    checkpoint |= {
+        "row_step": checkpoint["steps"],
+        "latest_episodes": [],
+        "deterministic": checkpoint["config"]["eval"]["deterministic"],
+        "has_baseline": False,
+        "scored_since": 0,
+        "step_cap": 10_000,
+        "has_endless_episodes": False,
+        "cap_raises": 0,
+    }
+
+
+def convert_training_state(checkpoint: dict[str, Any]) -> None:
+    learner = checkpoint["learner"]
+    learner["unreported"] = {}
+    if learner["replay"] and "failed" in learner["replay"].get("sampler", {}):
+        _convert_hindsight(learner["replay"]["sampler"])
+    for rank in checkpoint["ranks"]:
+        rank["collector"]["rewards"] = [0.0, 0.0]
+        for env in rank["collector"]["envs"]:
             if tally := env.get("start", {}).get("tally"):
                 tally["best_success"] = tally["running"][0] * math.nan
-    replay = checkpoint["learner"]["replay"] if is_resuming else None
-    if replay and "failed" in replay.get("sampler", {}):
-        _convert_hindsight(replay["sampler"])
 
 
 def _convert_hindsight(state: dict[str, Any]) -> None:

@@ -83,7 +83,9 @@ def to_format_3(stored: Stored) -> None:
     """A normaliser's variance floor is part of its state, and a checkpoint has further fields."""
     format_2.convert_normalizers(stored.config, stored.checkpoint)
     if stored.checkpoint:
-        format_2.add_fields(stored.checkpoint, is_resuming=bool(stored.resuming))
+        format_2.convert_policy(stored.checkpoint)
+        if stored.resuming:
+            format_2.convert_training_state(stored.checkpoint)
 
 
 STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2, 3: to_format_3}

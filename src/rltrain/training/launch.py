@@ -199,7 +199,7 @@ class _Launch:
         try:
             if ranks.is_main:
                 write_settings(folder, plan.settings)
-                self.monitor = Monitor(plan, learner.algorithm, folder, self.progress.steps, typed, self.stack)
+                self.monitor = Monitor(plan, learner.algorithm, folder, self.progress, typed, self.stack)
                 self.monitor.facts["python_callbacks"] = [name for name in callbacks if name not in settings.callbacks]
                 self.monitor.facts["code"] = code_identity(plan, snapshots.code)
                 self.stack.enter_context(tracking(settings.log.trackers, folder, in_sweep=self.cores is not None))
@@ -298,8 +298,8 @@ class _Launch:
         if exit_code:
             log.info("Stopped and saved at step %s. Continue with: %s", steps, self._how_to_continue(folder, plan))
         else:
-            self.monitor.health.judge_final_policy()
-            result = f"{duration(progress.seconds)}{final_result(progress)}"
+            self.monitor.conclude()
+            result = f"{duration(progress.seconds)}{final_result(progress, self.monitor.display.reward_per_step)}"
             is_pythons = self._needs_python(plan.settings)
             then = f"rltrain.load({str(folder.path)!r})" if is_pythons else f"rltrain eval {folder.quoted}"
             log.info("Finished %s steps in %s. Next: %s", steps, result, then)

@@ -6,7 +6,7 @@ from functools import partial
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.off_policy import OffPolicy
-from rltrain.envs.episode_info import SUCCESS_RATE
+from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
 from rltrain.envs.wrapper_stack import stack_for
 from rltrain.errors import InputError, RunError
@@ -79,7 +79,7 @@ class Scorer:
         return [sign * row[tag] for row in rows if math.isfinite(row.get(tag, math.nan))]
 
     def _rates_success(self, progress: Progress) -> bool:
-        return progress.gives_success or self.settings.eval.metric == SUCCESS_RATE
+        return progress.gives_success or self.settings.eval.metric in SUCCESS_MEASURES
 
     def _metrics(self, episodes: list[Episode], progress: Progress) -> Row:
         metrics = episode_metrics("eval", episodes, self.plan.spaces, self._rates_success(progress))
