@@ -37,7 +37,7 @@ def test_a_batch_gets_the_actions_that_its_rows_would_and_forgets_by_row():
 
 
 def test_a_batch_obeys_masks_and_may_lack_the_critics_keys():
-    policy = policy_of(f"{SMALL['ppo']} env=test_policy:Privileged")
+    policy = policy_of(f"{SMALL['ppo']} env=test_policy:Privileged preset=plain")
     batch = {"policy": np.zeros((3, 1), np.float32)}
     assert policy.act_batch(batch, {"action_mask": np.eye(3)}, deterministic=False).tolist() == [5, 6, 7]
     with pytest.raises(ValueError, match=r"the critic reads observation.critic"):
@@ -67,7 +67,7 @@ class Privileged(gym.Env):
 @pytest.mark.parametrize(
     "line",
     [
-        "algo=a2c algo.optimizer=adam algo.horizon=6 env.num_envs=1 wrappers.normalize_reward.clip=10",
+        "algo=a2c preset=plain algo.optimizer=adam algo.horizon=6 env.num_envs=1 wrappers.normalize_reward.clip=10",
         "algo=dqn algo.value_rescaling=true algo.target_every=10 algo.updates_per_step=1 {replay}",
         "algo=td3 env.kwargs.continuous=true algo.tau=0.3 {replay}",
     ],

@@ -11,6 +11,7 @@ priority_beta: 0.0
 priority_beta_schedule: constant
 embedding_size: 256  # of the state and state-action embeddings
 actor_delay: 2  # critic updates for each update of the actor
+bounds_coef: 0.0  # weight of a penalty on outputs beyond ±2.5 before the tanh, where the actor would stop learning
 target_noise: 0.2  # smooths the target's action
 target_noise_clip: 0.5  # the most that this noise may be
 noise_sigma: 0.1  # exploration

@@ -94,8 +94,9 @@ FAMILIES = {
     "a2c": "env=device_envs:Gearbox network=lstm network.memory.size=4",
     "ppo": "env=Pendulum wrappers=mujoco algo.gsde=true algo.squash=true algo.lr_schedule=adaptive"
     " algo.recompute_advantage=true",
-    "sil": "env=toy_envs:Masked algo.imitation_updates=1",
-    "gail": "env=device_envs:Gearbox algo.demonstrations=toy/expert algo.epochs=1 algo.discriminator_updates=1",
+    "sil": "env=toy_envs:Masked algo.imitation_updates=1 network.activation=tanh",
+    "gail": "env=device_envs:Gearbox algo.demonstrations=toy/expert algo.epochs=1 algo.discriminator_updates=1"
+    " algo.target_kl=null",
     "dqn": f"env=toy_envs:Strict env.kwargs.observation=nested {REPLAY}",
     "rainbow": f"env=toy_envs:Masked algo.atoms=5 {REPLAY}",
     "td3": f"env=Pendulum algo.noise=ou algo.actor_delay=1 {REPLAY}",

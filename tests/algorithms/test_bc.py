@@ -62,7 +62,8 @@ def test_a_step_is_a_gradient_step_and_only_evaluation_steps_the_env(shown, monk
     monkeypatch.setattr(Counter, "step", lambda *arguments: steps.append("env") or step(*arguments))
     monkeypatch.setattr("rltrain.algorithms.bc.BC.learn", lambda _: steps.append("gradient"))
     line = "env=toy_envs:Counter env.backend=sync total_steps=400 log.every=100 eval.every=200 eval.episodes=1"
-    train(f"{BC} {line} run_dir=r")
+    # Without a random baseline or any trial steps, only the evaluations are left.
+    train(f"{BC} {line} env.replay_actions=false eval.deterministic=true run_dir=r")
     assert steps == (["gradient"] * 200 + ["env"] * 3) * 2 and "400 gradient steps" in capsys.readouterr().out
     assert [(row["step"], "loss/validation" in row) for row in rows("r")] == [(100 * n, True) for n in (1, 2, 3, 4)]
 

@@ -59,7 +59,7 @@ def test_dueling_subtracts_the_mean_over_actions_not_over_the_batch():
 
 
 def test_duelings_streams_part_before_the_last_hidden_layer():
-    q = Parts("algo=dqn env=toy_envs:Counter algo.dueling=true network.hidden=[1,1]").algorithm.q
+    q = Parts("algo=dqn env=toy_envs:Counter preset=plain algo.dueling=true network.hidden=[1,1]").algorithm.q
     for layer, weight in zip([*q.layers, *q.value_layers], ([2.0], [3.0], [1.0, 2], [5.0], [7.0]), strict=True):
         layer.weight.data[0], layer.bias.data[0] = tensor(weight)[:, None], 0
     assert q({"observation": torch.ones(1, 1)}).flatten().tolist() == [70 - 3, 70 + 3]  # V = 2·5·7 and A = 2·3·(1, 2)

@@ -51,7 +51,7 @@ def test_the_critics_bootstrap_from_the_next_states_value():
 def test_rewards_are_scaled_by_the_range_of_returns_and_shifted(keys, rewards):
     episodes = [(np.zeros((3, 1), "f"), [0, 0], [1.0, 3]), (np.zeros((2, 1), "f"), [0], [-4.0])]
     write_dataset("shown", Counter(), episodes)
-    iql = Parts(f"algo=iql env=toy_envs:Counter algo.demonstrations=shown algo.gamma=0.5 {keys}").algorithm
+    iql = Parts(f"algo=iql env=toy_envs:Counter algo.demonstrations=shown preset=plain algo.gamma=0.5 {keys}").algorithm
     batch = iql.gather(torch.arange(3), torch.ones(3))
     assert batch.reward.tolist() == rewards and batch.discount.tolist() == [0.5, 0, 0]
 
@@ -61,7 +61,7 @@ def test_it_beats_a_demonstrator_that_is_mostly_wrong_and_cloning_does_not(algo,
     cases = [(cue, cue if number < 3 else 1 - cue) for cue in (0, 1) for number in range(10)]
     write_dataset("shown", Match(), [([cue, cue], [action], [float(cue == action)]) for cue, action in cases])
     line = "env=toy_envs:Match algo.demonstrations=shown network.hidden=[16] algo.lr=0.03 algo.batch_size=64"
-    line += " algo.return_range=1" * (algo != "bc")
+    line += " eval.deterministic=true" + " algo.return_range=1" * (algo != "bc")
     assert train(f"algo={algo} {line} total_steps=300 log.every=100 eval.episodes=10 run_dir=r")["eval_return"] == score
     if score:  # the expectile 0.7 of a coin that pays 3 times in 10
         assert rows("r")[-1]["train/mean_value"] == approx(0.5, abs=0.05) and rows("r")[-1]["train/actor_lr"] < 0.01

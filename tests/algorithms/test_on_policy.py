@@ -13,7 +13,7 @@ from rltrain.maths.trees import take
 @pytest.mark.parametrize(("terminate", "truncate", "target"), [(False, True, 5.5), (True, False, 1), (True, True, 1)])
 def test_only_a_time_limit_bootstraps_and_from_the_true_last_observation(algo, terminate, truncate, target):
     kwargs = f"{{length:1,terminate:{terminate},truncate:{truncate}}}"
-    parts = Parts(f"algo={algo} env=toy_envs:Counter env.kwargs={kwargs} network.hidden=[] algo.gamma=0.9")
+    parts = Parts(f"algo={algo} preset=plain env=toy_envs:Counter env.kwargs={kwargs} network.hidden=[] algo.gamma=0.9")
     value_is(parts, -95, 100)
     assert_close(parts.compute_advantages(parts.collect(3)).target, torch.full((3, 16, 1), float(target)))
 
@@ -45,12 +45,12 @@ def test_the_first_ratio_is_one(line):
     assert_close(prediction.policy.log_prob(batch.action), batch.log_prob, atol=1e-4, rtol=1e-4)
 
 
-def test_observation_statistics_move_only_after_the_update():
+def test_observation_statistics_move_only_after_the_update_once_there_are_any():
     parts = Parts(f"{SMALL['ppo']} env=Pendulum")
     moments, update, counts = parts.algorithm.normalize_observation.by_name["vector"], parts.algorithm.update, []
     parts.algorithm.update = lambda rollout: counts.append(moments.count.item()) or update(rollout)
-    parts.iterate(2)
-    assert counts == [0, 16]
+    parts.iterate(3)
+    assert counts == [16, 16, 32]
 
 
 def test_rewards_are_divided_by_the_spread_of_the_running_return():

@@ -36,4 +36,4 @@ def test_the_mixer_reads_the_envs_state_or_else_all_observations_and_rises_with_
 
 
 def test_it_finds_the_better_game():
-    assert train(f"algo=qmix {TWO_STEP}")["eval_return"] == 8
+    assert train(f"algo=qmix preset=plain {TWO_STEP}")["eval_return"] == 8

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from rltrain.maths.trees import take
 
-SIL = "algo=sil env=toy_envs:Counter network.hidden=[] algo.gamma=0.5 env.num_envs=1 algo.horizon=2"
+SIL = "algo=sil preset=plain env=toy_envs:Counter network.hidden=[] algo.gamma=0.5 env.num_envs=1 algo.horizon=2"
 
 
 @pytest.mark.parametrize(("truncate", "returns"), [(False, [1.75, 1.5, 1]), (True, [2.75, 3.5, 5])])

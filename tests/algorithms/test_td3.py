@@ -68,6 +68,14 @@ def test_the_actor_climbs_the_first_online_critic():
     assert gradient(loss, td3.actor.output.bias) == approx([-2 * ((1 - 0.5**2) + (1 - 0.2**2)) / 2])
 
 
+@pytest.mark.parametrize(("coef", "slope"), [(0, 0), (0.1, 0.1 * 2 * (20 - 2.5))])
+def test_only_a_penalty_brings_a_saturated_actor_back(coef, slope):
+    td3 = linear("td3", LINE, bounds_coef=coef)
+    set_layer(td3.actor.output, 0, 20)
+    set_layer(td3.critics.mlp.output, [[[0.0, -2]], [[0, -2]]], [[0.0], [0]])
+    assert gradient(td3.actor_loss(seen(0.0))[0], td3.actor.output.bias) == approx([slope])
+
+
 def test_the_actor_and_the_targets_move_after_every_third_critic_step():
     td3, calls = linear("td3", LINE, actor_delay=3), []
     td3.critic_step = lambda *_: calls.append("critic") or {"error": None}

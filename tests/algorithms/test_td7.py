@@ -74,7 +74,8 @@ def test_every_period_the_embeddings_age_by_a_generation_and_the_clip_range_catc
 
 def assessed(returns, line="", ends=True):
     """After each episode of two steps: how many updates there have been, and the checkpoint's count of them."""
-    line = f"algo=td7 env=toy_envs:Counter env.kwargs.continuous=true algo.warmup_steps=0 algo.buffer_size=99 {line}"
+    line = f"algo=td7 preset=plain env=toy_envs:Counter env.kwargs.continuous=true {line}"
+    line = f"algo.warmup_steps=0 algo.buffer_size=99 {line}"
     algorithm = Parts(f"{line} network.hidden=[] algo.embedding_size=2").algorithm
     bias = algorithm.actor.mlp.output.bias.data.zero_()
     algorithm.checkpoint_actor.mlp.output.bias.zero_()

@@ -15,7 +15,7 @@ def test_a_recording_of_several_agents_reads_back_as_it_was_played(cli):
     line = "env=toy_envs:Leavers env.kwargs.continuous=true"
     record(cli, f"{SMALL['ippo']} {line} total_steps=16", episodes=2)
     path = minari.storage.get_dataset_path() / "toy/expert-v0"
-    parts = Parts(f"{SMALL['gail']} {line} algo.demonstrations={path} algo.lr_schedule=adaptive")
+    parts = Parts(f"{SMALL['gail']} {line} algo.demonstrations={path} algo.lr_schedule=adaptive preset=plain")
     stored = load_dataset(str(path), parts.plan.spaces, True, torch.device("cpu"))
     indices = torch.arange(len(stored))
     assert stored.observations(indices)["alive"].T.tolist() == [[1, 1, 0, 0] * 2, [1] * 8]

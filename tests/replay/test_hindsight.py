@@ -12,7 +12,7 @@ from rltrain.replay.goal_steps import ACHIEVED, DESIRED
 from rltrain.replay.hindsight import HindsightSampler
 from rltrain.replay.storage import Layout, Storage
 
-TRAIL = f"{SMALL['td3']} algo.her=true algo.gamma=0.5 algo.warmup_steps=1e6 env.backend=sync"
+TRAIL = f"{SMALL['td3']} preset=plain algo.her=true algo.gamma=0.5 algo.warmup_steps=1e6 env.backend=sync"
 
 
 def drawn(line, steps=12, count=4000):

@@ -14,7 +14,8 @@ from rltrain.errors import InputError
 from rltrain.replay.goal_evidence import Endings, RewardFit
 from rltrain.replay.goal_steps import ACHIEVED, DESIRED
 
-LINE = f"{SMALL['td3']} algo.her=true algo.gamma=0.5 algo.warmup_steps=1e6 algo.buffer_size=400 env=goal_envs:Belt"
+LINE = f"{SMALL['td3']} preset=plain algo.her=true algo.gamma=0.5 algo.warmup_steps=1e6 algo.buffer_size=400"
+LINE += " env=goal_envs:Belt"
 WRAPPERS = {
     "Charged": goal_envs.Charged,
     "Weighted": goal_envs.Weighted,

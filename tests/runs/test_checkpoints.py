@@ -82,11 +82,11 @@ def test_a_full_disk_leaves_the_last_checkpoint_intact(monkeypatch):
 def test_damage_that_cannot_be_mended_is_explained_and_nothing_is_overwritten(cli):
     train(f"{TINY} total_steps=64 stop_at_step=16 run_dir=good")
     for name, old, new, message in [
-        ("config.yaml", b"format_version: 2", b"format_version: 99", "format version 99"),
+        ("config.yaml", b"format_version: 3", b"format_version: 99", "format version 99"),
         ("config.yaml", b"algo:", b"algo: [", "missing, damaged"),
         (
             "checkpoints/step_0000000016.safetensors",
-            b'"format_version":"2"',
+            b'"format_version":"3"',
             b'"format_version":"9"',
             "Upgrade rltrain",
         ),

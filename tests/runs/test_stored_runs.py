@@ -1,5 +1,6 @@
 """What every release stored still acts and learns as that release recorded. scripts/store_runs.py makes the records."""
 
+import copy
 import csv
 import json
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from harness import STORED, InProcess, read_checkpoint, rows, settings, slow, summary
 
 import rltrain
@@ -18,6 +20,7 @@ from rltrain.config import sources
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.migrations import Stored, upgrade
 from rltrain.spaces.agents import find_entry
 from rltrain.spaces.nested import pick
 
@@ -209,3 +212,13 @@ def test_a_stored_search_continues(folder, cli, in_process):
     command = unpack(folder / "search.json")["command"]
     result = cli(f"{shlex.join(command.split())} run_dir=r")
     assert result.code == 0 and InProcess.ran == ["trial-002_seed-0"] and "3 trials finished" in result.out
+
+
+@pytest.mark.parametrize("name", ["td3", "td7", "gail", "iql"])
+def test_a_stored_run_of_a_users_subclass_gains_its_bases_new_keys(name):
+    config = yaml.safe_load((STORED / "format_2" / name / "config.yaml").read_text())
+    own = copy.deepcopy(config)
+    own["algo"]["kind"] = "mine:Mine"
+    for each in (config, own):
+        upgrade(Stored(each), 2)
+    assert own["algo"] | {"kind": name} == config["algo"]

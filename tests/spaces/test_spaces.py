@@ -50,7 +50,7 @@ def test_actions_are_scaled_to_their_bounds():
     assert ContinuousPart(SPACES["unbounded"]()).decode(np.array([7.0, 7.0])).tolist() == [1, 7]
 
 
-@pytest.mark.parametrize("unit", [0.01, 1, 1000])
+@pytest.mark.parametrize("unit", [1, 1000])
 def test_an_action_with_one_bound_is_scaled_in_any_units(unit):
     low, high = np.array([3, -3, -np.inf, -np.inf, 0]) * unit, np.array([np.inf, np.inf, 3, -3, 2]) * unit
     described = Spaces("single", ("agent_0",), (SPACES["box"](),), (spaces.Box(low, high, dtype=np.float64),))
@@ -104,12 +104,18 @@ def test_a_bound_that_leaves_an_action_no_room_is_refused():
         with_bound(spaces.Box(3, np.inf, (1,)), 1)
 
 
+def test_a_bound_that_only_means_positive_sets_no_unit():
+    part = ContinuousPart(spaces.Box(1e-3, np.inf, (1,)))
+    assert part.decode(np.zeros(1)) == pytest.approx(0.001 + 1 - 0.0498, abs=1e-4)
+
+
 def test_an_earlier_run_passes_an_action_with_one_bound_as_it_did():
     factory = EnvFactory("toy_envs:Strict", {"action": "unbounded"})
     plain = spaces_to_json(factory.spaces())
     plain["action_spaces"][0] |= {"low": 3.0, "high": np.inf}
     del plain["scales_one_sided"]
-    upgrade(Stored({}, {"spaces": plain, "weights": {}}), 2)
+    config = {"eval": {"deterministic": True}}
+    upgrade(Stored(config, {"spaces": plain, "weights": {}, "steps": 0, "config": config}), 2)
     stored = spaces_from_json(plain)
     assert stored.actions[0].decode(np.array([0.0, 4.0])).tolist() == [3, 4]
     assert not replace(factory, stored_spaces=stored).spaces().scales_one_sided

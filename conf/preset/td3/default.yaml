@@ -5,3 +5,4 @@ algo:
   lr: 0.001
   tau: 0.02
   warmup_steps: 500
+  bounds_coef: 0.1

@@ -13,6 +13,7 @@ from torch import Tensor
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings, critic_regression, mean_of_real_steps
 from rltrain.engine.randomness import Random
+from rltrain.maths.distributions import saturation
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
@@ -25,6 +26,7 @@ class TD3Settings(OffPolicySettings):
     critic_max_grad_norm: Positive | None
     num_critics: Count
     actor_delay: Count
+    bounds_coef: NonNegative
     target_noise: NonNegative
     target_noise_clip: NonNegative
     noise: Literal["gaussian", "ou"]
@@ -123,9 +125,11 @@ class TD3(OffPolicy):
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
 
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
-        """−Q₁(s, π(s)), for `observation` [batch, ...]."""
+        """−Q₁(s, π(s)), for `observation` [batch, ...], and any penalty on saturation."""
         with torch.no_grad():
             features = self.critics.encoder(observation)
-        action = self.actor(self.actor_encoder(observation) if self.actor_encoder else features).tanh()
-        loss = -mean_of_real_steps(self.critics(features, action)[:, 0], observation)
+        output = self.actor(self.actor_encoder(observation) if self.actor_encoder else features)
+        loss = -mean_of_real_steps(self.critics(features, output.tanh())[:, 0], observation)
+        if self.settings.bounds_coef:
+            loss = loss + self.settings.bounds_coef * mean_of_real_steps(saturation(output), observation)
         return loss, {"loss/actor": loss}

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings
 from rltrain.engine.randomness import Random
+from rltrain.maths.distributions import saturation
 from rltrain.maths.trees import Tensors
 from rltrain.networks.sale import Actor, Embeddings, TwinCritics
 from rltrain.networks.targets import copy_weights, frozen_copy
@@ -30,6 +31,7 @@ class TD7Settings(OffPolicySettings):
     embedding_size: Annotated[Count, Field(le=8192)]
     target_every: Count
     actor_delay: Count
+    bounds_coef: NonNegative
     target_noise: NonNegative
     target_noise_clip: NonNegative
     noise_sigma: NonNegative
@@ -183,6 +185,9 @@ class TD7(OffPolicy):
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
         """−meanᵢ Qᵢ(s, π(s)). The gradient reaches the action through zˢᵃ too."""
         zs = self.fixed_embeddings.state(observation)
-        action = self.actor(observation, zs)
+        output = self.actor.before_tanh(observation, zs)
+        action = output.tanh()
         loss = -self.critics(observation, action, zs, self.fixed_embeddings.state_action(zs, action)).mean()
+        if self.settings.bounds_coef:
+            loss = loss + self.settings.bounds_coef * saturation(output).mean()
         return loss, {"loss/actor": loss}

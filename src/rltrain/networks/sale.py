@@ -43,8 +43,11 @@ class Actor(nn.Module):
         self.mlp = networks.mlp(2 * size, networks.spaces.action_size)
 
     def forward(self, observation: Tensors, zs: Tensor) -> Tensor:
+        return self.before_tanh(observation, zs).tanh()
+
+    def before_tanh(self, observation: Tensors, zs: Tensor) -> Tensor:
         own = avg_l1_norm(self.linear(self.encoder(observation)))
-        return self.mlp(torch.cat([own, zs], dim=-1)).tanh()
+        return self.mlp(torch.cat([own, zs], dim=-1))
 
 
 class TwinCritics(nn.Module):

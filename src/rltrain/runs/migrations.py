@@ -18,6 +18,8 @@ class AddedKey(NamedTuple):
     key: str
     value: Any  # the one that keeps the behaviour from before there was a key
     kinds: tuple[str, ...] | None = None  # the values of algo.kind that have it, if not all
+    # Or else the keys that show an algorithm to have it. That finds users' subclasses too, whose kind is their own.
+    beside: tuple[str, ...] = ()
 
 
 # A new config key needs its default in conf/, and one line here.
@@ -30,12 +32,13 @@ ADDED_KEYS = [
     AddedKey("algo.imitation_oversample", True, ("sil",)),
     AddedKey("algo.discriminator_lr_schedule", None, ("gail",)),
     AddedKey("algo.discriminator_lr_final", None, ("gail",)),
-    AddedKey("algo.use_masks", False, ("gail",)),
-    AddedKey("algo.absorbing_states", False, ("gail",)),
+    AddedKey("algo.use_masks", False, beside=("task_reward_share", "use_actions")),
+    AddedKey("algo.absorbing_states", False, beside=("task_reward_share", "use_actions")),
     AddedKey("algo.her", False, ("dqn", "sac", "td3")),
     AddedKey("algo.her_goals", 4, ("dqn", "sac", "td3")),
     AddedKey("algo.value_rescaling", False, ("dqn",)),
-    AddedKey("algo.least_return_spread", 0.0, ("iql",)),
+    AddedKey("algo.bounds_coef", 0.0, beside=("target_noise_clip", "noise_sigma", "actor_delay")),
+    AddedKey("algo.least_return_spread", 0.0, beside=("return_range", "expectile")),
     AddedKey("network.memory.burn_in", 8),  # which only replay reads, and that had no memory
     AddedKey("stop_at", None),
     AddedKey("cuda_graphs", False),
@@ -115,10 +118,10 @@ def add_missing_keys(config: dict[str, Any]) -> None:
     """Also for a user's own YAML that lists every key which there was when it was written."""
     algo = config.get("algo")
     kind = algo.get("kind") if isinstance(algo, dict) else None
-    for key, value, kinds in ADDED_KEYS:
+    for key, value, kinds, beside in ADDED_KEYS:
         *sections, name = key.split(".")
         holder: Any = config
         for section in sections:
             holder = holder.get(section) if isinstance(holder, dict) else None
-        if isinstance(holder, dict) and (kinds is None or kind in kinds):
+        if isinstance(holder, dict) and (kinds is None or kind in kinds) and holder.keys() >= set(beside):
             holder.setdefault(name, copy.copy(value))
