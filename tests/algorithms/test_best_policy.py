@@ -55,8 +55,8 @@ class Copy(gym.Env):
         "algo=dqn total_steps=2000 algo.lr=0.01",
         slow("algo=c51 total_steps=3000"),
         slow("algo=qrdqn total_steps=3000 algo.value_rescaling=true"),
-        slow("algo=pqn total_steps=3e4 env.kwargs.wait=20"),
-        slow("algo=a2c total_steps=5e4 env.kwargs.wait=20"),
+        slow("algo=pqn total_steps=3e4 algo.lr=0.01 env.kwargs.wait=5"),
+        slow("algo=a2c total_steps=5e4 env.kwargs.wait=40"),
         slow("algo=ppo total_steps=6e4 env.kwargs.wait=100"),
     ],
 )

@@ -10,7 +10,7 @@ algo:
   lr: 0.0015
   critic_lr: 0.006
   lr_schedule: linear
-  critic_max_grad_norm: 0.5
+  max_grad_norm: null  # in so small a rollout, clipping the gradient would clip a rare prize
   horizon: auto
   gamma: 0.97
   gae_lambda: 0.9

@@ -107,8 +107,7 @@ class SIL(A2C):
     def store_episodes(self, rollout: Rollout) -> None:
         """Store every step. It can be drawn once its episode has ended and its return is known.
 
-        Returns are kept in the env's units, because the scale of normalised rewards drifts. Early on it is far too
-        large, and the normaliser's clip would shrink the first successes for good.
+        Returns are kept in the env's units, because the scale of normalised rewards drifts.
         """
         storage = self.replay.storage
         gamma = self.settings.gamma
