@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from harness import Parts, rows, slow, train
+from metamorphic_envs import GOAL, Drift
 from recipes import write_dataset
 
 import rltrain
@@ -97,6 +98,23 @@ def test_goal_statistics_cover_the_goals_that_hindsight_uses():
         ..., -2:
     ]
     assert ((gap > 0.3) & (gap < 3)).all()
+
+
+class FarPrize(Drift):
+    """It pays 2,000 at a goal, and the real one is out of reach."""
+
+    def compute_reward(self, achieved, desired, info):
+        return 2000.0 * (achieved == desired).all(-1) * (desired != GOAL).any(-1)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "c51"])
+def test_what_only_hindsight_pays_sets_the_scale_of_values(algo):
+    parts = Parts(f"algo={algo} {HERE}FarPrize algo.her=true algo.warmup_steps=16 algo.gamma=0.5 network.hidden=[4]")
+    parts.iterate(16)
+    if algo == "dqn":
+        assert parts.algorithm.normalize_reward(torch.tensor(2000.0)).item() == pytest.approx(10)
+    else:
+        assert 2000 < parts.algorithm.atoms[-1] <= 1.25 * 2000 / (1 - 0.5)
 
 
 def test_returns_that_differ_by_rounding_give_iql_no_scale():

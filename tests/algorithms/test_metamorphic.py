@@ -7,6 +7,7 @@ further feature and with each one or two that it can take, under every relation.
 import itertools
 import random
 import warnings
+from functools import cache
 
 import gymnasium as gym
 import minari
@@ -126,9 +127,10 @@ class Change(Callback):
         self.change = self.weights(run) - self.start
 
 
-def learned(line):
+@cache
+def learned(name, features, form, **arguments):
     probe = Change()
-    launch(request(line), given=[probe])
+    launch(request(command(name, features, arguments, dataset=form)), given=[probe])
     return probe.change
 
 
@@ -139,8 +141,8 @@ def assert_alike(first, second):
 @pytest.mark.parametrize(("name", "features", "relation"), matrix())
 def test_another_form_of_the_task_teaches_the_same(name, features, relation):
     arguments = arguments_for(name, features, relation)
-    first = learned(command(name, features, arguments, "first"))
-    second = learned(command(name, features, arguments | RELATIONS[relation], "second"))
+    first = learned(name, features, "first", **arguments)
+    second = learned(name, features, "second", **arguments | RELATIONS[relation])
     assert_alike(first, second)
 
 

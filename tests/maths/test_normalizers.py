@@ -75,3 +75,19 @@ def test_a_return_that_never_varies_gets_a_sane_scale(reward, scale):
     normalizer = RewardNormalizer(1, 1, gamma=0.9, clip=10)
     normalizer.update(torch.full((5, 1, 1), reward), torch.ones(5, 1, 1, dtype=torch.bool), None, Ranks())
     assert normalizer.scale().item() == pytest.approx(scale)
+
+
+def test_an_input_that_varies_only_by_rounding_has_no_weight():
+    angle = torch.linspace(0, 6, 1000)
+    values = torch.stack([angle.cos() ** 2 + angle.sin() ** 2, 1e5 + angle], dim=1)
+    moments = Moments(2, 10)
+    moments.update(values, None, Ranks())
+    assert values[:, 0].std() > 0 and moments.inverse_std().tolist() == [0, pytest.approx(12**0.5 / 6, rel=0.01)]
+
+
+def test_a_steady_reward_keeps_the_scale_of_its_return():
+    """Its return is 20 standard deviations from 0, but no reward is near the limit."""
+    normalizer = RewardNormalizer(1, 1, gamma=0.9, clip=10)
+    normalizer.update(torch.ones(1700, 1, 1), torch.zeros(1700, 1, 1, dtype=torch.bool), None, Ranks())
+    returns = 10 * (1 - 0.9 ** torch.arange(1.0, 1701))
+    assert normalizer.scale().item() == pytest.approx(1 / returns.std(correction=0).item(), rel=1e-3)

@@ -84,8 +84,17 @@ def test_it_keeps_the_sources_wrappers_under_what_is_typed():
     train(f"{small} wrappers.frame_skip.max_pool=true wrappers.clip_reward=null {STILL}")
     wrappers = RunFolder("r").read_config()["wrappers"]
     assert wrappers["frame_skip"] == {"frames": 2, "max_pool": True} and "clip_reward" not in wrappers
-    with pytest.raises(InputError, match="does not fit: normalize_reward"):
-        train(f"{small} wrappers.normalize_reward=null {STILL}2")
+    with pytest.raises(InputError, match="does not fit: normalize_observation"):
+        train(f"{small} wrappers.normalize_observation=null {STILL}2")
+
+
+@pytest.mark.parametrize("normalizes_rewards", [False, True])
+def test_advantages_are_normalised_where_the_inherited_rewards_are_not(normalizes_rewards):
+    small = "algo=ppo env=toy_envs:Counter env.num_envs=2 algo.horizon=4 network.hidden=[8]"
+    train(f"{small} preset=plain total_steps=8 run_dir=source")
+    train(f"{small} {'wrappers.normalize_reward={}' * normalizes_rewards} {STILL}")
+    config = RunFolder("r").read_config()
+    assert ("normalize_reward" in config["wrappers"]) == normalizes_rewards != config["algo"]["normalize_advantage"]
 
 
 def test_it_runs_no_wrapper_that_only_the_source_names(capsys):

@@ -7,8 +7,9 @@ env:
 network:
   activation: silu
 algo:
-  lr: 0.0015
-  critic_lr: 0.006
+  lr: 0.0007
+  critic_lr: 0.004
+  entropy_coef: 0.003
   lr_schedule: linear
   max_grad_norm: null  # in so small a rollout, clipping the gradient would clip a rare prize
   horizon: auto

@@ -7,6 +7,7 @@ algo:
   lr_schedule: linear
   horizon: auto
   batch_size: auto
+  gae_lambda: 0.96
   recompute_advantage: true
   initial_log_std: {gaussian: -0.5}
   target_kl: 0.05  # the rate suits few action dimensions, and this reins it in for many

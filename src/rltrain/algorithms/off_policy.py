@@ -113,7 +113,7 @@ class OffPolicy(Algorithm):
         self.gather = context.compiler(sampler) if is_small else sampler
         self.hindsight = None
         if context.goals:
-            n_step = settings.gamma, settings.n_step, self.normalize_reward
+            n_step = settings.gamma, settings.n_step, self.normalize_relabelled
             self.gather = self.hindsight = HindsightSampler(
                 storage, context.goals, settings.her_goals, *n_step, self.random
             )
@@ -131,6 +131,11 @@ class OffPolicy(Algorithm):
         settings = self.settings
         random_steps = settings.warmup_steps if settings.random_steps is None else settings.random_steps
         self.warming_up.fill_(self.context.training and steps < random_steps)
+
+    def normalize_relabelled(self, reward: Tensor) -> Tensor:
+        """Hindsight can pay long before the env does, so its rewards set the normaliser's scale too."""
+        self.normalize_reward.make_room_for(reward.abs().amax())
+        return self.normalize_reward(reward)
 
     def target_of(self, network: Network, buffers: Literal["copy", "average"] = "copy") -> Network:
         """A frozen copy, which `update_targets` moves toward `network`."""

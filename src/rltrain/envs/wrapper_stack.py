@@ -84,7 +84,7 @@ class _Standardize(Schema):
 
 
 class _Scale(_Standardize):
-    """Divides rewards by the discounted return's standard deviation, or by more to keep that return within ± `clip`."""
+    """Divides rewards by the discounted return's standard deviation, or by more to keep rewards within ± `clip`."""
 
 
 # The normalisers have no wrapper class: they run on the device, and are saved with the policy.

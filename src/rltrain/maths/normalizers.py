@@ -11,6 +11,11 @@ from torch import Tensor, nn
 
 from rltrain.maths.returns import discounted_sum
 
+# As a share of its mean, a standard deviation this small is only float32's rounding of a constant.
+ROUNDING = 2 * torch.finfo(torch.float32).eps
+# The most that a normalised return may be, as a multiple of the most that a reward may be.
+RETURN_TO_REWARD = 10
+
 
 class Reducer(Protocol):
     """Combines a tensor over the processes of a run."""
@@ -69,19 +74,20 @@ class Moments(nn.Module):
     def inverse_std(self, if_constant: float = 0.0) -> Tensor:
         """`if_constant` stands in where the values have never varied."""
         variance = torch.maximum(self.variance, self.floor)
-        return torch.where(variance > 0, variance.rsqrt(), if_constant)
+        return torch.where(variance > (ROUNDING * self.mean) ** 2, variance.rsqrt(), if_constant)
 
 
 class RewardNormalizer(nn.Module):
     """Divides rewards by the standard deviation of the running return G ← r + γG.
 
-    It divides by more where that keeps every G so far within ± `clip`. With no `clip` it does nothing.
+    It divides by more where that keeps every reward so far within ± `clip`, and every G within ten times that.
+    With no `clip` it does nothing.
     """
 
     def __init__(self, num_envs: int, num_agents: int, gamma: float, clip: float | None = None) -> None:
         super().__init__()
         self.gamma = gamma
-        self.moments = Moments(1, clip, centred=False) if clip else None
+        self.moments = Moments(1, RETURN_TO_REWARD * clip, centred=False) if clip else None
         self.running = torch.zeros(num_envs, num_agents)
 
     def scale(self) -> Tensor | float:
@@ -99,3 +105,9 @@ class RewardNormalizer(nn.Module):
         returns = discounted_sum(rewards.flip(0), keep.roll(1, 0).flip(0)).flip(0)
         self.running.copy_(returns[-1] * keep[-1])
         self.moments.update(returns, alive, ranks)
+        self.make_room_for(ranks.max(reward.abs().amax()))
+
+    def make_room_for(self, magnitude: Tensor) -> None:
+        """Lower the scale, if a reward of this size would otherwise pass the limit."""
+        if self.moments is not None:
+            self.moments.floor.clamp_(min=(magnitude * (RETURN_TO_REWARD / self.moments.limit)) ** 2)

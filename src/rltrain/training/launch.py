@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -49,7 +49,7 @@ from rltrain.training.remedies import lower_rate_command, resume_command
 from rltrain.training.runner import RowCallback, Runner
 from rltrain.training.setting_warnings import warn_of_own_algorithm, warn_of_settings
 from rltrain.training.snapshot import Snapshots
-from rltrain.training.warm_start import take_weights, with_network_of
+from rltrain.training.warm_start import spaces_to_keep, take_weights, with_network_of
 
 log = logging.getLogger("rltrain")
 
@@ -169,6 +169,7 @@ class _Launch:
             checkpoints, at = find_start(settings.init_from)
             start = checkpoints.read(at)
             settings = with_network_of(start, settings, self.request)
+            saved = replace(saved, spaces=spaces_to_keep(start))
         plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls=mentions(callbacks.values(), "envs"))
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":

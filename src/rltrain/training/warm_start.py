@@ -1,12 +1,14 @@
 """`init_from`: a new run that starts with another's actions and values."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 from rltrain.config.keys import assign, lookup
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
+from rltrain.spaces.agents import Spaces
 from rltrain.spaces.serialization import spaces_from_json
 from rltrain.training.learner import Learner, first_mismatch
 
@@ -41,7 +43,8 @@ _SHAPES = (
 )
 # These make one algorithm another, so they are inherited only under the same name.
 _VARIANT = ("algo.categorical", "algo.dueling", "algo.noisy", "algo.num_critics", "algo.share_weights", "algo.critic")
-_NORMALIZERS = {"normalize_observation", "normalize_reward"}
+# A preset's values for these assume that rewards are normalised, or that they are not.
+_TIED_TO_REWARD_SCALE = ("algo.normalize_advantage", "algo.alpha", "algo.return_range", "algo.loss")
 
 
 def with_network_of(source: dict[str, Any], settings: RunSettings, request: Request) -> RunSettings:
@@ -56,6 +59,9 @@ def with_network_of(source: dict[str, Any], settings: RunSettings, request: Requ
         keys += _VARIANT
     if "network.name" not in typed and not RunSettings.parse(config).network.is_custom:
         keys += ["network.name", "network.encoder", "network.memory"]
+    is_normalized = {"normalize_reward" in stack for stack in (config["wrappers"], settings.wrappers)}
+    if len(is_normalized) > 1 and not typed & {"wrappers", "wrappers.normalize_reward"}:
+        keys += _TIED_TO_REWARD_SCALE
     own = settings.model_dump()
     values = {key: lookup(config, key) for key in keys if _both_have(key, config, own)}
     if "wrappers" not in typed:
@@ -79,6 +85,12 @@ def _inherited_stack(stack: dict[str, Any], settings: RunSettings) -> dict[str, 
     return {name: dict(options) for name, options in stack.items() if name not in missing} | own
 
 
+def spaces_to_keep(source: dict[str, Any]) -> Spaces | None:
+    """The source's, if a new run would scale its actions in another way."""
+    spaces = spaces_from_json(source["spaces"])
+    return spaces if replace(spaces, scales_one_sided=True).misfit(spaces) else None
+
+
 def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings) -> None:
     """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""
     algorithm = learner.algorithm
@@ -86,9 +98,9 @@ def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings
     own = algorithm.state_dict()
     start = f"init_from={settings.init_from}"
     parts = {name.partition(".")[0] for name in weights} & {name.partition(".")[0] for name in own}
-    if not parts - _NORMALIZERS:
+    if not parts - {"normalize_observation", "normalize_reward"}:
         raise InputError(f"{start} holds another kind of algorithm, with no network in common.")
-    needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | _NORMALIZERS}
+    needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
     if mismatch := first_mismatch(needed, weights, own):
         name, there, here = mismatch
         raise InputError(
