@@ -19,6 +19,10 @@ NORMALIZERS = ["normalize_observation", "normalize_reward"]
         ("algo=sac env=toy_envs:Counter wrappers=none", "sac/default", []),
         ("algo=ppo env=toy_envs:Counter preset=plain", "plain", []),
         ("algo=dqn env=CartPole", "dqn/CartPole", []),
+        ("algo=sac env=mine:Pendulum", "sac/default", NORMALIZERS),
+        ("algo=ppo env=mine:batched", "ppo/default", NORMALIZERS),
+        ("algo=sac env=mine:Pendulum env.name=Pendulum", "sac/Pendulum", []),
+        ("algo=sac env=gymnasium_robotics:FetchReach-v4", "sac/FetchReach", NORMALIZERS),
         ("algo=td3 env=toy_envs:Counter", "td3/default", NORMALIZERS),
     ],
 )

@@ -33,7 +33,7 @@ from rltrain.config.hydra_internals import (
 from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
 from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.overrides import first_of_sweep, parse, quote
-from rltrain.config.presets import find_preset
+from rltrain.config.presets import find_preset, is_namesake
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.settings import RunSettings
 from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
@@ -148,7 +148,8 @@ class Loader(ConfigLoaderImpl):
         algo = str(OmegaConf.select(draft, "algo.name"))
         files = [part.config_path or "" for part in reversed(tree.defaults)]
         ancestry = [algo, *(path.removeprefix("algo/") for path in files if path.startswith("algo/"))]
-        preset = find_preset(asked, ancestry, name, self.now.family, repository)
+        preset_name = name if names[0] or not is_namesake(entry, ancestry) else None
+        preset = find_preset(asked, ancestry, preset_name, self.now.family, repository)
         if algo not in shipped_names("algo") and not preset.startswith(f"{algo}/"):
             self.now.own_keys = {key.split(".")[1] for key in self.now.typed if key.startswith("algo.")}
         self.now.chosen |= self.now.commanded

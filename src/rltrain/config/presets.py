@@ -1,15 +1,19 @@
 """Finds a run's preset along its algorithm's ancestry, which is the chain of YAML files that it builds on."""
 
+import re
+
 from rltrain.config.hydra_internals import IConfigRepository
 from rltrain.config.sources import CONF, shipped_names
 from rltrain.config.yaml_files import read_yaml
+from rltrain.envs.catalog import Entry
+from rltrain.envs.given import PREFIX
 from rltrain.errors import InputError, suggest
 
 COMMON_ANCESTOR = "_algorithm"
 
 
 def find_preset(
-    asked: str, ancestry: list[str], env_name: str, family: str | None, repository: IConfigRepository
+    asked: str, ancestry: list[str], env_name: str | None, family: str | None, repository: IConfigRepository
 ) -> str:
     """The preset's place under conf/preset. `ancestry` begins with the algorithm itself.
 
@@ -31,6 +35,15 @@ def find_preset(
     groups = [group for group in ("preset", *(f"preset/{each}" for each in ancestry)) if repository.group_exists(group)]
     known = [option for group in groups for option in repository.get_group_options(group)]
     raise InputError(f"{algo} has no preset {asked}. {suggest(asked, list(dict.fromkeys(known)))}")
+
+
+def is_namesake(env: Entry, ancestry: list[str]) -> bool:
+    """Whether a user's class or function only shares its name with a shipped preset, which would not know its units.
+
+    A registered id, such as FetchReach-v4, is the env that its preset was tuned on. So is one that Python hands over.
+    """
+    is_known = env.family or re.search(r"-v\d+$", env.id) or (env.id.startswith(PREFIX) and env.name[:1].isupper())
+    return not is_known and any(env.name in shipped_names(f"preset/{algo}") for algo in ancestry)
 
 
 def shipped_ancestry(algo: str) -> list[str]:
