@@ -38,6 +38,7 @@ RUNS = {
     "a2c_lstm": f"algo=a2c env=CartPole network=lstm network.memory.size=4 {ON_POLICY}",
     "sil": f"algo=sil env=CartPole algo.buffer_size=64 {ON_POLICY}",
     "rainbow": f"algo=rainbow env=CartPole algo.atoms=5 {OFF_POLICY}",
+    "c51_fitted": f"algo=c51 env=CartPole preset=none algo.atoms=5 {OFF_POLICY}",
     "td3": f"algo=td3 env=Pendulum algo.noise=ou {OFF_POLICY}",
     "sac": f"algo=sac env=Pendulum {OFF_POLICY}",
     "seac": f"algo=seac env=simple_spread {ON_POLICY}",

@@ -193,7 +193,8 @@ def played(*returns):
     [
         ([0, 2] * 5, [9, 11] * 5, [], 1, True),
         ([0, 2] * 5, [0.2, 2.2] * 5, [], 1, False),  # 0.4 standard errors
-        ([0, 2] * 5, [1.1, 3.1] * 5, [], 2, True),  # 2.3, and 3.4 with twice the episodes
+        ([0, 2] * 5, [1.1, 3.1] * 5, [], 4, True),  # 2.3, and 4.9 with four times the episodes
+        ([0, 2] * 5, [9, 11] * 5, [10] * 19 + [-200], 1, False),  # only training has met the rare penalty
         ([0, 2] * 5, [0.6, 2.6] * 5, [], 4, False),  # 1.3, and 2.6 with four times as many
         ([0], [50], [], 1, False),  # nothing tells the noise of one episode
         ([0], [50], [48, 52] * 3, 1, True),

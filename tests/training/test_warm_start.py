@@ -110,3 +110,11 @@ def test_shared_weights_go_on_in_a_larger_team():
     small = "algo=ippo env=toy_envs:Neighbours env.num_envs=2 algo.horizon=4 network.hidden=[8]"
     train(f"{small} env.kwargs.agents=2 total_steps=16 run_dir=source")
     assert train(f"{small} env.kwargs.agents=4 {STILL}")["status"] == "finished"
+
+
+@pytest.mark.parametrize(("pay", "count"), [(1, 64 + 16), (0.1, 64 + 16), (1e-6, 16)])
+def test_reward_statistics_start_afresh_only_where_rewards_have_become_far_smaller(pay, count):
+    small = "algo=ppo env=metamorphic_envs:Drift env.num_envs=2 algo.horizon=8 algo.epochs=1 network.hidden=[8]"
+    train(f"{small} total_steps=64 run_dir=source")
+    train(f"{small} env.kwargs.pay={pay} {STILL}")
+    assert rltrain.load("r")._algorithm.normalize_reward.moments.count == count

@@ -19,7 +19,7 @@ class Table(NamedTuple):
 
 
 def interval(low: float, high: float) -> str:
-    return "-" if math.isnan(low) else f"[{score(low)}, {score(high)}]"
+    return "-" if math.isnan(low) else f"[{score(low, high - low)}, {score(high, high - low)}]"
 
 
 def group_table(groups: list[Group]) -> Table:

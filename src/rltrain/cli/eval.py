@@ -146,7 +146,7 @@ def _play_in_view(
     episodes, cap = play_to_the_end(play, factory.step_cap, settings.eval.max_steps, trained.lengths)
     if dataset:
         folder = recorders[cap].save(dataset, settings.algo["name"])
-        say(f"Recorded {folder}. Imitate it with algo=gail algo.demonstrations={dataset}")
+        say(f"Recorded {folder}. Learn from it with algo=bc, iql or gail, and algo.demonstrations={dataset}")
     return episodes
 
 

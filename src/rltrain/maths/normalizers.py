@@ -15,6 +15,8 @@ from rltrain.maths.returns import discounted_sum
 ROUNDING = 2 * torch.finfo(torch.float32).eps
 # The most that a normalised return may be, as a multiple of the most that a reward may be.
 RETURN_TO_REWARD = 10
+# Inherited statistics are dropped if the first rewards are this many times smaller than those were.
+STALE_RATIO = 100
 
 
 class Reducer(Protocol):
@@ -106,6 +108,14 @@ class RewardNormalizer(nn.Module):
         self.running.copy_(returns[-1] * keep[-1])
         self.moments.update(returns, alive, ranks)
         self.make_room_for(ranks.max(reward.abs().amax()))
+
+    def restart_if_far_too_large(self, magnitude: Tensor) -> None:
+        """Forget another run's statistics where they would make this one's rewards, of this size, all but vanish."""
+        if self.moments is not None:
+            usual = (1 - self.gamma) / self.moments.inverse_std(if_constant=1.0)
+            is_stale = (magnitude > 0) & (magnitude < usual / STALE_RATIO)
+            for statistic in self.moments.buffers():
+                statistic.masked_fill_(is_stale[0], 0)
 
     def make_room_for(self, magnitude: Tensor) -> None:
         """Lower the scale, if a reward of this size would otherwise pass the limit."""

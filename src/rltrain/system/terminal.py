@@ -63,8 +63,12 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"
 
 
-def score(value: float | None) -> str:
-    return "-" if value is None or math.isnan(value) else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+def score(value: float | None, spread: float = 0.0) -> str:
+    """A large value gets as many decimals as show its `spread`, so that close scores do not read the same."""
+    if value is None or math.isnan(value):
+        return "-"
+    decimals = min(6, 1 - math.floor(math.log10(spread))) if 0 < spread < 1 else 1
+    return f"{value:,.{decimals}f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
 class _Screen(logging.Handler):

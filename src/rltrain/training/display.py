@@ -94,14 +94,15 @@ class Display:
 
     def evaluated(self, steps: int, row: dict[str, float], deterministic: bool) -> None:
         if "eval/return" in row:
-            result = f"eval {score(row['eval/return'])} ± {score(row['eval/return_std'])}"
+            std = row["eval/return_std"]
+            result = f"eval {score(row['eval/return'], std)} ± {score(std)}"
             others = [name for name in dict.fromkeys([SUCCESS_RATE, self.metric]) if name != "return"]
             result += "".join(f"  {name} {score(row[f'eval/{name}'])}" for name in others if f"eval/{name}" in row)
             if not deterministic:
                 greedy = f"; greedy {score(row['eval/greedy_score'])}" if "eval/greedy_score" in row else ""
                 result += f"  (sampled{greedy})"
             if "baseline/random/return" in row:
-                result += f"  random {score(row['baseline/random/return'])}"
+                result += f"  random {score(row['baseline/random/return'], std)}"
         else:
             result = f"training {self.metric} {score(row[TRAINING_SCORE])}"
         self._line(f"{self._status(steps)}  {result}" if self.bar.disable else f"{self._count(steps)}  {result}")

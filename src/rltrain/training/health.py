@@ -205,8 +205,9 @@ class Health:
         if sign * (best.mean - final.mean) <= LARGEST_FALL * gain:
             return None
         remedy = "algo.lr_schedule=linear" if settings.algo["lr_schedule"] == "constant" else "a lower algo.lr"
+        last, highest = (score(each.mean, abs(best.mean - final.mean)) for each in (final, best))
         return (
-            f"the final policy scores {score(final.mean)}, far below the {score(best.mean)} of step {best_step:,}. "
+            f"the final policy scores {last}, far below the {highest} of step {best_step:,}. "
             f"Use at=best, and next time try {remedy}."
         )
 

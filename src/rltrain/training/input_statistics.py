@@ -25,6 +25,8 @@ class InputStatistics:
         if not self.is_online:
             return
         if algorithm.normalize_reward.moments:
+            if algorithm.steps == 0:  # so any statistics have come from init_from
+                algorithm.normalize_reward.restart_if_far_too_large(self.ranks.max(rollout.reward.abs().amax()))
             algorithm.normalize_reward.update(
                 rollout.reward, rollout.done, rollout.observation.get("alive"), self.ranks
             )

@@ -9,6 +9,7 @@ from rltrain.training.samples import Sample
 # These are in standard errors.
 CLEAR_LEAD = 3.0
 PROMISING_LEAD = 1.0
+CERTAIN_LEAD = 6.0
 MOST_ROUNDS = 4
 
 
@@ -30,11 +31,11 @@ class SamplingTrial:
     def run(self, greedy: list[Episode]) -> tuple[list[Episode], bool]:
         """Return the sampled episodes that match the `greedy` ones, and whether sampling is clearly better.
 
-        A lead that is promising but not clear earns both sides further rounds.
+        A run tries this many times, so any lead short of a certain one must hold through further rounds.
         """
         first = sampled = self.play(False, 0)
         for number in range(1, MOST_ROUNDS if self._sample(greedy).is_large_enough else 1):
-            if not PROMISING_LEAD < self._lead(sampled, greedy) <= CLEAR_LEAD:
+            if not PROMISING_LEAD < self._lead(sampled, greedy) <= CERTAIN_LEAD:
                 break
             greedy = greedy + self.play(True, number)
             sampled = sampled + self.play(False, number)
@@ -52,4 +53,6 @@ class SamplingTrial:
         ours, theirs = (
             side if side.is_large_enough else side._replace(std=max(side.std, training.std)) for side in sides
         )
+        if training.is_large_enough:  # they are sampled too, and may have met a rare penalty that these have missed
+            ours = ours._replace(std=max(ours.std, training.std))
         return ours.lead_over(theirs)
