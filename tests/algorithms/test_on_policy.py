@@ -152,3 +152,11 @@ def test_a_step_bootstraps_from_the_value_of_the_step_after_it():
 def test_actor_and_critic_share_a_cnn_that_both_may_read(line, is_shared):
     network = Parts(f"{SMALL['a2c']} {line} env.backend=sync").algorithm.network
     assert (network.critic_torso is None) == is_shared
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_by_default_advantages_are_normalised_only_in_shared_layers(shares):
+    parts = Parts(f"{SMALL['ppo']} env=CartPole preset=none algo.share_torso={shares}")
+    sequences = parts.algorithm.sequences(parts.compute_advantages(parts.collect()))
+    batch, _ = parts.algorithm.evaluate_minibatch(sequences, torch.arange(16))
+    assert (abs(batch.advantage.mean()) < 1e-5) == shares

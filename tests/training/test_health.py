@@ -181,7 +181,7 @@ def test_a_diverging_run_says_both_things_once_across_a_resume_and_a_replay_agre
     train(f"{line} stop_at_step=450")
     train(line)
     out = capsys.readouterr().out
-    assert out.count("the critic has diverged") == 1 == out.count("no better than a random one")
+    assert out.count("the critic has diverged") == 1 == out.count("not measurably better than a random one")
     replay = runpy.run_path(str(ROOT / "scripts" / "health_check.py"))["replay"]
     assert [warning in out for warning in replay(RunFolder("r")).values()] == [True, True]
 

@@ -94,7 +94,9 @@ def test_advantages_are_normalised_where_the_inherited_rewards_are_not(normalize
     train(f"{small} preset=plain total_steps=8 run_dir=source")
     train(f"{small} {'wrappers.normalize_reward={}' * normalizes_rewards} {STILL}")
     config = RunFolder("r").read_config()
-    assert ("normalize_reward" in config["wrappers"]) == normalizes_rewards != config["algo"]["normalize_advantage"]
+    assert (
+        ("normalize_reward" in config["wrappers"]) == normalizes_rewards != bool(config["algo"]["normalize_advantage"])
+    )
 
 
 def test_it_runs_no_wrapper_that_only_the_source_names(capsys):

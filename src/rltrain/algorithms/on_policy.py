@@ -27,7 +27,7 @@ from rltrain.spaces.agents import Spaces
 
 class OnPolicySettings(AlgorithmSettings):
     gae_lambda: Fraction
-    normalize_advantage: bool
+    normalize_advantage: bool | None
     value_coef: NonNegative
     entropy_coef: NonNegative
     entropy_coef_schedule: ScheduleKind
@@ -147,6 +147,9 @@ class OnPolicy(Algorithm):
         if self.copies > 1 and any(each.shape[:1] != (self.copies,) for each in trained.parameters()):
             raise InputError("a network of your own is shared by all agents. Set algo.share_weights=true.")
         self.sequence_length = settings.sequence_length(context.networks.settings)
+        self.normalizes_advantage = settings.normalize_advantage
+        if settings.normalize_advantage is None:  # in shared layers, the value loss would drown small advantages
+            self.normalizes_advantage = self.network.critic_torso is None
         self.entropy_coef = self.schedule("entropy_coef")
         self.clips_actions = not settings.squash and not action_incompatibility(self.spaces, box=True)
         critic = self.network.critic_parameters()
@@ -255,7 +258,7 @@ class OnPolicy(Algorithm):
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
         """The samples at `indices`, with Â ← (Â − mean) / std if that is asked for, and the network's prediction."""
         batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
-        if self.settings.normalize_advantage:
+        if self.normalizes_advantage:
             centred = batch.advantage - self.mean(batch.advantage, batch)
             std = self.mean(centred**2, batch).sqrt()
             batch = batch._replace(advantage=centred / (std + 1e-8))

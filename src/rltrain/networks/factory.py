@@ -11,17 +11,18 @@ from rltrain.networks.inputs import Inputs, ObservationNormalizer
 from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import CNNS, NetworkSettings
 from rltrain.spaces.agents import Spaces
-from rltrain.spaces.kinds import PICTURE_SIDE, check_keys
+from rltrain.spaces.kinds import MIN_MAP_SIDE, PICTURE_SIDE, check_keys
 from rltrain.spaces.nested import key_of
-from rltrain.spaces.observations import Keys
+from rltrain.spaces.observations import Keys, ObservationPart
 
 # The names of what only a critic may read, such as critic, critic_obs and privileged_state.
 PRIVILEGED = re.compile(r"privileged|critic(?![a-z])", re.IGNORECASE)
+LARGEST_UNPOOLED = 24  # cells on a side
 
 
 def choose_encoder(name: str, spaces: Spaces) -> str:
     """Resolve `auto`, and refuse a CNN that does not fit the observations."""
-    if name == "auto" and spaces.images and all(map(is_small_grid, spaces.images)):
+    if name == "auto" and spaces.images and all(map(_suits_small_cnn, spaces.images)):
         return "small_cnn"
     pictures = [part for part in spaces.images if not is_small_grid(part)] or spaces.images
     side = min((min(part.shape[1:]) for part in pictures), default=0)
@@ -41,6 +42,14 @@ def choose_encoder(name: str, spaces: Spaces) -> str:
             f"nature_cnn needs images of {NATURE_MIN_SIDE} pixels a side, not {side}. Use network=impala_cnn."
         )
     return name
+
+
+def _suits_small_cnn(part: ObservationPart) -> bool:
+    """Pooling would blur the cells of a grid, so it is left to those that are too large to do without."""
+    sides = part.shape[1:]
+    return is_small_grid(part) or (
+        part.kind == "grid" and min(sides) >= MIN_MAP_SIDE and max(sides) <= LARGEST_UNPOOLED
+    )
 
 
 def choose_keys(settings: NetworkSettings, spaces: Spaces) -> dict[str, Any]:

@@ -170,7 +170,7 @@ class Health:
         has_cause = self.reported or self._likely_causes()
         advice = "" if has_cause else " Check the env with `rltrain check`, or try more total_steps or another algo.lr."
         return (
-            f"the final policy is no better than a random one: it returns {score(final)}, "
+            f"the final policy is not measurably better than a random one: it returns {score(final)}, "
             f"and random actions return {score(random)}.{advice}"
         )
 
