@@ -13,8 +13,8 @@ gamma: 0.99  # the discount: rewards count for about 1 / (1 - gamma) steps
 gae_lambda: 0.95  # 0 trusts the critic after one step, and 1 uses the whole return
 horizon: 128  # steps of each env between updates; auto follows total_steps and env.num_envs
 batch_size: null  # env steps in a gradient step, each with all its agents; null is the whole rollout, and auto a sixteenth of it, but at least 128
-normalize_advantage: true  # within each minibatch; null does so only where actor and critic share layers
-value_coef: 0.5  # the weight of the critic's loss
+normalize_advantage: true  # within each minibatch; auto does so only where actor and critic share layers
+value_coef: 0.5  # the weight of the critic's loss; auto is 0.5, or 0.1 where actor and critic share layers
 entropy_coef: 0.0  # the weight of the entropy bonus, which keeps the policy exploring
 entropy_coef_schedule: constant  # as lr_schedule
 entropy_coef_final: null  # as lr_final

@@ -160,3 +160,4 @@ def test_by_default_advantages_are_normalised_only_in_shared_layers(shares):
     sequences = parts.algorithm.sequences(parts.compute_advantages(parts.collect()))
     batch, _ = parts.algorithm.evaluate_minibatch(sequences, torch.arange(16))
     assert (abs(batch.advantage.mean()) < 1e-5) == shares
+    assert parts.plan.algo.value_coef == (0.1 if shares else 0.5)

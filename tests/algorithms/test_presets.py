@@ -8,7 +8,7 @@ import yaml
 from by_hand import LINE, TWO, spaces_of
 from harness import ROOT, Parts, settings
 
-from rltrain.config.budget import with_sizes
+from rltrain.config.automatic import with_values
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.presets import shipped_ancestry
 from rltrain.errors import InputError
@@ -44,7 +44,7 @@ def presets_of(algo):
 def every_preset():
     """Its name, its algorithm's defaults, and those with its values."""
     return [
-        (preset, algo, algo.parse(with_sizes(algo.model_dump() | algo_keys(preset), 100_000, 16)))
+        (preset, algo, algo.parse(with_values(algo.model_dump() | algo_keys(preset), 100_000, 16)))
         for algo in shipped_algorithms()
         for preset in presets_of(algo.name)
     ]

@@ -13,6 +13,7 @@ algo:
   lr_schedule: linear
   max_grad_norm: null  # in so small a rollout, clipping the gradient would clip a rare prize
   horizon: auto
+  value_coef: auto
   gamma: 0.97
   gae_lambda: 0.9
   initial_log_std: {gaussian: -0.5}

@@ -13,4 +13,5 @@ algo:
   target_kl: 0.05  # the rate suits few action dimensions, and this reins it in for many
   # Rewards are normalised already. Doing so again in each minibatch would shrink a rare fall to the size of a solved
   # task's noise, and the policy would forget how to avoid it.
-  normalize_advantage: null
+  normalize_advantage: auto
+  value_coef: auto

@@ -27,7 +27,7 @@ from rltrain.spaces.agents import Spaces
 
 class OnPolicySettings(AlgorithmSettings):
     gae_lambda: Fraction
-    normalize_advantage: bool | None
+    normalize_advantage: bool
     value_coef: NonNegative
     entropy_coef: NonNegative
     entropy_coef_schedule: ScheduleKind
@@ -78,6 +78,11 @@ class OnPolicySettings(AlgorithmSettings):
 
     def env_requests(self) -> dict[str, Any]:
         return {"needs_state": self.critic == "state"}
+
+    def shares_layers(self, network: NetworkSettings, spaces: Spaces) -> bool:
+        if self.share_torso is not None:
+            return self.share_torso
+        return network.encoder.endswith("_cnn") and self.critic != "state" and not is_asymmetric(network, spaces)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         for key in self.continuous_keys:
@@ -147,9 +152,6 @@ class OnPolicy(Algorithm):
         if self.copies > 1 and any(each.shape[:1] != (self.copies,) for each in trained.parameters()):
             raise InputError("a network of your own is shared by all agents. Set algo.share_weights=true.")
         self.sequence_length = settings.sequence_length(context.networks.settings)
-        self.normalizes_advantage = settings.normalize_advantage
-        if settings.normalize_advantage is None:  # in shared layers, the value loss would drown small advantages
-            self.normalizes_advantage = self.network.critic_torso is None
         self.entropy_coef = self.schedule("entropy_coef")
         self.clips_actions = not settings.squash and not action_incompatibility(self.spaces, box=True)
         critic = self.network.critic_parameters()
@@ -173,9 +175,7 @@ class OnPolicy(Algorithm):
         heads = [self._build_head(width, slot) for slot in self.spaces.action_slots]
         head = heads[0] if len(heads) == 1 else JointHead(heads)
         reads_state = settings.critic == "state"
-        shared = settings.share_torso
-        if shared is None:
-            shared = networks.settings.encoder.endswith("_cnn") and not (reads_state or networks.is_asymmetric)
+        shared = settings.shares_layers(networks.settings, self.spaces)
         critic_torso = None if shared else Torso(networks, copies, networks.critic_keys, reads_state)
         layers = settings.critic_layers if settings.critic == "transformer" else 0
         attention = [AgentAttention(width, settings.critic_heads) for _ in range(layers)]
@@ -258,7 +258,7 @@ class OnPolicy(Algorithm):
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
         """The samples at `indices`, with Â ← (Â − mean) / std if that is asked for, and the network's prediction."""
         batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
-        if self.normalizes_advantage:
+        if self.settings.normalize_advantage:
             centred = batch.advantage - self.mean(batch.advantage, batch)
             std = self.mean(centred**2, batch).sqrt()
             batch = batch._replace(advantage=centred / (std + 1e-8))

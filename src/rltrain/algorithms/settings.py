@@ -72,6 +72,10 @@ class AlgorithmSettings(Schema):
         """`has_state` says whether the env's global state is read."""
         return self.has_critic_keys and not has_state
 
+    def shares_layers(self, network: NetworkSettings, spaces: Spaces) -> bool:
+        """Whether the actor's loss and the critic's train the same layers."""
+        return False
+
     def needs_goals(self) -> bool:
         """Whether it asks what a step would have earned with another goal."""
         return False

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.keys import flatten, holds_arguments, identical, is_argument, lookup
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
@@ -31,8 +32,7 @@ PER_LAUNCH = {"run_dir": None, "max_minutes": None, "stop_at_step": None, "jobs"
 _SETTLED_AT_START = (
     "compile",
     "threads",
-    "algo.horizon",
-    "algo.batch_size",
+    *(f"algo.{key}" for key in AUTOMATIC_KEYS),
     "env.backend",
     "env.num_envs",
     "network.encoder",
@@ -100,7 +100,7 @@ def continue_with(stored: RunSettings, request: Request) -> RunSettings:
 def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
     """The stored run's values, by key, wherever its own request composes to something else today."""
     old = stored.model_dump()
-    new = request.settings.model_dump() | {"algo": request.settings.algorithm().model_dump(mode="json")}
+    new = request.settings.model_dump()
     keys = {
         key for key in flatten(old) | flatten(new) if not key.startswith(("wrappers", "callbacks", "search", "preset"))
     }

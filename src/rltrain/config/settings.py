@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_t
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from rltrain.config.budget import AUTOMATIC_KEYS, with_sizes
+from rltrain.config.automatic import AUTOMATIC_KEYS, with_values
 from rltrain.config.keys import assign, flatten, lay_over
 from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrapper_stack import check_stack
@@ -191,14 +191,15 @@ class RunSettings(Schema):
     def algorithm_name(self) -> str:
         return self.algo["kind" if self.has_own_algorithm else "name"]
 
-    def algorithm(self, num_envs: int | None = None) -> "AlgorithmSettings":
-        """`num_envs` is how many there really are, since a simulator may ignore what it is asked for."""
+    def algorithm(self, num_envs: int | None = None, shares_layers: bool = False) -> "AlgorithmSettings":
+        """The arguments settle the keys that are `auto`, and are known only once the env has been built."""
         # Imported late because it brings torch, which --help and --cfg do without.
         from rltrain.algorithms.lookup import find_algorithm
 
         kind = find_algorithm(self.algo.get("kind"))
         usual_envs = getattr(get_type_hints(kind)["settings"], "default_num_envs", 1)
-        return kind.parse_settings(with_sizes(self.algo, self.total_steps, num_envs or self.env.num_envs or usual_envs))
+        num_envs = num_envs or self.env.num_envs or usual_envs
+        return kind.parse_settings(with_values(self.algo, self.total_steps, num_envs, shares_layers))
 
     def with_algo_checked(self) -> "RunSettings":
         left_open = {key: "auto" for key in AUTOMATIC_KEYS if self.algo.get(key) == "auto"}

@@ -5,7 +5,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, RangeSweep
 
-from rltrain.config.budget import AUTOMATIC_KEYS
+from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.keys import ABSENT, lookup
 from rltrain.config.overrides import parse, spell
 from rltrain.config.request import former_defaults, may_change
@@ -151,7 +151,7 @@ class Question:
         stored = read_settings(folder)
         request = self.sweep.compose([*self.overrides(trial.user_attrs["settings"]), f"seed={self.seeds[0]}"])
         former = former_defaults(stored, request)
-        if folder.read_summary().get("format_version", 0) < 3:  # whose sizes never followed the budget
+        if folder.read_summary().get("format_version", 0) < 3:  # where no key of an algorithm was auto
             automatic = [key for key in AUTOMATIC_KEYS if request.settings.algo.get(key) == "auto"]
             former |= {f"algo.{key}": stored.algo[key] for key in automatic}
         for key in _SCORING_KEYS:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from rltrain.algorithms.settings import AlgorithmSettings
+from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
 from rltrain.engine.compiler import missing_compiler
@@ -112,8 +113,6 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
             "compile": _should_compile(settings, algo, num_envs, ranks, device),
             # What was asked for stays, so that the same command continues a simulator which ignores it.
             "env.num_envs": settings.env.num_envs or num_envs,
-            "algo.horizon": algo.horizon,
-            "algo.batch_size": algo.batch_size,
             "env.backend": source.backend,
             "env.name": _name_of_env(settings, source),
             "network.encoder": encoder,
@@ -123,6 +122,9 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
         }
         | choose_keys(settings.network, spaces)
     )
+    algo = settings.algorithm(num_envs, algo.shares_layers(settings.network, spaces))
+    automatic = [key for key in AUTOMATIC_KEYS if settings.algo.get(key) == "auto"]
+    settings = settings.changed({f"algo.{key}": getattr(algo, key) for key in automatic})
     algo.check(spaces, settings.network, num_envs)
     check_sizes(settings, spaces, num_envs, device)
     return settings

@@ -1,10 +1,10 @@
-"""Fits an algorithm's rollouts and warm-up to a run's budget and number of envs."""
+"""Fits an algorithm's values to a run's budget, its number of envs and its network."""
 
 import math
 from typing import Any
 
 # The keys that may be `auto`. They are settled when a run starts, and stored.
-AUTOMATIC_KEYS = ("horizon", "batch_size")
+AUTOMATIC_KEYS = ("horizon", "batch_size", "normalize_advantage", "value_coef")
 WARM_UP_KEYS = ("warmup_steps", "random_steps")
 LONGEST_WARM_UP = 0.25  # as a share of the budget
 
@@ -12,9 +12,14 @@ SMALLEST_BATCH = 128
 MOST_MINIBATCHES = 16
 
 
-def with_sizes(algo: dict[str, Any], total_steps: int, num_envs: int) -> dict[str, Any]:
-    """The algorithm's keys, with a number in place of each `auto`."""
+def with_values(algo: dict[str, Any], total_steps: int, num_envs: int, shares_layers: bool = False) -> dict[str, Any]:
+    """The algorithm's keys, with a value in place of each `auto`."""
     algo = dict(algo)
+    # In layers that actor and critic share, the value loss would otherwise drown the policy's.
+    if algo.get("normalize_advantage") == "auto":
+        algo["normalize_advantage"] = shares_layers
+    if algo.get("value_coef") == "auto":
+        algo["value_coef"] = 0.1 if shares_layers else 0.5
     if algo.get("horizon") == "auto":
         algo["horizon"] = _horizon(total_steps, num_envs, has_epochs="epochs" in algo)
     if algo.get("batch_size") == "auto":
