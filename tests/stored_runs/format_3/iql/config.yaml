@@ -1,0 +1,100 @@
+format_version: 3
+seed: 0
+total_steps: 32
+run_dir: null
+device: cpu
+compile: false
+cuda_graphs: false
+threads: 1
+jobs: 1
+max_minutes: null
+stop_at_step: null
+stop_at_return: null
+stop_at: null
+init_from: null
+preset: iql/default
+algo:
+  name: iql
+  kind: iql
+  lr: 0.001
+  lr_schedule: constant
+  lr_final: null
+  optimizer: adam
+  optimizer_eps: 1.0e-08
+  adam_betas:
+  - 0.9
+  - 0.999
+  rmsprop_alpha: 0.99
+  max_grad_norm: null
+  gamma: 0.99
+  horizon: 8
+  batch_size: 256
+  demonstrations: datasets/sac_dict-v0
+  actor_lr: 0.001
+  actor_lr_schedule: cosine
+  actor_lr_final: null
+  tau: 0.02
+  expectile: 0.7
+  beta: 3.0
+  max_weight: 100.0
+  return_range: null
+  least_return_spread: 0.1
+  reward_shift: 0.0
+env:
+  id: stored_envs:Noise
+  name: Noise
+  family: null
+  kwargs:
+    observation: body
+    action: box
+  num_envs: 1
+  num_agents: null
+  ignore_keys: []
+  observation_kind: auto
+  action_bound: null
+  backend: sync
+  max_episode_steps: null
+  replay_actions: true
+  reseed_every: 2000
+  timeout_seconds: 300.0
+network:
+  name: auto
+  encoder: mlp
+  kwargs: {}
+  hidden:
+  - 4
+  activation: relu
+  layer_norm: false
+  actor_keys: all
+  critic_keys: all
+  agent_embedding: 0
+  memory: null
+wrappers:
+  normalize_observation:
+    clip: 10.0
+  normalize_reward:
+    clip: 10.0
+callbacks: {}
+eval:
+  every: 32
+  episodes: 1
+  max_steps: 20
+  deterministic: auto
+  video: false
+  metric: return
+  goal: max
+  kwargs: {}
+checkpoint:
+  every: null
+  every_minutes: 2.0
+  keep: 2
+  replay: true
+log:
+  every: 2000
+  info: null
+  trackers: []
+search:
+  trials: null
+  seeds: 3
+  prune: true
+  space: {}

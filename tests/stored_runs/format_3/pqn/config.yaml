@@ -1,0 +1,91 @@
+format_version: 3
+seed: 0
+total_steps: 32
+run_dir: null
+device: cpu
+compile: false
+cuda_graphs: false
+threads: 1
+jobs: 1
+max_minutes: null
+stop_at_step: null
+stop_at_return: null
+stop_at: null
+init_from: null
+preset: pqn/classic_control
+algo:
+  name: pqn
+  kind: pqn
+  lr: 0.001
+  lr_schedule: linear
+  lr_final: null
+  optimizer: radam
+  optimizer_eps: 1.0e-08
+  adam_betas:
+  - 0.9
+  - 0.999
+  rmsprop_alpha: 0.99
+  max_grad_norm: 10.0
+  gamma: 0.99
+  horizon: 8
+  batch_size: 8
+  epochs: 4
+  q_lambda: 0.95
+  epsilon: 1.0
+  epsilon_schedule: linear
+  epsilon_final: 0.05
+  epsilon_span: 0.2
+env:
+  id: CartPole-v1
+  name: CartPole
+  family: classic_control
+  kwargs: {}
+  num_envs: 2
+  num_agents: null
+  ignore_keys: []
+  observation_kind: auto
+  action_bound: null
+  backend: native
+  max_episode_steps: null
+  replay_actions: true
+  reseed_every: 2000
+  timeout_seconds: 300.0
+network:
+  name: auto
+  encoder: mlp
+  kwargs: {}
+  hidden:
+  - 4
+  activation: relu
+  layer_norm: true
+  actor_keys: all
+  critic_keys: all
+  agent_embedding: 0
+  memory: null
+wrappers:
+  normalize_reward:
+    clip: 10.0
+callbacks: {}
+eval:
+  every: 32
+  episodes: 1
+  max_steps: 20
+  deterministic: auto
+  video: false
+  metric: return
+  goal: max
+  kwargs: {}
+checkpoint:
+  every: null
+  every_minutes: 2.0
+  keep: 2
+  replay: true
+log:
+  every: 2000
+  info: null
+  trackers: []
+search:
+  trials: null
+  seeds: 3
+  prune: true
+  space: {}

@@ -1,0 +1,106 @@
+format_version: 3
+seed: 0
+total_steps: 32
+run_dir: null
+device: cpu
+compile: false
+cuda_graphs: false
+threads: 1
+jobs: 1
+max_minutes: null
+stop_at_step: null
+stop_at_return: null
+stop_at: null
+init_from: null
+preset: seac/mpe
+algo:
+  name: seac
+  kind: seac
+  lr: 0.002
+  lr_schedule: linear
+  lr_final: null
+  optimizer: rmsprop
+  optimizer_eps: 1.0e-05
+  adam_betas:
+  - 0.9
+  - 0.999
+  rmsprop_alpha: 0.99
+  max_grad_norm: 0.5
+  gamma: 0.9
+  horizon: 8
+  batch_size: null
+  gae_lambda: 0.8
+  normalize_advantage: false
+  value_coef: 0.5
+  entropy_coef: 0.01
+  entropy_coef_schedule: linear
+  entropy_coef_final: null
+  critic_lr: null
+  critic_max_grad_norm: null
+  initial_log_std: null
+  squash: false
+  gsde: false
+  gsde_every: null
+  share_torso: null
+  share_weights: false
+  critic: own
+  critic_layers: 1
+  critic_heads: 2
+  team_value: false
+  shared_experience_coef: 0.03
+env:
+  id: mpe2.simple_spread_v4:parallel_env
+  name: simple_spread
+  family: mpe
+  kwargs: {}
+  num_envs: 2
+  num_agents: null
+  ignore_keys: []
+  observation_kind: auto
+  action_bound: null
+  backend: native
+  max_episode_steps: null
+  replay_actions: true
+  reseed_every: 2000
+  timeout_seconds: 300.0
+network:
+  name: auto
+  encoder: mlp
+  kwargs: {}
+  hidden:
+  - 4
+  activation: tanh
+  layer_norm: false
+  actor_keys: all
+  critic_keys: all
+  agent_embedding: 0
+  memory: null
+wrappers:
+  normalize_observation:
+    clip: 10.0
+  normalize_reward:
+    clip: 10.0
+callbacks: {}
+eval:
+  every: 32
+  episodes: 1
+  max_steps: 20
+  deterministic: auto
+  video: false
+  metric: return
+  goal: max
+  kwargs: {}
+checkpoint:
+  every: null
+  every_minutes: 2.0
+  keep: 2
+  replay: true
+log:
+  every: 2000
+  info: null
+  trackers: []
+search:
+  trials: null
+  seeds: 3
+  prune: true
+  space: {}
