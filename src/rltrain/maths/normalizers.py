@@ -107,7 +107,7 @@ class RewardNormalizer(nn.Module):
         returns = discounted_sum(rewards.flip(0), keep.roll(1, 0).flip(0)).flip(0)
         self.running.copy_(returns[-1] * keep[-1])
         self.moments.update(returns, alive, ranks)
-        self.make_room_for(ranks.max(reward.abs().amax()))
+        self.make_room_for(ranks.max((reward if alive is None else reward * alive).abs().amax()))
 
     def restart_if_far_too_large(self, magnitude: Tensor) -> None:
         """Forget another run's statistics where they would make this one's rewards, of this size, all but vanish."""
