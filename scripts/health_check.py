@@ -69,7 +69,7 @@ CASES = {
     "ppo_wrong_sign": Case(f"{PPO} {wrapped('Scaled')} wrappers.own.factor=-1", (BAD_SCORE,)),
     "ppo_huge_rate": Case(f"algo=ppo {AIM} algo.lr=0.5 total_steps=10000", (BAD_SCORE,)),
     "ppo_unreached_goal": Case(f"{CAR} env.max_episode_steps=50", (BAD_SCORE,)),
-    "td3_huge_rate": Case(f"algo=td3 {AIM} {REPLAY} algo.lr=0.3", (BAD_SCORE,)),
+    "td3_huge_rate": Case(f"algo=td3 {AIM} {REPLAY} algo.lr=0.3 algo.bounds_coef=0", (BAD_SCORE,)),
 }
 
 
