@@ -124,3 +124,22 @@ def test_returns_that_differ_by_rounding_give_iql_no_scale():
     assert Parts(f"{line} preset=plain").algorithm.reward_scale == pytest.approx(1000 / 0.1)
     train(f"{line} total_steps=100 run_dir=r")
     assert rows("r")[-1]["loss/critic"] < 10
+
+
+class Windfall(Copy):
+    """Its first episode pays more than any policy can earn."""
+
+    def __init__(self, windfall):
+        self.windfall = windfall
+
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        reward, self.windfall = reward + self.windfall, 0
+        return seen, reward, *rest
+
+
+def test_one_lucky_episode_does_not_freeze_td7s_policy():
+    small = "network.hidden=[16,16] algo.embedding_size=16 algo.batch_size=32 algo.warmup_steps=50 algo.lr=3e-3"
+    train(f"algo=td7 {HERE}Windfall env.kwargs.windfall=1 {small} total_steps=400 run_dir=r")
+    low, high = rltrain.load("r").act_batch(np.float32([[-0.7, 0, 293.15], [0.7, 0, 293.15]]))
+    assert low < -0.3 < 0.3 < high
