@@ -15,6 +15,7 @@ With `--device cpu` it only exercises this script.
 import argparse
 import contextlib
 import json
+import logging
 import sys
 import tempfile
 import time
@@ -135,6 +136,9 @@ def check_resume(line, steps, device):
 def check(name, device):
     line, steps, waits = CASES[name]
     torch.set_num_threads(1)
+    # The traceback of a failure to compile or to capture is logged at this level.
+    logging.getLogger("rltrain").setLevel(logging.DEBUG)
+    logging.getLogger("rltrain").addHandler(logging.StreamHandler())
     sys.path.append(str(timing.SCRIPTS.parent / "examples"))
     for findings in (check_waits(line, device, waits), check_updates(line, device), check_resume(line, steps, device)):
         for is_good, text in findings:
