@@ -83,7 +83,7 @@ def measure(command, exit_code=0, deadline=math.inf, on_line=None, **options):
                 on_line(line)
             reported = len(lines)
         seconds = time.perf_counter() - start
-    if is_late or process.returncode != exit_code or "Compiling failed" in text or "graph failed" in text:
+    if is_late or process.returncode != exit_code or "runs eagerly" in text or "graph failed" in text:
         outcome = "ran out of time" if is_late else "failed"
         raise RuntimeError(f"{' '.join(map(str, command))} {outcome}:\n{text[-2000:]}")
     return text, seconds, memory

@@ -15,7 +15,7 @@ from rltrain.system.exit_codes import exit_code_of
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Not in the home folder.
-os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}")
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{tempfile.gettempdir()}/rltrain-tests-{getpass.getuser()}")
 
 
 def pytest_collection_finish():
@@ -53,7 +53,7 @@ def generate_code(monkeypatch):
     """Puts a function in Inductor's place. No program is then taken from the cache."""
 
     def replace(function):
-        monkeypatch.setattr("rltrain.engine.compiler._programs_folder", lambda: None)
+        monkeypatch.setattr("rltrain.engine.program_cache.find_program", lambda _: None)
         monkeypatch.setattr("rltrain.engine.inductor.generate_code", function)
 
     return replace

@@ -177,3 +177,19 @@ class Tilts(rltrain.Callback):
 class Heats(rltrain.Callback):
     def on_rollout(self, run, rollout):
         run.algorithm.entropy_coef.add_(0.1)
+
+
+class Switches(PPO):
+    """Its loss changes once, at the start of the third update."""
+
+    def __init__(self, settings, context):
+        super().__init__(settings, context)
+        self.weight = 1.0
+
+    def update(self, rollout):
+        self.weight = 1.0 if self.steps < 32 else 0.5
+        return super().update(rollout)
+
+    def loss(self, *arguments):
+        loss, logs = super().loss(*arguments)
+        return loss * self.weight, logs

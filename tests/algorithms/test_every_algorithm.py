@@ -66,16 +66,19 @@ def test_its_policy_acts_on_a_batch_and_has_a_value_or_says_why_not(name):
         assert all(np.isfinite(each) for each in parts.algorithm.spaces.split(policy.value(observation)) if each)
 
 
-def changes(line, compiled):
+def changes(line, compiled, guarded=False):
     parts = Parts(
         f"{line} env.num_envs=1 total_steps=100 algo.lr_schedule=linear algo.optimizer_eps=1e-4 compile={compiled}"
     )
     algorithm = parts.algorithm
+    if guarded:
+        algorithm.context.compiler.guard()
     if algorithm.settings.is_offline:
         parts.collector = OfflineCollector(algorithm, NoEnvs(algorithm.spaces), 0)
     before = torch.cat([tensor.flatten() for tensor in algorithm.state_dict().values()])
     metrics = parts.iterate(10)
-    assert algorithm.context.compiler.enabled == compiled
+    algorithm.context.compiler.check_guards()
+    assert algorithm.context.compiler.failure is None and bool(algorithm.context.compiler.builder.count) == compiled
     after = torch.cat([tensor.flatten() for tensor in algorithm.state_dict().values()])
     return after - before, metrics
 
@@ -87,6 +90,14 @@ def test_its_graphs_do_what_eager_code_does(case, generates_code, generate_code)
         generate_code(lambda graph, _: lambda tensors: graph(*tensors))
     line = small(case)
     (eager, eager_metrics), (found, metrics) = changes(line, False), changes(line, True)
+    torch.testing.assert_close(found, eager, atol=2e-5, rtol=1e-3)
+    assert metrics == pytest.approx(eager_metrics, rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize("case", [each if each in ("ppo", "sac") else slow(each) for each in [*ALGORITHMS, *RECURRENT]])
+def test_it_stays_compiled_under_the_guards_that_a_users_subclass_gets(case, only_tracing):
+    line = small(case)
+    (eager, eager_metrics), (found, metrics) = changes(line, False), changes(line, True, guarded=True)
     torch.testing.assert_close(found, eager, atol=2e-5, rtol=1e-3)
     assert metrics == pytest.approx(eager_metrics, rel=1e-3, abs=1e-4)
 

@@ -1,6 +1,5 @@
 """The compiled step equals the eager one."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +24,12 @@ CASES = {"ppo": (PPO, 2), "sac": (SAC, 4), "seac": (SEAC, 2), "rainbow": (f"{RAI
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["sac", "seac", "rainbow"])
+@pytest.mark.parametrize("name", ["seac", "rainbow"])
 def test_the_traced_graph_equals_eager_and_is_traced_once(name, only_tracing):
     assert_equals_eager(*CASES[name])
 
 
-@pytest.mark.parametrize("name", ["ppo", slow("sac"), slow("seac"), slow("rainbow")])
+@pytest.mark.parametrize("name", ["ppo", "sac", slow("seac"), slow("rainbow")])
 def test_compiled_equals_eager_and_never_recompiles(name):
     assert_equals_eager(*CASES[name])
 
@@ -43,12 +42,12 @@ def assert_equals_eager(line, graphs):
         metrics = parts.iterate(max(3, 32 // (parts.plan.algo.horizon * parts.plan.num_envs)))
         results.append((parts.weights() - start, metrics))
     compiler = parts.algorithm.context.compiler
-    assert compiler.enabled and compiler.graphs == graphs
+    assert compiler.failure is None and compiler.builder.count == graphs
     assert (results[0][0] - results[1][0]).norm() < 1e-3 * results[0][0].norm()
     assert results[1][1] == pytest.approx(results[0][1], rel=1e-3, abs=1e-4)
 
 
-@pytest.mark.parametrize("line", [PPO, slow(SAC)], ids=["ppo", "sac"])
+@pytest.mark.parametrize("line", [PPO, SAC], ids=["ppo", "sac"])
 def test_a_compiled_run_that_is_stopped_and_continued_equals_an_uninterrupted_one(line):
     line += " compile=true total_steps=48 eval.max_steps=5"
     train(f"{line} stop_at_step=32 run_dir=r")
@@ -61,7 +60,7 @@ def test_tracing_leaves_held_tensors_as_they_were():
     count, compiler = torch.zeros(()), Compiler(True)
     step = compiler(lambda x: x * count.mul_(2).add_(1))
     assert [step(torch.ones(1)).item() for _ in range(3)] == [1, 3, 7]
-    assert compiler.enabled
+    assert compiler.failure is None
 
 
 def test_outputs_that_repeat_an_input_and_held_tensors_that_overlap_come_out_right():
@@ -106,7 +105,7 @@ def test_a_run_moves_between_compiled_and_eager(first, cli):
 
 
 @pytest.mark.parametrize("fault", ["no compiler", "failure"])
-def test_without_a_working_compiler_one_line_says_so_and_training_is_eager(
+def test_without_a_working_compiler_a_line_says_so_and_training_is_eager(
     fault, monkeypatch, generate_code, capsys, cli
 ):
     line = f"{SMALL['ppo']} env=Hopper total_steps=48"
@@ -116,7 +115,7 @@ def test_without_a_working_compiler_one_line_says_so_and_training_is_eager(
         else:
             generate_code(lambda *_, **__: 1 / 0)
         train(f"{line} compile=true stop_at_step=16 run_dir=r")
-    assert sum("eagerly" in text or "is eager" in text for text in capsys.readouterr().out.splitlines()) == 1
+    assert capsys.readouterr().out.count("eagerly") == (1 if fault == "no compiler" else 2)  # acting, and the loss
     assert "Continuing from step 16." in cli("resume r").out
     assert train(f"{line} run_dir=r")["weights_sha256"] == train(line)["weights_sha256"]
 
@@ -133,7 +132,7 @@ def test_a_graph_that_fails_halfway_through_its_first_call_is_undone_and_the_ste
         assert step(batch)[0].tolist() == [1, 3]
     assert counts.tolist() == [1, 3, 0] and batch.tolist() == [[2], [6]]
     assert norm.running_mean == 1 and norm.num_batches_tracked == 1
-    assert not compiler.enabled and compiler.graphs == 0
+    assert compiler.failure and compiler.builder.count == 0
 
 
 def test_a_tensor_that_is_only_read_such_as_a_replay_buffer_is_not_copied_for_the_first_call():
@@ -162,14 +161,37 @@ def test_auto_compiles_only_a_long_run(line, compiled):
     assert Parts(f"env=HalfCheetah compile=auto {line}").plan.settings.compile is compiled
 
 
-def test_the_cache_is_where_a_reboot_leaves_it_unless_it_was_chosen(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "chosen")
-    Compiler(True)
-    assert os.environ.pop("TORCHINDUCTOR_CACHE_DIR") == "chosen"
-    Path("rltrain").touch()  # so no folder can be made there
-    Compiler(True)
-    assert "TORCHINDUCTOR_CACHE_DIR" not in os.environ
-    Path("rltrain").unlink()
-    Compiler(True)
-    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(tmp_path / "rltrain" / "inductor")
+def test_a_call_with_equal_shapes_but_another_form_gets_its_own_graph(only_tracing):
+    step = Compiler(True)(lambda named, pair: named["a"] * 2 + (0 if pair[0] is None else pair[0]) - named["b"])
+    one, three = torch.ones(2), torch.full((2,), 3.0)
+    assert step({"a": one, "b": three}, (None, one)).tolist() == [-1, -1]
+    assert step({"b": one, "a": three}, (None, one)).tolist() == [5, 5]
+    assert step({"a": one, "b": three}, (one, None)).tolist() == [0, 0]
+    assert step({"a": one.long(), "b": three.long()}, (None, one)).dtype == torch.int64
+
+
+@pytest.mark.parametrize("read", [float, lambda value: torch.full_like(torch.ones(()), value)])
+def test_the_value_of_a_held_number_never_becomes_a_constant(read, only_tracing):
+    beta, compiler = torch.tensor(1.0), Compiler(True)
+    step, other = compiler(lambda x: x * read(beta * 2)), compiler(lambda x: x * beta)
+    results = []
+    for value in (1, 5):
+        beta.fill_(value)
+        results += [step(torch.ones(1)).item(), other(torch.ones(1)).item()]
+    assert results == [2, 1, 10, 5] and "turns a tensor into a Python number" in compiler.failure
+    assert compiler.builder.count == 1  # the other function stays compiled
+
+
+def test_dropout_draws_what_it_would_in_eager_code():
+    step = Compiler(True)(lambda x: nn.functional.dropout(x) + 1)
+    torch.manual_seed(1)
+    found = [step(torch.ones(40)) for _ in range(2)]
+    torch.manual_seed(1)
+    assert_close(found, [nn.functional.dropout(torch.ones(40)) + 1 for _ in range(2)])
+
+
+def test_an_index_out_of_range_is_an_error_and_no_crash():
+    step = Compiler(True)(lambda x, index: x[index] + 1)
+    assert step(torch.ones(3), torch.tensor([2])).item() == 2
+    with pytest.raises(RuntimeError, match="index out of bounds"):
+        step(torch.ones(3), torch.tensor([3]))

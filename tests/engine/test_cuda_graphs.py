@@ -52,7 +52,7 @@ def test_a_failed_capture_is_undone_and_reported_once(only_tracing, monkeypatch)
     assert warnings == [
         "Capturing a CUDA graph failed (ZeroDivisionError; see train.log), so training goes on without."
     ]
-    assert compiler.enabled
+    assert compiler.failure is None
 
 
 def test_on_a_cpu_the_key_says_that_it_has_no_effect(capsys):

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import QUICK, ROOT, SMALL, Parts, assert_resumes_exactly, rows, start_ranks, summary, train
+from harness import QUICK, ROOT, SMALL, Parts, assert_resumes_exactly, rows, slow, start_ranks, summary, train
 
 import rltrain
-from rltrain.engine.compiler import Compiler
 
 PPO = f"{SMALL['ppo']} env=toy_envs:Match"
 
@@ -61,7 +60,10 @@ def test_a_python_counter_in_a_loss_turns_training_eager_and_is_named(only_traci
     results = [Parts(f"{PPO} algo.kind=own_code:Warms compile={compiled}") for compiled in ("true", "false")]
     for parts in results:
         parts.iterate(3)
-    assert results[0].algorithm.context.compiler.failure.startswith("Warms.updates changes")
+    assert (
+        "Warms.loss runs eagerly, which is slower, because updates changes"
+        in results[0].algorithm.context.compiler.failure
+    )
     assert torch.allclose(results[0].weights(), results[1].weights(), atol=1e-6)
 
 
@@ -69,21 +71,16 @@ def test_a_python_counter_in_a_loss_turns_training_eager_and_is_named(only_traci
 def test_a_right_one_stays_compiled(kind, only_tracing):
     parts = Parts(f"{PPO} algo.kind=own_code:{kind} compile=true")
     parts.iterate(3)
-    assert parts.algorithm.context.compiler.enabled and parts.algorithm.context.compiler.graphs == 2
+    assert parts.algorithm.context.compiler.failure is None and parts.algorithm.context.compiler.builder.count == 2
 
 
-def test_a_loss_that_counts_its_own_calls_counts_each_once():
-    class Counts:
-        calls = 0
-
-        def __call__(self, tensor):
-            self.calls += 1
-            return tensor * self.calls
-
-    compiler = Compiler(True)
-    compiler.watch(lambda name: name == __name__)
-    counts = compiler(Counts())
-    assert [counts(torch.ones(())).item() for _ in range(3)] == [1, 2, 3] and "Counts.calls" in compiler.failure
+@pytest.mark.parametrize("stop", [16, slow(32), slow(48)])
+@pytest.mark.parametrize("kind", ["Warms", slow("Switches")])
+def test_a_resume_is_eager_wherever_the_unbroken_run_is(kind, stop):
+    line = f"{PPO} algo.kind=own_code:{kind} compile=true total_steps=64 eval.episodes=0"
+    train(f"{line} stop_at_step={stop} run_dir=r")
+    resumed = train(f"{line} run_dir=r")
+    assert resumed["weights_sha256"] == train(line)["weights_sha256"] and not resumed["inexact_resumes"]
 
 
 @pytest.mark.parametrize(

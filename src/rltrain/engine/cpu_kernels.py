@@ -23,7 +23,8 @@ TANH_DENOMINATOR = (8.54768871e-7, 3.41571751e-4, 2.61748023e-2, 0.467801243, 1.
 def _mm(left: Tensor, right: Tensor) -> Any:
     (rows, inner) = left.shape
     columns = right.shape[1]
-    if rows * inner * columns <= TINY_PRODUCT:  # either loop runs along contiguous memory
+    # Either loop runs along contiguous memory.
+    if left.dtype == torch.float32 and rows * inner * columns <= TINY_PRODUCT:
         if min(rows, columns) <= THIN and inner >= SHORTEST_SUM and left.stride(1) == right.stride(0) == 1:
             return (left[:, None] * right.t()).sum(-1)
         if min(rows, inner) <= THIN and right.stride(1) == 1:
@@ -40,15 +41,17 @@ def _with_bias(multiply: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., An
     return multiply_and_add
 
 
-def _tanh(x: Tensor) -> Tensor:
+def _tanh(x: Tensor) -> Any:
     """x P(x²) / Q(x²). It is several times quicker than the library's, and within 4e-7 of it."""
+    if x.dtype != torch.float32:
+        return NotImplemented
     x = x.clamp(-TANH_RANGE, TANH_RANGE)
     square = x * x
 
     def polynomial(coefficients: tuple[float, ...]) -> Any:
         return reduce(lambda total, coefficient: total * square + coefficient, coefficients)  # type: ignore[arg-type, return-value]
 
-    return x * polynomial(TANH_NUMERATOR) / polynomial(TANH_DENOMINATOR)
+    return (x * polynomial(TANH_NUMERATOR) / polynomial(TANH_DENOMINATOR)).clamp(-1, 1)
 
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {

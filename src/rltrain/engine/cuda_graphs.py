@@ -9,44 +9,52 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from rltrain.maths.trees import copy_into
-
-Kernel = Callable[[list[Tensor]], Sequence[Tensor]]
+Code = Callable[[list[Tensor]], Sequence[Tensor]]
 
 
 class CapturedGraph:
-    """`kernel` takes tensors like `examples` and then `held`, and may change those of both that are `written`."""
+    """`code` takes tensors like `examples` and then `held`. `changed` numbers the arguments that it changes."""
 
-    def __init__(self, kernel: Kernel, examples: list[Tensor], held: list[Tensor], written: list[Tensor]) -> None:
+    def __init__(self, code: Code, examples: list[Tensor], held: list[Tensor], changed: list[int]) -> None:
         self.inputs = [example.clone() for example in examples]
         self.held = held  # a graph does not keep alive what it reads
-        changing = set(written)
-        self.changed_inputs = [number for number, example in enumerate(examples) if example in changing]
-        before = [tensor.clone() for tensor in written]
-        try:
-            self.replay, self.outputs = record(lambda: kernel(self.inputs + held), examples[0].device)
-        finally:
-            # So the first step is a replay like every other, and a resumed run rounds as an unbroken one does.
-            copy_into(written, before)
+        self.replay, self.outputs = record(lambda: code(self.inputs + held), examples[0].device)
+        self.input_groups = _by_dtype(self.inputs, range(len(self.inputs)))
+        self.changed_groups = _by_dtype(self.inputs, changed)
+        self.output_groups = _by_dtype(self.outputs, range(len(self.outputs)))
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
-        copy_into(self.inputs, inputs)
+        _copy(self.inputs, inputs, self.input_groups)
         self.replay()
-        for number in self.changed_inputs:
-            inputs[number].copy_(self.inputs[number])
-        return [output.clone() for output in self.outputs]  # the next replay overwrites them
+        _copy(inputs, self.inputs, self.changed_groups)
+        outputs = list(map(torch.empty_like, self.outputs))  # the next replay overwrites the graph's own
+        _copy(outputs, self.outputs, self.output_groups)
+        return outputs
+
+
+def _by_dtype(tensors: Sequence[Tensor], numbers: Sequence[int]) -> list[list[int]]:
+    """Group the `numbers` of some tensors, because tensors of one dtype can be copied in one launch."""
+    groups: dict[torch.dtype, list[int]] = {}
+    for number in numbers:
+        groups.setdefault(tensors[number].dtype, []).append(number)
+    return list(groups.values())
+
+
+def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor], groups: list[list[int]]) -> None:
+    for group in groups:
+        torch._foreach_copy_([targets[number] for number in group], [sources[number] for number in group])
 
 
 def record(
     function: Callable[[], Sequence[Tensor]], device: torch.device
 ) -> tuple[Callable[[], None], Sequence[Tensor]]:
-    """What repeats `function`, and the tensors that then hold its results. It runs once first, to load kernels."""
+    """Return what repeats `function`, and the tensors that then hold its results."""
     graph = torch.cuda.CUDAGraph()
     stream = torch.cuda.Stream(device)
     stream.wait_stream(torch.cuda.current_stream(device))
     try:
-        with torch.random.fork_rng(devices=[device]), torch.cuda.stream(stream):
-            function()
+        with torch.cuda.stream(stream):
+            function()  # cuBLAS sets itself up for each new stream, which a capture cannot include
         # NCCL's watchdog calls CUDA from a thread of its own.
         with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             outputs = function()

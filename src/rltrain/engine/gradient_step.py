@@ -54,10 +54,10 @@ class GradientStep:
         self.loaded: tuple[list[str], list[float], int] | None = None  # a checkpoint's tags, totals and calls
         self.before_call: Callable[[], None] | None = None
         self.limits: dict[str, tuple[float, str]] = {}
-        compiler.flat_vectors.append(optimizer.weights)
-        self.compiled_whole = compiler(self._whole)
-        self.compiled_gradient = compiler(self._gradient)
-        self.compiled_apply = compiler(self._apply)
+        compiler.builder.flat_vectors.append(optimizer.weights)
+        self.compiled_whole = compiler(self._whole, self.loss_name)
+        self.compiled_gradient = compiler(self._gradient, self.loss_name)
+        self.compiled_apply = compiler(self._apply, "The optimiser")
 
     def __call__(self, *arguments: Any) -> Tensors:
         self.calls += 1

@@ -1,35 +1,67 @@
 """Has Inductor, torch's code generator, turn a traced graph into machine code."""
 
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from rltrain.engine.linker import Kernel, link
-from rltrain.engine.program import Program
-from rltrain.engine.program_cache import build_target
+from rltrain.engine.cache import build_target, cache_folder, inductor_caching_in
+from rltrain.engine.kernels import Kernels
+from rltrain.engine.linker import link
 from rltrain.engine.torch_internals import (
     AsyncCompile,
-    CppPythonBindingsCodeCache,
     CppScheduling,
     FakeTensorMode,
     ShapeEnv,
     TracingContext,
+    clear_caches,
     compile_fx,
     compile_fx_inner,
+    inductor_config,
     lowering_config,
     tracing,
 )
 
+Result = TypeVar("Result")
+
+
+def with_inductor(work: Callable[[], Result]) -> Result:
+    """Do `work`, which generates code and calls it for the first time.
+
+    Inductor trusts whatever is in its cache. So work that fails is tried again with an empty one.
+    If that succeeds, the cache was damaged, and is deleted.
+    """
+    folder = cache_folder() / "inductor"
+    try:
+        with _cached_in(folder):
+            return work()
+    except Exception:
+        with tempfile.TemporaryDirectory(prefix="rltrain-") as empty, _cached_in(Path(empty)):
+            result = work()
+        shutil.rmtree(folder, ignore_errors=True)
+        return result
+
+
+@contextmanager
+def _cached_in(folder: Path) -> Iterator[None]:
+    clear_caches()
+    # Without this setting, Inductor builds a test program for each kind of vector, which takes ten seconds.
+    with inductor_caching_in(folder), inductor_config.patch({"cpp.vec_isa_ok": True}):
+        yield
+
 
 def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[Tensor]], Sequence[Tensor]]:
     """A function of a list like `examples`, which it may empty. Where the graph allows, it is a `Program`."""
-    build = CppPythonBindingsCodeCache.load_pybinding
-    deferred = patch.object(AsyncCompile, "cpp_pybinding", lambda _, types, source: Kernel(types, source, build))
+    kernels = Kernels()
+    deferred = patch.object(AsyncCompile, "cpp_pybinding", lambda _, types, source: kernels.add(types, source))
+    is_on_cpu = all(example.is_cpu for example in examples)
     signature = _signature(graph)
     bare = []
 
@@ -43,8 +75,8 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
     options = {
         "compile_threads": 1,  # worker processes would cost more memory and time than these small graphs repay
         "size_asserts": False,
-        "pattern_matcher": not examples[0].is_cpu,  # it would undo cpu_kernels.py
-        "cpp.vec_isa_ok": True,  # or it builds a test program for each kind of vector, which takes ten seconds
+        "pattern_matcher": not is_on_cpu,  # it would undo cpu_kernels.py
+        "fallback_random": True,  # so that dropout draws what it would in eager code
         "cpp.threads": torch.get_num_threads(),  # stated, so that it is part of the cache's key
     }
     # Inductor uses its cache of generated code only where there is a ShapeEnv.
@@ -55,7 +87,7 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
     for_this_processor = torch.compiler.config.patch(cache_key_tag=build_target())  # type: ignore[attr-defined]
     with (
         torch.no_grad(),
-        nullcontext() if examples[0].is_cpu else _deterministic(),
+        nullcontext() if is_on_cpu else _deterministic(),
         cached,
         for_this_processor,
         deferred,
@@ -67,10 +99,7 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
     # inputs, or left a write for them to do, and either shows in the signature.
     if len(bare) != 1 or not bare[0]:
         return lambda tensors: wrapped(*tensors)
-    if not examples[0].is_cpu or not (linked := link(bare[0], examples)):
-        return bare[0]
-    function = build(linked.types, f"// {build_target()}\n{linked.source}")
-    return Program(function.__self__.__file__, linked.scratch_bytes, linked.outputs)
+    return (link(bare[0], examples) if is_on_cpu else None) or bare[0]
 
 
 @contextmanager

@@ -8,45 +8,23 @@ written down.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from types import FunctionType, MethodType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rltrain.engine.program import Layout
+from rltrain.engine.kernels import Kernel
+from rltrain.engine.libraries import Library, exported
+from rltrain.engine.program import ENTRY, Layout, Program
 
 ALIGNMENT = 64
-KERNEL_HEAD = 'extern "C"  void  kernel('
-INCLUDE = "#include <torch/csrc/inductor/cpp_prefix.h>"
 PRODUCT = Path(__file__).with_name("matrix_product.h")
 # Where matrix_product.h is known to do as well as torch's BLAS.
 CAPABILITIES = ("AVX2", "AVX512")
 # Multiply-adds. A smaller product is over before a second thread would have joined it.
 WORK_FOR_THREADS = 500_000
-
-
-class Kernel:
-    """One of Inductor's, which is built only if it comes to be called alone."""
-
-    def __init__(self, types: list[str], source: str, build: Callable[[list[str], str], Callable[..., None]]) -> None:
-        self.types = types
-        self.source = source
-        self.build = cache(lambda: build(types, source))
-
-    def __call__(self, *tensors: Tensor) -> None:
-        self.build()(*tensors)
-
-
-class Linked(NamedTuple):
-    """The function takes the graph's inputs, a scratch space, and room for each output."""
-
-    types: list[str]
-    source: str
-    scratch_bytes: int
-    outputs: list[Layout]
 
 
 class _CannotLinkError(Exception):
@@ -71,7 +49,7 @@ class _StandIn:
         return f"({self.memory.name} + {self.memory.start + self.offset * self.layout.dtype.itemsize})"
 
 
-def link(call: Callable[..., Any], examples: Sequence[Tensor]) -> Linked | None:
+def link(call: Callable[..., Any], examples: Sequence[Tensor]) -> Program | None:
     """None if Inductor's `call` does more than run its kernels and multiply matrices, as for a convolution."""
     script = _Script()
     inputs = [_StandIn(_Memory(f"input{number}"), Layout.of(each)) for number, each in enumerate(examples)]
@@ -82,11 +60,11 @@ def link(call: Callable[..., Any], examples: Sequence[Tensor]) -> Linked | None:
     for number, output in enumerate(outputs):
         script.write(f"std::memcpy(output{number}, {{}}, {output.layout.span()});", output)
     scratch_bytes = _place(script.buffers)
-    names = [*(each.memory.name for each in inputs), "scratch", *(f"output{n}" for n in range(len(outputs)))]
-    body = "\n".join(text.format(*map(_StandIn.address, operands)) for text, operands in script.statements)
-    function = f"{KERNEL_HEAD}{', '.join(f'char* {name}' for name in names)}) {{\n{body}\n}}\n"
-    source = "\n".join([INCLUDE, "#include <cstring>", PRODUCT.read_text("utf-8"), *script.definitions, function])
-    return Linked(["char*"] * len(names), source, scratch_bytes, [output.layout for output in outputs])
+    names = [*(f"output{n}" for n in range(len(outputs))), *(each.memory.name for each in inputs), "scratch"]
+    lines = [f"char* {name} = address[{number}];" for number, name in enumerate(names)]
+    lines += [text.format(*map(_StandIn.address, operands)) for text, operands in script.statements]
+    library = Library.built_from([PRODUCT.read_text("utf-8"), *script.definitions, exported(ENTRY, "\n".join(lines))])
+    return Program(library, scratch_bytes, [output.layout for output in outputs])
 
 
 class _Script:
@@ -100,7 +78,7 @@ class _Script:
     def perform(self, call: Any, inputs: list[_StandIn]) -> list[_StandIn]:
         dtypes = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
         names = call.__globals__
-        kernels = {name: self._define(name, each) for name, each in names.items() if isinstance(each, Kernel)}
+        kernels = {name: self._define(each) for name, each in names.items() if isinstance(each, Kernel)}
         known = {
             "torch": SimpleNamespace(**dtypes),
             "empty_strided_cpu": self._allocate,
@@ -118,13 +96,9 @@ class _Script:
             operand.memory.uses.append(len(self.statements))
         self.statements.append((text, operands))
 
-    def _define(self, name: str, kernel: Kernel) -> Callable[..., None]:
-        if kernel.source.count(KERNEL_HEAD) != 1:
-            raise _CannotLinkError
-        head = f"static __attribute__((noinline)) void {name}("
-        self.definitions.append(kernel.source.replace(INCLUDE, "").replace(KERNEL_HEAD, head))
-        arguments = ", ".join(f"({each}){{}}" for each in kernel.types)
-        return lambda *operands: self.write(f"{name}({arguments});", *operands)
+    def _define(self, kernel: Kernel) -> Callable[..., None]:
+        self.definitions.append(kernel.definition)
+        return lambda *operands: self.write(kernel.statement(["{}"] * len(operands)), *operands)
 
     def _allocate(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> _StandIn:
         layout = Layout(shape, strides, dtype)

@@ -1,15 +1,17 @@
 """A graph as one function of machine code, which needs no compiler to load or to run."""
 
-import os
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Sequence
 from functools import partial
-from importlib.util import module_from_spec, spec_from_file_location
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rltrain.engine.torch_runtime import DATA_POINTER_VARIABLE, data_pointer_reader, empty_strided_cpu
+from rltrain.engine.libraries import Library
+from rltrain.engine.torch_runtime import empty_strided_cpu
+
+ENTRY = "run"
 
 
 class Layout(NamedTuple):
@@ -28,22 +30,27 @@ class Layout(NamedTuple):
 
 
 class Program:
-    """`library` is the path of a Python extension, whose function takes the inputs, a scratch space and the outputs."""
+    """The library's function takes the addresses of the outputs, the inputs and a scratch space."""
 
-    def __init__(self, library: str, scratch_bytes: int, outputs: Sequence[Layout]) -> None:
+    def __init__(self, library: Library, scratch_bytes: int, outputs: Sequence[Layout]) -> None:
         self.library = library
         self.outputs = outputs
-        self.function = _load(library)
+        self.function = library.function(ENTRY)
         self.scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cpu")
         self.allocators = [partial(empty_strided_cpu, *layout) for layout in outputs]
+        self.last_addresses = addresses_of([self.scratch])
+        self.held: list[Tensor] = []
+
+    def hold(self, tensors: list[Tensor]) -> None:
+        """Give it its last inputs once and for all, which spares each call from looking up their addresses."""
+        self.held = tensors
+        self.last_addresses = addresses_of([*tensors, self.scratch])
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         outputs = [allocate() for allocate in self.allocators]
-        self.function(*inputs, self.scratch, *outputs)
+        self.function(addresses_of(outputs + inputs) + self.last_addresses)
         return outputs
 
 
-def _load(library: str) -> Callable[..., None]:
-    os.environ[DATA_POINTER_VARIABLE] = str(data_pointer_reader)
-    spec: Any = spec_from_file_location("kernel", library)
-    return module_from_spec(spec).kernel
+def addresses_of(tensors: Sequence[Tensor]) -> bytes:
+    return struct.pack(f"{len(tensors)}P", *map(Tensor.data_ptr, tensors))

@@ -1,28 +1,24 @@
 """Finds the program of a function that was compiled before, without the seconds that tracing and Inductor take.
 
-The function is rehearsed: run once, eagerly, with its writes undone. The operations that it ran name its program.
+The function is run once eagerly, with its writes undone, and the hash of its operations is the cache's key.
 """
 
-import hashlib
 import json
-import os
-import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rltrain.engine.cache import cache_folder, cache_key, read_sealed, write_sealed
+from rltrain.engine.libraries import Library
 from rltrain.engine.program import Layout, Program
 from rltrain.engine.torch_runtime import TorchDispatchMode
-from rltrain.system.machine import processor_features, processor_name
 
 
-class Rehearsal(TorchDispatchMode):
+class OpRecorder(TorchDispatchMode):
     """Slices of one of `flat_vectors` count as that one tensor, as they do in a trace."""
 
     def __init__(self, function: Callable[..., Any], examples: list[Tensor], flat_vectors: list[Tensor]) -> None:
@@ -30,7 +26,7 @@ class Rehearsal(TorchDispatchMode):
         self.flat_vectors = {_address(flat): flat for flat in flat_vectors}
         self.numbers = {example: number for number, example in enumerate(examples)}
         self.held: list[Tensor] = []  # the tensors that it reached other than through its arguments
-        self.events: list[Any] = [_surroundings(), torch.get_num_threads(), *map(Layout.of, examples)]
+        self.events: list[Any] = [torch.get_num_threads(), *map(Layout.of, examples)]
         self.written: list[tuple[Tensor, Tensor]] = []
         try:
             with self:
@@ -41,7 +37,7 @@ class Rehearsal(TorchDispatchMode):
                 tensor.detach().copy_(before)
             self.numbers = {}
             self.written = []
-        self.name = hashlib.sha256(repr(self.events).encode()).hexdigest()
+        self.key = cache_key(repr(self.events))
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -76,43 +72,34 @@ def may_write(operation: Any) -> bool:
     return schema is not None and (schema.is_mutable or "batch_norm" in schema.name)
 
 
-def find_program(folder: Path, rehearsal: Rehearsal) -> tuple[Program, list[Tensor]] | None:
-    """And the held tensors that it takes after its arguments."""
-    try:
-        entry = json.loads((folder / f"{rehearsal.name}.json").read_text())
-        outputs = [Layout(tuple(shape), tuple(strides), getattr(torch, kind)) for shape, strides, kind in entry["out"]]
-        program = Program(entry["library"], entry["scratch_bytes"], outputs)
-    except (OSError, ImportError, ValueError):  # any part of a cache may be deleted
+def find_program(recorder: OpRecorder) -> tuple[Program, list[Tensor]] | None:
+    """Return the program, and the held tensors that it takes after its arguments."""
+    if (data := read_sealed(_entry_path(recorder))) is None:
         return None
-    return program, [rehearsal.held[number].detach() for number in entry["held"]]
+    entry = json.loads(data)
+    outputs = [Layout(tuple(shape), tuple(strides), getattr(torch, kind)) for shape, strides, kind in entry["out"]]
+    try:
+        program = Program(Library(entry["library"]), entry["scratch_bytes"], outputs)
+    except OSError:  # any part of a cache may be deleted or damaged
+        return None
+    return program, [recorder.held[number].detach() for number in entry["held"]]
 
 
-def store_program(folder: Path, rehearsal: Rehearsal, program: Program, held: list[Tensor]) -> None:
-    """Unless it holds a tensor that the function made itself, which no later rehearsal could supply."""
-    numbers = {_identity(tensor): number for number, tensor in enumerate(rehearsal.held)}
+def store_program(recorder: OpRecorder, program: Program, held: list[Tensor]) -> None:
+    """Store it, unless it holds a tensor that the function made itself, which no later recording could supply."""
+    numbers = {_identity(tensor): number for number, tensor in enumerate(recorder.held)}
     with suppress(KeyError, OSError):
         entry = {
-            "library": program.library,
+            "library": program.library.key,
             "scratch_bytes": len(program.scratch),
             "out": [(shape, strides, str(dtype).removeprefix("torch.")) for shape, strides, dtype in program.outputs],
             "held": [numbers[_identity(tensor)] for tensor in held],
         }
-        folder.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
-            json.dump(entry, draft)
-        os.replace(draft.name, folder / f"{rehearsal.name}.json")
+        write_sealed(_entry_path(recorder), json.dumps(entry).encode())
 
 
-@cache
-def _surroundings() -> str:
-    """All else that a program depends on: the processor, torch, Python, and how rltrain compiles."""
-    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.*")))
-    return repr((build_target(), torch.__version__, torch._C.__file__, sys.version, hashlib.sha256(source).hexdigest()))
-
-
-def build_target() -> str:
-    """What machine code is built for and by. The nodes of a cluster may differ in that, and share one cache."""
-    return repr((processor_name(), processor_features(), torch.backends.cpu.get_cpu_capability(), os.getenv("CXX")))
+def _entry_path(recorder: OpRecorder) -> Path:
+    return cache_folder() / "programs" / recorder.key
 
 
 def _tensors(values: list[Any]) -> list[Tensor]:

@@ -3,12 +3,17 @@
 It is imported only when compiling begins, so a release of torch that moves one of these costs speed, and no run.
 """
 
+from torch._dynamo import config as dynamo_config
+from torch._dynamo.exc import TorchDynamoException
 from torch._functorch import config as lowering_config
 from torch._guards import TracingContext, tracing
+from torch._inductor import config as inductor_config
 from torch._inductor.async_compile import AsyncCompile
-from torch._inductor.codecache import CppPythonBindingsCodeCache
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._inductor.cpp_builder import CppBuilder, CppTorchDeviceOptions
+from torch._inductor.cpu_vec_isa import pick_vec_isa
+from torch._inductor.utils import clear_caches
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -16,15 +21,21 @@ from torch.utils._mode_utils import no_dispatch
 
 __all__ = [
     "AsyncCompile",
-    "CppPythonBindingsCodeCache",
+    "CppBuilder",
     "CppScheduling",
+    "CppTorchDeviceOptions",
     "FakeTensorMode",
     "ShapeEnv",
+    "TorchDynamoException",
     "TracingContext",
+    "clear_caches",
     "compile_fx",
     "compile_fx_inner",
+    "dynamo_config",
+    "inductor_config",
     "lowering_config",
     "make_fx",
     "no_dispatch",
+    "pick_vec_isa",
     "tracing",
 ]

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from rltrain.engine.cpu_kernels import SUBSTITUTES
+from rltrain.engine.fallbacks import UntraceableError
 from rltrain.engine.program_cache import may_write
 from rltrain.engine.torch_internals import make_fx, no_dispatch
 from rltrain.engine.torch_runtime import TorchDispatchMode
@@ -25,7 +26,7 @@ def trace(
         with _UndoWrites():
             return function(*tensors)
 
-    substitutes = SUBSTITUTES if examples[0].is_cpu else None
+    substitutes = SUBSTITUTES if all(example.is_cpu for example in examples) else None
     traced = make_fx(without_effects, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
     return _lift_held_tensors(traced, flat_vectors)
 
@@ -73,13 +74,18 @@ def _lift_held_tensors(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple
 
 
 class _UndoWrites(TorchDispatchMode):
-    """Tracing computes nothing, except arithmetic between a held tensor and a number: `count.add_(1)` really adds."""
+    """Tracing computes nothing, except arithmetic between a held tensor and a number: `count.add_(1)` really adds.
+
+    For the same reason `(count * 2).item()` would succeed, and become a constant. So that is refused.
+    """
 
     def __enter__(self) -> Any:
         self.written: list[tuple[Tensor, Tensor]] = []
         return super().__enter__()
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.data_dependent_output in operation.tags:
+            raise UntraceableError("it turns a tensor into a Python number")
         if operation._schema.is_mutable and all(type(each) is Tensor for each in args if isinstance(each, Tensor)):
             with no_dispatch():
                 self.written += [(each, each.clone()) for each in args[:1] if isinstance(each, Tensor)]

@@ -21,15 +21,25 @@ def tree_map(function: Callable[[Tensor], Any], tree: Tree) -> Tree:
     return result
 
 
+def flatten(tree: Any, leaves: list[Tensor], form: list[Any]) -> None:
+    """Append every tensor to `leaves`, in the order of `tree_map`, and all else about the tree to `form`."""
+    is_dict = isinstance(tree, dict)
+    form.append(tuple(tree) if is_dict else (type(tree), len(tree)))
+    for value in tree.values() if is_dict else tree:
+        if isinstance(value, Tensor):
+            leaves.append(value)
+            form += value.shape, value.dtype, value.is_cpu
+        elif isinstance(value, dict | tuple):
+            flatten(value, leaves, form)
+        elif value is None:
+            form.append(None)
+        else:
+            raise TypeError(f"a step takes tensors, None, and dicts and tuples of them, but got {value!r:.40}.")
+
+
 def collect_leaves(tree: Any, found: list[Tensor]) -> list[Tensor]:
     """Append every tensor to `found`, in the order of `tree_map`."""
-    for value in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, dict | tuple):
-            collect_leaves(value, found)
-        elif value is not None:
-            raise TypeError(f"a step takes tensors, None, and dicts and tuples of them, but got {value!r:.40}.")
+    flatten(tree, found, [])
     return found
 
 

@@ -37,7 +37,7 @@ class Collector:
         self.device = algorithm.context.device
         self.spaces = algorithm.spaces
         self.random = Random(derive_seed(seed, "acting"), self.device)
-        self.act = algorithm.context.compiler(self._act) if compiled else self._act
+        self.act = algorithm.context.compiler(self._act, f"{type(algorithm).__name__}.act") if compiled else self._act
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
         self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
         self.log: dict[str, tuple[float, int]] = {}  # the same for a simulator's own numbers: sums and counts

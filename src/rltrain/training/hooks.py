@@ -17,7 +17,6 @@ from rltrain.system.tracebacks import describe_error
 from rltrain.training.attributes import Attributes
 from rltrain.training.callback import Callback, Envs
 from rltrain.training.callback_setup import HOOKS, overrides
-from rltrain.training.learner import watch_python_values
 from rltrain.training.scheduled_values import moving_values, undone_writes
 
 log = logging.getLogger("rltrain")
@@ -49,7 +48,7 @@ class _Run:
     def algorithm(self) -> Algorithm:
         if not self._has_lent_algorithm:
             self._has_lent_algorithm = True
-            watch_python_values(self._algorithm)
+            self._algorithm.context.compiler.guard()
         return self._algorithm
 
     def log(self, tag: str, value: float) -> None:

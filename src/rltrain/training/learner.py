@@ -24,7 +24,6 @@ from rltrain.replay.rollout import Rollout
 from rltrain.replay.storage import Placement
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
-from rltrain.system.imports import own_code
 from rltrain.system.tracebacks import describe_error
 from rltrain.training.attributes import Attributes
 from rltrain.training.goals import EnvGoals
@@ -74,7 +73,7 @@ def build_algorithm(
     finally:
         torch.set_num_threads(threads)
     if settings.has_own_algorithm or settings.network.is_custom:
-        watch_python_values(algorithm)
+        context.compiler.guard()
     return algorithm
 
 
@@ -85,12 +84,6 @@ def _construct(algo: AlgorithmSettings, context: Context) -> Algorithm:
         if ":" not in algo.kind or isinstance(error, InputError | RunError):
             raise
         raise InputError(f"building {algo.kind} raised{describe_error(error)}") from error
-
-
-def watch_python_values(algorithm: Algorithm) -> None:
-    """For one that a user's code has a hand in, so that compiling freezes nothing unnoticed."""
-    is_own = own_code(*(type(module) for module in algorithm.modules()))
-    algorithm.context.compiler.watch(lambda name: is_own(name) or name.startswith("rltrain.algorithms."))
 
 
 def first_mismatch(names: set[str], saved: Tensors, own: Tensors) -> tuple[str, object, object] | None:
@@ -212,7 +205,7 @@ class Learner:
     def save_own(self) -> dict[str, Any]:
         """What differs between ranks."""
         running = self.algorithm.normalize_reward.running
-        state = self.context.random.save() | {"running_return": running.cpu()}
+        state = self.context.random.save() | {"running_return": running.cpu(), "compiler": self.context.compiler.save()}
         if self.attributes and not self.context.ranks.is_main:  # the first rank's are part of the policy
             return state | {"attributes": self.attributes.save(), "tensors": self._changing_tensors()}
         return state
@@ -231,6 +224,8 @@ class Learner:
         if "tensors" in state:
             copy_into(self._changing_tensors(), state["tensors"])
         self.context.random.load(state)
+        if "compiler" in state:
+            self.context.compiler.load(state["compiler"])
         self.algorithm.normalize_reward.running.copy_(state["running_return"])
 
     def end_episodes(self) -> None:

@@ -11,14 +11,14 @@ import torch
 from rltrain.config.compose import compose
 from rltrain.config.overrides import quote
 from rltrain.config.python_values import importable_name, plain_config
-from rltrain.engine.compiler import CACHE_VARIABLE
+from rltrain.engine.cache import CACHE_VARIABLE
 from rltrain.envs.given import GivenEnv
 from rltrain.errors import InputError
 from rltrain.training.callback import Callback
 from rltrain.training.launch import launch
 
 # Those that rltrain, or the libraries that it loads for a run, set.
-_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE, "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR")
+_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
 
 
 def train(

@@ -106,7 +106,7 @@ class Runner:
         elif due(settings.log.every):
             row = self._take_row()
         told_to_stop = row is not None and self._report(row)
-        self.learner.context.compiler.check_frozen_values()
+        self.learner.context.compiler.check_guards()
         if self.monitor:
             self.monitor.tick(progress, now)
 
