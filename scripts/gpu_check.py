@@ -54,11 +54,14 @@ CASES = {
     "td7": (f"algo=td7 env=Pendulum {REPLAY} env.max_episode_steps=8", 160, 8),
     "qrdqn": (f"algo=qrdqn env=CartPole {REPLAY}", 160, 0),
     "pqn": ("algo=pqn env=CartPole", 4096, 0),
+    "own": ("algo=ppo algo.kind=users_parts:ExtraLoss env=CartPole network=fourier:FourierFeatures", 1024, 0),
     "qmix": (f"algo=qmix env=simple_spread {REPLAY}", 1280, 0),
 }
 # A simulator on the device is read this often in a rollout, however long that is.
 READS_OF_A_SIMULATOR = 12
-TIMED = {"ppo-batched": "rsl_rl", "sac": "sb3", "ppo-16": "sb3"}
+TIMED = {"ppo-batched": "rsl_rl", "sac": "sb3", "ppo-16": "sb3", "ppo-pong": "sb3"}
+# A GPU is timed over this many times the steps of the benchmark, which is sized for two cores.
+LONGER = 5
 PEER_MODULES = {"rsl_rl": "rsl_rl", "sb3": "stable_baselines3"}
 
 
@@ -174,18 +177,34 @@ def time_cases(device, python, deadline):
     """Yields whether each timing worked. Ours come first, so that a slow or missing peer costs none of them."""
 
     def report(name, run):
-        say(f"timed  {name}: {run(deadline=deadline)['rate']:,.0f} steps/s")
+        result = run(deadline=deadline)
+        shares = "".join(f", {part} {result[part]:.0%}" for part in ("env", "act", "update") if part in result)
+        say(f"timed  {name}: {result['rate']:,.0f} steps/s{shares}")
         return True
 
     runs = {}
+    first_runs = []
     for name in TIMED:
         case = timing.CASES[name]
         for label, mode in modes(device).items():
             line = f"{case.arguments} device={device} {mode}"
-            runs[f"{name}, {label}"] = partial(timing.run_rltrain, line, case.warm, case.timed)
+            runs[f"{name}, {label}"] = partial(timing.run_rltrain, line, case.warm, LONGER * case.timed)
+            if label == "compiled":
+                first_runs.append(partial(timing.run_rltrain, line, case.warm, case.warm, deadline=deadline))
+    with ThreadPoolExecutor(allowed_cores()) as pool:  # they fill the compiler's cache, side by side
+        for run in first_runs:
+            pool.submit(run)
     for name, peer in TIMED.items():
         if is_installed(python, PEER_MODULES[peer]):
-            runs[f"{name}, {peer}"] = partial(timing.run_peer, python, peer, name, 1, device=str(device))
+            runs[f"{name}, {peer}"] = partial(
+                timing.run_peer,
+                python,
+                peer,
+                name,
+                allowed_cores(),
+                device=str(device),
+                timed=LONGER * timing.CASES[name].peers[peer],
+            )
         else:
             say(f"absent {name}, {peer}: {python} has no {PEER_MODULES[peer]}. Name another with --peers-python.")
     for name, run in runs.items():

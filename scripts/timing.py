@@ -40,6 +40,10 @@ CASES = {
     ),
     "ppo-16": Case(PPO_16, 2048, 102_400, {"sb3": 16_384, "sbx": 16_384, "rl_games": 12_288}, 29_000),
     "ppo-16-sync": Case(f"{PPO_16} env.backend=sync", 2048, 40_960, {"sb3": 16_384}),
+    # Compare these three with ppo-16. A user's code runs under torch.compile's guards.
+    "own-loss": Case(f"{PPO_16} algo.kind=users_parts:ExtraLoss", 2048, 102_400, {}),
+    "own-encoder": Case(f"{PPO_16} network=users_parts:Encoder", 2048, 102_400, {}),
+    "own-callback": Case(f"{PPO_16} callbacks.mine._target_=users_parts:ReadsAlgorithm", 4096, 102_400, {}),
     "ppo-cartpole": Case(
         "algo=ppo env=CartPole env.num_envs=16 algo.horizon=128 algo.batch_size=256",
         2048,
@@ -99,7 +103,9 @@ def kill_with_children(process):
 def run_command(line, exit_code=0, deadline=math.inf, **variables):
     """From examples/, so that the simulator there is found. The line must give a run_dir."""
     command = [*RLTRAIN, *line.split()]
-    return measure(command, exit_code, deadline, cwd=SCRIPTS.parent / "examples", env=os.environ | variables)
+    variables = os.environ | variables
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [variables.get("PYTHONPATH"), str(SCRIPTS)]))
+    return measure(command, exit_code, deadline, cwd=SCRIPTS.parent / "examples", env=variables)
 
 
 def run_rltrain(arguments, warm, timed, deadline=math.inf, **variables):

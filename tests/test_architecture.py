@@ -78,7 +78,8 @@ def test_the_installed_libraries_still_have_the_private_members_that_are_used():
     from rltrain.engine import torch_internals
 
     used = {
-        torch: ["_foreach_lerp_"],
+        torch: ["_foreach_copy_", "_foreach_lerp_"],
+        torch_internals.dynamo_config: ["allow_rnn", "skip_nnmodule_hook_guards", "trace_autograd_ops"],
         torch.ops.aten.add.Tensor: ["_schema"],
         torch.Tensor: ["_version"],
         torch_internals.AsyncCompile: ["cpp_pybinding"],

@@ -43,6 +43,6 @@ def test_a_child_that_hangs_is_heard_at_once_and_killed_with_its_own_children(gp
 
 def test_a_missing_peer_costs_none_of_our_own_rates(gpu_check, monkeypatch, capsys):
     monkeypatch.setattr(gpu_check.timing, "run_rltrain", lambda *arguments, deadline: {"rate": 1234})
-    assert list(gpu_check.time_cases(torch.device("cpu"), "./no-python", time.monotonic() + 60)) == [True] * 6
+    assert list(gpu_check.time_cases(torch.device("cpu"), "./no-python", time.monotonic() + 60)) == [True] * 8
     output = capsys.readouterr().out
-    assert output.count("1,234 steps/s") == 6 and output.count("absent") == 3
+    assert output.count("1,234 steps/s") == 8 and output.count("absent") == 4

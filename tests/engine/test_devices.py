@@ -1,12 +1,14 @@
 """Choosing a device, on machines whose GPUs are made up."""
 
 import logging
+import warnings
 
 import pytest
 import torch
 
 from rltrain.engine.devices import choose_device
 from rltrain.errors import InputError
+from rltrain.system.cudnn import cudnn_switches, exact_convolutions
 
 CPU = torch.device("cpu")
 
@@ -69,3 +71,24 @@ def test_a_gpu_without_kernels_is_named_and_only_auto_in_one_process_goes_on_wit
         monkeypatch.setenv(name, value)
     with pytest.raises(InputError, match="no kernels"):
         choose_device("auto")
+
+
+def test_a_driver_that_is_too_old_is_named(monkeypatch):
+    said = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: warnings.warn("The driver is too old.", stacklevel=1))
+    monkeypatch.setattr(logging.getLogger("rltrain"), "warning", lambda text, *facts: said.append(text % facts))
+    assert choose_device("auto") == CPU
+    assert said == ["Using the CPU, because torch cannot use the GPU: The driver is too old."]
+    with pytest.raises(InputError, match=r"0 CUDA GPUs\. The driver is too old\. Use device=cpu"):
+        choose_device("cuda")
+
+
+def test_cudnn_is_made_exact_and_put_back_after_a_simulator_has_used_the_newer_switches(monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn.rnn, "fp32_precision", "ieee")
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    with exact_convolutions():
+        with cudnn_switches():
+            cudnn.deterministic = False
+        assert cudnn.deterministic and not cudnn.benchmark and cudnn.conv.fp32_precision != "tf32"
+    assert cudnn.benchmark and (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("tf32", "ieee")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from harness import slow
+from harness import SMALL, Parts, slow
 from torch import nn
 from torch.testing import assert_close
 
@@ -144,3 +144,52 @@ def test_generated_losses_as_machine_code(seed):
 )
 def test_the_warning_names_the_cause(name, reason, only_tracing):
     assert reason in outcome([name], 1, True, forms=1)[1].failure
+
+
+class Encoder(nn.Module):
+    """The layers that users commonly reach for."""
+
+    def __init__(self, shapes, kind):
+        super().__init__()
+        self.kind = kind
+        self.layer = {
+            "gru": lambda: nn.GRU(2, 4, batch_first=True),
+            "lstm": lambda: nn.LSTM(2, 4, batch_first=True),
+            "convolution": lambda: nn.Sequential(nn.Conv1d(2, 4, 1), nn.BatchNorm1d(4), nn.Dropout()),
+            "attention": lambda: nn.Sequential(nn.Linear(2, 8), nn.TransformerEncoderLayer(8, 2, 4, batch_first=True)),
+            "distribution": lambda: nn.Linear(2, 2),
+        }[kind]()
+
+    def forward(self, inputs):
+        rows = inputs["vector"][:, :4].unflatten(1, (2, 2))
+        output = self.layer(rows)
+        if self.kind == "distribution":
+            output = torch.distributions.Normal(output, 2.0).log_prob(rows) * np.sqrt(2)
+        return (output[0] if isinstance(output, tuple) else output).flatten(1)
+
+
+@pytest.mark.parametrize("kind", ["convolution", *map(slow, ["gru", "lstm", "attention", "distribution"])])
+@pytest.mark.parametrize(
+    "line", [f"{SMALL['ppo']} env=CartPole", slow(f"{SMALL['dqn']} env=CartPole")], ids=["ppo", "dqn"]
+)
+def test_a_users_encoder_stays_compiled(line, kind, only_tracing):
+    line += f" network={__name__}:Encoder network.kwargs.kind={kind} algo.optimizer_eps=1e-3"
+    eager, compiled = (Parts(f"{line} compile={each}") for each in (False, True))
+    for parts in (eager, compiled):
+        parts.iterate(10)
+        parts.algorithm.context.compiler.check_guards()
+    assert compiled.algorithm.context.compiler.failure is None
+    assert_close(compiled.weights(), eager.weights(), atol=1e-4, rtol=1e-3)
+
+
+def test_a_graph_that_fails_halfway_leaves_gradients_off():
+    def function(x):
+        with torch.enable_grad():
+            # Dynamo takes NumPy's number for a tensor of doubles, so only its graph fails.
+            return torch.distributions.Normal(x, np.sqrt(2)).log_prob(x[None]) @ x
+
+    compiler = Compiler(True)
+    compiler.guard()
+    with torch.no_grad():
+        assert_close(compiler(function)(torch.ones(2)), function(torch.ones(2)))
+        assert not torch.is_grad_enabled()

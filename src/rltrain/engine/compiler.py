@@ -139,11 +139,11 @@ class CompiledFunction:
         return guarded
 
     def check_guards(self) -> None:
-        for guarded in list(self.guarded.values()):
-            try:
+        try:
+            for guarded in self.guarded.values():
                 guarded.check()
-            except StaleGraphError as error:
-                return self._turn_eager(error)
+        except StaleGraphError as error:
+            self._turn_eager(error)
 
     def _fall_back(self, error: Exception, arguments: tuple[Any, ...]) -> Any:
         result = self.function(*arguments)  # first, so that a plain fault in it is not reported as one of compiling

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 
 import torch
 
@@ -13,8 +14,13 @@ log = logging.getLogger("rltrain")
 
 def choose_device(name: str, local_rank: int = 0, local_count: int = 1) -> torch.device:
     """For the process `local_rank`, of `local_count` on this machine."""
-    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    # torch only warns of a driver that is too old for it.
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    cause = "".join(f" {str(warning.message).partition(' (Triggered')[0]}" for warning in caught[:1])
     if name == "auto" and not gpus:
+        if cause:
+            log.warning("Using the CPU, because torch cannot use the GPU:%s", cause)
         return torch.device("cpu")
     ranks = max(local_count, local_rank + 1)
     one_for_each_rank = name in ("auto", "cuda")
@@ -28,7 +34,9 @@ def choose_device(name: str, local_rank: int = 0, local_count: int = 1) -> torch
     except RuntimeError:
         raise InputError(f"device={name} is not allowed: it should be auto, cpu, cuda, cuda:N or mps.") from None
     if (device.type == "cuda" and device.index >= gpus) or (name == "mps" and not torch.backends.mps.is_available()):
-        raise InputError(f"device={name} is missing: torch {torch.__version__} sees {gpus} CUDA GPUs. Use device=cpu.")
+        raise InputError(
+            f"device={name} is missing: torch {torch.__version__} sees {gpus} CUDA GPUs.{cause} Use device=cpu."
+        )
     if device.type == "cuda" and (reason := _missing_kernels(device)):
         # A rank cannot fall back alone: the others would wait for it on their GPUs.
         if name != "auto" or Ranks.from_environment().count > 1:

@@ -51,7 +51,8 @@ class GraphBuilder:
         gpus = list({example.device for example in examples if example.is_cuda})
         is_on_cpu = all(example.is_cpu for example in examples)
         code: Code
-        with torch.random.fork_rng(devices=gpus):
+        # A graph from Dynamo that fails halfway would leave gradients on.
+        with torch.random.fork_rng(devices=gpus), torch.set_grad_enabled(torch.is_grad_enabled()):
             recorder = OpRecorder(flat_function, examples, self.flat_vectors) if is_on_cpu else None
             if recorder and (found := find_program(recorder)):
                 code, held = found

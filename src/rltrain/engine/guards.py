@@ -1,6 +1,6 @@
 """Compiles a function that a user's code takes part in, under the guards of `torch.compile`.
 
-Dynamo, the front end of `torch.compile`, reads the function's bytecode. It gives a graph that reads nothing but tensors,
+Dynamo, the front end of `torch.compile`, reads the function's bytecode. It gives a graph that reads only tensors,
 and guards that notice on every call whether a Python value behind that graph has changed.
 It also repeats whatever the function does to Python objects. The graph is then built like any other.
 """
@@ -26,6 +26,7 @@ from rltrain.maths.trees import collect_leaves
 
 _SETTINGS = {
     "trace_autograd_ops": True,  # so that the gradient and the optimiser are in the same graph as the loss
+    "allow_rnn": True,
     "skip_nnmodule_hook_guards": False,
     "use_numpy_random_stream": True,  # or it would draw from torch's generator in place of NumPy's
     "specialize_float": True,

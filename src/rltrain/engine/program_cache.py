@@ -34,7 +34,7 @@ class OpRecorder(TorchDispatchMode):
             self.events.append(self._describe(outputs))
         finally:
             for tensor, before in reversed(self.written):
-                tensor.detach().copy_(before)
+                tensor.copy_(before)
             self.numbers = {}
             self.written = []
         self.key = cache_key(repr(self.events))
@@ -47,7 +47,7 @@ class OpRecorder(TorchDispatchMode):
         kwargs = kwargs or {}
         self.events.append((str(operation), self._describe(args), list(kwargs), self._describe([*kwargs.values()])))
         if may_write(operation):
-            self.written += [(each, each.clone()) for each in _tensors([*args, *kwargs.values()])]
+            self.written += [(each.detach(), each.clone()) for each in _tensors([*args, *kwargs.values()])]
         result = operation(*args, **kwargs)
         for tensor in _tensors([result]):
             self.numbers.setdefault(tensor, len(self.numbers))

@@ -1,6 +1,7 @@
 """Records what a function of tensors does as one graph, without changing any of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -27,8 +28,20 @@ def trace(
             return function(*tensors)
 
     substitutes = SUBSTITUTES if all(example.is_cpu for example in examples) else None
-    traced = make_fx(without_effects, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    with _without_onednn():
+        traced = make_fx(without_effects, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
     return _lift_held_tensors(traced, flat_vectors)
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """Its LSTM has no backward pass in a graph. A convolution is traced alike with it and without."""
+    onednn: Any = torch.backends.mkldnn
+    was_on, onednn.enabled = onednn.enabled, False
+    try:
+        yield
+    finally:
+        onednn.enabled = was_on
 
 
 def written_inputs(graph: GraphModule) -> list[bool]:

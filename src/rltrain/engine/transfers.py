@@ -40,7 +40,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
 def host_copy(tensor: Tensor) -> Tensor:
     """What it was uploaded from, which the host can read without waiting. Failing that, the tensor itself."""
     source, version = getattr(tensor, "uploaded_from", (tensor, None))
-    return source if version == tensor._version else tensor
+    return tensor if version is None or version != tensor._version else source
 
 
 def _upload(sources: list[Tensor], device: torch.device) -> list[Tensor]:
@@ -56,6 +56,7 @@ def _upload(sources: list[Tensor], device: torch.device) -> list[Tensor]:
         piece.copy_(source)
     # MPS would read the block after it has been freed.
     uploaded = pieces(staged.to(device, non_blocking=device.type != "mps"))
-    for piece, source in zip(uploaded, sources):
-        piece.uploaded_from = source, piece._version  # type: ignore[attr-defined]
+    if not torch.is_inference_mode_enabled():  # whose tensors do not count their changes
+        for piece, source in zip(uploaded, sources):
+            piece.uploaded_from = source, piece._version  # type: ignore[attr-defined]
     return uploaded

@@ -11,6 +11,7 @@ from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
 from rltrain.networks.inputs import Inputs
 from rltrain.networks.settings import NetworkSettings
+from rltrain.system.cudnn import cudnn_switches
 from rltrain.system.imports import import_object
 from rltrain.system.tracebacks import describe_error
 
@@ -100,5 +101,5 @@ def _keep_from_cudnn(layer: nn.RNNBase) -> None:
 
 
 def _without_cudnn(method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    with torch.backends.cudnn.flags(enabled=False):
+    with cudnn_switches(enabled=False):
         return method(*arguments, **keywords)

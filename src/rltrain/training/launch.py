@@ -24,6 +24,7 @@ from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.serialization import spaces_from_json
+from rltrain.system.cudnn import exact_convolutions
 from rltrain.system.global_random import global_randomness
 from rltrain.system.imports import own_code
 from rltrain.system.machine import keep_freed_memory
@@ -280,8 +281,7 @@ class _Launch:
     ) -> Learner:
         if plan.device.type == "cuda":
             torch.cuda.set_device(plan.device)
-            exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
-            self.stack.enter_context(exact)
+            self.stack.enter_context(exact_convolutions())
         algorithm = build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement, envs=envs)
         learner = Learner(algorithm, has_callbacks=bool(callbacks))
         weights = sum(optimizer.weights.numel() for optimizer in learner.algorithm.optimizers)

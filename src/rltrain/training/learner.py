@@ -52,8 +52,11 @@ def build_algorithm(
     # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
     torch.set_num_threads(1)
     try:
-        with torch.random.fork_rng(devices=[]), device:
-            torch.manual_seed(derive_seed(settings.seed, "weights"))
+        gpus = [device.index or 0] if device.type == "cuda" else []
+        with torch.random.fork_rng(devices=gpus), device:
+            # torch.manual_seed would also reseed every other GPU of the caller's.
+            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+                generator.manual_seed(derive_seed(settings.seed, "weights"))
             context = Context(
                 spaces,
                 Networks(spaces, settings.network, ObservationNormalizer(spaces, **for_observations)),
@@ -72,6 +75,8 @@ def build_algorithm(
             algorithm = _construct(algo, context).eval()
     finally:
         torch.set_num_threads(threads)
+    if training and gpus:  # dropout draws from this generator, and each rank needs a stream of its own
+        torch.cuda.default_generators[gpus[0]].manual_seed(derive_seed(settings.seed, "gpu", ranks.rank))
     if settings.has_own_algorithm or settings.network.is_custom:
         context.compiler.guard()
     return algorithm

@@ -68,6 +68,8 @@ class Runner:
                 raise
             collected = time.monotonic()
             self.learner.learn(rollout)
+            if self.plan.device.type == "cuda":  # or the end of the update would be charged to acting
+                torch.cuda.synchronize(self.plan.device)
             self.collect_seconds += collected - start
             self.update_seconds += time.monotonic() - collected
             previous = progress.steps

@@ -15,6 +15,7 @@ from rltrain.envs.batched.values import map_values, to_tensor
 from rltrain.envs.calls import Call
 from rltrain.envs.layers import attribute, layers, methods
 from rltrain.errors import InputError
+from rltrain.system.cudnn import cudnn_switches
 
 # Where a step of four values marks its time limits: in rsl_rl, in Brax, in Gym and EnvPool, and by Gymnasium's name.
 TIME_LIMIT_KEYS = ("time_outs", "truncation", "TimeLimit.truncated", "truncated")
@@ -70,7 +71,8 @@ class Simulator:
     def reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
         """One that cannot be reset shows where it stands."""
         if self.can_reset:
-            result = self.env.reset(seed=seed) if self._reset_takes("seed") else self.env.reset()
+            with cudnn_switches():  # Isaac Lab's seeded reset turns determinism off
+                result = self.env.reset(seed=seed) if self._reset_takes("seed") else self.env.reset()
         else:
             result = self.env.get_observations()
         observation, info = _with_info(result)
