@@ -1,8 +1,9 @@
+import clean_start  # noqa: F401
+
+# isort: split
 import gc
-import getpass
 import os
 import shlex
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,10 +14,6 @@ from harness import STORED, InProcess
 from rltrain.cli.main import dispatch
 from rltrain.system.exit_codes import exit_code_of
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-# Not in the home folder.
-os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{tempfile.gettempdir()}/torchinductor_{getpass.getuser()}")
-
 
 def pytest_collection_finish():
     gc.freeze()  # or every collection of garbage walks all that the imports made
@@ -24,12 +21,10 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
-    """Every test works in an empty folder, with no display, and its subprocesses can import the toy envs."""
+    """Every test works in an empty folder, and its subprocesses can import the toy envs."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), str(STORED)]))
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.mktemp("minari")))
-    monkeypatch.delenv("DISPLAY", raising=False)
-    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
     torch.set_num_threads(1)
     torch.manual_seed(0)

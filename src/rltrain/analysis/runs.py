@@ -101,8 +101,10 @@ def _read(path: Path) -> Run:
         settings["algo.name"] = settings["algo.kind"].rpartition(":")[2]
     is_alive = folder.is_locked()
     summary = folder.read_summary()  # only now, since a run that ends writes it before it unlocks
+    if not summary and is_alive:  # it has only just begun
+        return Run(path, "running", "not finished", settings)
     if not summary:
-        return Run(path, "unreadable", "summary.json is missing or damaged", settings, has_failed=not is_alive)
+        return Run(path, "unreadable", "summary.json is missing or damaged", settings, has_failed=True)
     if given := summary.get("python_callbacks"):
         settings["python_callbacks"] = given
     status, failure = _ending(summary, is_alive)

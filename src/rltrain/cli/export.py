@@ -5,12 +5,11 @@ from typing import Literal
 import torch
 
 from rltrain.cli.arguments import output_file, run_and_options
+from rltrain.cli.outputs import Output, is_exported_policy
 from rltrain.envs.wrapper_stack import env_side, stack_for
-from rltrain.errors import InputError
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.policy import open_trained
-from rltrain.runs.files import write_atomically
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Schema, Whole
 from rltrain.system.terminal import WARNING, say, show, table
@@ -28,6 +27,8 @@ class Options(Schema):
 def run(arguments: list[str]) -> int:
     path, values = run_and_options(arguments, "export")
     options = Options.parse(values)
+    folder = RunFolder.existing(path)
+    out = Output(output_file(options.out, folder.path / "policy.onnx"), is_exported_policy)
     trained = open_trained(path, options.at, "cpu", options.trust)
     settings = trained.settings
     policy = RawPolicy(trained.algorithm)
@@ -43,13 +44,7 @@ def run(arguments: list[str]) -> int:
         inputs = policy.examples(1)
         outputs = dict(zip(policy.output_names, policy(*inputs.values())))
 
-    folder = RunFolder(path)
-    out = output_file(options.out, folder.path / "policy.onnx")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(out, data)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}. Choose another file with out=.") from error
+    out.write(data)
     rows = [
         [side, name, str(tensor.dtype).removeprefix("torch."), " × ".join(["batch", *map(str, tensor.shape[1:])])]
         for side, tensors in (("input", inputs), ("output", outputs))
@@ -74,5 +69,5 @@ def run(arguments: list[str]) -> int:
             f"at={options.at} deterministic=true",
             "yellow",
         )
-    say(f"Wrote {out}. On {CHECKED_OBSERVATIONS} observations it matches the checkpoint to {difference:.1g}.")
+    say(f"Wrote {out.path}. On {CHECKED_OBSERVATIONS} observations it matches the checkpoint to {difference:.1g}.")
     return 0

@@ -11,16 +11,17 @@ from rltrain.analysis import curves
 from rltrain.analysis.groups import Group, group_runs, rename_groups
 from rltrain.analysis.page import render_page
 from rltrain.analysis.runs import Run, compare_by, find_runs
-from rltrain.analysis.spreadsheet import write_csv
+from rltrain.analysis.spreadsheet import as_csv
 from rltrain.analysis.tables import HOW_FAILURES_COUNT, group_table, run_row, run_table
 from rltrain.cli.arguments import folders_and_options
+from rltrain.cli.report_folder import PAGE, ReportFolder, curve_files
 from rltrain.errors import InputError
-from rltrain.runs.files import write_atomically
 from rltrain.schema import Fraction, Schema, Text
 from rltrain.system.terminal import say, show, table
 
 # With more runs than this, the terminal lists only those that failed or are left out.
 MAX_LISTED = 30
+_AXES = {"steps": curves.STEPS, "time": curves.SECONDS}
 _COLUMNS = "env settings runs left_out mean mean_low mean_high std iqm iqm_low iqm_high steps seconds metric failed"
 
 
@@ -45,6 +46,8 @@ def run(arguments: list[str]) -> int:
     out = Path(options.out).expanduser()
     if not folders:
         raise InputError("report needs a folder of runs: rltrain report FOLDER... [out=report]")
+    axes = {name: axis for name, axis in _AXES.items() if options.x in (None, name)}
+    report = ReportFolder(out, ["runs.csv", "groups.csv", *(file for name in axes for file in curve_files(name))])
     runs = find_runs(folders)
     groups = _group(runs, folders, options)
 
@@ -55,15 +58,12 @@ def run(arguments: list[str]) -> int:
     if any(group.failed for group in groups):
         say(f"\n{HOW_FAILURES_COUNT}")
 
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot create {out}: {error.strerror}. Choose another with out=.") from error
-    write_csv(out / "runs.csv", [run_row(run) for run in runs])
-    write_csv(out / "groups.csv", [group.row for group in groups], _COLUMNS.split())
-    page = render_page(folders, groups, runs, _save_curves(groups, out, options))
-    write_atomically(out / "report.html", page.encode(errors="backslashreplace"))
-    say(f"\nWrote {out / 'report.html'}, with the tables and curves as CSV and the figures as PNG and PDF beside it.")
+    files, figures = _draw_curves(groups, axes, options.smooth)
+    files["runs.csv"] = as_csv([run_row(run) for run in runs])
+    files["groups.csv"] = as_csv([group.row for group in groups], _COLUMNS.split())
+    files[PAGE] = render_page(folders, groups, runs, figures).encode(errors="backslashreplace")
+    report.write(files)
+    say(f"\nWrote {out / PAGE}, with the tables and curves as CSV and the figures as PNG and PDF beside it.")
     return 0
 
 
@@ -87,21 +87,23 @@ def _group(runs: list[Run], folders: list[str], options: Options) -> list[Group]
     return groups
 
 
-def _save_curves(groups: list[Group], out: Path, options: Options) -> dict[str, bytes]:
-    """Returns each figure as SVG, for the page."""
+def _draw_curves(groups: list[Group], axes: dict[str, int], smooth: float) -> tuple[dict[str, bytes], dict[str, bytes]]:
+    """Return the curves' files by name, and each figure as SVG by its title on the page."""
+    files = {}
     figures = {}
-    for name, axis in (("steps", curves.STEPS), ("time", curves.SECONDS)):
-        *paths, data = [out / f"curves_by_{name}.{suffix}" for suffix in ("png", "pdf", "csv")]
-        for path in (*paths, data):  # an earlier report's curves must not pass for these
-            path.unlink(missing_ok=True)
-        if options.x in (None, name) and (rows := curves.curve_rows(groups, axis, options.smooth)):
-            write_csv(data, rows)
+    for name, axis in axes.items():
+        if rows := curves.curve_rows(groups, axis, smooth):
+            data, png, pdf = curve_files(name)
+            files[data] = as_csv(rows)
             with curves.style():
-                figure = curves.draw(groups, axis, options.smooth)
-                svg = io.BytesIO()
-                figure.savefig(svg, format="svg")
+                figure = curves.draw(groups, axis, smooth)
+                figures[f"Score by {name}"] = _picture(figure, "svg")
                 figure.set_layout_engine("none")
-                for path in paths:
-                    figure.savefig(path)
-            figures[f"Score by {name}"] = svg.getvalue()
-    return figures
+                files |= {png: _picture(figure, "png"), pdf: _picture(figure, "pdf")}
+    return files, figures
+
+
+def _picture(figure: Any, kind: str) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=kind)
+    return file.getvalue()

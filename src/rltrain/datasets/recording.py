@@ -1,6 +1,5 @@
 """Records a policy's episodes as a Minari dataset, in the form that episodes.py reads."""
 
-import warnings
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,26 +9,11 @@ import numpy as np
 
 from rltrain.datasets.episodes import ALIVE, TRUNCATED, at_step
 from rltrain.datasets.loading import whole_space
+from rltrain.datasets.saving import save_dataset
 from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
-from rltrain.errors import InputError
 from rltrain.spaces.agents import find_entry
 from rltrain.spaces.observations import MASK_KEY, Arrays
 from rltrain.system.imports import import_extra
-
-
-def dataset_id(name: str) -> str:
-    """The id that a recording called `name` gets. Raises if it is malformed or taken."""
-    minari = import_extra("minari", "imitation")
-    identifier = name if name.rpartition("-v")[2].isdigit() else f"{name}-v0"
-    try:
-        minari.dataset.minari_dataset.parse_dataset_id(identifier)
-    except (ValueError, TypeError):
-        raise InputError(
-            f"record={name} is no Minari id. Use letters, digits, - and _, as in cheetah/expert."
-        ) from None
-    if (minari.storage.get_dataset_path() / identifier).exists():
-        raise InputError(f"dataset {identifier} exists. Choose another name or version, or `minari delete` it.")
-    return identifier
 
 
 class Recorder(AdapterWrapper):
@@ -137,16 +121,13 @@ class Recorder(AdapterWrapper):
         return kept
 
     def save(self, identifier: str, algorithm: str) -> Path:
-        minari = import_extra("minari", "imitation")
         spaces = self.spaces
-        with warnings.catch_warnings(action="ignore"):  # it asks for an author and a link
-            minari.create_dataset_from_buffers(
-                identifier,
-                self.episodes,
-                observation_space=whole_space(spaces, spaces.observation_spaces),
-                action_space=whole_space(spaces, spaces.action_spaces),
-                algorithm_name=algorithm,
-                data_format="hdf5",
-                jpeg_encoding=False,
-            )
-        return minari.storage.get_dataset_path() / identifier
+        return save_dataset(
+            identifier,
+            self.episodes,
+            observation_space=whole_space(spaces, spaces.observation_spaces),
+            action_space=whole_space(spaces, spaces.action_spaces),
+            algorithm_name=algorithm,
+            data_format="hdf5",
+            jpeg_encoding=False,
+        )

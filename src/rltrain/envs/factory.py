@@ -2,19 +2,21 @@
 
 import logging
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
-from rltrain.envs import catalog
+from rltrain.envs import catalog, old_gym
 from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, ReturnRecorder, find_agents
+from rltrain.envs.constructors import INDEX, call_with_index, hides_index
 from rltrain.envs.episode_info import Reductions
 from rltrain.envs.given import GivenEnv
-from rltrain.envs.layers import is_batched
+from rltrain.envs.layers import is_batched, layers
 from rltrain.envs.normalizers import normalizer_faults
 from rltrain.envs.preview import Play, play_randomly, preview
 from rltrain.envs.wrapper_stack import Stack, check_emulator_kwargs, emulator_kwargs, wrap
@@ -24,6 +26,7 @@ from rltrain.spaces.agents import Spaces, find_entry
 from rltrain.spaces.kinds import KindSetting, check_keys, choose_kinds, without_keys
 from rltrain.spaces.observations import MASK_KEY
 from rltrain.system.imports import import_extra, import_object, import_user_module, install_hint
+from rltrain.system.programs import programs_end_at_exit
 from rltrain.system.tracebacks import describe_error
 
 log = logging.getLogger("rltrain")
@@ -46,6 +49,8 @@ class EnvFactory:
     # Those of a stored run, whose envs are read as they were when it began, whatever today's rules would choose.
     stored_spaces: Spaces | None = None
     seed: int = 0  # of the global generators while a copy is constructed
+    env_index: int = 0  # the number of its first copy among all the copies of the run
+    num_ranks: int = 1  # the ranks take turns in that numbering
     needs_state: bool = False
     wants_state: bool = False  # as `needs_state`, but an env without one will do
     extra_key: str | None = None
@@ -83,6 +88,10 @@ class EnvFactory:
         are_several = self.num_envs > 1 or (self.has_evaluation and not self.evaluating)
         return are_several and not is_continued and not self.is_bundled
 
+    def for_copy(self, number: int) -> "EnvFactory":
+        """The factory whose first copy is this one's copy `number`."""
+        return replace(self, env_index=self.env_index + number * self.num_ranks)
+
     def spec(self) -> gym.envs.registration.EnvSpec | None:
         """The Gymnasium registry's entry, if the env has one. `module:Id` names a module that registers it."""
         if self.given:
@@ -105,7 +114,17 @@ class EnvFactory:
 
     def constructor(self) -> Any:
         """None for an id of Gymnasium's or PettingZoo's registry."""
-        return self.given or (import_object(self.id) if ":" in self.id and not self.spec() else None)
+        if self.given or ":" not in self.id or self.spec():
+            return self.given
+        return old_gym.registered_constructor(self.id.rpartition(":")[2]) or import_object(self.id)
+
+    def entry_point(self, vectorized: bool = False) -> Any:
+        """What is called in the end, even for an id of Gymnasium's registry. None for one of PettingZoo's."""
+        if not (spec := self.spec()):
+            return self.constructor()
+        self.import_modules()
+        entry_point = (vectorized and spec.vector_entry_point) or spec.entry_point
+        return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 
     def build(self, render_mode: str | None = None) -> Adapter:
         modes = getattr(self.constructor(), "metadata", {}).get("render_modes", ()) if render_mode == "human" else ()
@@ -115,16 +134,28 @@ class EnvFactory:
             self.construct(self.kwargs | ({"render_mode": render_mode} if render_mode else {})), render_mode
         )
 
+    @programs_end_at_exit()
     def adapt(self, env: Any, render_mode: str | None = None) -> Adapter:
-        """Wrap a single env that has just been constructed."""
+        """Wrap a single env that has just been constructed. It is closed if that fails."""
+        try:
+            return self._adapt(env, render_mode)
+        except BaseException:
+            with suppress(Exception):
+                env.close()
+            raise
+
+    def _adapt(self, env: Any, render_mode: str | None) -> Adapter:
         if is_batched(env):
             raise InputError(f"{self.id} is a batched simulator, which only env.backend=auto or batched can run.")
         if hasattr(env, "possible_agents"):
-            return PettingZooAdapter(wrap(self._parallel(env), self.wrappers, lambda _: True), self.outer_limit)
+            env = wrap(self._parallel(env), self.wrappers, lambda _: True, self.env_index)
+            return PettingZooAdapter(env, self.outer_limit)
+        if old_gym.is_gym_env(env):
+            env = old_gym.as_gymnasium(env)
         if not isinstance(env, gym.Env):
             raise InputError(
                 f"{self.id} gave a {type(env).__name__}, which is neither a gymnasium.Env nor a PettingZoo env. "
-                "An old Gym env needs porting to Gymnasium, or shimmy's GymV21CompatibilityV0."
+                "Subclass one of those."
             )
         if render_mode and not any("camera" in key for key in self.kwargs):
             _follow_the_body(env)
@@ -135,13 +166,14 @@ class EnvFactory:
             env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
         stored = self.stored_spaces
         num_agents = stored.num_agents if stored and stored.layout == "tuple" else self.num_agents
-        env = wrap(env, self.wrappers, lambda inner: find_agents(inner, num_agents).layout != "single")
+        env = wrap(env, self.wrappers, lambda inner: find_agents(inner, num_agents).layout != "single", self.env_index)
         if any("_target_" in options for options in self.wrappers.values()):
             recorder.watch_wrappers(env)
         if self.outer_limit:
             env = gym.wrappers.TimeLimit(env, self.outer_limit)
         return GymnasiumAdapter(env, recorder, num_agents, calls_action_masks=not stored or stored.masked)
 
+    @programs_end_at_exit()
     def construct(self, kwargs: dict[str, Any], vectorized: bool = False) -> Any:
         """With no wrappers. `vectorized` asks for a registered id's `vector_entry_point`."""
         self.import_modules()
@@ -154,19 +186,22 @@ class EnvFactory:
                 check_emulator_kwargs(self.wrappers, kwargs, spec.kwargs)
             kwargs = kwargs | emulator_kwargs(self.wrappers)
         constructor = self.constructor()
+        make: Any
         if "mujoco" in entry_point or "mujoco" in sys.modules:
             catalog.quieten_mujoco()
         try:
             if spec and vectorized:
-                return gym.make_vec(spec, vectorization_mode="vector_entry_point", **kwargs)
-            if spec:
+                make = partial(gym.make_vec, spec, vectorization_mode="vector_entry_point")
+            elif spec:
                 # The time limit goes above the ReturnRecorder, which must be first to see an old API.
                 bare = replace(spec, order_enforce=False, max_episode_steps=None)
-                return gym.make(bare, disable_env_checker=True, **kwargs)
-            if constructor:
-                return constructor(**kwargs)
-            zoo = import_extra("pettingzoo", "multiagent")
-            return zoo.make("parallel" if self.id in zoo.parallel_registry else "aec", self.id, **kwargs)
+                make = partial(gym.make, bare, disable_env_checker=True)
+            elif constructor:
+                make = constructor
+            else:
+                zoo = import_extra("pettingzoo", "multiagent")
+                make = partial(zoo.make, "parallel" if self.id in zoo.parallel_registry else "aec", self.id)
+            return call_with_index(make, kwargs, self.env_index, self.entry_point(vectorized))
         except InputError:
             raise
         except (Exception, SystemExit) as error:
@@ -194,9 +229,11 @@ class EnvFactory:
         with closing((probe := self.build()).env):
             return self.describe(probe)
 
+    @programs_end_at_exit()
     def describe(self, adapter: Adapter) -> Spaces:
         """The spaces of a built env, with what only its first observation can tell."""
         self.check_normalizers(adapter.env)
+        self._warn_of_hidden_index(adapter.env)
         spaces = adapter.spaces = replace(adapter.spaces, extra_key=self.extra_key)
         try:
             observations, infos = adapter.reset(0)
@@ -214,6 +251,15 @@ class EnvFactory:
         return self.complete(
             replace(spaces, state_size=state_size), observations, infos, partial(play_randomly, adapter)
         )
+
+    def _warn_of_hidden_index(self, env: Any) -> None:
+        *_, inner = layers(env)
+        if INDEX not in self.kwargs and not self.evaluating and hides_index(self.entry_point(), type(inner)):
+            log.warning(
+                "%s takes env_index, but gets none, because %s does not name that argument. Add it there.",
+                type(inner).__name__,
+                self.id,
+            )
 
     def check_normalizers(self, env: Any) -> None:
         """A stored run is only warned, since it must still open."""

@@ -13,7 +13,7 @@ def layers(env: Any) -> Iterator[Any]:
         seen.add(id(env))
         yield env
         attributes = getattr(env, "__dict__", {})
-        env = attributes.get("env", attributes.get("aec_env", attributes.get("_env")))
+        env = next((attributes[name] for name in ("env", "aec_env", "_env", "gym_env") if name in attributes), None)
 
 
 def attribute(env: Any, name: str) -> Any:

@@ -18,6 +18,15 @@ from rltrain.envs.factory import DEFAULT_FRAME_RATE, EnvFactory
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces
 
+# The encoder writes it last, so it also shows that a video is complete.
+COMMENT = "Filmed by rltrain"
+
+
+def is_own_video(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 4096))
+        return COMMENT.encode() in file.read()
+
 
 def has_display() -> bool:
     return sys.platform == "darwin" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
@@ -43,6 +52,8 @@ class _FrameWriter(AdapterWrapper):
         if outcome.over and self.writer and not self.finished:
             self.writer.close()
             self.finished = True
+            if not (self.path.exists() and is_own_video(self.path)):
+                raise self._encoder_failed()
         return outcome
 
     def _add_frame(self) -> None:
@@ -55,9 +66,19 @@ class _FrameWriter(AdapterWrapper):
             raise InputError("render() gave no RGB image")
         if self.writer is None:
             fps = getattr(self.env, "metadata", {}).get("render_fps") or DEFAULT_FRAME_RATE
-            self.writer = imageio_ffmpeg.write_frames(str(self.path), frame.shape[1::-1], fps=fps, macro_block_size=2)
+            options = {"fps": fps, "macro_block_size": 2, "output_params": ["-metadata", f"comment={COMMENT}"]}
+            self.writer = imageio_ffmpeg.write_frames(str(self.path), frame.shape[1::-1], **options)
             self.writer.send(None)
-        self.writer.send(np.ascontiguousarray(frame[..., :3], np.uint8))
+        try:
+            self.writer.send(np.ascontiguousarray(frame[..., :3], np.uint8))
+        except OSError:
+            raise self._encoder_failed() from None
+
+    def _encoder_failed(self) -> InputError:
+        return InputError(
+            f"the video's encoder could not write in {tempfile.gettempdir()}. "
+            "Free some space there, or choose another folder with TMPDIR."
+        )
 
 
 def _build_recorded(

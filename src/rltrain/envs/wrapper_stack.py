@@ -1,10 +1,12 @@
 """A stack of wrappers as the config names it: its entries' options, their checks, and how it is put on an env."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from rltrain.envs.constructors import call_with_index
 from rltrain.envs.wrappers import (
     FireReset,
     FrameSkip,
@@ -174,14 +176,14 @@ def check_emulator_kwargs(stack: Stack, given: dict[str, Any], registered: dict[
         )
 
 
-def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool]) -> Any:
+def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool], env_index: int) -> Any:
     for name, options in env_side(stack).items():
         if "_target_" not in options and has_agents(env):
             raise InputError(f"wrappers.{name} wraps single-agent envs only. Drop it, or name your own wrapper.")
         arguments = {key: value for key, value in options.items() if key != "_target_"}
         wrapper = import_object(options["_target_"]) if "_target_" in options else BUILT_IN[name][1]
         try:
-            env = wrapper(env, **arguments)
+            env = call_with_index(partial(wrapper, env), arguments, env_index, wrapper)
         except InputError:
             raise
         except (Exception, SystemExit) as error:

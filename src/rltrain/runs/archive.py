@@ -1,9 +1,10 @@
 """A tree of plain values and tensors as one safetensors file, with a checksum. Nothing is pickled."""
 
 import hashlib
+import io
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
@@ -35,15 +36,20 @@ def write_archive(path: Path, tree: dict[str, Any]) -> None:
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], int]:
-    """The tree as it was written, and its format version."""
+    """The tree as it was written, and its format version.
+
+    The file is opened only once, so a run that replaces or deletes it meanwhile does no harm.
+    """
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata()
-            version = int(metadata["format_version"])
-            text = metadata["tree"]
-            checksum = metadata["sha256"]
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        data = path.read_bytes()
+        metadata = _read_metadata(io.BytesIO(data))
+        version = int(metadata["format_version"])
+        text = metadata["tree"]
+        checksum = metadata["sha256"]
+        tensors = safetensors.torch.load(data)
+        del data
+        tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+    except (OSError, safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} cannot be read") from error
     check_version(version, path)
     if digest(tensors, text) != checksum:
@@ -54,8 +60,20 @@ def read_archive(path: Path) -> tuple[dict[str, Any], int]:
 def read_plain_entry(path: Path, key: str) -> Any:
     """One entry that holds no tensors, from the header alone. None if the file cannot be read."""
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata()
+        with path.open("rb") as file:
+            metadata = _read_metadata(file)
         return decode(json.dumps(json.loads(metadata["tree"])[key]), {}, int(metadata["format_version"]))
-    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
+    except (OSError, LookupError, TypeError, ValueError):
         return None
+
+
+def _read_metadata(file: BinaryIO) -> dict[str, str]:
+    """A safetensors file begins with the length of its header, which is JSON and ends where the tensors begin."""
+    length = int.from_bytes(file.read(8), "little")
+    size = file.seek(0, io.SEEK_END)
+    file.seek(8)
+    header = json.loads(file.read(min(length, size)))
+    ends = [header[name]["data_offsets"][1] for name in header if name != "__metadata__"]
+    if 8 + length + max(ends, default=0) != size:
+        raise ValueError("the file does not have the size that its header gives")
+    return header["__metadata__"]

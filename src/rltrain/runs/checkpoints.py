@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -76,6 +77,13 @@ class Checkpoints:
         matches = (re.fullmatch(r"step_(\d+)\.safetensors", path.name) for path in self.folder.glob("step_*"))
         return sorted(int(match[1]) for match in matches if match)
 
+    def _newest_first(self) -> Iterator[int]:
+        """Look again before each, since a run that is training saves newer checkpoints and prunes older ones."""
+        tried: set[int] = set()
+        while untried := set(self.steps()) - tried:
+            tried.add(newest := max(untried))
+            yield newest
+
     def save(self, steps: int, tree: dict[str, Any], keep: int) -> None:
         """Nothing is deleted until the new checkpoint is safely on disk."""
         self.folder.mkdir(exist_ok=True)
@@ -93,17 +101,20 @@ class Checkpoints:
         A score is compared only with those that were measured in the same way. Each way keeps a best of its own.
         """
         own_path = self._best_path(tree["config"], tree["cap_raises"])
+        is_comparable = True
         if (config := read_plain_entry(self.best, "config")) is not None:
             earlier_path = self._best_path(config, read_plain_entry(self.best, "cap_raises") or 0)
             if earlier_path != own_path:
-                self.best.replace(earlier_path)
+                is_comparable = False
+                write_atomically(earlier_path, self.best.read_bytes())  # a copy, so that a reader always finds a best
                 steps = read_plain_entry(earlier_path, "steps")
                 log.info("Scores are now measured in another way. The earlier best checkpoint stays, as at=%s.", steps)
         if own_path.exists():
             own_path.replace(self.best)
+            is_comparable = True
         best = read_plain_entry(self.best, "score")
         best = read_plain_entry(self.best, "eval_return") if best is None else best
-        if best is None or reaches(tree["score"], best):
+        if best is None or not is_comparable or reaches(tree["score"], best):
             self.folder.mkdir(exist_ok=True)
             write_archive(self.best, tree)
 
@@ -131,11 +142,12 @@ class Checkpoints:
     ) -> Result:
         """Call `use` on the newest checkpoint that is whole, warning of any newer that is not."""
         problems: list[DamagedError] = []
-        for steps in reversed(self.steps()):
+        for steps in self._newest_first():
             try:
                 result = use(self._open(self.path(steps), trained_parameters, may_lose_replay))
             except DamagedError as error:
-                problems.append(error)
+                if os.path.lexists(self.path(steps)):  # or else it was only pruned
+                    problems.append(error)
                 continue
             if problems:
                 log.warning("%s. Using the last good checkpoint, at step %s.", problems[0], f"{steps:,}")
@@ -159,7 +171,7 @@ class Checkpoints:
 
     def peek(self) -> dict[str, Any] | None:
         """The newest checkpoint whose policy is whole, for what must be known before anything is built."""
-        for steps in reversed(self.steps()):
+        for steps in self._newest_first():
             with suppress(DamagedError):
                 return self._open(self.path(steps))
         return None
@@ -184,6 +196,8 @@ class Checkpoints:
         try:
             return self._open(kept[at])
         except DamagedError as error:
+            if not kept[at].exists():  # it has just been pruned, so say which are left
+                return self.read(at)
             raise InputError(f"{error}. Choose another with at=.") from error
 
 

@@ -38,7 +38,7 @@ def rows_with(path: Path, tag: str) -> list[Row]:
 class MetricsLog:
     """Opening it drops the rows after `steps`, which are about to be made again, so each step appears once."""
 
-    def __init__(self, folder: RunFolder, steps: int, hyperparameters: dict[str, Any]) -> None:
+    def __init__(self, folder: RunFolder, steps: int, hyperparameters: dict[str, str | float]) -> None:
         self.folder = folder
         self.hyperparameters = hyperparameters
         self._open([row for row in read_rows(folder.metrics_file) if row["step"] <= steps])
@@ -55,15 +55,12 @@ class MetricsLog:
         now = time.time()
         self.event_type = Event
         self.events = RecordWriter(self._next_event_file(now).open("wb"))
-        shown = {
-            key: value if isinstance(value, int | float) else str(value) for key, value in self.hyperparameters.items()
-        }
         self.events.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
         # A restart at step 0 makes an open TensorBoard forget what it has read. It ignores the first that it meets.
         restart = Event(wall_time=now, step=0, session_log=SessionLog(status=SessionLog.START))
         for _ in range(2):
             self.events.write(restart.SerializeToString())
-        self.events.write(Event(wall_time=now, summary=hparams_pb(shown)).SerializeToString())
+        self.events.write(Event(wall_time=now, summary=hparams_pb(self.hyperparameters)).SerializeToString())
         for row in rows:
             self._mirror(row, now - rows[-1].get("time/seconds", 0) + row.get("time/seconds", 0))
         self.events.flush()

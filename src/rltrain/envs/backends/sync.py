@@ -3,7 +3,7 @@
 import zlib
 from array import array
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, nullcontext
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 from rltrain.system.global_random import global_randomness
+from rltrain.system.programs import programs_end_at_exit
 from rltrain.system.tracebacks import describe_error
 
 
@@ -34,9 +35,9 @@ class EnvCopy:
     def __init__(self, factory: EnvFactory, spaces: Spaces, index: int, render_mode: str | None) -> None:
         self.spaces = spaces
         self.index = index
-        self.may_draw = not factory.is_bundled
+        self.is_users = not factory.is_bundled
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
-        self.adapter = self.streams.call(factory.build, render_mode)
+        self.adapter = self.streams.call(factory.for_copy(index).build, render_mode)
         self.adapter.spaces = spaces
         self.history = History(factory, 0, index)
         self.calls = CallLog(factory.replay_actions)
@@ -69,11 +70,12 @@ class EnvCopy:
             self.calls.begin()
             self.state_at_seed = read_state(self.adapter.env)
             self.progress_at_seed = self.progress
-            self.streams = GlobalStreams(seed, self.may_draw)
+            self.streams = GlobalStreams(seed, may_draw=self.is_users)
             self.outcomes = 0  # a checksum of the rewards and endings since
         self.length = 0
         self.tally = InfoTally(self.reductions)
-        self._write(*self.streams.call(self.adapter.reset, seed), out, row)
+        with programs_end_at_exit() if self.is_users else nullcontext():
+            self._write(*self.streams.call(self.adapter.reset, seed), out, row)
 
     def step(self, action: np.ndarray, step: Step, row: int) -> None:
         """Write the next observation, reward and endings into `step`, and add the episode if it is over."""
@@ -225,8 +227,9 @@ class SyncEnvs(VectorEnv):
         return [fingerprint(copy.adapter.env) for copy in self.copies]
 
     def close(self) -> None:
-        for copy in self.copies:
-            copy.adapter.env.close()
+        with ExitStack() as stack:  # one that fails to close must not leave the others open
+            for copy in reversed(self.copies):
+                stack.callback(copy.adapter.env.close)
 
 
 class SyncSource(EnvSource):

@@ -1,9 +1,10 @@
 """The `async` backend: the envs of the `sync` backend, shared out among worker processes.
 
 Workers are fresh interpreters, not forks: they import neither torch nor the user's main script, and they
-end with the trainer, however it ends and whatever they are doing.
+end with the trainer, however it ends and whatever they are doing. So do the programs that their envs have started.
 """
 
+import atexit
 import contextlib
 import logging
 import os
@@ -36,6 +37,7 @@ from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 from rltrain.system.global_random import get_states, seed_generators, set_states
 from rltrain.system.output import output_may_close
+from rltrain.system.programs import end_programs, new_mark
 from rltrain.system.signals import STOP_SIGNALS
 from rltrain.system.user_warnings import RelayedWarning, UserWarnings
 
@@ -50,17 +52,20 @@ class Worker:
         self.name = f"env worker {number} (env {indices[0]}{f' to {indices[-1]}' * (len(indices) > 1)})"
         self.rows = slice(indices.start, indices.stop)
         self.warnings: list[tuple[str, str, int]] = []  # those that came with its latest reply
+        self.mark = new_mark()
         ours, theirs = socket.socketpair()
         lifeline, held = os.pipe()
         self.lifeline = open(held, "wb")  # noqa: SIM115
         with theirs, open(lifeline, "rb"):
             descriptors = theirs.fileno(), lifeline
             # The path is ours before any import, so that a user's file cannot shadow a library in the worker alone.
-            code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve{descriptors}"
+            arguments = *descriptors, self.mark
+            code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve{arguments}"
             output = subprocess.DEVNULL if silent else None
             self.process = subprocess.Popen(
                 [sys.executable, "-c", code],
                 pass_fds=descriptors,
+                env=os.environ | {self.mark: "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -80,14 +85,21 @@ class Worker:
             raise RunError(f"{self.name} died with exit code {self.process.wait()}.") from None
         return type(reply)(f"{self.name}: {reply}") if isinstance(reply, InputError | RunError) else reply
 
-    def stop(self) -> None:
-        self.connection.close()
-        try:
-            self.process.wait(GRACE_SECONDS)
-        except subprocess.TimeoutExpired:
-            os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
-        self.lifeline.close()
+
+def _stop(workers: list[Worker]) -> None:
+    """Let them close their envs. Then end whatever is left, of them and of the programs that those have started."""
+    try:
+        for worker in workers:
+            worker.send("close")
+            worker.connection.close()
+        for worker in workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(GRACE_SECONDS)
+    finally:
+        end_programs({worker.mark for worker in workers}, {worker.process.pid for worker in workers})
+        for worker in workers:
+            worker.process.wait()
+            worker.lifeline.close()
 
 
 class AsyncEnvs(VectorEnv):
@@ -188,10 +200,8 @@ class AsyncEnvs(VectorEnv):
         return [each for share in self._ask("fingerprints", [()] * len(self.workers)) for each in share]
 
     def close(self) -> None:
-        for worker in self.workers:
-            worker.send("close")
-        for worker in self.workers:
-            worker.stop()
+        workers, self.workers = self.workers, []
+        _stop(workers)
 
 
 class _SharingTrial:
@@ -237,7 +247,7 @@ class AsyncSource(EnvSource):
         if still_interfere:
             raise InputError(
                 f"{cause}, even in separate processes: stepping one changes what another returns. "
-                f"Give each its own server, port or file. {ONE_COPY}"
+                f"Give each its own server, port or file, by an argument `env_index` of its constructor. {ONE_COPY}"
             )
         self.shares_world = True
         if not factory.evaluating:
@@ -264,43 +274,79 @@ def _send(connection: Connection, message: Any) -> None:
     connection.send_bytes(pickle.dumps(message))
 
 
-def _end_with_the_trainer(lifeline: int) -> None:
+def _end_with_the_trainer(lifeline: int, mark: str) -> None:
     """The pipe closes when the trainer ends. A worker that is still here then is hung, and so are its children."""
     os.read(lifeline, 1)
     time.sleep(GRACE_SECONDS)
+    end_programs([mark], [os.getpid()])
     os.killpg(0, signal.SIGKILL)
 
 
-def serve(descriptor: int, lifeline: int) -> None:
-    """A worker's main function."""
-    # Schedulers signal every process of a job, and the trainer needs its workers to save.
+def _outlast_stop_signals() -> None:
+    """Schedulers signal every process of a job, and the trainer needs its workers to save.
+
+    An env's programs must still obey the signals. They would inherit SIG_IGN, so a handler does nothing instead.
+    """
+
+    def do_nothing(*_: Any) -> None:
+        pass
+
+    def obey_again() -> None:
+        for number in STOP_SIGNALS:
+            if signal.getsignal(number) is do_nothing:
+                signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
     for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, do_nothing)
+        signal.siginterrupt(number, False)
+    # A fork keeps the handler, so a signal has to wait until the child is rid of it.
+    os.register_at_fork(
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS),
+        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS),
+        after_in_child=obey_again,
+    )
+
+
+def serve(descriptor: int, lifeline: int, mark: str) -> None:
+    """A worker's main function. It closes its envs when it is told to, or when the trainer has died."""
+    _outlast_stop_signals()
+    pid = os.getpid()
+    atexit.register(lambda: end_programs([mark], [pid]) if os.getpid() == pid else None)
     unsent: list[tuple[str, str, int]] = []
     warnings.showwarning = UserWarnings(lambda *warning: unsent.append(warning))
-    threading.Thread(target=_end_with_the_trainer, args=(lifeline,), daemon=True).start()
+    threading.Thread(target=_end_with_the_trainer, args=(lifeline, mark), daemon=True).start()
     connection = Connection(descriptor)
+    # A program that held the connection open would hide this worker's crash from the trainer.
+    os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=connection.close)
     envs = None
-    method = ""
-    with contextlib.suppress(EOFError, OSError), output_may_close():
-        while method != "close":
-            method, arguments = connection.recv()
-            try:
-                if method == "build":
-                    envs = _build(*arguments)
-                    reply = None
-                else:
-                    reply = _answer(envs, method, arguments)
-            except (InputError, RunError) as error:
-                reply = error
-            except Exception:
-                reply = RunError(traceback.format_exc().rstrip())
-            try:
-                _send(connection, (reply, unsent))
-            except (pickle.PicklingError, TypeError, AttributeError) as error:
-                reply = InputError(f"the env's answer cannot leave its worker ({error}). Use plain values.")
-                _send(connection, (reply, unsent))
-            unsent.clear()
+    with output_may_close():
+        with contextlib.suppress(EOFError, OSError):
+            for method, arguments in iter(connection.recv, ("close", ())):
+                try:
+                    if method == "build":
+                        envs = _build(*arguments)
+                        reply = None
+                    else:
+                        reply = _answer(envs, method, arguments)
+                except (InputError, RunError) as error:
+                    reply = error
+                except Exception:
+                    reply = RunError(traceback.format_exc().rstrip())
+                _reply(connection, reply, unsent)
+                unsent.clear()
+        if envs is not None:
+            with contextlib.suppress(Exception):  # nobody is left to tell
+                envs.close()
+
+
+def _reply(connection: Connection, reply: Any, warned: list[tuple[str, str, int]]) -> None:
+    try:
+        _send(connection, (reply, warned))
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        refusal = InputError(f"the env's answer cannot leave its worker ({error}). Use plain values.")
+        _send(connection, (refusal, warned))
 
 
 def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:

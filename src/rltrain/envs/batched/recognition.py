@@ -1,38 +1,18 @@
 """Tells a batched simulator from a single env, and constructs it as few times as can be."""
 
-import inspect
 from typing import Any
 
-from gymnasium.envs.registration import load_env_creator
-
+from rltrain.envs.constructors import parameters
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.layers import attribute, is_batched
 from rltrain.seeding import derive_env_seed
 from rltrain.system.global_random import seed_cuda
 
 
-def _constructor(factory: EnvFactory) -> Any:
-    """None for PettingZoo's registry."""
-    if not (spec := factory.spec()):
-        return factory.constructor()
-    factory.import_modules()
-    entry_point = spec.vector_entry_point or spec.entry_point
-    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
-
-
-def _parameters(constructor: Any) -> tuple[set[str], bool]:
-    """Their names, and whether it takes any other too."""
-    try:
-        parameters = inspect.signature(constructor).parameters.values()
-    except (TypeError, ValueError):
-        return set(), False
-    return {each.name for each in parameters}, any(each.kind is each.VAR_KEYWORD for each in parameters)
-
-
 def construct_batched(factory: EnvFactory) -> Any:
     """It is given `num_envs`, and `device` and `seed` if it names those."""
-    constructor = _constructor(factory)
-    names, takes_any = _parameters(constructor)
+    constructor = factory.entry_point(vectorized=True)
+    names, takes_any = parameters(constructor)
     spec = factory.spec()
     has_vector_entry = bool(spec and spec.vector_entry_point)
     if takes_any or has_vector_entry:
@@ -50,7 +30,7 @@ def construct_either(factory: EnvFactory) -> Any:
     """A single env or a batched one, whichever the name turns out to mean."""
     spec = factory.spec()
     has_both = bool(spec and spec.entry_point and spec.vector_entry_point)
-    names, takes_any = (set(), True) if has_both else _parameters(_constructor(factory))
+    names, takes_any = (set(), True) if has_both else parameters(factory.entry_point(vectorized=True))
     is_announced = "num_envs" in names or bool(spec and not spec.entry_point)
     env = construct_batched(factory) if is_announced else factory.construct(factory.kwargs)
     if is_announced and not is_batched(env):

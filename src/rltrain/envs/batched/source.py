@@ -50,7 +50,7 @@ class BatchedSource(EnvSource):
             )
         try:
             self._refuse_what_cannot_apply(env)
-            simulator = Simulator(wrap(env, factory.wrappers, lambda _: False))
+            simulator = Simulator(wrap(env, factory.wrappers, lambda _: False, factory.env_index))
             factory.check_normalizers(simulator.env)
             self.described = self._describe(simulator)
         except BaseException:

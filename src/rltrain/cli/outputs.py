@@ -1,0 +1,129 @@
+"""Writes a command's files where the user says. A command replaces only its own earlier output."""
+
+import os
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from rltrain.errors import InputError
+from rltrain.runs.files import PARTIAL
+from rltrain.runs.folder import RunFolder
+
+# What training writes in a run's folder. These names are taken even before it has written them.
+_FILES_OF_A_RUN = (
+    "config.yaml",
+    "summary.json",
+    "metrics.jsonl",
+    "train.log*",
+    "events.out.tfevents.*",
+    "checkpoints",
+    "checkpoints/*.safetensors",
+    "checkpoints/replay",
+    "trackers",
+    "trackers/*",
+    "videos",
+    "videos/step_*.mp4",
+    f"*{PARTIAL}",
+)
+_REMEDY = "Choose another place with out=."
+_EPISODES_HEADER = re.compile(rb"episode,return,(team_return,.*,)?length(,.+)?")
+
+
+@dataclass(frozen=True)
+class Output:
+    """A file that a command is going to write. Creating one refuses a wrong place, so do that before the work."""
+
+    path: Path
+    is_own: Callable[[Path], bool]  # whether the file that is there already is this command's earlier output
+
+    def __post_init__(self) -> None:
+        self.check()
+
+    def check(self) -> Path:
+        """Return the place to write to, with every link followed."""
+        try:
+            target = Path(os.path.realpath(self.path))
+            if run := _run_that_owns(target):
+                raise InputError(f"{self.path} belongs to the run in {run}. {_REMEDY}")
+            if os.path.lexists(target) and not (target.is_file() and self.is_own(target)):
+                raise InputError(
+                    f"{self.path} exists, and is not as this command wrote it. "
+                    "Move it away, or choose another place with out=."
+                )
+            folder = next(parent for parent in target.parents if parent.exists())
+        except OSError as error:
+            raise _cannot_write(self.path, error) from error
+        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+            raise InputError(f"cannot write {self.path}: {folder} is not a folder that you can write to. {_REMEDY}")
+        return target
+
+    def write(self, data: bytes) -> None:
+        write_together({self: data})
+
+
+def write_together(contents: Mapping[Output, bytes]) -> None:
+    """No file is replaced until all are on the disk. A failure leaves no part of a file, and no new folder."""
+    drafts = {}
+    with ExitStack() as undo:
+        try:
+            for output, data in contents.items():
+                target = output.check()  # again, since the work may have taken long
+                for folder in reversed(target.parents):
+                    if not folder.exists():
+                        folder.mkdir(exist_ok=True)
+                        undo.callback(_remove_if_empty, folder)
+                draft = target.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
+                with draft.open("xb") as file:
+                    undo.callback(draft.unlink, missing_ok=True)
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                drafts[output] = draft, target
+            for output in contents:
+                os.replace(*drafts[output])
+        except OSError as error:
+            raise _cannot_write(output.path, error) from error
+        undo.pop_all()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _cannot_write(path: Path, error: OSError) -> InputError:
+    return InputError(f"cannot write {path}: {error.strerror}. {_REMEDY}")
+
+
+def _run_that_owns(target: Path) -> Path | None:
+    for parent in target.parents:
+        name = target.relative_to(parent).as_posix().lower()
+        if any(fnmatch(name, pattern) for pattern in _FILES_OF_A_RUN):
+            run = RunFolder(parent)
+            if sum(file.exists() for file in (run.config_file, run.summary_file, run.metrics_file, run.log_file)) > 1:
+                return parent
+    return None
+
+
+def is_exported_policy(path: Path) -> bool:
+    """Whether it is an ONNX file whose metadata, which comes last, has the entry "rltrain"."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2**20))
+        return re.search(rb"(?s)\n\x07rltrain\x12.{1,3}\{", file.read()) is not None
+
+
+def is_table_of_episodes(path: Path) -> bool:
+    """Whether it has the columns of `rltrain eval`, and rows that hold only numbers, in the form that it writes."""
+    with path.open("rb") as file:
+        header = file.readline(2**20)
+        if not (header.endswith(b"\r\n") and _EPISODES_HEADER.fullmatch(header[:-2])):
+            return False
+        rows = file.readlines()
+    number = rb"(-?(\d+\.\d+|\d(\.\d+)?e[-+]\d+|inf))?"
+    row = re.compile(rb"(\d+),%b(,(-?\d+|%b))+\r\n" % (number, number))
+    matches = map(row.fullmatch, rows)
+    return bool(rows) and all(match and int(match[1]) == index for index, match in enumerate(matches))

@@ -1,0 +1,104 @@
+"""Writes a Minari dataset whole or not at all.
+
+HDF5 can crash its process when a write fails. So a child process writes the dataset into a hidden folder, and it gets
+its name only once it is complete.
+"""
+
+import os
+import re
+import signal
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rltrain.errors import InputError
+from rltrain.system.imports import import_extra
+
+_REMEDY = "Free some space, or choose another folder with MINARI_DATASETS_PATH."
+
+
+def dataset_id(name: str) -> str:
+    """The id that a recording called `name` gets. Raises if it is malformed or taken, or cannot be written."""
+    minari = import_extra("minari", "imitation")
+    identifier = name if name.rpartition("-v")[2].isdigit() else f"{name}-v0"
+    try:
+        minari.dataset.minari_dataset.parse_dataset_id(identifier)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"record={name} is no Minari id. Use letters, digits, - and _, as in cheetah/expert."
+        ) from None
+    path = minari.storage.get_dataset_path() / identifier
+    if os.path.lexists(path):
+        raise InputError(f"dataset {identifier} exists. Choose another name or version, or `minari delete` it.")
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(f"cannot record {identifier}: {folder} is not a folder that you can write to.")
+    return identifier
+
+
+def save_dataset(identifier: str, episodes: list[Any], **options: Any) -> Path:
+    """Return the dataset's folder. `options` are those of Minari's `create_dataset_from_buffers`."""
+    minari = import_extra("minari", "imitation")
+    path = minari.storage.get_dataset_path() / identifier
+    # The outermost folder that is new: the dataset's own, or that of a namespace.
+    new = next((folder for folder in reversed(path.parents) if not folder.exists()), path)
+    inner = new.relative_to(minari.storage.get_dataset_path())
+    try:
+        with tempfile.TemporaryDirectory(prefix=".", dir=new.parent) as draft:
+
+            def create() -> None:
+                os.environ["MINARI_DATASETS_PATH"] = os.path.abspath(draft)
+                minari.create_dataset_from_buffers(identifier, episodes, **options)
+
+            if failure := _failure_in_a_child(create):
+                raise InputError(f"cannot record {identifier}: {failure}")
+            Path(draft, inner).rename(new)
+    except OSError as error:
+        raise InputError(f"cannot record {identifier}: {error.strerror}. {_REMEDY}") from error
+    return path
+
+
+def _failure_in_a_child(work: Callable[[], None]) -> str:
+    """Return why the work failed, or "". A fork needs no second copy of the episodes."""
+    reading, writing = os.pipe()
+    with warnings.catch_warnings(action="ignore"):  # Minari asks for an author and a link
+        if not (child := os.fork()):
+            _work_and_exit(work, writing)
+    os.close(writing)
+    try:
+        with open(reading, errors="replace") as pipe:
+            failure = pipe.read()
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        raise
+    finally:
+        status = os.waitpid(child, 0)[1]
+    return failure or (f"the process that wrote it crashed. {_REMEDY}" if status else "")
+
+
+def _work_and_exit(work: Callable[[], None], pipe: int) -> NoReturn:
+    def fail(error: BaseException | None) -> None:
+        os.write(pipe, _describe(error).encode(errors="replace"))
+        os._exit(1)
+
+    try:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        # A write can also fail while h5py frees an object, where no error can be raised.
+        sys.excepthook = lambda kind, error, traceback: fail(error)
+        sys.unraisablehook = lambda unraisable: fail(unraisable.exc_value)
+        work()
+        os._exit(0)
+    except BaseException as error:
+        fail(error)
+    finally:
+        os._exit(1)
+
+
+def _describe(error: BaseException | None) -> str:
+    """HDF5 gives the system's error number within a long text."""
+    if number := re.search(r"(?i)errno(?: =)? (\d+)", str(error)):
+        return f"{os.strerror(int(number[1]))}. {_REMEDY}"
+    return " ".join(f"{type(error).__name__}: {error}".split())

@@ -1,0 +1,42 @@
+"""Runs the envs of OpenAI's Gym, through Shimmy. Only a user's own module ever imports Gym."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+
+from rltrain.envs.constructors import parameters
+from rltrain.errors import InputError
+
+
+def is_gym_env(env: Any) -> bool:
+    return not isinstance(env, gymnasium.Env) and isinstance(env, getattr(sys.modules.get("gym"), "Env", ()))
+
+
+def registered_constructor(name: str) -> Callable[..., Any] | None:
+    """What builds the env of this id in Gym's own registry, if Gym has been imported and has one."""
+    registry = getattr(sys.modules.get("gym.envs.registration"), "registry", None)
+    if not isinstance(registry, dict) or name not in registry:
+        return None
+    return partial(sys.modules["gym"].make, name, disable_env_checker=True)  # its checker fails with NumPy 2
+
+
+def as_gymnasium(env: Any) -> gymnasium.Env:
+    """Gym 0.26 has Gymnasium's API. Before it, an env was seeded by a method, and `step` gave four values."""
+    try:
+        import shimmy
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{type(env.unwrapped).__name__} is an env of OpenAI's Gym, which runs through Shimmy. "
+            "Install it with `pip install shimmy`."
+        ) from error
+    names, takes_any = parameters(env.unwrapped.reset)
+    is_older = "return_info" in names or not ("seed" in names or takes_any)
+    if is_older and hasattr(env, "seed"):
+        converted = shimmy.GymV21CompatibilityV0(env=env)
+    else:
+        converted = shimmy.GymV26CompatibilityV0(env=env)
+    converted.spec = None  # Gymnasium's wrappers cannot read one of Gym's
+    return converted

@@ -1,0 +1,94 @@
+"""Stops torch's threads from spinning while other processes want the cores.
+
+An idle OpenMP thread spins before it sleeps. Two runs that share their cores then each spin while the thread that they
+wait for cannot run, and take over ten times as long. libgomp reads GOMP_SPINCOUNT only when it is loaded.
+But it has another rule: while there are more OpenMP threads than CPUs, a thread spins only 100 times.
+So a team of sleeping threads shortens the spinning for as long as it exists.
+"""
+
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+TASKS = Path("/proc/self/task")
+SECONDS_BETWEEN_LOOKS = 0.25
+# The cores count as shared while this process's threads wait for one for more than this share of the time.
+WAITING_SHARE = 0.1
+# And for this long afterwards, since another run may only have paused to evaluate or to save.
+CALM_SECONDS = 3.0
+
+
+@contextmanager
+def sharing_cores(threads: int) -> Iterator[None]:
+    """Call it after torch is imported. It does nothing where torch has another OpenMP than libgomp, as on macOS."""
+    if threads == 1 or (openmp := _loaded_libgomp()) is None:
+        yield
+        return
+    done = threading.Event()
+    watcher = threading.Thread(target=_watch, args=(openmp, done), daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _loaded_libgomp() -> Any:
+    """Ask through torch's own library, because other packages bring their own copies of libgomp."""
+    with suppress(OSError):
+        library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
+        if hasattr(library, "GOMP_parallel"):
+            return library
+    return None
+
+
+def _watch(openmp: Any, done: threading.Event) -> None:
+    while not done.is_set():
+        if _cores_are_shared(done, SECONDS_BETWEEN_LOOKS):
+            with sleeping_team(openmp):
+                while not done.is_set() and _cores_are_shared(done, CALM_SECONDS):
+                    pass
+
+
+def _cores_are_shared(done: threading.Event, seconds: float) -> bool:
+    """Watch for this long. Where the kernel does not say, they are taken to be shared, which is the smaller risk."""
+    start = time.monotonic()
+    before = _seconds_waited()
+    if done.wait(seconds):
+        return False
+    waited = sum(total - before.get(thread, 0) for thread, total in _seconds_waited().items())
+    return not before or waited > WAITING_SHARE * (time.monotonic() - start)
+
+
+def _seconds_waited() -> dict[str, float]:
+    """How long each thread has been ready to run without getting a core."""
+    waited = {}
+    for thread in os.listdir(TASKS) if TASKS.is_dir() else ():
+        with suppress(OSError):
+            waited[thread] = int((TASKS / thread / "schedstat").read_bytes().split()[1]) / 1e9
+    return waited
+
+
+@contextmanager
+def sleeping_team(openmp: Any) -> Iterator[None]:
+    """A team lasts as long as the thread that started it, and is separate from torch's, so no result changes."""
+    release = threading.Event()
+
+    def hold() -> None:
+        harmless = ctypes.cast(openmp.omp_get_thread_num, ctypes.c_void_p)
+        openmp.GOMP_parallel(harmless, None, openmp.omp_get_num_procs() + 1, 0)
+        release.wait()
+
+    holder = threading.Thread(target=hold, daemon=True)
+    holder.start()
+    try:
+        yield
+    finally:
+        release.set()
+        holder.join()
