@@ -58,9 +58,11 @@ def run(arguments: list[str]) -> int:
     if any(group.failed for group in groups):
         say(f"\n{HOW_FAILURES_COUNT}")
 
-    files, figures = _draw_curves(groups, axes, options.smooth)
-    files["runs.csv"] = as_csv([run_row(run) for run in runs])
-    files["groups.csv"] = as_csv([group.row for group in groups], _COLUMNS.split())
+    files = {
+        "runs.csv": as_csv([run_row(run) for run in runs]),
+        "groups.csv": as_csv([group.row for group in groups], _COLUMNS.split()),
+    }
+    figures = _save_curves(groups, axes, options.smooth, files)
     files[PAGE] = render_page(folders, groups, runs, figures).encode(errors="backslashreplace")
     report.write(files)
     say(f"\nWrote {out / PAGE}, with the tables and curves as CSV and the figures as PNG and PDF beside it.")
@@ -87,9 +89,8 @@ def _group(runs: list[Run], folders: list[str], options: Options) -> list[Group]
     return groups
 
 
-def _draw_curves(groups: list[Group], axes: dict[str, int], smooth: float) -> tuple[dict[str, bytes], dict[str, bytes]]:
-    """Return the curves' files by name, and each figure as SVG by its title on the page."""
-    files = {}
+def _save_curves(groups: list[Group], axes: dict[str, int], smooth: float, files: dict[str, bytes]) -> dict[str, bytes]:
+    """Add the curves to `files`. Return each figure as SVG, by its title on the page."""
     figures = {}
     for name, axis in axes.items():
         if rows := curves.curve_rows(groups, axis, smooth):
@@ -100,7 +101,7 @@ def _draw_curves(groups: list[Group], axes: dict[str, int], smooth: float) -> tu
                 figures[f"Score by {name}"] = _picture(figure, "svg")
                 figure.set_layout_engine("none")
                 files |= {png: _picture(figure, "png"), pdf: _picture(figure, "pdf")}
-    return files, figures
+    return figures
 
 
 def _picture(figure: Any, kind: str) -> bytes:

@@ -72,6 +72,7 @@ def _seconds_waited() -> dict[str, float]:
     for thread in os.listdir(TASKS) if TASKS.is_dir() else ():
         with suppress(OSError):
             waited[thread] = int((TASKS / thread / "schedstat").read_bytes().split()[1]) / 1e9
+    waited.pop(str(threading.get_native_id()), None)  # the watcher waits for torch's own threads
     return waited
 
 
