@@ -79,3 +79,13 @@ def test_a_value_is_the_discounted_return_in_the_envs_own_units(line):
     small = "env=toy_envs:Counter algo.gamma=0.5 algo.lr=0.02 algo.lr_schedule=linear network.hidden=[16]"
     policy = rltrain.load(train(f"total_steps=1200 {small} {line}")["run_dir"])
     assert [policy.value([step]) for step in (0, 2)] == pytest.approx([1.75, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_an_observation_that_is_not_finite_is_refused(bad):
+    train(f"{SMALL['a2c']} env=CartPole total_steps=16 run_dir=r")
+    policy = rltrain.load("r")
+    observation = np.array([0, bad, 0, 0], "f")
+    for ask, given in ((policy.act, observation), (policy.value, observation), (policy.act_batch, observation[None])):
+        with pytest.raises(ValueError, match="observation holds a NaN or an infinity"):
+            ask(given)

@@ -61,6 +61,12 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Tr
     return Trained(algorithm.requires_grad_(False), settings, tree["steps"], deterministic, lengths)
 
 
+def _check_finite(fields: Tensors) -> None:
+    for name, values in fields.items():
+        if values.is_floating_point() and not values.isfinite().all():
+            raise InputError(f"{name} holds a NaN or an infinity. A policy needs finite numbers.")
+
+
 class Policy:
     """Raw observations in, env-ready actions out."""
 
@@ -112,8 +118,9 @@ class Policy:
         """The critic's discounted return from here, for each agent, in the env's units. Call it before `act`."""
         if missing := self._missing_part(observation, self._algorithm.context.networks.critic_keys):
             raise InputError(f"the critic reads {missing}, which this observation lacks.")
+        _check_finite(fields := self._read([observation], [info]))
         with torch.no_grad():
-            value = self._algorithm.state_value(self._read([observation], [info]), self._state_for(1))
+            value = self._algorithm.state_value(fields, self._state_for(1))
             numbers = (value / self._algorithm.normalize_reward.scale())[0].tolist()
         seen = self._spaces.split(observation)
         return self._spaces.join([None if own is None else number for own, number in zip(seen, numbers)])
@@ -170,6 +177,7 @@ class Policy:
     def _step(self, fields: Tensors, deterministic: bool | None) -> Tensor:
         """What to send the envs: [envs, agents, size]."""
         algorithm = self._algorithm
+        _check_finite(fields)
         num_envs = len(next(iter(fields.values())))
         deterministic = self._deterministic if deterministic is None else deterministic
         noise = None if deterministic else algorithm.noise(self._random, 1, num_envs)[0]

@@ -9,17 +9,19 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from rltrain.analysis.spreadsheet import write_csv
+from rltrain.analysis.spreadsheet import as_csv
 from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
 from rltrain.analysis.tables import interval
 from rltrain.cli.arguments import output_file, run_and_options
+from rltrain.cli.outputs import Output, is_table_of_episodes
 from rltrain.config.keys import flatten, merged
 from rltrain.config.settings import RunSettings
-from rltrain.datasets.recording import Recorder, dataset_id
+from rltrain.datasets.recording import Recorder
+from rltrain.datasets.saving import dataset_id
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
-from rltrain.envs.video import has_display
+from rltrain.envs.video import has_display, is_own_video
 from rltrain.errors import InputError
 from rltrain.policy import Trained, open_trained
 from rltrain.runs.folder import RunFolder
@@ -31,7 +33,7 @@ from rltrain.system.terminal import say, score, show, table
 from rltrain.training.code_checksums import edited_modules
 from rltrain.training.env_setup import env_factory, evaluation_factory
 from rltrain.training.episodes import run_episodes
-from rltrain.training.evaluation import Evaluator, check_fits, record_video
+from rltrain.training.evaluation import Evaluator, check_fits, film
 from rltrain.training.measures import MissingMeasures, episode_metrics, measures_by_name
 from rltrain.training.plan import video_recorder_for
 from rltrain.training.progress import Progress
@@ -48,6 +50,7 @@ class Options(Schema):
     max_steps: Count | None = None
     seed: Whole = 0
     device: str = "cpu"
+    threads: Count | Literal["auto"] = "auto"
     out: str | None = None
     video: bool = False
     render: bool = False
@@ -77,6 +80,12 @@ def run(arguments: list[str]) -> int:
     spaces = trained.algorithm.spaces
     if settings.env.backend == "batched" and (dataset or options.render):
         raise InputError("a batched simulator cannot be recorded or shown. Leave out record= and render=.")
+    # Evaluations that differ get files that differ.
+    variant = sorted((env_changes | chosen | ({"seed": options.seed} if options.seed else {})).items())
+    stem = f"step_{trained.steps}" + (f"_{hashlib.sha256(repr(variant).encode()).hexdigest()[:6]}" if variant else "")
+    out = Output(output_file(options.out, RunFolder(path).path / "eval" / f"{stem}.csv"), is_table_of_episodes)
+    video_path = out.path.with_suffix(".mp4") if options.out else RunFolder(path).path / "videos" / f"eval_{stem}.mp4"
+    video = Output(video_path, is_own_video) if options.video else None
     video_recorder = video_recorder_for(settings, spaces) if options.video else None
 
     # A stream of its own: the episodes that chose the best checkpoint must not also score it.
@@ -89,7 +98,8 @@ def run(arguments: list[str]) -> int:
         episodes = _play_in_view(trained, settings, seed, options.render, dataset)
     else:
         device = str(trained.algorithm.context.device)
-        with closing(Evaluator(settings, spaces, allowed_cores(), device, as_in_training=False)) as evaluator:
+        threads = allowed_cores() if options.threads == "auto" else options.threads
+        with closing(Evaluator(settings, spaces, threads, device, as_in_training=False)) as evaluator:
             episodes = evaluator.evaluate(trained.algorithm, seed, trained.deterministic, trained.lengths)
             logged = episode_metrics("eval", episodes, spaces)
             MissingMeasures(settings).notice(episodes, logged, evaluator.envs.info_names)
@@ -103,20 +113,11 @@ def run(arguments: list[str]) -> int:
         rows = [row | {name: value} for row, value in zip(rows, column)]
     _show_statistics(rows)
 
-    # Evaluations that differ get files that differ.
-    variant = sorted((env_changes | chosen | ({"seed": options.seed} if options.seed else {})).items())
-    stem = f"step_{trained.steps}" + (f"_{hashlib.sha256(repr(variant).encode()).hexdigest()[:6]}" if variant else "")
-    out = output_file(options.out, RunFolder(path).path / "eval" / f"{stem}.csv")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_csv(out, rows)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}. Choose another file with out=.") from error
-    say(f"Wrote {out}")
-    if video_recorder:
-        video = out.with_suffix(".mp4") if options.out else RunFolder(path).path / "videos" / f"eval_{stem}.mp4"
-        record_video(video_recorder, trained.algorithm, video, seed, trained.deterministic, settings.total_steps)
-        say(f"Wrote {video}")
+    out.write(as_csv(rows))
+    say(f"Wrote {out.path}")
+    if video and video_recorder:
+        video.write(film(video_recorder, trained.algorithm, seed, trained.deterministic, settings.total_steps))
+        say(f"Wrote {video.path}")
     return 0
 
 

@@ -1,6 +1,7 @@
 """Builds C++ source into a shared library in the cache, and calls its functions."""
 
 import ctypes
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -62,7 +63,9 @@ def _build(source: str) -> bytes:
     """Build it out of sight, so that neither a kill nor another process ever finds half a library."""
     from rltrain.engine.torch_internals import CppBuilder, CppTorchDeviceOptions, pick_vec_isa
 
-    options = CppTorchDeviceOptions(vec_isa=pick_vec_isa(), device_type="cpu", shared=True)
+    # In conda-forge's build, kernels reach the maths library Sleef only through torch's, which the linker would drop.
+    flags = ["-Wl,--no-as-needed"] if sys.platform == "linux" else []
+    options = CppTorchDeviceOptions(vec_isa=pick_vec_isa(), device_type="cpu", shared=True, extra_flags=flags)
     with tempfile.TemporaryDirectory(prefix="rltrain-") as folder:
         path = Path(folder, "library.cpp")
         path.write_text(source, "utf-8")

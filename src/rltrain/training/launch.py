@@ -30,6 +30,7 @@ from rltrain.system.imports import own_code
 from rltrain.system.machine import keep_freed_memory
 from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
+from rltrain.system.spinning import sharing_cores
 from rltrain.system.terminal import duration, logging_to, messages_on_screen
 from rltrain.system.tracebacks import describe_error, last_own_line
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
@@ -168,7 +169,7 @@ class _Launch:
         start = None
         if settings.init_from and not resumes:
             checkpoints, at = find_start(settings.init_from)
-            start = checkpoints.read(at)
+            start = ranks.gather(checkpoints.read(at))[0]  # ranks could find different ones, if that run is saving
             settings = with_network_of(start, settings, self.request)
             saved = replace(saved, spaces=spaces_to_keep(start))
         plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls=mentions(callbacks.values(), "envs"))
@@ -287,6 +288,7 @@ class _Launch:
         weights = sum(optimizer.weights.numel() for optimizer in learner.algorithm.optimizers)
         work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
+        self.stack.enter_context(sharing_cores(torch.get_num_threads()))
         return learner
 
     def _close(self, folder: RunFolder, plan: Plan, exit_code: int) -> Outcome:

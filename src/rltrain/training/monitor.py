@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.config.keys import flatten
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.config.stored import write_settings
 from rltrain.runs.archive import digest
@@ -18,6 +17,7 @@ from rltrain.runs.metrics import MetricsLog, Row, read_rows
 from rltrain.system.machine import allowed_cores, installed_version, processor_name
 from rltrain.training.display import Display
 from rltrain.training.health import Health
+from rltrain.training.hyperparameters import hyperparameters
 from rltrain.training.measures import MissingMeasures
 from rltrain.training.plan import Plan
 from rltrain.training.progress import Progress
@@ -48,7 +48,7 @@ class Monitor:
         self.scorer = None
         if settings.eval.episodes:
             self.scorer = stack.enter_context(closing(Scorer(plan, algorithm, folder, self.missing)))
-        shown = flatten(settings.model_dump(include={"seed", "total_steps", "algo", "env", "network", "wrappers"}))
+        shown = hyperparameters(settings)
         self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, shown)))
         self.display = stack.enter_context(closing(Display(settings.total_steps, settings.eval.metric)))
         self.health = Health(settings, plan.spaces)
