@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 
 # Allocations between collections. At Python's 700, much of importing torch goes on walking its objects.
 GARBAGE_THRESHOLD = 100_000
@@ -22,4 +23,5 @@ def configure_process() -> None:
 def _collect_once() -> None:
     """Spare Python its several collections at exit. One is needed, or C libraries report the envs as leaked."""
     gc.collect()
-    gc.freeze()
+    if "triton" not in sys.modules:  # which reports as leaked what only Python's last collections free
+        gc.freeze()
