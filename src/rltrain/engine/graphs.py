@@ -51,12 +51,12 @@ class GraphBuilder:
         gpus = list({example.device for example in examples if example.is_cuda})
         is_on_cpu = all(example.is_cpu for example in examples)
         code: Code
+        written: list[Tensor] = []
         # A graph from Dynamo that fails halfway would leave gradients on.
         with torch.random.fork_rng(devices=gpus), torch.set_grad_enabled(torch.is_grad_enabled()):
             recorder = OpRecorder(flat_function, examples, self.flat_vectors) if is_on_cpu else None
             if recorder and (found := find_program(recorder)):
                 code, held = found
-                written = []
             else:
                 code, held, written = self._generate(flat_function, examples)
                 if recorder and isinstance(code, Program):

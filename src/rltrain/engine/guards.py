@@ -53,6 +53,7 @@ class GuardedFunction:
         self.compiled = torch.compile(own_entry, backend=self._take_graph, fullgraph=True, dynamic=False)
         self.builder = builder
         self.graph: Graph | None = None
+        self.inputs: Sequence[Tensor] = ()  # those of the traced graph, until it is built
         self.has_gradients_on = torch.is_grad_enabled()
         self.is_trying_guards = False
         self.draws_in_python = True
@@ -78,8 +79,10 @@ class GuardedFunction:
         return hashlib.sha256(repr((self.module.code, numbers)).encode()).hexdigest()
 
     def build(self) -> None:
-        """Turn the traced graph into machine code. The function's own arguments, and single numbers, are passed on
-        each call, and the graph holds its other inputs."""
+        """Turn the traced graph into machine code.
+
+        The function's own arguments, and single numbers, are passed on each call. The graph holds its other inputs.
+        """
         inputs, self.inputs = self.inputs, ()
         own = set(collect_leaves(self.arguments, []))
         self.passed = [number for number, tensor in enumerate(inputs) if tensor in own or _is_plain_number(tensor)]

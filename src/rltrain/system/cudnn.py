@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 
@@ -12,9 +13,9 @@ import torch
 @contextmanager
 def cudnn_switches(**values: bool) -> Iterator[None]:
     """Set some switches. Afterwards all of them are as they were, whoever changed them meanwhile."""
-    cudnn = torch.backends.cudnn
+    cudnn: Any = torch.backends.cudnn
     before = {name: getattr(cudnn, name) for name in ("enabled", "benchmark", "deterministic")}
-    precisions = {part: part.fp32_precision for part in (cudnn.conv, cudnn.rnn)}  # type: ignore[attr-defined]
+    precisions = {part: part.fp32_precision for part in (cudnn.conv, cudnn.rnn)}
     try:
         for name, value in values.items():
             setattr(cudnn, name, value)
