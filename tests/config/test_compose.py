@@ -50,7 +50,7 @@ from rltrain.config.sources import CONF, shipped_names
         ("resum", "Did you mean resume?"),
         ("+experiment=nothing", "unknown experiment nothing"),
         ("init_from=nothing", "not a run folder"),
-        ("hydra.run.dir=x", "run_dir"),
+        ("hydra.run.dir=x run_dir=y total_steps=1", "name different folders"),
         ("env.num_envs=1e7", "65536"),
         ("algo.horizon=1e11", "a rollout needs"),
         ("algo=dqn algo.buffer_size=1e13", "Lower algo.buffer_size"),

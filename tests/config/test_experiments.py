@@ -4,10 +4,12 @@ import codecs
 from pathlib import Path
 
 import pytest
-from harness import SMALL, settings
+import yaml
+from harness import SMALL, STORED, settings
 
 import rltrain
 from rltrain.errors import InputError
+from rltrain.training.launch import Outcome
 
 CLEAN = """# @package _global_
 defaults:
@@ -94,3 +96,41 @@ def test_a_users_config_folder_and_network(cli):
     with pytest.raises(InputError, match="trust=true"):
         rltrain.load("r")
     assert rltrain.load("r", trust=True).act([0]) in (0, 1)
+
+
+@pytest.mark.parametrize("kind", ["gail", "mine:Mine"])
+def test_a_users_whole_algorithm_file_gets_todays_default_for_a_key_that_it_lacks(kind):
+    Path("mine.py").write_text("from rltrain.algorithms import GAIL\nclass Mine(GAIL): pass")
+    today = settings("algo=gail preset=plain algo.demonstrations=expert").algo
+    assert today["use_masks"]  # stored runs get false
+    Path("algo").mkdir()
+    older = {key: value for key, value in today.items() if key not in ("use_masks", "adam_betas")}
+    Path("algo/whole.yaml").write_text(yaml.safe_dump(older | {"name": "whole", "kind": kind}))
+    assert settings("algo=whole preset=plain").algo == today | {"name": "whole", "kind": kind}
+
+
+def test_a_primary_config_that_leaves_out_rltrains_gets_todays_defaults(cli, monkeypatch):
+    whole = settings("preset=plain").model_dump()
+    del whole["network"]["actor_keys"], whole["algo"], whole["callbacks"]
+    Path("config.yaml").write_text(yaml.safe_dump({"defaults": [{"algo": "ppo"}, "_self_"]} | whole))
+    launched = []
+    monkeypatch.setattr(
+        "rltrain.training.launch.launch", lambda request, cores: launched.append(request) or Outcome({}, 0)
+    )
+    assert cli("--config-path .").code == 0
+    assert launched[0].settings.network.actor_keys is None  # a stored run gets "all", privileged keys included
+
+
+def test_a_stored_config_keeps_its_old_meaning_and_a_copy_without_its_version_takes_todays():
+    old = yaml.safe_load((STORED / "format_1" / "ppo" / "config.yaml").read_text())
+    Path("stored.yaml").write_text(yaml.safe_dump(old))
+    del old["format_version"]
+    Path("own.yaml").write_text(yaml.safe_dump(old))
+    assert [settings(f"+experiment={name}").network.actor_keys for name in ("stored", "own")] == ["all", None]
+
+
+def test_a_presets_name_may_be_in_any_case():
+    Path("mine.yaml").write_text("env: Ant\npreset: halfcheetah")
+    assert settings("+experiment=mine").preset == settings("preset=PPO/HALFCHEETAH").preset == "ppo/HalfCheetah"
+    for name in ("Plain", "NONE", "Auto", "MuJoCo"):
+        assert settings(f"env=Hopper preset={name}") == settings(f"env=Hopper preset={name.lower()}")

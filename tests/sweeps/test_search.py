@@ -13,6 +13,7 @@ from harness import QUICK, ROOT, SMALL, STORED, InProcess, summary
 from rltrain.config.compose import compose
 from rltrain.config.keys import flatten
 from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.search import Search
 from rltrain.sweeps.study import open_study
 
 TINY = f"{QUICK} {SMALL['a2c']} env.backend=sync"
@@ -126,3 +127,30 @@ def test_a_search_keeps_the_budget_seeds_and_shipped_space_that_it_took_from_def
     assert 1e-4 <= new["algo"]["lr"] <= 2e-4 and new["algo"]["gamma"] in (0.9, 0.95)
     assert (new["total_steps"], new["eval"]["every"], new["eval"]["episodes"]) == (64, 16, 10)
     assert "another algo.gamma" in cli(f"{line} search.trials=3 algo.gamma=0.5").err
+
+
+LENGTHS = f"-m {TINY} env=toy_envs:Counter total_steps=32 eval.every=16 search.seeds=1 jobs=2"
+
+
+def test_a_search_trains_no_setting_twice_and_ends_with_its_space(cli, in_process):
+    result = cli(f"{LENGTHS} env.kwargs.length=3,1,4,2 search.trials=9 run_dir=s")
+    lengths = [RunFolder(path).read_config()["env"]["kwargs"]["length"] for path in Path("s").glob("trial-*")]
+    assert result.code == 0 and sorted(lengths) == [1, 2, 3, 4]
+    assert "every setting" in result.out and re.search("Best: .*length=4", result.out)
+
+
+def test_a_search_that_is_killed_after_every_verdict_makes_the_trials_of_an_unbroken_one(cli, in_process, monkeypatch):
+    def trials(root):
+        with open_study(Path(root)) as study:
+            return [(trial.params, trial.state, trial.intermediate_values) for trial in study.trials]
+
+    def tell_and_die(*arguments):
+        tell(*arguments)
+        raise KeyboardInterrupt
+
+    line = f"{LENGTHS} env.kwargs.length='int(interval(1,40))' search.trials=6"
+    assert cli(f"{line} run_dir=whole").code == 0
+    tell = Search._tell
+    monkeypatch.setattr(Search, "_tell", tell_and_die)
+    assert [cli(f"{line} run_dir=killed").code for _ in range(7)] == [130] * 6 + [0]
+    assert trials("killed") == trials("whole")

@@ -1,42 +1,56 @@
 """Training and sweeps: a Hydra application."""
 
+import logging
 import os
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from rltrain.cli import COMMANDS
 from rltrain.cli.completion import completions
 from rltrain.config.compose import create_hydra
 from rltrain.config.hydra_internals import get_args_parser
+from rltrain.config.hydra_job import as_job, restore_job_number
 from rltrain.config.keys import ABSENT, find
-from rltrain.config.loader import PRIMARY, request_from
-from rltrain.config.omega import escaped, from_omega
+from rltrain.config.loader import PRIMARY, Loader, job_values, request_from
+from rltrain.config.omega import escaped, from_omega, map_tree
 from rltrain.config.overrides import protect_paths
 from rltrain.config.yaml_files import to_yaml
 from rltrain.errors import InputError, suggest
 from rltrain.system.exit_codes import exit_code_of
 
 
-def train_job(cfg: DictConfig) -> int:
-    """Hydra's task function, which a launcher may call on another machine. Returns the exit code."""
-
-    def train() -> int:
-        hydra_cfg = HydraConfig.get()
-        request = request_from(cfg, hydra_cfg)  # type: ignore[arg-type]
+def _train(cfg: DictConfig, hydra_cfg: DictConfig) -> int:
+    with as_job(hydra_cfg):
+        request = request_from(cfg, hydra_cfg)
         from rltrain.system.machine import allowed_cores
         from rltrain.training.launch import launch
 
         return launch(request, cores=allowed_cores() if hydra_cfg.mode == RunMode.MULTIRUN else None).exit_code
 
-    return exit_code_of(train)
+
+def train_job(cfg: DictConfig) -> int:
+    """Hydra's task function, which a launcher calls for each job of a sweep. Returns the exit code."""
+    hydra_cfg: Any = HydraConfig.get()
+    restore_job_number(hydra_cfg)
+    return exit_code_of(lambda: _train(cfg, hydra_cfg))
 
 
-def _show_job(cfg: DictConfig, package: str | None, resolve: bool) -> None:
-    """As Hydra does, but so that the text gives the same values when it is read as an experiment."""
-    HydraConfig.instance().set_config(cfg)
-    values = from_omega(OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"]), resolve)
+def _show(cfg: DictConfig, which: str, package: str | None, resolve: bool) -> None:
+    """As Hydra does, but so that a job's text gives the same values when it is read as an experiment."""
+    values: Any = {}
+    if which != "job":
+        with as_job(cfg.hydra):
+            own = from_omega(cfg.hydra, resolve)
+        del own["help"], own["hydra_help"]
+        values["hydra"] = map_tree(own, lambda value: value.name if isinstance(value, RunMode) else value)
+    if which != "hydra":
+        values |= job_values(cfg, cfg.hydra, resolve)
     is_part = package not in (None, "_global_")
     if package and is_part and (values := find(values, package)) is ABSENT:
         raise InputError(f"the config has no {package}. Leave out --package to see all of it.")
@@ -46,13 +60,35 @@ def _show_job(cfg: DictConfig, package: str | None, resolve: bool) -> None:
     print(f"# @package {package}\n" * is_part + to_yaml(escaped(values) if resolve else values), end="")
 
 
+@contextmanager
+def _keeping_root_logger() -> Iterator[None]:
+    """Hydra prints `--info` through a handler that it adds there."""
+    root = logging.getLogger()
+    level, handlers = root.level, list(root.handlers)
+    try:
+        yield
+    finally:
+        root.setLevel(level)
+        root.handlers = handlers
+
+
+def _check_flags(args: Namespace) -> None:
+    if args.experimental_rerun:
+        raise InputError("--experimental-rerun is not supported. Use `rltrain resume RUN`.")
+    if (args.resolve or args.package) and not args.cfg:
+        raise InputError(f"--{'resolve' if args.resolve else 'package'} changes what --cfg shows. Add --cfg job.")
+    if sum(map(bool, (args.cfg, args.info, args.run, args.shell_completion, args.hydra_help))) > 1:
+        raise InputError("give only one of --cfg, --info, --run, --shell-completion and --hydra-help.")
+    if args.multirun and (args.run or "hydra.mode=RUN" in args.overrides):
+        raise InputError(f"-m asks for a sweep, and {'--run' if args.run else 'hydra.mode=RUN'} for one run. Drop one.")
+
+
 def run(arguments: list[str]) -> int:
     parser = get_args_parser()
     parser.prog = "rltrain"
     parser.usage = "rltrain [-m] key=value ...  (see rltrain --help)"
     args = parser.parse_intermixed_args(arguments)
-    if args.experimental_rerun:
-        raise InputError("--experimental-rerun is not supported. Use `rltrain resume RUN`.")
+    _check_flags(args)
     if args.overrides and args.overrides[0].isalpha() and not args.shell_completion:
         raise InputError(
             f"unknown command {args.overrides[0]}. {suggest(args.overrides[0], COMMANDS)} To train, give key=value."
@@ -63,24 +99,34 @@ def run(arguments: list[str]) -> int:
         return 0
     hydra = create_hydra(args.config_path, args.config_dir)
     name = args.config_name or ("config" if args.config_path else PRIMARY)
-    sweeping = args.multirun or "hydra.mode=MULTIRUN" in args.overrides
-    overrides = protect_paths(args.overrides, sweeping)
-
     if args.hydra_help:
         hydra.hydra_help(name, parser, args)
-    elif args.cfg:
-        cfg = hydra.compose_config(name, overrides, RunMode.RUN)
-        request_from(cfg, cfg.hydra)
-        if args.cfg == "job":
-            _show_job(cfg, args.package, args.resolve)
-        else:
-            hydra.show_cfg(name, overrides, args.cfg, args.package, args.resolve)
-    elif args.shell_completion:
+        return 0
+    if args.shell_completion:
         hydra.shell_completion(name, args.overrides)
+        return 0
+
+    loader = hydra.config_loader
+    assert isinstance(loader, Loader)
+    sweeping = args.multirun or "hydra.mode=MULTIRUN" in args.overrides
+    if not sweeping:
+        overrides = protect_paths(args.overrides) + ["hydra.mode=RUN"] * args.run
+        cfg = loader.load_job(name, overrides)
+        sweeping = cfg.hydra.mode == RunMode.MULTIRUN  # a file has asked for it
+    if sweeping:
+        overrides = [*protect_paths(args.overrides, sweeping), "hydra.mode=MULTIRUN"]
+        cfg = loader.load_job(name, overrides, RunMode.MULTIRUN)
+
+    if args.cfg:
+        request_from(cfg, cfg.hydra)
+        _show(cfg, args.cfg, args.package, args.resolve)
     elif args.info:
-        hydra.show_info(args.info, name, overrides)
+        with as_job(cfg.hydra), _keeping_root_logger():
+            hydra.show_info(args.info, name, overrides)
     elif sweeping:
-        return hydra.multirun(name, train_job, [*overrides, "hydra.mode=MULTIRUN"], with_log_configuration=False)
+        from rltrain.sweeps.multirun import run_sweep
+
+        return run_sweep(loader, train_job, cfg)
     else:
-        return hydra.run(name, train_job, overrides, with_log_configuration=False).return_value
+        return _train(cfg, cfg.hydra)
     return 0

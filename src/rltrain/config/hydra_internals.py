@@ -1,6 +1,7 @@
 """Everything that rltrain takes from Hydra's private modules. It is why Hydra is held below 1.4."""
 
 from hydra._internal import defaults_list
+from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository, IConfigRepository
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
@@ -10,6 +11,7 @@ from hydra._internal.utils import create_config_search_path, get_args_parser
 
 __all__ = [
     "CachingConfigRepository",
+    "Callbacks",
     "ConfigLoaderImpl",
     "ConfigRepository",
     "FileConfigSource",

@@ -5,6 +5,7 @@ Later layers win: the groups, the preset, the user's own YAML, the command line.
 
 import copy
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from unittest.mock import patch
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
 from hydra.core.override_parser.types import Override
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
@@ -22,6 +24,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.automatic import shorter_warm_ups
+from rltrain.config.defaults import add_defaults
 from rltrain.config.hydra_internals import (
     CachingConfigRepository,
     ConfigLoaderImpl,
@@ -30,18 +33,27 @@ from rltrain.config.hydra_internals import (
     create_defaults_list,
     defaults_list,
 )
+from rltrain.config.hydra_job import (
+    LAUNCHED_KEY,
+    as_job,
+    check_references,
+    choose_folder,
+    number_job,
+    prepare_launched_job,
+    was_launched,
+)
+from rltrain.config.hydra_keys import OTHER_SWEEPERS, check_choices, check_keys, check_single_run
 from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
 from rltrain.config.omega import from_omega, to_omega
-from rltrain.config.overrides import first_of_sweep, parse, quote
+from rltrain.config.overrides import check_tags, first_of_sweep, parse, protect_paths, quote
 from rltrain.config.presets import find_preset, is_namesake
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.settings import RunSettings
-from rltrain.config.sources import CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
+from rltrain.config.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
 from rltrain.config.stored import read_settings
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.migrations import add_missing_keys
 from rltrain.system.imports import install_hint
 
 PRIMARY = "train"
@@ -63,6 +75,9 @@ _CHOICE_KEYS = {
     "wrappers": (),
 }
 _BUILD_INTERPOLATION_MAP = defaults_list._create_interpolation_map
+_NO_PRESET = "preset=none"
+_PARAMS = "hydra.sweeper.params"
+_NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
 _WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 
 
@@ -77,6 +92,9 @@ class _Composition:
     family: str | None = None
     own_keys: set[str] = field(default_factory=set)  # set by a user's algorithm, and kept from its ancestors' presets
     stack: str | None = None  # what wrappers=auto stands for
+    hydra_keys: set[str] = field(default_factory=set)  # those of Hydra's own that files have set
+    config_name: str = PRIMARY
+    lines: list[str] = field(default_factory=list)  # the overrides, as Hydra was given them
 
 
 class Loader(ConfigLoaderImpl):
@@ -93,6 +111,8 @@ class Loader(ConfigLoaderImpl):
         super().__init__(search_path)
         self.repository = Repository(search_path, given)
         self.now = _Composition()
+        if not OmegaConf.has_resolver("hydra"):
+            setup_globals()
 
     def load_configuration(
         self,
@@ -102,31 +122,97 @@ class Loader(ConfigLoaderImpl):
         from_shell: bool = True,
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
-        """A multirun's own config is that of its first job."""
+        """A multirun's own config is that of its first job. Its `hydra.mode` tells it, however it was asked for."""
         with self._explained(), _interpolating_only_where_asked():
             parsed = parse(overrides, self)
-            if run_mode == RunMode.RUN and (swept := [each.input_line for each in parsed if each.is_sweep_override()]):
+            if run_mode == RunMode.MULTIRUN:
+                parsed += parse(["hydra.mode=MULTIRUN"])
+            cfg = self._compose_first_job(config_name or PRIMARY, parsed)
+            is_sweep = cfg.hydra.mode == RunMode.MULTIRUN
+            if not is_sweep and (swept := [each.input_line for each in parsed if each.is_sweep_override()]):
                 raise InputError(f"{swept[0]} gives several values. Add -m to sweep, or write a list as [a,b].")
-            cfg = self._compose(config_name or PRIMARY, parse([first_of_sweep(each) for each in parsed]))
-        cfg.hydra.overrides.task = [each.input_line for each in parsed if not each.is_hydra_override()]
-        cfg.hydra.job.config_name = config_name
+            if run_mode == RunMode.MULTIRUN and (params := self._sweeper_params(cfg, parsed)):
+                parsed = params + parsed
+                cfg = self._compose_first_job(config_name or PRIMARY, parsed)
+            task = [each for each in parsed if not each.is_hydra_override()]
+            cfg.hydra.overrides.task = [each.input_line for each in task]
+            cfg.hydra.overrides.hydra = [each.input_line for each in parsed if each.is_hydra_override()]
+            cfg.hydra.job.config_name = config_name
+            if run_mode == RunMode.MULTIRUN:  # a launcher may store this config, and each job copies them again
+                for name in cfg.hydra.job.env_copy:
+                    with open_dict(cfg.hydra.job.env_set):
+                        cfg.hydra.job.env_set.pop(name, None)
         return cfg
+
+    def load_job(self, config_name: str | None, overrides: list[str], run_mode: RunMode = RunMode.RUN) -> DictConfig:
+        """Compose a single run, or a sweep's first job, with its number and its folder filled in."""
+        cfg = self.load_configuration(config_name, overrides, run_mode)
+        number_job(cfg, 0, [first_of_sweep(each) for each in parse(from_omega(cfg.hydra.overrides.task), self)])
+        return cfg
+
+    def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> Any:
+        """For `--info`: the files that a run is really composed of, its preset among them."""
+        self.load_configuration(config_name, overrides, run_mode)
+        return super().compute_defaults_list(self.now.config_name, self.now.lines, RunMode.RUN)
+
+    def _sweeper_params(self, cfg: DictConfig, overrides: list[Override]) -> list[Override]:
+        """Return `hydra.sweeper.params` as overrides, without those that the command line replaces."""
+        params = from_omega(cfg.hydra.sweeper).get("params") or {}
+        parsed = parse(protect_paths([f"{key}={value}" for key, value in params.items()], sweeping=True), self)
+        return [each for each in parsed if each.key_or_group not in {other.key_or_group for other in overrides}]
+
+    def _compose_first_job(self, config_name: str, overrides: list[Override]) -> DictConfig:
+        for override in overrides:
+            _check_form(override)
+        # These come first, since `glob` lists the folders that they add.
+        self._extend_search_path(config_name, overrides)
+        first = parse([first_of_sweep(each) for each in overrides])
+        params = [each for each in first if f"{each.key_or_group}.".startswith(f"{_PARAMS}.")]
+        cfg = self._compose(config_name, [each for each in first if each not in params])
+        for override in params:
+            _set_params(cfg, override)
+        commanded = {key for each in first if "/" not in each.key_or_group for key in _keys_set_by(each)}
+        commanded = {key for key in commanded if key == "run_dir" or key.startswith("hydra")}
+        keys = {key for key in self.now.hydra_keys | commanded - {"run_dir"} if not key.startswith(LAUNCHED_KEY)}
+        check_keys(cfg.hydra, keys)
+        if cfg.hydra.mode != RunMode.MULTIRUN:
+            check_single_run(cfg.hydra, keys, commanded)
+        if "hydra.job.name" not in keys:
+            cfg.hydra.job.name = "rltrain"
+        choose_folder(cfg, self.now.hydra_keys | set(self.now.files), commanded)
+        if was_launched(cfg.hydra):
+            prepare_launched_job(cfg.hydra)
+        cfg.hydra.job.chdir = False
+        cfg.hydra.output_subdir = None
+        cfg.hydra.job_logging = cfg.hydra.hydra_logging = _NO_LOGGING
+        return cfg
+
+    def _extend_search_path(self, config_name: str, overrides: list[Override]) -> None:
+        """Add `hydra.searchpath` to the sources that names are looked up in."""
+        self.repository.initialize_sources(self.config_search_path)
+        if not self.repository.config_exists(config_name):
+            raise InputError(f"no config file named {config_name} was found. Give its folder with --config-dir.")
+        given = [each.input_line or "" for each in overrides if each.key_or_group == "hydra.searchpath"]
+        overrides = parse([line.lstrip("+") for line in given[-1:]])
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            super()._process_config_searchpath(config_name, overrides, self.repository)  # type: ignore[arg-type]
+        for source in self.repository.get_sources():
+            if source.provider.startswith("hydra.searchpath") and not source.available():
+                raise InputError(f"hydra.searchpath has {source.path}, which does not exist.")
 
     def _compose(self, config_name: str, overrides: list[Override]) -> DictConfig:
         self.now = _Composition(commanded={each.key_or_group for each in overrides} & set(GROUPS))
-        if not self.repository.config_exists(config_name):
-            raise InputError(f"no config file named {config_name} was found. Give its folder with --config-dir.")
         primary = self.repository.load_config(config_name)
-        if primary and primary.provider != SHIPPED and not primary.defaults_list:
-            # A file that stands alone, such as a run's config.yaml, goes on top of the defaults.
+        if primary and primary.provider != SHIPPED and _stands_alone(primary):
+            # Such a file, as a run's config.yaml is, goes on top of the defaults, and under any experiment.
             config_name = PRIMARY
-            overrides = [*parse([f"+experiment={quote(primary.path)}"]), *overrides]
+            overrides = [*parse([f"+{BASE_GROUP}={NamedSource.encode(primary.path)}"]), *overrides]
         arguments = [each for each in overrides if holds_arguments(each.key_or_group)]
         lines = [self._spell_for_hydra(each) for each in overrides if not holds_arguments(each.key_or_group)]
         # Which preset applies depends on the algorithm and the env, so those are composed first, without one.
         without_preset = [line for line in lines if not line.startswith("preset=")]
-        parsed, repository = self._parse_overrides_and_create_caching_repo(config_name, without_preset)
-        tree = create_defaults_list(repository, config_name, parsed, prepend_hydra=True, skip_missing=False)
+        repository = CachingConfigRepository(self.repository)
+        tree, files_preset = _defaults_tree(config_name, parse(without_preset), repository)
         parts = [part for part in tree.defaults if _may_choose_preset(part.config_path or "", repository)]
         draft = self._compose_config_from_defaults_list(parts, repository)
         given: dict[str, Any] = {each.key_or_group: each.value() for each in overrides}
@@ -144,7 +230,8 @@ class Loader(ConfigLoaderImpl):
             )
         kwargs = OmegaConf.select(draft, "env.kwargs")
         self.now.stack = catalog.default_stack(entry, self.now.family, kwargs if isinstance(kwargs, DictConfig) else {})
-        asked = str(given.get("preset", choices.get("preset") or "none"))
+        asked = str(given.get("preset", files_preset) or "none")
+        asked = asked.lower() if asked.lower() in shipped_names("preset") else asked
         algo = str(OmegaConf.select(draft, "algo.name"))
         files = [part.config_path or "" for part in reversed(tree.defaults)]
         ancestry = [algo, *(path.removeprefix("algo/") for path in files if path.startswith("algo/"))]
@@ -157,7 +244,13 @@ class Loader(ConfigLoaderImpl):
         if "preset" in choices:
             without_preset.append(f"preset={preset}")
 
-        cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
+        self.now.config_name, self.now.lines = config_name, without_preset
+        try:
+            cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
+        except KeyError as error:
+            if isinstance(error, OmegaConfBaseException):
+                raise
+            raise InputError(f"hydra.job.env_copy names {error.args[0]}, which is not set.") from None
         with open_dict(cfg):
             # It is named for this algorithm wherever it is kept, so that the same command continues an older run.
             cfg.preset = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
@@ -172,7 +265,6 @@ class Loader(ConfigLoaderImpl):
             if key not in (*GROUPS, "experiment") and not key.startswith(("hydra", "experiment/")):
                 self.now.typed |= set(flatten({key: value}))
                 self.now.files.pop(key, None)
-        self._leave_files_to_rltrain(cfg, given)
         with open_dict(cfg.hydra):
             cfg.hydra.runtime.choices[_TYPED] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
             cfg.hydra.runtime.choices[_AUTOMATIC] = [
@@ -183,15 +275,14 @@ class Loader(ConfigLoaderImpl):
     def _parse_overrides_and_create_caching_repo(
         self, config_name: str | None, overrides: list[str]
     ) -> tuple[list[Override], CachingConfigRepository]:
-        """As Hydra's, with the parser that remembers."""
-        parsed = parse(overrides)
-        repository = CachingConfigRepository(self.repository)
-        self._process_config_searchpath(config_name, parsed, repository)
-        return parsed, repository
+        """As Hydra's, with the parser that remembers. The search path has been extended already."""
+        return parse(overrides), CachingConfigRepository(self.repository)
 
     def _spell_for_hydra(self, override: Override) -> str:
         key = override.key_or_group
         line = override.input_line or ""
+        if key.startswith("hydra.job.env_set."):
+            return f"++{line.lstrip('+')}"
         if override.is_delete() or key.startswith("hydra") or "/" in key:
             return line
         if key in ("algo.name", "network.name"):
@@ -199,6 +290,8 @@ class Loader(ConfigLoaderImpl):
         if key not in (*GROUPS, "experiment"):
             # The schemas judge keys, so none needs a `+`, and a mistyped one gets the nearest name.
             return f"++{line.lstrip('+')}"
+        if key == "experiment" and isinstance(names := override.value(), list):
+            return f"+experiment=[{','.join(quote(self._option(key, str(name))) for name in names)}]"
         if isinstance(override.value(), dict | list):
             return line
         name = "none" if override.value() is None else str(override.value())
@@ -206,9 +299,12 @@ class Loader(ConfigLoaderImpl):
             raise InputError(f"algo= chooses a YAML. For your class, start from its base's: algo=ppo algo.kind={name}")
         if key == "algo" and not self._has_file(f"algo/{name}") and self._has_file(f"algo/{name.lower()}"):
             name = name.lower()
-        if key in ("env", "network", "experiment") and not self._has_file(f"{key}/{name}"):
-            name = NamedSource.encode(name)
+        if key in ("env", "network", "experiment"):
+            name = self._option(key, name)
         return f"{'+' * (key == 'experiment')}{key}={quote(name) if key != 'preset' else name}"
+
+    def _option(self, group: str, name: str) -> str:
+        return name if self._has_file(f"{group}/{name}") else NamedSource.encode(name)
 
     def _has_file(self, config_path: str) -> bool:
         sources = self.repository.get_sources()
@@ -220,6 +316,8 @@ class Loader(ConfigLoaderImpl):
             default = copy.copy(default)
             default.config_path = family_stack
         result = copy.copy(super()._load_single_config(default, repo))
+        if result.provider not in ("hydra", SHIPPED):
+            self.now.hydra_keys |= _hydra_keys_in(from_omega(result.config))
         if path.startswith("hydra/"):
             return result
         if (cached := repo.load_config(path)) and result.config is cached.config:  # merging would change it
@@ -251,21 +349,6 @@ class Loader(ConfigLoaderImpl):
         self.now.files |= dict.fromkeys(keys, result.path)
         self.now.chosen |= {getattr(each, "group", "").lstrip("/") for each in result.defaults_list or []}
 
-    @staticmethod
-    def _leave_files_to_rltrain(cfg: DictConfig, given: dict[str, Any]) -> None:
-        """Hydra itself is to create nothing, and its basic sweeper gives way to one that survives reruns."""
-        for key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.job.chdir"):
-            if key in given:
-                raise InputError(f"{key} is not used: run_dir says where a run or a sweep goes.")
-        hydra = cfg.hydra
-        hydra.run.dir = "."
-        hydra.sweep.subdir = "."
-        hydra.output_subdir = None
-        hydra.job.chdir = False
-        hydra.job_logging = hydra.hydra_logging = {"version": 1, "root": None, "disable_existing_loggers": False}
-        if hydra.sweeper._target_.endswith(".BasicSweeper"):
-            hydra.sweeper._target_ = "hydra_plugins.rltrain_sweeper.RltrainSweeper"
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -274,14 +357,66 @@ class Loader(ConfigLoaderImpl):
             group, _, name = (error.missing_cfg_file or "").rpartition("/")
             name = NamedSource.decode(name)
             hint = suggest(name, self.repository.get_group_options(group))
-            if group == "experiment":
+            if group == "hydra/sweeper":
+                hint = OTHER_SWEEPERS
+            elif group == "experiment":
                 hint = "Give the YAML file's path, or a name in ./experiment, ./conf/experiment or --config-dir."
             elif group == "hydra/launcher" and name.startswith("submitit"):
                 hint = f"It is part of the slurm extra. {install_hint('slurm')}"
             raise InputError(f"unknown {group or 'config'} {name}. {hint}") from None
         except (HydraException, OmegaConfBaseException) as error:
-            detail = [str(each).strip().splitlines()[0] for each in (error, error.__cause__) if each and str(each)]
+            causes = [str(each).strip().replace(":\n", ": ", 1) for each in (error, error.__cause__) if each]
+            detail = [cause.splitlines()[0] for cause in causes if cause]
             raise InputError(": ".join(detail)) from None
+
+
+def _defaults_tree(config_name: str, overrides: list[Override], repository: IConfigRepository) -> tuple[Any, Any]:
+    """Return Hydra's defaults list, and the preset that the files choose. That may be a name with no file."""
+    check_choices({each.key_or_group: each.value() for each in overrides})
+    try:
+        tree = create_defaults_list(repository, config_name, overrides, prepend_hydra=True, skip_missing=False)
+    except MissingConfigException as error:
+        if not (missing := error.missing_cfg_file or "").startswith("preset/") or overrides[-1:] == parse([_NO_PRESET]):
+            raise
+        tree, _ = _defaults_tree(config_name, [*overrides, *parse([_NO_PRESET])], repository)
+        return tree, missing.removeprefix("preset/")
+    check_choices(tree.overrides.override_choices)
+    return tree, tree.overrides.known_choices.get("preset")
+
+
+def _check_form(override: Override) -> None:
+    line = override.input_line
+    if override.is_hydra_override() and override.is_sweep_override():
+        raise InputError(f"{line}: Hydra's own keys cannot be swept. Give one value, in quotes if it has commas.")
+    if override.is_hydra_override() and override.is_delete():
+        raise InputError(f"{line}: Hydra's own keys cannot be removed. Give it another value, such as null.")
+    if override.package is not None and override.key_or_group in (*GROUPS, "experiment"):
+        raise InputError(f"{line}: {override.key_or_group} has one place in the config. Leave out @{override.package}.")
+    check_tags(override)
+
+
+def _set_params(cfg: DictConfig, override: Override) -> None:
+    """Their keys hold dots, which Hydra would take for nesting."""
+    given = {} if override.value() is None else flatten({override.key_or_group: override.value()})
+    if _PARAMS in given and given.pop(_PARAMS) != {}:
+        raise InputError(f"{override.input_line}: give a key and its values, as in {_PARAMS}.seed=\"'0,1'\".")
+    kept = (from_omega(cfg.hydra.sweeper).get("params") or {}) if given else {}
+    cfg.hydra.sweeper.params = kept | {key.removeprefix(f"{_PARAMS}."): value for key, value in given.items()}
+
+
+def _keys_set_by(override: Override) -> set[str]:
+    return set(flatten({override.key_or_group: override.value()}))
+
+
+def _hydra_keys_in(values: dict[str, Any]) -> set[str]:
+    """An empty heading sets nothing."""
+    flat = flatten({"hydra": values.get("hydra") or {}})
+    return {key for key, value in flat.items() if value != {}}
+
+
+def _stands_alone(primary: ConfigResult) -> bool:
+    """Whether a primary config brings in no defaults of its own, but at most changes the choices."""
+    return all(entry.is_self() or entry.is_override() for entry in primary.defaults_list or [])
 
 
 def _may_choose_preset(path: str, repository: IConfigRepository) -> bool:
@@ -312,17 +447,35 @@ def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
             lay_over(values, key, override.value())
         elif find(values, key) is ABSENT:
             raise InputError(f"there is no {key} to remove. `rltrain --cfg job` shows what is set.")
+        elif override.value() not in (None, find(values, key)):
+            raise InputError(f"{override.input_line} removes nothing, since {key} has another value.")
         else:
             assign(values, key, ABSENT)
     for section, own in values.items():
         cfg[section] = to_omega(own)
 
 
+def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
+    """Return all but Hydra's own keys. `${now:...}` keeps the value that it first had in `cfg`."""
+    job = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
+    OmegaConf.copy_cache(cfg, job)
+    with as_job(hydra_cfg):
+        check_references(from_omega(job), hydra_cfg)
+        values = from_omega(job, resolve)
+    OmegaConf.copy_cache(job, cfg)
+    return values
+
+
 def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     """The checked, plain form of a composed config."""
+    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read `env_set` as it is
+        return _request_from(cfg, hydra_cfg)
+
+
+def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     typed = dict(hydra_cfg.runtime.choices[_TYPED])
-    values = from_omega(OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"]), resolve=True)
-    add_missing_keys(values)
+    values = job_values(cfg, hydra_cfg)
+    add_defaults(values, typed)
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
     try:
         return Request(

@@ -15,9 +15,10 @@ from rltrain.config.yaml_files import check_size, too_large
 from rltrain.errors import InputError
 
 # The grammar would read 2026_01_05 as a number, and reject `=` or an accent.
-_ONE_PATH = ("run_dir", "out", "record")
+_ONE_PATH = ("run_dir", "out", "record", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 # These may also be swept, so a comma separates values unless the value is quoted.
 _PATHS = ("init_from", "algo.demonstrations", "experiment")
+_SWEEP_FUNCTION = re.compile(r"(glob|choice|sort|shuffle)\(.*\)")
 # Quoted text, or what lies between the commas and brackets of a value. In a mapping, a colon ends a key too.
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _WORD = re.compile(rf"{_QUOTED}|\$\{{[^}}]*\}}|\w+\s*[(:=]|[^\s,()\[\]{{}}][^,()\[\]{{}}]*")
@@ -44,7 +45,8 @@ def protect_paths(arguments: list[str], sweeping: bool = False) -> list[str]:
     protected = []
     for argument in arguments:
         key, equals, value = argument.partition("=")
-        is_literal = value == "null" or re.fullmatch(r"'.*'|\".*\"", value)
+        is_function = key.lstrip("+") in _PATHS and _SWEEP_FUNCTION.fullmatch(value)
+        is_literal = value == "null" or re.fullmatch(r"'.*'|\".*\"", value) or is_function
         if equals and not is_literal and key.lstrip("+") in _ONE_PATH + _PATHS and not value.startswith("["):
             parts = value.split(",") if sweeping and key.lstrip("+") in _PATHS else [value]
             value = ",".join(map(quote, parts))
@@ -123,6 +125,13 @@ def parse_values(arguments: list[str]) -> dict[str, Any]:
             raise InputError(f"{override.input_line} should give one value.")
         values[override.key_or_group] = override.value()
     return values
+
+
+def check_tags(override: Override) -> None:
+    """A tag is a note to the sweeper, and rltrain's knows only one."""
+    tags: set[str] = getattr(override.value(), "tags", set()) if override.is_sweep_override() else set()
+    if unused := sorted(tags - ({"log"} if override.is_interval_sweep() else set())):
+        raise InputError(f"{override.input_line}: the tag {unused[0]} has no effect. Only an interval takes one, log.")
 
 
 def first_of_sweep(override: Override) -> str:

@@ -10,7 +10,7 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 
 from rltrain.config.hydra_internals import ConfigRepository, FileConfigSource
-from rltrain.config.omega import escaped, to_omega
+from rltrain.config.omega import escaped, map_tree, to_omega
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
@@ -21,6 +21,8 @@ SHIPPED = "rltrain"
 # Where a config from Python stands, as if it were a file.
 GIVEN_GROUP = "experiment/python"
 GIVEN_NAME = "config"
+# And where a primary config does that stands alone, by its path.
+BASE_GROUP = "experiment/base"
 _SECTIONS = ("algo", "env", "network", "eval", "checkpoint", "log", "search", "callbacks")
 
 _PACKAGE = Path(__file__).parents[1]
@@ -72,6 +74,15 @@ def _choose_groups(values: dict[str, Any], is_stored_run: bool) -> None:
         values["defaults"] = [*values.get("defaults", []), *({f"override /{key}": choices[key]} for key in choices)]
 
 
+def _as_experiment(values: dict[str, Any]) -> None:
+    """A primary config names its groups from the top, and the loader has already used its search path."""
+    if isinstance(values.get("hydra"), dict):
+        values["hydra"].pop("searchpath", None)
+    for index, entry in enumerate(values.get("defaults", [])):
+        if isinstance(entry, dict):
+            values["defaults"][index] = {re.sub(r"^override +/?", "override /", key): entry[key] for key in entry}
+
+
 def _load_file(source: ConfigSource, path: Path, config_path: str) -> ConfigResult:
     return _load(source, *read_yaml(path), path, config_path)
 
@@ -88,11 +99,23 @@ def _load(source: ConfigSource, values: dict[str, Any], text: str, path: Path, c
         is_stored_run = "format_version" in values
         values = _stored_run(values, path) if is_stored_run else values
         _choose_groups(values, is_stored_run)
+    if config_path.startswith(f"{BASE_GROUP}/_"):
+        _as_experiment(values)
     _drop_empty_headings(values, header["package"] == "_global_" or "/" not in config_path)
     try:
         return ConfigResult(provider=source.provider, path=str(path), config=to_omega(values), header=header)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _with_live_hydra_keys(given: dict[str, Any]) -> dict[str, Any]:
+    """Text from Python comes with its `${` escaped, but Hydra's own keys are there to hold interpolations."""
+    values = copy.deepcopy(given)
+    if "hydra" in values:
+        values["hydra"] = map_tree(
+            values["hydra"], lambda text: text.replace("\\${", "${") if isinstance(text, str) else text
+        )
+    return values
 
 
 def _first_file(*stems: Path) -> Path | None:
@@ -132,7 +155,7 @@ class NamedSource(FolderSource):
         return bytes.fromhex(name[1:]).decode() if re.fullmatch(r"_([0-9a-f]{2})+", name) else name
 
     def _parts(self, config_path: str) -> tuple[str, str]:
-        group, _, name = config_path.partition("/")
+        group, _, name = config_path.replace(f"{BASE_GROUP}/_", "experiment/_").partition("/")
         return group, self.decode(name)
 
     def _file(self, group: str, name: str) -> Path | None:
@@ -140,7 +163,7 @@ class NamedSource(FolderSource):
         return _first_file(Path(group, name), Path("conf", group, name), *anywhere)
 
     def is_group(self, config_path: str) -> bool:
-        return config_path in ("", "experiment", GIVEN_GROUP)
+        return config_path in ("", "experiment", GIVEN_GROUP, BASE_GROUP)
 
     def is_config(self, config_path: str) -> bool:
         group, name = self._parts(config_path)
@@ -153,7 +176,7 @@ class NamedSource(FolderSource):
     def load_config(self, config_path: str) -> ConfigResult:
         group, name = self._parts(config_path)
         if self.given and config_path == f"{GIVEN_GROUP}/{GIVEN_NAME}":
-            return _load(self, copy.deepcopy(self.given), "", Path(GIVEN_NAME), config_path)
+            return _load(self, _with_live_hydra_keys(self.given), "", Path(GIVEN_NAME), config_path)
         if group in ("experiment", "algo") and (path := self._file(group, name)):
             return _load_file(self, path, config_path)
         values: dict[str, Any] = {"name": name, "encoder": name}
@@ -165,7 +188,10 @@ class NamedSource(FolderSource):
         return ConfigResult(provider=SHIPPED, path=name, config=to_omega(values), header={"package": None})
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        return []
+        if config_path not in ("experiment", "algo") or results_filter == ObjectType.GROUP:
+            return []
+        files = [file for folder in (Path(config_path), Path("conf", config_path)) for file in folder.glob("[!_.]*")]
+        return sorted({file.stem for file in files if file.suffix in (".yaml", ".yml")})
 
 
 class Repository(ConfigRepository):

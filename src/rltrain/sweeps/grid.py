@@ -6,7 +6,7 @@ import math
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.board import show_ranking
-from rltrain.sweeps.jobs import Job, describe
+from rltrain.sweeps.jobs import describe
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
 from rltrain.system.exit_codes import PAUSED
 from rltrain.system.terminal import say
@@ -23,18 +23,24 @@ def run_grid(sweep: Sweep) -> int:
         overrides = sweep.fixed + [f"{sweep.swept[key].get_key_element()}={value}" for key, value in zip(axes, values)]
         varied = {key: value.strip("'\"").replace("\\:", ":") for key, value in zip(axes, values)}
         try:
-            request = sweep.compose(overrides)
-            if (setting := repr(request.settings.model_dump(exclude={"seed"}))) not in tried:
+            composed = sweep.compose(overrides, number=len(planned))
+            request = composed.request
+            if (setting := repr(request.settings.model_dump(exclude={"seed", "run_dir"}))) not in tried:
                 tried.add(setting)
-                sweep.try_out(request)
+                sweep.try_out(composed)
         except InputError as error:
             raise InputError(f"{describe(varied)}: {error}" if varied else str(error)) from None
-        if (setting, request.settings.seed) not in seen:  # 1e-3 and 0.001 are one job
-            seen.add((setting, request.settings.seed))
-            planned.append((overrides, request, varied))
+        if (
+            identity := (setting, request.settings.seed, repr(composed.variables))
+        ) not in seen:  # 1e-3 and 0.001 are one job
+            seen.add(identity)
+            planned.append((composed, varied))
 
-    folders, executor = sweep.open(len(planned))
-    jobs = [Job(*parts, folders.claim(*parts[1:])) for parts in planned]
+    executor = sweep.open([composed.place for composed, _ in planned], len(planned))
+    jobs = [
+        sweep.job(composed, varied, sweep.folders.claim(composed.request, varied, composed.place))
+        for composed, varied in planned
+    ]
     for job in jobs:
         job.prepare_folder()
     finished = sum(job.is_finished() for job in jobs)

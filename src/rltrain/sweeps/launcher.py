@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hydra.plugins.launcher import Launcher
 
-from rltrain.config.overrides import quote
+from rltrain.config.overrides import spell
 from rltrain.sweeps.board import Board
 from rltrain.sweeps.jobs import Job
 from rltrain.system.terminal import say
@@ -51,7 +51,7 @@ class HydraLauncher:
 
 
 def overrides_of(job: Job) -> list[str]:
-    return [*job.overrides, f"run_dir={quote(str(job.folder.path.resolve()))}"]
+    return [*job.overrides, f"run_dir={spell(str(job.folder.path.resolve()))}"]
 
 
 def record_failure(job: Job, logs: Path) -> None:

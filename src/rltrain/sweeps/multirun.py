@@ -2,9 +2,10 @@
 
 import logging
 
-from hydra.types import HydraContext, TaskFunction
+from hydra.types import TaskFunction
 from omegaconf import DictConfig
 
+from rltrain.config.loader import Loader
 from rltrain.sweeps.grid import run_grid
 from rltrain.sweeps.search import Search
 from rltrain.sweeps.sweep import Sweep
@@ -12,10 +13,9 @@ from rltrain.sweeps.sweep import Sweep
 log = logging.getLogger("rltrain")
 
 
-def run_sweep(
-    context: HydraContext, task: TaskFunction, config: DictConfig, arguments: list[str], batch_size: int | None
-) -> int:
-    sweep = Sweep(context, task, config, arguments, batch_size)
+def run_sweep(loader: Loader, task: TaskFunction, config: DictConfig) -> int:
+    """`config` is the first job's, and `task` is what a launcher calls for each."""
+    sweep = Sweep(loader, task, config)
     search = sweep.settings.search
     if search.trials or search.space or any(each.is_interval_sweep() for each in sweep.swept.values()):
         return Search(sweep).run()

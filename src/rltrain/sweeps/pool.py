@@ -38,7 +38,7 @@ class _Process:
             stdin=subprocess.PIPE,
             stdout=self.output,
             stderr=self.errors,
-            env=os.environ | variables,
+            env=os.environ | variables | job.variables,
             process_group=0,
             bufsize=0,
         )

@@ -16,6 +16,8 @@ from rltrain.seeding import derive_env_seed
 from rltrain.sweeps.board import score_name
 from rltrain.sweeps.jobs import Job, describe
 from rltrain.sweeps.question import Question, job_name
+from rltrain.sweeps.sampler import next_point
+from rltrain.sweeps.space import Point, Space
 from rltrain.sweeps.study import open_study
 from rltrain.sweeps.sweep import Executor, Sweep
 from rltrain.sweeps.winner import announce_winner
@@ -39,25 +41,19 @@ class Search:
 
     def run(self) -> int:
         question = self.question
-        self.folders, executor = self.sweep.open(question.trials * len(question.seeds))
+        executor = self.sweep.open([question.place], question.trials * len(question.seeds))
         with open_study(self.sweep.root, self.settings.eval.goal) as self.study:
             self.study.pruner = self.optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING)
             question.settle(self.study)
+            self.space = Space(question.space)
             size = f"{question.trials} trials of {len(question.seeds)} seeds"
             say(f"{size} in {self.sweep.root}, over {', '.join(question.space)}")
             return self._run_trials(executor)
 
     def _run_trials(self, executor: Executor) -> int:
-        trials = self.question.trials
-        width = math.ceil(self.settings.jobs / len(self.question.seeds))
-        active = [self.optuna.trial.Trial(self.study, trial._trial_id) for trial in self._in_state("RUNNING")]
+        """Trials go in rounds, which the study records, so that a rerun makes the decisions of an unbroken search."""
         written_off = self.study.user_attrs.get("written_off", 0)
-        while True:
-            while len(active) < width and len(self.study.trials) < trials + written_off:
-                active.append(self._ask())
-            if not active:
-                return self._conclude()
-            goals = {trial: self._next_goal(trial) for trial in active}
+        while goals := self._unfinished_round() or self._next_round(written_off):
             goals = {trial: goal for trial, goal in goals.items() if self._plan_jobs(trial, goal)}
             exit_code = executor.run(self._jobs_short_of(goals))
             if not exit_code and any(job.folder.status() != "failed" for job in self._jobs_short_of(goals)):
@@ -65,13 +61,61 @@ class Search:
             if exit_code:
                 self.sweep.say_how_to_continue()
                 return exit_code
-            active = [trial for trial in goals if self._judge(trial)]
-            failed = len(self._in_state("FAIL"))
-            if failed == len(self.study.trials) >= written_off + min(FAILURES_TO_GIVE_UP, trials):
-                self.study.set_user_attr("written_off", failed)
-                say("Every trial so far has failed, so none is counted. Mend the cause first.", "red")
-                self.sweep.say_how_to_continue()
+            for trial in list(goals):
+                self._judge(trial)
+                del goals[trial]
+                self._record_round(goals)
+            if self._gives_up(written_off):
                 return 1
+        return self._conclude()
+
+    def _gives_up(self, written_off: int) -> bool:
+        failed = len(self._in_state("FAIL"))
+        if failed < len(self.study.trials):
+            return False
+        if failed < written_off + min(FAILURES_TO_GIVE_UP, self.question.trials) and self._next_point(written_off):
+            return False
+        self.study.set_user_attr("written_off", failed)
+        say("Every trial so far has failed, so none is counted. Mend the cause first.", "red")
+        self.sweep.say_how_to_continue()
+        return True
+
+    def _running(self) -> list[Any]:
+        return [self.optuna.trial.Trial(self.study, trial._trial_id) for trial in self._in_state("RUNNING")]
+
+    def _unfinished_round(self) -> dict[Any, int]:
+        goals = dict(self.study.user_attrs.get("round", []))
+        return {trial: goals[trial.number] for trial in self._running() if trial.number in goals}
+
+    def _next_round(self, written_off: int) -> dict[Any, int]:
+        """Start trials until they fill `jobs`, and return the step that each running trial trains to."""
+        width = math.ceil(self.settings.jobs / len(self.question.seeds))
+        while len(self._in_state("RUNNING")) < width and len(self.study.trials) < self.question.trials + written_off:
+            if (point := self._next_point(written_off)) is None:
+                break
+            # This is one line of the journal, so a kill leaves the whole trial or none of it.
+            self.study.add_trial(
+                self.optuna.trial.create_trial(
+                    state=self.optuna.trial.TrialState.RUNNING,
+                    params=point,
+                    distributions=self.space.distributions,
+                    user_attrs={"settings": self.space.spell(point)},
+                )
+            )
+        goals = {trial: self._next_goal(trial) for trial in self._running()}
+        self._record_round(goals)
+        return goals
+
+    def _record_round(self, goals: dict[Any, int]) -> None:
+        record = [[trial.number, goal] for trial, goal in goals.items()]
+        if record != self.study.user_attrs.get("round", []):
+            self.study.set_user_attr("round", record)
+
+    def _next_point(self, written_off: int) -> Point | None:
+        # It is seeded by the trial's number, so that a rerun does not draw the first trials again.
+        seed = derive_env_seed(self.settings.seed, "search", len(self.study.trials))
+        random_trials = min(10, 2 + self.question.trials // 3)
+        return next_point(self.space, self.study.trials[written_off:], self.settings.eval.goal, seed, random_trials)
 
     def _jobs_short_of(self, goals: dict[Any, int]) -> list[Job]:
         pairs = [(job, goal) for trial, goal in goals.items() for job in self.jobs[trial.number]]
@@ -79,16 +123,6 @@ class Search:
 
     def _in_state(self, state: str) -> list[Any]:
         return [trial for trial in self.study.trials if trial.state.name == state]
-
-    def _ask(self) -> Any:
-        # Seeded by the trial's number, so that a rerun does not draw the first trials again.
-        seed = derive_env_seed(self.settings.seed, "search", len(self.study.trials))
-        self.study.sampler = self.optuna.samplers.TPESampler(
-            seed=seed, n_startup_trials=min(10, 2 + self.question.trials // 3)
-        )
-        trial = self.study.ask()
-        self.question.draw(trial)
-        return trial
 
     def _next_goal(self, trial: Any) -> int:
         """The step to train to: the next evaluation, or the end while nothing could be pruned anyway."""
@@ -99,10 +133,13 @@ class Search:
 
     def _plan_jobs(self, trial: Any, goal: int) -> bool:
         """False if the values that the trial drew are not allowed together, which fails it."""
-        values = self.question.draw(trial)
+        if "settings" not in trial.user_attrs:  # a kill cut its start short
+            trial.set_user_attr("settings", {})
+            self._tell(trial, "FAIL", "failed: it has no settings")
+            return False
+        values = trial.user_attrs["settings"]
         known = self.jobs.get(trial.number)
         jobs = []
-        trial.set_user_attr("settings", values)
         try:
             for index, seed in enumerate(self.question.seeds):
                 overrides = [
@@ -111,15 +148,20 @@ class Search:
                     f"eval.every={self.question.every}",
                     f"stop_at_step={goal}",
                 ]
-                request = self.sweep.compose(overrides)
+                composed = self.sweep.compose(overrides, trial.number * len(self.question.seeds) + index)
                 varied = values | {"seed": seed}
-                name = job_name(trial.number, seed)
-                folder = known[index].folder if known else self.folders.claim(request, varied, name)
-                jobs.append(Job(overrides, request, varied, folder))
+                if known:
+                    folder = known[index].folder
+                else:
+                    name = job_name(trial.number, seed)
+                    folder = self.sweep.folders.claim(composed.request, varied, composed.place, name)
+                jobs.append(self.sweep.job(composed, varied, folder))
                 jobs[-1].prepare_folder()
         except InputError as error:
             self._tell(trial, "FAIL", f"failed: {error}")
             return False
+        if not known:
+            trial.set_user_attr("folder", jobs[0].name)
         self.jobs[trial.number] = jobs
         return True
 
@@ -131,16 +173,16 @@ class Search:
         latest = max(saved.steps(), default=0)
         return latest >= goal and not read_plain_entry(saved.path(latest), "unevaluated_row")
 
-    def _judge(self, trial: Any) -> bool:
-        """Report the trial's evaluations. Returns whether it goes on."""
+    def _judge(self, trial: Any) -> None:
+        """Report the trial's evaluations, and end it unless it is to go on."""
         jobs = self.jobs[trial.number]
         if any(job.folder.status() == "failed" for job in jobs):
             self._tell(trial, "FAIL", "failed")
-            return False
+            return
         curves = [job.scores() for job in jobs]
         if not all(curves) or any(job.has_failed() for job in jobs):
             self._tell(trial, "FAIL", f"failed: it ended with no {self.settings.score_tag}")
-            return False
+            return
         judged = self.study.trials[trial.number].intermediate_values
         every = self.question.every
         reached = max(job.folder.read_summary()["steps"] for job in jobs)
@@ -154,9 +196,6 @@ class Search:
             self._tell(trial, "COMPLETE", f"scored {score(mean)}", mean)
         elif trial.should_prune():
             self._tell(trial, "PRUNED", f"pruned at step {reached:,} with {score(mean)}")
-        else:
-            return True
-        return False
 
     def _tell(self, trial: Any, state: str, outcome: str, value: float | None = None) -> None:
         self.study.tell(trial, value, self.optuna.trial.TrialState[state])
@@ -169,6 +208,8 @@ class Search:
         pruned = len(self._in_state("PRUNED"))
         failed = len(self._in_state("FAIL"))
         say(f"\n{len(ranked)} trials finished, {pruned} pruned, {failed} failed.")
+        if len(self.study.trials) - self.study.user_attrs.get("written_off", 0) < self.question.trials:
+            say("That is every setting in the space.")
         if not ranked:
             return 1
         rows = [[trial.number, score(trial.value), *trial.user_attrs["settings"].values()] for trial in ranked[:10]]

@@ -36,8 +36,6 @@ class Submitter:
         self.batch_size = batch_size
         self.numbers = itertools.count()
         self.logs: dict[str, Path] = {}  # by name, of the jobs that this command has submitted
-        if "mode" in (sweep := launcher.config.hydra.sweep):
-            root.chmod(int(str(sweep.mode), 8))
 
     def run(self, jobs: list[Job]) -> int:
         """Returns 0: a launcher's jobs stop one by one, never as a whole."""

@@ -1,26 +1,40 @@
 """What a grid and a search share: composing their jobs, and a folder and an executor for them."""
 
 import itertools
+import os
 import re
 import shlex
 from functools import lru_cache
-from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
+from hydra.core.utils import env_override
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from rltrain.config.loader import request_from
+from rltrain.config.hydra_internals import Callbacks
+from rltrain.config.hydra_job import (
+    as_job,
+    folder_key,
+    folder_to_repeat,
+    folders_of,
+    launch_override,
+    number_job,
+    variables_of,
+)
+from rltrain.config.hydra_keys import is_local
+from rltrain.config.loader import Loader, request_from
+from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
 from rltrain.engine.devices import choose_device
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
 from rltrain.runs.checkpoints import find_start
-from rltrain.runs.folder import create_unique_folder
-from rltrain.sweeps.jobs import Folders, Job
+from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.folders import Folders, Place
+from rltrain.sweeps.jobs import Job
 from rltrain.sweeps.launcher import HydraLauncher
 from rltrain.sweeps.pool import Pool
 from rltrain.sweeps.submitter import QUEUES, Submitter
@@ -38,48 +52,61 @@ class Executor(Protocol):
     def run(self, jobs: list[Job]) -> int: ...
 
 
+class Composed(NamedTuple):
+    """A job that has no folder yet."""
+
+    overrides: list[str]  # with which a launcher composes it again
+    request: Request
+    place: Place
+    variables: dict[str, str]
+
+
 class Sweep:
     """Nothing is created until `open`."""
 
-    def __init__(
-        self,
-        context: HydraContext,
-        task: TaskFunction,
-        config: DictConfig,
-        arguments: list[str],
-        batch_size: int | None,
-    ) -> None:
-        self.context = context
+    def __init__(self, loader: Loader, task: TaskFunction, config: DictConfig) -> None:
+        self.loader = loader
         self.task = task
         self.config = config
-        self.batch_size = batch_size
         first_job = request_from(config, config.hydra)
         self.settings = first_job.settings
         self.typed = first_job.typed
-        self.arguments = arguments
         # As in Hydra, the last word on a key counts.
-        overrides = {each.key_or_group: each for each in parse(arguments, context.config_loader)}
+        overrides = {each.key_or_group: each for each in parse(from_omega(config.hydra.overrides.task), loader)}
         self.swept: dict[str, Override] = {key: each for key, each in overrides.items() if each.is_sweep_override()}
-        self.fixed = [each.input_line or "" for key, each in overrides.items() if key not in (*self.swept, "run_dir")]
-        self.composed = lru_cache(MAX_REMEMBERED)(
-            lambda lines: context.config_loader.load_sweep_config(config, [*lines])
-        )
-        self.is_local = config.hydra.launcher._target_.endswith(".BasicLauncher")
+        self.fixed = [each.input_line or "" for key, each in overrides.items() if key not in self.swept]
+        self.load = lru_cache(MAX_REMEMBERED)(self._load)
+        self.is_local = is_local(config.hydra)
         if {"run_dir", "jobs"} & set(self.swept):
             raise InputError("run_dir and jobs are for the whole sweep: give each one value.")
         if Ranks.from_environment().count > 1:
             raise InputError("a sweep cannot run under torchrun. Use jobs=N, which shares out the GPUs.")
 
-    def compose(self, overrides: list[str]) -> Request:
+    def _load(self, overrides: tuple[str, ...]) -> DictConfig:
+        cfg = self.loader.load_sweep_config(self.config, [*overrides])
+        own, first = _sweep_settings(cfg), _sweep_settings(self.config)
+        if differing := [key for key in own if own[key] != first[key]]:
+            raise InputError(f"{differing[0]} is for the whole sweep, but its jobs differ in it. Run them separately.")
+        return cfg
+
+    def compose(self, overrides: list[str], number: int = 0) -> Composed:
         """Hydra takes a tenth of a second, so jobs that differ only in their seed share its work."""
         seeds = [each for each in overrides if re.fullmatch(r"seed=\d+", each)]
-        others = tuple("seed=0" if each in seeds else each for each in overrides)
-        cfg = self.composed(others)
+        cfg = self.load(tuple("seed=0" if each in seeds else each for each in overrides))
         if seeds:
             cfg.seed = int(seeds[-1].removeprefix("seed="))
-        return request_from(cfg, cfg.hydra)
+        number_job(cfg, number, overrides)
+        subdir = from_omega(cfg.hydra.sweep)["subdir"]
+        is_positional = bool(re.search(r"job\.(num|id)\}|\$\{now:", str(subdir)))
+        place = Place(*folders_of(cfg), is_positional, may_be_run=folder_key(cfg.hydra) != "hydra.sweep.dir")
+        variables = variables_of(cfg.hydra)
+        return Composed([*overrides, launch_override(cfg.hydra)], request_from(cfg, cfg.hydra), place, variables)
 
-    def try_out(self, request: Request) -> None:
+    def try_out(self, job: Composed) -> None:
+        with env_override(job.variables):
+            self._try_out(job.request)
+
+    def _try_out(self, request: Request) -> None:
         """Refuse what can be foreseen from here. Only its job builds a user's env, where a crash harms no other."""
         settings = request.settings
         factory = env_factory(request.settings)
@@ -97,25 +124,41 @@ class Sweep:
             if ":" in factory.id and not factory.spec():
                 import_object(factory.id)
 
-    def open(self, most_jobs: int) -> tuple[Folders, Executor]:
-        run_dir = self.settings.run_dir
-        self.root = Path(run_dir).expanduser() if run_dir else create_unique_folder("sweep")
-        folders = Folders(self.root)
+    def open(self, places: list[Place], most_jobs: int) -> Executor:
+        self.folders = Folders(places)
+        self.root = self.folders.root
+        hydra = self.config.hydra
         try:
             self.root.mkdir(parents=True, exist_ok=True)
+            if "mode" in hydra.sweep:
+                self.root.chmod(int(str(hydra.sweep.mode), 8))
         except OSError as error:
             raise InputError(f"cannot create {self.root}: {error.strerror}. Choose another run_dir.") from error
+        batch_size = hydra.sweeper.max_batch_size
         if self.is_local:
-            return folders, Pool(min(self.settings.jobs, self.batch_size or most_jobs), self.settings.max_minutes)
-        self.config.hydra.sweep.dir = str(self.root.resolve())
-        launcher = Plugins.instance().instantiate_launcher(self.context, self.task, self.config)
-        if queue := QUEUES.get(self.config.hydra.launcher._target_):
-            return folders, Submitter(launcher, queue, self.root, self.batch_size)
-        return folders, HydraLauncher(launcher, self.root, self.batch_size)
+            return Pool(min(self.settings.jobs, batch_size or most_jobs), self.settings.max_minutes)
+        hydra.sweep.dir = escaped(str(self.root.resolve()))
+        with as_job(hydra):
+            context = HydraContext(self.loader, Callbacks())
+            launcher = Plugins.instance().instantiate_launcher(context, self.task, self.config)
+        if queue := QUEUES.get(hydra.launcher._target_):
+            return Submitter(launcher, queue, self.root, batch_size)
+        return HydraLauncher(launcher, self.root, batch_size)
+
+    def job(self, composed: Composed, varied: dict[str, str], folder: RunFolder) -> Job:
+        name = os.path.relpath(folder.path, self.root)
+        return Job(composed.overrides, composed.request, varied, folder, name, composed.variables)
 
     def say_how_to_continue(self) -> None:
-        again = "the same command" + ("" if self.settings.run_dir else f", with {shlex.quote(f'run_dir={self.root}')}")
-        say(f"To continue, run {again}.")
+        folder = folder_to_repeat(self.config) if self.settings.run_dir else f"run_dir={self.root}"
+        say(f"To continue, run the same command{f', with {shlex.quote(folder)}' if folder else ''}.")
+
+
+def _sweep_settings(cfg: DictConfig) -> dict[str, Any]:
+    """Return those that no job can have its own value of."""
+    shared = from_omega(OmegaConf.masked_copy(cfg, [key for key in ("jobs", "max_minutes", "search") if key in cfg]))
+    own = {f"hydra.{key}": from_omega(cfg.hydra[key]) for key in ("launcher", "sweeper")}
+    return dict.fromkeys(("jobs", "max_minutes", "search")) | shared | own
 
 
 def values_of(override: Override) -> list[str]:
