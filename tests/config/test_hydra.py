@@ -148,11 +148,18 @@ def test_the_command_line_chooses_the_folder_over_a_file_by_either_key(cli):
     assert settings("+experiment=mine run_dir=typed").run_dir == "typed"
     assert settings("+experiment=other hydra.run.dir=typed").run_dir == "typed"
     assert settings("+experiment=mine run_dir=${hydra:runtime.output_dir}/in").run_dir == "filed/in"
+    assert settings("+experiment=./mine.yaml run_dir=${hydra:runtime.choices.experiment}").run_dir == "mine"
     assert settings("hydra.job.name=walk").run_dir.startswith("runs/walk_2")
     place = settings("+experiment=mine env.kwargs.place=${hydra:runtime.output_dir}").env.kwargs["place"]
     assert place == str(Path("filed").absolute())
     assert cli(f"{TINY} +experiment=mine").code == 0 and summary("filed")["steps"] == 16
     assert {path.name for path in Path().iterdir()} == {"mine.yaml", "other.yaml", "filed"}
+
+
+def test_a_variable_among_the_overrides_does_not_reach_the_folders_name(monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    line = "env.kwargs.token=${oc.env:TOKEN} run_dir=${hydra.job.override_dirname}"
+    assert settings(line).run_dir == "env.kwargs.token={oc.env:TOKEN}"
 
 
 def write(files):
@@ -173,7 +180,7 @@ def test_self_decides_whether_an_experiment_or_its_base_wins():
             "experiment/base.yaml": "# @package _global_\ndefaults: [override /algo: sac]\nseed: 1",
             "experiment/last.yaml": "# @package _global_\ndefaults: [base, _self_]\nseed: 2",
             "experiment/first.yaml": "# @package _global_\ndefaults: [_self_, base]\nseed: 2",
-            "more.yaml": "seed: 5",
+            "more.yaml": "seed: 5\nhydra:",
         }
     )
     assert [settings(f"+experiment={name}").seed for name in ("last", "first", "[last,more.yaml]")] == [2, 1, 5]
@@ -181,7 +188,9 @@ def test_self_decides_whether_an_experiment_or_its_base_wins():
 
 
 @pytest.mark.parametrize("flag", ["--config-dir", "--config-path"])
-@pytest.mark.parametrize("defaults", ["[]", "[_self_, override algo: a2c]", "[train, _self_, override algo: a2c]"])
+@pytest.mark.parametrize(
+    "defaults", ["[]", "[_self_, override algo: a2c]", "[train, _self_, experiment: null, override algo: a2c]"]
+)
 def test_a_primary_config_with_a_search_path_and_an_experiment(flag, defaults, cli):
     write(
         {

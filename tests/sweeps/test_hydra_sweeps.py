@@ -105,7 +105,7 @@ def test_a_file_starts_a_sweep_and_the_command_line_wins_over_its_params(planned
         ("seed=sort(5,9,7,reverse=true)", [9, 7, 5]),
         ("seed=int(range(1.0,3.0))", [1, 2]),
         ("++seed=float(1,2)", [1, 2]),
-        ("hydra.sweeper.params.seed='6,7'", [6, 7]),
+        ("hydra.sweeper.params.seed='range(14,${total_steps})'", [14, 15]),
     ],
 )
 def test_sweep_functions(sweep, expected, planned):
@@ -164,7 +164,7 @@ def test_a_jobs_process_has_its_variables_and_its_number(launcher, cli):
     )
     line = f"-m {TINY} env=mine:make hydra.job.env_set.LENGTH=${{seed}} env.kwargs.number=${{hydra:job.num}} run_dir=s"
     if launcher != "basic":  # which then counts the second job as its first
-        assert cli(f"{line} seed=3 hydra/launcher={launcher}").code == 0
+        assert cli(f"{line} 'seed=choice(3)' hydra/launcher={launcher}").code == 0
     result = cli(f"{line} seed=3,6 hydra/launcher={launcher}")
     assert result.code == 0, result.out + result.err
     assert [RunFolder(f"s/seed-{seed}").read_summary()["eval_return"] for seed in (3, 6)] == [3, 7]

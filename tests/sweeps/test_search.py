@@ -129,6 +129,20 @@ def test_a_search_keeps_the_budget_seeds_and_shipped_space_that_it_took_from_def
     assert "another algo.gamma" in cli(f"{line} search.trials=3 algo.gamma=0.5").err
 
 
+@pytest.mark.parametrize(("was_recorded", "horizons"), [(True, {4, 32}), (False, None)])
+def test_auto_is_settled_for_each_trial_unless_the_search_began_without_it(was_recorded, horizons, cli, in_process):
+    """A rollout of 32 steps is 32 for one env and 4 for eight. Released searches had no auto, and no record of it."""
+    line = f"-m {QUICK} algo=a2c env=toy_envs:Counter env.num_envs=1,8 total_steps=32 search.seeds=1 run_dir=s"
+    assert cli(f"{line} search.trials=1").code == 0
+    if not was_recorded:
+        with open_study(Path("s")) as study:
+            question = study.user_attrs["question"]
+            study.set_user_attr("question", {key: question[key] for key in question if key != "automatic_keys"})
+        horizons = {RunFolder("s/trial-000_seed-0").read_config()["algo"]["horizon"]}
+    assert cli(f"{line} search.trials=2").code == 0
+    assert {RunFolder(path).read_config()["algo"]["horizon"] for path in Path("s").glob("trial-*")} == horizons
+
+
 LENGTHS = f"-m {TINY} env=toy_envs:Counter total_steps=32 eval.every=16 search.seeds=1 jobs=2"
 
 
@@ -139,6 +153,7 @@ def test_a_search_trains_no_setting_twice_and_ends_with_its_space(cli, in_proces
     assert "every setting" in result.out and re.search("Best: .*length=4", result.out)
 
 
+@pytest.mark.slow
 def test_a_search_that_is_killed_after_every_verdict_makes_the_trials_of_an_unbroken_one(cli, in_process, monkeypatch):
     def trials(root):
         with open_study(Path(root)) as study:

@@ -110,7 +110,8 @@ def number_job(cfg: DictConfig, number: int, overrides: list[str]) -> None:
     excluded = {*naming.exclude_keys, *PER_LAUNCH, GIVEN_GROUP}
     lines = [line for line in overrides if line.partition("=")[0].lstrip("+~") not in excluded]
     unquoted = sorted(re.sub(r"='([^']*)'$", r"=\1", line) for line in lines)
-    hydra.job.override_dirname = escaped(naming.item_sep.join(unquoted).replace("=", naming.kv_sep))
+    # An interpolation among them stays text, or a secret could become part of a folder's name.
+    hydra.job.override_dirname = naming.item_sep.join(unquoted).replace("=", naming.kv_sep).replace("${", "{")
     hydra.job.num = number
     hydra.job.id = str(number)
     base, subdir = folders_of(cfg)
@@ -176,4 +177,4 @@ def restore_job_number(hydra: DictConfig) -> None:
     OmegaConf.set_readonly(hydra, False)
     hydra.job.num = job.num
     hydra.job.id = str(job.num)
-    hydra.job.override_dirname = escaped(str(job.override_dirname))
+    hydra.job.override_dirname = job.override_dirname

@@ -1,10 +1,15 @@
 """Checks what a user sets in Hydra's own config. Each key either has its effect, or is refused with the reason."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
+from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from rltrain.config.keys import flatten
+from rltrain.config.overrides import check_tags
+from rltrain.config.sources import GROUPS
 from rltrain.errors import InputError, suggest
 
 OTHER_SWEEPERS = (
@@ -59,6 +64,25 @@ def _within(key: str, section: str) -> bool:
     return f"{key}.".startswith(f"hydra.{section}.")
 
 
+def keys_in(values: dict[str, Any]) -> set[str]:
+    """Return those of Hydra's own keys that a file sets. An empty heading sets nothing."""
+    flat = flatten({"hydra": values.get("hydra") or {}})
+    return {key for key, value in flat.items() if value != {}}
+
+
+def check_override(override: Override) -> None:
+    line = override.input_line
+    if override.key_or_group == "hydra" and not isinstance(override.value(), dict):
+        raise InputError(f"{line}: give one of its keys, as in hydra.run.dir=out.")
+    if override.is_hydra_override() and override.is_sweep_override():
+        raise InputError(f"{line}: Hydra's own keys cannot be swept. Give one value, in quotes if it has commas.")
+    if override.is_hydra_override() and override.is_delete():
+        raise InputError(f"{line}: Hydra's own keys cannot be removed. Give it another value, such as null.")
+    if override.package is not None and override.key_or_group in (*GROUPS, "experiment"):
+        raise InputError(f"{line}: {override.key_or_group} has one place in the config. Leave out @{override.package}.")
+    check_tags(override)
+
+
 def check_choices(choices: Mapping[str, object]) -> None:
     """`choices` are the groups that the user has overridden."""
     for group in ("hydra/job_logging", "hydra/hydra_logging"):
@@ -83,18 +107,13 @@ def check_keys(hydra: DictConfig, keys: Collection[str]) -> None:
         raise InputError("hydra.sweeper.max_batch_size should be at least 1, or null.")
 
 
-def check_single_run(hydra: DictConfig, keys: Collection[str], commanded: Collection[str]) -> None:
+def check_single_run(hydra: DictConfig, commanded: Collection[str]) -> None:
     """Refuse the keys of a sweep in a command that starts none. A file may still say where its sweeps would go."""
-    if hydra.mode == RunMode.RUN:
-        return
-    for key in sorted(keys):
-        if _within(key, "launcher") and is_local(hydra):
-            continue
-        if _within(key, "launcher") or (_within(key, "sweeper.params") and hydra.sweeper.params):
-            section = ".".join(key.split(".")[: 2 if _within(key, "launcher") else 3])
-            raise InputError(f"{section} is for a sweep. Add -m, or hydra.mode=RUN for one run on this machine.")
-        if key in commanded and (_within(key, "sweep") or _within(key, "sweeper")):
-            raise InputError(f"{key} is for a sweep. Add -m, or leave it out.")
+    if typed := sorted(key for key in commanded if _within(key, "sweep") or key == "hydra.sweeper.max_batch_size"):
+        raise InputError(f"{typed[0]} is for a sweep. Add -m, or leave it out.")
+    if hydra.mode != RunMode.RUN and (hydra.sweeper.params or not is_local(hydra)):
+        key = "hydra.sweeper.params" if hydra.sweeper.params else "hydra/launcher"
+        raise InputError(f"{key} is for a sweep. Add -m, or hydra.mode=RUN for one run on this machine.")
 
 
 def is_local(hydra: DictConfig) -> bool:

@@ -42,15 +42,23 @@ from rltrain.config.hydra_job import (
     prepare_launched_job,
     was_launched,
 )
-from rltrain.config.hydra_keys import OTHER_SWEEPERS, check_choices, check_keys, check_single_run
+from rltrain.config.hydra_keys import (
+    OTHER_SWEEPERS,
+    check_choices,
+    check_keys,
+    check_override,
+    check_single_run,
+    keys_in,
+)
 from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
-from rltrain.config.omega import from_omega, to_omega
-from rltrain.config.overrides import check_tags, first_of_sweep, parse, protect_paths, quote
+from rltrain.config.omega import escaped, from_omega, to_omega
+from rltrain.config.overrides import first_of_sweep, parse, quote
 from rltrain.config.presets import find_preset, is_namesake
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.settings import RunSettings
 from rltrain.config.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
 from rltrain.config.stored import read_settings
+from rltrain.config.sweeper_params import PARAMS, params_as_overrides, set_params
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
 from rltrain.runs.folder import RunFolder
@@ -76,7 +84,6 @@ _CHOICE_KEYS = {
 }
 _BUILD_INTERPOLATION_MAP = defaults_list._create_interpolation_map
 _NO_PRESET = "preset=none"
-_PARAMS = "hydra.sweeper.params"
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
 _WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 
@@ -131,7 +138,7 @@ class Loader(ConfigLoaderImpl):
             is_sweep = cfg.hydra.mode == RunMode.MULTIRUN
             if not is_sweep and (swept := [each.input_line for each in parsed if each.is_sweep_override()]):
                 raise InputError(f"{swept[0]} gives several values. Add -m to sweep, or write a list as [a,b].")
-            if run_mode == RunMode.MULTIRUN and (params := self._sweeper_params(cfg, parsed)):
+            if run_mode == RunMode.MULTIRUN and (params := params_as_overrides(cfg, parsed, self)):
                 parsed = params + parsed
                 cfg = self._compose_first_job(config_name or PRIMARY, parsed)
             task = [each for each in parsed if not each.is_hydra_override()]
@@ -155,28 +162,22 @@ class Loader(ConfigLoaderImpl):
         self.load_configuration(config_name, overrides, run_mode)
         return super().compute_defaults_list(self.now.config_name, self.now.lines, RunMode.RUN)
 
-    def _sweeper_params(self, cfg: DictConfig, overrides: list[Override]) -> list[Override]:
-        """Return `hydra.sweeper.params` as overrides, without those that the command line replaces."""
-        params = from_omega(cfg.hydra.sweeper).get("params") or {}
-        parsed = parse(protect_paths([f"{key}={value}" for key, value in params.items()], sweeping=True), self)
-        return [each for each in parsed if each.key_or_group not in {other.key_or_group for other in overrides}]
-
     def _compose_first_job(self, config_name: str, overrides: list[Override]) -> DictConfig:
         for override in overrides:
-            _check_form(override)
+            check_override(override)
         # These come first, since `glob` lists the folders that they add.
         self._extend_search_path(config_name, overrides)
         first = parse([first_of_sweep(each) for each in overrides])
-        params = [each for each in first if f"{each.key_or_group}.".startswith(f"{_PARAMS}.")]
+        params = [each for each in first if f"{each.key_or_group}.".startswith(f"{PARAMS}.")]
         cfg = self._compose(config_name, [each for each in first if each not in params])
         for override in params:
-            _set_params(cfg, override)
+            set_params(cfg, override)
         commanded = {key for each in first if "/" not in each.key_or_group for key in _keys_set_by(each)}
         commanded = {key for key in commanded if key == "run_dir" or key.startswith("hydra")}
         keys = {key for key in self.now.hydra_keys | commanded - {"run_dir"} if not key.startswith(LAUNCHED_KEY)}
         check_keys(cfg.hydra, keys)
         if cfg.hydra.mode != RunMode.MULTIRUN:
-            check_single_run(cfg.hydra, keys, commanded)
+            check_single_run(cfg.hydra, commanded)
         if "hydra.job.name" not in keys:
             cfg.hydra.job.name = "rltrain"
         choose_folder(cfg, self.now.hydra_keys | set(self.now.files), commanded)
@@ -209,6 +210,8 @@ class Loader(ConfigLoaderImpl):
             overrides = [*parse([f"+{BASE_GROUP}={NamedSource.encode(primary.path)}"]), *overrides]
         arguments = [each for each in overrides if holds_arguments(each.key_or_group)]
         lines = [self._spell_for_hydra(each) for each in overrides if not holds_arguments(each.key_or_group)]
+        if primary and any(getattr(entry, "group", None) == "experiment" for entry in primary.defaults_list or []):
+            lines = [re.sub(r"^\+experiment=", "experiment=", line) for line in lines]  # it has a place for one
         # Which preset applies depends on the algorithm and the env, so those are composed first, without one.
         without_preset = [line for line in lines if not line.startswith("preset=")]
         repository = CachingConfigRepository(self.repository)
@@ -266,6 +269,10 @@ class Loader(ConfigLoaderImpl):
                 self.now.typed |= set(flatten({key: value}))
                 self.now.files.pop(key, None)
         with open_dict(cfg.hydra):
+            for group in ("env", "network", "experiment"):
+                if isinstance(option := cfg.hydra.runtime.choices.get(group), str) and option.startswith("_"):
+                    written = NamedSource.decode(option)
+                    cfg.hydra.runtime.choices[group] = escaped(Path(written).stem if group == "experiment" else written)
             cfg.hydra.runtime.choices[_TYPED] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
             cfg.hydra.runtime.choices[_AUTOMATIC] = [
                 group for group in ("preset", "wrappers") if chose[group] == "auto"
@@ -317,7 +324,7 @@ class Loader(ConfigLoaderImpl):
             default.config_path = family_stack
         result = copy.copy(super()._load_single_config(default, repo))
         if result.provider not in ("hydra", SHIPPED):
-            self.now.hydra_keys |= _hydra_keys_in(from_omega(result.config))
+            self.now.hydra_keys |= keys_in(from_omega(result.config))
         if path.startswith("hydra/"):
             return result
         if (cached := repo.load_config(path)) and result.config is cached.config:  # merging would change it
@@ -384,34 +391,8 @@ def _defaults_tree(config_name: str, overrides: list[Override], repository: ICon
     return tree, tree.overrides.known_choices.get("preset")
 
 
-def _check_form(override: Override) -> None:
-    line = override.input_line
-    if override.is_hydra_override() and override.is_sweep_override():
-        raise InputError(f"{line}: Hydra's own keys cannot be swept. Give one value, in quotes if it has commas.")
-    if override.is_hydra_override() and override.is_delete():
-        raise InputError(f"{line}: Hydra's own keys cannot be removed. Give it another value, such as null.")
-    if override.package is not None and override.key_or_group in (*GROUPS, "experiment"):
-        raise InputError(f"{line}: {override.key_or_group} has one place in the config. Leave out @{override.package}.")
-    check_tags(override)
-
-
-def _set_params(cfg: DictConfig, override: Override) -> None:
-    """Their keys hold dots, which Hydra would take for nesting."""
-    given = {} if override.value() is None else flatten({override.key_or_group: override.value()})
-    if _PARAMS in given and given.pop(_PARAMS) != {}:
-        raise InputError(f"{override.input_line}: give a key and its values, as in {_PARAMS}.seed=\"'0,1'\".")
-    kept = (from_omega(cfg.hydra.sweeper).get("params") or {}) if given else {}
-    cfg.hydra.sweeper.params = kept | {key.removeprefix(f"{_PARAMS}."): value for key, value in given.items()}
-
-
 def _keys_set_by(override: Override) -> set[str]:
     return set(flatten({override.key_or_group: override.value()}))
-
-
-def _hydra_keys_in(values: dict[str, Any]) -> set[str]:
-    """An empty heading sets nothing."""
-    flat = flatten({"hydra": values.get("hydra") or {}})
-    return {key for key, value in flat.items() if value != {}}
 
 
 def _stands_alone(primary: ConfigResult) -> bool:

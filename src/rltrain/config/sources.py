@@ -23,7 +23,7 @@ GIVEN_GROUP = "experiment/python"
 GIVEN_NAME = "config"
 # And where a primary config does that stands alone, by its path.
 BASE_GROUP = "experiment/base"
-_SECTIONS = ("algo", "env", "network", "eval", "checkpoint", "log", "search", "callbacks")
+_SECTIONS = ("algo", "env", "network", "eval", "checkpoint", "log", "search", "callbacks", "hydra")
 
 _PACKAGE = Path(__file__).parents[1]
 # An editable install also leaves a copy in site-packages, which goes stale: look beside this file.
@@ -52,6 +52,8 @@ def _drop_empty_headings(values: dict[str, Any], is_global: bool) -> None:
     """A heading with nothing under it, such as `kwargs:`, is null in YAML, and sets nothing."""
     holders = [values.get(name) for name in ("env", "eval", "network")] if is_global else [values]
     headings = [(holder, "kwargs") for holder in holders] + [(values, name) for name in _SECTIONS if is_global]
+    if is_global and isinstance(own := values.get("hydra"), dict):
+        headings += [(own, name) for name in ("run", "sweep", "sweeper", "launcher", "job", "callbacks")]
     for holder, name in headings:
         if isinstance(holder, dict) and name in holder and holder[name] is None:
             del holder[name]
@@ -101,6 +103,8 @@ def _load(source: ConfigSource, values: dict[str, Any], text: str, path: Path, c
         _choose_groups(values, is_stored_run)
     if config_path.startswith(f"{BASE_GROUP}/_"):
         _as_experiment(values)
+    if not isinstance(values.get("hydra") or {}, dict):
+        raise InputError(f"{path}: hydra should be a heading, with keys such as mode under it.")
     _drop_empty_headings(values, header["package"] == "_global_" or "/" not in config_path)
     try:
         return ConfigResult(provider=source.provider, path=str(path), config=to_omega(values), header=header)

@@ -102,7 +102,8 @@ class Folders:
             by_seed = self.unclaimed[base, depth] = {}
             for path in sorted(base.glob("/".join("*" * depth))):
                 self.claimed.add(str(path).lower())
-                if (folder := RunFolder(path)).holds_run():
+                # A run that a resume has changed no longer stands for any one setting.
+                if (folder := RunFolder(path)).holds_run() and not folder.read_summary().get("changes"):
                     run = _StoredRun.read(folder)
                     by_seed.setdefault(run.values["seed"], []).append(run)
         return self.unclaimed[base, depth]

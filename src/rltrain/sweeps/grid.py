@@ -7,7 +7,7 @@ from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.board import show_ranking
 from rltrain.sweeps.jobs import describe
-from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
+from rltrain.sweeps.sweep import MAX_JOBS, Composed, Sweep, values_of
 from rltrain.system.exit_codes import PAUSED
 from rltrain.system.terminal import say
 
@@ -16,7 +16,7 @@ def run_grid(sweep: Sweep) -> int:
     axes = {key: values_of(override) for key, override in sweep.swept.items()}
     if math.prod(map(len, axes.values())) > MAX_JOBS:
         raise InputError(f"this grid has more than {MAX_JOBS:,} jobs, the limit. Search it instead: search.trials=50.")
-    planned = []
+    planned: list[tuple[Composed, dict[str, str]]] = []
     seen = set()
     tried = set()
     for values in itertools.product(*axes.values()):
@@ -30,9 +30,8 @@ def run_grid(sweep: Sweep) -> int:
                 sweep.try_out(composed)
         except InputError as error:
             raise InputError(f"{describe(varied)}: {error}" if varied else str(error)) from None
-        if (
-            identity := (setting, request.settings.seed, repr(composed.variables))
-        ) not in seen:  # 1e-3 and 0.001 are one job
+        identity = setting, request.settings.seed, composed.place.base, repr(composed.variables)
+        if identity not in seen:  # 1e-3 and 0.001 are one job
             seen.add(identity)
             planned.append((composed, varied))
 

@@ -1,6 +1,5 @@
 """Chooses a search's next setting with Optuna's TPE sampler, which by itself repeats settings and ignores failures."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,8 @@ PROPOSALS = 24
 def next_point(space: Space, trials: list[Any], goal: str, seed: int, random_trials: int) -> Point | None:
     """Return a setting that none of `trials` has, or None if none is left. The same arguments give the same one.
 
-    TPE takes over once `random_trials` trials have ended.
+    TPE takes over once `random_trials` trials have ended. If the trial nearest to its proposal has failed, the
+    closest proposal without that fault takes its place. While no trial has worked, the farthest from all does.
     """
     trials = [trial for trial in trials if trial.params.keys() == space.distributions.keys()]
     tried = {tuple(space.spell(trial.params).values()) for trial in trials}
@@ -27,15 +27,17 @@ def next_point(space: Space, trials: list[Any], goal: str, seed: int, random_tri
     def nearest(point: Point, others: list[Point]) -> float:
         return min(space.distance(point, other) for other in others)
 
+    def is_promising(point: Point) -> bool:
+        return not failed or (bool(worked) and nearest(point, worked) <= nearest(point, failed))
+
     proposals = filter(is_new, _proposals(space, trials, goal, seed, random_trials))
-    if failed and not worked:
-        chosen = max(proposals, key=lambda point: nearest(point, failed), default=None)
-    elif failed:
-        chosen = next((point for point in proposals if nearest(point, worked) <= nearest(point, failed)), None)
-    else:
-        chosen = next(proposals, None)
-    remaining = itertools.chain(_proposals(space, trials, goal, seed, random_trials), space.points(len(tried) + 1))
-    return chosen or next(filter(is_new, remaining), None)
+    if (first := next(proposals, None)) is None:
+        return next(filter(is_new, space.points(len(tried) + 1)), None)
+    if is_promising(first):
+        return first
+    if not worked:
+        return max([first, *proposals], key=lambda point: nearest(point, failed))
+    return min(filter(is_promising, proposals), key=lambda point: space.distance(point, first), default=first)
 
 
 def _proposals(space: Space, trials: list[Any], goal: str, seed: int, random_trials: int) -> Iterator[Point]:

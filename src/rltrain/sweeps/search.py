@@ -85,7 +85,7 @@ class Search:
 
     def _unfinished_round(self) -> dict[Any, int]:
         goals = dict(self.study.user_attrs.get("round", []))
-        return {trial: goals[trial.number] for trial in self._running() if trial.number in goals}
+        return {trial: int(goals[trial.number]) for trial in self._running() if trial.number in goals}
 
     def _next_round(self, written_off: int) -> dict[Any, int]:
         """Start trials until they fill `jobs`, and return the step that each running trial trains to."""
