@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
-from rltrain.config.compose import compose
+from rltrain.config.compose import compose, composed
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.engine.devices import choose_device
@@ -25,7 +25,11 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def run(arguments: list[str]) -> int:
-    request = compose(arguments)
+    with composed(arguments) as request:
+        return _check_request(request, arguments)
+
+
+def _check_request(request: Request, arguments: list[str]) -> int:
     names_env = "env.id" in request.typed
     settings = request.settings
     names_algorithm = "algo.name" in request.typed or settings.has_own_algorithm or settings.network.is_custom

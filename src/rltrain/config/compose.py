@@ -1,5 +1,7 @@
 """Composes a run's settings outside Hydra's command line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
@@ -8,6 +10,7 @@ from hydra.version import VersionBase, setbase
 from packaging.version import Version
 
 from rltrain.config.hydra_internals import Hydra
+from rltrain.config.hydra_job import as_job
 from rltrain.config.loader import PRIMARY, Loader, request_from
 from rltrain.config.omega import escaped
 from rltrain.config.overrides import protect_paths
@@ -15,6 +18,7 @@ from rltrain.config.presets import shipped_ancestry
 from rltrain.config.request import Request
 from rltrain.config.sources import CONF, GIVEN_GROUP, GIVEN_NAME, shipped_names
 from rltrain.config.yaml_files import read_yaml
+from rltrain.errors import InputError
 
 if TYPE_CHECKING:
     from rltrain.algorithms.settings import AlgorithmSettings
@@ -27,12 +31,24 @@ def create_hydra(config_path: str | None = None, config_dir: str | None = None) 
     return Hydra("rltrain", Loader(config_path, config_dir))
 
 
-def compose(arguments: list[str], config: dict[str, Any] | None = None) -> Request:
-    """`config` counts as an experiment file does. A Hydra application that calls this keeps its own version_base."""
+@contextmanager
+def composed(arguments: list[str], config: dict[str, Any] | None = None) -> Iterator[Request]:
+    """As `compose`, for a run that is to start. Its `hydra.job.env_set` holds within this."""
     overrides = protect_paths(arguments) + [f"+{GIVEN_GROUP}={GIVEN_NAME}"] * bool(config)
     with patch.object(VersionBase.instance(), "version_base", Version(HYDRA_BASE)):
-        cfg = Loader(given=escaped(config)).load_configuration(PRIMARY, overrides, RunMode.RUN)
-        return request_from(cfg, cfg.hydra)
+        cfg = Loader(given=escaped(config)).load_job(PRIMARY, overrides)
+    if cfg.hydra.mode == RunMode.MULTIRUN:
+        raise InputError(
+            "hydra.mode is MULTIRUN, and only the training command sweeps. Add hydra.mode=RUN for one run."
+        )
+    with as_job(cfg.hydra):
+        yield request_from(cfg, cfg.hydra)
+
+
+def compose(arguments: list[str], config: dict[str, Any] | None = None) -> Request:
+    """`config` counts as an experiment file does. A Hydra application that calls this keeps its own version_base."""
+    with composed(arguments, config) as request:
+        return request
 
 
 def shipped_algorithms() -> "list[AlgorithmSettings]":

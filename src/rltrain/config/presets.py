@@ -22,6 +22,7 @@ def find_preset(
     """
     algo = ancestry[0]
     owner, _, name = asked.rpartition("/")
+    owner = owner if owner in ancestry else owner.lower()
     if owner and owner not in ancestry:
         raise InputError(f"preset {asked} is not for {algo}. Use one of {algo}'s, or preset=none.")
     ancestry = ancestry[ancestry.index(owner) :] if owner else ancestry
@@ -32,9 +33,18 @@ def find_preset(
     for candidate in candidates:
         if repository.config_exists(f"preset/{candidate}"):
             return candidate
+        if asked != "auto" and (found := _in_any_case(candidate, repository)):
+            return found
     groups = [group for group in ("preset", *(f"preset/{each}" for each in ancestry)) if repository.group_exists(group)]
     known = [option for group in groups for option in repository.get_group_options(group)]
     raise InputError(f"{algo} has no preset {asked}. {suggest(asked, list(dict.fromkeys(known)))}")
+
+
+def _in_any_case(preset: str, repository: IConfigRepository) -> str | None:
+    owner, slash, name = preset.rpartition("/")
+    group = f"preset{slash}{owner}"
+    options = repository.get_group_options(group) if repository.group_exists(group) else []
+    return next((f"{owner}{slash}{option}" for option in options if option.lower() == name.lower()), None)
 
 
 def is_namesake(env: Entry, ancestry: list[str]) -> bool:

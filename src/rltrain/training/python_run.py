@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rltrain.config.compose import compose
+from rltrain.config.compose import composed
 from rltrain.config.overrides import quote
 from rltrain.config.python_values import importable_name, plain_config
 from rltrain.engine.cache import CACHE_VARIABLE
@@ -42,7 +42,7 @@ def train(
             if is_in_config or any(each.lstrip("+").startswith(("env=", "env.id=")) for each in overrides):
                 raise InputError("the env is given twice, as env= and in the config or an override. Leave one out.")
             arguments.append(f"env={quote(_name_env(env, stack))}")
-        request = compose(arguments, values)
+        request = stack.enter_context(composed(arguments, values))
         return launch(request, callback, given=given).summary
 
 
