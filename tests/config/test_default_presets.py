@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from harness import SMALL, Parts, settings, summary, train
 
+import rltrain
 from rltrain.config.compose import compose
 from rltrain.config.sources import shipped_names
 
@@ -110,3 +111,24 @@ def test_a_new_budget_leaves_the_rollouts_as_they_began(cli):
     assert cli(f"{line} total_steps=256").code == 0
     assert cli(f"{line} total_steps=1e6 stop_at_step=257").code == 75
     assert summary("r")["steps"] == 256 + 16 * 16
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3", "dqn"])
+def test_the_preset_for_a_task_that_needs_memory_works_in_any_units(algo):
+    wrappers = settings(f"algo={algo} env=toy_envs:Counter preset=memory").wrappers
+    assert {"normalize_observation", "normalize_reward"} <= wrappers.keys()
+
+
+def test_crossq_costs_no_more_than_sac_on_an_env_with_no_preset():
+    def work_per_step(algo):
+        algorithm = Parts(f"algo={algo} env=Pendulum preset=none").algorithm
+        weights = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
+        return weights * algorithm.settings.batch_size * algorithm.settings.updates_per_step
+
+    assert work_per_step("crossq") <= work_per_step("sac")
+
+
+@pytest.mark.slow
+def test_ppos_general_defaults_balance_a_double_pendulum_to_the_end_of_a_longer_run():
+    line = "algo=ppo env=InvertedDoublePendulum preset=none total_steps=2e5 compile=true seed=11 eval.every=1e9"
+    assert rltrain.train(*line.split(), "threads=1")["eval_return"] > 8000

@@ -5,3 +5,5 @@ algo:
   value_rescaling: false
   value_min: null
   value_max: null
+wrappers:
+  normalize_reward: null  # its atoms follow the returns

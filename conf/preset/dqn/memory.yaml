@@ -14,6 +14,7 @@ network:
     sequence_length: 8
     burn_in: 4
 wrappers:
+  normalize_reward: {}
   normalize_observation:
     clip: 10.0
 algo:

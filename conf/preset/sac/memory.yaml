@@ -12,6 +12,7 @@ network:
     burn_in: 3
 wrappers:
   last_reward: {}
+  normalize_reward: {}
   normalize_observation:
     clip: 10.0
 algo:
@@ -23,4 +24,4 @@ algo:
   horizon: 4
   warmup_steps: 5000
   updates_per_step: 0.5
-  alpha: 0.2
+  alpha: 0.02

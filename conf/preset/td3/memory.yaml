@@ -13,6 +13,7 @@ network:
     burn_in: 8
 wrappers:
   last_reward: {}
+  normalize_reward: {}
   normalize_observation:
     clip: 10.0
 algo:
