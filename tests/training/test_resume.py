@@ -1,16 +1,22 @@
 """Killing and continuing."""
 
 import re
+import shutil
 
 import pytest
 from harness import (
+    QUICK,
     SMALL,
+    STORED,
     assert_resumes_exactly,
     summary,
     train,
 )
 
+import rltrain
+from rltrain.engine.compiler import Compiler
 from rltrain.envs import history
+from rltrain.training.learner import Learner
 
 
 @pytest.mark.parametrize("backend", ["sync", "async", "native"])
@@ -86,3 +92,69 @@ def test_an_inexact_continuation_says_so_in_one_line(line, change, reason, cli, 
     train(f"{SMALL['a2c']} {line} env.backend=sync total_steps=64 stop_at_step=32 run_dir=r")
     result = cli(f"resume r {change}")
     assert result.code == 0 and len(re.findall(f"not bit-exact: .*{reason}", result.out)) == 1
+
+
+def test_the_remedy_for_a_damaged_replay_costs_the_buffer_once(cli):
+    train(f"{SMALL['dqn']} env=CartPole preset=plain total_steps=120 stop_at_step=40 run_dir=r")
+    shutil.rmtree("r/checkpoints/replay")
+    remedy = cli("resume r").err.partition("again: rltrain ")[2]
+    assert "fills again" in cli(f"{remedy} stop_at_step=80").out
+    assert "Continuing from step 80." in cli("resume r").out
+    assert [each["step"] for each in summary("r")["inexact_resumes"]] == [40]
+
+
+def test_another_processor_is_recorded(cli, monkeypatch):
+    monkeypatch.setattr("rltrain.training.snapshot.processor_name", lambda: "Old 1")
+    train(f"{TINY} total_steps=48 stop_at_step=16 run_dir=r")
+    cli("resume r stop_at_step=32")
+    monkeypatch.setattr("rltrain.training.snapshot.processor_name", lambda: "New 2")
+    cli("resume r")
+    (entry,) = summary("r")["inexact_resumes"]
+    assert entry["step"] == 32 and re.fullmatch(r"the processor was Old 1 \(.*\), now New 2 \(.*\)", entry["reason"])
+
+
+def test_a_checkpoint_that_names_no_processor_is_not_blamed_for_that(cli):
+    shutil.copytree(STORED / "format_2" / "a2c_lstm", "r")
+    assert cli("resume r total_steps=48").code == 0 and "processor" not in str(summary("r")["inexact_resumes"])
+
+
+@pytest.mark.parametrize(
+    ("fallback", "reason"),
+    [
+        ({"enabled": False, "failure": "no linker"}, "compiled code fell back to eager code"),
+        ({"failure": "one function could not be traced"}, "compiled code fell back to eager code"),
+        ({"captures": False}, "CUDA graphs fell back to plain calls"),
+    ],
+)
+def test_a_fallback_after_the_restore_is_recorded_once(fallback, reason, cli, monkeypatch):
+    """The compiler only stands in for one: it calls every function as it is."""
+    monkeypatch.setattr(Compiler, "__call__", lambda self, function: function)
+    monkeypatch.setattr("rltrain.training.learner.Compiler", lambda *_, **__: Compiler(True, captures=True))
+    train(f"{TINY} total_steps=64 checkpoint.every=16 stop_at_step=16 run_dir=r")
+    learn = Learner.learn
+
+    def fall_back(self, rollout):
+        vars(self.context.compiler).update(fallback)
+        learn(self, rollout)
+
+    monkeypatch.setattr(Learner, "learn", fall_back)
+    assert cli("resume r").out.count("not bit-exact") == 1
+    assert summary("r")["inexact_resumes"] == [{"step": 16, "reason": reason}]
+
+
+@pytest.mark.parametrize(("kind", "name"), [("Grows", "history was [1]"), ("GrowsALayer", "head.bias was absent")])
+def test_weights_that_could_not_be_opened_stop_the_run_at_its_last_good_checkpoint(kind, name, cli):
+    line = f"{QUICK} {TINY} algo.kind=changed_code:{kind} total_steps=160 checkpoint.every=16 run_dir=r"
+    result = cli(line)
+    assert result.code == 1 and name in result.err and "checkpoint at step 32 is intact" in result.err
+    assert rltrain.load("r", trust=True).act([0, 0, 0, 0]) in (0, 1)
+
+
+def test_a_policy_whose_state_cannot_be_restored_is_refused_by_name(cli):
+    train(f"{TINY} algo.kind=changed_code:Staged total_steps=16 run_dir=r")
+    for command in ("eval r", "export r trust=true"):
+        assert "Staged.stage.action changed in training" in cli(command).err
+    with pytest.raises(ValueError, match=r"Staged\.stage\.action"):
+        rltrain.load("r", trust=True)
+    train(f"{TINY} algo.kind=changed_code:Tallies total_steps=16 run_dir=fine")
+    assert rltrain.load("fine", trust=True).act([0, 0, 0, 0]) in (0, 1)

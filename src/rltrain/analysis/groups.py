@@ -12,6 +12,8 @@ import numpy as np
 from rltrain.analysis import statistics
 from rltrain.analysis.ranking import rank_key, score_of_failure
 from rltrain.analysis.runs import Run
+from rltrain.config.changes import describe_changes, earlier_configs
+from rltrain.config.keys import assign, flatten
 from rltrain.config.request import is_left_open
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
@@ -115,6 +117,8 @@ def _goal_of(run: Run) -> str:
 
 
 def _name_groups(runs: list[Run], label: str, by_code: bool) -> None:
+    for run in runs:
+        _rewind_settings(run)
     keys = _telling_keys(runs)
     shown = keys
     if label and len({run.settings.get("algo.name") for run in runs}) == 1:
@@ -123,11 +127,23 @@ def _name_groups(runs: list[Run], label: str, by_code: bool) -> None:
     for run in runs:
         named = [f"{key.removesuffix('.name')}={_text(run.settings.get(key))}" for key in shown if key in run.settings]
         run.group = f"{label} {' '.join(named).removeprefix('algo=')}".strip()
+        if changes := describe_changes(run.summary.get("changes", [])):
+            run.group += f" then {changes}"
         by_name.setdefault(run.group, []).append(run)
     if by_code:
         for same_settings in by_name.values():
             _split_by_code(same_settings)
     _place_unstarted(runs, keys)
+
+
+def _rewind_settings(run: Run) -> None:
+    """A run that a resume has changed is named by the settings that it began with, and then by its changes."""
+    if changes := run.summary.get("changes"):
+        config: dict[str, Any] = {}
+        for key, value in run.settings.items():
+            assign(config, key, value)
+        *_, first = earlier_configs(config, changes)
+        run.settings = flatten(first)
 
 
 def _split_by_code(runs: list[Run]) -> None:
@@ -153,7 +169,7 @@ def _split_by_code(runs: list[Run]) -> None:
 
 def _place_unstarted(runs: list[Run], keys: list[str]) -> None:
     """A job that never began has recorded no code, and left values open. It joins the like run nearest in time."""
-    started = [run for run in runs if _has_started(run)]
+    started = [run for run in runs if _has_started(run) and not run.summary.get("changes")]
     for run in runs:
         if _has_started(run):
             continue

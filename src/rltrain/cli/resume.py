@@ -21,6 +21,5 @@ def run(arguments: list[str]) -> int:
     settings = read_settings(RunFolder.existing(path)).overridden(changes | {"run_dir": path})
     from rltrain.training.launch import launch
 
-    return launch(
-        Request(settings if "algo.name" in changes else settings.with_algo_checked(), frozenset(changes))
-    ).exit_code
+    settings = settings if {"algo.name", "algo.kind"} & changes.keys() else settings.with_algo_checked()
+    return launch(Request(settings, frozenset(changes), allows_changes=True)).exit_code

@@ -4,6 +4,7 @@ An "argument" is an entry of a section's kwargs, of a wrapper or of a callback: 
 """
 
 import json
+import re
 from typing import Any
 
 from rltrain.errors import InputError
@@ -80,6 +81,8 @@ def assign(values: dict[str, Any], key: str, value: Any) -> None:
     """In place. ABSENT deletes."""
     if value is ABSENT and find(values, key) is ABSENT:
         return
+    if re.match(r"log\.info\.(?!\d+$)", key) and isinstance(listed := find(values, "log.info"), list):
+        values["log"]["info"] = dict.fromkeys(listed, "last")  # which is what a list of the info's keys stands for
     path = path_of(values, key)
     holder: Any = values
     for depth, part in enumerate(path, 1):

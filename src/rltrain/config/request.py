@@ -1,15 +1,16 @@
 """A run as the user asked for it, and how that compares with a run that is already stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rltrain.config.automatic import AUTOMATIC_KEYS
-from rltrain.config.keys import flatten, holds_arguments, identical, is_argument, lookup
+from rltrain.config.changes import Change, as_json, earlier_configs
+from rltrain.config.keys import find, flatten, holds_arguments, identical, is_argument, lookup
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 
-# What a continuation may change. Nothing here alters what is being learned.
+# What any continuation may change, a training command too. Nothing here alters what is being learned.
 MAY_CHANGE = (
     "total_steps",
     "max_minutes",
@@ -49,6 +50,17 @@ class Request:
     settings: RunSettings
     typed: frozenset[str]  # the dotted keys that the user set, on the command line or in their own YAML
     automatic: frozenset[str] = frozenset()  # the groups left to `auto`, whose choice may differ between releases
+    allows_changes: bool = False  # whether it may change what a stored run learns, as `rltrain resume` may
+
+
+class ChangedKeyError(InputError):
+    """A request that allows no changes differs from the stored run."""
+
+    def __init__(self, found: dict[str, tuple[Any, Any]]) -> None:
+        self.found = found
+        self.key = next(key for key in found if not may_change(key))
+        value, stored_value = found[self.key]
+        super().__init__(f"{self.key} is {stored_value} in this run, and cannot change to {value}")
 
 
 def may_change(key: str) -> bool:
@@ -79,21 +91,48 @@ def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -
     return found
 
 
-def continue_with(stored: RunSettings, request: Request) -> RunSettings:
-    """The stored settings, never today's presets, with what the user may change and did."""
-    changes = {}
+def learning_differences(new: dict[str, Any], old: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Return the differences between two dumped configs that alter what is learned, each with both values.
+
+    A callback that only one of them has is one difference.
+    """
+    new, old = as_json(new), as_json(old)
+    alone = sorted(new["callbacks"].keys() ^ old["callbacks"].keys())
+    found = {f"callbacks.{name}": (find(new["callbacks"], name), find(old["callbacks"], name)) for name in alone}
+    for config in (new, old):
+        config["callbacks"] = {name: each for name, each in config["callbacks"].items() if name not in alone}
+    # An empty mapping is a key of its own, but whatever has filled it has its own key too.
+    flat = [*flatten(new).items(), *flatten(old).items()]
+    keys = {key for key, value in flat if not may_change(key) and (value != {} or is_argument(key))}
+    return found | differences(keys, new, old)
+
+
+def requested_changes(
+    stored: RunSettings, request: Request, record: Sequence[Change] = ()
+) -> dict[str, tuple[Any, Any]]:
+    """Return the keys that the request would change, each with the new value and the stored one.
+
+    A training command may still give the values from before the changes in `record`, as a requeued job does.
+    """
     asked = request.settings.model_dump()
-    for key, (value, stored_value) in differences(
-        request.typed - request.automatic, asked, stored.model_dump()
-    ).items():
-        if is_left_open(key, value):
-            continue
-        if not may_change(key):
-            raise InputError(
-                f"{key} is {stored_value} in this run, and cannot change to {value}. "
-                "Leave it out to continue, or choose another run_dir."
-            )
-        changes[key] = value
+    found = differences(request.typed - request.automatic, asked, stored.model_dump())
+    for key, (value, _) in list(found.items()):
+        settles_anew = request.allows_changes and key.startswith("algo.")
+        if is_left_open(key, value) and not settles_anew:
+            del found[key]
+    for config in () if request.allows_changes else earlier_configs(as_json(stored.model_dump()), record):
+        differing = differences(found, as_json(asked), config)
+        found = {key: values for key, values in found.items() if key in differing}
+    return found
+
+
+def continue_with(stored: RunSettings, request: Request, record: Sequence[Change] = ()) -> RunSettings:
+    """The stored settings, never today's presets, with what the user may change and did."""
+    found = requested_changes(stored, request, record)
+    if not request.allows_changes and not all(map(may_change, found)):
+        raise ChangedKeyError(found)
+    asked = request.settings.model_dump()
+    changes = {key: lookup(asked, key) for key in found}
     return stored.changed(changes | {key: getattr(request.settings, key) for key in PER_LAUNCH})
 
 

@@ -51,15 +51,20 @@ def convert_policy(checkpoint: dict[str, Any]) -> None:
         "step_cap": 10_000,
         "has_endless_episodes": False,
         "cap_raises": 0,
+        "changes": [],
     }
+    if checkpoint.get("attributes"):
+        checkpoint["attributes"] |= {"changed": [], "added": []}
 
 
 def convert_training_state(checkpoint: dict[str, Any]) -> None:
     learner = checkpoint["learner"]
     learner["unreported"] = {}
+    checkpoint["fallback"] = None
     if learner["replay"] and "failed" in learner["replay"].get("sampler", {}):
         _convert_hindsight(learner["replay"]["sampler"])
     for rank in checkpoint["ranks"]:
+        rank["hardware"] = {}
         rank["collector"]["rewards"] = [0.0, 0.0]
         for env in rank["collector"]["envs"]:
             if tally := env.get("start", {}).get("tally"):

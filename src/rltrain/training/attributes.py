@@ -50,6 +50,7 @@ class Attributes:
         self.saved_elsewhere = root if isinstance(root, nn.Module) else saved_elsewhere
         self.is_own = own_code(type(root))
         self.at_first = {path: digest_of(state_of(slot.value)) for path, slot in self._slots().items()}
+        self.first_checksums = self._checksums(skipped=[path for path, digest in self.at_first.items() if digest])
 
     def save(self) -> dict[str, Any]:
         values = {}
@@ -64,10 +65,28 @@ class Attributes:
                     if isinstance(slot.value, _SHARED)
                     else path,
                 }
-        return {"values": values, "checksums": self._checksums(skipped=values)}
+        checksums = self._checksums(skipped=values)
+        changed = [self._name(path) for path, entry in values.items() if not entry["is_constant"]]
+        changed += [name for name, now in checksums.items() if self.first_checksums.get(name) != now]
+        added = sorted(set(changed) - self._constructed())
+        return {"values": values, "checksums": checksums, "changed": changed, "added": added}
+
+    def _constructed(self) -> set[str]:
+        return {*map(self._name, self.at_first), *self.first_checksums}
 
     def load(self, saved: dict[str, Any]) -> str | None:
         """Returns the name of something that is not as it was saved."""
+        return next(iter(self._load(saved)), None)
+
+    def load_to_act(self, saved: dict[str, Any]) -> str | None:
+        """Returns the name of something that training changed or added, and that cannot be brought back.
+
+        A policy that only acts is constructed without what only training needs, so other differences do not count.
+        """
+        needed = {*saved["added"], *self._constructed().intersection(saved["changed"])}
+        return next((name for name in self._load(saved) if name in needed), None)
+
+    def _load(self, saved: dict[str, Any]) -> list[str]:
         slots = self._slots()
         loaded: dict[str, Any] = {}
         lost = []
@@ -78,8 +97,7 @@ class Attributes:
             if not slot.put(loaded[path]):
                 lost.append(self._name(path))
         now = self._checksums(skipped=saved["values"])
-        lost += [name for name, before in saved["checksums"].items() if now.get(name) != before]
-        return next(iter(lost), None)
+        return lost + [name for name, before in saved["checksums"].items() if now.get(name) != before]
 
     def load_own_arrays(self, saved: dict[str, Any], schedules: list[Tensor]) -> None:
         """Take another run's values of the tensors and arrays that a user's code keeps, as if they were buffers.

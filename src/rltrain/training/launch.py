@@ -45,7 +45,7 @@ from rltrain.training.monitor import Monitor
 from rltrain.training.offline_collector import NoEnvs, OfflineCollector
 from rltrain.training.plan import Plan, make_plan
 from rltrain.training.progress import Progress
-from rltrain.training.remedies import lower_rate_command, resume_command
+from rltrain.training.remedies import lower_rate_command, lower_rates, resume_command
 from rltrain.training.runner import RowCallback, Runner
 from rltrain.training.setting_warnings import warn_of_own_algorithm, warn_of_settings
 from rltrain.training.snapshot import Snapshots
@@ -95,7 +95,7 @@ class _Saved:
     steps: int = 0
     spaces: Spaces | None = None  # how it reads its observations
     placement: Placement | None = None  # where it keeps its replay
-    callbacks: Sequence[str] = ()
+    callbacks: Sequence[str] = ()  # those that were given to rltrain.train
 
     @classmethod
     def of(cls, folder: RunFolder | None) -> "_Saved":
@@ -103,9 +103,8 @@ class _Saved:
             return cls()
         callbacks = tree["ranks"][0].get("callbacks")
         placement = saved_placement(tree["learner"]["replay"])
-        return cls(
-            tree["steps"], spaces_from_json(tree["spaces"]), placement, list(callbacks["states"]) if callbacks else ()
-        )
+        given = [name for name in callbacks["states"] if name not in tree["config"]["callbacks"]] if callbacks else []
+        return cls(tree["steps"], spaces_from_json(tree["spaces"]), placement, given)
 
 
 def _is_from(algorithm: Algorithm, error: BaseException) -> bool:
@@ -150,7 +149,7 @@ class _Launch:
                 log.info("The run in %s failed with nothing saved, so this one takes its place.", folder.path)
                 if ranks.is_main:
                     forget_records(folder)
-            elif continued := settings_to_continue(folder, summary, self.request):
+            elif continued := settings_to_continue(folder, summary, self.request, ranks, self.given is not None):
                 settings = continued
                 typed = sorted({*typed, *summary.get("typed_keys", [])})
             else:
@@ -196,12 +195,17 @@ class _Launch:
         hooks.call("on_start", saved.steps)
         hooks.raise_failure()
         if resumes:
-            self.progress = snapshots.restore()
+            self.progress = snapshots.restore(may_lose_replay=not self.request.settings.checkpoint.replay)
         try:
             if ranks.is_main:
+                if self.progress.changes:  # first, so that the original command is known again after any kill
+                    folder.write_summary(
+                        folder.read_summary() | {"status": "stopped", "changes": self.progress.changes}
+                    )
                 write_settings(folder, plan.settings)
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress, typed, self.stack)
                 self.monitor.facts["python_callbacks"] = [name for name in callbacks if name not in settings.callbacks]
+                self.monitor.facts["changes"] = self.progress.changes
                 self.monitor.facts["code"] = code_identity(plan, snapshots.code)
                 self.stack.enter_context(tracking(settings.log.trackers, folder, in_sweep=self.cores is not None))
             if not resumes:
@@ -242,14 +246,17 @@ class _Launch:
         return resume_command(folder, self.ranks)
 
     def _remedy(self, folder: RunFolder, plan: Plan, error: BaseException) -> str:
-        if isinstance(error, DivergedError) and self._needs_python(plan.settings):
-            return "\nTo start again at a lower rate, give a smaller algo.lr and another run_dir."
-        if isinstance(error, DivergedError):
-            return f"\nTo start again at a lower rate: {lower_rate_command(folder, plan.settings, self.ranks)}"
-        if saved := Checkpoints(folder.checkpoints).steps():
-            command = self._how_to_continue(folder, plan)
-            return f"\nThe checkpoint at step {saved[-1]:,} is intact. Once the cause is mended: {command}"
-        return ""
+        saved = Checkpoints(folder.checkpoints).steps()
+        intact = f"\nThe checkpoint at step {saved[-1]:,} is intact." if saved else ""
+        if not isinstance(error, DivergedError):
+            return intact and f"{intact} Once the cause is mended: {self._how_to_continue(folder, plan)}"
+        if self._needs_python(plan.settings):
+            go_on = " To go on from it, give a smaller algo.lr and allow_changes=True."
+            again = ", give a smaller algo.lr and another run_dir."
+        else:
+            go_on = f" To go on from it more slowly: {resume_command(folder, self.ranks, lower_rates(plan.settings))}"
+            again = f": {lower_rate_command(folder, plan.settings, self.ranks)}"
+        return f"{intact and intact + go_on}\nTo start again at a lower rate{again}"
 
     def _hold(self, folder: RunFolder, must_be_empty: bool = False) -> None:
         """Lock the folder, and start its log."""
@@ -321,5 +328,5 @@ class _Launch:
             status = "stopped" if interrupted else "failed"
             summary = self.monitor.summary(status, self.progress, message) if self.monitor else {"status": status}
             with suppress(OSError):
-                folder.write_summary(summary | {"error": message})
+                folder.write_summary(summary | {"error": message, "changes": self.progress.changes})
         return message

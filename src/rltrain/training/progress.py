@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from rltrain.config.changes import Change
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.envs.vector import Episode
 from rltrain.runs.metrics import Row
@@ -24,6 +25,7 @@ class Progress:
     unscored: list[float] = field(default_factory=lambda: [0.0, 0.0])
     unevaluated_row: Row | None = None  # this step's metrics, while its evaluation is still to be done
     inexact_resumes: list[dict[str, Any]] = field(default_factory=list)  # the step and the reason of each
+    changes: list[Change] = field(default_factory=list)  # the settings that resumes have changed
     row_step: int = 0  # of the latest logged row
     latest_episodes: list[list[Any]] = field(default_factory=list)  # of training, each as the fields of an Episode
     deterministic: bool = True  # whether the latest evaluation scored greedy actions, and not sampled ones

@@ -147,6 +147,7 @@ class Runner:
 
     def _take_row(self) -> Row:
         """What has happened since the previous row."""
+        self.snapshots.check_weights()
         progress = self.progress
         collector = self.collector
         metric = self.plan.settings.eval.metric

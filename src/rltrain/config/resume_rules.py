@@ -1,0 +1,110 @@
+"""Which of a run's settings a resume may change, and why it may not change the others."""
+
+from typing import Any, get_type_hints
+
+from rltrain.config.keys import holds_arguments
+from rltrain.config.settings import RunSettings
+
+_IDENTITY = "it says which run this is"
+_SHAPES = "it decides the shapes of the stored weights"
+_MEANING = "the stored weights would compute something else"
+_FIRST_WEIGHTS = "it only gives the first weights, which training has changed"
+
+# The shipped algorithms' keys that cannot change. All their other keys can.
+_FIXED_IN_ALGORITHMS = {
+    **dict.fromkeys(("initial_log_std", "noisy_sigma"), _FIRST_WEIGHTS),
+    **dict.fromkeys(("squash", "critic_heads", "team_value", "value_min", "value_max", "value_rescaling"), _MEANING),
+    **dict.fromkeys(("gsde", "share_torso", "share_weights", "critic", "critic_layers"), _SHAPES),
+    **dict.fromkeys(("dueling", "noisy", "categorical", "atoms", "quantiles"), _SHAPES),
+    **dict.fromkeys(("learn_alpha", "num_critics", "critic_hidden", "embedding_size", "policy_checkpoints"), _SHAPES),
+    **dict.fromkeys(("mixing_width", "hypernetwork_hidden", "discriminator_hidden"), _SHAPES),
+    **dict.fromkeys(("use_actions", "use_masks", "absorbing_states", "observation_key"), _SHAPES),
+    "optimizer": "the stored moments belong to that optimiser",
+    "validation_share": "it decides which episodes the weights have been trained on",
+}
+_REPLAY_LAYOUT = ("buffer_size", "her", "prioritized", "priority_alpha")
+# Self-imitation stores returns, and chooses the episodes to imitate as they end.
+_SELF_IMITATION = ("gamma", "only_rewarded")
+# These steps are behind a run once it has passed them.
+_THRESHOLDS = ("warmup_steps", "random_steps", "assessment_after")
+
+_OF_SEQUENCES = ("network.memory.sequence_length", "network.memory.burn_in")
+_OF_EPISODES = ("env.max_episode_steps", "env.backend", "env.reseed_every", "env.replay_actions")
+_OF_OBSERVATIONS = ("env.num_agents", "env.ignore_keys", "env.observation_kind", "env.action_bound")
+
+
+def _shipped_key(key: str, settings: RunSettings) -> str | None:
+    """Return the name of an algorithm's key, unless a user's own settings class adds it."""
+    section, _, name = key.partition(".")
+    if section != "algo":
+        return None
+    from rltrain.algorithms.lookup import find_algorithm  # it brings torch
+
+    schema = get_type_hints(find_algorithm(settings.algo["kind"]))["settings"]
+    shipped = next(base for base in schema.__mro__ if base.__module__.startswith("rltrain."))
+    return name if name in shipped.model_fields else None
+
+
+def alters_steps(key: str) -> bool:
+    """Whether an env's step may give another observation or reward once this key has changed."""
+    return f"{key}.".startswith(("env.kwargs.", "wrappers."))
+
+
+def alters_episodes(key: str) -> bool:
+    """Whether the episodes in progress cannot go on once this key has changed."""
+    return alters_steps(key) or key in _OF_EPISODES
+
+
+def why_fixed(key: str, settings: RunSettings) -> str | None:
+    """Return why a run with these settings cannot go on with another value of `key`, or None if it can.
+
+    A key of a user's own class is judged later, by what the class builds from it.
+    """
+    section, *path = key.split(".")
+    if section == "algo":
+        if key in ("algo.name", "algo.kind"):
+            return _IDENTITY
+        if key == "algo.demonstrations" and settings.algorithm().is_offline:
+            return "the normalisers and the scale of rewards were fitted to that dataset"
+        return _FIXED_IN_ALGORITHMS.get(_shipped_key(key, settings) or "")
+    if section == "network":
+        if key in _OF_SEQUENCES or holds_arguments(key):
+            return None
+        return _MEANING if key in ("network.activation", "network.actor_keys", "network.critic_keys") else _SHAPES
+    if section == "callbacks":
+        is_replaced = path[1:] == ["_target_"] and path[0] in settings.callbacks
+        return "the checkpoint holds that callback's state, so give the new one another name" if is_replaced else None
+    if section == "wrappers" and (reason := _why_wrapper_is_fixed(path, settings.wrappers)):
+        return reason
+    if alters_steps(key) and _shipped_key("algo.policy_checkpoints", settings) and settings.algo["policy_checkpoints"]:
+        return "the policy checkpoint's record was set in the env as it was"
+    if alters_episodes(key):
+        return None
+    if key == "env.num_envs":
+        return "the checkpoint holds the state of each env"
+    return "it decides how the networks read observations and give actions" if key in _OF_OBSERVATIONS else _IDENTITY
+
+
+def _why_wrapper_is_fixed(path: list[str], stack: dict[str, Any]) -> str | None:
+    if len(path) < 2 or path[0] not in stack or path[1] == "_target_":
+        return "the policy was trained within this stack of wrappers, so only their arguments can change"
+    if "_target_" in stack[path[0]]:
+        return None
+    if path[0] in ("normalize_observation", "normalize_reward"):
+        return "the stored statistics were gathered with it"
+    return "it decides the shape of observations" if path[0] in ("frame_stack", "grey_resize") else None
+
+
+def outdates_replay(key: str, settings: RunSettings) -> bool:
+    """Whether a stored replay buffer is of no use once this key has changed."""
+    imitates = _shipped_key("algo.only_rewarded", settings) is not None
+    name = _shipped_key(key, settings)
+    return alters_steps(key) or name in _REPLAY_LAYOUT or (imitates and name in _SELF_IMITATION)
+
+
+def is_behind(key: str, old: RunSettings, new: RunSettings, steps: int) -> bool:
+    """Whether this key names a step, and a run at `steps` has passed both its old value and its new one."""
+    if (name := _shipped_key(key, old)) not in _THRESHOLDS:
+        return False
+    values = [each.algo[name] if each.algo[name] is not None else each.algo["warmup_steps"] for each in (old, new)]
+    return max(values) <= steps
