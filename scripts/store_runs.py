@@ -1,10 +1,10 @@
 """Stores tiny runs of the present format under tests/stored_runs, and records what each does.
 
-    python scripts/store_runs.py
+    python scripts/store_runs.py [NAME ...]
 
 Run it when the format version rises, or after adding a case. It only adds: what is stored is never made again, since
 later releases must open it. Each NAME.json holds a run's command, its actions on fixed observations, and the figures of
-its next updates.
+its next updates. With a release's source first on PYTHONPATH, it adds the named cases to that release's format.
 """
 
 import json
@@ -35,6 +35,7 @@ MEMORY = "network.memory={size:4,action_embedding:2,sequence_length:2,burn_in:1}
 OFFLINE = f"{NOISE}body env.kwargs.action=box wrappers=mujoco algo.demonstrations=datasets/sac_dict-v0 algo.horizon=8"
 RUNS = {
     "ppo": f"algo=ppo env=HalfCheetah {ON_POLICY}",
+    "ppo_subclass": f"algo=ppo algo.kind=stored_algorithms:Shrinking algo.shrink_coef=0.3 env=Pendulum {ON_POLICY}",
     "a2c_lstm": f"algo=a2c env=CartPole network=lstm network.memory.size=4 {ON_POLICY}",
     "sil": f"algo=sil env=CartPole algo.buffer_size=64 {ON_POLICY}",
     "rainbow": f"algo=rainbow env=CartPole algo.atoms=5 {OFF_POLICY}",
@@ -139,15 +140,15 @@ def write_record(name, entries):
     Path(f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def main():
+def main(names):
     folder = STORED / f"format_{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     os.chdir(folder)  # so that the logs hold no path of the machine
     sys.path.append(str(STORED))
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
     os.environ["MINARI_DATASETS_PATH"] = str(folder / "datasets")
-    for name, line in RUNS.items():
-        line = f"{line} {TINY}"
+    for name in [name for name in RUNS if name in names]:
+        line = f"{RUNS[name]} {TINY}"
         if "gail" in name and not Path("datasets").exists():
             with tempfile.TemporaryDirectory() as scratch:
                 command(f"eval sac_dict record=sac_dict episodes=2 out={scratch}")
@@ -156,10 +157,10 @@ def main():
         if not Path(f"{name}.json").exists():
             write_record(name, record(name, line))
     for name, sweep in SWEEPS.items():
-        if not Path(name).exists():
+        if name in names and not Path(name).exists():
             command(f"{sweep['command']} {sweep['first']} run_dir={name}", codes=(0, 75))
             write_record(name, sweep)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or [*RUNS, *SWEEPS])

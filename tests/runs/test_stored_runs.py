@@ -93,6 +93,7 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     continuing = f"Continuing from step {summary('r')['steps']}"
     result = cli(f"resume r {expected['change']}")
     assert result.code == 0 and continuing in result.out and "new episodes" not in result.out
+    assert summary("r")["changes"] == []
     for found, recorded in zip([row for row in rows("r") if row["step"] > 32], expected["rows"], strict=True):
         assert {tag: found[tag] for tag in recorded} == pytest.approx(recorded, **CLOSE)
     change = torch.cat([(after - before[name]).flatten() for name, after in weights().items() if after.dim()])
@@ -214,11 +215,24 @@ def test_a_stored_search_continues(folder, cli, in_process):
     assert result.code == 0 and InProcess.ran == ["trial-002_seed-0"] and "3 trials finished" in result.out
 
 
-@pytest.mark.parametrize("name", ["td3", "td7", "gail", "iql"])
-def test_a_stored_run_of_a_users_subclass_gains_its_bases_new_keys(name):
-    config = yaml.safe_load((STORED / "format_2" / name / "config.yaml").read_text())
+@pytest.mark.parametrize("path", RUNS, ids=label)
+def test_a_stored_run_of_a_users_subclass_gains_its_bases_new_keys(path):
+    config = yaml.safe_load((path.with_suffix("") / "config.yaml").read_text())
     own = copy.deepcopy(config)
-    own["algo"]["kind"] = "mine:Mine"
+    own["algo"] |= {"kind": "mine:Mine", "name": "mine"}
     for each in (config, own):
-        upgrade(Stored(each), 2)
-    assert own["algo"] | {"kind": name} == config["algo"]
+        upgrade(Stored(each), config["format_version"])
+    assert own["algo"].keys() == config["algo"].keys()
+
+
+def test_a_users_subclass_of_ppo_opens_without_a_key_that_ppo_has_gained(cli):
+    unpack(STORED / "format_2" / "ppo_subclass.json")
+    config = Path("r/config.yaml")
+    config.write_text(without := config.read_text().replace("  critic_max_grad_norm: null\n", ""))
+    assert "critic_max_grad_norm" not in without and cli("resume r total_steps=48").code == 0
+
+
+def test_a_users_class_that_only_resembles_a_shipped_one_does_not_gain_its_keys(cli):
+    line = "algo=ppo algo.kind=changed_code:Resembles env=CartPole preset=plain algo.horizon=2 eval.episodes=0"
+    assert cli(f"{line} total_steps=32 threads=1 compile=false run_dir=r").code == 0
+    assert cli("resume r total_steps=64").code == 0 and summary("r")["changes"] == []

@@ -17,26 +17,33 @@ from rltrain.runs import format_2
 class AddedKey(NamedTuple):
     key: str
     value: Any  # the one that keeps the behaviour from before there was a key
-    kinds: tuple[str, ...] | None = None  # the values of algo.kind that have it, if not all
-    # Or else the keys that show an algorithm to have it. That finds users' subclasses too, whose kind is their own.
-    beside: tuple[str, ...] = ()
+    beside: tuple[str, ...] = ()  # for a key that only some algorithms have: other keys, which only those have
 
+
+# An algorithm is known by its keys, since a user's subclass has a kind of its own, and is not imported here.
+_ON_POLICY = ("gae_lambda", "share_torso", "critic_heads")
+_OFF_POLICY = ("updates_per_step", "n_step", "priority_alpha")
+_SIL = ("imitation_updates", "only_rewarded")
+_GAIL = ("task_reward_share", "use_actions")
+_DQN = ("dueling", "noisy_sigma", "categorical")
+_SAC = ("learn_alpha", "target_entropy")
+_TD3 = ("noise_theta", "target_noise_clip")
 
 # A new config key needs its default in conf/, and one line here.
 ADDED_KEYS = [
     AddedKey("algo.adam_betas", [0.9, 0.999]),
     AddedKey("algo.rmsprop_alpha", 0.99),
-    AddedKey("algo.critic_max_grad_norm", None, ("a2c", "gail", "ppo", "sac", "seac", "sil", "td3")),
-    AddedKey("algo.random_steps", None, ("dqn", "sac", "td3")),
-    AddedKey("algo.noise_dt", 1.0, ("td3",)),
-    AddedKey("algo.imitation_oversample", True, ("sil",)),
-    AddedKey("algo.discriminator_lr_schedule", None, ("gail",)),
-    AddedKey("algo.discriminator_lr_final", None, ("gail",)),
-    AddedKey("algo.use_masks", False, beside=("task_reward_share", "use_actions")),
-    AddedKey("algo.absorbing_states", False, beside=("task_reward_share", "use_actions")),
-    AddedKey("algo.her", False, ("dqn", "sac", "td3")),
-    AddedKey("algo.her_goals", 4, ("dqn", "sac", "td3")),
-    AddedKey("algo.value_rescaling", False, ("dqn",)),
+    *(AddedKey("algo.critic_max_grad_norm", None, keys) for keys in (_ON_POLICY, _SAC, _TD3)),
+    AddedKey("algo.random_steps", None, _OFF_POLICY),
+    AddedKey("algo.noise_dt", 1.0, _TD3),
+    AddedKey("algo.imitation_oversample", True, _SIL),
+    AddedKey("algo.discriminator_lr_schedule", None, _GAIL),
+    AddedKey("algo.discriminator_lr_final", None, _GAIL),
+    AddedKey("algo.use_masks", False, _GAIL),
+    AddedKey("algo.absorbing_states", False, _GAIL),
+    AddedKey("algo.her", False, _OFF_POLICY),
+    AddedKey("algo.her_goals", 4, _OFF_POLICY),
+    AddedKey("algo.value_rescaling", False, _DQN),
     AddedKey("algo.bounds_coef", 0.0, beside=("target_noise_clip", "noise_sigma", "actor_delay")),
     AddedKey("algo.least_return_spread", 0.0, beside=("return_range", "expectile")),
     AddedKey("network.memory.burn_in", 8),  # which only replay reads, and that had no memory
@@ -116,12 +123,16 @@ def upgrade_summary(summary: dict[str, Any]) -> dict[str, Any]:
 
 def add_missing_keys(config: dict[str, Any]) -> None:
     """Also for a user's own YAML that lists every key which there was when it was written."""
-    algo = config.get("algo")
-    kind = algo.get("kind") if isinstance(algo, dict) else None
-    for key, value, kinds, beside in ADDED_KEYS:
+    for key, value, beside in ADDED_KEYS:
         *sections, name = key.split(".")
         holder: Any = config
         for section in sections:
             holder = holder.get(section) if isinstance(holder, dict) else None
-        if isinstance(holder, dict) and (kinds is None or kind in kinds) and holder.keys() >= set(beside):
+        if isinstance(holder, dict) and holder.keys() >= set(beside):
             holder.setdefault(name, copy.copy(value))
+
+
+def without_foreign_keys(algo: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Take back what `add_missing_keys` gave a user's class that has a shipped one's keys, but is no subclass of it."""
+    added = [(each.key.removeprefix("algo."), each.value) for each in ADDED_KEYS if each.beside]
+    return {name: value for name, value in algo.items() if name in known or (name, value) not in added}

@@ -1,0 +1,117 @@
+format_version: 2
+seed: 0
+total_steps: 32
+run_dir: null
+device: cpu
+compile: false
+cuda_graphs: false
+threads: 1
+jobs: 1
+max_minutes: null
+stop_at_step: null
+stop_at_return: null
+stop_at: null
+init_from: null
+preset: ppo/Pendulum
+algo:
+  name: ppo
+  kind: stored_algorithms:Shrinking
+  lr: 0.001
+  lr_schedule: linear
+  lr_final: null
+  optimizer: adam
+  optimizer_eps: 1.0e-05
+  adam_betas:
+  - 0.9
+  - 0.999
+  rmsprop_alpha: 0.99
+  max_grad_norm: 0.5
+  gamma: 0.9
+  horizon: 8
+  batch_size: 256
+  gae_lambda: 0.94
+  normalize_advantage: true
+  value_coef: 0.5
+  entropy_coef: 0.0
+  entropy_coef_schedule: constant
+  entropy_coef_final: null
+  critic_lr: null
+  critic_max_grad_norm: null
+  initial_log_std: null
+  squash: false
+  gsde: false
+  gsde_every: null
+  share_torso: null
+  share_weights: true
+  critic: own
+  critic_layers: 1
+  critic_heads: 2
+  team_value: false
+  epochs: 10
+  clip_range: 0.2
+  clip_range_schedule: constant
+  clip_range_final: null
+  value_clip_range: null
+  target_kl: null
+  adaptive_kl: 0.01
+  recompute_advantage: false
+  bounds_coef: 0.0
+  shrink_coef: 0.3
+env:
+  id: Pendulum-v1
+  name: Pendulum
+  family: classic_control
+  kwargs: {}
+  num_envs: 2
+  num_agents: null
+  ignore_keys: []
+  observation_kind: auto
+  action_bound: null
+  backend: native
+  max_episode_steps: null
+  replay_actions: true
+  reseed_every: 2000
+  timeout_seconds: 300.0
+network:
+  name: auto
+  encoder: mlp
+  kwargs: {}
+  hidden:
+  - 4
+  activation: tanh
+  layer_norm: false
+  actor_keys: all
+  critic_keys: all
+  agent_embedding: 0
+  memory: null
+wrappers:
+  normalize_observation:
+    clip: 10.0
+    scale_free: false
+  normalize_reward:
+    clip: 10.0
+    scale_free: false
+callbacks: {}
+eval:
+  every: 32
+  episodes: 1
+  max_steps: 20
+  deterministic: true
+  video: false
+  metric: return
+  goal: max
+  kwargs: {}
+checkpoint:
+  every: null
+  every_minutes: 2.0
+  keep: 2
+  replay: true
+log:
+  every: 2000
+  info: null
+  trackers: []
+search:
+  trials: null
+  seeds: 3
+  prune: true
+  space: {}
