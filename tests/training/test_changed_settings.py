@@ -166,8 +166,8 @@ def test_the_training_command_refuses_a_change_but_continues_a_changed_run(cli):
     cli(f"{command} stop_at_step=32")
     refusal = cli(f"{command} algo.lr=0.002 algo.lr_schedule=cosine stop_at_step=48".replace("algo.lr=0.01 ", ""))
     remedy = shlex.split(refusal.err.partition("run: rltrain ")[2])
-    assert remedy == ["resume", "r", "algo.lr=0.002", "algo.lr_schedule=cosine", "stop_at_step=48"]
-    cli(shlex.join(remedy))
+    assert remedy == ["resume", "r", "algo.lr=0.002", "algo.lr_schedule=cosine"]
+    cli(shlex.join([*remedy, "stop_at_step=48"]))
     shutil.copytree("r", "resumed")
     assert "keeps what resumes have changed: algo.lr=0.002 algo.lr_schedule=cosine from step 32" in cli(command).out
     cli("resume resumed")

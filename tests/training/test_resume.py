@@ -118,28 +118,25 @@ def test_a_checkpoint_that_names_no_processor_is_not_blamed_for_that(cli):
     assert cli("resume r total_steps=48").code == 0 and "processor" not in str(summary("r")["inexact_resumes"])
 
 
-@pytest.mark.parametrize(
-    ("fallback", "reason"),
-    [
-        ({"enabled": False, "failure": "no linker"}, "compiled code fell back to eager code"),
-        ({"failure": "one function could not be traced"}, "compiled code fell back to eager code"),
-        ({"captures": False}, "CUDA graphs fell back to plain calls"),
-    ],
-)
-def test_a_fallback_after_the_restore_is_recorded_once(fallback, reason, cli, monkeypatch):
-    """The compiler only stands in for one: it calls every function as it is."""
-    monkeypatch.setattr(Compiler, "__call__", lambda self, function: function)
-    monkeypatch.setattr("rltrain.training.learner.Compiler", lambda *_, **__: Compiler(True, captures=True))
-    train(f"{TINY} total_steps=64 checkpoint.every=16 stop_at_step=16 run_dir=r")
-    learn = Learner.learn
+def test_a_fallback_to_eager_code_after_the_restore_is_recorded_once(cli, only_tracing, generate_code):
+    def fail(*_):
+        raise OSError("the linker is gone")
 
-    def fall_back(self, rollout):
-        vars(self.context.compiler).update(fallback)
-        learn(self, rollout)
+    train(f"{TINY} preset=plain compile=true total_steps=80 checkpoint.every=16 stop_at_step=16 run_dir=r")
+    generate_code(fail)
+    assert cli("resume r stop_at_step=48").out.count("not bit-exact") == 1
+    cli("resume r")  # which is as eager as the run that it continues
+    assert summary("r")["inexact_resumes"] == [{"step": 16, "reason": "compiled code fell back to eager code"}]
 
-    monkeypatch.setattr(Learner, "learn", fall_back)
-    assert cli("resume r").out.count("not bit-exact") == 1
-    assert summary("r")["inexact_resumes"] == [{"step": 16, "reason": reason}]
+
+def test_a_fallback_from_cuda_graphs_after_the_restore_is_recorded(cli, monkeypatch):
+    """The compiler stops capturing at the first update, as it does when a capture fails."""
+    updates = []
+    monkeypatch.setattr(Compiler, "captures", property(lambda _: len(updates) < 2))
+    monkeypatch.setattr(Learner, "learn", lambda *_: updates.append(1))
+    train(f"{TINY} total_steps=32 stop_at_step=16 run_dir=r")
+    cli("resume r")
+    assert summary("r")["inexact_resumes"] == [{"step": 16, "reason": "CUDA graphs fell back to plain calls"}]
 
 
 @pytest.mark.parametrize(("kind", "name"), [("Grows", "history was [1]"), ("GrowsALayer", "head.bias was absent")])

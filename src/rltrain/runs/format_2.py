@@ -60,7 +60,6 @@ def convert_policy(checkpoint: dict[str, Any]) -> None:
 def convert_training_state(checkpoint: dict[str, Any]) -> None:
     learner = checkpoint["learner"]
     learner["unreported"] = {}
-    checkpoint["fallback"] = None
     if learner["replay"] and "failed" in learner["replay"].get("sampler", {}):
         _convert_hindsight(learner["replay"]["sampler"])
     for rank in checkpoint["ranks"]:

@@ -91,6 +91,8 @@ class Attributes:
         loaded: dict[str, Any] = {}
         lost = []
         for path, entry in saved["values"].items():
+            if entry["is_constant"] and path not in slots and isinstance(entry["state"][1], SCALARS):
+                continue  # an option that the class no longer has, as after an upgrade of rltrain
             parent, _, name = path.rpartition(".")
             slot = slots.get(path) or _Slot(self._holders.get(parent) if name.isidentifier() else None, name, None)
             loaded[path] = self._value_for(path, slot.value, entry, loaded)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.request import learning_differences
 from rltrain.config.resume_rules import alters_episodes, alters_steps, outdates_replay, why_fixed
@@ -108,12 +110,12 @@ class ChangedSettings:
         algorithm = build_algorithm(
             settings, self.plan.spaces, context.device, context.ranks, placement="host", envs=self.envs
         )
-        names = {parameter: name for name, parameter in algorithm.named_parameters()}
+        names: dict[Tensor, str] = {parameter: name for name, parameter in algorithm.named_parameters()}
         return {
             "weights": dict(algorithm.state_dict()),
             "counters": algorithm.counters,
             "rates": {
-                min(map(names.__getitem__, each.parameters), default=""): each.lr for each in algorithm.optimizers
+                min((names[weight] for weight in each.parameters), default=""): each.lr for each in algorithm.optimizers
             },
             "attributes": Attributes(algorithm, context.device).save() if has_attributes else None,
             "tensors": {"buffers": dict(algorithm.named_buffers()), "counters": algorithm.counters},

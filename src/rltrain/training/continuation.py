@@ -4,7 +4,15 @@ import logging
 from typing import Any
 
 from rltrain.config.changes import describe_changes
-from rltrain.config.request import ChangedKeyError, Request, continue_with, has_finished, may_change, requested_changes
+from rltrain.config.request import (
+    PER_LAUNCH,
+    ChangedKeyError,
+    Request,
+    continue_with,
+    has_finished,
+    may_change,
+    requested_changes,
+)
 from rltrain.config.resume_rules import alters_steps, is_behind, outdates_replay, why_fixed
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import read_settings
@@ -37,7 +45,9 @@ def settings_to_continue(
     try:
         settings = continue_with(stored, request, record)
     except ChangedKeyError as error:
-        command = resume_command(folder, ranks, {key: value for key, (value, _) in found.items()})
+        command = resume_command(
+            folder, ranks, {key: value for key, (value, _) in found.items() if key not in PER_LAUNCH}
+        )
         remedy = "add allow_changes=True" if is_python else f"run: {command}"
         raise InputError(
             f"{error} by training again. For a new run, choose another run_dir. To change this one, {remedy}"

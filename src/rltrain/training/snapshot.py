@@ -27,9 +27,8 @@ class _Resumed(NamedTuple):
     """How the compiler stood when a run was restored."""
 
     steps: int
-    compiles: bool
+    eager_functions: int  # how many had fallen back before that
     captures: bool
-    fallback: str | None  # why the run had turned eager before that, if it had
 
 
 class Snapshots:
@@ -93,8 +92,7 @@ class Snapshots:
         compiler = self.learner.context.compiler
         if self.resumed is None:
             return None
-        has_turned_eager = self.resumed.compiles and not compiler.enabled
-        if has_turned_eager or compiler.failure not in (None, self.resumed.fallback):
+        if len(compiler.eager) > self.resumed.eager_functions:
             return "compiled code fell back to eager code"
         return "CUDA graphs fell back to plain calls" if self.resumed.captures and not compiler.captures else None
 
@@ -125,7 +123,6 @@ class Snapshots:
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
             tree = policy | {"learner": learner, "ranks": own, "chunks": chunks}
             tree |= {"arithmetic": self._arithmetic(), "code": self.code, "data": self.data}
-            tree["fallback"] = self.learner.context.compiler.failure or (self.resumed and self.resumed.fallback)
             self.store.save(progress.steps, tree, settings.keep)
 
     def restore(self, may_lose_replay: bool) -> Progress:
@@ -135,8 +132,6 @@ class Snapshots:
         tree, changed = self.store.use_latest(self._load_learner, trained, may_lose_replay)
         progress = Progress(**{name: tree[name] for name in vars(Progress())})
         progress.changes = with_changes(progress.changes, progress.steps, changed.found)
-        compiler = self.learner.context.compiler
-        self.resumed = _Resumed(progress.steps, compiler.enabled, compiler.captures, tree["fallback"])
         if scoring_settings(tree["config"]) != scoring_settings(self.plan.settings.model_dump()):
             progress.start_scoring_afresh()
         if tree["config"]["eval"]["kwargs"] != self.plan.settings.eval.kwargs or changed.restarts_episodes:
@@ -148,6 +143,8 @@ class Snapshots:
         reasons = [*self._changes_since(tree), *self._restore_users_state(tree)]
         reasons += self._restore_envs(tree["ranks"], progress.steps, changed.restarts_episodes)
         changed.restart_schedules()
+        compiler = self.learner.context.compiler
+        self.resumed = _Resumed(progress.steps, len(compiler.eager), compiler.captures)
         reasons = list(dict.fromkeys(reason for found in self.ranks.gather(reasons) for reason in found))
         if reasons:
             log.warning("Continuing from step %s, not bit-exact: %s.", f"{progress.steps:,}", "; ".join(reasons))
