@@ -94,8 +94,7 @@ class Sweep:
             check_fit(settings, factory.spaces())
         elif self.is_local:
             choose_device(settings.device)
-            if ":" in factory.id and not factory.spec():
-                import_object(factory.id)
+            factory.constructor()
 
     def open(self, most_jobs: int) -> tuple[Folders, Executor]:
         run_dir = self.settings.run_dir

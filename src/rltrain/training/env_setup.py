@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from rltrain.config.keys import merged
 from rltrain.config.settings import RunSettings
+from rltrain.engine.ranks import Ranks
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.given import given_env
 from rltrain.envs.wrapper_stack import stack_for
@@ -28,6 +29,8 @@ def env_factory(
         convolves=settings.network.encoder.endswith("_cnn"),
         stored_spaces=stored_spaces,
         seed=derive_seed(settings.seed, "construction", rank),
+        env_index=rank,
+        num_ranks=Ranks.from_environment().count,
         episode_info=settings.log.reductions,
         reseed_every=env.reseed_every,
         replay_actions=env.replay_actions,
@@ -43,7 +46,7 @@ def evaluation_factory(settings: RunSettings, spaces: Spaces, device: str = "cpu
     """For a policy with these `spaces`. Its episodes are sure to end."""
     factory = env_factory(settings, spaces, device=device)
     factory = replace(
-        factory,
+        factory.for_copy(settings.env.num_envs or 1),  # its copies are numbered after training's
         kwargs=merged(settings.env.kwargs, settings.eval.kwargs),
         wrappers=stack_for("eval", settings.wrappers),
         seed=derive_seed(factory.seed, "evaluation"),

@@ -131,9 +131,16 @@ def record_video(
     video_recorder: VideoRecorder, algorithm: Algorithm, path: Path, seed: int, deterministic: bool, total_steps: int
 ) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, film(video_recorder, algorithm, seed, deterministic, total_steps))
+
+
+def film(
+    video_recorder: VideoRecorder, algorithm: Algorithm, seed: int, deterministic: bool, total_steps: int
+) -> bytes:
+    """Return one episode as MP4."""
     # The encoder outlives a renderer that crashes, so it must not write into the run's folder.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         draft = Path(folder, "draft.mp4")
         with closing(video_recorder.envs(draft)) as envs:
             run_episodes(algorithm, envs, seed, 1, deterministic, total_steps)
-        write_atomically(path, draft.read_bytes())
+        return draft.read_bytes()

@@ -24,11 +24,13 @@ from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.serialization import spaces_from_json
+from rltrain.system.cudnn import exact_convolutions
 from rltrain.system.global_random import global_randomness
 from rltrain.system.imports import own_code
 from rltrain.system.machine import keep_freed_memory
 from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
+from rltrain.system.spinning import sharing_cores
 from rltrain.system.terminal import duration, logging_to, messages_on_screen
 from rltrain.system.tracebacks import describe_error, last_own_line
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
@@ -166,7 +168,7 @@ class _Launch:
         start = None
         if settings.init_from and not resumes:
             checkpoints, at = find_start(settings.init_from)
-            start = checkpoints.read(at)
+            start = ranks.gather(checkpoints.read(at))[0]  # ranks could find different ones, if that run is saving
             settings = with_network_of(start, settings, self.request)
             saved = replace(saved, spaces=spaces_to_keep(start))
         plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls=mentions(callbacks.values(), "envs"))
@@ -287,13 +289,13 @@ class _Launch:
     ) -> Learner:
         if plan.device.type == "cuda":
             torch.cuda.set_device(plan.device)
-            exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
-            self.stack.enter_context(exact)
+            self.stack.enter_context(exact_convolutions())
         algorithm = build_algorithm(plan.settings, plan.spaces, plan.device, self.ranks, placement=placement, envs=envs)
         learner = Learner(algorithm, has_callbacks=bool(callbacks))
         weights = sum(optimizer.weights.numel() for optimizer in learner.algorithm.optimizers)
         work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
+        self.stack.enter_context(sharing_cores(torch.get_num_threads()))
         return learner
 
     def _close(self, folder: RunFolder, plan: Plan, exit_code: int) -> Outcome:

@@ -139,7 +139,9 @@ def _name_of_env(settings: RunSettings, source: EnvSource) -> str:
 def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder:
     if settings.env.backend == "batched":
         raise InputError("a batched simulator cannot be filmed. Use its own viewer, with the policy from rltrain.load.")
-    return VideoRecorder(evaluation_factory(settings, spaces), spaces, settings.env.timeout_seconds)
+    # The copy that is filmed is numbered after those that evaluate.
+    factory = evaluation_factory(settings, spaces).for_copy(settings.env.num_envs or 1)
+    return VideoRecorder(factory, spaces, settings.env.timeout_seconds)
 
 
 def _should_compile(
