@@ -94,6 +94,15 @@ def test_what_a_users_algorithm_derives_from_a_key_follows_it_and_the_rest_is_re
     assert len(set(logged("mine/drawn"))) == 1
 
 
+@pytest.mark.slow
+def test_a_users_loss_stays_compiled_with_its_new_coefficient(cli, only_tracing):
+    train(f"{PPO} algo.kind=own_code:Aux compile=true {PAUSE}")
+    shutil.copytree("r", "eager")
+    assert "eagerly" not in cli("resume r algo.aux_coef=50").out
+    cli("resume eager algo.aux_coef=50 compile=false")
+    assert logged("train/grad_norm") == pytest.approx(logged("train/grad_norm", "eager"), rel=1e-3)
+
+
 @pytest.mark.parametrize("kind", ["Sums", "SumsInState"])
 def test_a_callback_keeps_its_state_and_takes_its_new_argument(kind, cli):
     train(f"{PPO} callbacks.sums._target_=changed_code:{kind} callbacks.sums.amount=1 {PAUSE}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -62,6 +61,8 @@ class ChangedSettings:
                 self._edit_callback(tree, old, keys, name, callback)
         if keys := [key for key in self.found if alters_steps(key)]:
             self._edit_envs(tree, old, keys)
+        for rank in tree["ranks"]:  # the new settings may give other graphs, which is no reason to turn eager
+            rank["learner"].get("compiler", {}).get("traces", {}).clear()
         if self.outdates_replay:
             tree["learner"]["replay"] = None
 
@@ -151,8 +152,10 @@ class ChangedSettings:
                 env["state"] = merge(env["state"])
 
     def _first_state_of_env(self, settings: RunSettings) -> dict[str, Any]:
-        training = self.plan.source.factory
-        factory = replace(env_factory(settings, self.plan.spaces), takes_calls=training.takes_calls)
+        # It takes the number of evaluation's first copy, which has not been built yet.
+        factory = env_factory(settings, self.plan.spaces, self.algorithm.context.ranks.rank).for_copy(
+            self.plan.num_envs
+        )
         source = choose_source(self.new.env.backend, factory, 1, 1, settings.env.timeout_seconds)
         with closing(source), closing(source.build(1)) as envs:
             envs.reset(0)

@@ -24,10 +24,9 @@ log = logging.getLogger("rltrain")
 
 
 class _Resumed(NamedTuple):
-    """How the compiler stood when a run was restored."""
+    """Where a run was restored, and whether it meant to capture CUDA graphs then."""
 
     steps: int
-    eager_functions: int  # how many had fallen back before that
     captures: bool
 
 
@@ -92,7 +91,7 @@ class Snapshots:
         compiler = self.learner.context.compiler
         if self.resumed is None:
             return None
-        if len(compiler.eager) > self.resumed.eager_functions:
+        if compiler.failures:
             return "compiled code fell back to eager code"
         return "CUDA graphs fell back to plain calls" if self.resumed.captures and not compiler.captures else None
 
@@ -143,8 +142,7 @@ class Snapshots:
         reasons = [*self._changes_since(tree), *self._restore_users_state(tree)]
         reasons += self._restore_envs(tree["ranks"], progress.steps, changed.restarts_episodes)
         changed.restart_schedules()
-        compiler = self.learner.context.compiler
-        self.resumed = _Resumed(progress.steps, len(compiler.eager), compiler.captures)
+        self.resumed = _Resumed(progress.steps, self.learner.context.compiler.captures)
         reasons = list(dict.fromkeys(reason for found in self.ranks.gather(reasons) for reason in found))
         if reasons:
             log.warning("Continuing from step %s, not bit-exact: %s.", f"{progress.steps:,}", "; ".join(reasons))
