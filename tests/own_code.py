@@ -109,10 +109,6 @@ class Misplaced(PPO):
     def critic_loss(self, *arguments):
         raise AssertionError
 
-    def update(self, rollout):
-        self.late = nn.Linear(1, 1)
-        return super().update(rollout)
-
 
 class Breaks(PPO):
     def loss(self, *arguments):

@@ -18,17 +18,19 @@ def train(
     config: Mapping[str, Any] | None = None,
     callback: Callable[[dict[str, Any]], object] | Callback | None = None,
     callbacks: Sequence[Callback] = (),
+    allow_changes: bool = False,
 ) -> dict[str, Any]:
     """Train as the command line would, and return the run's summary, with its folder as `run_dir`.
 
     `env` is a name, an env, a batched simulator, or a class or function that makes one. `config` is a nested dict, as
     an experiment file would hold, and `overrides` win over it. `callbacks` are `Callback` objects. `callback` is one
     such, or a function that gets each logged row, and saves and stops the run by returning False.
+    With `allow_changes`, a run that is already in `run_dir` goes on with the values given here, as in `rltrain resume`.
     Wrong input raises a ValueError, and a failed run a RuntimeError.
     """
     from rltrain.training import python_run
 
-    return python_run.train(overrides, env, config, callback, callbacks)
+    return python_run.train(overrides, env, config, callback, callbacks, allow_changes)
 
 
 def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trust: bool = False) -> "Policy":

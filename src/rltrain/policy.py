@@ -53,8 +53,13 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Tr
         )
     algorithm = build_algorithm(settings, spaces_from_json(tree["spaces"]), choose_device(device), Ranks(), False)
     load_weights(algorithm, tree["weights"])
-    if tree.get("attributes"):
-        Attributes(algorithm, algorithm.context.device).load(tree["attributes"])
+    if (saved := tree.get("attributes")) and (
+        lost := Attributes(algorithm, algorithm.context.device).load_to_act(saved)
+    ):
+        raise InputError(
+            f"{lost} changed in training and cannot be restored, so this policy might not act as it did. "
+            "Keep such state on self, as tensors or plain values that __init__ sets. init_from takes the weights alone."
+        )
     algorithm.advance(tree["steps"], settings.total_steps)  # sampled actions explore as they did at that step
     deterministic = settings.eval.is_deterministic(tree["deterministic"])
     lengths = Progress(step_cap=tree["step_cap"], has_endless_episodes=tree["has_endless_episodes"])

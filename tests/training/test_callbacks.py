@@ -200,10 +200,10 @@ def test_a_python_value_that_it_changes_is_not_frozen(generate_code, capsys):
     assert "because settings.value_coef changes" in capsys.readouterr().out
 
 
-def test_its_arguments_come_from_the_config_and_cannot_change(cli):
+def test_its_arguments_come_from_the_config(cli):
     assert settings(f"{TILTS} callbacks.tilts=null").callbacks == {}
     train(f"{PPO} env=stateful_envs:Tilted {TILTS} callbacks.tilts.amount=2 total_steps=16 run_dir=r")
     assert rows("r")[0]["mine/tilt"] == 3
-    assert "is 2 in this run, and cannot change to 3" in cli("resume r callbacks.tilts.amount=3").err
+    assert "is 2 in this run, and cannot change to 3" in cli(f"{TILTS} callbacks.tilts.amount=3 run_dir=r").err
     assert "needs a class" in cli("callbacks.tilts.amount=2").err
     assert "unexpected keyword argument 'size'" in cli(f"{TILTS} callbacks.tilts.size=2").err

@@ -106,7 +106,7 @@ def test_an_error_shows_the_users_frames_and_an_idle_network_is_named(cli):
     assert result.code == 1 and re.findall(r'File ".*/(.*)", line', result.err) == ["own_code.py"]
     assert "no optimiser trains idle" in cli(f"{QUICK} {PPO} algo.kind=own_code:Forgets total_steps=16").out
     output = cli(f"{QUICK} {PPO} algo.kind=own_code:Misplaced total_steps=16").out
-    assert "Misplaced.critic_loss is never called" in output and output.count("late.bias was added after") == 1
+    assert "Misplaced.critic_loss is never called" in output
 
 
 def test_two_ranks_keep_a_state_each_and_resume_exactly():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.analysis.runs import Run
+from rltrain.config.changes import describe_changes
 from rltrain.runs.folder import RunFolder
 from rltrain.system.terminal import duration
 
@@ -29,6 +30,8 @@ class Status:
 def status_of(run: Run) -> Status:
     summary = run.summary
     state, note = _state(run)
+    if changes := describe_changes(summary.get("changes", [])):
+        note = "; ".join(filter(None, [note, changes]))
     score = _number(summary.get("score"))
     metric = "" if summary.get("metric", "return") == "return" else str(summary["metric"])
     if score is None:  # before its first evaluation

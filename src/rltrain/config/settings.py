@@ -12,6 +12,7 @@ from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrapper_stack import check_stack
 from rltrain.errors import suggest
 from rltrain.networks.settings import NetworkSettings
+from rltrain.runs.migrations import without_foreign_keys
 from rltrain.schema import Count, Number, Positive, Schema, Text, Whole
 
 if TYPE_CHECKING:
@@ -199,7 +200,9 @@ class RunSettings(Schema):
         kind = find_algorithm(self.algo.get("kind"))
         usual_envs = getattr(get_type_hints(kind)["settings"], "default_num_envs", 1)
         num_envs = num_envs or self.env.num_envs or usual_envs
-        return kind.parse_settings(with_values(self.algo, self.total_steps, num_envs, shares_layers))
+        known = getattr(get_type_hints(kind)["settings"], "model_fields", {})
+        algo = without_foreign_keys(self.algo, known) if self.has_own_algorithm else self.algo
+        return kind.parse_settings(with_values(algo, self.total_steps, num_envs, shares_layers))
 
     def with_algo_checked(self) -> "RunSettings":
         left_open = {key: "auto" for key in AUTOMATIC_KEYS if self.algo.get(key) == "auto"}

@@ -48,6 +48,7 @@ class Compiler:
         self.is_guarded = False
         self.functions: list[CompiledFunction] = []
         self.eager: dict[str, str] = {}  # why a function has turned eager, by its key
+        self.failures = 0  # how many failed to compile in this process. A guard that fails would fail in any
         self.traces: dict[str, str] = {}  # a checksum of each guarded graph
 
     @property
@@ -155,6 +156,7 @@ class CompiledFunction:
         reason = explain(self.name, error)
         log.warning("%s", reason)
         self.compiler.eager[self.key] = reason
+        self.compiler.failures += not isinstance(error, StaleGraphError)
         self.guarded.clear()
 
 

@@ -1,6 +1,7 @@
 """A run's checkpoints: the latest few, the best, and the replay chunks that they share."""
 
 import hashlib
+import json
 import logging
 import os
 import re
@@ -21,6 +22,7 @@ from rltrain.runs.migrations import Resuming, Stored, add_missing_keys, upgrade
 log = logging.getLogger("rltrain")
 
 Result = TypeVar("Result")
+_NORMALIZERS = ("normalize_observation", "normalize_reward")  # which no score passes through
 
 
 class ChunkError(DamagedError):
@@ -208,7 +210,15 @@ def scoring_settings(config: dict[str, Any]) -> list[Any]:
     info = config["log"]["info"]
     key = evaluation["metric"].removeprefix("info/")
     reduction = info.get(key, "last") if isinstance(info, dict) and key != evaluation["metric"] else "last"
-    found = [evaluation["metric"], reduction, evaluation["goal"], evaluation["episodes"]]
+    wrappers = {name: options for name, options in config["wrappers"].items() if name not in _NORMALIZERS}
+    task = json.loads(json.dumps([config["env"]["kwargs"], config["env"]["max_episode_steps"], wrappers], default=repr))
+    found = [
+        evaluation["metric"],
+        reduction,
+        evaluation["goal"],
+        evaluation["episodes"],
+        json.dumps(task, sort_keys=True),
+    ]
     if evaluation["episodes"]:
         found += [evaluation["max_steps"], evaluation["deterministic"], sorted(map(repr, evaluation["kwargs"].items()))]
     return found

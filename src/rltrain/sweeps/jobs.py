@@ -84,7 +84,8 @@ class Folders:
         self.names: set[str] = set()
         for path in sorted(root.iterdir()) if root.is_dir() else []:
             self.names.add(path.name.lower())
-            if (folder := RunFolder(path)).holds_run():
+            # A run that a resume has changed no longer stands for any one setting.
+            if (folder := RunFolder(path)).holds_run() and not folder.read_summary().get("changes"):
                 values = read_settings(folder).model_dump()
                 typed = folder.read_summary().get("typed_keys", ["network.name"])
                 self.unclaimed.setdefault(values["seed"], []).append((folder, values, frozenset(typed)))

@@ -172,14 +172,14 @@ class Collector:
             "rewards": self.rewards.save(),
         }
 
-    def restore(self, saved: dict[str, Any], may_replay: bool) -> tuple[str | None, bool]:
+    def restore(self, saved: dict[str, Any], may_replay: bool, has_changed: bool = False) -> tuple[str | None, bool]:
         """Go back to a saved state. Returns why that is not exact, or None, and whether the envs must `restart`."""
         self.random.load(saved)
         self.steps = saved["steps"]
         self.episodes = [Episode(*episode) for episode in saved["episodes"]]
         self.log = saved["log"]
         self.rewards = RewardTally(*saved["rewards"])
-        reason, must_restart = self._restore_envs(saved, may_replay)
+        reason, must_restart = ("the env has changed", True) if has_changed else self._restore_envs(saved, may_replay)
         if must_restart:
             self.envs.restore_lasting_state(saved["envs"])
         else:

@@ -1,6 +1,5 @@
 """An algorithm with its normalisers, built from settings, and all of its state."""
 
-import logging
 from typing import Any
 
 import torch
@@ -29,8 +28,6 @@ from rltrain.training.attributes import Attributes
 from rltrain.training.goals import EnvGoals
 from rltrain.training.input_statistics import InputStatistics
 from rltrain.training.scheduled_values import ScheduledValues
-
-log = logging.getLogger("rltrain")
 
 
 def build_algorithm(
@@ -122,22 +119,14 @@ class Learner:
         self.statistics = InputStatistics(algorithm)
         self.scheduled = ScheduledValues(algorithm, has_callbacks)
         self.may_be_infinite = {name for name, tensor in self.weights().items() if not tensor.isfinite().all()}
-        self.weight_names: set[str] | None = None  # at the first update
         named = self.parameter_names()
         if any(each not in named for optimizer in algorithm.optimizers for each in optimizer.parameters):
             raise InputError("optimize was given a tensor that is no parameter. Keep it on self, as an nn.Parameter.")
-
-    def warn_of_late_modules(self) -> None:
-        if self.weight_names and (late := sorted(self.weights().keys() - self.weight_names)):
-            log.warning("%s was added after the start, so this run cannot be opened. Build it in __init__.", late[0])
-            self.weight_names |= set(late)
 
     def weights(self) -> Tensors:
         return dict(self.algorithm.state_dict())
 
     def learn(self, rollout: Rollout) -> None:
-        if self.weight_names is None:
-            self.weight_names = set(self.weights())
         self.statistics.before_update(rollout)
         self.scheduled.begin_update()
         self.latest = self.algorithm.update(rollout)

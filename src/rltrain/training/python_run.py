@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,7 +23,12 @@ _VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
 
 
 def train(
-    overrides: Sequence[str], env: Any, config: Mapping[str, Any] | None, callback: Any, callbacks: Any
+    overrides: Sequence[str],
+    env: Any,
+    config: Mapping[str, Any] | None,
+    callback: Any,
+    callbacks: Any,
+    allow_changes: bool,
 ) -> dict[str, Any]:
     if wrong := [each for each in overrides if not isinstance(each, str)]:
         raise InputError(f"an override is text, as in 'algo=ppo', but got {wrong[0]!r:.60}. Use env= or config=.")
@@ -42,7 +48,7 @@ def train(
             if is_in_config or any(each.lstrip("+").startswith(("env=", "env.id=")) for each in overrides):
                 raise InputError("the env is given twice, as env= and in the config or an override. Leave one out.")
             arguments.append(f"env={quote(_name_env(env, stack))}")
-        request = compose(arguments, values)
+        request = replace(compose(arguments, values), allows_changes=allow_changes)
         return launch(request, callback, given=given).summary
 
 
