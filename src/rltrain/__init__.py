@@ -18,17 +18,23 @@ def train(
     config: Mapping[str, Any] | None = None,
     callback: Callable[[dict[str, Any]], object] | Callback | None = None,
     callbacks: Sequence[Callback] = (),
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Train as the command line would, and return the run's summary, with its folder as `run_dir`.
 
     `env` is a name, an env, a batched simulator, or a class or function that makes one. `config` is a nested dict, as
     an experiment file would hold, and `overrides` win over it. `callbacks` are `Callback` objects. `callback` is one
     such, or a function that gets each logged row, and saves and stops the run by returning False.
+    `trust` lets someone else's run in `run_dir` call the code that it names.
     Wrong input raises a ValueError, and a failed run a RuntimeError.
     """
+    from rltrain.system.approvals import take_trust, trusting
+    from rltrain.system.secrets import hiding_secrets
     from rltrain.training import python_run
 
-    return python_run.train(overrides, env, config, callback, callbacks)
+    arguments, typed_trust = take_trust(overrides)
+    with hiding_secrets(), trusting(trust or typed_trust):
+        return python_run.train(arguments, env, config, callback, callbacks)
 
 
 def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trust: bool = False) -> "Policy":
@@ -37,5 +43,7 @@ def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trus
     No code that the folder names is imported, unless `trust` allows a user's own network or algorithm.
     """
     from rltrain.policy import Policy, open_trained
+    from rltrain.system.secrets import hiding_secrets
 
-    return Policy(open_trained(run, at, device, trust))
+    with hiding_secrets():
+        return Policy(open_trained(run, at, device, trust))

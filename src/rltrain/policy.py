@@ -12,6 +12,7 @@ from torch import Tensor
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import with_true_keys
+from rltrain.config.trust import actions_to_evaluate, links_out_of
 from rltrain.engine.devices import choose_device
 from rltrain.engine.randomness import Random
 from rltrain.engine.ranks import Ranks
@@ -22,10 +23,12 @@ from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors, zero_where
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.secret_state import with_secrets
 from rltrain.seeding import derive_seed
 from rltrain.spaces.nested import pick
 from rltrain.spaces.observations import Keys
 from rltrain.spaces.serialization import spaces_from_json
+from rltrain.system.approvals import require_approval, trusting
 from rltrain.training.attributes import Attributes
 from rltrain.training.learner import build_algorithm, load_weights
 from rltrain.training.progress import Progress
@@ -40,18 +43,24 @@ class Trained:
     lengths: Progress = field(default_factory=Progress)  # holds only what is known of the length of episodes
 
 
-def open_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Trained:
+def open_trained(run: str | Path, at: str | int, device: str, trust: bool, to_evaluate: bool = False) -> Trained:
+    """`to_evaluate` checks its env and wrappers too, and accepts what the user has typed or trusted before."""
     folder = RunFolder.existing(run)
     tree = Checkpoints(folder.checkpoints).read(at)
     settings = with_true_keys(RunSettings.parse(tree["config"]), folder)
     own = [f"algorithm is {settings.algo['kind']}"] * settings.has_own_algorithm
     own += [f"network is {settings.network.encoder}"] * settings.network.is_custom
-    if own and not trust:
+    if to_evaluate:
+        with trusting(trust):
+            links = links_out_of(folder.path, ("eval", "eval/*", "videos", "videos/*"))
+            require_approval(actions_to_evaluate(settings) + links, run)
+    elif own and not trust:
         raise InputError(
             f"this run's {' and its '.join(own)}, and opening it would import and run that code. "
             "If you trust it, pass trust=true."
         )
     algorithm = build_algorithm(settings, spaces_from_json(tree["spaces"]), choose_device(device), Ranks(), False)
+    tree = with_secrets(tree)  # building a user's network has revealed its arguments
     load_weights(algorithm, tree["weights"])
     if tree.get("attributes"):
         Attributes(algorithm, algorithm.context.device).load(tree["attributes"])

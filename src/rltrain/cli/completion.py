@@ -68,7 +68,7 @@ def _options(command: str) -> list[str]:
     if command == "resume":
         defaults, _ = read_yaml(CONF / f"{PRIMARY}.yaml")
         sections = [key for key in MAY_CHANGE if key.endswith(".")]
-        keys = [key for key in MAY_CHANGE if key not in (*sections, "jobs")]
+        keys = [key for key in (*MAY_CHANGE, "trust") if key not in (*sections, "jobs")]
         return [f"{key}=" for key in keys + [section + name for section in sections for name in defaults[section[:-1]]]]
     # From the help, since the command's own module takes seconds to import.
     text = (Path(__file__).parent / "help" / f"{command}.txt").read_text(encoding="utf-8")

@@ -36,6 +36,7 @@ from rltrain.training.measures import MissingMeasures, episode_metrics, measures
 from rltrain.training.plan import video_recorder_for
 from rltrain.training.progress import Progress
 from rltrain.training.step_cap import play_to_the_end
+from rltrain.training.variable_changes import name_changed_variables
 
 DEFAULT_EPISODES = 10
 _ENV_KEYS = ("env.kwargs.", "eval.kwargs.", "env.max_episode_steps", "env.backend", "log.info")
@@ -52,6 +53,7 @@ class Options(Schema):
     video: bool = False
     render: bool = False
     record: str | None = None
+    trust: bool = False
 
 
 def run(arguments: list[str]) -> int:
@@ -68,12 +70,12 @@ def run(arguments: list[str]) -> int:
         raise InputError("render=true needs a display, and there is none. Use video=true.")
     dataset = dataset_id(options.record) if options.record else None
     torch.set_num_threads(1)
-    # Building the env runs whatever code the config names, so there is nothing to gain by distrusting its network.
-    trained = open_trained(path, options.at, options.device, trust=True)
+    trained = open_trained(path, options.at, options.device, options.trust, to_evaluate=True)
     chosen = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
     if not trained.settings.eval.episodes:  # it trained without evaluations
         chosen.setdefault("episodes", DEFAULT_EPISODES)
     settings = _with_changes(trained.settings, env_changes | {f"eval.{key}": value for key, value in chosen.items()})
+    name_changed_variables(settings.changed({"callbacks": {}}), RunFolder(path))
     spaces = trained.algorithm.spaces
     if settings.env.backend == "batched" and (dataset or options.render):
         raise InputError("a batched simulator cannot be recorded or shown. Leave out record= and render=.")

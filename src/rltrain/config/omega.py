@@ -8,7 +8,9 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationKeyError, OmegaConfBaseException
 
+from rltrain.config.variables import resolve_but_secrets
 from rltrain.errors import InputError
+from rltrain.system.secrets import is_interpolation
 
 
 class _Key(Enum):
@@ -24,10 +26,11 @@ def map_tree(values: Any, on_value: Callable[[Any], Any] | None, on_key: Callabl
 
 
 def escaped(values: Any) -> Any:
-    """Values that interpolation turns into these."""
+    """Values that interpolation turns into these. Text that reads an environment variable stays an interpolation."""
 
     def escape(value: Any) -> Any:
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+        is_literal = isinstance(value, str) and not is_interpolation(value)
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if is_literal else value
 
     return map_tree(values, escape)
 
@@ -40,8 +43,9 @@ def to_omega(values: dict[str, Any]) -> DictConfig:
 
 
 def from_omega(config: Any, resolve: bool = False) -> Any:
+    """`resolve` leaves out the arguments that read an environment variable, since those may be secrets."""
     try:
-        values = OmegaConf.to_container(config, resolve=resolve)
+        values = resolve_but_secrets(config) if resolve else OmegaConf.to_container(config)
     except OmegaConfBaseException as error:
         raise _explained(error) from None
     return map_tree(values, None, lambda key: None if key is _Key.NULL else key)

@@ -8,11 +8,13 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from rltrain.config.automatic import AUTOMATIC_KEYS, with_values
 from rltrain.config.keys import assign, flatten, lay_over
+from rltrain.config.variables import ordinary_values
 from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrapper_stack import check_stack
 from rltrain.errors import suggest
 from rltrain.networks.settings import NetworkSettings
 from rltrain.schema import Count, Number, Positive, Schema, Text, Whole
+from rltrain.system.secrets import is_interpolation
 
 if TYPE_CHECKING:
     from rltrain.algorithms.settings import AlgorithmSettings
@@ -159,6 +161,13 @@ class RunSettings(Schema):
                 raise ValueError(
                     f"{name} needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _only_arguments_read_variables(self) -> Self:
+        """The others were resolved when the run was composed, so a stored run cannot bring one back in."""
+        if text := next(filter(is_interpolation, ordinary_values(self.model_dump())), None):
+            raise ValueError(f"{text:.60} is not resolved here. Let the shell fill in the value.")
         return self
 
     @model_validator(mode="after")

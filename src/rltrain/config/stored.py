@@ -7,12 +7,22 @@ from typing import Any
 from rltrain.config.keys import find, identical
 from rltrain.config.request import PER_LAUNCH
 from rltrain.config.settings import RunSettings
+from rltrain.config.trust import actions_to_train
 from rltrain.config.yaml_files import with_text_quoted
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
+from rltrain.system.approvals import approve, require_approval
 
 
 def read_settings(folder: RunFolder) -> RunSettings:
+    """Refuse settings that would run anything which the user has not typed or trusted."""
+    settings = peek_settings(folder)
+    require_approval(actions_to_train(settings), folder.path)
+    return settings
+
+
+def peek_settings(folder: RunFolder) -> RunSettings:
+    """They may be a stranger's, so they are only to be looked at: nothing may be built or composed from them."""
     values = folder.read_config()
     try:
         return RunSettings.parse(values)
@@ -21,6 +31,7 @@ def read_settings(folder: RunFolder) -> RunSettings:
 
 
 def write_settings(folder: RunFolder, settings: RunSettings) -> None:
+    approve(actions_to_train(settings))
     values: dict[str, Any] = settings.model_dump() | PER_LAUNCH
     values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
     folder.write_config(with_text_quoted(values))

@@ -17,6 +17,8 @@ from rltrain.system.tracebacks import describe_error
 # The packages of the modules that a config names. rltrain's own dependencies never count as the user's.
 _named_packages: set[str] = set()
 _DEPENDENCIES = {"ale_py", "gymnasium", "mpe2", "pettingzoo", "rltrain", "torch"}
+# The packages of the envs that come with rltrain or its extras. No file in the working folder can stand in for one.
+ENV_PACKAGES = {"ale_py", "gymnasium", "lbforaging", "minatar", "minigrid", "mpe2", "pettingzoo"}
 
 
 def install_hint(extra: str) -> str:
@@ -67,9 +69,9 @@ def own_code(*classes: type) -> Callable[[str], bool]:
 
 def import_user_module(name: str) -> ModuleType:
     """Import a module that may be a loose file in the working folder, leaving no `__pycache__` there."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     module = name.removesuffix(".py").replace("/", ".")
+    if os.getcwd() not in sys.path and module.partition(".")[0] not in ENV_PACKAGES:
+        sys.path.append(os.getcwd())
     _named_packages.add(module.partition(".")[0])
     previous = sys.dont_write_bytecode
     sys.dont_write_bytecode = True

@@ -8,6 +8,7 @@ from typing import Any
 
 from rltrain.runs.files import write_atomically
 from rltrain.runs.metrics import Row
+from rltrain.system.approvals import Action, approve
 
 DEFAULT_PROJECT = "rltrain"
 
@@ -21,8 +22,21 @@ class Note(dict[str, Any]):
             self.update(json.loads(path.read_bytes()))
 
     def save(self) -> None:
+        approve([_action(self)])
         self.path.parent.mkdir(exist_ok=True)
         write_atomically(self.path, json.dumps(self).encode(), durable=False)
+
+
+def tracker_action(name: str, folder: Path) -> Action:
+    """Describe sending this run to a tracker. An approval holds for this run's record only."""
+    return _action(Note(folder / "trackers" / f"{name}.json"))
+
+
+def _action(note: Note) -> Action:
+    """Until a run has a record, it goes by its folder."""
+    name = note.path.stem
+    record = [note.get(key) for key in ("id", "project", "group")] if "id" in note else str(note.path.resolve())
+    return Action(f"send its results to {name} (log.trackers=[] prevents that)", ["tracker", name, record])
 
 
 class Record(ABC):

@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rltrain.runs.folder import RunFolder
+from rltrain.system.approvals import approve
 from rltrain.system.imports import require_extra
+from rltrain.trackers.record import tracker_action
 
 log = logging.getLogger("rltrain")
 
@@ -74,6 +76,7 @@ class Tracker:
 
 @contextmanager
 def tracking(names: Sequence[str], folder: RunFolder, in_sweep: bool) -> Iterator[None]:
+    approve(tracker_action(name, folder.path) for name in names)
     trackers = [Tracker(name, folder, in_sweep) for name in dict.fromkeys(names)]
     try:
         yield

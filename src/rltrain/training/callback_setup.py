@@ -10,6 +10,7 @@ from typing import Any
 from rltrain.envs.fingerprint import names_in
 from rltrain.errors import InputError
 from rltrain.system.imports import import_object
+from rltrain.system.secrets import revealed
 from rltrain.system.tracebacks import describe_error
 from rltrain.training.callback import Callback
 
@@ -30,8 +31,9 @@ def build_callbacks(configured: dict[str, Any], given: Iterable[Callback]) -> di
 
 def _construct(name: str, options: dict[str, Any]) -> Any:
     constructor = import_object(options["_target_"])
+    arguments = revealed({key: value for key, value in options.items() if key != "_target_"}, f"callbacks.{name}")
     try:
-        return constructor(**{key: value for key, value in options.items() if key != "_target_"})
+        return constructor(**arguments)
     except Exception as error:
         raise InputError(f"building callbacks.{name} raised{describe_error(error)}") from error
 

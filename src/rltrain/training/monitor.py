@@ -22,6 +22,7 @@ from rltrain.training.measures import MissingMeasures
 from rltrain.training.plan import Plan
 from rltrain.training.progress import Progress
 from rltrain.training.scorer import Scorer
+from rltrain.training.variable_changes import variable_checksums
 
 log = logging.getLogger("rltrain")
 
@@ -61,6 +62,7 @@ class Monitor:
         self.facts: dict[str, Any] = {
             "total_steps": settings.total_steps,
             "typed_keys": typed,
+            "variables": variable_checksums(settings, folder, has_begun=progress.steps > 0),
             "versions": {"python": platform.python_version()} | {name: installed_version(name) for name in PACKAGES},
             "hardware": {"cpu": processor_name(), "cores": allowed_cores(), "device": str(plan.device), **gpu},
         }

@@ -1,0 +1,58 @@
+"""What a launch remembers as the user's own, and what it checks in a folder besides the settings."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rltrain.config.request import Request
+from rltrain.config.settings import RunSettings
+from rltrain.config.stored import peek_settings, read_settings
+from rltrain.config.trust import actions_to_train, is_plain, links_out_of
+from rltrain.errors import InputError
+from rltrain.runs.folder import RunFolder
+from rltrain.system.approvals import Action, approve, require_approval
+from rltrain.system.secrets import leaves, masked
+from rltrain.trackers.record import tracker_action
+from rltrain.training.variable_changes import name_changed_variables
+
+# What training opens or writes into. Its other files are replaced whole, which follows no link.
+_WRITTEN = (
+    *("train.log*", "metrics.jsonl", "events.out.*", "checkpoints", "checkpoints/replay"),
+    *("videos", "videos/*", "trackers", "trackers/*", "trackers/wandb/*"),
+)
+
+
+def admit(request: Request) -> None:
+    """A request is the user's own: they typed it, or it came through `read_settings`."""
+    settings = request.settings
+    approve(actions_to_train(settings))
+    if not settings.run_dir:
+        return
+    folder = RunFolder(settings.run_dir)
+    actions = links_out_of(folder.path, _WRITTEN)
+    if "log.trackers" not in request.typed:
+        with suppress(InputError):  # a new run has no config, and a damaged one is reported later
+            actions += [tracker_action(name, folder.path) for name in peek_settings(folder).log.trackers]
+    require_approval(actions, folder.path)
+    with suppress(InputError):
+        name_changed_variables(read_settings(folder), folder)
+
+
+def require_approved_calls(ranks: list[dict[str, Any]], settings: RunSettings, folder: Path) -> None:
+    """A resume repeats the calls of the env's methods that its checkpoint lists."""
+    require_approval(list(_calls(ranks, settings)), folder)
+
+
+def approve_calls(ranks: list[dict[str, Any]], settings: RunSettings) -> None:
+    approve(_calls(ranks, settings))
+
+
+def _calls(ranks: list[dict[str, Any]], settings: RunSettings) -> Iterator[Action]:
+    found = set()
+    for env in (env for rank in ranks for env in rank["collector"]["envs"]):
+        for calls in (env.get("earlier_calls", []), *env.get("recent_calls", {}).values()):
+            for name, *arguments in calls:
+                found.add((name, *(masked(str(each)) for each in leaves(arguments) if not is_plain(each))))
+    for name, *texts in found:
+        yield Action(f"call the env's method {name}({', '.join(texts):.300})", ["method", settings.env.id, name, texts])
