@@ -129,10 +129,15 @@ def test_no_command_runs_what_a_strangers_settings_name(changes, named, cli):
 def test_a_strangers_run_of_what_rltrain_ships_needs_no_trust_and_stays_in_its_folder(cli):
     their_run("env=FrozenLake env.kwargs.map_name=8x8 env.kwargs.is_slippery=false wrappers.clip_reward.limit=2")
     edit_config({"run_dir": "RAN"})
-    edit_checkpoints({"config.callbacks.c": {"_target_": "marker:Callback"}, "config.algo.kind": "marker:A"})
     Path("theirs/config.yaml.partial").symlink_to("../RAN")
     assert [cli(line).code for line in ("resume theirs total_steps=32", "eval theirs")] == [0, 0]
     assert not Path("RAN").exists()
+
+
+def test_a_resume_checks_the_checkpoints_own_settings_too(cli):
+    train(f"{PPO} env=poles:Pole total_steps=16 run_dir=r")
+    edit_checkpoints({"config.env.kwargs.notes": "RAN"}, "r")
+    assert_refused(cli("resume r total_steps=32"), "notes=RAN")
 
 
 def test_a_variable_outside_the_arguments_is_never_resolved(cli):

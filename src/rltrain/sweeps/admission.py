@@ -38,6 +38,8 @@ def admit_study(
     root: Path, space: Mapping[str, Override], own_lines: Sequence[str], numbers: Sequence[Any], trials: Sequence[Any]
 ) -> None:
     """A study's text becomes overrides: those of its `space`, its seeds and budgets as `numbers`, and its trials'."""
+    for file in sorted(root.glob("*/config.yaml")):  # now, or a refusal would count as a trial's failure
+        read_settings(RunFolder(file.parent))
     lines = [str(each.input_line) for each in space.values() if each.input_line not in own_lines]
     lines += [line for trial in trials for line in _lines_outside(space, trial.user_attrs.get("settings", {}))]
     unsafe = [line for line in lines if not _SHIPPED_LINE.fullmatch(line)]

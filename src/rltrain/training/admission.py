@@ -1,5 +1,6 @@
 """What a launch remembers as the user's own, and what it checks in a folder besides the settings."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -39,9 +40,16 @@ def admit(request: Request) -> None:
         name_changed_variables(read_settings(folder), folder)
 
 
-def require_approved_calls(ranks: list[dict[str, Any]], settings: RunSettings, folder: Path) -> None:
-    """A resume repeats the calls of the env's methods that its checkpoint lists."""
-    require_approval(list(_calls(ranks, settings)), folder)
+def admit_checkpoint(tree: dict[str, Any], settings: RunSettings, folder: Path) -> None:
+    """A checkpoint has its own copy of the settings, and lists calls of the env's methods that a resume repeats."""
+    in_use = set(map(_as_json, actions_to_train(settings)))
+    others = [each for each in actions_to_train(RunSettings.parse(tree["config"])) if _as_json(each) not in in_use]
+    require_approval([*others, *_calls(tree["ranks"], settings)], folder)
+
+
+def _as_json(action: Action) -> str:
+    """A checkpoint may hold the keys of arguments as text."""
+    return json.dumps(action.details, default=repr)
 
 
 def approve_calls(ranks: list[dict[str, Any]], settings: RunSettings) -> None:
