@@ -16,7 +16,7 @@ ALGORITHMS = "A2C BC CrossQ DQN GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD7
 # By owner. A name without brackets is an attribute.
 MEMBERS = {
     "rltrain": [
-        "train(*overrides, env=None, config=None, callback=None, callbacks=())",
+        "train(*overrides, env=None, config=None, callback=None, callbacks=(), trust=False)",
         "load(run, at='latest', *, device='cpu', trust=False)",
         "Callback",
     ],

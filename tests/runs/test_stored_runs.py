@@ -86,7 +86,7 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     # A migration adds the floor of an earlier format to a normaliser's variance.
     assert all(torch.equal(tensor, stored[name]) for name, tensor in before.items() if not name.endswith(".variance"))
     assert_acts_as_recorded(record["inputs"], record["actions"])
-    assert cli("eval r at=best").code == 0
+    assert cli("eval r at=best trust=true").code == 0
     assert_what_is_exported_acts_as_recorded(record["inputs"][0], record["actions"]["deterministic"][0])
 
     expected = record["continued"]
@@ -155,7 +155,7 @@ def test_a_kill_at_any_write_of_the_first_resume_loses_nothing(cli, monkeypatch)
     with monkeypatch.context() as patches:
         for name in ("replace", "unlink"):
             patches.setattr(os, name, copy_first(getattr(os, name)))
-        cli(f"resume whole {change}")
+        cli(f"resume whole {change} trust=true")
     assert len(states) > 8
     for folder in states:
         assert cli(f"resume {folder} {change}").code == 0

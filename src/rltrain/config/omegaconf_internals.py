@@ -1,5 +1,16 @@
 """Everything that rltrain takes from OmegaConf's private modules."""
 
-from omegaconf._utils import get_yaml_loader
+from typing import Any
 
-__all__ = ["get_yaml_loader"]
+from omegaconf._utils import get_yaml_loader
+from omegaconf.basecontainer import BaseContainer
+
+__all__ = ["get_yaml_loader", "resolvers"]
+
+
+def resolvers() -> dict[str, Any]:
+    """Return them by name. Each is called with the root, the parent, the node, its arguments, and those as text.
+
+    Do not keep the dict: a launcher's job replaces it with the sweep's.
+    """
+    return BaseContainer._resolvers

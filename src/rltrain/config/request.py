@@ -8,6 +8,7 @@ from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.keys import flatten, holds_arguments, identical, is_argument, lookup
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
+from rltrain.system.secrets import revealed, variables_in
 
 # What a continuation may change. Nothing here alters what is being learned.
 MAY_CHANGE = (
@@ -74,6 +75,8 @@ def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -
         elif holds_arguments(key) and not is_argument(key) and isinstance(value, dict) and stored_value is not None:
             continue  # it was typed with no arguments, so they are defaults
         is_same = identical(value, stored_value) if holds_arguments(key) else value == stored_value
+        if not is_same and is_argument(key) and not variables_in(stored_value):  # it holds a variable's value itself
+            is_same = identical(revealed(value, key), stored_value)
         if not is_same:
             found[key] = value, stored_value
     return found
@@ -101,6 +104,9 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
     """The stored run's values, by key, wherever its own request composes to something else today."""
     old = stored.model_dump()
     new = request.settings.model_dump()
+    own_code = [key for key in ("env.id", "algo.kind", "network.encoder") if ":" in str(lookup(new, key))]
+    if differences(own_code, new, old):  # the user's code must not get arguments that were approved for other code
+        return {}
     keys = {
         key for key in flatten(old) | flatten(new) if not key.startswith(("wrappers", "callbacks", "search", "preset"))
     }

@@ -11,6 +11,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 
 from rltrain.config.hydra_internals import ConfigRepository, FileConfigSource
 from rltrain.config.omega import escaped, to_omega
+from rltrain.config.stored import read_settings
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
@@ -73,6 +74,8 @@ def _choose_groups(values: dict[str, Any], is_stored_run: bool) -> None:
 
 
 def _load_file(source: ConfigSource, path: Path, config_path: str) -> ConfigResult:
+    if path == (folder := RunFolder(path.parent)).config_file and "status" in folder.read_summary():
+        read_settings(folder)  # which refuses someone else's run
     return _load(source, *read_yaml(path), path, config_path)
 
 

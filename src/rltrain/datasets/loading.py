@@ -1,5 +1,6 @@
 """Finds Minari datasets, checks them against the env, and reads them into a storage."""
 
+import json
 import logging
 import re
 from pathlib import Path
@@ -15,6 +16,7 @@ from rltrain.replay.storage import Layout, Storage
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import describe_space, leaves
 from rltrain.spaces.observations import MASK_KEY
+from rltrain.system.approvals import Action, require_approval
 from rltrain.system.imports import import_extra
 
 log = logging.getLogger("rltrain")
@@ -42,9 +44,18 @@ def _open(name: str) -> Any:
     for folder in folders:
         for data in (folder / "data", folder):
             if (data / "metadata.json").is_file():
+                _check_names_no_code(name, data / "metadata.json")
                 return minari.MinariDataset(data)
     hint = suggest(name, local) if (local := minari.list_local_datasets()) else "There are no local datasets."
     raise InputError(f"no Minari dataset at {name}. {hint} `rltrain eval RUN record=NAME` makes one.")
+
+
+def _check_names_no_code(name: str, metadata_file: Path) -> None:
+    """Where a dataset lacks its spaces, Minari finds them by calling the entry point that the dataset names."""
+    metadata = json.loads(metadata_file.read_bytes())
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        spec = metadata.get("env_spec")
+        require_approval([Action(f"build the env {spec!s:.300}", ["dataset", spec])], f"dataset {name}")
 
 
 def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, device: torch.device) -> Storage:

@@ -24,6 +24,7 @@ from rltrain.envs.adapters import ReturnRecorder
 from rltrain.envs.catalog import BUNDLED_PACKAGES
 from rltrain.envs.layers import layers
 from rltrain.system.imports import is_users_module
+from rltrain.system.secrets import masked
 
 # These only watch, or keep caches and handles that differ from one process to the next.
 _WATCHERS = (
@@ -115,7 +116,7 @@ def _pieces(value: Any, visited: set[int], depth: int) -> Iterator[bytes]:
     if isinstance(value, str) and not isinstance(value, Enum) and _made_up_names().search(value):
         value = _made_up_names().sub("", value)
     if isinstance(value, bool | int | float | str | bytes | Enum | None):
-        yield repr(value).encode(errors="replace")
+        yield masked(repr(value)).encode(errors="replace")
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield repr(value.shape).encode()
         yield value.flat[:: value.size // MAX_ARRAY_SIZE + 1].tobytes()

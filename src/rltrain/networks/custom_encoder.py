@@ -12,6 +12,7 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.inputs import Inputs
 from rltrain.networks.settings import NetworkSettings
 from rltrain.system.imports import import_object
+from rltrain.system.secrets import revealed
 from rltrain.system.tracebacks import describe_error
 
 
@@ -24,10 +25,11 @@ class CustomEncoder(nn.Module):
         self.copies = copies
         shapes = inputs.shapes
         constructor = import_object(settings.encoder)
+        kwargs = revealed(settings.kwargs, "network.kwargs")
         try:
             # As with the built-in layers, a seed gives the same weights on every device.
             with torch.device("cpu"):
-                modules = [constructor(dict(shapes), **settings.kwargs).eval() for _ in range(copies)]
+                modules = [constructor(dict(shapes), **kwargs).eval() for _ in range(copies)]
             for module in modules:
                 _move(module, torch.get_default_device())
             _, self.size = modules[0]({name: torch.zeros(2, *shape) for name, shape in shapes.items()}).shape

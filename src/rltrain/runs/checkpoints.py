@@ -16,6 +16,7 @@ from rltrain.runs.archive import DamagedError, read_archive, read_plain_entry, w
 from rltrain.runs.files import PARTIAL, write_atomically
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import Resuming, Stored, add_missing_keys, upgrade
+from rltrain.runs.secret_state import with_secrets, without_secrets
 
 log = logging.getLogger("rltrain")
 
@@ -79,7 +80,7 @@ class Checkpoints:
     def save(self, steps: int, tree: dict[str, Any], keep: int) -> None:
         """Nothing is deleted until the new checkpoint is safely on disk."""
         self.folder.mkdir(exist_ok=True)
-        write_archive(self.path(steps), tree)
+        write_archive(self.path(steps), without_secrets(tree))
         for old in self.steps()[:-keep]:
             self.path(old).unlink()
         in_use = (read_plain_entry(self.path(kept), "chunks") or [] for kept in self.steps())
@@ -105,7 +106,7 @@ class Checkpoints:
         best = read_plain_entry(self.best, "eval_return") if best is None else best
         if best is None or reaches(tree["score"], best):
             self.folder.mkdir(exist_ok=True)
-            write_archive(self.best, tree)
+            write_archive(self.best, without_secrets(tree))
 
     def _best_path(self, config: dict[str, Any], cap_raises: int) -> Path:
         """Where the best under these settings is kept while others are in use."""
@@ -121,7 +122,7 @@ class Checkpoints:
             tree["learner"]["replay"] = None
         resuming = None if trained_parameters is None else Resuming(trained_parameters, self.chunks)
         upgrade(Stored(tree["config"], tree, resuming), version)
-        return tree
+        return with_secrets(tree)
 
     def use_latest(
         self,

@@ -10,6 +10,7 @@ def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
     """A `durable` file also survives a power cut."""
     partial = path.with_name(path.name + PARTIAL)
     try:
+        partial.unlink(missing_ok=True)  # in someone else's folder, it could be a link
         with partial.open("wb") as file:
             file.write(data)
             if durable:

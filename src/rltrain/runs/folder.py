@@ -15,6 +15,7 @@ from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
 from rltrain.runs.locks import hold_lock, is_held
 from rltrain.runs.migrations import FORMAT_VERSION, Stored, check_version, upgrade, upgrade_summary
+from rltrain.system.secrets import masked
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -90,6 +91,7 @@ class RunFolder:
         return upgrade_summary(summary) if isinstance(summary, dict) else {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
+        summary = summary | ({"error": masked(summary["error"])} if summary.get("error") else {})
         text = json.dumps(summary | {"format_version": FORMAT_VERSION}, indent=2)
         write_atomically(self.summary_file, text.encode() + b"\n", durable=summary["status"] != "running")
 

@@ -4,6 +4,7 @@ It spells out both formats itself, and calls nothing that follows today's, so la
 """
 
 import math
+import re
 from typing import Any
 
 _NORMALIZERS = ("normalize_observation", "normalize_reward")
@@ -21,6 +22,15 @@ def convert_normalizers(config: dict[str, Any], checkpoint: dict[str, Any] | Non
             ranks = [rank["learner"] for rank in checkpoint.get("ranks", [])]
             for tensors in (checkpoint["weights"], *(own["tensors"]["buffers"] for own in ranks if "tensors" in own)):
                 _add_floors(tensors, normalizer, is_scale_free)
+
+
+def escape_variables(values: Any) -> Any:
+    """All text was literal. Now text with `${oc.env:` in it is an interpolation, unless that is escaped."""
+    if isinstance(values, dict | list):
+        for key in values if isinstance(values, dict) else range(len(values)):
+            values[key] = escape_variables(values[key])
+    is_marked = isinstance(values, str) and "${oc.env:" in values
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", values) if is_marked else values
 
 
 def _add_floors(tensors: dict[str, Any], normalizer: str, is_scale_free: bool) -> None:

@@ -84,6 +84,7 @@ def to_format_2(stored: Stored) -> None:
 
 def to_format_3(stored: Stored) -> None:
     """A normaliser's variance floor is part of its state, and a checkpoint has further fields."""
+    format_2.escape_variables(stored.config)
     format_2.convert_normalizers(stored.config, stored.checkpoint)
     if stored.checkpoint:
         format_2.convert_policy(stored.checkpoint)

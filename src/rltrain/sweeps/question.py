@@ -12,6 +12,7 @@ from rltrain.config.request import former_defaults, may_change
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.admission import admit_study
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
 
 DEFAULT_TRIALS = 20
@@ -139,6 +140,9 @@ class Question:
 
     def _keep_former_defaults(self, trials: list[Any]) -> None:
         """Whatever the command leaves open stays as it was for the first trial that has a run."""
+        own = [f"{key}={value}" for key, value in self.settings.search.space.items()]
+        own += [str(each.input_line) for each in self.sweep.swept.values()]
+        admit_study(self.sweep.root, self.space, own, [*self.seeds, self.total_steps, self.every], trials)
         # One trial says nothing of the defaults that go with another algorithm, env or preset.
         if {"algo", "env", "preset"} & set(self.space):
             return

@@ -41,6 +41,8 @@ class Search:
         question = self.question
         self.folders, executor = self.sweep.open(question.trials * len(question.seeds))
         with open_study(self.sweep.root, self.settings.eval.goal) as self.study:
+            if self.study.trials and not self.study.user_attrs.get("question"):  # nothing would check its trials
+                raise InputError(f"the study in {self.sweep.root} is not one of rltrain's. Choose another run_dir.")
             self.study.pruner = self.optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING)
             question.settle(self.study)
             size = f"{question.trials} trials of {len(question.seeds)} seeds"

@@ -15,15 +15,18 @@ from omegaconf import DictConfig
 from rltrain.config.loader import request_from
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
+from rltrain.config.trust import actions_to_train
 from rltrain.engine.devices import choose_device
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
 from rltrain.runs.checkpoints import find_start
 from rltrain.runs.folder import create_unique_folder
+from rltrain.sweeps.admission import admit_sweep
 from rltrain.sweeps.jobs import Folders, Job
 from rltrain.sweeps.launcher import HydraLauncher
 from rltrain.sweeps.pool import Pool
 from rltrain.sweeps.submitter import QUEUES, Submitter
+from rltrain.system.approvals import approve
 from rltrain.system.imports import import_object
 from rltrain.system.terminal import say
 from rltrain.trackers.tracker import check_installed
@@ -69,6 +72,7 @@ class Sweep:
             raise InputError("run_dir and jobs are for the whole sweep: give each one value.")
         if Ranks.from_environment().count > 1:
             raise InputError("a sweep cannot run under torchrun. Use jobs=N, which shares out the GPUs.")
+        admit_sweep(self.settings.run_dir)
 
     def compose(self, overrides: list[str]) -> Request:
         """Hydra takes a tenth of a second, so jobs that differ only in their seed share its work."""
@@ -84,6 +88,7 @@ class Sweep:
         settings = request.settings
         factory = env_factory(request.settings)
         check_installed(settings.log.trackers)
+        approve(actions_to_train(settings))  # what was typed is the user's own, whoever began this folder
         for options in settings.callbacks.values():
             import_object(options["_target_"])
         if settings.init_from:

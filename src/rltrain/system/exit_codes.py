@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable
 
 from rltrain.errors import InputError, RunError
+from rltrain.system.secrets import hiding_secrets
 
 # Of a run that can be continued: EX_TEMPFAIL, or this plus a signal's number.
 PAUSED = 75
@@ -15,7 +16,8 @@ SIGNALLED = 128
 def exit_code_of(action: Callable[[], int]) -> int:
     """Run `action`. An error becomes a message and an exit code; only an unforeseen one shows its traceback."""
     try:
-        return action()
+        with hiding_secrets():
+            return action()
     except (InputError, RunError) as error:
         from rltrain.system.terminal import plain
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
+from rltrain.system.secrets import masked
+
 
 class _Forgiving:
     """A stream that turns into /dev/null when its reader goes."""
@@ -18,7 +20,7 @@ class _Forgiving:
         return getattr(self.stream, name)
 
     def write(self, text: str) -> int:
-        self._try(self.stream.write, text)
+        self._try(self.stream.write, masked(text))
         return len(text)
 
     def flush(self) -> None:

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rltrain.system.secrets import masked
 from rltrain.system.user_warnings import UserWarnings, log_warning
 
 log = logging.getLogger("rltrain")
@@ -32,7 +33,7 @@ console = _Console(markup=False, highlight=False, emoji=False, force_jupyter=Fal
 
 def plain(text: object) -> str:
     """Text without the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(text))
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", masked(str(text)))
 
 
 def say(text: str, style: str = "") -> None:

@@ -3,16 +3,16 @@
 import ast
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
-from importlib.util import resolve_name
 from pathlib import Path
 
 from rltrain.config.settings import RunSettings
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.identity import Identity, as_text, identity_of
 from rltrain.system.imports import is_users_module
+from rltrain.system.module_origin import imported_names
 from rltrain.training.plan import Plan
 
 
@@ -70,7 +70,7 @@ def _checksums(targets: list[str]) -> dict[str, int]:
 def _examine(source: bytes, name: str, package: str | None) -> tuple[int, list[str]]:
     """The checksum of its syntax tree, which comments and layout leave alone, and what it imports."""
     tree = ast.parse(source)
-    imported = list(_imports(tree, package))
+    imported = list(imported_names(tree, package))
     if name == "__main__":  # the rest of a script is its call of train, which changes to train on
         tree.body = [node for node in tree.body if isinstance(node, ast.ClassDef)]
     return zlib.crc32(ast.unparse(tree).encode()), imported
@@ -78,14 +78,3 @@ def _examine(source: bytes, name: str, package: str | None) -> tuple[int, list[s
 
 def _module_of(target: str) -> str:
     return target.rpartition(":" if ":" in target else ".")[0].removesuffix(".py").replace("/", ".")
-
-
-def _imports(tree: ast.Module, package: str | None) -> Iterator[str]:
-    """Names that may be modules."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield module
-            yield from (f"{module}.{alias.name}" for alias in node.names)

@@ -9,6 +9,7 @@ from rltrain.envs.given import given_env
 from rltrain.envs.wrapper_stack import stack_for
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
+from rltrain.system.secrets import revealed
 from rltrain.training.progress import DEFAULT_STEP_CAP
 
 
@@ -16,10 +17,11 @@ def env_factory(
     settings: RunSettings, stored_spaces: Spaces | None = None, rank: int = 0, device: str = "cpu"
 ) -> EnvFactory:
     env = settings.env
+    revealed(settings.eval.kwargs, "eval.kwargs")  # so that the same values are masked before and after a resume
     return EnvFactory(
         env.id,
-        env.kwargs,
-        stack_for("train", settings.wrappers),
+        revealed(env.kwargs, "env.kwargs"),
+        stack_for("train", revealed(settings.wrappers, "wrappers")),
         max_episode_steps=env.max_episode_steps,
         num_agents=env.num_agents,
         ignore_keys=tuple(env.ignore_keys),
@@ -52,6 +54,8 @@ def evaluation_factory(settings: RunSettings, spaces: Spaces, device: str = "cpu
         replay_actions=False,
         evaluating=True,
     )
+    kwargs = merged(revealed(settings.env.kwargs, "env.kwargs"), revealed(settings.eval.kwargs, "eval.kwargs"))
+    factory = replace(factory, kwargs=kwargs, wrappers=revealed(factory.wrappers, "wrappers"))
     limit = None if settings.env.backend == "batched" else factory.time_limit()
     max_steps = settings.eval.max_steps
     if limit and (max_steps is None or max_steps >= limit):

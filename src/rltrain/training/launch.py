@@ -32,6 +32,7 @@ from rltrain.system.signals import Signals
 from rltrain.system.terminal import duration, logging_to, messages_on_screen
 from rltrain.system.tracebacks import describe_error, last_own_line
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
+from rltrain.training.admission import admit
 from rltrain.training.callback import Callback
 from rltrain.training.callback_setup import build_callbacks, mentions
 from rltrain.training.code_checksums import code_identity
@@ -80,6 +81,7 @@ def launch(
     ):
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.enter_context(torch.no_grad())
+        admit(request)
         try:
             return _Launch(request, ranks, signals, stack, cores, given).run(callback)
         except (MemoryError, RuntimeError) as error:

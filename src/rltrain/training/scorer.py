@@ -107,7 +107,8 @@ class Scorer:
 
 def _build_evaluator(plan: Plan) -> Evaluator:
     settings = plan.settings
-    is_alike = not settings.eval.kwargs and stack_for("eval", settings.wrappers) == plan.source.factory.wrappers
+    has_same_wrappers = stack_for("eval", settings.wrappers) == stack_for("train", settings.wrappers)
+    is_alike = not settings.eval.kwargs and has_same_wrappers
     try:
         return Evaluator(settings, plan.spaces, plan.threads, str(plan.device), is_alike)
     except (InputError, RunError) as error:

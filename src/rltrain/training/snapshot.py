@@ -11,6 +11,7 @@ from rltrain.errors import InputError
 from rltrain.runs.checkpoints import Checkpoints, scoring_settings
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
 from rltrain.system.machine import installed_version
+from rltrain.training.admission import admit_checkpoint, approve_calls
 from rltrain.training.code_checksums import code_checksums
 from rltrain.training.collector import Collector
 from rltrain.training.hooks import Hooks
@@ -68,6 +69,7 @@ class Snapshots:
         policy = self._policy(progress)
         settings = self.plan.settings.checkpoint
         if self.ranks.is_main:
+            approve_calls(own, self.plan.settings)
             learner = self.learner.save(self.store.chunks if settings.replay else None)
             rings = learner["replay"]["storage"]["rings"].values() if learner["replay"] else []
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
@@ -120,6 +122,7 @@ class Snapshots:
             yield reason
 
     def _load_learner(self, tree: dict[str, Any]) -> dict[str, Any]:
+        admit_checkpoint(tree, self.plan.settings, self.store.folder.parent)
         stored = spaces_from_json(tree["spaces"])
         if misfit := self.plan.spaces.misfit(stored):
             raise InputError(

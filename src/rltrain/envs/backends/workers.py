@@ -34,6 +34,7 @@ from rltrain.errors import InputError, RunError
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
+from rltrain.system import secrets
 from rltrain.system.global_random import get_states, seed_generators, set_states
 from rltrain.system.output import output_may_close
 from rltrain.system.signals import STOP_SIGNALS
@@ -111,6 +112,7 @@ class AsyncEnvs(VectorEnv):
         ranges = [range(share[0], share[-1] + 1) for share in shares]
         # The registry's entry travels too: the calling script may have registered the env itself.
         setup = cloudpickle.dumps((build, factory, spaces, factory.spec() if ":" not in factory.id else None))
+        setup = pickle.dumps((secrets.labels, setup))
         self.workers = [Worker(number, indices, silent) for number, indices in enumerate(ranges)]
         try:
             self._ask("build", [(setup, indices) for indices in ranges], patience=10)
@@ -314,6 +316,8 @@ def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:
 
 
 def _build(setup: bytes, indices: range) -> SyncEnvs:
+    labels, setup = pickle.loads(setup)
+    secrets.labels.update(labels)
     build, factory, spaces, spec = cloudpickle.loads(setup)
     if spec:
         gym.registry[spec.id] = spec
