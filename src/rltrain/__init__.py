@@ -19,6 +19,7 @@ def train(
     callback: Callable[[dict[str, Any]], object] | Callback | None = None,
     callbacks: Sequence[Callback] = (),
     allow_changes: bool = False,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Train as the command line would, and return the run's summary, with its folder as `run_dir`.
 
@@ -26,11 +27,16 @@ def train(
     an experiment file would hold, and `overrides` win over it. `callbacks` are `Callback` objects. `callback` is one
     such, or a function that gets each logged row, and saves and stops the run by returning False.
     With `allow_changes`, a run that is already in `run_dir` goes on with the values given here, as in `rltrain resume`.
+    `trust` lets someone else's run in `run_dir` call the code that it names.
     Wrong input raises a ValueError, and a failed run a RuntimeError.
     """
+    from rltrain.system.approvals import take_trust, trusting
+    from rltrain.system.secrets import hiding_secrets
     from rltrain.training import python_run
 
-    return python_run.train(overrides, env, config, callback, callbacks, allow_changes)
+    arguments, typed_trust = take_trust(overrides)
+    with hiding_secrets(), trusting(trust or typed_trust):
+        return python_run.train(arguments, env, config, callback, callbacks, allow_changes)
 
 
 def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trust: bool = False) -> "Policy":
@@ -39,5 +45,7 @@ def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trus
     No code that the folder names is imported, unless `trust` allows a user's own network or algorithm.
     """
     from rltrain.policy import Policy, open_trained
+    from rltrain.system.secrets import hiding_secrets
 
-    return Policy(open_trained(run, at, device, trust))
+    with hiding_secrets():
+        return Policy(open_trained(run, at, device, trust))

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from rltrain.engine.fallbacks import StaleGraphError, explain
+from rltrain.engine.fallbacks import StaleGraphError, UntraceableError, explain
 from rltrain.engine.graphs import Graph, GraphBuilder
 from rltrain.maths.trees import flatten
 from rltrain.system.signals import STOP_SIGNALS
@@ -48,7 +48,7 @@ class Compiler:
         self.is_guarded = False
         self.functions: list[CompiledFunction] = []
         self.eager: dict[str, str] = {}  # why a function has turned eager, by its key
-        self.failures = 0  # how many failed to compile in this process. A guard that fails would fail in any
+        self.failures = 0  # how many turned eager for a cause that may lie in this process, and not in their code
         self.traces: dict[str, str] = {}  # a checksum of each guarded graph
 
     @property
@@ -83,6 +83,8 @@ class Compiler:
         """Compile what the saved run would have compiled, since eager code rounds differently."""
         self.eager = dict(saved["eager"])
         self.traces = dict(saved["traces"])
+        for reason in self.eager.values():
+            log.warning("%s", reason)
 
 
 class CompiledFunction:
@@ -156,7 +158,7 @@ class CompiledFunction:
         reason = explain(self.name, error)
         log.warning("%s", reason)
         self.compiler.eager[self.key] = reason
-        self.compiler.failures += not isinstance(error, StaleGraphError)
+        self.compiler.failures += not isinstance(error, StaleGraphError | UntraceableError)
         self.guarded.clear()
 
 

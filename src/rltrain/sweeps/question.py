@@ -14,6 +14,7 @@ from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.search_format import upgrade_question
+from rltrain.sweeps.admission import admit_study
 from rltrain.sweeps.folders import check_distinct
 from rltrain.sweeps.space import ordered_values
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep
@@ -162,6 +163,9 @@ class Question:
 
     def _keep_former_defaults(self, trials: list[Any], automatic_keys: list[str]) -> None:
         """Whatever the command leaves open stays as it was for the first trial that has a run."""
+        own = [f"{key}={value}" for key, value in self.settings.search.space.items()]
+        own += [str(each.input_line) for each in self.sweep.swept.values()]
+        admit_study(self.sweep.root, self.space, own, [*self.seeds, self.total_steps, self.every], trials)
         # One trial says nothing of the defaults that go with another algorithm, env or preset.
         if {"algo", "env", "preset"} & set(self.space):
             return

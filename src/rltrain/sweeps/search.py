@@ -43,6 +43,8 @@ class Search:
         question = self.question
         executor = self.sweep.open([question.place], question.trials * len(question.seeds))
         with open_study(self.sweep.root, self.settings.eval.goal) as self.study:
+            if self.study.trials and not self.study.user_attrs.get("question"):  # nothing would check its trials
+                raise InputError(f"the study in {self.sweep.root} is not one of rltrain's. Choose another run_dir.")
             self.study.pruner = self.optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING)
             question.settle(self.study)
             self.space = Space(question.space)

@@ -28,16 +28,19 @@ from rltrain.config.loader import Loader, request_from
 from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
+from rltrain.config.trust import actions_to_train
 from rltrain.engine.devices import choose_device
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
 from rltrain.runs.checkpoints import find_start
 from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.admission import admit_sweep
 from rltrain.sweeps.folders import Folders, Place
 from rltrain.sweeps.jobs import Job
 from rltrain.sweeps.launcher import HydraLauncher
 from rltrain.sweeps.pool import Pool
 from rltrain.sweeps.submitter import QUEUES, Submitter
+from rltrain.system.approvals import approve
 from rltrain.system.imports import import_object
 from rltrain.system.terminal import say
 from rltrain.trackers.tracker import check_installed
@@ -81,6 +84,7 @@ class Sweep:
             raise InputError("run_dir and jobs are for the whole sweep: give each one value.")
         if Ranks.from_environment().count > 1:
             raise InputError("a sweep cannot run under torchrun. Use jobs=N, which shares out the GPUs.")
+        admit_sweep(self.settings.run_dir)  # before a search opens its study
 
     def _load(self, overrides: tuple[str, ...]) -> DictConfig:
         cfg = self.loader.load_sweep_config(self.config, [*overrides])
@@ -111,6 +115,7 @@ class Sweep:
         settings = request.settings
         factory = env_factory(request.settings)
         check_installed(settings.log.trackers)
+        approve(actions_to_train(settings))  # what was typed is the user's own, whoever began this folder
         for options in settings.callbacks.values():
             import_object(options["_target_"])
         if settings.init_from:
@@ -124,6 +129,8 @@ class Sweep:
             factory.constructor()
 
     def open(self, places: list[Place], most_jobs: int) -> Executor:
+        for base in {place.base for place in places} - {self.settings.run_dir}:
+            admit_sweep(base)
         self.folders = Folders(places)
         self.root = self.folders.root
         hydra = self.config.hydra

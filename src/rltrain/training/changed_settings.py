@@ -61,8 +61,6 @@ class ChangedSettings:
                 self._edit_callback(tree, old, keys, name, callback)
         if keys := [key for key in self.found if alters_steps(key)]:
             self._edit_envs(tree, old, keys)
-        for rank in tree["ranks"]:  # the new settings may give other graphs, which is no reason to turn eager
-            rank["learner"].get("compiler", {}).get("traces", {}).clear()
         if self.outdates_replay:
             tree["learner"]["replay"] = None
 

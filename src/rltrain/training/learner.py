@@ -199,7 +199,7 @@ class Learner:
     def save_own(self) -> dict[str, Any]:
         """What differs between ranks."""
         running = self.algorithm.normalize_reward.running
-        state = self.context.random.save() | {"running_return": running.cpu(), "compiler": self.context.compiler.save()}
+        state = self.context.random.save() | {"running_return": running.cpu()}
         if self.attributes and not self.context.ranks.is_main:  # the first rank's are part of the policy
             return state | {"attributes": self.attributes.save(), "tensors": self._changing_tensors()}
         return state
@@ -218,8 +218,6 @@ class Learner:
         if "tensors" in state:
             copy_into(self._changing_tensors(), state["tensors"])
         self.context.random.load(state)
-        if "compiler" in state:
-            self.context.compiler.load(state["compiler"])
         self.algorithm.normalize_reward.running.copy_(state["running_return"])
 
     def end_episodes(self) -> None:

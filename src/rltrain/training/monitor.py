@@ -10,7 +10,6 @@ import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import TRAINING_SCORE
-from rltrain.config.stored import write_settings
 from rltrain.runs.archive import digest
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row, read_rows
@@ -22,6 +21,7 @@ from rltrain.training.measures import MissingMeasures
 from rltrain.training.plan import Plan
 from rltrain.training.progress import Progress
 from rltrain.training.scorer import Scorer
+from rltrain.training.variable_changes import variable_checksums
 
 log = logging.getLogger("rltrain")
 
@@ -56,11 +56,11 @@ class Monitor:
         for row in read_rows(folder.metrics_file):
             self.health.read(row, progress.scored_since)
         self.ticked = 0.0
-        self.compiles = bool(settings.compile)
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
         self.facts: dict[str, Any] = {
             "total_steps": settings.total_steps,
             "typed_keys": typed,
+            "variables": variable_checksums(settings, folder, has_begun=progress.steps > 0),
             "versions": {"python": platform.python_version()} | {name: installed_version(name) for name in PACKAGES},
             "hardware": {"cpu": processor_name(), "cores": allowed_cores(), "device": str(plan.device), **gpu},
         }
@@ -83,9 +83,6 @@ class Monitor:
             log.warning("%s", warning)
 
     def tick(self, progress: Progress, now: float) -> None:
-        if self.compiles and not self.algorithm.context.compiler.enabled:  # it failed, so a resume must be eager too
-            self.compiles = False
-            write_settings(self.folder, self.plan.settings.changed({"compile": False}))
         if now - self.ticked > SECONDS_BETWEEN_TICKS:
             self.ticked = now
             self.display.progress(progress.steps)

@@ -12,6 +12,7 @@ from rltrain.errors import InputError, RunError
 from rltrain.runs.checkpoints import Checkpoints, scoring_settings
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
 from rltrain.system.machine import installed_version, processor_name
+from rltrain.training.admission import admit_checkpoint, approve_calls
 from rltrain.training.changed_settings import ChangedSettings
 from rltrain.training.code_checksums import code_checksums
 from rltrain.training.collector import Collector
@@ -112,11 +113,14 @@ class Snapshots:
     def save(self, progress: Progress) -> None:
         """Every rank calls this, and the first writes."""
         parts = {"collector": self.collector.save(), "learner": self.learner.save_own(), "callbacks": self.hooks.save()}
-        own = self.ranks.gather(parts | {"hardware": self._hardware()})
+        own = self.ranks.gather(
+            parts | {"hardware": self._hardware(), "compiler": self.learner.context.compiler.save()}
+        )
         self._record_fallbacks(progress)
         policy = self._policy(progress)
         settings = self.plan.settings.checkpoint
         if self.ranks.is_main:
+            approve_calls(own, self.plan.settings)
             learner = self.learner.save(self.store.chunks if settings.replay else None)
             rings = learner["replay"]["storage"]["rings"].values() if learner["replay"] else []
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
@@ -142,6 +146,8 @@ class Snapshots:
         reasons = [*self._changes_since(tree), *self._restore_users_state(tree)]
         reasons += self._restore_envs(tree["ranks"], progress.steps, changed.restarts_episodes)
         changed.restart_schedules()
+        if not (reasons or changed.found):  # otherwise its graphs may differ, and every function gets a new try
+            self.learner.context.compiler.load(self._own_part(tree)["compiler"])
         self.resumed = _Resumed(progress.steps, self.learner.context.compiler.captures)
         reasons = list(dict.fromkeys(reason for found in self.ranks.gather(reasons) for reason in found))
         if reasons:
@@ -176,6 +182,7 @@ class Snapshots:
             yield reason
 
     def _load_learner(self, tree: dict[str, Any]) -> tuple[dict[str, Any], ChangedSettings]:
+        admit_checkpoint(tree, self.plan.settings, self.store.folder.parent)
         stored = spaces_from_json(tree["spaces"])
         if misfit := self.plan.spaces.misfit(stored):
             raise InputError(
