@@ -110,7 +110,9 @@ NOT_APPLICABLE = {
 def cases():
     """Each key of each class. The quick cases take each key once, in a run with no callback."""
     seen = set()
-    for name in sorted({algo.kind for algo in ALGORITHMS.values()}, key=lambda name: name not in ("ppo", "dqn")):
+    for name in sorted(
+        {algo.kind for algo in ALGORITHMS.values()}, key=lambda name: (name not in ("ppo", "dqn"), name)
+    ):
         for key in type(ALGORITHMS[name]).model_fields:
             if (name, key) in NOT_APPLICABLE:
                 continue
