@@ -14,7 +14,7 @@ total_steps: 1_000_000  # the budget, which schedules span
 run_dir: null  # a new folder under runs/. The same command with the same run_dir continues that run
 device: auto  # cuda if there is one, else cpu; or cpu, cuda, cuda:1, mps
 compile: auto  # only when the run is long enough to repay it; or true, false
-cuda_graphs: false  # on a CUDA GPU, replay compiled steps as CUDA graphs. It makes compile=auto true
+cuda_graphs: auto  # on a CUDA GPU, replay steps as CUDA graphs whenever they are compiled; or false; or true, which also makes compile=auto true
 threads: auto  # for torch and for envs; auto is every allowed core, up to 16, or a job's share in a sweep
 jobs: 1  # how many runs of a sweep go at once
 max_minutes: null  # save and stop after this long, with exit code 75

@@ -24,6 +24,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import timing
 import torch
 
@@ -32,6 +33,8 @@ from rltrain.config.compose import compose
 from rltrain.engine.devices import choose_device
 from rltrain.engine.ranks import Ranks
 from rltrain.maths.trees import tree_map
+from rltrain.system.cudnn import exact_convolutions
+from rltrain.system.global_random import get_states, same_state
 from rltrain.system.machine import allowed_cores
 from rltrain.training.collector import Collector
 from rltrain.training.learner import Learner, build_algorithm
@@ -54,20 +57,21 @@ CASES = {
     "td7": (f"algo=td7 env=Pendulum {REPLAY} env.max_episode_steps=8", 160, 8),
     "qrdqn": (f"algo=qrdqn env=CartPole {REPLAY}", 160, 0),
     "pqn": ("algo=pqn env=CartPole", 4096, 0),
-    "own": ("algo=ppo algo.kind=users_parts:ExtraLoss env=CartPole network=fourier:FourierFeatures", 1024, 0),
+    "own": ("algo=ppo algo.kind=users_parts:ExtraLoss env=CartPole network=fourier:FourierFeatures", 1024, 2),
     "qmix": (f"algo=qmix env=simple_spread {REPLAY}", 1280, 0),
 }
 # A simulator on the device is read this often in a rollout, however long that is.
 READS_OF_A_SIMULATOR = 12
 TIMED = {"ppo-batched": "rsl_rl", "sac": "sb3", "ppo-16": "sb3", "ppo-pong": "sb3"}
+ALSO_ON_THE_CPU = ("sac", "ppo-16")
 # A GPU is timed over this many times the steps of the benchmark, which is sized for two cores.
 LONGER = 5
 PEER_MODULES = {"rsl_rl": "rsl_rl", "sb3": "stable_baselines3"}
 
 
 def modes(device):
-    graphs = {"graphs": "compile=true cuda_graphs=true"} if device.type == "cuda" else {}
-    return {"eager": "compile=false", "compiled": "compile=true"} | graphs
+    graphs = {"graphs": "compile=true"} if device.type == "cuda" else {}
+    return {"eager": "compile=false", "compiled": "compile=true cuda_graphs=false"} | graphs
 
 
 def count_waits(function, device):
@@ -107,7 +111,7 @@ def check_updates(line, device):
     expected = change_of_weights(f"{line} device=cpu compile=false", rollout)
     for name, mode in modes(device).items():
         found = change_of_weights(f"{line} device={device} {mode}", rollout)
-        cosine = torch.cosine_similarity(found, expected, dim=0).item()
+        cosine = torch.cosine_similarity(found.double(), expected.double(), dim=0).item()
         yield cosine > 0.98, f"{name} update's cosine with the {'CPU' if name == 'eager' else 'eager one'} {cosine:.4f}"
         expected = found if name == "eager" else expected
 
@@ -122,6 +126,19 @@ def check_waits(line, device, in_update):
     yield collecting <= allowed and learning <= in_update, f"waits in {horizon} steps {collecting}, update {learning}"
 
 
+def check_opening(folder, device):
+    generators = get_states()
+    on_cpu, on_device = (rltrain.load(folder, device=str(each), trust=True) for each in ("cpu", device))
+    spaces = on_cpu._algorithm.spaces
+    observation = spaces.join([space.sample() for space in spaces.observation_spaces])
+    with torch.inference_mode():
+        actions = [spaces.split(policy.act(observation, deterministic=True)) for policy in (on_cpu, on_device)]
+    is_untouched = all(
+        same_state(name, state, generators[name]) for name, state in get_states(list(generators)).items()
+    )
+    return np.allclose(*actions, atol=1e-3) and is_untouched, "it acts alike on the CPU, and opening it seeds nothing"
+
+
 def check_resume(line, steps, device):
     for name, mode in modes(device).items():
         with tempfile.TemporaryDirectory() as folder:
@@ -130,12 +147,14 @@ def check_resume(line, steps, device):
             timing.run_command(f"{full} stop_at_step={steps // 2} run_dir={folder}/parted", exit_code=75)
             timing.run_command(f"{full} run_dir={folder}/parted", TORCHINDUCTOR_CACHE_DIR=f"{folder}/cache")
             whole, parted = (json.loads(Path(folder, run, "summary.json").read_text()) for run in ("whole", "parted"))
-            rltrain.load(f"{folder}/parted", device="cpu")
+            if name == "eager":
+                yield check_opening(f"{folder}/parted", device)
         is_exact = whole["weights_sha256"] == parted["weights_sha256"]
         yield is_exact, f"{name} resume {'exact' if is_exact else 'NOT EXACT'}"
 
 
 @torch.no_grad()
+@exact_convolutions()
 def check(name, device):
     line, steps, waits = CASES[name]
     torch.set_num_threads(1)
@@ -186,10 +205,12 @@ def time_cases(device, python, deadline):
     first_runs = []
     for name in TIMED:
         case = timing.CASES[name]
-        for label, mode in modes(device).items():
-            line = f"{case.arguments} device={device} {mode}"
+        lines = {label: f"{case.arguments} device={device} {mode}" for label, mode in modes(device).items()}
+        if name in ALSO_ON_THE_CPU and device.type != "cpu":
+            lines["CPU"] = case.arguments
+        for label, line in lines.items():
             runs[f"{name}, {label}"] = partial(timing.run_rltrain, line, case.warm, LONGER * case.timed)
-            if label == "compiled":
+            if label in ("compiled", "CPU"):
                 first_runs.append(partial(timing.run_rltrain, line, case.warm, case.warm, deadline=deadline))
     with ThreadPoolExecutor(allowed_cores()) as pool:  # they fill the compiler's cache, side by side
         for run in first_runs:

@@ -189,3 +189,16 @@ class Switches(PPO):
     def loss(self, *arguments):
         loss, logs = super().loss(*arguments)
         return loss * self.weight, logs
+
+
+class Anchored(PPO):
+    """It replaces a tensor that its loss reads, at the start of every other update."""
+
+    def update(self, rollout):
+        if self.steps % 32 == 0:
+            self.anchor = next(self.network.head.parameters()).detach().clone()
+        return super().update(rollout)
+
+    def loss(self, *arguments):
+        loss, logs = super().loss(*arguments)
+        return loss + ((next(self.network.head.parameters()) - self.anchor) ** 2).sum(), logs

@@ -58,3 +58,11 @@ def test_a_failed_capture_is_undone_and_reported_once(only_tracing, monkeypatch)
 def test_on_a_cpu_the_key_says_that_it_has_no_effect(capsys):
     train(f"{SMALL['a2c']} total_steps=16 cuda_graphs=true")
     assert "cuda_graphs has no effect while the device is cpu." in capsys.readouterr().out
+
+
+def test_a_write_through_data_reaches_the_users_number(capturing):
+    average, compiler = torch.zeros(()), Compiler(True, captures=True)
+    compiler.guard()
+    step = compiler(lambda x: average.data.add_(x.sum()) + 0)
+    assert [step(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3] and average == 3
+    assert compiler.failure is None

@@ -41,15 +41,32 @@ SOURCES = {
     "Python's generator": ("random.random()", "pass"),
     "NumPy's generator": ("np.random.rand()", "pass"),
     "own generator": ("self.generator.random()", "pass"),
+    "own Random": ("self.chance.random()", "pass"),
+    "shuffle": ("random.sample([1.0, 2.0, 3.0, 4.0], 2)[0] + self.chance.choice([1.0, 5.0])", "pass"),
+    "cached noise": ("noise(3).sum()", "pass"),
+    "gradient hook": ("1.0", "self.weight = value; self.layer.bias.register_hook(lambda g: g * self.weight)"),
+    "data assigned": ("self.assign()", "pass"),
+    "data written": ("self.beta.data.add_(1)", "pass"),
     "torch's generator": ("torch.rand(())", "pass"),
     "hook": ("1.0", "self.layer.register_forward_hook(lambda _, __, out: out * 1.5)"),
     "mode": ("(1.0 if self.layer.training else 3.0)", "self.layer.train(not self.layer.training)"),
     "optimiser": ("1.0", "self.optimizer.eps = value"),
     "written argument": ("batch['y'].mul_(2).mean()", "pass"),
 }
-STAY_COMPILED = ["tensor in place", "tensor replaced", "large array", "torch's generator", "written argument"]
+STAY_COMPILED = [
+    "tensor in place",
+    "tensor replaced",
+    "vector replaced",
+    "large array",
+    "torch's generator",
+    "written argument",
+]
 PROGRAM = """
 LEVEL = 1.0
+import functools
+@functools.cache
+def noise(size):
+    return torch.randn(size)
 class Learner:
     shared = 1.0
     def __init__(self):
@@ -58,10 +75,14 @@ class Learner:
         self.named = dict(a=SimpleNamespace(inner=SimpleNamespace(weight=1.0)))
         self.long, self.array, self.numpy_number = [1.0] * 1000, np.ones(10_000), np.float32(1)
         self.function, self.generator = lambda: 1.0, np.random.default_rng(0)
+        self.chance = random.Random(3)
         self.beta, self.vector = torch.tensor(1.0), torch.ones(3)
     @property
     def doubled(self):
         return 2 * self.weight
+    def assign(self):
+        self.vector.data = self.vector.data * 0.5 + 1
+        return self.vector.sum()
     def count(self):
         self.calls += 1
         return self.calls
@@ -117,7 +138,7 @@ def assert_equals_eager(names, seed, forms):
 def test_each_way_to_read_a_changing_value(name, only_tracing):
     compiler = assert_equals_eager([name], seed=1, forms=1)
     if name in STAY_COMPILED:
-        assert compiler.failure is None and compiler.builder.count == 1
+        assert compiler.failure is None and compiler.builder.count == 1 + (name == "vector replaced")
 
 
 @pytest.mark.parametrize("seed", [*range(4), *map(slow, range(4, 60))])
@@ -135,9 +156,9 @@ def test_generated_losses_as_machine_code(seed):
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("object in a list", "because terms[0].weight changes."),
+        ("object in a list", "because self.terms[0].weight changes."),
         ("global", "because LEVEL changes."),
-        ("optimiser", "because optimizer.eps changes."),
+        ("optimiser", "because self.optimizer.eps changes."),
         ("tensor's item", "because it turns a tensor into a Python number at mine.py:"),
         ("own generator", "because torch.compile cannot follow it at mine.py:"),
     ],

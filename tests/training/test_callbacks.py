@@ -197,7 +197,7 @@ def test_a_python_value_that_it_changes_is_not_frozen(generate_code, capsys):
 
     generate_code(lambda graph, _: lambda tensors: graph(*tensors))
     run("env=toy_envs:Counter total_steps=64 compile=true", having(on_rollout=torch.no_grad()(on_rollout)))
-    assert "because settings.value_coef changes" in capsys.readouterr().out
+    assert "because self.settings.value_coef changes" in capsys.readouterr().out
 
 
 def test_its_arguments_come_from_the_config(cli):

@@ -61,7 +61,7 @@ def test_a_python_counter_in_a_loss_turns_training_eager_and_is_named(only_traci
     for parts in results:
         parts.iterate(3)
     assert (
-        "Warms.loss runs eagerly, which is slower, because updates changes"
+        "Warms.loss runs eagerly, which is slower, because self.updates changes"
         in results[0].algorithm.context.compiler.failure
     )
     assert torch.allclose(results[0].weights(), results[1].weights(), atol=1e-6)
@@ -75,7 +75,7 @@ def test_a_right_one_stays_compiled(kind, only_tracing):
 
 
 @pytest.mark.parametrize("stop", [16, slow(32), slow(48)])
-@pytest.mark.parametrize("kind", ["Warms", slow("Switches")])
+@pytest.mark.parametrize("kind", ["Warms", slow("Switches"), slow("Anchored")])
 def test_a_resume_is_eager_wherever_the_unbroken_run_is(kind, stop):
     line = f"{PPO} algo.kind=own_code:{kind} compile=true total_steps=64 eval.episodes=0"
     train(f"{line} stop_at_step={stop} run_dir=r")

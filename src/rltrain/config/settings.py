@@ -115,7 +115,7 @@ class RunSettings(Schema):
     run_dir: Text | None
     device: str
     compile: bool | Literal["auto"]
-    cuda_graphs: bool
+    cuda_graphs: bool | Literal["auto"]
     threads: Annotated[Count, Field(le=4096)] | Literal["auto"]
     jobs: Count
     max_minutes: Positive | None

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from rltrain.engine.fallbacks import StaleGraphError, UntraceableError, explain
+from rltrain.engine.fallbacks import NotBuiltError, StaleGraphError, UntraceableError, explain
 from rltrain.engine.graphs import Graph, GraphBuilder
 from rltrain.maths.trees import flatten
 from rltrain.system.signals import STOP_SIGNALS
@@ -118,18 +118,25 @@ class CompiledFunction:
         first_places: dict[int, int] = {}
         traits = [(leaf.stride(), first_places.setdefault(id(leaf), len(first_places))) for leaf in leaves]
         signature = (*form, *traits, torch.is_grad_enabled())
-        if signature not in self.guarded:
+        if guarded := self.guarded.get(signature):
             try:
-                with _undisturbed():
-                    self.guarded[signature] = self._build_guarded(arguments, signature)
-            except Exception as error:
+                return guarded(arguments)
+            except StaleGraphError as error:
                 return self._fall_back(error, arguments)
+            except NotBuiltError:
+                pass
         try:
-            return self.guarded[signature](arguments)
-        except StaleGraphError as error:
+            with _undisturbed():
+                guarded = self.guarded[signature] = guarded or self._trace_guarded(arguments, signature)
+                guarded.build()
+        except Exception as error:
             return self._fall_back(error, arguments)
+        try:
+            return guarded(arguments)
+        except (StaleGraphError, NotBuiltError):  # it reads something that is new on every call
+            return self._fall_back(StaleGraphError("a Python value that it reads changes"), arguments)
 
-    def _build_guarded(self, arguments: tuple[Any, ...], signature: tuple[Any, ...]) -> "GuardedFunction":
+    def _trace_guarded(self, arguments: tuple[Any, ...], signature: tuple[Any, ...]) -> "GuardedFunction":
         from rltrain.engine.guards import GuardedFunction  # here, a failure only makes the function eager
 
         guarded = GuardedFunction(self.function, self.compiler.builder)
@@ -138,7 +145,6 @@ class CompiledFunction:
         # A value may change between a resume and this trace. The unbroken run's guards would fail then.
         if self.compiler.traces.setdefault(place, checksum) != checksum:
             raise StaleGraphError("a Python value that it reads changes")
-        guarded.build()
         return guarded
 
     def check_guards(self) -> None:

@@ -9,6 +9,10 @@ class StaleGraphError(Exception):
     """Something that a graph was traced with has changed. The message names it."""
 
 
+class NotBuiltError(Exception):
+    """A guarded function needs machine code for its inputs before it can be called."""
+
+
 class UntraceableError(Exception):
     """A function does what a graph cannot. The message says what, and where."""
 

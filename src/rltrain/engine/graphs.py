@@ -61,7 +61,7 @@ class GraphBuilder:
                 code, held, written = self._generate(flat_function, examples)
                 if recorder and isinstance(code, Program):
                     store_program(recorder, code, held)
-            if self.captures and (captured := self._capture(code, examples, held, written, changed)):
+            if self.captures and (captured := self._capture(code, examples, held, written)):
                 code, held = captured, []
         if isinstance(code, Program):
             code.hold(held)
@@ -94,10 +94,11 @@ class GraphBuilder:
             return inductor.with_inductor(generate_and_try), held, written
 
     def _capture(
-        self, code: Code, examples: list[Tensor], held: list[Tensor], written: list[Tensor], changed: list[int]
+        self, code: Code, examples: list[Tensor], held: list[Tensor], written: list[Tensor]
     ) -> CapturedGraph | None:
         if len({tensor.device for tensor in examples + held}) > 1:
             return None  # a CUDA graph would keep the first value of a tensor on the host
+        changed = [number for number, example in enumerate(examples) if example in set(written)]
         try:
             with _restored(written):
                 return CapturedGraph(code, examples, held, changed)

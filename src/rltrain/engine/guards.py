@@ -6,12 +6,9 @@ It also repeats whatever the function does to Python objects. The graph is then 
 """
 
 import hashlib
-import random
 import re
-import sysconfig
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -19,21 +16,15 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from rltrain.engine.fallbacks import StaleGraphError, UntraceableError, torch_silenced
+from rltrain.engine.dynamo_limits import cannot_follow, check_traceable, faithful_tracing
+from rltrain.engine.fallbacks import NotBuiltError, StaleGraphError, torch_silenced
 from rltrain.engine.graphs import Graph, GraphBuilder
-from rltrain.engine.torch_internals import TorchDynamoException, TracingContext, dynamo_config
+from rltrain.engine.torch_internals import TorchDynamoException, TracingContext
 from rltrain.maths.trees import collect_leaves
 
-_SETTINGS = {
-    "trace_autograd_ops": True,  # so that the gradient and the optimiser are in the same graph as the loss
-    "allow_rnn": True,
-    "skip_nnmodule_hook_guards": False,
-    "use_numpy_random_stream": True,  # or it would draw from torch's generator in place of NumPy's
-    "specialize_float": True,
-}
 SCALAR_BYTES = 8
 # A guard on a value, as against one on an address, which differs from process to process.
-_EQUALS_NUMBER = re.compile(r"[LG]\[.* (?:==|is) (True|False|[-+.e\d]+)")
+_EQUALS_VALUE = re.compile(r"[LG]\[.* (?:==|is) (True|False|[-+.e\d]+|'.*')")
 
 
 class _GuardsHoldError(Exception):
@@ -41,7 +32,7 @@ class _GuardsHoldError(Exception):
 
 
 class GuardedFunction:
-    """For arguments of one form. After `trace`, a call either gives the eager result or raises `StaleGraphError`."""
+    """For arguments of one form. A call gives the eager result, or raises `StaleGraphError` or `NotBuiltError`."""
 
     def __init__(self, function: Callable[..., Any], builder: GraphBuilder) -> None:
         def entry(*arguments: Any) -> Any:
@@ -53,42 +44,41 @@ class GuardedFunction:
         self.compiled = torch.compile(own_entry, backend=self._take_graph, fullgraph=True, dynamic=False)
         self.builder = builder
         self.graph: Graph | None = None
-        self.inputs: Sequence[Tensor] = ()  # those of the traced graph, until it is built
+        self.inputs: Sequence[Tensor] = ()  # those to build the graph for
+        self.replaced: set[int] = set()  # the numbers of those that the user's code has replaced with new tensors
         self.has_gradients_on = torch.is_grad_enabled()
         self.is_trying_guards = False
-        self.draws_in_python = True
 
     def trace(self, arguments: tuple[Any, ...]) -> str:
-        """Return a checksum of the graph and the numbers that it was traced with. This changes nothing."""
+        """Return a checksum of the graph and the values that it was traced with. This changes nothing."""
         self.arguments = arguments
         try:
-            with dynamo_config.patch(_SETTINGS), torch_silenced(), self._only_trying_guards():
-                before = random.getstate()
-                try:
-                    self.compiled(*arguments)
-                finally:
-                    self.draws_in_python = random.getstate() != before
+            with faithful_tracing(), torch_silenced(), suppress(NotBuiltError):
+                self.compiled(*arguments)
         except TorchDynamoException as error:
-            frames = [(frame.filename, frame.lineno) for frame in getattr(error, "real_stack", None) or ()]
-            raise UntraceableError(f"torch.compile cannot follow it{_place(frames)} (see train.log)") from error
-        for node in self.module.graph.find_nodes(op="call_method", target="item"):
-            frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
-            raise UntraceableError(f"it turns a tensor into a Python number{_place(frames)}")
+            raise cannot_follow(error) from error
+        check_traceable(self.module, self.guards)
         conditions = [condition for guard in self.guards for condition in guard.code_list or ()]
-        numbers = sorted(found[1] for condition in conditions if (found := _EQUALS_NUMBER.fullmatch(condition)))
-        return hashlib.sha256(repr((self.module.code, numbers)).encode()).hexdigest()
+        values = sorted(found[1] for condition in conditions if (found := _EQUALS_VALUE.fullmatch(condition)))
+        return hashlib.sha256(repr((self.module.code, values)).encode()).hexdigest()
 
     def build(self) -> None:
         """Turn the traced graph into machine code.
 
-        The function's own arguments, and single numbers, are passed on each call. The graph holds its other inputs.
+        The function's own arguments, single numbers and replaced tensors are passed on each call.
+        The graph holds its other inputs. Its arithmetic is the same either way.
         """
         inputs, self.inputs = self.inputs, ()
         own = set(collect_leaves(self.arguments, []))
-        self.passed = [number for number, tensor in enumerate(inputs) if tensor in own or _is_plain_number(tensor)]
+        self.passed = [
+            number
+            for number, tensor in enumerate(inputs)
+            if tensor in own or _is_plain_number(tensor) or number in self.replaced
+        ]
         self.held = {number: tensor for number, tensor in enumerate(inputs) if number not in self.passed}
         self.addresses = [tensor.data_ptr() for tensor in self.held.values()]
         self.held_memory = set(map(_memory, self.held.values()))
+        self.weights = [tensor for tensor in inputs if tensor.requires_grad]
 
         def function(*passed: Tensor) -> Any:
             by_number = self.held | dict(zip(self.passed, passed))
@@ -98,34 +88,22 @@ class GuardedFunction:
 
     def __call__(self, arguments: tuple[Any, ...]) -> Any:
         self.arguments = arguments
-        # Dynamo draws from Python's generator before it calls the graph, which may still turn out to be stale.
-        before = random.getstate() if self.draws_in_python else None
         try:
             with torch.compiler.set_stance("fail_on_recompile"):
                 return self.compiled(*arguments)
-        except (RuntimeError, StaleGraphError) as error:
-            if before:
-                random.setstate(before)
+        except RuntimeError as error:
             if "fail_on_recompile" in str(error):
                 raise StaleGraphError(_failed_guard(str(error))) from error
             raise
 
     def check(self) -> None:
         """Raise `StaleGraphError` if the latest call could not be repeated. This changes nothing."""
-        with self._only_trying_guards(), torch.set_grad_enabled(self.has_gradients_on):
-            self(self.arguments)
-
-    @contextmanager
-    def _only_trying_guards(self) -> Iterator[None]:
-        before = random.getstate() if self.draws_in_python else None
         self.is_trying_guards = True
         try:
-            with suppress(_GuardsHoldError):
-                yield
+            with suppress(_GuardsHoldError), torch.set_grad_enabled(self.has_gradients_on):
+                self(self.arguments)
         finally:
             self.is_trying_guards = False
-            if before:
-                random.setstate(before)
 
     def _take_graph(self, module: GraphModule, _: Sequence[Tensor]) -> Callable[..., Any]:
         self.module = module
@@ -133,17 +111,27 @@ class GuardedFunction:
         return self._run
 
     def _run(self, *inputs: Tensor) -> Any:
-        if self.graph is None:
-            self.inputs = inputs
-            raise _GuardsHoldError
-        if [inputs[number].data_ptr() for number in self.held] != self.addresses:
-            raise StaleGraphError("a tensor that it reads is replaced by another")
+        """Dynamo calls this once its guards have held. An error here ends the call before it has had any effect."""
+        if any(tensor._backward_hooks for tensor in (self.weights if self.graph else inputs)):
+            raise StaleGraphError("a weight has a gradient hook, which may read anything")
+        if self.graph and [inputs[number].data_ptr() for number in self.held] != self.addresses:
+            self._note_replaced(inputs)
         if self.is_trying_guards:
             raise _GuardsHoldError
+        if self.graph is None:
+            self.inputs = inputs
+            raise NotBuiltError
         passed = [inputs[number] for number in self.passed]
         if self._would_miss_a_write(passed, self.graph):
             return self.module(*inputs)
         return self.graph.run([tensor.contiguous() for tensor in passed])
+
+    def _note_replaced(self, inputs: Sequence[Tensor]) -> None:
+        moved = {number for number, address in zip(self.held, self.addresses) if inputs[number].data_ptr() != address}
+        if any(inputs[number].requires_grad for number in moved):
+            raise StaleGraphError("a weight that it reads is replaced by another")
+        self.replaced |= moved
+        self.graph = None
 
     def _would_miss_a_write(self, passed: list[Tensor], graph: Graph) -> bool:
         """A graph takes each argument for a contiguous tensor that shares its memory with no other."""
@@ -166,11 +154,5 @@ def _failed_guard(message: str) -> str:
     found = re.search(r"- \S+/\d+: .*?(?:function|G\['\w+'\])((?:\.\w+|\[[^]]*\])+)", message)
     path = found[1].rpartition(".__self__")[2] if found else ""
     path = re.sub(r"(?:^|\._modules|\._buffers|\._parameters|\.__dict__)\['(\w+)'\]", r".\1", path)
-    return f"{path.lstrip('.') or 'a Python value that it reads'} changes"
-
-
-def _place(frames: Sequence[tuple[str, Any]]) -> str:
-    """Return the last line outside rltrain and torch, as in " at my_ppo.py:12"."""
-    libraries = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent), sysconfig.get_path("stdlib")
-    own = [f" at {Path(file).name}:{line}" for file, line in frames if not file.startswith(libraries)]
-    return own[-1] if own else ""
+    name = f"self{path.removeprefix('.algorithm')}" if found and "__self__" in found[1] else path.lstrip(".")
+    return f"{name or 'a Python value that it reads'} changes"

@@ -5,6 +5,8 @@ It is imported only when compiling begins, so a release of torch that moves one 
 
 from torch._dynamo import config as dynamo_config
 from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.variables.misc import RandomVariable
+from torch._dynamo.variables.user_defined import UserDefinedObjectVariable
 from torch._functorch import config as lowering_config
 from torch._guards import TracingContext, tracing
 from torch._inductor import config as inductor_config
@@ -25,9 +27,11 @@ __all__ = [
     "CppScheduling",
     "CppTorchDeviceOptions",
     "FakeTensorMode",
+    "RandomVariable",
     "ShapeEnv",
     "TorchDynamoException",
     "TracingContext",
+    "UserDefinedObjectVariable",
     "clear_caches",
     "compile_fx",
     "compile_fx_inner",

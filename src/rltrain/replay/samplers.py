@@ -27,7 +27,10 @@ def following_steps(storage: Storage, indices: Tensor, count: int) -> tuple[Tens
     offsets = torch.arange(1, count + 1, device=storage.device) * storage.num_envs
     later = (indices[:, None] + offsets) % storage.capacity
     is_stored = offsets <= ((storage.newest - indices) % storage.capacity)[:, None]
-    return later, (is_stored & storage.steps.columns["follows"][later]).cumprod(1) > 0
+    # A cumulative product would say the same, but would keep the compiled sampler from being linked.
+    goes_on = is_stored & storage.steps.columns["follows"][later]
+    first_cut = torch.where(goes_on, (count + 1) * storage.num_envs, offsets).amin(1, keepdim=True)
+    return later, offsets < first_cut
 
 
 def episode_ending_at(storage: Storage, number: int) -> Tensor:

@@ -45,6 +45,7 @@ def build_algorithm(
     built_in = {name: options for name, options in settings.wrappers.items() if "_target_" not in options}
     for_observations = built_in.get("normalize_observation", {})
     for_rewards = built_in.get("normalize_reward", {})
+    compiles = training and settings.compile is True
     threads = torch.get_num_threads()
     # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
     torch.set_num_threads(1)
@@ -61,9 +62,7 @@ def build_algorithm(
                 num_envs,
                 device,
                 Random(derive_seed(settings.seed, "sampling", ranks.rank), device),
-                Compiler(
-                    training and settings.compile is True, captures=settings.cuda_graphs and device.type == "cuda"
-                ),
+                Compiler(compiles, captures=compiles and settings.cuda_graphs is not False and device.type == "cuda"),
                 ranks,
                 training,
                 placement,

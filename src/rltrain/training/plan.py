@@ -151,7 +151,7 @@ def _should_compile(
     if wanted == "auto":
         steps = settings.total_steps // ranks.count
         saved = algo.expected_updates(steps, num_envs) * SAVED_PER_GRADIENT_STEP + steps / num_envs * SAVED_PER_ACT
-        wanted = saved > COMPILE_SECONDS or (settings.cuda_graphs and device.type == "cuda")
+        wanted = saved > COMPILE_SECONDS or (settings.cuda_graphs is True and device.type == "cuda")
     if wanted and (reason := missing_compiler(device)):
         log.warning("Training eagerly, which is slower: %s.", reason)
         return False

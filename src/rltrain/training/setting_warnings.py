@@ -92,7 +92,7 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
     if settings.init_from:
         learned = ("algo.initial_log_std", "algo.noisy_sigma", *["algo.alpha"] * bool(algo.get("learn_alpha")))
         unused |= dict.fromkeys(learned, "init_from gives the weights")
-    if settings.cuda_graphs and not (plan.device.type == "cuda" and settings.compile):
+    if settings.cuda_graphs is True and not (plan.device.type == "cuda" and settings.compile):
         unused["cuda_graphs"] = "training is eager" if plan.device.type == "cuda" else f"the device is {plan.device}"
     if not in_sweep:
         unused |= dict.fromkeys(("jobs", "search.trials", "search.seeds"), "-m is not given")
