@@ -1,6 +1,7 @@
 """Envs, wrappers, callbacks and algorithms whose arguments a resume changes."""
 
 from collections import deque
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -228,3 +229,55 @@ class Grows(PPO):
 class GrowsALayer(Grows):
     def grow(self):
         self.head = nn.Linear(1, 1)
+
+
+class Ranked(Wage):
+    """Only its odd copies are paid the wage, times their number and a draw. Each holds a lock while it lives."""
+
+    def __init__(self, wage=1.0, env_index=0):
+        super().__init__(wage * env_index * (env_index % 2))
+        self.bonus = wage * np.random.random()
+        self.lock = Path(f"lock{env_index}")
+        self.lock.touch(exist_ok=False)
+
+    def close(self):
+        self.lock.unlink()
+
+    def state_dict(self):
+        return super().state_dict() | {"bonus": self.bonus}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class Signed(gym.Wrapper):
+    """It writes down the header that it makes from its token at its first reset."""
+
+    def __init__(self, env, token):
+        super().__init__(env)
+        self.state = {"token": token, "header": None}
+
+    def reset(self, **options):
+        self.state["header"] = self.state["header"] or f"Bearer {self.state['token']}"
+        Path("signed").write_text(str(self.state))
+        return super().reset(**options)
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
+class Signs(Callback):
+    def __init__(self, token):
+        self.header = f"Bearer {token}"
+
+    def on_log(self, run, row):
+        Path("signs").write_text(self.header)
+
+
+class SlowsOnce(Callback):
+    def on_rollout(self, run, rollout):
+        if run.steps == 16:
+            run.algorithm.lr.fill_(0.125)

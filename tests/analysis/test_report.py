@@ -70,6 +70,18 @@ def test_groups_are_named_by_the_settings_that_tell_them_apart():
     assert groups == [("Ant", "ppo", 9), ("Hopper", "ppo algo.lr=0.2", 4), ("Hopper", "ppo algo.lr=0.1", 1)]
 
 
+def test_every_key_that_differs_is_shown(cli):
+    for name, beta, lr, epochs in [("a", 1, 0.1, 3), ("b", 2, 0.9, 4)]:
+        fake_run(name, beta, beta=beta, lr=lr, epochs=epochs, gamma=0.5, typed=["algo.beta", "algo.lr", "algo.gamma"])
+    out = cli("report runs x=steps").out
+    assert [row["settings"] for row in table("groups.csv")] == [
+        "ppo algo.beta=2 algo.lr=0.9",
+        "ppo algo.beta=1 algo.lr=0.1",
+    ]
+    for text in (out, Path("report/report.html").read_text()):
+        assert re.search(r"algo.lr=0.9(\s+|</td><td>)algo.epochs=4(\n|</td>)", text) and "gamma" not in text
+
+
 def test_curves_cover_only_what_every_run_covers():
     fake_run("a", 4)
     fake_run("b", 8, seed=1, pace=1.5)

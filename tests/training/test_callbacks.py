@@ -204,6 +204,6 @@ def test_its_arguments_come_from_the_config(cli):
     assert settings(f"{TILTS} callbacks.tilts=null").callbacks == {}
     train(f"{PPO} env=stateful_envs:Tilted {TILTS} callbacks.tilts.amount=2 total_steps=16 run_dir=r")
     assert rows("r")[0]["mine/tilt"] == 3
-    assert "is 2 in this run, and cannot change to 3" in cli(f"{TILTS} callbacks.tilts.amount=3 run_dir=r").err
+    assert "is 2 in this run, not 3" in cli(f"{TILTS} callbacks.tilts.amount=3 run_dir=r").err
     assert "needs a class" in cli("callbacks.tilts.amount=2").err
     assert "unexpected keyword argument 'size'" in cli(f"{TILTS} callbacks.tilts.size=2").err

@@ -1,6 +1,7 @@
 """A resume with another value of a setting."""
 
 import math
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -10,8 +11,10 @@ import pytest
 from harness import QUICK, SMALL, rows, summary, train, train_and_kill
 
 import rltrain
+from rltrain.analysis.curves import STEPS, draw
 from rltrain.analysis.groups import group_runs
 from rltrain.analysis.runs import find_runs
+from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 
 # Each update takes 16 steps, and logs a row.
@@ -35,7 +38,8 @@ def logged(tag, folder="r"):
 )
 def test_the_rate_follows_the_new_settings(before, change, rates, cli):
     train(f"{PPO} algo.lr=0.8 {before} {PAUSE}")
-    assert cli(f"resume r {change}").code == 0
+    result = cli(f"resume r {change}")
+    assert result.code == 0 and "had moved" not in result.out
     assert logged("train/lr") == pytest.approx(rates)
 
 
@@ -43,7 +47,7 @@ def test_an_adaptive_rate_and_a_temperature_start_again_only_from_their_own_keys
     # The KL is always far below this target, so each of an update's two epochs multiplies the rate by 1.5.
     train(f"{PPO} algo.lr=1e-4 algo.lr_schedule=adaptive algo.adaptive_kl=9 {PAUSE}")
     cli("resume r algo.gamma=0.5 stop_at_step=48")
-    cli("resume r algo.lr=2e-5")
+    assert re.findall(r"had moved (\S+) to (\S+)\. ", cli("resume r algo.lr=2e-5").out) == [("lr", "0.00114")]
     assert logged("train/lr") == pytest.approx([1e-4 * 2.25, 1e-4 * 2.25**2, 1e-4 * 2.25**3, 2e-5 * 2.25])
 
     train(f"{SAC} algo.lr=1e-2 stop_at_step=48 run_dir=s")
@@ -80,7 +84,9 @@ def test_what_a_users_algorithm_derives_from_a_key_follows_it_and_the_rest_is_re
     assert "cannot change in this run: position is [2] in the checkpoint" in cli("resume r algo.width=3").err
     assert "first value of position, which training has changed" in cli("resume r algo.spread=3").err
     assert RunFolder("r").read_config()["algo"]["spread"] == 1
-    assert "Continuing from step 32." in cli("resume r algo.scale=10 algo.own_lr=2 algo.window=3").out
+    out = cli("resume r algo.scale=10 algo.own_lr=2 algo.window=3").out
+    assert "Continuing from step 32." in out
+    assert re.findall(r"had moved (\S+) to (\S+)\. .* from (\S+)\.", out) == [("decaying", "2", "80")]
     expected = {
         "number": [2, 2, 20, 20],
         "vector": [3, 3, 30, 30],
@@ -178,7 +184,7 @@ def test_the_training_command_refuses_a_change_but_continues_a_changed_run(cli):
     assert remedy == ["resume", "r", "algo.lr=0.002", "algo.lr_schedule=cosine"]
     cli(shlex.join([*remedy, "stop_at_step=48"]))
     shutil.copytree("r", "resumed")
-    assert "keeps what resumes have changed: algo.lr=0.002 algo.lr_schedule=cosine from step 32" in cli(command).out
+    assert "and it goes on with them: algo.lr=0.002 algo.lr_schedule=cosine from step 32" in cli(command).out
     cli("resume resumed")
     assert summary("r")["weights_sha256"] == summary("resumed")["weights_sha256"]
     assert "has finished, at 64 steps, so algo.lr would have no effect" in cli("resume r algo.lr=0.1").err
@@ -218,6 +224,8 @@ def test_status_and_reports_show_a_change_and_never_pool_it_with_other_runs(cli)
         "ppo algo.lr=0.5": 1,
         "ppo algo.lr=0.5 then algo.lr=0.25 from step 32": 2,
     }
+    (axes,) = draw(group_runs(find_runs(["runs"])), STEPS, 0).axes
+    assert [line.get_xdata()[0] for line in axes.lines if line.get_linestyle() == ":"] == [32]
     assert cli("status runs").out.count("algo.lr=0.25 from step 32") == 2
 
 
@@ -234,3 +242,94 @@ def test_a_list_of_the_infos_keys_takes_a_reduction(change, cli):
     train(f"{PPO} log.info=[x,y] {PAUSE}")
     assert cli(f"resume r {change}").code == 0
     assert (logged("episode/info/x"), logged("episode/info/y")) == ([4, 4, 2.5, 2.5], [7] * 4)
+
+
+def test_a_value_that_a_schedule_sets_is_not_said_to_start_again(cli):
+    train(f"{PPO} algo.kind=changed_code:Derived algo.lr_schedule=linear {PAUSE}")
+    out = cli("resume r algo.lr=0.5").out
+    assert "the schedule gives lr=0.25" in out and "had moved" not in out
+
+
+def test_each_copy_of_an_env_takes_its_own_new_state(cli):
+    line = f"{PPO} env=changed_code:Ranked env.num_envs=4 eval.episodes=0"
+    train(f"{line} {PAUSE}")
+    assert "had moved" not in cli("resume r env.kwargs.wage=10").out
+    assert logged("train/reward_per_step")[-1] == (0 + 10 + 0 + 30) / 4
+    train(f"{line} env.kwargs.wage=10 run_dir=whole")
+    resumed, whole = (
+        [env["state"] for env in Checkpoints(Path(name, "checkpoints")).read("latest")["ranks"][0]["collector"]["envs"]]
+        for name in ("r", "whole")
+    )
+    assert resumed == whole
+
+
+def test_copies_that_clash_are_pointed_to_env_index(cli):
+    error = cli(f"{QUICK} {PPO} env=changed_code:Ranked env.kwargs.env_index=0").err
+    assert "FileExistsError" in error and "give the constructor an argument env_index" in error
+
+
+def test_a_rate_goes_back_only_when_the_callback_that_set_it_is_removed(cli):
+    callbacks = "callbacks.slow._target_=changed_code:SlowsOnce callbacks.idle._target_=rltrain:Callback"
+    train(f"{PPO} algo.lr=0.5 {callbacks} {PAUSE}")
+    cli("resume r callbacks.idle=null stop_at_step=48")
+    assert "slow had set lr to 0.125. Without it, lr goes back to 0.5." in cli("resume r callbacks.slow=null").out
+    assert logged("train/lr") == [0.5, 0.125, 0.125, 0.5]
+
+
+@pytest.mark.parametrize("token", ["first-token", "second-token"])
+def test_a_variable_is_renamed_after_the_old_one_has_gone(token, cli, monkeypatch):
+    def tokens(name):
+        return f"wrappers.sign.token=${{oc.env:{name}}} callbacks.sign.token=${{oc.env:{name}}}"
+
+    monkeypatch.setenv("BEFORE", "first-token")
+    classes = "wrappers.sign._target_=changed_code:Signed callbacks.sign._target_=changed_code:Signs"
+    cli(f"{QUICK} {PPO} {classes} {tokens('BEFORE')} eval.episodes=0 {PAUSE}")
+    monkeypatch.delenv("BEFORE")
+    monkeypatch.setenv("AFTER", token)
+    for line in (f"resume r {tokens('AFTER')} stop_at_step=48", "resume r"):
+        result = cli(line)
+        assert not result.err and "is not" not in result.out and "had moved" not in result.out
+        assert Path("signed").read_text() == str({"token": token, "header": f"Bearer {token}"})
+        assert Path("signs").read_text() == f"Bearer {token}"
+
+
+def test_a_short_value_changes_with_its_variable_only_while_the_old_one_is_set(cli, monkeypatch):
+    wage = "env.kwargs.wage=${{oc.decode:${{oc.env:{}}}}}".format
+    for name, value in {"FIRST": "2", "SECOND": "2", "THIRD": "3"}.items():
+        monkeypatch.setenv(name, value)
+    cli(f"{QUICK} {PPO} env=changed_code:Wage {wage('FIRST')} {PAUSE}")
+    monkeypatch.delenv("FIRST")
+    assert "Export FIRST for this one resume" in cli(f"resume r {wage('THIRD')}").err
+    cli(f"resume r {wage('SECOND')} stop_at_step=48")
+    cli(f"resume r {wage('THIRD')}")
+    assert logged("train/reward_per_step") == [2, 2, 2, 3]
+
+
+def test_an_interpolation_is_resolved_against_the_runs_settings(cli):
+    train(f"{PPO} env=changed_code:Wage algo.gamma=0.5 {PAUSE}")
+    assert "no_such_key" in cli("resume r env.kwargs.wage=${no_such_key}").err
+    cli("resume r env.kwargs.wage=${algo.gamma} stop_at_step=48")
+    cli("resume r env.kwargs.wage=${algo.gamma} algo.gamma=0.25")
+    assert logged("train/reward_per_step") == [1, 1, 0.5, 0.25]
+    assert cli("eval r env.kwargs.wage=${total_steps} out=scores.csv").code == 0
+    assert "256" in Path("scores.csv").read_text()
+
+
+def test_a_refusal_in_python_names_only_the_keys_that_differ():
+    line = f"{QUICK} {PPO} {PAUSE}".split()
+
+    def config(scale, cost):
+        return {"algo": {"kind": changed_code.Derived, "scale": scale}, "env.kwargs.edge": {"same": 1, "cost": cost}}
+
+    rltrain.train(*line, config=config(1, 1))
+    assert logged("mine/number") == [2, 2]
+    differences = "algo.scale is 1.0 in this run, not 2.0; env.kwargs.edge.cost is 1 in this run, not 3. Training"
+    with pytest.raises(ValueError, match=f"^{differences}"):
+        rltrain.train(*line, config=config(2, 3))
+
+
+def test_tab_offers_the_keys_of_the_runs_algorithm(cli, monkeypatch):
+    train(f"{PPO} algo.kind=changed_code:Derived {PAUSE}")
+    monkeypatch.setenv("COMP_LINE", "rltrain resume r algo.s")
+    offered = cli("-sc query=bash").out.split()
+    assert "algo.scale=" in offered and "algo.squash=" not in offered

@@ -75,6 +75,16 @@ def _failed_curves(
     return curves
 
 
+def change_points(group: Group, axis: int) -> list[float]:
+    """Return where on `axis` a resume changed the group's settings. Its runs all changed at the same steps."""
+    runs = [run for run in group.finished if len(run.history)]
+    steps = sorted({change["step"] for run in runs for change in run.summary.get("changes", [])})
+    if axis == STEPS or not steps:
+        return steps
+    times = [np.interp(steps, [0, *run.history[:, STEPS]], [0, *run.history[:, SECONDS]]) for run in runs]
+    return np.mean(times, axis=0).tolist()
+
+
 def curve_rows(groups: list[Group], axis: int, smooth: float) -> list[dict[str, Any]]:
     """What the figure shows, for every group."""
     rows = []
@@ -121,6 +131,8 @@ def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, s
         x = points if axis == STEPS else points / size
         lines += axes.plot(x, returns.mean(axis=0), color=colour, linewidth=1.6, marker="o" * (len(x) == 1))
         axes.fill_between(x, *bootstrap_interval(returns), color=colour, alpha=0.18, linewidth=0)
+        for point in change_points(group, axis):
+            axes.axvline(point if axis == STEPS else point / size, color=colour, linestyle=":", linewidth=1.2)
         failed = f", {len(group.failed)} failed" if group.failed else ""
         names.append(textwrap.fill(f"{group.label} (n={len(returns)}{failed})", characters, max_lines=3))
     axes.set(xlabel="Environment steps" if axis == STEPS else f"Wall time ({unit})")

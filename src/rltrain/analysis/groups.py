@@ -120,9 +120,9 @@ def _name_groups(runs: list[Run], label: str, by_code: bool) -> None:
     for run in runs:
         _rewind_settings(run)
     keys = _telling_keys(runs)
-    shown = keys
+    shown = keys + [key for key in _keys_set_apart(runs) if key not in keys]
     if label and len({run.settings.get("algo.name") for run in runs}) == 1:
-        shown = [key for key in keys if key != "algo.name"]
+        shown.remove("algo.name")
     by_name: dict[str, list[Run]] = {}
     for run in runs:
         named = [f"{key.removesuffix('.name')}={_text(run.settings.get(key))}" for key in shown if key in run.settings]
@@ -211,20 +211,55 @@ def rename_groups(groups: list[Group], names: dict[str, str]) -> None:
 def _telling_keys(runs: list[Run]) -> list[str]:
     """Another algorithm or preset changes many values at once; a key is kept only if it splits the runs further."""
     typed = {key for run in runs for key in run.summary.get("typed_keys", [])}
-    every = {key for run in runs for key in run.settings if not key.startswith(_NEVER_COMPARED)}
-    every -= {key for key in _INCIDENTAL if not _is_compared_on_purpose(key, runs)}
     keys = ["algo.name"]
     labels = [_text(run.settings.get("algo.name")) for run in runs]
-    for key in sorted(every, key=lambda key: (key not in _LEADING, key not in typed, key != "preset", key)):
-        values: dict[str, set[str]] = {}
-        for label, run in zip(labels, runs):
-            # A job that never started has not settled its open values, which is no difference.
-            if run.summary.get("steps") or not is_left_open(key, run.settings.get(key)):
-                values.setdefault(label, set()).add(_text(run.settings.get(key)))
-        if any(len(found) > 1 for found in values.values()):
+    for key in sorted(
+        _compared_keys(runs), key=lambda key: (key not in _LEADING, key not in typed, key != "preset", key)
+    ):
+        if _differs(key, runs, labels):
             keys.append(key)
             labels = [f"{label} {_text(run.settings.get(key))}" for label, run in zip(labels, runs)]
     return keys
+
+
+def _compared_keys(runs: list[Run]) -> set[str]:
+    every = {key for run in runs for key in run.settings if not key.startswith(_NEVER_COMPARED)}
+    return every - {key for key in _INCIDENTAL if not _is_compared_on_purpose(key, runs)}
+
+
+def _differs(key: str, runs: list[Run], labels: list[str]) -> bool:
+    """Whether it has several values among the runs that share a label."""
+    values: dict[str, set[str]] = {}
+    for label, run in zip(labels, runs):
+        # A job that never started has not settled its open values, which is no difference.
+        if run.summary.get("steps") or not is_left_open(key, run.settings.get(key)):
+            values.setdefault(label, set()).add(_text(run.settings.get(key)))
+    return any(len(found) > 1 for found in values.values())
+
+
+def _keys_set_apart(runs: list[Run]) -> list[str]:
+    """Return the keys that a user or a search gave different values, under one algorithm, network and preset."""
+    labels = [_text([run.settings.get(key) for key in (*_LEADING, "preset")]) for run in runs]
+    typed = {key for run in runs for key in run.summary.get("typed_keys", [])}
+    return [key for key in sorted(typed & _compared_keys(runs)) if _differs(key, runs, labels)]
+
+
+def unnamed_differences(group: Group, groups: list[Group]) -> list[str]:
+    """Return, as `key=value`, its settings that differ among the groups of its env and that its name leaves out.
+
+    An algorithm's keys are compared only with those of the same algorithm.
+    """
+    rivals = [other for other in groups if (other.env, other.metric) == (group.env, group.metric)]
+    runs = [run for other in rivals for run in other.members]
+    own = max(group.members, key=_has_started).settings
+    alike = [run for run in runs if run.settings.get("algo.name") == own.get("algo.name")]
+    found = []
+    for key in sorted((_compared_keys(runs) & own.keys()) - {"algo.name", "algo.kind"}):
+        among = alike if key.startswith("algo.") else runs
+        text = f"{key.removesuffix('.name')}={_text(own[key])}"
+        if _differs(key, among, [""] * len(among)) and f" {text} " not in f" {group.label} ":
+            found.append(text)
+    return found
 
 
 def _is_compared_on_purpose(key: str, runs: list[Run]) -> bool:

@@ -5,7 +5,7 @@ from html import escape
 
 from rltrain.analysis.groups import Group
 from rltrain.analysis.runs import Run
-from rltrain.analysis.tables import HOW_FAILURES_COUNT, Table, group_table, run_table
+from rltrain.analysis.tables import HOW_FAILURES_COUNT, Table, difference_table, group_table, run_table
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 72rem; margin: 2rem auto;
@@ -39,16 +39,22 @@ def render_page(sources: list[str], groups: list[Group], runs: list[Run], figure
         f'<img alt="{title}" src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">'
         for title, svg in figures.items()
     )
+    folders = ", ".join(f"<code>{escape(source)}</code>" for source in sources)
+    differences = difference_table(groups)
+    caption = "Means over runs, with 95% bootstrap bands."
+    if any(run.summary.get("changes") for group in groups for run in group.finished):
+        caption += " A dotted line marks where a resume changed the settings."
     parts = [
         "<h1>Training report</h1>",
-        f"<p>{escape(', '.join(sources))}: {len(runs) - len(left_out)} of {len(runs)} runs counted.</p>",
+        f"<p>This report counts {len(runs) - len(left_out)} of the {len(runs)} runs found in {folders}.</p>",
         "<h2>Final score</h2>",
         _table(group_table(groups)),
         "<p>Each seed counts once. Intervals are 95% percentile bootstraps over runs, and are too narrow with "
         "few runs. IQM is the mean of the middle half (Agarwal et al. 2021).</p>",
+        f"<h2>Other differences</h2>{_table(differences)}" if differences.rows else "",
         f"<h2>Failed</h2><p>{HOW_FAILURES_COUNT}</p>{_table(run_table(failed))}" if failed else "",
         f"<h2>Left out</h2>{_table(run_table(left_out))}" if left_out else "",
-        f"<h2>Learning curves</h2><p>Means over runs, with 95% bootstrap bands.</p>{images}" if images else "",
+        f"<h2>Learning curves</h2><p>{caption}</p>{images}" if images else "",
         f"<h2>All runs</h2>{_table(run_table(runs))}",
     ]
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Training report</title>'

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from rltrain.analysis.groups import Group
+from rltrain.analysis.groups import Group, unnamed_differences
 from rltrain.analysis.runs import Run
 from rltrain.system.terminal import duration, score
 
@@ -35,6 +35,12 @@ def group_table(groups: list[Group]) -> Table:
             results = [*estimates[0], *estimates[1], f"{row['steps']:,.0f}", duration(row["seconds"])]
         rows.append([row["env"], row["settings"], row["metric"], runs, row["failed"], *results])
     return Table(header, rows, tuple(header[3:]))
+
+
+def difference_table(groups: list[Group]) -> Table:
+    """What the names of the groups leave out, such as the values that their presets gave them."""
+    rows = [[group.env, group.label, " ".join(unnamed_differences(group, groups))] for group in groups]
+    return Table(["env", "settings", "also differs in"], [row for row in rows if row[-1]], ())
 
 
 def run_row(run: Run) -> dict[str, Any]:

@@ -12,12 +12,15 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.cli import COMMANDS
 from rltrain.cli.list import CHOICES
+from rltrain.config.keys import flatten, is_argument
 from rltrain.config.loader import PRIMARY, Loader
 from rltrain.config.overrides import protect_paths
 from rltrain.config.request import MAY_CHANGE
+from rltrain.config.resume_rules import FIXED_IN_ALGORITHMS
 from rltrain.config.sources import CONF
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
+from rltrain.runs.folder import RunFolder
 
 _FLAGS = ("--cfg", "--config-dir", "--help", "--hydra-help", "--multirun", "--version")
 _SWITCHES = ("deterministic", "video", "render", "trust")
@@ -45,6 +48,7 @@ def completions(line: str) -> list[str]:
     else:
         has_folder = any("=" not in each or Path(each).is_dir() for each in before[1:])
         found = _options(command) if has_folder else []
+        found += _learning_keys(before[1:]) if command == "resume" else []
         found += _paths(word) if command in ("report", "status") or not has_folder else []
     found = sorted({each for each in found if each.startswith(word)})
     # The script lets the shell split and expand these. Given none, the shell completes file names, and quotes them.
@@ -73,6 +77,22 @@ def _options(command: str) -> list[str]:
     # From the help, since the command's own module takes seconds to import.
     text = (Path(__file__).parent / "help" / f"{command}.txt").read_text(encoding="utf-8")
     return [key.removesuffix("KEY=") for key in re.findall(r"(?m)^  ([\w.]+=)", text)]
+
+
+def _learning_keys(arguments: list[str]) -> list[str]:
+    """The keys of the run's algorithm, and the arguments that it gives. Its config is only read."""
+    for path in filter(os.path.isdir, arguments):
+        with suppress(InputError):
+            keys = flatten(RunFolder(path).read_config())
+            return [f"{key}=" for key in keys if _may_offer(key)]
+    return []
+
+
+def _may_offer(key: str) -> bool:
+    section, _, name = key.partition(".")
+    if section == "algo":
+        return name not in ("name", "kind", *FIXED_IN_ALGORITHMS)
+    return is_argument(key) and not key.endswith("._target_")
 
 
 def _config_keys(before: list[str], word: str) -> list[str]:

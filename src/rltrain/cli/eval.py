@@ -15,6 +15,7 @@ from rltrain.analysis.tables import interval
 from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.cli.outputs import Output, is_table_of_episodes
 from rltrain.config.keys import flatten, merged
+from rltrain.config.omega import resolved_over
 from rltrain.config.settings import RunSettings
 from rltrain.datasets.recording import Recorder
 from rltrain.datasets.saving import dataset_id
@@ -77,6 +78,7 @@ def run(arguments: list[str]) -> int:
     chosen = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
     if not trained.settings.eval.episodes:  # it trained without evaluations
         chosen.setdefault("episodes", DEFAULT_EPISODES)
+    env_changes = resolved_over(trained.settings.model_dump(), env_changes)
     settings = _with_changes(trained.settings, env_changes | {f"eval.{key}": value for key, value in chosen.items()})
     name_changed_variables(settings.changed({"callbacks": {}}), RunFolder(path))
     spaces = trained.algorithm.spaces

@@ -12,7 +12,7 @@ from rltrain.analysis.groups import Group, group_runs, rename_groups
 from rltrain.analysis.page import render_page
 from rltrain.analysis.runs import Run, compare_by, find_runs
 from rltrain.analysis.spreadsheet import as_csv
-from rltrain.analysis.tables import HOW_FAILURES_COUNT, group_table, run_row, run_table
+from rltrain.analysis.tables import HOW_FAILURES_COUNT, difference_table, group_table, run_row, run_table
 from rltrain.cli.arguments import folders_and_options
 from rltrain.cli.report_folder import PAGE, ReportFolder, curve_files
 from rltrain.errors import InputError
@@ -55,6 +55,9 @@ def run(arguments: list[str]) -> int:
         show(table(*run_table(listed)))
     say(", ".join(f"{count} {status}" for status, count in Counter(run.status for run in runs).items()) + "\n")
     show(table(*group_table(groups)))
+    if (differences := difference_table(groups)).rows:
+        say("")
+        show(table(*differences))
     if any(group.failed for group in groups):
         say(f"\n{HOW_FAILURES_COUNT}")
 

@@ -2,6 +2,7 @@
 
 from rltrain.cli.arguments import run_and_options
 from rltrain.config.keys import flatten
+from rltrain.config.omega import resolved_over
 from rltrain.config.request import Request
 from rltrain.config.stored import read_settings
 from rltrain.envs import catalog
@@ -18,7 +19,8 @@ def run(arguments: list[str]) -> int:
         raise InputError("run_dir and wrappers cannot change on resume. To move a run, move its folder.")
     named_env = catalog.find_choice(options.pop("env")).identity() if isinstance(options.get("env"), str) else {}
     changes = named_env | flatten({_GROUP_KEYS.get(key, key): value for key, value in options.items()})
-    settings = read_settings(RunFolder.existing(path)).overridden(changes | {"run_dir": path})
+    stored = read_settings(RunFolder.existing(path)).changed({"run_dir": path})
+    settings = stored.overridden(resolved_over(stored.model_dump(), changes))
     from rltrain.training.launch import launch
 
     settings = settings if {"algo.name", "algo.kind"} & changes.keys() else settings.with_algo_checked()

@@ -56,7 +56,16 @@ from rltrain.config.overrides import first_of_sweep, parse, quote
 from rltrain.config.presets import find_preset, is_namesake
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.settings import RunSettings
-from rltrain.config.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
+from rltrain.config.sources import (
+    BASE_GROUP,
+    CONF,
+    GIVEN_GROUP,
+    GROUPS,
+    SHIPPED,
+    NamedSource,
+    Repository,
+    shipped_names,
+)
 from rltrain.config.stored import read_settings
 from rltrain.config.sweeper_params import PARAMS, params_as_overrides, set_params
 from rltrain.envs import catalog
@@ -331,7 +340,7 @@ class Loader(ConfigLoaderImpl):
             result.config = copy.deepcopy(result.config)
         if result.provider != SHIPPED:
             if path.startswith(("experiment/", "preset/")):
-                self._yield_to_command_line(result.config)
+                self._yield_to_command_line(result.config, path.startswith(f"{GIVEN_GROUP}/"))
             self._note_typed(result)
         elif path.startswith("preset/") and isinstance(result.config, DictConfig):
             # A preset's widths were tuned for its own network: a group that the user chose is theirs, whole.
@@ -341,17 +350,20 @@ class Loader(ConfigLoaderImpl):
                 result.config.get("algo", {}).pop(key, None)
         return result
 
-    def _yield_to_command_line(self, config: Any) -> None:
+    def _yield_to_command_line(self, config: Any, is_from_python: bool) -> None:
         """A file's `env: {id: ...}` must not undo `env=Hopper`."""
         for group, keys in _CHOICE_KEYS.items():
             if group in self.now.commanded and isinstance(config.get(group), DictConfig):
                 is_a_label = group == "env" and "id" not in config[group]  # a name alone chooses no env
-                for key in () if is_a_label else keys or list(config[group]):
+                # Within one call, a class beside `algo=ppo` means what `algo=ppo algo.kind=...` does.
+                is_own_class = group == "algo" and is_from_python and "name" not in config[group]
+                for key in () if is_a_label or is_own_class else keys or list(config[group]):
                     config[group].pop(key, None)
 
     def _note_typed(self, result: ConfigResult) -> None:
         values: Any = from_omega(result.config)
         keys = {key for key in flatten(values) if not key.startswith(("hydra", "defaults"))}
+        keys -= {group for group in ("algo", "env", "network") if values.get(group) == {}}  # it has yielded every key
         self.now.typed |= keys
         self.now.files |= dict.fromkeys(keys, result.path)
         self.now.chosen |= {getattr(each, "group", "").lstrip("/") for each in result.defaults_list or []}

@@ -8,6 +8,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationKeyError, OmegaConfBaseException
 
+from rltrain.config.keys import find, lay_over
 from rltrain.config.variables import resolve_but_secrets
 from rltrain.errors import InputError
 from rltrain.system.secrets import is_interpolation
@@ -49,6 +50,17 @@ def from_omega(config: Any, resolve: bool = False) -> Any:
     except OmegaConfBaseException as error:
         raise _explained(error) from None
     return map_tree(values, None, lambda key: None if key is _Key.NULL else key)
+
+
+def resolved_over(config: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
+    """Return the values that were typed for these dotted keys, with their interpolations resolved against `config`."""
+    if "${" not in repr(typed):
+        return typed
+    values = escaped(config)
+    for key, value in typed.items():
+        lay_over(values, key, value)
+    values = from_omega(to_omega(values), resolve=True)
+    return {key: find(values, key) if "${" in repr(value) else value for key, value in typed.items()}
 
 
 def _explained(error: OmegaConfBaseException) -> InputError:

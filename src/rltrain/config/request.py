@@ -6,7 +6,7 @@ from typing import Any
 
 from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.changes import Change, as_json, earlier_configs
-from rltrain.config.keys import find, flatten, holds_arguments, identical, is_argument, lookup
+from rltrain.config.keys import ABSENT, find, flatten, holds_arguments, identical, is_argument, lookup
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.system.secrets import revealed, variables_in
@@ -30,6 +30,8 @@ MAY_CHANGE = (
 )
 # These hold for one launch, and are not stored.
 PER_LAUNCH = {"run_dir": None, "max_minutes": None, "stop_at_step": None, "jobs": 1}
+# A refusal names at most this many keys.
+MAX_NAMED = 5
 # Left open, these are settled at the first start and stored.
 _SETTLED_AT_START = (
     "compile",
@@ -60,8 +62,17 @@ class ChangedKeyError(InputError):
     def __init__(self, found: dict[str, tuple[Any, Any]]) -> None:
         self.found = found
         self.key = next(key for key in found if not may_change(key))
-        value, stored_value = found[self.key]
-        super().__init__(f"{self.key} is {stored_value} in this run, and cannot change to {value}")
+        parts = [part for key, values in found.items() if not may_change(key) for part in _narrowed(key, *values)]
+        texts = [f"{key} is {old!s:.60} in this run, not {new!s:.60}" for key, new, old in parts[:MAX_NAMED]]
+        super().__init__("; ".join(texts) + f"; and {len(parts) - MAX_NAMED} more differ" * (len(parts) > MAX_NAMED))
+
+
+def _narrowed(key: str, new: Any, old: Any) -> list[tuple[str, Any, Any]]:
+    """Return the innermost keys at which two values differ, each with both of its values."""
+    if not (isinstance(new, dict) and isinstance(old, dict)):
+        return [] if identical(new, old) else [(key, new, old)]
+    entries = [(f"{key}.{name}", new.get(name, ABSENT), old.get(name, ABSENT)) for name in old | new]
+    return [part for entry in entries for part in _narrowed(*entry)]
 
 
 def may_change(key: str) -> bool:

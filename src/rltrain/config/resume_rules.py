@@ -11,7 +11,7 @@ _MEANING = "the stored weights would compute something else"
 _FIRST_WEIGHTS = "it only gives the first weights, which training has changed"
 
 # The shipped algorithms' keys that cannot change. All their other keys can.
-_FIXED_IN_ALGORITHMS = {
+FIXED_IN_ALGORITHMS = {
     **dict.fromkeys(("initial_log_std", "noisy_sigma"), _FIRST_WEIGHTS),
     **dict.fromkeys(("squash", "critic_heads", "team_value", "value_min", "value_max", "value_rescaling"), _MEANING),
     **dict.fromkeys(("gsde", "share_torso", "share_weights", "critic", "critic_layers"), _SHAPES),
@@ -66,7 +66,7 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
             return _IDENTITY
         if key == "algo.demonstrations" and settings.algorithm().is_offline:
             return "the normalisers and the scale of rewards were fitted to that dataset"
-        return _FIXED_IN_ALGORITHMS.get(_shipped_key(key, settings) or "")
+        return FIXED_IN_ALGORITHMS.get(_shipped_key(key, settings) or "")
     if section == "network":
         if key in _OF_SEQUENCES or holds_arguments(key):
             return None

@@ -111,7 +111,11 @@ class Checkpoints:
                 is_comparable = False
                 write_atomically(earlier_path, self.best.read_bytes())  # a copy, so that a reader always finds a best
                 steps = read_plain_entry(earlier_path, "steps")
-                log.info("Scores are now measured in another way. The earlier best checkpoint stays, as at=%s.", steps)
+                log.info(
+                    "The env or the evaluation has changed, so new scores are not compared with the earlier ones. "
+                    "The best checkpoint from before the change is kept: choose it with at=%s.",
+                    steps,
+                )
         if own_path.exists():
             own_path.replace(self.best)
             is_comparable = True

@@ -123,7 +123,7 @@ def upgrade_summary(summary: dict[str, Any]) -> dict[str, Any]:
 
 
 def add_missing_keys(config: dict[str, Any]) -> None:
-    """Also for a user's own YAML that lists every key which there was when it was written."""
+    """Give a stored config the keys that were added after it was written, with the values that it ran with."""
     for key, value, beside in ADDED_KEYS:
         *sections, name = key.split(".")
         holder: Any = config

@@ -6,7 +6,8 @@ A callback that does `self.token = token` is saved with the interpolation, and r
 import copy
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from rltrain.system.secrets import MARK, labels, masked
@@ -25,17 +26,19 @@ _TYPES: dict[str, Callable[[str], Any]] = {
 
 
 def without_secrets(tree: dict[str, Any]) -> dict[str, Any]:
-    return _convert_users_state(tree, _mask)
+    return _convert_users_state(tree, _mask) if labels else tree
 
 
-def with_secrets(tree: dict[str, Any]) -> dict[str, Any]:
-    """Put back the values that this command has revealed already. No environment variable is read here."""
-    return _convert_users_state(tree, _unmask)
+def with_secrets(tree: dict[str, Any], replaced: Mapping[str, str] = {}) -> dict[str, Any]:
+    """Put back the values that this command has revealed already. No environment variable is read here.
+
+    `replaced` has the values that have taken the place of other interpolations.
+    """
+    values = {label: str(secret) for secret, label in labels.items()} | dict(replaced)
+    return _convert_users_state(tree, partial(_unmask, values)) if values else tree
 
 
 def _convert_users_state(tree: dict[str, Any], convert: Callable[[Any, bool], Any]) -> dict[str, Any]:
-    if not labels:
-        return tree
     return tree | {key: _convert(tree[key], convert, key == "attributes") for key in _USERS_ENTRIES if key in tree}
 
 
@@ -64,11 +67,10 @@ def _mask(value: Any, is_users: bool) -> Any:
     return value
 
 
-def _unmask(value: Any, _: bool) -> Any:
+def _unmask(values: dict[str, str], value: Any, _: bool) -> Any:
     if not isinstance(value, str) or not (match := _MASKED.fullmatch(value)):
         return value
     kind, text = match.groups()
-    values = {label: str(secret) for secret, label in labels.items()}
     pattern = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
     if MARK in re.sub(pattern, "", text):  # a variable has not been revealed yet
         return value

@@ -37,7 +37,8 @@ def admit(request: Request) -> None:
             actions += [tracker_action(name, folder.path) for name in peek_settings(folder).log.trackers]
     require_approval(actions, folder.path)
     with suppress(InputError):
-        name_changed_variables(read_settings(folder), folder)
+        stored = read_settings(folder)
+        name_changed_variables(settings if request.allows_changes else stored, folder)
 
 
 def admit_checkpoint(tree: dict[str, Any], settings: RunSettings, folder: Path) -> None:

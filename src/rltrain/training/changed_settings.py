@@ -1,6 +1,6 @@
 """Edits a checkpoint that has been read, so that loading it does not undo the settings that a resume has changed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -14,26 +14,38 @@ from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import choose_source
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.secret_state import with_secrets
+from rltrain.training.admission import admit_checkpoint
+from rltrain.training.attribute_values import leaves
 from rltrain.training.attributes import Attributes
 from rltrain.training.callback import Callback
 from rltrain.training.callback_setup import build_callbacks, overrides
 from rltrain.training.env_setup import env_factory
 from rltrain.training.learner import build_algorithm, first_mismatch
 from rltrain.training.plan import Plan
-from rltrain.training.state_merge import LearnedError, StateMerge
+from rltrain.training.state_merge import LearnedError, Path, StateMerge
+from rltrain.training.variable_changes import replaced_secrets, stand_ins
+
+# The entries of a checkpoint that lie around a value, and are no part of its name.
+_LAYOUT = ("weights", "counters", "tensors", "buffers", "attributes", "values", "state", "state_dict")
 
 
 class ChangedSettings:
     """The differences between the settings of a checkpoint, whose `config` is given, and those of the `plan`."""
 
-    def __init__(self, config: dict[str, Any], plan: Plan, algorithm: Algorithm, envs: VectorEnv) -> None:
+    def __init__(self, config: dict[str, Any], plan: Plan, folder: RunFolder, rank: int) -> None:
         self.plan = plan
         self.new = plan.settings
-        self.algorithm = algorithm
-        self.envs = envs
+        self.folder = folder
+        self.rank = rank
         # A key that a user's settings class has gained or lost is an edit of the code, and no change of a setting.
         self.config = config | {"algo": {key: config["algo"].get(key, now) for key, now in self.new.algo.items()}}
         self.found = learning_differences(self.new.model_dump(), self.config)
+        self.env_keys = [key for key in self.found if alters_steps(key)]
+        self.env_merge: StateMerge | None = None
+        self.restarts: dict[str, str] = {}  # a line for each value that training had moved, by its name
 
     @property
     def restarts_episodes(self) -> bool:
@@ -43,43 +55,84 @@ class ChangedSettings:
     def outdates_replay(self) -> bool:
         return any(outdates_replay(key, self.new) for key in self.found)
 
-    def apply_to(self, tree: dict[str, Any], callbacks: dict[str, Callback]) -> None:
+    def compare_envs(self) -> None:
+        """Construct every copy of the env under both settings. Call it before the run's own copies take their ports."""
+        tree = Checkpoints(self.folder.checkpoints).peek() if self.env_keys else None
+        if tree is None or not _has_env_state(tree):
+            return
+        admit_checkpoint(tree, self.new, self.folder.path)
+        old = self._old_settings(self.env_keys)
+        if self.new.env.backend == "batched" or not old.env.replay_actions:
+            reason = "the env's saved state_dict may hold the old value, and only a second copy could tell"
+            raise _refusal(self.env_keys, reason)
+        self.env_merge = _merge_of(self._first_states_of_envs, old, self.new)
+        self.env_merge.finish_building()
+
+    def apply_to(
+        self, tree: dict[str, Any], algorithm: Algorithm, envs: VectorEnv, callbacks: dict[str, Callback]
+    ) -> None:
         if not self.found:
             return
-        # This also keeps a checkpoint from naming other code than config.yaml does, which would be built below.
+        self._refuse_fixed_keys()
+        tree |= with_secrets(tree, replaced_secrets(self.found))
+        if keys := self._keys("algo", "network"):
+            self._edit_algorithm(tree, keys, algorithm, envs)
+        for name, callback in callbacks.items():
+            if name in self.config["callbacks"] and (keys := self._keys(f"callbacks.{name}")):
+                self._edit_callback(tree, keys, name, callback, algorithm)
+        if self.env_keys and _has_env_state(tree):
+            self._edit_envs(tree)
+        if self.outdates_replay:
+            tree["learner"]["replay"] = None
+
+    def restart_schedules(self, algorithm: Algorithm, set_by_gone: Mapping[str, str]) -> None:
+        """Once all is loaded, forget the values of a schedule that has been replaced, and of a callback that is gone.
+
+        `set_by_gone` has the name of such a callback for each value that it was the last to set.
+        """
+        for name, (value, _) in algorithm.schedules.items():
+            start = getattr(algorithm.settings, name)
+            if name in set_by_gone and not algorithm.is_moving(name):
+                self.restarts[name] = (
+                    f"The callback {set_by_gone[name]} had set {name} to {_text(value)}. "
+                    f"Without it, {name} goes back to {_text(start)}."
+                )
+            elif not self._keys(f"algo.{name}_schedule", f"algo.{_curve_key(self.new.algo, name)}"):
+                continue
+            value.fill_(start)
+
+    def _refuse_fixed_keys(self) -> None:
+        """This also keeps a checkpoint from naming other code than config.yaml does, which would then be built."""
         for key, (now, before) in self.found.items():
             if reason := why_fixed(key, self.new):
                 raise InputError(
                     f"{key} is {before} in the checkpoint, and {now} in config.yaml. It cannot change: {reason}. "
                     "Restore config.yaml, or start a new run."
                 )
-        old = RunSettings.parse(self.config)
-        if keys := self._keys("algo", "network"):
-            self._edit_algorithm(tree, old, keys)
-        for name, callback in callbacks.items():
-            if name in old.callbacks and (keys := self._keys(f"callbacks.{name}")):
-                self._edit_callback(tree, old, keys, name, callback)
-        if keys := [key for key in self.found if alters_steps(key)]:
-            self._edit_envs(tree, old, keys)
-        if self.outdates_replay:
-            tree["learner"]["replay"] = None
 
-    def restart_schedules(self) -> None:
-        """Once all is loaded, forget where a schedule that has been replaced had taken its value."""
-        settings = self.algorithm.settings
-        for name, (value, _) in self.algorithm.schedules.items():
-            follows = name if getattr(settings, f"{name}_schedule") else "lr"
-            if self._keys(f"algo.{name}_schedule", f"algo.{follows}_schedule"):
-                value.fill_(getattr(settings, name))
+    def _old_settings(self, keys: list[str]) -> RunSettings:
+        """Return the checkpoint's settings, to build the part that these changed keys belong to."""
+        self._refuse_fixed_keys()
+        replaced = stand_ins({key: self.found[key] for key in keys}, self.folder)
+        return RunSettings.parse(self.config).changed(replaced | {"eval.kwargs": self.new.eval.kwargs})
+
+    def _note_restarts(self, merge: StateMerge, keys: list[str], names: Mapping[str, str | None] = {}) -> None:
+        """`names` gives some values another name, or None to leave them out."""
+        for path, saved, new in merge.restarted:
+            is_bookkeeping = "attributes" in path[:1] and (path[1] != "values" or path[3:4] != ("state",))
+            if not is_bookkeeping and (name := names.get(_name(path), _name(path))):
+                line = f"Training had moved {name} to {_text(saved)}. With the new {' and '.join(keys)}, "
+                self.restarts.setdefault(name, line + f"it starts again from {_text(new)}.")
 
     def _keys(self, *sections: str) -> list[str]:
         return [key for key in self.found if f"{key}.".startswith(tuple(f"{section}." for section in sections))]
 
-    def _edit_algorithm(self, tree: dict[str, Any], old: RunSettings, keys: list[str]) -> None:
+    def _edit_algorithm(self, tree: dict[str, Any], keys: list[str], algorithm: Algorithm, envs: VectorEnv) -> None:
+        old = self._old_settings(keys)
         has_attributes = bool(tree.get("attributes"))
         if "algo.demonstrations" in keys and not has_attributes:  # the old dataset may be gone, and left nothing behind
             old = old.changed({"algo.demonstrations": self.new.algo["demonstrations"]})
-        merge = _merge_of(partial(self._first_state_of_algorithm, has_attributes), old, self.new)
+        merge = _merge_of(partial(self._first_state_of_algorithm, algorithm, envs, has_attributes), old, self.new)
         weights = merge.old["weights"], merge.new["weights"]
         if mismatch := first_mismatch({*weights[0], *weights[1]}, *weights):
             name, before, now = mismatch
@@ -95,7 +148,8 @@ class ChangedSettings:
                     own["attributes"] = merge(own["attributes"], "attributes")
                 if "tensors" in own:
                     own["tensors"] = merge(own["tensors"], "tensors")
-        first = self.algorithm.initial_state(self.envs.num_envs)
+        self._note_restarts(merge, keys, self._names_of_schedules(algorithm))
+        first = algorithm.initial_state(envs.num_envs)
         for rank in tree["ranks"]:  # the new settings may carry other things from step to step, such as OU noise
             carried = rank["collector"]["state"]
             rank["collector"]["state"] = {
@@ -103,25 +157,35 @@ class ChangedSettings:
                 for name, zeros in first.items()
             }
 
-    def _first_state_of_algorithm(self, has_attributes: bool, settings: RunSettings) -> dict[str, Any]:
-        context = self.algorithm.context
+    def _names_of_schedules(self, algorithm: Algorithm) -> dict[str, str | None]:
+        """Return the schedule behind each attribute and rate that holds one. None if a curve, not training, sets it."""
+        by_tensor: dict[Tensor, str | None] = {}
+        for name, (value, _) in algorithm.schedules.items():
+            curves = {algo.get(_curve_key(algo, name)) for algo in (self.config["algo"], self.new.algo)}
+            by_tensor[value] = name if curves <= {None, "constant", "adaptive"} else None
+        held = vars(algorithm) | {f"the rate of {weight}": rate for weight, rate in _rates(algorithm).items()}
+        held |= {f"schedules.{name}": value for name, (value, _) in algorithm.schedules.items()}
+        tensors = {name: each for name, value in held.items() for each in leaves(value)[:1] if isinstance(each, Tensor)}
+        return {name: by_tensor[each] for name, each in tensors.items() if each in by_tensor}
+
+    def _first_state_of_algorithm(
+        self, live: Algorithm, envs: VectorEnv, has_attributes: bool, settings: RunSettings
+    ) -> dict[str, Any]:
+        context = live.context
         # In main memory, a replay buffer that is never written takes no room.
         algorithm = build_algorithm(
-            settings, self.plan.spaces, context.device, context.ranks, placement="host", envs=self.envs
+            settings, self.plan.spaces, context.device, context.ranks, placement="host", envs=envs
         )
-        names: dict[Tensor, str] = {parameter: name for name, parameter in algorithm.named_parameters()}
         return {
             "weights": dict(algorithm.state_dict()),
             "counters": algorithm.counters,
-            "rates": {
-                min((names[weight] for weight in each.parameters), default=""): each.lr for each in algorithm.optimizers
-            },
+            "rates": _rates(algorithm),
             "attributes": Attributes(algorithm, context.device).save() if has_attributes else None,
             "tensors": {"buffers": dict(algorithm.named_buffers()), "counters": algorithm.counters},
         }
 
     def _edit_callback(
-        self, tree: dict[str, Any], old: RunSettings, keys: list[str], name: str, callback: Callback
+        self, tree: dict[str, Any], keys: list[str], name: str, callback: Callback, algorithm: Algorithm
     ) -> None:
         if overrides(callback, "on_start"):
             raise _refusal(keys, f"the checkpoint is loaded over whatever {type(callback).__name__}.on_start sets")
@@ -130,34 +194,59 @@ class ChangedSettings:
             (built,) = build_callbacks({name: settings.callbacks[name]}, ()).values()
             if overrides(built, "state_dict"):
                 return {"state_dict": built.state_dict()}
-            return {"attributes": Attributes(built, self.plan.device, self.algorithm).save()}
+            return {"attributes": Attributes(built, self.plan.device, algorithm).save()}
 
-        merge = _merge_of(first_state, old, self.new)
+        merge = _merge_of(first_state, self._old_settings(keys), self.new)
         with _refusing(keys):
             for rank in tree["ranks"]:
                 states = rank["callbacks"]["states"]
                 states[name] = merge(states[name])
+        self._note_restarts(merge, keys)
 
-    def _edit_envs(self, tree: dict[str, Any], old: RunSettings, keys: list[str]) -> None:
-        envs = [env for rank in tree["ranks"] for env in rank["collector"]["envs"]]
-        if not any("state_dict" in layer for env in envs for layer in env.get("state", {}).values()):
-            return
-        if self.new.env.backend == "batched" or not old.env.replay_actions:
-            raise _refusal(keys, "the env's saved state_dict may hold the old value, and only a second copy could tell")
-        merge = _merge_of(self._first_state_of_env, old, self.new)
-        with _refusing(keys):
-            for env in envs:
-                env["state"] = merge(env["state"])
+    def _edit_envs(self, tree: dict[str, Any]) -> None:
+        if self.env_merge is None:
+            reason = "the newest checkpoint is damaged, and the one before it was saved with another value"
+            raise _refusal(self.env_keys, reason)
+        with _refusing(self.env_keys):
+            for own in tree["ranks"][self.rank : self.rank + 1]:
+                for number, env in enumerate(own["collector"]["envs"]):
+                    env["state"] = self.env_merge(env["state"], number)
+        self._note_restarts(self.env_merge, self.env_keys)
 
-    def _first_state_of_env(self, settings: RunSettings) -> dict[str, Any]:
-        # It takes the number of evaluation's first copy, which has not been built yet.
-        factory = env_factory(settings, self.plan.spaces, self.algorithm.context.ranks.rank).for_copy(
-            self.plan.num_envs
-        )
-        source = choose_source(self.new.env.backend, factory, 1, 1, settings.env.timeout_seconds)
-        with closing(source), closing(source.build(1)) as envs:
+    def _first_states_of_envs(self, settings: RunSettings) -> list[dict[str, Any]]:
+        """Each copy has the env_index and the random stream that it has in training."""
+        plan = self.plan
+        factory = env_factory(settings, plan.spaces, self.rank)
+        source = choose_source(self.new.env.backend, factory, plan.num_envs, plan.threads, self.new.env.timeout_seconds)
+        with closing(source), closing(source.build(plan.num_envs)) as envs:
             envs.reset(0)
-            return envs.save()[0]["state_at_seed"]
+            return [env["state_at_seed"] for env in envs.save()]
+
+
+def _has_env_state(tree: dict[str, Any]) -> bool:
+    envs = [env for rank in tree["ranks"] for env in rank["collector"]["envs"]]
+    return any("state_dict" in layer for env in envs for layer in env.get("state", {}).values())
+
+
+def _rates(algorithm: Algorithm) -> dict[str, Tensor]:
+    """Return each optimiser's rate, by the first name among its weights."""
+    names: dict[Tensor, str] = {parameter: name for name, parameter in algorithm.named_parameters()}
+    return {min((names[weight] for weight in each.parameters), default=""): each.lr for each in algorithm.optimizers}
+
+
+def _curve_key(algo: dict[str, Any], name: str) -> str:
+    """A value with no schedule of its own follows that of the rate."""
+    return f"{name}_schedule" if algo.get(f"{name}_schedule") else "lr_schedule"
+
+
+def _name(path: Path) -> str:
+    name = ".".join(key for key in path if isinstance(key, str) and not key.isdigit() and key not in _LAYOUT)
+    return f"the rate of {path[1]}" if path[:1] == ("rates",) else name or "the saved state"
+
+
+def _text(value: Any) -> str:
+    values = [each.item() if hasattr(each, "item") else each for each in leaves(value)]
+    return ", ".join(f"{each:.3g}" if isinstance(each, float) else str(each) for each in values)
 
 
 def _merge_of(first_state: Callable[[RunSettings], Any], old: RunSettings, new: RunSettings) -> StateMerge:
@@ -175,7 +264,5 @@ def _refusing(keys: list[str]) -> Iterator[None]:
     try:
         yield
     except LearnedError as error:
-        layout = ("weights", "counters", "attributes", "values", "state", "state_dict")
-        name = next((key for key in error.path if isinstance(key, str) and not key.isdigit() and key not in layout), "")
-        reason = f"it gives the first value of {name or 'the saved state'}, which training has changed since"
+        reason = f"it gives the first value of {_name(error.path)}, which training has changed since"
         raise _refusal(keys, reason) from None

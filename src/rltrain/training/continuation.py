@@ -50,10 +50,13 @@ def settings_to_continue(
         )
         remedy = "add allow_changes=True" if is_python else f"run: {command}"
         raise InputError(
-            f"{error} by training again. For a new run, choose another run_dir. To change this one, {remedy}"
+            f"{error}. Training again does not change the settings of a run. "
+            f"For a new run, choose another run_dir. To change this one, {remedy}"
         ) from None
     if record and not request.allows_changes:
-        log.info("This run keeps what resumes have changed: %s.", describe_changes(record))
+        log.info(
+            "An earlier resume changed this run's settings, and it goes on with them: %s.", describe_changes(record)
+        )
     checkpoints = Checkpoints(folder.checkpoints)
     saved = checkpoints.steps()
     if has_finished(settings, summary) and (not saved or checkpoints.is_whole(summary["steps"])):

@@ -21,7 +21,16 @@ log = logging.getLogger("rltrain")
 SECONDS_BETWEEN_LINES = 30
 
 
-def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks, callbacks: Iterable[str]) -> None:
+def announce(
+    plan: Plan,
+    algorithm: Algorithm,
+    folder: RunFolder,
+    ranks: Ranks,
+    callbacks: Iterable[str],
+    typed: Iterable[str],
+    origin: str,
+) -> None:
+    """`origin` says where the first weights came from, if they are another run's."""
     settings = plan.settings
     network = plan.settings.network
     size = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
@@ -34,8 +43,12 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks, 
     name = f"{plan.algo.kind}, with the keys of {name}" if settings.has_own_algorithm else name
     keys = {"the actor": network.actor_keys, "the critic": network.critic_keys}
     readers = [f"{role} only {', '.join(own)}" for role, own in keys.items() if isinstance(own, list)]
+    # An earlier run's config.yaml gives every key, so no preset has any part in the values.
+    given = {key.split(".")[1] for key in typed if key.startswith("algo.")}
+    is_all_given = settings.algo.keys() <= {"name", "kind", *given}
+    preset = "settings from the given config" if is_all_given else f"preset {settings.preset}"
     lines = {
-        "algorithm": f"{name}, preset {settings.preset}, {budget}",
+        "algorithm": f"{name}, {preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
         "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps",
         "simulator": plan.source.note,
@@ -44,6 +57,7 @@ def announce(plan: Plan, algorithm: Algorithm, folder: RunFolder, ranks: Ranks, 
         "callbacks": ", ".join(callbacks),
         "trackers": ", ".join(settings.log.trackers),
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
+        "weights": origin,
         "device": ", ".join([str(plan.device), *mode] + [f"{ranks.count} ranks"] * (ranks.count > 1)),
         "folder": str(folder.path),
     }

@@ -17,7 +17,7 @@ from rltrain.system.tracebacks import describe_error
 from rltrain.training.attributes import Attributes
 from rltrain.training.callback import Callback, Envs
 from rltrain.training.callback_setup import HOOKS, overrides
-from rltrain.training.scheduled_values import moving_values, undone_writes
+from rltrain.training.scheduled_values import undone_writes
 
 log = logging.getLogger("rltrain")
 
@@ -73,13 +73,14 @@ class Hooks:
     ) -> None:
         self.callbacks = callbacks
         self.run = _Run(algorithm, envs, folder, total_steps)
-        self.listeners = {hook: [each for each in callbacks.values() if overrides(each, hook)] for hook in HOOKS}
+        self.listeners = {hook: [name for name, each in callbacks.items() if overrides(each, hook)] for hook in HOOKS}
         self.attributes = {
             name: Attributes(callback, algorithm.context.device, algorithm)
             for name, callback in callbacks.items()
             if not overrides(callback, "state_dict")
         }
         self.algorithm = algorithm
+        self.set_by: dict[str, str] = {}  # the callback that was the last to set each of the schedules' values
         self.warned: set[str] = set()
         self.failure: RunError | None = None
         self.failed_hook: str | None = None
@@ -90,16 +91,17 @@ class Hooks:
 
     def call(self, hook: str, steps: int, *arguments: Any) -> None:
         self.run.steps = steps
-        for callback in self.listeners[hook]:
+        for key in self.listeners[hook]:
             if self.failure is None:
-                with self._guarded(callback, hook):
-                    self._call_one(callback, hook, arguments)
+                with self._guarded(self.callbacks[key], hook):
+                    self._call_one(key, hook, arguments)
 
-    def _call_one(self, callback: Callback, hook: str, arguments: tuple[Any, ...]) -> None:
+    def _call_one(self, key: str, hook: str, arguments: tuple[Any, ...]) -> None:
         """And say what it did that would have no effect."""
         algorithm = self.algorithm
+        callback = self.callbacks[key]
         name = f"{type(callback).__name__}.{hook}"
-        before = moving_values(algorithm)
+        before = {each: value.clone() for each, (value, _) in algorithm.schedules.items()}
         own = [dict(each) if isinstance(each, dict) else each for each in arguments]
         if getattr(callback, hook)(self.run, *own) is False:
             self._warn(f"{name} returned False, which stops nothing. Call run.stop().")
@@ -107,7 +109,10 @@ class Hooks:
             self._warn(f"{name} added to its copy of the row, which is not logged. Call run.log(tag, value).")
         if not self.run._has_lent_algorithm:
             return
-        for warning in undone_writes(algorithm, before, name):
+        written = {each: value for each, value in before.items() if not value.equal(algorithm.schedules[each][0])}
+        self.set_by |= dict.fromkeys(written, key)
+        moving = {each: value for each, value in written.items() if algorithm.is_moving(each)}
+        for warning in undone_writes(algorithm, moving, name):
             self._warn(warning)
         if frozen := [
             each for optimizer in algorithm.optimizers for each in optimizer.parameters if not each.requires_grad
@@ -154,6 +159,7 @@ class Hooks:
             "states": states,
             "logged": self.run._logged,
             "failed_hook": self.failed_hook,
+            "set_by": self.set_by,
             "has_lent_algorithm": self.run._has_lent_algorithm,
         }
 
@@ -173,6 +179,7 @@ class Hooks:
         if saved["has_lent_algorithm"]:
             _ = self.run.algorithm
         self.run._logged = saved["logged"]
+        self.set_by = saved.get("set_by", {})
         if saved["failed_hook"]:
             yield f"{saved['failed_hook']} failed at that step"
         yield from (f"the callback {name} is gone" for name in saved["states"] if name not in self.callbacks)
@@ -181,6 +188,10 @@ class Hooks:
                 yield f"the callback {name} is new"
             elif reason := self._load_one(name, callback, saved["states"][name]):
                 yield reason
+
+    def forget_gone(self) -> dict[str, str]:
+        """Return the entries of `set_by` whose callback this run no longer has, and remove them."""
+        return {name: self.set_by.pop(name) for name, key in list(self.set_by.items()) if key not in self.callbacks}
 
     def _load_one(self, name: str, callback: Callback, saved: dict[str, Any]) -> str | None:
         if ("attributes" if name in self.attributes else "state_dict") not in saved:

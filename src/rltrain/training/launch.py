@@ -37,6 +37,7 @@ from rltrain.trackers.tracker import check_installed, forget_records, tracking
 from rltrain.training.admission import admit
 from rltrain.training.callback import Callback
 from rltrain.training.callback_setup import build_callbacks, mentions
+from rltrain.training.changed_settings import ChangedSettings
 from rltrain.training.code_checksums import code_identity
 from rltrain.training.collector import Collector
 from rltrain.training.continuation import replaces_failed_start, settings_to_continue
@@ -52,7 +53,7 @@ from rltrain.training.remedies import lower_rate_command, lower_rates, resume_co
 from rltrain.training.runner import RowCallback, Runner
 from rltrain.training.setting_warnings import warn_of_own_algorithm, warn_of_settings
 from rltrain.training.snapshot import Snapshots
-from rltrain.training.warm_start import spaces_to_keep, take_weights, with_network_of
+from rltrain.training.warm_start import naming_differences, spaces_to_keep, take_weights, with_network_of
 
 log = logging.getLogger("rltrain")
 
@@ -100,6 +101,7 @@ class _Saved:
     spaces: Spaces | None = None  # how it reads its observations
     placement: Placement | None = None  # where it keeps its replay
     callbacks: Sequence[str] = ()  # those that were given to rltrain.train
+    config: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, folder: RunFolder | None) -> "_Saved":
@@ -108,7 +110,7 @@ class _Saved:
         callbacks = tree["ranks"][0].get("callbacks")
         placement = saved_placement(tree["learner"]["replay"])
         given = [name for name in callbacks["states"] if name not in tree["config"]["callbacks"]] if callbacks else []
-        return cls(tree["steps"], spaces_from_json(tree["spaces"]), placement, given)
+        return cls(tree["steps"], spaces_from_json(tree["spaces"]), placement, given, tree["config"])
 
 
 def _is_from(algorithm: Algorithm, error: BaseException) -> bool:
@@ -168,19 +170,29 @@ class _Launch:
         callbacks = self._build_callbacks(settings, saved)
         resumes = folder is not None and bool(Checkpoints(folder.checkpoints).steps())
         start = None
+        origin = ""
         if settings.init_from and not resumes:
             checkpoints, at = find_start(settings.init_from)
             start = ranks.gather(checkpoints.read(at))[0]  # ranks could find different ones, if that run is saving
             settings = with_network_of(start, settings, self.request)
             saved = replace(saved, spaces=spaces_to_keep(start))
-        plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls=mentions(callbacks.values(), "envs"))
+            origin = f"from {checkpoints.folder.parent}, at step {start['steps']:,}"
+        takes_calls = mentions(callbacks.values(), "envs")
+        # An env that nobody chose is the likely cause of whatever does not fit.
+        with naming_differences(None if "env.id" in typed else start, settings):
+            plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls)
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
+        changed = None
+        if folder and resumes:
+            changed = ChangedSettings(saved.config or plan.settings.model_dump(), plan, folder, ranks.rank)
+            changed.compare_envs()
         envs = self._build_envs(plan)
         learner = self._build_learner(plan, envs, saved.placement, callbacks)
         if start:
-            take_weights(start, learner, plan.settings)
+            with naming_differences(start, settings):
+                take_weights(start, learner, plan.settings)
             del start  # or a whole checkpoint stays in memory for as long as the run
         collector = (OfflineCollector if plan.algo.is_offline else Collector)(learner.algorithm, envs, seed)
 
@@ -189,7 +201,7 @@ class _Launch:
             folder = RunFolder(ranks.gather(path)[0])
         if not continues:
             self._hold(folder, must_be_empty=True)
-        announce(plan, learner.algorithm, folder, ranks, callbacks)
+        announce(plan, learner.algorithm, folder, ranks, callbacks, typed, origin)
         warn_of_settings(plan, self.request.typed, in_sweep=self.cores is not None)
         warn_of_env_settings(plan, self.request.typed)
         if settings.has_own_algorithm:
@@ -198,8 +210,8 @@ class _Launch:
         snapshots = Snapshots(plan, learner, collector, hooks, Checkpoints(folder.checkpoints), ranks)
         hooks.call("on_start", saved.steps)
         hooks.raise_failure()
-        if resumes:
-            self.progress = snapshots.restore(may_lose_replay=not self.request.settings.checkpoint.replay)
+        if changed:
+            self.progress = snapshots.restore(changed, may_lose_replay=not self.request.settings.checkpoint.replay)
         try:
             if ranks.is_main:
                 if self.progress.changes:  # first, so that the original command is known again after any kill
@@ -283,7 +295,10 @@ class _Launch:
             return self.stack.enter_context(closing(plan.source.build(plan.num_envs)))
         except InputError as error:
             # One copy has been built already, to describe the env.
-            remedy = "If there can be only one copy of the env, add env.num_envs=1 eval.episodes=0."
+            remedy = (
+                "If each copy needs a port or a folder of its own, give the constructor an argument env_index, "
+                "which numbers the copies. If there can be only one copy, add env.num_envs=1 eval.episodes=0."
+            )
             raise InputError(f"{error}\n{remedy}" if plan.num_envs > 1 else error) from error
 
     def _build_learner(

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from rltrain.config.changes import with_changes
+from rltrain.config.keys import ABSENT
 from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError, RunError
 from rltrain.runs.checkpoints import Checkpoints, scoring_settings
@@ -128,11 +130,14 @@ class Snapshots:
             tree |= {"arithmetic": self._arithmetic(), "code": self.code, "data": self.data}
             self.store.save(progress.steps, tree, settings.keep)
 
-    def restore(self, may_lose_replay: bool) -> Progress:
-        """Continue from the newest whole checkpoint, and say in one line if that cannot be exact."""
+    def restore(self, expected: ChangedSettings, may_lose_replay: bool) -> Progress:
+        """Continue from the newest whole checkpoint, and say in one line if that cannot be exact.
+
+        `expected` has compared the envs already, for the checkpoint that seemed to be that one.
+        """
         trained = set(self.learner.parameter_names().values())
         may_lose_replay |= not self.plan.settings.checkpoint.replay
-        tree, changed = self.store.use_latest(self._load_learner, trained, may_lose_replay)
+        tree, changed = self.store.use_latest(partial(self._load_learner, expected), trained, may_lose_replay)
         progress = Progress(**{name: tree[name] for name in vars(Progress())})
         progress.changes = with_changes(progress.changes, progress.steps, changed.found)
         if scoring_settings(tree["config"]) != scoring_settings(self.plan.settings.model_dump()):
@@ -145,7 +150,7 @@ class Snapshots:
 
         reasons = [*self._changes_since(tree), *self._restore_users_state(tree)]
         reasons += self._restore_envs(tree["ranks"], progress.steps, changed.restarts_episodes)
-        changed.restart_schedules()
+        changed.restart_schedules(self.learner.algorithm, self.hooks.forget_gone())
         if not (reasons or changed.found):  # otherwise its graphs may differ, and every function gets a new try
             self.learner.context.compiler.load(self._own_part(tree)["compiler"])
         self.resumed = _Resumed(progress.steps, self.learner.context.compiler.captures)
@@ -156,7 +161,12 @@ class Snapshots:
         else:
             log.info("Continuing from step %s.", f"{progress.steps:,}")
         for key, (new, old) in changed.found.items():
-            log.info("%s changes from %s to %s.%s", key, old, new, self._scheduled_value(key, progress.steps))
+            change = f"is added, as {new}" if old is ABSENT else f"changes from {old} to {new}"
+            log.info(
+                "%s %s.%s", key, "is removed" if new is ABSENT else change, self._scheduled_value(key, progress.steps)
+            )
+        for line in changed.restarts.values():
+            log.info("%s", line)
         self._explain_new_budget(tree["config"]["total_steps"], progress.steps)
         return progress
 
@@ -181,15 +191,17 @@ class Snapshots:
         elif reason := replay.storage.why_inexact(tree["learner"]["replay"]["storage"]):
             yield reason
 
-    def _load_learner(self, tree: dict[str, Any]) -> tuple[dict[str, Any], ChangedSettings]:
+    def _load_learner(self, expected: ChangedSettings, tree: dict[str, Any]) -> tuple[dict[str, Any], ChangedSettings]:
         admit_checkpoint(tree, self.plan.settings, self.store.folder.parent)
         stored = spaces_from_json(tree["spaces"])
         if misfit := self.plan.spaces.misfit(stored):
             raise InputError(
                 f"the env has changed since this run was saved: {misfit}. Restore the env, or choose another run_dir."
             )
-        changed = ChangedSettings(tree["config"], self.plan, self.learner.algorithm, self.collector.envs)
-        changed.apply_to(tree, self.hooks.callbacks)
+        changed = ChangedSettings(tree["config"], self.plan, expected.folder, self.ranks.rank)
+        if all(changed.config[section] == expected.config[section] for section in ("env", "wrappers")):
+            changed.env_merge = expected.env_merge
+        changed.apply_to(tree, self.learner.algorithm, self.collector.envs, self.hooks.callbacks)
         self.learner.load(tree["weights"], tree["learner"], self.store.chunks)
         return tree, changed
 
@@ -239,7 +251,10 @@ class Snapshots:
             algorithm.advance(steps, budget)
             values.append({name: value.item() for name, (value, _) in algorithm.schedules.items()})
         moves = [
-            f"{name} {old:.3g} -> {values[1][name]:.3g}" for name, old in values[0].items() if old != values[1][name]
+            f"{name} is {values[1][name]:.3g} instead of {old:.3g}"
+            for name, old in values[0].items()
+            if old != values[1][name]
         ]
-        effect = f"Schedules now span the new budget: {', '.join(moves)}." if moves else "No schedule moves."
+        effect = f"Schedules are spread over the whole budget, so at this step {' and '.join(moves)}."
+        effect = effect if moves else "No schedule moves."
         log.info("The budget changes from %s to %s steps. %s", f"{old_total:,}", f"{total:,}", effect)

@@ -34,6 +34,12 @@ class StateMerge:
         self.old = _built(build_old)
         self.new = _built(build_new)
         self.old_again = cache(lambda: _built(build_old))
+        self.restarted: list[tuple[Path, Any, Any]] = []  # each such number's path, saved value and new value
+
+    def finish_building(self) -> None:
+        """Construct now whatever a later call may need."""
+        if not _same(self.old, self.new):
+            self.old_again()
 
     def __call__(self, saved: Any, *path: Any) -> Any:
         """Return what to load in place of `saved`, which stands at this path within the state."""
@@ -49,9 +55,13 @@ class StateMerge:
             return saved
         if all(isinstance(each, deque) for each in (old, new, saved)) and _same(list(old), list(new)):
             return deque(saved, new.maxlen)
-        if _same(old, saved) or _holds_single_values(saved, len(leaves(old))):
+        if _same(old, saved) or _same(new, saved):
             return new
-        raise LearnedError(path)
+        if not _holds_single_values(saved, len(leaves(old))):
+            raise LearnedError(path)
+        if all(each is not ABSENT for each in (old, new, saved)):
+            self.restarted.append((path, saved, new))
+        return new
 
 
 def _built(build: Callable[[], Any]) -> Any:

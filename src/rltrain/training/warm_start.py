@@ -1,6 +1,9 @@
 """`init_from`: a new run that starts with another's actions and values."""
 
 import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +11,8 @@ from rltrain.config.keys import assign, lookup
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
+from rltrain.runs.checkpoints import find_start
+from rltrain.runs.folder import RunFolder
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.serialization import spaces_from_json
 from rltrain.training.learner import Learner, first_mismatch
@@ -91,6 +96,27 @@ def spaces_to_keep(source: dict[str, Any]) -> Spaces | None:
     return spaces if replace(spaces, scales_one_sided=True).misfit(spaces) else None
 
 
+@contextmanager
+def naming_differences(source: dict[str, Any] | None, settings: RunSettings) -> Iterator[None]:
+    """Begin a refusal with its likely cause, where the checkpoint `source` has another env or another algorithm."""
+    try:
+        yield
+    except InputError as error:
+        if source is None:
+            raise
+        both = RunSettings.parse(source["config"]), settings
+        there, here = (f"{each.algorithm_name} on {each.env.id}" for each in both)
+        if there == here:
+            raise
+        start = str(settings.init_from)
+        config = RunFolder(find_start(start)[0].folder.parent).config_file
+        recipe = shlex.join([f"+experiment={config}", f"init_from={start}"])
+        raise InputError(
+            f"{start} was trained with {there}, but this run is {here}. "
+            f"To train on with that run's settings: rltrain {recipe}\n{error}"
+        ) from error
+
+
 def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings) -> None:
     """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""
     algorithm = learner.algorithm
@@ -111,6 +137,11 @@ def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings
     for key in (*_MEANING_OF_WEIGHTS, *(_RANGE_OF_ATOMS if settings.algo.get("categorical") else ())):
         if (there := lookup(source["config"], key)) != (here := lookup(settings.model_dump(), key)):
             raise InputError(f"{start} does not fit: {key} is {there} there and {here} here.")
+    if ":" in (kind := source["config"]["algo"]["kind"]) and kind != settings.algo["kind"]:
+        log.warning(
+            "%s was trained with the algorithm %s, but this run uses %s. To use that one again, add algo.kind=%s.",
+            *(settings.init_from, kind, settings.algorithm_name, kind),
+        )
     algorithm.load_state_dict({name: weights[name] for name in needed}, strict=False)
     if source.get("attributes") and learner.attributes:
         learner.attributes.load_own_arrays(source["attributes"], [value for value, _ in algorithm.schedules.values()])
