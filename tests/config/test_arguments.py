@@ -88,7 +88,7 @@ def test_one_entry_is_changed_by_its_own_key(told, cli):
 def test_an_edit_is_not_ignored(old, new, told):
     train(f"{LINE} stop_at_step=16 run_dir=r")
     Path("mine.yaml").write_text(WRITTEN.replace(old, new), encoding="utf-8")
-    with pytest.raises(InputError, match="in this run, and cannot change"):
+    with pytest.raises(InputError, match="in this run, not "):
         train(f"{LINE} run_dir=r")
 
 

@@ -116,7 +116,7 @@ def test_scores_of_other_settings_are_not_compared_and_each_keeps_its_best(cli):
     line = f"{TINY} env=test_evaluation:Lasts env.kwargs.wage=-3 eval.every=16 checkpoint.keep=1 run_dir=r"
     train(f"{line} total_steps=16")
     earlier = Path("r/checkpoints/best.safetensors").read_bytes()
-    assert "stays, as at=16" in cli("resume r total_steps=48 eval.max_steps=1").out
+    assert "choose it with at=16" in cli("resume r total_steps=48 eval.max_steps=1").out
     assert evaluated("r") == [-5, -3, -3] and best_step("r") == 48 and summary("r")["scored_since"] == 17
     assert evaluated("r", "baseline/random/return") == [-5, -3]
     assert earlier in [path.read_bytes() for path in Path("r/checkpoints").glob("*.safetensors")]

@@ -27,7 +27,7 @@ def test_the_budget_and_its_schedules(cli):
     finished = summary("r")
     assert "nothing to do" in cli("resume r").out and summary("r") == finished
 
-    assert "lr 0 -> 0.0005" in cli("resume r total_steps=2e3").out
+    assert "lr is 0.0005 instead of 0." in cli("resume r total_steps=2e3").out
     assert [row["step"] for row in rows("r")] == list(range(10, 2001, 10))
     stored = Path("r/config.yaml").read_text()
     for command in ("resume r network.hidden=[32]", f"{line} network.hidden=[32] run_dir=r"):

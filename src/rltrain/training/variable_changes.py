@@ -35,7 +35,7 @@ def name_changed_variables(settings: RunSettings, folder: RunFolder) -> bool:
 
 def replaced_secrets(found: dict[str, tuple[Any, Any]]) -> dict[str, str]:
     """Return the value that takes the place of each interpolation, given the new and old values of changed keys."""
-    replaced = {}
+    replaced: dict[str, str] = {}
     for key, (new, old) in found.items():
         if new is ABSENT or len(list(leaves(new))) != len(list(leaves(old))):
             continue
