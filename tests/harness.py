@@ -23,8 +23,9 @@ from hydra.types import RunMode
 
 from rltrain.cli.main import main
 from rltrain.config.compose import compose, create_hydra
+from rltrain.config.job_request import request_from
 from rltrain.config.keys import flatten, lay_over, lookup
-from rltrain.config.loader import PRIMARY, request_from
+from rltrain.config.loader import PRIMARY
 from rltrain.config.omega import from_omega
 from rltrain.config.overrides import parse_values, protect_paths
 from rltrain.config.request import is_left_open

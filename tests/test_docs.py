@@ -15,9 +15,10 @@ from recipes import ALGORITHMS
 from rltrain import algorithms
 from rltrain.cli import COMMANDS
 from rltrain.config.compose import create_hydra
+from rltrain.config.job_request import request_from
 from rltrain.config.key_reference import algorithm_keys, keys_in
 from rltrain.config.keys import flatten
-from rltrain.config.loader import PRIMARY, request_from
+from rltrain.config.loader import PRIMARY
 from rltrain.config.overrides import protect_paths
 from rltrain.config.sources import CONF
 from rltrain.config.yaml_files import read_yaml

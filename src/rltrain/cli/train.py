@@ -16,8 +16,9 @@ from rltrain.cli.completion import completions
 from rltrain.config.compose import create_hydra
 from rltrain.config.hydra_internals import get_args_parser
 from rltrain.config.hydra_job import as_job, restore_job_number
+from rltrain.config.job_request import job_values, request_from
 from rltrain.config.keys import ABSENT, find
-from rltrain.config.loader import PRIMARY, Loader, job_values, request_from
+from rltrain.config.loader import PRIMARY, Loader
 from rltrain.config.omega import escaped, from_omega, map_tree
 from rltrain.config.overrides import protect_paths
 from rltrain.config.yaml_files import to_yaml

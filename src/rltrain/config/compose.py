@@ -11,7 +11,8 @@ from packaging.version import Version
 
 from rltrain.config.hydra_internals import Hydra
 from rltrain.config.hydra_job import as_job
-from rltrain.config.loader import PRIMARY, Loader, request_from
+from rltrain.config.job_request import request_from
+from rltrain.config.loader import PRIMARY, Loader
 from rltrain.config.omega import escaped
 from rltrain.config.overrides import protect_paths
 from rltrain.config.presets import shipped_ancestry

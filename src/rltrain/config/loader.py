@@ -7,11 +7,10 @@ import copy
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
@@ -23,20 +22,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.config.automatic import shorter_warm_ups
-from rltrain.config.defaults import add_defaults
+from rltrain.config.defaults_tree import defaults_tree, interpolating_only_where_asked, may_choose_preset, stands_alone
 from rltrain.config.hydra_internals import (
     CachingConfigRepository,
     ConfigLoaderImpl,
     IConfigRepository,
     create_config_search_path,
-    create_defaults_list,
-    defaults_list,
 )
 from rltrain.config.hydra_job import (
     LAUNCHED_KEY,
-    as_job,
-    check_references,
     choose_folder,
     number_job,
     prepare_launched_job,
@@ -44,29 +38,23 @@ from rltrain.config.hydra_job import (
 )
 from rltrain.config.hydra_keys import (
     OTHER_SWEEPERS,
-    check_choices,
     check_keys,
     check_override,
     check_single_run,
     keys_in,
 )
-from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
+from rltrain.config.job_request import AUTOMATIC_ENTRY, TYPED_ENTRY
+from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over
 from rltrain.config.omega import escaped, from_omega, to_omega
 from rltrain.config.overrides import first_of_sweep, parse, quote
 from rltrain.config.presets import find_preset, is_namesake
-from rltrain.config.request import Request, is_left_open
-from rltrain.config.settings import RunSettings
 from rltrain.config.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
-from rltrain.config.stored import read_settings
 from rltrain.config.sweeper_params import PARAMS, params_as_overrides, set_params
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
-from rltrain.runs.folder import RunFolder
 from rltrain.system.imports import install_hint
 
 PRIMARY = "train"
-_TYPED = "rltrain_typed_keys"
-_AUTOMATIC = "rltrain_automatic_groups"
 # The key that tells which choice a group made.
 _IDENTITY = {
     "algo": "algo.name",
@@ -82,8 +70,6 @@ _CHOICE_KEYS = {
     "network": ("name", "encoder", "memory"),
     "wrappers": (),
 }
-_BUILD_INTERPOLATION_MAP = defaults_list._create_interpolation_map
-_NO_PRESET = "preset=none"
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
 _WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 
@@ -130,7 +116,7 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         """A multirun's own config is that of its first job. Its `hydra.mode` tells it, however it was asked for."""
-        with self._explained(), _interpolating_only_where_asked():
+        with self._explained(), interpolating_only_where_asked():
             parsed = parse(overrides, self)
             if run_mode == RunMode.MULTIRUN:
                 parsed += parse(["hydra.mode=MULTIRUN"])
@@ -204,7 +190,7 @@ class Loader(ConfigLoaderImpl):
     def _compose(self, config_name: str, overrides: list[Override]) -> DictConfig:
         self.now = _Composition(commanded={each.key_or_group for each in overrides} & set(GROUPS))
         primary = self.repository.load_config(config_name)
-        if primary and primary.provider != SHIPPED and _stands_alone(primary):
+        if primary and primary.provider != SHIPPED and stands_alone(primary):
             # Such a file, as a run's config.yaml is, goes on top of the defaults, and under any experiment.
             config_name = PRIMARY
             overrides = [*parse([f"+{BASE_GROUP}={NamedSource.encode(primary.path)}"]), *overrides]
@@ -215,8 +201,8 @@ class Loader(ConfigLoaderImpl):
         # Which preset applies depends on the algorithm and the env, so those are composed first, without one.
         without_preset = [line for line in lines if not line.startswith("preset=")]
         repository = CachingConfigRepository(self.repository)
-        tree, files_preset = _defaults_tree(config_name, parse(without_preset), repository)
-        parts = [part for part in tree.defaults if _may_choose_preset(part.config_path or "", repository)]
+        tree, files_preset = defaults_tree(config_name, parse(without_preset), repository)
+        parts = [part for part in tree.defaults if may_choose_preset(part.config_path or "", repository)]
         draft = self._compose_config_from_defaults_list(parts, repository)
         given: dict[str, Any] = {each.key_or_group: each.value() for each in overrides}
         choices = tree.overrides.known_choices
@@ -273,8 +259,8 @@ class Loader(ConfigLoaderImpl):
                 if isinstance(option := cfg.hydra.runtime.choices.get(group), str) and option.startswith("_"):
                     written = NamedSource.decode(option)
                     cfg.hydra.runtime.choices[group] = escaped(Path(written).stem if group == "experiment" else written)
-            cfg.hydra.runtime.choices[_TYPED] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
-            cfg.hydra.runtime.choices[_AUTOMATIC] = [
+            cfg.hydra.runtime.choices[TYPED_ENTRY] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
+            cfg.hydra.runtime.choices[AUTOMATIC_ENTRY] = [
                 group for group in ("preset", "wrappers") if chose[group] == "auto"
             ]
         return cfg
@@ -377,46 +363,6 @@ class Loader(ConfigLoaderImpl):
             raise InputError(": ".join(detail)) from None
 
 
-def _defaults_tree(config_name: str, overrides: list[Override], repository: IConfigRepository) -> tuple[Any, Any]:
-    """Return Hydra's defaults list, and the preset that the files choose. That may be a name with no file."""
-    check_choices({each.key_or_group: each.value() for each in overrides})
-    try:
-        tree = create_defaults_list(repository, config_name, overrides, prepend_hydra=True, skip_missing=False)
-    except MissingConfigException as error:
-        if not (missing := error.missing_cfg_file or "").startswith("preset/") or overrides[-1:] == parse([_NO_PRESET]):
-            raise
-        tree, _ = _defaults_tree(config_name, [*overrides, *parse([_NO_PRESET])], repository)
-        return tree, missing.removeprefix("preset/")
-    check_choices(tree.overrides.override_choices)
-    return tree, tree.overrides.known_choices.get("preset")
-
-
-def _keys_set_by(override: Override) -> set[str]:
-    return set(flatten({override.key_or_group: override.value()}))
-
-
-def _stands_alone(primary: ConfigResult) -> bool:
-    """Whether a primary config brings in no defaults of its own, but at most changes the choices."""
-    return all(entry.is_self() or entry.is_override() for entry in primary.defaults_list or [])
-
-
-def _may_choose_preset(path: str, repository: IConfigRepository) -> bool:
-    """Whether this file may name the algorithm or the env."""
-    if path.startswith("hydra/") or not (found := repository.load_config(path)):
-        return False
-    return found.provider != SHIPPED or (path.startswith(("algo/", "env/")) and not path.startswith("algo/_"))
-
-
-def _interpolating_only_where_asked() -> AbstractContextManager[Any]:
-    """For every defaults list, Hydra builds the config that a `${...}` in it could refer to."""
-
-    def build(overrides: Any, entries: list[Any], self_added: bool) -> Any:
-        is_needed = any(entry.is_interpolation() for entry in entries)
-        return _BUILD_INTERPOLATION_MAP(overrides, entries, self_added) if is_needed else None
-
-    return patch.object(defaults_list, "_create_interpolation_map", build)
-
-
 def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
     """Hydra would take `bonus.0` for the text "0", beside the user's own key 0."""
     if not overrides:
@@ -436,51 +382,5 @@ def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
         cfg[section] = to_omega(own)
 
 
-def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
-    """Return all but Hydra's own keys. `${now:...}` keeps the value that it first had in `cfg`."""
-    job = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
-    OmegaConf.copy_cache(cfg, job)
-    with as_job(hydra_cfg):
-        check_references(from_omega(job), hydra_cfg)
-        values = from_omega(job, resolve)
-    OmegaConf.copy_cache(job, cfg)
-    return values
-
-
-def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
-    """The checked, plain form of a composed config."""
-    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read `env_set` as it is
-        return _request_from(cfg, hydra_cfg)
-
-
-def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
-    typed = dict(hydra_cfg.runtime.choices[_TYPED])
-    values = job_values(cfg, hydra_cfg)
-    add_defaults(values, typed)
-    keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
-    try:
-        return Request(
-            _within_budget(_checked(values, keys), keys), keys, frozenset(hydra_cfg.runtime.choices[_AUTOMATIC])
-        )
-    except InputError as error:
-        files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
-        files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]
-        raise InputError(f"{files[0]}: {error}" if files else str(error)) from None
-
-
-def _within_budget(settings: RunSettings, typed: frozenset[str]) -> RunSettings:
-    """A preset's warm-up gives way to a short budget. The user's own does not, nor a textbook baseline's."""
-    shorter = {} if settings.preset == "plain" else shorter_warm_ups(settings.algo, settings.total_steps)
-    return settings.changed({key: steps for key, steps in shorter.items() if key not in typed})
-
-
-def _checked(values: dict[str, Any], typed: frozenset[str]) -> RunSettings:
-    try:
-        return RunSettings.parse(values).with_algo_checked()
-    except InputError:
-        # What was typed may clash only with today's defaults, which a stored run does not use.
-        folder = RunFolder(str(values.get("run_dir")))
-        with suppress(InputError):
-            if values.get("run_dir") and folder.holds_run():
-                return read_settings(folder).changed({key: lookup(values, key) for key in typed}).with_algo_checked()
-        raise
+def _keys_set_by(override: Override) -> set[str]:
+    return set(flatten({override.key_or_group: override.value()}))

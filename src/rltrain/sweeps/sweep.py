@@ -24,7 +24,8 @@ from rltrain.config.hydra_job import (
     variables_of,
 )
 from rltrain.config.hydra_keys import is_local
-from rltrain.config.loader import Loader, request_from
+from rltrain.config.job_request import request_from
+from rltrain.config.loader import Loader
 from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request

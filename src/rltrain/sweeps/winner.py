@@ -5,7 +5,8 @@ import shlex
 from hydra.types import RunMode
 
 from rltrain.config.experiment import as_experiment
-from rltrain.config.loader import PRIMARY, Loader, request_from
+from rltrain.config.job_request import request_from
+from rltrain.config.loader import PRIMARY, Loader
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
