@@ -31,5 +31,7 @@ def test_help_does_not_import_torch():
     ("module", "line", "extra"), [("mpe2", "env=simple_spread", "multiagent"), ("optuna", "-m search=ppo", "search")]
 )
 def test_a_missing_extra_names_its_install_command(module, line, extra, cli, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith(f"{module}.")]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, module, None)
     assert f"pip install '.[{extra}]'" in cli(line).err

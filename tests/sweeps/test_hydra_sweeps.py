@@ -168,3 +168,46 @@ def test_a_jobs_process_has_its_variables_and_its_number(launcher, cli):
     result = cli(f"{line} seed=3,6 hydra/launcher={launcher}")
     assert result.code == 0, result.out + result.err
     assert [RunFolder(f"s/seed-{seed}").read_summary()["eval_return"] for seed in (3, 6)] == [3, 7]
+
+
+def test_jobs_that_differ_only_in_their_variables_keep_their_folders(planned, monkeypatch):
+    for name in ("short", "long"):
+        Path(f"{name}.yaml").write_text(f"hydra: {{job: {{env_set: {{SIZE: {name}, KEY: '${{oc.env:TOKEN}}'}}}}}}")
+    for token, names in [("first-token", "short,long"), ("renewed-token", "short,long"), ("renewed-token", "short")]:
+        monkeypatch.setenv("TOKEN", token)
+        planned(f"-m {TINY} +experiment={names} run_dir=s")
+        assert [job.name for job in planned.jobs] == names.split(",")
+    assert not any("-token" in file.read_text() for file in Path("s").rglob("*.*"))
+
+
+def test_resume_and_eval_miss_a_runs_variable_aloud(cli, monkeypatch):
+    assert cli(f"{TINY} hydra.job.env_set.SIZE=made-up-size run_dir=r").code == 0
+    assert "made-up-size" not in Path("r/summary.json").read_text()
+    result = cli("resume r total_steps=32")
+    assert result.code == 2 and "Export SIZE" in result.err
+    assert "Export SIZE" in cli("eval r").out
+    monkeypatch.setenv("SIZE", "other")
+    assert "SIZE has another value" in cli("resume r total_steps=32").out
+    monkeypatch.setenv("SIZE", "made-up-size")
+    result = cli("eval r")
+    assert result.code == 0 and "SIZE" not in result.out
+
+
+def test_a_stopped_sweep_names_its_plain_folder(planned):
+    line = f"-m {TINY} seed=0,1"
+    first = planned(f"{line} 'hydra.sweep.dir=multirun/${{hydra.job.name}}/${{now:%H-%M-%S-%f}}'")
+    (folder,) = Path("multirun/rltrain").iterdir()
+    assert f"with hydra.sweep.dir={folder}." in planned.result.out
+    assert planned(f"{line} hydra.sweep.dir={folder}") == first
+
+
+def test_a_search_replaces_only_the_winner_that_it_wrote(cli, in_process):
+    line = f"-m {TINY} env.kwargs.length=2,3 search.seeds=1 run_dir=s"
+    assert "1 trial of 1 seed in" in cli(f"{line} search.trials=1").out
+    assert cli(f"{line} search.trials=2").code == 0
+    assert [file.name for file in Path("s").glob("best*")] == ["best.yaml"]
+    edited = Path("s/best.yaml").read_text().replace("threads: 1", "threads: 3")
+    Path("s/best.yaml").write_text(edited)
+    assert "+experiment=s/best_2.yaml" in cli(f"{line} search.trials=2").out
+    assert Path("s/best.yaml").read_text() == edited
+    assert compose(["+experiment=s/best_2.yaml"]).settings.env.kwargs == {"length": 3}

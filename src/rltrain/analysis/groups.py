@@ -152,6 +152,8 @@ def _split_by_code(runs: list[Run]) -> None:
     A part that a run did not record is no difference, and neither is a value that is always the run's seed.
     """
     codes = [(run.summary.get("code") or {}) | (run.summary.get("variables") or {}) for run in runs]
+    for code, run in zip(codes, runs):
+        code |= {f"${name}": each["text"] for name, each in run.summary.get("env_set", {}).items()}
     differing = []
     for part in sorted({part for code in codes for part in code}):
         found = [(code[part], run.settings.get("seed")) for code, run in zip(codes, runs) if part in code]

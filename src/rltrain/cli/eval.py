@@ -34,6 +34,7 @@ from rltrain.training.code_checksums import edited_modules
 from rltrain.training.env_setup import env_factory, evaluation_factory
 from rltrain.training.episodes import run_episodes
 from rltrain.training.evaluation import Evaluator, check_fits, film
+from rltrain.training.job_variables import check_job_variables
 from rltrain.training.measures import MissingMeasures, episode_metrics, measures_by_name
 from rltrain.training.plan import video_recorder_for
 from rltrain.training.progress import Progress
@@ -79,6 +80,7 @@ def run(arguments: list[str]) -> int:
         chosen.setdefault("episodes", DEFAULT_EPISODES)
     settings = _with_changes(trained.settings, env_changes | {f"eval.{key}": value for key, value in chosen.items()})
     name_changed_variables(settings.changed({"callbacks": {}}), RunFolder(path))
+    check_job_variables(RunFolder(path), {}, to_train=False)
     spaces = trained.algorithm.spaces
     if settings.env.backend == "batched" and (dataset or options.render):
         raise InputError("a batched simulator cannot be recorded or shown. Leave out record= and render=.")

@@ -10,6 +10,7 @@ from rltrain.config.keys import find
 from rltrain.config.presets import shipped_ancestry
 from rltrain.config.sources import CONF, shipped_names
 from rltrain.config.yaml_files import read_yaml
+from rltrain.errors import InputError
 
 
 def add_defaults(values: dict[str, Any], typed: Collection[str]) -> None:
@@ -29,7 +30,29 @@ def add_defaults(values: dict[str, Any], typed: Collection[str]) -> None:
     if isinstance(memory := find(values, "network.memory"), dict) and "cell" in memory:
         fill(memory, _read("network/gru")["memory"], "network.memory.")
     if isinstance(algo := values.get("algo"), dict):
+        _check_own_class(algo)
         fill(algo, _algorithm_defaults(algo.get("kind"), algo.get("name")), "algo.")
+
+
+def _check_own_class(algo: dict[str, Any]) -> None:
+    """Refuse a user's class that builds on another algorithm than the one whose YAML was chosen."""
+    from rltrain.algorithms.lookup import find_algorithm
+
+    kind, name = algo.get("kind"), algo.get("name")
+    if ":" not in str(kind) or name not in shipped_names("algo"):
+        return
+    own = find_algorithm(kind)
+    base = next(each for each in own.__mro__ if each.__module__.startswith("rltrain."))
+    shipped_kind = next(filter(None, (_read(f"algo/{each}").get("kind") for each in shipped_ancestry(name))))
+    own_keys, base_keys, chosen_keys = (
+        getattr(get_type_hints(each)["settings"], "model_fields", {}).keys()
+        for each in (own, base, find_algorithm(shipped_kind))
+    )
+    if own_keys and (base_keys - chosen_keys - algo.keys() or (chosen_keys - own_keys) & algo.keys()):
+        raise InputError(
+            f"algo.kind={kind} does not fit algo={name}: {own.__name__} builds on {base.__name__}. "
+            f"Choose an algo= that has that one's keys, or add algo.kind={shipped_kind} to train without your class."
+        )
 
 
 def _algorithm_defaults(kind: Any, name: Any) -> dict[str, Any]:

@@ -47,10 +47,11 @@ def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     values = job_values(cfg, hydra_cfg)
     add_defaults(values, typed)
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
+    automatic = frozenset(hydra_cfg.runtime.choices[AUTOMATIC_ENTRY])
+    written = from_omega(hydra_cfg.job.env_set).items()
+    env_set = {str(name): str(text) for name, text in written if name not in hydra_cfg.job.env_copy}
     try:
-        return Request(
-            _within_budget(_checked(values, keys), keys), keys, frozenset(hydra_cfg.runtime.choices[AUTOMATIC_ENTRY])
-        )
+        return Request(_within_budget(_checked(values, keys), keys), keys, automatic, env_set=env_set)
     except InputError as error:
         files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
         files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]

@@ -4,6 +4,7 @@ Later layers win: the groups, the preset, the user's own YAML, the command line.
 """
 
 import copy
+import logging
 import re
 import warnings
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.defaults_tree import defaults_tree, interpolating_only_where_asked, may_choose_preset, stands_alone
+from rltrain.config.group_choices import CommandedChoices
 from rltrain.config.hydra_internals import (
     CachingConfigRepository,
     ConfigLoaderImpl,
@@ -54,6 +56,8 @@ from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
 from rltrain.system.imports import install_hint
 
+log = logging.getLogger("rltrain")
+
 PRIMARY = "train"
 # The key that tells which choice a group made.
 _IDENTITY = {
@@ -63,13 +67,6 @@ _IDENTITY = {
     "wrappers": "wrappers",
     "preset": "preset",
 }
-# The keys that make up that choice; for a wrapper stack, all of them.
-_CHOICE_KEYS = {
-    "algo": ("name", "kind"),
-    "env": ("id", "name", "family"),
-    "network": ("name", "encoder", "memory"),
-    "wrappers": (),
-}
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
 _WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 
@@ -78,7 +75,7 @@ _WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 class _Composition:
     """What one call of `load_configuration` has found out so far."""
 
-    commanded: set[str] = field(default_factory=set)  # groups chosen on the command line
+    commanded: dict[str, Any] = field(default_factory=dict)  # the command line's choice for each group
     chosen: set[str] = field(default_factory=set)  # those, and groups chosen in the user's files
     typed: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)  # which of the user's files set each key
@@ -104,6 +101,8 @@ class Loader(ConfigLoaderImpl):
         super().__init__(search_path)
         self.repository = Repository(search_path, given)
         self.now = _Composition()
+        self.choices = CommandedChoices({})
+        self.said: set[str] = set()  # a sweep composes many times
         if not OmegaConf.has_resolver("hydra"):
             setup_globals()
 
@@ -175,20 +174,25 @@ class Loader(ConfigLoaderImpl):
         return cfg
 
     def _extend_search_path(self, config_name: str, overrides: list[Override]) -> None:
-        """Add `hydra.searchpath` to the sources that names are looked up in."""
+        """Add `hydra.searchpath` and the groups beside each experiment to the sources that names are looked up in."""
         self.repository.initialize_sources(self.config_search_path)
         if not self.repository.config_exists(config_name):
             raise InputError(f"no config file named {config_name} was found. Give its folder with --config-dir.")
         given = [each.input_line or "" for each in overrides if each.key_or_group == "hydra.searchpath"]
-        overrides = parse([line.lstrip("+") for line in given[-1:]])
+        paths = parse([line.lstrip("+") for line in given[-1:]])
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            super()._process_config_searchpath(config_name, overrides, self.repository)  # type: ignore[arg-type]
+            super()._process_config_searchpath(config_name, paths, self.repository)  # type: ignore[arg-type]
         for source in self.repository.get_sources():
             if source.provider.startswith("hydra.searchpath") and not source.available():
                 raise InputError(f"hydra.searchpath has {source.path}, which does not exist.")
+        for override in parse([first_of_sweep(each) for each in overrides if each.key_or_group == "experiment"]):
+            for name in names if isinstance(names := override.value(), list) else [names]:
+                if not self._has_file(f"experiment/{name}"):
+                    self.repository.add_groups_beside(str(name))
 
     def _compose(self, config_name: str, overrides: list[Override]) -> DictConfig:
-        self.now = _Composition(commanded={each.key_or_group for each in overrides} & set(GROUPS))
+        self.now = _Composition({each.key_or_group: each.value() for each in overrides if each.key_or_group in GROUPS})
+        self.choices = CommandedChoices(self.now.commanded)
         primary = self.repository.load_config(config_name)
         if primary and primary.provider != SHIPPED and stands_alone(primary):
             # Such a file, as a run's config.yaml is, goes on top of the defaults, and under any experiment.
@@ -228,18 +232,23 @@ class Loader(ConfigLoaderImpl):
         preset = find_preset(asked, ancestry, preset_name, self.now.family, repository)
         if algo not in shipped_names("algo") and not preset.startswith(f"{algo}/"):
             self.now.own_keys = {key.split(".")[1] for key in self.now.typed if key.startswith("algo.")}
-        self.now.chosen |= self.now.commanded
+        self.now.chosen |= set(self.now.commanded)
         chose = {"preset": asked, "wrappers": choices.get("wrappers")}
         if "preset" in choices:
             without_preset.append(f"preset={preset}")
 
         self.now.config_name, self.now.lines = config_name, without_preset
+        self.choices = CommandedChoices(self.now.commanded)
         try:
             cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
         except KeyError as error:
             if isinstance(error, OmegaConfBaseException):
                 raise
             raise InputError(f"hydra.job.env_copy names {error.args[0]}, which is not set.") from None
+        for notice in self.choices.notices:
+            if notice not in self.said:
+                self.said.add(notice)
+                log.warning("%s", notice)
         with open_dict(cfg):
             # It is named for this algorithm wherever it is kept, so that the same command continues an older run.
             cfg.preset = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
@@ -315,9 +324,10 @@ class Loader(ConfigLoaderImpl):
             return result
         if (cached := repo.load_config(path)) and result.config is cached.config:  # merging would change it
             result.config = copy.deepcopy(result.config)
+        self.choices.read_choice(path, result)
         if result.provider != SHIPPED:
             if path.startswith(("experiment/", "preset/")):
-                self._yield_to_command_line(result.config)
+                self.choices.prevail_over(result, repo)
             self._note_typed(result)
         elif path.startswith("preset/") and isinstance(result.config, DictConfig):
             # A preset's widths were tuned for its own network: a group that the user chose is theirs, whole.
@@ -326,14 +336,6 @@ class Loader(ConfigLoaderImpl):
             for key in self.now.own_keys:
                 result.config.get("algo", {}).pop(key, None)
         return result
-
-    def _yield_to_command_line(self, config: Any) -> None:
-        """A file's `env: {id: ...}` must not undo `env=Hopper`."""
-        for group, keys in _CHOICE_KEYS.items():
-            if group in self.now.commanded and isinstance(config.get(group), DictConfig):
-                is_a_label = group == "env" and "id" not in config[group]  # a name alone chooses no env
-                for key in () if is_a_label else keys or list(config[group]):
-                    config[group].pop(key, None)
 
     def _note_typed(self, result: ConfigResult) -> None:
         values: Any = from_omega(result.config)

@@ -1,7 +1,7 @@
 """A run as the user asked for it, and how that compares with a run that is already stored."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rltrain.config.automatic import AUTOMATIC_KEYS
@@ -52,6 +52,7 @@ class Request:
     typed: frozenset[str]  # the dotted keys that the user set, on the command line or in their own YAML
     automatic: frozenset[str] = frozenset()  # the groups left to `auto`, whose choice may differ between releases
     allows_changes: bool = False  # whether it may change what a stored run learns, as `rltrain resume` may
+    env_set: dict[str, str] = field(default_factory=dict)  # hydra.job.env_set as written. It holds during a launch
 
 
 class ChangedKeyError(InputError):

@@ -1,6 +1,7 @@
 """Where Hydra finds YAML: folders, read as people save their files, and names that need no file."""
 
 import copy
+import os
 import re
 from pathlib import Path
 from typing import Any, ClassVar
@@ -24,6 +25,8 @@ GIVEN_GROUP = "experiment/python"
 GIVEN_NAME = "config"
 # And where a primary config does that stands alone, by its path.
 BASE_GROUP = "experiment/base"
+# The groups whose files are also found in ./GROUP and ./conf/GROUP.
+_LOCAL_GROUPS = ("experiment", "algo", "env", "network", "wrappers", "search")
 _SECTIONS = ("algo", "env", "network", "eval", "checkpoint", "log", "search", "callbacks", "hydra")
 
 _PACKAGE = Path(__file__).parents[1]
@@ -145,7 +148,7 @@ class FolderSource(FileConfigSource):
 
 
 class NamedSource(FolderSource):
-    """The last resort: any env by its id, a user's network by `module:Class`, an experiment by its path, an algorithm's
+    """The last resort: any env by its id, a user's network by `module:Class`, an experiment by its path, a group's
     YAML in the working folder, and a config from Python.
 
     The loader writes such a name in hex after `_`, because Hydra reads `/`, `.` and `@` in a choice as syntax.
@@ -166,25 +169,30 @@ class NamedSource(FolderSource):
         return group, self.decode(name)
 
     def _file(self, group: str, name: str) -> Path | None:
+        if group not in _LOCAL_GROUPS or not name:
+            return None
         anywhere = [Path(name).expanduser()] if group == "experiment" else []
         return _first_file(Path(group, name), Path("conf", group, name), *anywhere)
 
+    def has_file(self, config_path: str) -> bool:
+        return self._file(*self._parts(config_path)) is not None
+
     def is_group(self, config_path: str) -> bool:
-        return config_path in ("", "experiment", GIVEN_GROUP, BASE_GROUP)
+        return config_path in ("", *_LOCAL_GROUPS, GIVEN_GROUP, BASE_GROUP)
 
     def is_config(self, config_path: str) -> bool:
         group, name = self._parts(config_path)
         if self.given and config_path == f"{GIVEN_GROUP}/{GIVEN_NAME}":
             return True
-        if group in ("experiment", "algo"):
-            return self._file(group, name) is not None
+        if self._file(group, name):
+            return True
         return bool(name) and (group == "env" or (group == "network" and ":" in name))
 
     def load_config(self, config_path: str) -> ConfigResult:
         group, name = self._parts(config_path)
         if self.given and config_path == f"{GIVEN_GROUP}/{GIVEN_NAME}":
             return _load(self, _with_live_hydra_keys(self.given), "", Path(GIVEN_NAME), config_path)
-        if group in ("experiment", "algo") and (path := self._file(group, name)):
+        if path := self._file(group, name):
             return _load_file(self, path, config_path)
         values: dict[str, Any] = {"name": name, "encoder": name}
         if group == "env":
@@ -195,7 +203,7 @@ class NamedSource(FolderSource):
         return ConfigResult(provider=SHIPPED, path=name, config=to_omega(values), header={"package": None})
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        if config_path not in ("experiment", "algo") or results_filter == ObjectType.GROUP:
+        if config_path not in _LOCAL_GROUPS or results_filter == ObjectType.GROUP:
             return []
         files = [file for folder in (Path(config_path), Path("conf", config_path)) for file in folder.glob("[!_.]*")]
         return sorted({file.stem for file in files if file.suffix in (".yaml", ".yml")})
@@ -222,6 +230,15 @@ class Repository(ConfigRepository):
         if key not in self.installed:
             self.installed[key] = super().load_config(config_path)
         return self.installed[key]
+
+    def add_groups_beside(self, experiment: str) -> None:
+        """For DIR/experiment/NAME.yaml, look in DIR as `--config-dir DIR` would. A run's folder is no such place."""
+        *folders, named, schemas = self.sources
+        assert isinstance(named, NamedSource)
+        if (file := named._file("experiment", experiment)) and file != RunFolder(file.parent).config_file:
+            roots = [folder.parent for folder in Path(os.path.abspath(file)).parents[:2] if folder.name == "experiment"]
+            beside = [FolderSource("experiment's folder", f"file://{root}") for root in roots[:1]]
+            self.sources = [*folders, *beside, named, schemas]
 
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)

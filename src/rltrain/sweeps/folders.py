@@ -10,6 +10,7 @@ from rltrain.config.request import Request, differences, is_left_open, may_chang
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder, create_unique_folder, safe_name
+from rltrain.training.job_variables import is_same_job
 
 # Compared even when nobody typed them.
 _ALWAYS = frozenset({"seed", "algo.name", "env.id"})
@@ -28,16 +29,19 @@ class _StoredRun(NamedTuple):
     folder: RunFolder
     values: dict[str, Any]
     typed: frozenset[str]
+    summary: dict[str, Any]
 
     @classmethod
     def read(cls, folder: RunFolder) -> "_StoredRun":
-        typed = folder.read_summary().get("typed_keys", ["network.name"])
-        return cls(folder, read_settings(folder).model_dump(), frozenset(typed))
+        summary = folder.read_summary()
+        typed = summary.get("typed_keys", ["network.name"])
+        return cls(folder, read_settings(folder).model_dump(), frozenset(typed), summary)
 
     def belongs_to(self, request: Request, asked: dict[str, Any], varied: dict[str, str]) -> bool:
         keys = [key for key in request.typed | self.typed | _ALWAYS if key in varied or not may_change(key)]
         found = differences(keys, asked, self.values)
-        return all(is_left_open(key, value) and key not in self.typed for key, (value, _) in found.items())
+        is_same = all(is_left_open(key, value) and key not in self.typed for key, (value, _) in found.items())
+        return is_same and is_same_job(request.env_set, self.summary)
 
 
 def check_distinct(places: list[Place]) -> None:

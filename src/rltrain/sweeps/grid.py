@@ -9,7 +9,7 @@ from rltrain.sweeps.board import show_ranking
 from rltrain.sweeps.jobs import describe
 from rltrain.sweeps.sweep import MAX_JOBS, Composed, Sweep, values_of
 from rltrain.system.exit_codes import PAUSED
-from rltrain.system.terminal import say
+from rltrain.system.terminal import counted, say
 
 
 def run_grid(sweep: Sweep) -> int:
@@ -45,7 +45,7 @@ def run_grid(sweep: Sweep) -> int:
     finished = sum(job.is_finished() for job in jobs)
     resumed = sum(not job.is_finished() and job.has_begun() for job in jobs)
     new = len(jobs) - finished - resumed
-    say(f"{len(jobs)} jobs in {sweep.root}: {finished} skipped, {resumed} resumed, {new} started")
+    say(f"{counted(len(jobs), 'job')} in {sweep.root}: {finished} skipped, {resumed} resumed, {new} started")
 
     exit_code = executor.run(jobs)
     show_ranking(jobs)
@@ -55,7 +55,7 @@ def run_grid(sweep: Sweep) -> int:
         return 0
     failed = [job.name for job in unfinished if job.folder.status() == "failed"]
     say(
-        f"\n{len(unfinished)} of {len(jobs)} jobs did not finish"
+        f"\n{len(unfinished)} of {counted(len(jobs), 'job')} did not finish"
         + (f"; failed: {', '.join(failed)}." if failed else ".")
     )
     sweep.say_how_to_continue()

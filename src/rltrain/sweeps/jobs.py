@@ -7,6 +7,7 @@ from rltrain.config.request import Request, continue_with, has_finished
 from rltrain.config.stored import read_settings, write_settings
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import rows_with
+from rltrain.training.job_variables import ENV_SET, record_of
 
 
 @dataclass
@@ -24,7 +25,8 @@ class Job:
             self.folder.path.mkdir(parents=True, exist_ok=True)
             write_settings(self.folder, self.request.settings)
         if not self.folder.read_summary():
-            self.folder.write_summary({"status": "stopped", "steps": 0, "typed_keys": sorted(self.request.typed)})
+            facts = {"typed_keys": sorted(self.request.typed), ENV_SET: record_of(self.request.env_set, self.variables)}
+            self.folder.write_summary({"status": "stopped", "steps": 0} | facts)
 
     def has_begun(self) -> bool:
         return any(self.folder.checkpoints.glob("step_*.safetensors"))

@@ -23,7 +23,7 @@ from rltrain.sweeps.sweep import Executor, Sweep
 from rltrain.sweeps.winner import announce_winner
 from rltrain.system.exit_codes import PAUSED
 from rltrain.system.imports import import_extra
-from rltrain.system.terminal import say, score, show, table
+from rltrain.system.terminal import counted, say, score, show, table
 
 # Trials that must have finished before their median means enough to prune by.
 TRIALS_BEFORE_PRUNING = 3
@@ -48,7 +48,7 @@ class Search:
             self.study.pruner = self.optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING)
             question.settle(self.study)
             self.space = Space(question.space)
-            size = f"{question.trials} trials of {len(question.seeds)} seeds"
+            size = f"{counted(question.trials, 'trial')} of {counted(len(question.seeds), 'seed')}"
             say(f"{size} in {self.sweep.root}, over {', '.join(question.space)}")
             return self._run_trials(executor)
 
@@ -209,7 +209,7 @@ class Search:
         )
         pruned = len(self._in_state("PRUNED"))
         failed = len(self._in_state("FAIL"))
-        say(f"\n{len(ranked)} trials finished, {pruned} pruned, {failed} failed.")
+        say(f"\n{counted(len(ranked), 'trial')} finished, {pruned} pruned, {failed} failed.")
         if len(self.study.trials) - self.study.user_attrs.get("written_off", 0) < self.question.trials:
             say("That is every setting in the space.")
         if not ranked:

@@ -158,6 +158,8 @@ class Sweep:
 
     def say_how_to_continue(self) -> None:
         folder = folder_to_repeat(self.config) if self.settings.run_dir else f"run_dir={self.root}"
+        if folder and self.settings.run_dir and len(self.folders.sharers) == 1:  # all jobs have this one
+            folder = f"{folder_key(self.config.hydra)}={self.root}"
         say(f"To continue, run the same command{f', with {shlex.quote(folder)}' if folder else ''}.")
 
 

@@ -1,6 +1,10 @@
 """A search's best settings, as a command and as an experiment file."""
 
+import hashlib
+import itertools
+import os
 import shlex
+from pathlib import Path
 
 from hydra.types import RunMode
 
@@ -13,18 +17,42 @@ from rltrain.runs.files import write_atomically
 from rltrain.sweeps.sweep import Sweep
 from rltrain.system.terminal import say
 
+_SIGNATURE = b"# The search replaces this file, unless you have edited it. Checksum: "
+
 
 def announce_winner(sweep: Sweep, overrides: list[str]) -> None:
     winner = [line for line in overrides if _is_part_of_result(line)]
-    path = sweep.root / "best.yaml"
     request = sweep.compose(overrides).request
     typed = [key for key in request.typed if _is_part_of_result(f"{key}=")]
-    write_atomically(path, as_experiment(request.settings, typed).encode())
+    path = _save(sweep.root, as_experiment(request.settings, typed).encode())
     from_file = shlex.quote(f"+experiment={path}")
     if _trains_alone(winner, request.settings):
         say(f"\nBest: rltrain {shlex.join(winner)}\nOr:   rltrain {from_file}")
     else:
         say(f"\nBest: rltrain {from_file}")
+    if request.env_set:
+        say(f"Give it the search's hydra.job.env_set for {', '.join(request.env_set)} too, which {path.name} lacks.")
+
+
+def _save(root: Path, experiment: bytes) -> Path:
+    """Write best.yaml, or else best_2.yaml and so on. Only a file that is as a search wrote it is replaced."""
+    paths = (root / (f"best_{number}.yaml" if number > 1 else "best.yaml") for number in itertools.count(1))
+    path = next(each for each in paths if _may_replace(each, experiment))
+    if path.name != "best.yaml":
+        say(f"{root / 'best.yaml'} is not as this search wrote it, so it is kept, and the winner is in {path.name}.")
+    write_atomically(path, _signed(experiment))
+    return path
+
+
+def _signed(experiment: bytes) -> bytes:
+    return experiment + _SIGNATURE + hashlib.sha256(experiment).hexdigest()[:8].encode() + b"\n"
+
+
+def _may_replace(path: Path, experiment: bytes) -> bool:
+    if path.is_symlink() or not (path.is_file() and os.access(path, os.R_OK)):
+        return not os.path.lexists(path)
+    text = path.read_bytes()
+    return text in (experiment, _signed(text.rpartition(_SIGNATURE)[0]))
 
 
 def _trains_alone(overrides: list[str], settings: RunSettings) -> bool:

@@ -19,6 +19,13 @@ _named_packages: set[str] = set()
 _DEPENDENCIES = {"ale_py", "gymnasium", "mpe2", "pettingzoo", "rltrain", "torch"}
 # The packages of the envs that come with rltrain or its extras. No file in the working folder can stand in for one.
 ENV_PACKAGES = {"ale_py", "gymnasium", "lbforaging", "minatar", "minigrid", "mpe2", "pettingzoo"}
+_EXTRAS = {
+    "lbforaging": "multiagent",
+    "minatar": "minatar",
+    "minigrid": "minigrid",
+    "mpe2": "multiagent",
+    "pettingzoo": "multiagent",
+}
 
 
 def install_hint(extra: str) -> str:
@@ -72,7 +79,9 @@ def import_user_module(name: str) -> ModuleType:
     module = name.removesuffix(".py").replace("/", ".")
     if os.getcwd() not in sys.path and module.partition(".")[0] not in ENV_PACKAGES:
         sys.path.append(os.getcwd())
-    _named_packages.add(module.partition(".")[0])
+    _named_packages.add(package := module.partition(".")[0])
+    if package in _EXTRAS:
+        require_extra(package, _EXTRAS[package])
     previous = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     try:

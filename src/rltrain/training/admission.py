@@ -15,6 +15,8 @@ from rltrain.runs.folder import RunFolder
 from rltrain.system.approvals import Action, approve, require_approval
 from rltrain.system.secrets import leaves, masked
 from rltrain.trackers.record import tracker_action
+from rltrain.training.continuation import replaces_failed_start
+from rltrain.training.job_variables import check_job_variables
 from rltrain.training.variable_changes import name_changed_variables
 
 # What training opens or writes into. Its other files are replaced whole, which follows no link.
@@ -36,6 +38,8 @@ def admit(request: Request) -> None:
         with suppress(InputError):  # a new run has no config, and a damaged one is reported later
             actions += [tracker_action(name, folder.path) for name in peek_settings(folder).log.trackers]
     require_approval(actions, folder.path)
+    if request.allows_changes or not replaces_failed_start(folder, folder.read_summary(), request):
+        check_job_variables(folder, request.env_set, to_train=True)
     with suppress(InputError):
         name_changed_variables(read_settings(folder), folder)
 

@@ -1,6 +1,7 @@
 """One launch of a run, new or continued: from a request to a closed folder."""
 
 import logging
+import os
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -43,6 +44,7 @@ from rltrain.training.continuation import replaces_failed_start, settings_to_con
 from rltrain.training.display import announce, final_result
 from rltrain.training.env_warnings import warn_of_env_settings
 from rltrain.training.hooks import Hooks
+from rltrain.training.job_variables import ENV_SET, record_of
 from rltrain.training.learner import Learner, build_algorithm
 from rltrain.training.monitor import Monitor
 from rltrain.training.offline_collector import NoEnvs, OfflineCollector
@@ -210,6 +212,7 @@ class _Launch:
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress, typed, self.stack)
                 self.monitor.facts["python_callbacks"] = [name for name in callbacks if name not in settings.callbacks]
                 self.monitor.facts["changes"] = self.progress.changes
+                self.monitor.facts[ENV_SET] = self._record_of_env_set(folder, resumes)
                 self.monitor.facts["code"] = code_identity(plan, snapshots.code)
                 self.stack.enter_context(tracking(settings.log.trackers, folder, in_sweep=self.cores is not None))
             if not resumes:
@@ -226,6 +229,12 @@ class _Launch:
             elif not isinstance(error, RunError | OSError):
                 raise
             raise RunError(message + self._remedy(folder, plan, error)) from error
+
+    def _record_of_env_set(self, folder: RunFolder, resumes: bool) -> dict[str, Any]:
+        """It stays as it was when the run began, or when a sweep prepared the folder."""
+        summary = folder.read_summary()
+        is_recorded = ENV_SET in summary and (resumes or self.cores is not None or self.request.allows_changes)
+        return summary[ENV_SET] if is_recorded else record_of(self.request.env_set, os.environ)
 
     def _build_callbacks(self, settings: RunSettings, saved: _Saved) -> dict[str, Callback]:
         if self.given is None and (missing := [name for name in saved.callbacks if name not in settings.callbacks]):
