@@ -79,6 +79,7 @@ def test_what_is_replaced_is_named_once(text, choice, dropped, cli):
         line for line in (result.out + result.err).splitlines() if (dropped and dropped in line) or "replaces" in line
     ]
     assert result.code == 0 and len(lines) == bool(dropped), result.err
+    assert "replaces" not in result.out
     assert all(f"{choice} replaces {dropped}, which e.yaml gives" in line for line in lines)
 
 

@@ -157,12 +157,12 @@ def test_a_search_in_a_file_numbers_its_jobs_and_its_winner_is_one_run(cli, in_p
 
 @pytest.mark.parametrize("launcher", ["basic", slow("submitit_local")])
 def test_a_jobs_process_has_its_variables_and_its_number(launcher, cli):
-    Path("mine.py").write_text(
+    Path("sized.py").write_text(
         "import os, toy_envs\n"
         "def make(**unused):\n"
         "    return toy_envs.Counter(length=int(os.environ['LENGTH']) + unused['number'])\n"
     )
-    line = f"-m {TINY} env=mine:make hydra.job.env_set.LENGTH=${{seed}} env.kwargs.number=${{hydra:job.num}} run_dir=s"
+    line = f"-m {TINY} env=sized:make hydra.job.env_set.LENGTH=${{seed}} env.kwargs.number=${{hydra:job.num}} run_dir=s"
     if launcher != "basic":  # which then counts the second job as its first
         assert cli(f"{line} 'seed=choice(3)' hydra/launcher={launcher}").code == 0
     result = cli(f"{line} seed=3,6 hydra/launcher={launcher}")

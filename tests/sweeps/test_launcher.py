@@ -116,7 +116,7 @@ def test_a_trial_that_is_out_of_requeues_or_cancelled_is_stopped_and_continues(c
     saved = summary("s/trial-000_seed-0")
     assert (saved["status"], saved["steps"], slurm.states["1"]) == ("stopped", 48, "COMPLETED")
     assert slurm.command(cli, SEARCH, slurm.run("2", signal.SIGKILL, "CANCELLED")).code == 75
-    assert "1 trials finished, 0 pruned, 0 failed" in slurm.command(cli, SEARCH, slurm.run("3")).out
+    assert "1 trial finished, 0 pruned, 0 failed" in slurm.command(cli, SEARCH, slurm.run("3")).out
 
 
 def test_a_sweep_waits_for_its_queued_jobs_when_one_dies(cli, slurm):

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -110,13 +111,14 @@ def run(arguments: list[str]) -> int:
     loader = hydra.config_loader
     assert isinstance(loader, Loader)
     sweeping = args.multirun or "hydra.mode=MULTIRUN" in args.overrides
-    if not sweeping:
-        overrides = protect_paths(args.overrides) + ["hydra.mode=RUN"] * args.run
-        cfg = loader.load_job(name, overrides)
-        sweeping = cfg.hydra.mode == RunMode.MULTIRUN  # a file has asked for it
-    if sweeping:
-        overrides = [*protect_paths(args.overrides, sweeping), "hydra.mode=MULTIRUN"]
-        cfg = loader.load_job(name, overrides, RunMode.MULTIRUN)
+    with redirect_stdout(sys.stderr if args.cfg else sys.stdout):  # a warning must not end up in the printed YAML
+        if not sweeping:
+            overrides = protect_paths(args.overrides) + ["hydra.mode=RUN"] * args.run
+            cfg = loader.load_job(name, overrides)
+            sweeping = cfg.hydra.mode == RunMode.MULTIRUN  # a file has asked for it
+        if sweeping:
+            overrides = [*protect_paths(args.overrides, sweeping), "hydra.mode=MULTIRUN"]
+            cfg = loader.load_job(name, overrides, RunMode.MULTIRUN)
 
     if args.cfg:
         request_from(cfg, cfg.hydra)

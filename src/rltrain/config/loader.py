@@ -88,6 +88,8 @@ class _Composition:
 
 
 class Loader(ConfigLoaderImpl):
+    repository: Repository
+
     def __init__(
         self, config_path: str | None = None, config_dir: str | None = None, given: dict[str, Any] | None = None
     ) -> None:

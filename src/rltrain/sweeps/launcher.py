@@ -8,7 +8,7 @@ from hydra.plugins.launcher import Launcher
 from rltrain.config.overrides import spell
 from rltrain.sweeps.board import Board
 from rltrain.sweeps.jobs import Job
-from rltrain.system.terminal import say
+from rltrain.system.terminal import counted, say
 
 
 class HydraLauncher:
@@ -29,7 +29,7 @@ class HydraLauncher:
             size = self.batch_size or len(waiting)
             batch = waiting[:size]
             waiting = waiting[size:]
-            say(f"Submitting {len(batch)} jobs to {type(self.launcher).__name__}.")
+            say(f"Submitting {counted(len(batch), 'job')} to {type(self.launcher).__name__}.")
             codes = self._launch(batch)
             for job, code in zip(batch, codes):
                 if job.folder.read_summary().get("status") == "running" or code in (1, 2):

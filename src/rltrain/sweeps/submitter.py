@@ -21,7 +21,7 @@ from rltrain.sweeps.jobs import Job
 from rltrain.sweeps.launcher import overrides_of, record_failure
 from rltrain.sweeps.queues import Local, Slurm, State
 from rltrain.sweeps.submitted_job import Submission, SubmittedJob
-from rltrain.system.terminal import say
+from rltrain.system.terminal import counted, say
 
 _PLUGIN = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
 QUEUES: dict[str, type[Slurm | Local]] = {f"{_PLUGIN}.SlurmLauncher": Slurm, f"{_PLUGIN}.LocalLauncher": Local}
@@ -67,7 +67,7 @@ class Submitter:
     def _submit(self, jobs: list[Job]) -> None:
         if not jobs:
             return
-        say(f"Submitting {len(jobs)} jobs to {type(self.launcher).__name__}.")
+        say(f"Submitting {counted(len(jobs), 'job')} to {type(self.launcher).__name__}.")
         for array in [jobs] if self.queue.has_arrays else [[job] for job in jobs]:
             name = uuid.uuid4().hex[:12]
             tasks = []
