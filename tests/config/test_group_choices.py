@@ -7,6 +7,7 @@ from harness import QUICK, SMALL, rows, settings
 from own_code import Aux
 
 import rltrain
+from rltrain.config.compose import compose
 from rltrain.config.experiment import as_experiment
 from rltrain.errors import InputError
 
@@ -103,3 +104,7 @@ def test_a_group_in_the_working_folder_needs_no_experiment():
     write({"conf/env/tank.yaml": "id: toy_envs:Counter", "wrappers/few.yaml": "last_reward: {}"})
     found = settings("env=tank wrappers=few")
     assert (found.env.id, list(found.wrappers)) == ("toy_envs:Counter", ["last_reward"])
+
+
+def test_a_section_that_is_replaced_whole_does_not_count_as_typed():
+    assert "algo" not in compose(["algo=a2c"], {"algo": {"name": "ppo"}}).typed

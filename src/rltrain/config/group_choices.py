@@ -52,6 +52,8 @@ class CommandedChoices:
                     self._settle_wrappers(file, section)
                 else:
                     self._settle(file, group, section)
+                if not section:  # or the whole section would count as typed
+                    del values[group]
         file.config = to_omega(values)
 
     def _settle(self, file: ConfigResult, group: str, section: dict[str, Any]) -> None:
