@@ -128,6 +128,12 @@ def kept(tmp_path_factory):
     return {}, tmp_path_factory
 
 
+@pytest.fixture(autouse=True)
+def one_user(empty_folder, tmp_path_factory, monkeypatch):
+    """The tests share their runs, so they share the record of what has been typed too."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state_of_kept_runs"))
+
+
 def paused(line, kept):
     """Return a run at half of its budget, and the weights that it ends with if nothing changes."""
     runs, folders = kept

@@ -229,7 +229,7 @@ def test_a_users_subclass_of_ppo_opens_without_a_key_that_ppo_has_gained(cli):
     unpack(STORED / "format_2" / "ppo_subclass.json")
     config = Path("r/config.yaml")
     config.write_text(without := config.read_text().replace("  critic_max_grad_norm: null\n", ""))
-    assert "critic_max_grad_norm" not in without and cli("resume r total_steps=48").code == 0
+    assert "critic_max_grad_norm" not in without and cli("resume r total_steps=48 trust=true").code == 0
     assert "as it was saved" not in str(summary("r")["inexact_resumes"])
 
 
