@@ -130,7 +130,7 @@ def check_resume(line, steps, device):
             timing.run_command(f"{full} stop_at_step={steps // 2} run_dir={folder}/parted", exit_code=75)
             timing.run_command(f"{full} run_dir={folder}/parted", TORCHINDUCTOR_CACHE_DIR=f"{folder}/cache")
             whole, parted = (json.loads(Path(folder, run, "summary.json").read_text()) for run in ("whole", "parted"))
-            rltrain.load(f"{folder}/parted", device="cpu")
+            rltrain.load(f"{folder}/parted", device="cpu", trust=True)
         is_exact = whole["weights_sha256"] == parted["weights_sha256"]
         yield is_exact, f"{name} resume {'exact' if is_exact else 'NOT EXACT'}"
 

@@ -127,7 +127,7 @@ def record(name, line):
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(name, Path(folder, "run"))
         change = f"total_steps={STEPS + MORE_STEPS} log.every=16"
-        command(f"resume {copy} {change}")
+        command(f"resume {copy} {change} trust=true")
         rows = [json.loads(text) for text in (copy / "metrics.jsonl").read_text().splitlines()]
         rows = [{tag: row[tag] for tag in row if not tag.startswith("time/")} for row in rows if row["step"] > STEPS]
         distance = float(np.linalg.norm(weights(copy) - weights(name)))

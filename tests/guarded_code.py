@@ -74,3 +74,29 @@ class Licensed(torch.nn.Module):
 
     def forward(self, inputs):
         return self.layer(inputs["vector"])
+
+
+class Paying(CartPoleEnv):
+    def __init__(self, pay):
+        super().__init__()
+        self.pay = float(pay)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.pay, *rest
+
+
+class KeepsPay(Paying):
+    def state_dict(self):
+        return {"pay": self.pay}
+
+    def load_state_dict(self, state):
+        self.pay = state["pay"]
+
+
+class Level(rltrain.Callback):
+    def __init__(self, level, as_tensor=False):
+        self.level = torch.tensor(float(level)) if as_tensor else float(level)
+
+    def on_end(self, run):
+        note("level", float(self.level))

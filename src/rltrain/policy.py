@@ -57,7 +57,7 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool, to_ev
     elif own and not trust:
         raise InputError(
             f"this run's {' and its '.join(own)}, and opening it would import and run that code. "
-            "If you trust it, pass trust=true."
+            "If you trust it, add trust=true, or trust=True in Python. Export and load ask this for your own runs too."
         )
     algorithm = build_algorithm(settings, spaces_from_json(tree["spaces"]), choose_device(device), Ranks(), False)
     tree = with_secrets(tree)  # building a user's network has revealed its arguments

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import QUICK, SMALL, settings, summary
+from harness import QUICK, SMALL, rows, settings, summary
 from hydra.core.singleton import Singleton
 
 import rltrain
@@ -109,6 +109,7 @@ def test_secrets_reach_the_code_and_no_file_and_a_resume_takes_new_values(cli, m
     }
     assert summary("parts")["weights_sha256"] == summary("whole")["weights_sha256"]
     assert summary("parts")["inexact_resumes"] == []
+    assert summary("parts")["changed_variables"] == [{"step": 32, "variable": f"MY_{x}"} for x in ("LOGIN", "TOKEN")]
 
     printed += succeed(cli, "eval parts record=toy/secret", "status .", f"{line} --cfg job --resolve")
     printed += succeed(cli, "+experiment=whole/config.yaml run_dir=again total_steps=16")
@@ -116,7 +117,8 @@ def test_secrets_reach_the_code_and_no_file_and_a_resume_takes_new_values(cli, m
     assert_no_leak(printed, resumed)
 
     monkeypatch.delenv("MY_TOKEN")
-    assert "the variable MY_TOKEN is not set" in cli("eval parts").err
+    missing = cli("eval parts").err
+    assert "the variable MY_TOKEN is not set" in missing and "The variable MY_TOKEN" not in missing
     assert rltrain.load("parts").act([0, 0, 0, 0]) in (0, 1)
 
 
@@ -219,3 +221,103 @@ def test_the_text_of_an_earlier_format_stays_literal():
     config = {"env": {"kwargs": {"a": ["${oc.env:MY_TOKEN}"], "b": "${seed}"}}}
     upgrade(Stored(config), 2)
     assert revealed(config["env"]["kwargs"], "env.kwargs") == {"a": ["${oc.env:MY_TOKEN}"], "b": "${seed}"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run_dir=t_${env.kwargs.token}",
+        "hydra.run.dir=t_${eval.kwargs.token}",
+        "hydra.job.name=${wrappers.signed.url}",
+        "run_dir=${callbacks.notifier.login}",
+        "-m hydra.sweep.dir=${env.kwargs.token}",
+        "-m hydra.sweep.dir=s hydra.sweep.subdir=t_${env.kwargs.token}",
+    ],
+)
+def test_a_secret_names_no_folder(line, cli):
+    result = cli(f"{EVERYWHERE} total_steps=16 {line}")
+    assert result.code == 2 and "may be a secret" in result.err and os.listdir() == ["secret.yaml"]
+
+
+def test_a_sweep_compares_variables_as_its_jobs_see_them(cli, monkeypatch):
+    monkeypatch.setenv("SOURCE", "first")
+    line = (
+        f"-m {PPO} total_steps=16 hydra.job.env_set.TOK=${{oc.env:SOURCE}} env.kwargs.token=${{oc.env:TOK}} run_dir=s"
+    )
+    assert "The variable" not in succeed(cli, line, line)
+    monkeypatch.setenv("SOURCE", "second")
+    assert "The variable TOK has another value" in succeed(cli, line)
+
+
+def test_a_variable_that_has_gone_is_named_if_it_has_a_default(cli, monkeypatch):
+    succeed(cli, f"{PPO} total_steps=16 env.kwargs.token=${{oc.env:MY_TOKEN,none}} run_dir=r")
+    monkeypatch.delenv("MY_TOKEN")
+    assert "MY_TOKEN is not set now, but it was set when" in succeed(cli, "eval r")
+
+
+def pause_and_raise_pay(cli, monkeypatch, line):
+    monkeypatch.setenv("PAY", "1")
+    assert cli(f"{PPO} {line} total_steps=256 log.every=128 stop_at_step=128 run_dir=r").code == 75
+    monkeypatch.setenv("PAY", "5")
+    monkeypatch.setenv("XDG_STATE_HOME", os.path.abspath("another_home"))
+    return cli("resume r trust=true")
+
+
+def test_a_changed_variable_is_used_and_recorded(cli, monkeypatch):
+    line = "env=guarded_code:Paying env.kwargs.pay=${oc.env:PAY} callbacks.c._target_=guarded_code:Level"
+    assert pause_and_raise_pay(cli, monkeypatch, f"{line} callbacks.c.level=${{oc.env:PAY}}").code == 0
+    assert "level 5.0" in received() and rows("r")[-1]["episode/return"] > 3 * rows("r")[-1]["episode/length"]
+    assert "the variable PAY has changed" in summary("r")["inexact_resumes"][0]["reason"]
+    succeed(cli, "resume r total_steps=272")
+    assert summary("r")["changed_variables"] == [{"step": 128, "variable": "PAY"}]
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        ("env=guarded_code:KeepsPay", "env.kwargs.pay"),
+        ("callbacks.c._target_=guarded_code:Level callbacks.c.as_tensor=true", "callbacks.c.level"),
+    ],
+)
+def test_a_changed_variable_is_refused_where_saved_state_would_undo_it(line, key, cli, monkeypatch):
+    result = pause_and_raise_pay(cli, monkeypatch, f"{line} {key}=${{oc.env:PAY}}")
+    assert result.code == 2 and f"resume RUN {key}=VALUE" in result.err
+    monkeypatch.setenv("PAY", "1")
+    succeed(cli, f"resume r {key}=5")
+    last = rows("r")[-1]
+    assert last["episode/return"] == 5 * last["episode/length"] if "pay" in key else "level 5.0" in received()
+
+
+def test_a_secret_that_is_passed_by_value_is_stored_as_its_variable(cli, monkeypatch, in_process):
+    line = f"{PPO} total_steps=16"
+    rltrain.train(*line.split(), "run_dir=python", config={"env": {"kwargs": {"token": TOKEN}}})
+    search = "algo.lr=interval(1e-4,1e-3) search.trials=1 search.seeds=1"
+    folders = "hydra.sweep.dir=grid hydra.sweep.subdir=${hydra.job.override_dirname}"
+    printed = succeed(
+        cli,
+        f"-m {line} env.kwargs.token={TOKEN} {search} run_dir=search",
+        f"-m {line} env.kwargs.token={TOKEN},null run_dir=swept",
+        f"-m {line} env.kwargs={{token:{TOKEN}}} {folders} hydra.job.config.override_dirname.exclude_keys=[env,algo]",
+        f"{line} run_dir=later",
+        f"resume later total_steps=32 env.kwargs.token={TOKEN}",
+    )
+    assert f"env {TOKEN!r}" in received() and "stores the value" not in printed
+    assert_no_leak(printed, *map(str, Path().rglob("*")))
+    assert "stores the value of env.kwargs.token." in succeed(cli, f"{line} env.kwargs.token=unheard-of run_dir=bare")
+
+    monkeypatch.setenv("CODE", str(PIN))
+    monkeypatch.setenv("SHORT", "x")
+    kwargs = settings(f"env.kwargs={{db:{{password:{PIN}}},max_tokens:{PIN},secret:x}}").env.kwargs
+    assert kwargs == {"db": {"password": "${oc.decode:${oc.env:CODE}}"}, "max_tokens": PIN, "secret": "x"}
+
+
+def test_a_secrets_checksum_needs_the_users_key_and_raises_no_alarm_without_it(cli, monkeypatch):
+    monkeypatch.setattr("rltrain.cli.report._save_curves", lambda *_: {})
+    line = f"{PPO} total_steps=16 env.kwargs.token=${{oc.env:MY_TOKEN}}"
+    succeed(cli, f"{line} run_dir=runs/mine")
+    monkeypatch.setenv("XDG_STATE_HOME", os.path.abspath("another_home"))
+    printed = succeed(cli, f"{line} seed=1 run_dir=runs/theirs", "eval runs/mine", "report runs")
+    mine, theirs = (summary(f"runs/{name}")["variables"]["$MY_TOKEN"] for name in ("mine", "theirs"))
+    assert mine[-6:] != theirs[-6:] and "MY_TOKEN@" not in printed and "The variable" not in printed
+    monkeypatch.setenv("MY_TOKEN", "another")
+    assert "MY_TOKEN@" in succeed(cli, f"{line} seed=2 run_dir=runs/third", "report runs")

@@ -12,11 +12,13 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import yaml
-from harness import COMMAND, QUICK, SMALL, read_checkpoint, summary, train
+from harness import COMMAND, QUICK, SMALL, read_checkpoint, settings, summary, train
 
 import rltrain
-from rltrain.config.keys import assign
+from rltrain.config.keys import ABSENT, assign
+from rltrain.config.stored import read_settings
 from rltrain.runs.archive import write_archive
+from rltrain.runs.folder import RunFolder
 from rltrain.system.approvals import Action, approve, require_approval
 
 PPO = f"{SMALL['ppo']} preset=plain env.backend=sync eval.max_steps=20"
@@ -262,6 +264,82 @@ def test_a_study_cannot_add_overrides_to_a_search(old, new, cli, in_process):
     text = text.replace(f'"algo.epochs":"{old}"', f'"callbacks.c._target_":"{old}"').replace(old, new)
     journal.write_text(text)
     assert_refused(cli(f"{line} search.trials=2 network.hidden=[2]"), "HOME" if "HOME" in new else "marker:A")
+
+
+SEARCH = f"-m {QUICK} {PPO} total_steps=16 algo.lr=interval(1e-4,1e-3) search.seeds=1 run_dir=theirs"
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"env.name": "../elsewhere"}, "../elsewhere"),
+        ({"algo.kind=marker:X\\": 1}, "marker:X"),
+        ({"init_from": "folder"}, "init_from"),
+    ],
+    ids=["path", "key", "word"],
+)
+def test_a_trials_config_cannot_add_overrides_to_a_search(changes, named, cli, in_process):
+    with as_a_stranger():
+        assert cli(f"{SEARCH} search.trials=1").code == 0
+    edit_config(changes, "theirs/trial-000_seed-0")
+    assert_refused(cli(f"{SEARCH} search.trials=2"), named)
+
+
+@pytest.mark.parametrize("key", ["name", "family"])
+def test_a_name_cannot_lead_to_a_preset_or_a_stack_elsewhere(key):
+    Path("p.yaml").write_text("seed: 7\n")
+    found = settings(f"algo=ppo env=CartPole env.{key}={'../' * 20}{Path('p').absolute()}")
+    assert found.seed == 0 and "seed" not in found.wrappers
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"wrappers.w": {"_target_": "marker:wrap"}, "total_steps": "invalid"}, "marker:wrap"),
+        ({"env": "marker:make"}, "marker:make"),
+        ({"algo": {"name": "../p"}}, "../p"),
+        ({"algo.kind": "${oc.env:NOT_SET,ppo}"}, "NOT_SET"),
+        ({"env.name": "${oc.env:HOME}"}, "HOME"),
+        ({"defaults": ["../p"]}, "../p"),
+        ({"hydra.job.env_set.PYTHONPATH": "theirs"}, "PYTHONPATH"),
+        ({"run_dir": "../RAN"}, "../RAN"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_strangers_config_is_checked_wherever_it_lies(changes, named, cli):
+    their_run()
+    edit_config(changes)
+    shutil.copy("theirs/config.yaml", "copy.yaml")
+    for line in ("+experiment=copy.yaml", "--config-path theirs"):
+        assert_refused(cli(f"{line} total_steps=16"), named)
+
+
+def test_a_config_in_a_run_does_not_count_as_typed_by_losing_its_version(cli):
+    their_run()
+    edit_config({"format_version": ABSENT, "algo.kind": "marker:X"})
+    Path("theirs/summary.json").unlink()
+    assert "no format_version" in cli("+experiment=theirs/config.yaml").err and not Path("RAN").exists()
+
+
+def test_an_edited_copy_of_ones_own_config_needs_no_trust(cli):
+    train(f"{PPO} env=poles:Pole env.kwargs.notes=0 total_steps=16 run_dir=r")
+    Path("copy").mkdir()
+    shutil.copy("r/config.yaml", "copy")
+    edit_config({"env.kwargs.notes": False, "algo.lr": 0.01, "log": ABSENT, "run_dir": "runs/again"}, "copy")
+    assert cli("+experiment=copy/config.yaml").code == 0 and summary("runs/again")["steps"] == 16
+    edit_config({"env.kwargs.notes": "RAN"}, "copy")
+    assert_refused(cli("+experiment=copy/config.yaml"), "notes=RAN")
+
+
+def test_shipped_choices_are_no_part_of_an_algorithms_approval(cli):
+    their_run("algo.kind=rltrain.algorithms:PPO")
+    assert_refused(cli("eval theirs"), "PPO as its algo.kind. If")
+    assert "your own runs too" in cli("export theirs").err
+    assert cli("eval theirs trust=true").code == 0
+    edit_config({"algo.lr_schedule": "adaptive"})
+    read_settings(RunFolder("theirs"))
+    edit_config({"algo.lr_schedule": "marker"})
+    assert_refused(cli("resume theirs"), "with lr_schedule=marker. If")
 
 
 def test_a_home_that_cannot_be_written_stops_nothing(cli, monkeypatch, tmp_path_factory):

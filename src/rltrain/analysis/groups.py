@@ -155,7 +155,10 @@ def _split_by_code(runs: list[Run]) -> None:
     differing = []
     for part in sorted({part for code in codes for part in code}):
         found = [(code[part], run.settings.get("seed")) for code, run in zip(codes, runs) if part in code]
-        if len({_text(value) for value, _ in found}) > 1 and any(value != seed for value, seed in found):
+        values = {_text(value) for value, _ in found}
+        # The checksums of a secret compare only if one key made them, and its name comes before the colon.
+        keys = {value.rpartition(":")[0] if part.startswith("$") else "" for value in values}
+        if len(values) > len(keys) and any(value != seed for value, seed in found):
             differing.append(part)
     if not differing:
         return

@@ -3,6 +3,7 @@
 Hydra itself creates no folder. Its keys for one become `run_dir`, so a mistake leaves nothing behind.
 """
 
+import copy
 import logging
 import os
 import re
@@ -18,11 +19,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.config.omega import escaped, from_omega, map_tree
+from rltrain.config.omega import escaped, from_omega, map_tree, to_omega
 from rltrain.config.overrides import spell
 from rltrain.config.request import PER_LAUNCH
 from rltrain.config.sources import GIVEN_GROUP
+from rltrain.config.variables import WITH_ARGUMENTS, argument_mappings
 from rltrain.errors import InputError
+from rltrain.system.secrets import is_interpolation, variables_in
 
 log = logging.getLogger("rltrain")
 
@@ -33,6 +36,7 @@ _LAUNCHED = "rltrain_launched_job"
 LAUNCHED_KEY = f"hydra.runtime.choices.{_LAUNCHED}"
 
 _HYDRAS_FOLDER = re.compile(r"\$\{hydra:(runtime\.output_dir|run\.dir|sweep\.dir)\}")
+_STAND_IN = "rltrain_stand_in"
 _NAMED_FOLDER = "runs/${hydra:job.name}_${now:%Y%m%d-%H%M%S-%f}"
 
 
@@ -123,11 +127,36 @@ def number_job(cfg: DictConfig, number: int, overrides: list[str]) -> None:
 def folders_of(cfg: DictConfig) -> tuple[str | None, str | None]:
     """Return the job's `run_dir` and `hydra.sweep.subdir`, each None unless the user gave it."""
     try:
-        with as_job(cfg.hydra):
-            found = cfg.run_dir, cfg.hydra.sweep.subdir if cfg.hydra.runtime.choices[_HAS_SUBDIR] else None
+        found = _folders(cfg)
     except OmegaConfBaseException as error:
         raise InputError(f"the run's folder cannot be worked out: {str(error).splitlines()[0]}") from None
+    if any(found) and _is_named_by_a_secret(cfg):
+        raise InputError(
+            "the run's folder would be named by an argument that reads a variable, which may be a secret. "
+            "Leave it out of the name. If it is no secret, give the argument as $NAME, for the shell to fill in."
+        )
     return None if found[0] is None else str(found[0]), found[1]
+
+
+def _folders(cfg: DictConfig) -> tuple[Any, Any]:
+    with as_job(cfg.hydra):
+        return cfg.run_dir, cfg.hydra.sweep.subdir if cfg.hydra.runtime.choices[_HAS_SUBDIR] else None
+
+
+def _is_named_by_a_secret(cfg: DictConfig) -> bool:
+    """Work the folder out again, with a stand-in for each argument that reads a variable."""
+    sections = {name: _template(cfg, name) for name in WITH_ARGUMENTS if name in cfg}
+    if not variables_in(sections):
+        return False
+    for holder, key in argument_mappings(sections):
+        holder[key] = map_tree(holder[key], lambda value: _STAND_IN if is_interpolation(value) else value)
+    trial = copy.deepcopy(cfg)
+    for name, section in sections.items():
+        trial[name] = to_omega(section)
+    try:
+        return _STAND_IN in str(_folders(trial))
+    except OmegaConfBaseException:  # it takes a part of such an argument
+        return True
 
 
 @contextmanager

@@ -52,13 +52,15 @@ from rltrain.config.hydra_keys import (
 )
 from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
 from rltrain.config.omega import escaped, from_omega, to_omega
-from rltrain.config.overrides import first_of_sweep, parse, quote
-from rltrain.config.presets import find_preset, is_namesake
+from rltrain.config.overrides import first_of_sweep, parse, quote, with_secrets_by_name
+from rltrain.config.presets import find_preset, is_namesake, stays_in_folder
 from rltrain.config.request import Request, is_left_open
+from rltrain.config.secret_names import name_secrets
 from rltrain.config.settings import RunSettings
 from rltrain.config.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
 from rltrain.config.stored import read_settings
 from rltrain.config.sweeper_params import PARAMS, params_as_overrides, set_params
+from rltrain.config.variables import WITH_ARGUMENTS
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
 from rltrain.runs.folder import RunFolder
@@ -85,7 +87,6 @@ _CHOICE_KEYS = {
 _BUILD_INTERPOLATION_MAP = defaults_list._create_interpolation_map
 _NO_PRESET = "preset=none"
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
-_WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 
 
 @dataclass
@@ -131,7 +132,7 @@ class Loader(ConfigLoaderImpl):
     ) -> DictConfig:
         """A multirun's own config is that of its first job. Its `hydra.mode` tells it, however it was asked for."""
         with self._explained(), _interpolating_only_where_asked():
-            parsed = parse(overrides, self)
+            parsed = [with_secrets_by_name(each) for each in parse(overrides, self)]
             if run_mode == RunMode.MULTIRUN:
                 parsed += parse(["hydra.mode=MULTIRUN"])
             cfg = self._compose_first_job(config_name or PRIMARY, parsed)
@@ -319,7 +320,8 @@ class Loader(ConfigLoaderImpl):
 
     def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
         path = default.config_path or ""
-        if path == "wrappers/auto" and repo.config_exists(family_stack := f"wrappers/{self.now.stack}"):
+        family_stack = f"wrappers/{self.now.stack}"
+        if path == "wrappers/auto" and stays_in_folder(family_stack) and repo.config_exists(family_stack):
             default = copy.copy(default)
             default.config_path = family_stack
         result = copy.copy(super()._load_single_config(default, repo))
@@ -421,7 +423,7 @@ def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
     """Hydra would take `bonus.0` for the text "0", beside the user's own key 0."""
     if not overrides:
         return
-    values = {section: from_omega(cfg[section]) for section in _WITH_ARGUMENTS if section in cfg}
+    values = {section: from_omega(cfg[section]) for section in WITH_ARGUMENTS if section in cfg}
     for override in overrides:
         key = override.key_or_group
         if not override.is_delete():
@@ -443,6 +445,7 @@ def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> 
     with as_job(hydra_cfg):
         check_references(from_omega(job), hydra_cfg)
         values = from_omega(job, resolve)
+        name_secrets(values)
     OmegaConf.copy_cache(job, cfg)
     return values
 

@@ -10,7 +10,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from rltrain.config.keys import holds_arguments, identical
 from rltrain.config.omega import escaped
+from rltrain.config.secret_names import by_name
 from rltrain.config.yaml_files import check_size, too_large
 from rltrain.errors import InputError
 
@@ -29,14 +31,14 @@ def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def spell(value: Any) -> str:
-    """A plain value as it would be typed."""
+def spell(value: Any, is_literal: bool = True) -> str:
+    """A plain value as it would be typed. Unless it `is_literal`, a `${` in its text begins an interpolation."""
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{spell(part)}" for key, part in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{spell(part, is_literal)}" for key, part in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(spell, value)) + "]"
+        return "[" + ",".join(spell(part, is_literal) for part in value) + "]"
     if isinstance(value, str):
-        return quote(escaped(value))
+        return quote(escaped(value) if is_literal else value)
     return "null" if value is None else str(value).lower()
 
 
@@ -115,6 +117,21 @@ def _remedy(argument: str) -> str:
     if value.startswith("("):
         return "Write a list or a tuple as [a,b]."
     return "Quote a value with symbols: \"key='a b'\"."
+
+
+def with_secrets_by_name(override: Override) -> Override:
+    """A sweep stores and prints its overrides, and names folders by them. So a secret's value must not stay in one."""
+    key = override.key_or_group
+    if not holds_arguments(key) or (override.is_sweep_override() and not override.is_choice_sweep()):
+        return override
+    is_sweep = override.is_sweep_override()
+    choices = parse([f"key={each}" for each in override.sweep_string_iterator()]) if is_sweep else [override]
+    values = [each.value() for each in choices]
+    named = [by_name(key, value) for value in values]
+    if identical(named, values):
+        return override
+    text = ",".join(spell(value, is_literal=False) for value in named)
+    return parse([f"{override.get_key_element()}={text}"], override.config_loader)[0]
 
 
 def parse_values(arguments: list[str]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def find_preset(
     candidates = [f"{ancestor}/{each}" for ancestor in ancestry for each in names if each]
     general = [f"{ancestor}/default" for ancestor in (*ancestry, COMMON_ANCESTOR)]
     candidates += general if asked in ("auto", "none") else [asked]
-    for candidate in candidates:
+    for candidate in filter(stays_in_folder, candidates):
         if repository.config_exists(f"preset/{candidate}"):
             return candidate
         if asked != "auto" and (found := _in_any_case(candidate, repository)):
@@ -38,6 +38,11 @@ def find_preset(
     groups = [group for group in ("preset", *(f"preset/{each}" for each in ancestry)) if repository.group_exists(group)]
     known = [option for group in groups for option in repository.get_group_options(group)]
     raise InputError(f"{algo} has no preset {asked}. {suggest(asked, list(dict.fromkeys(known)))}")
+
+
+def stays_in_folder(name: str) -> bool:
+    """The names of an env, its family and an algorithm are any text, which must not lead a lookup elsewhere."""
+    return ".." not in name.split("/")
 
 
 def _in_any_case(preset: str, repository: IConfigRepository) -> str | None:

@@ -144,6 +144,7 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
     old = stored.model_dump()
     new = request.settings.model_dump()
     own_code = [key for key in ("env.id", "algo.kind", "network.encoder") if ":" in str(lookup(new, key))]
+    own_code += {"env.id"} & request.typed  # a script may have registered it
     if differences(own_code, new, old):  # the user's code must not get arguments that were approved for other code
         return {}
     keys = {

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from rltrain.config.automatic import AUTOMATIC_KEYS, with_values
 from rltrain.config.keys import assign, flatten, lay_over
+from rltrain.config.secret_names import name_secrets
 from rltrain.config.variables import ordinary_values
 from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrapper_stack import check_stack
@@ -229,4 +230,5 @@ class RunSettings(Schema):
         values = self.model_dump()
         for key, value in options.items():
             lay_over(values, key, value)
+        name_secrets(values)
         return RunSettings.parse(values)

@@ -11,11 +11,12 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 
 from rltrain.config.hydra_internals import ConfigRepository, FileConfigSource
 from rltrain.config.omega import escaped, map_tree, to_omega
-from rltrain.config.stored import read_settings
+from rltrain.config.trust import actions_to_repeat, additions_to
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import Stored, check_version, upgrade
+from rltrain.system.approvals import require_approval
 
 GROUPS = ("algo", "env", "network", "wrappers", "preset", "search")
 SHIPPED = "rltrain"
@@ -44,8 +45,10 @@ def _stored_run(values: dict[str, Any], path: Path) -> dict[str, Any]:
     folder = RunFolder(path.parent)
     if version == 1 and path.name == folder.config_file.name and folder.summary_file.exists():
         # Format 1 left the text 1e3 unquoted. In a copy, that is more likely a number that the user has typed in.
-        return escaped(folder.read_config())
-    upgrade(Stored(values), version)
+        values = folder.read_config()
+    else:
+        upgrade(Stored(values), version)
+    require_approval(actions_to_repeat(values) + additions_to(values), path)  # it may be someone else's
     return escaped(values)
 
 
@@ -87,9 +90,12 @@ def _as_experiment(values: dict[str, Any]) -> None:
 
 
 def _load_file(source: ConfigSource, path: Path, config_path: str) -> ConfigResult:
-    if path == (folder := RunFolder(path.parent)).config_file and "status" in folder.read_summary():
-        read_settings(folder)  # which refuses someone else's run
-    return _load(source, *read_yaml(path), path, config_path)
+    values, text = read_yaml(path)
+    folder = RunFolder(path.parent)
+    lacks_version = path == folder.config_file and "format_version" not in values
+    if lacks_version and ("status" in folder.read_summary() or any(folder.checkpoints.glob("step_*.safetensors"))):
+        raise InputError(f"{path} is in a run's folder, but has no format_version. Read it, and use a copy.")
+    return _load(source, values, text, path, config_path)
 
 
 def _load(source: ConfigSource, values: dict[str, Any], text: str, path: Path, config_path: str) -> ConfigResult:
@@ -99,10 +105,11 @@ def _load(source: ConfigSource, values: dict[str, Any], text: str, path: Path, c
         raise InputError(f"{path}: {error}") from None
     if config_path.startswith("experiment/") and not values:
         raise InputError(f"{path} sets nothing.")
+    if is_stored_run := "format_version" in values:
+        values = _stored_run(values, path)
+        header["package"] = "_global_"  # its keys have been checked for what they mean there
     if config_path.startswith(("experiment/", "preset/")):
         header["package"] = header["package"] or "_global_"
-        is_stored_run = "format_version" in values
-        values = _stored_run(values, path) if is_stored_run else values
         _choose_groups(values, is_stored_run)
     if config_path.startswith(f"{BASE_GROUP}/_"):
         _as_experiment(values)

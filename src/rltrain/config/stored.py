@@ -7,7 +7,7 @@ from typing import Any
 from rltrain.config.keys import find, identical
 from rltrain.config.request import PER_LAUNCH
 from rltrain.config.settings import RunSettings
-from rltrain.config.trust import actions_to_train
+from rltrain.config.trust import actions_to_repeat, actions_to_train
 from rltrain.config.yaml_files import with_text_quoted
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
@@ -31,8 +31,8 @@ def peek_settings(folder: RunFolder) -> RunSettings:
 
 
 def write_settings(folder: RunFolder, settings: RunSettings) -> None:
-    approve(actions_to_train(settings))
     values: dict[str, Any] = settings.model_dump() | PER_LAUNCH
+    approve(actions_to_train(settings) + actions_to_repeat(values))
     values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
     folder.write_config(with_text_quoted(values))
 

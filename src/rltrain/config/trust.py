@@ -3,18 +3,21 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from glob import glob
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import gymnasium as gym
 
 from rltrain.config.keys import merged
 from rltrain.config.settings import RunSettings
+from rltrain.config.variables import ordinary_values
 from rltrain.envs.given import PREFIX
+from rltrain.networks.settings import ENCODERS
 from rltrain.system.approvals import Action
 from rltrain.system.imports import ENV_PACKAGES
-from rltrain.system.secrets import variables_in
+from rltrain.system.secrets import is_interpolation, variables_in
 
 # These ids have a module, but only name an env of one of rltrain's extras.
 _SHIPPED_IDS = re.compile(r"mpe2\.simple\w*:(parallel_env|env|raw_env)|(ale_py|minigrid|lbforaging):[\w/-]+-v\d+")
@@ -23,26 +26,82 @@ _WORDS = re.compile(r"[\w +-]*|[-+]?\d*\.\d+(e[-+]?\d+)?")
 
 
 def actions_to_train(settings: RunSettings) -> list[Action]:
-    return [*actions_to_evaluate(settings), *_entries("callbacks", settings.callbacks)]
+    return _actions(settings.model_dump())
 
 
 def actions_to_evaluate(settings: RunSettings) -> list[Action]:
-    env = settings.env
-    network = settings.network
-    actions = [
-        *_env(env.id, env.kwargs),
-        *_env(env.id, merged(env.kwargs, settings.eval.kwargs)),
-        *_entries("wrappers", settings.wrappers),
-    ]
-    if network.is_custom:
-        actions.append(_call("network", network.encoder, network.kwargs))
-    elif names := variables_in(network.kwargs):
-        actions.append(Action(f"read the variable {', '.join(names)}", ["variables", names]))
-    if settings.has_own_algorithm:  # its numbers change as they are settled, and can name nothing
-        texts = {key: value for key, value in settings.algo.items() if key not in ("kind", "name") and _texts(value)}
-        own = {key: value for key, value in texts.items() if value != "auto"}
-        actions.append(_call("algo.kind", settings.algo["kind"], own))
+    return _actions(settings.model_dump(exclude={"callbacks"}))
+
+
+def actions_to_repeat(values: dict[str, Any]) -> list[Action]:
+    """For a run's config as an experiment. It may have been edited, so it need not be whole or valid.
+
+    These approvals hold whatever the numbers among the arguments are, since those are what people edit.
+    """
+    actions = []
+    for action in _actions(values):
+        *names, arguments = action.details
+        texts = {key: value for key, value in arguments.items() if _texts(value)}
+        actions.append(action._replace(details=[*names, texts]))
     return actions
+
+
+def additions_to(values: dict[str, Any]) -> list[Action]:
+    """List what a run's config has beyond what rltrain writes there, if that could name code, a file or a variable."""
+    found = {key: values[key] for key in ("defaults", "hydra") if values.get(key)}
+    for group, definition in (("algo", "kind"), ("network", "encoder"), ("env", ""), ("search", "")):
+        choice = values.get(group)
+        if isinstance(choice, dict):
+            choice = choice.get("name") if definition and definition not in choice else None
+        if choice is not None and not re.fullmatch(r"[A-Za-z][\w-]*", str(choice)):
+            found[group] = choice
+    if space := _section(values, "search").get("space"):
+        found["search.space"] = space
+    if re.search(r"^[/~]|\.\.", str(values.get("run_dir"))):
+        found["run_dir"] = values["run_dir"]
+    actions = [Action(f"set {_shown({key: value})}", ["config", key, value]) for key, value in found.items()]
+    texts = filter(is_interpolation, ordinary_values(values))
+    return actions + [Action(f"read {text:.300}", ["config", text]) for text in texts]
+
+
+def _section(values: Any, *path: str) -> dict[Any, Any]:
+    for name in path:
+        values = values[name] if isinstance(values.get(name), dict) else {}
+    return values
+
+
+def _actions(values: dict[str, Any]) -> list[Action]:
+    """The details of each end with its arguments."""
+    env_id = str(_section(values, "env").get("id", "its env"))
+    env_kwargs, eval_kwargs, network_kwargs = (_section(values, name, "kwargs") for name in ("env", "eval", "network"))
+    actions = [*_env(env_id, env_kwargs), *_env(env_id, merged(env_kwargs, eval_kwargs))]
+    actions += _entries("wrappers", _section(values, "wrappers"))
+    if (encoder := str(_section(values, "network").get("encoder", "auto"))) not in ENCODERS:
+        actions.append(_call("network", encoder, network_kwargs))
+    elif names := variables_in(network_kwargs):
+        actions.append(Action(f"read the variable {', '.join(names)}", ["variables", network_kwargs]))
+    algo = _section(values, "algo")
+    if ":" in (kind := str(algo.get("kind"))):  # its numbers change as they are settled, and can name nothing
+        texts = {key: value for key, value in algo.items() if key not in ("kind", "name") and _texts(value)}
+        own = {key: value for key, value in texts.items() if value not in ("auto", *_shipped_choices().get(key, ()))}
+        actions.append(_call("algo.kind", kind, own))
+    return [*actions, *_entries("callbacks", _section(values, "callbacks"))]
+
+
+@cache
+def _shipped_choices() -> dict[str, list[str]]:
+    """Return the words that the shipped algorithms choose among, by key."""
+    from rltrain import algorithms  # it brings torch, as the user's algorithm will
+
+    def words(annotation: Any) -> list[str]:
+        parts = get_args(annotation)
+        return [annotation] if isinstance(annotation, str) else [word for part in parts for word in words(part)]
+
+    choices: dict[str, list[str]] = {}
+    for schema in (getattr(algorithms, name) for name in algorithms.__all__ if name.endswith("Settings")):
+        for key, field in schema.model_fields.items():
+            choices.setdefault(key, []).extend(words(field.annotation))
+    return choices
 
 
 def links_out_of(folder: Path, patterns: Sequence[str]) -> list[Action]:
@@ -92,7 +151,7 @@ def _is_foreign(env_id: str) -> bool:
 
 def _entries(section: str, entries: dict[str, Any]) -> Iterator[Action]:
     for name, options in entries.items():
-        if "_target_" in options:
+        if isinstance(options, dict) and "_target_" in options:
             arguments = {key: value for key, value in options.items() if key != "_target_"}
             yield _call(f"{section}.{name}", str(options["_target_"]), arguments)
 

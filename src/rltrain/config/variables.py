@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from rltrain.config.omegaconf_internals import resolvers
 from rltrain.system.secrets import ENTRY, MARK, leaves, register_entry_resolver, revealed, variables_in
 
+WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 # These say which class an entry is, and when it applies.
 _NOT_ARGUMENTS = ("_target_", "only")
 
@@ -40,7 +41,7 @@ def resolve_but_secrets(config: Any) -> Any:
         public |= needed
 
 
-def _argument_mappings(values: Any) -> Iterator[tuple[dict[Any, Any], Any]]:
+def argument_mappings(values: Any) -> Iterator[tuple[dict[Any, Any], Any]]:
     """Yield where each mapping of a user's own arguments is, as its holder and its key."""
     for section, holder in values.items() if isinstance(values, dict) else ():
         if section in ("env", "eval", "network") and isinstance(holder, dict) and "kwargs" in holder:
@@ -52,7 +53,7 @@ def _argument_mappings(values: Any) -> Iterator[tuple[dict[Any, Any], Any]]:
 
 def ordinary_values(values: Any) -> Iterator[Any]:
     """Yield every value that is not an argument of a user's own code."""
-    arguments = [(holder[key], key) for holder, key in _argument_mappings(values) if isinstance(holder[key], dict)]
+    arguments = [(holder[key], key) for holder, key in argument_mappings(values) if isinstance(holder[key], dict)]
     kept = {id(mapping): () if key == "kwargs" else _NOT_ARGUMENTS for mapping, key in arguments}
     pending = [values]
     while pending:
@@ -77,7 +78,7 @@ class _DeferredCalls:
         deferring = {name: partial(self._call, name, each) for name, each in resolvers().items() if name != "oc.select"}
         with patch.dict(resolvers(), deferring):
             values = OmegaConf.to_container(config, resolve=True)
-        for holder, key in _argument_mappings(values):
+        for holder, key in argument_mappings(values):
             if isinstance(holder[key], str) and holder[key] in self.interpolations:
                 holder[key] = self._split(holder[key], key)
         return values

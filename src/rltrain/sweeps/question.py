@@ -6,15 +6,15 @@ from typing import Any
 
 from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.hydra_job import folder_key
-from rltrain.config.keys import ABSENT, lookup
+from rltrain.config.keys import holds_arguments, lookup
 from rltrain.config.omega import from_omega
-from rltrain.config.overrides import check_tags, parse, spell
+from rltrain.config.overrides import check_tags, parse, with_secrets_by_name
 from rltrain.config.request import former_defaults, may_change
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.search_format import upgrade_question
-from rltrain.sweeps.admission import admit_study
+from rltrain.sweeps.admission import admit_study, admitted_overrides
 from rltrain.sweeps.folders import check_distinct
 from rltrain.sweeps.space import ordered_values
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep
@@ -137,9 +137,12 @@ class Question:
     def _compare(self, stored: dict[str, Any]) -> None:
         asked = self._record()
         for key in sorted({*stored, *asked}):
-            if stored.get(key) != asked.get(key):
+            before = stored.get(key, "not given")
+            if holds_arguments(key) and "=" in str(before):  # it may have been stored with a secret's value
+                before = with_secrets_by_name(*parse([str(before)])).input_line
+            if asked.get(key, "not given") not in (before, stored.get(key)):
                 raise InputError(
-                    f"the search in {self.sweep.root} was begun with another {key} ({stored.get(key, 'not given')}), "
+                    f"the search in {self.sweep.root} was begun with another {key} ({before}), "
                     "so its trials would not compare. Repeat that, or choose another run_dir."
                 )
 
@@ -186,6 +189,9 @@ class Question:
             value = lookup(stored.model_dump(), key)
             if key not in request.typed and value != lookup(request.settings.model_dump(), key):
                 former[key] = value
-        for key, value in former.items():
-            if key.partition(".")[0] not in self.space and key != "network.name":
-                self.kept.append(f"~{key}" if value is ABSENT else f"{key}={spell(value)}")
+        former = {
+            key: value
+            for key, value in former.items()
+            if key.partition(".")[0] not in self.space and key != "network.name"
+        }
+        self.kept += admitted_overrides(self.sweep.root, former)

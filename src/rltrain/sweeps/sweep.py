@@ -46,6 +46,7 @@ from rltrain.system.terminal import say
 from rltrain.trackers.tracker import check_installed
 from rltrain.training.env_setup import env_factory
 from rltrain.training.plan import check_fit, make_plan
+from rltrain.training.variable_changes import name_changed_variables
 
 MAX_JOBS = 10_000
 MAX_REMEMBERED = 64  # composed configs
@@ -79,6 +80,7 @@ class Sweep:
         self.swept: dict[str, Override] = {key: each for key, each in overrides.items() if each.is_sweep_override()}
         self.fixed = [each.input_line or "" for key, each in overrides.items() if key not in self.swept]
         self.load = lru_cache(MAX_REMEMBERED)(self._load)
+        self.has_named_variables = False
         self.is_local = is_local(config.hydra)
         if {"run_dir", "jobs"} & set(self.swept):
             raise InputError("run_dir and jobs are for the whole sweep: give each one value.")
@@ -152,6 +154,9 @@ class Sweep:
         return HydraLauncher(launcher, self.root, batch_size)
 
     def job(self, composed: Composed, varied: dict[str, str], folder: RunFolder) -> Job:
+        if not self.has_named_variables:
+            with env_override(composed.variables):
+                self.has_named_variables = name_changed_variables(composed.request.settings, folder)
         name = os.path.relpath(folder.path, self.root)
         return Job(composed.overrides, composed.request, varied, folder, name, composed.variables)
 

@@ -20,6 +20,7 @@ from rltrain.system.module_origin import origins
 _TRUSTING = "_RLTRAIN_TRUSTING"
 
 _unwritten: set[str] = set()
+_UNWRITTEN_KEY = os.urandom(32)
 
 
 class Action(NamedTuple):
@@ -34,13 +35,10 @@ def approve(actions: Iterable[Action]) -> None:
     """If nothing can be written, the approval holds for this process only."""
     names = {name for action in actions for name in _names(action, remembering=True)}
     for name in names:
-        for folder in _folders():
+        for folder in _writable_folders():
             with suppress(OSError):
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                folder.mkdir(mode=0o700, exist_ok=True)
-                if _is_usable(folder):
-                    (folder / name).touch()
-                    break
+                (folder / name).touch()
+                break
         else:
             _unwritten.add(name)
 
@@ -78,6 +76,27 @@ def take_trust(arguments: Sequence[str]) -> tuple[list[str], bool]:
     if value not in ("true", "false"):
         raise InputError(f"{typed[-1]} is not allowed: it should be true or false.")
     return [each for each in arguments if each not in typed], value == "true"
+
+
+def private_key() -> bytes:
+    """Return random bytes that only this user has. If nothing can be written, they hold for this process only."""
+    for folder in _writable_folders():
+        with suppress(OSError):
+            if not (path := folder / "key").exists():
+                with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as draft, suppress(FileExistsError):
+                    draft.write(os.urandom(32))
+                    os.link(draft.name, path)  # of the jobs that start together, the first one wins
+            return path.read_bytes()
+    return _UNWRITTEN_KEY
+
+
+def _writable_folders() -> Iterator[Path]:
+    for folder in _folders():
+        with suppress(OSError):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+        if _is_usable(folder):
+            yield folder
 
 
 def _names(action: Action, remembering: bool = False) -> Iterator[str]:

@@ -1,12 +1,14 @@
 """What a launch remembers as the user's own, and what it checks in a folder besides the settings."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rltrain.config.request import Request
+from rltrain.config.secret_names import arguments_in, is_bare_secret
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import peek_settings, read_settings
 from rltrain.config.trust import actions_to_train, is_plain, links_out_of
@@ -16,6 +18,8 @@ from rltrain.system.approvals import Action, approve, require_approval
 from rltrain.system.secrets import leaves, masked
 from rltrain.trackers.record import tracker_action
 from rltrain.training.variable_changes import name_changed_variables
+
+log = logging.getLogger("rltrain")
 
 # What training opens or writes into. Its other files are replaced whole, which follows no link.
 _WRITTEN = (
@@ -28,6 +32,10 @@ def admit(request: Request) -> None:
     """A request is the user's own: they typed it, or it came through `read_settings`."""
     settings = request.settings
     approve(actions_to_train(settings))
+    if bare := [key for key, value in arguments_in(settings.model_dump()) if is_bare_secret(key, value)]:
+        log.warning(
+            "The run stores the value of %s. If that is a secret, pass it as '${oc.env:NAME}'.", ", ".join(bare)
+        )
     if not settings.run_dir:
         return
     folder = RunFolder(settings.run_dir)

@@ -210,6 +210,7 @@ class _Launch:
                 self.monitor = Monitor(plan, learner.algorithm, folder, self.progress, typed, self.stack)
                 self.monitor.facts["python_callbacks"] = [name for name in callbacks if name not in settings.callbacks]
                 self.monitor.facts["changes"] = self.progress.changes
+                self.monitor.facts["changed_variables"] = snapshots.variables.changes
                 self.monitor.facts["code"] = code_identity(plan, snapshots.code)
                 self.stack.enter_context(tracking(settings.log.trackers, folder, in_sweep=self.cores is not None))
             if not resumes:

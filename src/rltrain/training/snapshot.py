@@ -20,6 +20,7 @@ from rltrain.training.hooks import Hooks
 from rltrain.training.learner import Learner, first_mismatch
 from rltrain.training.plan import Plan
 from rltrain.training.progress import Progress
+from rltrain.training.variable_changes import VariableRecord
 
 log = logging.getLogger("rltrain")
 
@@ -42,6 +43,7 @@ class Snapshots:
         self.store = store
         self.ranks = ranks
         self.code = code_checksums(plan, hooks.callbacks.values())  # now: the files may be edited while the run goes on
+        self.variables = VariableRecord(plan.settings)
         dataset = learner.algorithm.dataset
         self.data = None if dataset is None else dataset.checksum()
         # Opening a checkpoint builds the algorithm anew, with weights of these names and shapes.
@@ -126,13 +128,14 @@ class Snapshots:
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
             tree = policy | {"learner": learner, "ranks": own, "chunks": chunks}
             tree |= {"arithmetic": self._arithmetic(), "code": self.code, "data": self.data}
+            tree["variables"] = self.variables.save()
             self.store.save(progress.steps, tree, settings.keep)
 
     def restore(self, may_lose_replay: bool) -> Progress:
         """Continue from the newest whole checkpoint, and say in one line if that cannot be exact."""
         trained = set(self.learner.parameter_names().values())
         may_lose_replay |= not self.plan.settings.checkpoint.replay
-        tree, changed = self.store.use_latest(self._load_learner, trained, may_lose_replay)
+        tree, changed, reasons = self.store.use_latest(self._load_learner, trained, may_lose_replay)
         progress = Progress(**{name: tree[name] for name in vars(Progress())})
         progress.changes = with_changes(progress.changes, progress.steps, changed.found)
         if scoring_settings(tree["config"]) != scoring_settings(self.plan.settings.model_dump()):
@@ -143,7 +146,7 @@ class Snapshots:
         if self.ranks.is_main:
             self.store.set_aside_after(progress.steps)
 
-        reasons = [*self._changes_since(tree), *self._restore_users_state(tree)]
+        reasons += [*self._changes_since(tree), *self._restore_users_state(tree)]
         reasons += self._restore_envs(tree["ranks"], progress.steps, changed.restarts_episodes)
         changed.restart_schedules()
         if not (reasons or changed.found):  # otherwise its graphs may differ, and every function gets a new try
@@ -181,17 +184,18 @@ class Snapshots:
         elif reason := replay.storage.why_inexact(tree["learner"]["replay"]["storage"]):
             yield reason
 
-    def _load_learner(self, tree: dict[str, Any]) -> tuple[dict[str, Any], ChangedSettings]:
+    def _load_learner(self, tree: dict[str, Any]) -> tuple[dict[str, Any], ChangedSettings, list[str]]:
         admit_checkpoint(tree, self.plan.settings, self.store.folder.parent)
         stored = spaces_from_json(tree["spaces"])
         if misfit := self.plan.spaces.misfit(stored):
             raise InputError(
                 f"the env has changed since this run was saved: {misfit}. Restore the env, or choose another run_dir."
             )
+        reasons = self.variables.load(tree)
         changed = ChangedSettings(tree["config"], self.plan, self.learner.algorithm, self.collector.envs)
         changed.apply_to(tree, self.hooks.callbacks)
         self.learner.load(tree["weights"], tree["learner"], self.store.chunks)
-        return tree, changed
+        return tree, changed, reasons
 
     def _own_part(self, tree: dict[str, Any]) -> dict[str, Any]:
         """A rank that is new takes the first one's."""
