@@ -15,6 +15,7 @@ from rltrain.config.hydra_job import (
 from rltrain.config.keys import lookup
 from rltrain.config.omega import from_omega
 from rltrain.config.request import Request, is_left_open
+from rltrain.config.secret_names import name_secrets
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
@@ -32,6 +33,7 @@ def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> 
     with as_job(hydra_cfg):
         check_references(from_omega(job), hydra_cfg)
         values = from_omega(job, resolve)
+        name_secrets(values)
     OmegaConf.copy_cache(job, cfg)
     return values
 

@@ -8,9 +8,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from rltrain.config.secret_names import is_secret_name
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
-from rltrain.training.variable_changes import checksum
+from rltrain.system.approvals import private_key
+from rltrain.system.secrets import variables_in
+from rltrain.training.variable_changes import checksum_of
 
 log = logging.getLogger("rltrain")
 
@@ -18,18 +21,26 @@ ENV_SET = "env_set"
 
 
 def record_of(written: Mapping[str, str], values: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    return {
-        name: {"text": checksum(name, text), "value": checksum(name, values.get(name))}
-        for name, text in written.items()
-    }
+    record = {}
+    for name, text in written.items():
+        key = private_key() if any(map(is_secret_name, [name, *variables_in(text)])) else b""
+        record[name] = {"text": checksum_of(name, text, key), "value": checksum_of(name, values.get(name), key)}
+    return record
+
+
+def _differs(name: str, text: str, stored: str) -> bool:
+    """A secret's checksum begins with the name of its key. One that was made with another key says nothing."""
+    now = checksum_of(name, text, private_key() if ":" in stored else b"")
+    return now != stored and now.rpartition(":")[0] == stored.rpartition(":")[0]
 
 
 def is_same_job(written: Mapping[str, str], summary: dict[str, Any]) -> bool:
     """A renewed token behind `${oc.env:...}` leaves it the same job. A run without a record may be any job's."""
-    if ENV_SET not in summary:
+    if (stored := summary.get(ENV_SET)) is None:
         return True
-    stored = {name: each["text"] for name, each in summary[ENV_SET].items()}
-    return stored == {name: checksum(name, text) for name, text in written.items()}
+    return stored.keys() == written.keys() and not any(
+        _differs(name, text, stored[name]["text"]) for name, text in written.items()
+    )
 
 
 def check_job_variables(folder: RunFolder, written: Mapping[str, str], to_train: bool) -> None:
@@ -45,5 +56,5 @@ def check_job_variables(folder: RunFolder, written: Mapping[str, str], to_train:
             if to_train:
                 raise InputError(f"{cause} Export {name} with that value first, or repeat the training command.")
             log.warning("%s Export %s, or this may be another env.", cause, name)
-        elif checksum(name, os.environ[name]) != summary[ENV_SET][name]["value"]:
+        elif _differs(name, os.environ[name], summary[ENV_SET][name]["value"]):
             log.warning("The variable %s has another value than hydra.job.env_set gave it when this run began.", name)

@@ -213,6 +213,7 @@ class _Launch:
                 self.monitor.facts["python_callbacks"] = [name for name in callbacks if name not in settings.callbacks]
                 self.monitor.facts["changes"] = self.progress.changes
                 self.monitor.facts[ENV_SET] = self._record_of_env_set(folder, resumes)
+                self.monitor.facts["changed_variables"] = snapshots.variables.changes
                 self.monitor.facts["code"] = code_identity(plan, snapshots.code)
                 self.stack.enter_context(tracking(settings.log.trackers, folder, in_sweep=self.cores is not None))
             if not resumes:
