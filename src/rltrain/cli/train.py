@@ -2,9 +2,10 @@
 
 import logging
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -16,8 +17,9 @@ from rltrain.cli.completion import completions
 from rltrain.config.compose import create_hydra
 from rltrain.config.hydra_internals import get_args_parser
 from rltrain.config.hydra_job import as_job, restore_job_number
+from rltrain.config.job_request import job_values, request_from
 from rltrain.config.keys import ABSENT, find
-from rltrain.config.loader import PRIMARY, Loader, job_values, request_from
+from rltrain.config.loader import PRIMARY, Loader
 from rltrain.config.omega import escaped, from_omega, map_tree
 from rltrain.config.overrides import protect_paths
 from rltrain.config.yaml_files import to_yaml
@@ -109,13 +111,14 @@ def run(arguments: list[str]) -> int:
     loader = hydra.config_loader
     assert isinstance(loader, Loader)
     sweeping = args.multirun or "hydra.mode=MULTIRUN" in args.overrides
-    if not sweeping:
-        overrides = protect_paths(args.overrides) + ["hydra.mode=RUN"] * args.run
-        cfg = loader.load_job(name, overrides)
-        sweeping = cfg.hydra.mode == RunMode.MULTIRUN  # a file has asked for it
-    if sweeping:
-        overrides = [*protect_paths(args.overrides, sweeping), "hydra.mode=MULTIRUN"]
-        cfg = loader.load_job(name, overrides, RunMode.MULTIRUN)
+    with redirect_stdout(sys.stderr if args.cfg else sys.stdout):  # a warning must not end up in the printed YAML
+        if not sweeping:
+            overrides = protect_paths(args.overrides) + ["hydra.mode=RUN"] * args.run
+            cfg = loader.load_job(name, overrides)
+            sweeping = cfg.hydra.mode == RunMode.MULTIRUN  # a file has asked for it
+        if sweeping:
+            overrides = [*protect_paths(args.overrides, sweeping), "hydra.mode=MULTIRUN"]
+            cfg = loader.load_job(name, overrides, RunMode.MULTIRUN)
 
     if args.cfg:
         request_from(cfg, cfg.hydra)

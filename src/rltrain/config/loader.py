@@ -4,14 +4,14 @@ Later layers win: the groups, the preset, the user's own YAML, the command line.
 """
 
 import copy
+import logging
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
@@ -23,20 +23,16 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.config.automatic import shorter_warm_ups
-from rltrain.config.defaults import add_defaults
+from rltrain.config.defaults_tree import defaults_tree, interpolating_only_where_asked, may_choose_preset, stands_alone
+from rltrain.config.group_choices import CommandedChoices
 from rltrain.config.hydra_internals import (
     CachingConfigRepository,
     ConfigLoaderImpl,
     IConfigRepository,
     create_config_search_path,
-    create_defaults_list,
-    defaults_list,
 )
 from rltrain.config.hydra_job import (
     LAUNCHED_KEY,
-    as_job,
-    check_references,
     choose_folder,
     number_job,
     prepare_launched_job,
@@ -44,38 +40,26 @@ from rltrain.config.hydra_job import (
 )
 from rltrain.config.hydra_keys import (
     OTHER_SWEEPERS,
-    check_choices,
     check_keys,
     check_override,
     check_single_run,
     keys_in,
 )
-from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over, lookup
+from rltrain.config.job_request import AUTOMATIC_ENTRY, TYPED_ENTRY
+from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over
 from rltrain.config.omega import escaped, from_omega, to_omega
-from rltrain.config.overrides import first_of_sweep, parse, quote
-from rltrain.config.presets import find_preset, is_namesake
-from rltrain.config.request import Request, is_left_open
-from rltrain.config.settings import RunSettings
-from rltrain.config.sources import (
-    BASE_GROUP,
-    CONF,
-    GIVEN_GROUP,
-    GROUPS,
-    SHIPPED,
-    NamedSource,
-    Repository,
-    shipped_names,
-)
-from rltrain.config.stored import read_settings
+from rltrain.config.overrides import first_of_sweep, parse, quote, with_secrets_by_name
+from rltrain.config.presets import find_preset, is_namesake, stays_in_folder
+from rltrain.config.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
 from rltrain.config.sweeper_params import PARAMS, params_as_overrides, set_params
+from rltrain.config.variables import WITH_ARGUMENTS
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
-from rltrain.runs.folder import RunFolder
 from rltrain.system.imports import install_hint
 
+log = logging.getLogger("rltrain")
+
 PRIMARY = "train"
-_TYPED = "rltrain_typed_keys"
-_AUTOMATIC = "rltrain_automatic_groups"
 # The key that tells which choice a group made.
 _IDENTITY = {
     "algo": "algo.name",
@@ -84,24 +68,14 @@ _IDENTITY = {
     "wrappers": "wrappers",
     "preset": "preset",
 }
-# The keys that make up that choice; for a wrapper stack, all of them.
-_CHOICE_KEYS = {
-    "algo": ("name", "kind"),
-    "env": ("id", "name", "family"),
-    "network": ("name", "encoder", "memory"),
-    "wrappers": (),
-}
-_BUILD_INTERPOLATION_MAP = defaults_list._create_interpolation_map
-_NO_PRESET = "preset=none"
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
-_WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 
 
 @dataclass
 class _Composition:
     """What one call of `load_configuration` has found out so far."""
 
-    commanded: set[str] = field(default_factory=set)  # groups chosen on the command line
+    commanded: dict[str, Any] = field(default_factory=dict)  # the command line's choice for each group
     chosen: set[str] = field(default_factory=set)  # those, and groups chosen in the user's files
     typed: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)  # which of the user's files set each key
@@ -114,6 +88,8 @@ class _Composition:
 
 
 class Loader(ConfigLoaderImpl):
+    repository: Repository
+
     def __init__(
         self, config_path: str | None = None, config_dir: str | None = None, given: dict[str, Any] | None = None
     ) -> None:
@@ -127,6 +103,8 @@ class Loader(ConfigLoaderImpl):
         super().__init__(search_path)
         self.repository = Repository(search_path, given)
         self.now = _Composition()
+        self.choices = CommandedChoices({})
+        self.said: set[str] = set()  # a sweep composes many times
         if not OmegaConf.has_resolver("hydra"):
             setup_globals()
 
@@ -139,8 +117,8 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         """A multirun's own config is that of its first job. Its `hydra.mode` tells it, however it was asked for."""
-        with self._explained(), _interpolating_only_where_asked():
-            parsed = parse(overrides, self)
+        with self._explained(), interpolating_only_where_asked():
+            parsed = [with_secrets_by_name(each) for each in parse(overrides, self)]
             if run_mode == RunMode.MULTIRUN:
                 parsed += parse(["hydra.mode=MULTIRUN"])
             cfg = self._compose_first_job(config_name or PRIMARY, parsed)
@@ -198,22 +176,27 @@ class Loader(ConfigLoaderImpl):
         return cfg
 
     def _extend_search_path(self, config_name: str, overrides: list[Override]) -> None:
-        """Add `hydra.searchpath` to the sources that names are looked up in."""
+        """Add `hydra.searchpath` and the groups beside each experiment to the sources that names are looked up in."""
         self.repository.initialize_sources(self.config_search_path)
         if not self.repository.config_exists(config_name):
             raise InputError(f"no config file named {config_name} was found. Give its folder with --config-dir.")
         given = [each.input_line or "" for each in overrides if each.key_or_group == "hydra.searchpath"]
-        overrides = parse([line.lstrip("+") for line in given[-1:]])
+        paths = parse([line.lstrip("+") for line in given[-1:]])
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            super()._process_config_searchpath(config_name, overrides, self.repository)  # type: ignore[arg-type]
+            super()._process_config_searchpath(config_name, paths, self.repository)  # type: ignore[arg-type]
         for source in self.repository.get_sources():
             if source.provider.startswith("hydra.searchpath") and not source.available():
                 raise InputError(f"hydra.searchpath has {source.path}, which does not exist.")
+        for override in parse([first_of_sweep(each) for each in overrides if each.key_or_group == "experiment"]):
+            for name in names if isinstance(names := override.value(), list) else [names]:
+                if not self._has_file(f"experiment/{name}"):
+                    self.repository.add_groups_beside(str(name))
 
     def _compose(self, config_name: str, overrides: list[Override]) -> DictConfig:
-        self.now = _Composition(commanded={each.key_or_group for each in overrides} & set(GROUPS))
+        self.now = _Composition({each.key_or_group: each.value() for each in overrides if each.key_or_group in GROUPS})
+        self.choices = CommandedChoices(self.now.commanded)
         primary = self.repository.load_config(config_name)
-        if primary and primary.provider != SHIPPED and _stands_alone(primary):
+        if primary and primary.provider != SHIPPED and stands_alone(primary):
             # Such a file, as a run's config.yaml is, goes on top of the defaults, and under any experiment.
             config_name = PRIMARY
             overrides = [*parse([f"+{BASE_GROUP}={NamedSource.encode(primary.path)}"]), *overrides]
@@ -224,8 +207,8 @@ class Loader(ConfigLoaderImpl):
         # Which preset applies depends on the algorithm and the env, so those are composed first, without one.
         without_preset = [line for line in lines if not line.startswith("preset=")]
         repository = CachingConfigRepository(self.repository)
-        tree, files_preset = _defaults_tree(config_name, parse(without_preset), repository)
-        parts = [part for part in tree.defaults if _may_choose_preset(part.config_path or "", repository)]
+        tree, files_preset = defaults_tree(config_name, parse(without_preset), repository)
+        parts = [part for part in tree.defaults if may_choose_preset(part.config_path or "", repository)]
         draft = self._compose_config_from_defaults_list(parts, repository)
         given: dict[str, Any] = {each.key_or_group: each.value() for each in overrides}
         choices = tree.overrides.known_choices
@@ -251,18 +234,23 @@ class Loader(ConfigLoaderImpl):
         preset = find_preset(asked, ancestry, preset_name, self.now.family, repository)
         if algo not in shipped_names("algo") and not preset.startswith(f"{algo}/"):
             self.now.own_keys = {key.split(".")[1] for key in self.now.typed if key.startswith("algo.")}
-        self.now.chosen |= self.now.commanded
+        self.now.chosen |= set(self.now.commanded)
         chose = {"preset": asked, "wrappers": choices.get("wrappers")}
         if "preset" in choices:
             without_preset.append(f"preset={preset}")
 
         self.now.config_name, self.now.lines = config_name, without_preset
+        self.choices = CommandedChoices(self.now.commanded)
         try:
             cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
         except KeyError as error:
             if isinstance(error, OmegaConfBaseException):
                 raise
             raise InputError(f"hydra.job.env_copy names {error.args[0]}, which is not set.") from None
+        for notice in self.choices.notices:
+            if notice not in self.said:
+                self.said.add(notice)
+                log.warning("%s", notice)
         with open_dict(cfg):
             # It is named for this algorithm wherever it is kept, so that the same command continues an older run.
             cfg.preset = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
@@ -282,8 +270,8 @@ class Loader(ConfigLoaderImpl):
                 if isinstance(option := cfg.hydra.runtime.choices.get(group), str) and option.startswith("_"):
                     written = NamedSource.decode(option)
                     cfg.hydra.runtime.choices[group] = escaped(Path(written).stem if group == "experiment" else written)
-            cfg.hydra.runtime.choices[_TYPED] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
-            cfg.hydra.runtime.choices[_AUTOMATIC] = [
+            cfg.hydra.runtime.choices[TYPED_ENTRY] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
+            cfg.hydra.runtime.choices[AUTOMATIC_ENTRY] = [
                 group for group in ("preset", "wrappers") if chose[group] == "auto"
             ]
         return cfg
@@ -328,7 +316,8 @@ class Loader(ConfigLoaderImpl):
 
     def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
         path = default.config_path or ""
-        if path == "wrappers/auto" and repo.config_exists(family_stack := f"wrappers/{self.now.stack}"):
+        family_stack = f"wrappers/{self.now.stack}"
+        if path == "wrappers/auto" and stays_in_folder(family_stack) and repo.config_exists(family_stack):
             default = copy.copy(default)
             default.config_path = family_stack
         result = copy.copy(super()._load_single_config(default, repo))
@@ -338,9 +327,10 @@ class Loader(ConfigLoaderImpl):
             return result
         if (cached := repo.load_config(path)) and result.config is cached.config:  # merging would change it
             result.config = copy.deepcopy(result.config)
+        self.choices.read_choice(path, result)
         if result.provider != SHIPPED:
             if path.startswith(("experiment/", "preset/")):
-                self._yield_to_command_line(result.config, path.startswith(f"{GIVEN_GROUP}/"))
+                self.choices.prevail_over(result, repo)
             self._note_typed(result)
         elif path.startswith("preset/") and isinstance(result.config, DictConfig):
             # A preset's widths were tuned for its own network: a group that the user chose is theirs, whole.
@@ -350,20 +340,9 @@ class Loader(ConfigLoaderImpl):
                 result.config.get("algo", {}).pop(key, None)
         return result
 
-    def _yield_to_command_line(self, config: Any, is_from_python: bool) -> None:
-        """A file's `env: {id: ...}` must not undo `env=Hopper`."""
-        for group, keys in _CHOICE_KEYS.items():
-            if group in self.now.commanded and isinstance(config.get(group), DictConfig):
-                is_a_label = group == "env" and "id" not in config[group]  # a name alone chooses no env
-                # Within one call, a class beside `algo=ppo` means what `algo=ppo algo.kind=...` does.
-                is_own_class = group == "algo" and is_from_python and "name" not in config[group]
-                for key in () if is_a_label or is_own_class else keys or list(config[group]):
-                    config[group].pop(key, None)
-
     def _note_typed(self, result: ConfigResult) -> None:
         values: Any = from_omega(result.config)
         keys = {key for key in flatten(values) if not key.startswith(("hydra", "defaults"))}
-        keys -= {group for group in ("algo", "env", "network") if values.get(group) == {}}  # it has yielded every key
         self.now.typed |= keys
         self.now.files |= dict.fromkeys(keys, result.path)
         self.now.chosen |= {getattr(each, "group", "").lstrip("/") for each in result.defaults_list or []}
@@ -389,51 +368,11 @@ class Loader(ConfigLoaderImpl):
             raise InputError(": ".join(detail)) from None
 
 
-def _defaults_tree(config_name: str, overrides: list[Override], repository: IConfigRepository) -> tuple[Any, Any]:
-    """Return Hydra's defaults list, and the preset that the files choose. That may be a name with no file."""
-    check_choices({each.key_or_group: each.value() for each in overrides})
-    try:
-        tree = create_defaults_list(repository, config_name, overrides, prepend_hydra=True, skip_missing=False)
-    except MissingConfigException as error:
-        if not (missing := error.missing_cfg_file or "").startswith("preset/") or overrides[-1:] == parse([_NO_PRESET]):
-            raise
-        tree, _ = _defaults_tree(config_name, [*overrides, *parse([_NO_PRESET])], repository)
-        return tree, missing.removeprefix("preset/")
-    check_choices(tree.overrides.override_choices)
-    return tree, tree.overrides.known_choices.get("preset")
-
-
-def _keys_set_by(override: Override) -> set[str]:
-    return set(flatten({override.key_or_group: override.value()}))
-
-
-def _stands_alone(primary: ConfigResult) -> bool:
-    """Whether a primary config brings in no defaults of its own, but at most changes the choices."""
-    return all(entry.is_self() or entry.is_override() for entry in primary.defaults_list or [])
-
-
-def _may_choose_preset(path: str, repository: IConfigRepository) -> bool:
-    """Whether this file may name the algorithm or the env."""
-    if path.startswith("hydra/") or not (found := repository.load_config(path)):
-        return False
-    return found.provider != SHIPPED or (path.startswith(("algo/", "env/")) and not path.startswith("algo/_"))
-
-
-def _interpolating_only_where_asked() -> AbstractContextManager[Any]:
-    """For every defaults list, Hydra builds the config that a `${...}` in it could refer to."""
-
-    def build(overrides: Any, entries: list[Any], self_added: bool) -> Any:
-        is_needed = any(entry.is_interpolation() for entry in entries)
-        return _BUILD_INTERPOLATION_MAP(overrides, entries, self_added) if is_needed else None
-
-    return patch.object(defaults_list, "_create_interpolation_map", build)
-
-
 def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
     """Hydra would take `bonus.0` for the text "0", beside the user's own key 0."""
     if not overrides:
         return
-    values = {section: from_omega(cfg[section]) for section in _WITH_ARGUMENTS if section in cfg}
+    values = {section: from_omega(cfg[section]) for section in WITH_ARGUMENTS if section in cfg}
     for override in overrides:
         key = override.key_or_group
         if not override.is_delete():
@@ -448,51 +387,5 @@ def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
         cfg[section] = to_omega(own)
 
 
-def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
-    """Return all but Hydra's own keys. `${now:...}` keeps the value that it first had in `cfg`."""
-    job = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
-    OmegaConf.copy_cache(cfg, job)
-    with as_job(hydra_cfg):
-        check_references(from_omega(job), hydra_cfg)
-        values = from_omega(job, resolve)
-    OmegaConf.copy_cache(job, cfg)
-    return values
-
-
-def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
-    """The checked, plain form of a composed config."""
-    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read `env_set` as it is
-        return _request_from(cfg, hydra_cfg)
-
-
-def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
-    typed = dict(hydra_cfg.runtime.choices[_TYPED])
-    values = job_values(cfg, hydra_cfg)
-    add_defaults(values, typed)
-    keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
-    try:
-        return Request(
-            _within_budget(_checked(values, keys), keys), keys, frozenset(hydra_cfg.runtime.choices[_AUTOMATIC])
-        )
-    except InputError as error:
-        files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
-        files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]
-        raise InputError(f"{files[0]}: {error}" if files else str(error)) from None
-
-
-def _within_budget(settings: RunSettings, typed: frozenset[str]) -> RunSettings:
-    """A preset's warm-up gives way to a short budget. The user's own does not, nor a textbook baseline's."""
-    shorter = {} if settings.preset == "plain" else shorter_warm_ups(settings.algo, settings.total_steps)
-    return settings.changed({key: steps for key, steps in shorter.items() if key not in typed})
-
-
-def _checked(values: dict[str, Any], typed: frozenset[str]) -> RunSettings:
-    try:
-        return RunSettings.parse(values).with_algo_checked()
-    except InputError:
-        # What was typed may clash only with today's defaults, which a stored run does not use.
-        folder = RunFolder(str(values.get("run_dir")))
-        with suppress(InputError):
-            if values.get("run_dir") and folder.holds_run():
-                return read_settings(folder).changed({key: lookup(values, key) for key in typed}).with_algo_checked()
-        raise
+def _keys_set_by(override: Override) -> set[str]:
+    return set(flatten({override.key_or_group: override.value()}))

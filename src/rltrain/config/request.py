@@ -1,7 +1,7 @@
 """A run as the user asked for it, and how that compares with a run that is already stored."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rltrain.config.automatic import AUTOMATIC_KEYS
@@ -54,6 +54,7 @@ class Request:
     typed: frozenset[str]  # the dotted keys that the user set, on the command line or in their own YAML
     automatic: frozenset[str] = frozenset()  # the groups left to `auto`, whose choice may differ between releases
     allows_changes: bool = False  # whether it may change what a stored run learns, as `rltrain resume` may
+    env_set: dict[str, str] = field(default_factory=dict)  # hydra.job.env_set as written. It holds during a launch
 
 
 class ChangedKeyError(InputError):
@@ -155,6 +156,7 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
     old = stored.model_dump()
     new = request.settings.model_dump()
     own_code = [key for key in ("env.id", "algo.kind", "network.encoder") if ":" in str(lookup(new, key))]
+    own_code += {"env.id"} & request.typed  # a script may have registered it
     if differences(own_code, new, old):  # the user's code must not get arguments that were approved for other code
         return {}
     keys = {

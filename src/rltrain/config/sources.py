@@ -1,6 +1,7 @@
 """Where Hydra finds YAML: folders, read as people save their files, and names that need no file."""
 
 import copy
+import os
 import re
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,11 +12,12 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 
 from rltrain.config.hydra_internals import ConfigRepository, FileConfigSource
 from rltrain.config.omega import escaped, map_tree, to_omega
-from rltrain.config.stored import read_settings
+from rltrain.config.trust import actions_to_repeat, additions_to
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import Stored, check_version, upgrade
+from rltrain.system.approvals import require_approval
 
 GROUPS = ("algo", "env", "network", "wrappers", "preset", "search")
 SHIPPED = "rltrain"
@@ -24,6 +26,8 @@ GIVEN_GROUP = "experiment/python"
 GIVEN_NAME = "config"
 # And where a primary config does that stands alone, by its path.
 BASE_GROUP = "experiment/base"
+# The groups whose files are also found in ./GROUP and ./conf/GROUP.
+_LOCAL_GROUPS = ("experiment", "algo", "env", "network", "wrappers", "search")
 _SECTIONS = ("algo", "env", "network", "eval", "checkpoint", "log", "search", "callbacks", "hydra")
 
 _PACKAGE = Path(__file__).parents[1]
@@ -44,8 +48,10 @@ def _stored_run(values: dict[str, Any], path: Path) -> dict[str, Any]:
     folder = RunFolder(path.parent)
     if version == 1 and path.name == folder.config_file.name and folder.summary_file.exists():
         # Format 1 left the text 1e3 unquoted. In a copy, that is more likely a number that the user has typed in.
-        return escaped(folder.read_config())
-    upgrade(Stored(values), version)
+        values = folder.read_config()
+    else:
+        upgrade(Stored(values), version)
+    require_approval(actions_to_repeat(values) + additions_to(values), path)  # it may be someone else's
     return escaped(values)
 
 
@@ -87,9 +93,12 @@ def _as_experiment(values: dict[str, Any]) -> None:
 
 
 def _load_file(source: ConfigSource, path: Path, config_path: str) -> ConfigResult:
-    if path == (folder := RunFolder(path.parent)).config_file and "status" in folder.read_summary():
-        read_settings(folder)  # which refuses someone else's run
-    return _load(source, *read_yaml(path), path, config_path)
+    values, text = read_yaml(path)
+    folder = RunFolder(path.parent)
+    lacks_version = path == folder.config_file and "format_version" not in values
+    if lacks_version and ("status" in folder.read_summary() or any(folder.checkpoints.glob("step_*.safetensors"))):
+        raise InputError(f"{path} is in a run's folder, but has no format_version. Read it, and use a copy.")
+    return _load(source, values, text, path, config_path)
 
 
 def _load(source: ConfigSource, values: dict[str, Any], text: str, path: Path, config_path: str) -> ConfigResult:
@@ -99,10 +108,11 @@ def _load(source: ConfigSource, values: dict[str, Any], text: str, path: Path, c
         raise InputError(f"{path}: {error}") from None
     if config_path.startswith("experiment/") and not values:
         raise InputError(f"{path} sets nothing.")
+    if is_stored_run := "format_version" in values:
+        values = _stored_run(values, path)
+        header["package"] = "_global_"  # its keys have been checked for what they mean there
     if config_path.startswith(("experiment/", "preset/")):
         header["package"] = header["package"] or "_global_"
-        is_stored_run = "format_version" in values
-        values = _stored_run(values, path) if is_stored_run else values
         _choose_groups(values, is_stored_run)
     if config_path.startswith(f"{BASE_GROUP}/_"):
         _as_experiment(values)
@@ -145,7 +155,7 @@ class FolderSource(FileConfigSource):
 
 
 class NamedSource(FolderSource):
-    """The last resort: any env by its id, a user's network by `module:Class`, an experiment by its path, an algorithm's
+    """The last resort: any env by its id, a user's network by `module:Class`, an experiment by its path, a group's
     YAML in the working folder, and a config from Python.
 
     The loader writes such a name in hex after `_`, because Hydra reads `/`, `.` and `@` in a choice as syntax.
@@ -166,25 +176,30 @@ class NamedSource(FolderSource):
         return group, self.decode(name)
 
     def _file(self, group: str, name: str) -> Path | None:
+        if group not in _LOCAL_GROUPS or not name:
+            return None
         anywhere = [Path(name).expanduser()] if group == "experiment" else []
         return _first_file(Path(group, name), Path("conf", group, name), *anywhere)
 
+    def has_file(self, config_path: str) -> bool:
+        return self._file(*self._parts(config_path)) is not None
+
     def is_group(self, config_path: str) -> bool:
-        return config_path in ("", "experiment", GIVEN_GROUP, BASE_GROUP)
+        return config_path in ("", *_LOCAL_GROUPS, GIVEN_GROUP, BASE_GROUP)
 
     def is_config(self, config_path: str) -> bool:
         group, name = self._parts(config_path)
         if self.given and config_path == f"{GIVEN_GROUP}/{GIVEN_NAME}":
             return True
-        if group in ("experiment", "algo"):
-            return self._file(group, name) is not None
+        if self._file(group, name):
+            return True
         return bool(name) and (group == "env" or (group == "network" and ":" in name))
 
     def load_config(self, config_path: str) -> ConfigResult:
         group, name = self._parts(config_path)
         if self.given and config_path == f"{GIVEN_GROUP}/{GIVEN_NAME}":
             return _load(self, _with_live_hydra_keys(self.given), "", Path(GIVEN_NAME), config_path)
-        if group in ("experiment", "algo") and (path := self._file(group, name)):
+        if path := self._file(group, name):
             return _load_file(self, path, config_path)
         values: dict[str, Any] = {"name": name, "encoder": name}
         if group == "env":
@@ -195,7 +210,7 @@ class NamedSource(FolderSource):
         return ConfigResult(provider=SHIPPED, path=name, config=to_omega(values), header={"package": None})
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        if config_path not in ("experiment", "algo") or results_filter == ObjectType.GROUP:
+        if config_path not in _LOCAL_GROUPS or results_filter == ObjectType.GROUP:
             return []
         files = [file for folder in (Path(config_path), Path("conf", config_path)) for file in folder.glob("[!_.]*")]
         return sorted({file.stem for file in files if file.suffix in (".yaml", ".yml")})
@@ -222,6 +237,15 @@ class Repository(ConfigRepository):
         if key not in self.installed:
             self.installed[key] = super().load_config(config_path)
         return self.installed[key]
+
+    def add_groups_beside(self, experiment: str) -> None:
+        """For DIR/experiment/NAME.yaml, look in DIR as `--config-dir DIR` would. A run's folder is no such place."""
+        *folders, named, schemas = self.sources
+        assert isinstance(named, NamedSource)
+        if (file := named._file("experiment", experiment)) and file != RunFolder(file.parent).config_file:
+            roots = [folder.parent for folder in Path(os.path.abspath(file)).parents[:2] if folder.name == "experiment"]
+            beside = [FolderSource("experiment's folder", f"file://{root}") for root in roots[:1]]
+            self.sources = [*folders, *beside, named, schemas]
 
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)

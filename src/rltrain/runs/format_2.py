@@ -70,10 +70,13 @@ def convert_policy(checkpoint: dict[str, Any]) -> None:
 def convert_training_state(checkpoint: dict[str, Any]) -> None:
     learner = checkpoint["learner"]
     learner["unreported"] = {}
+    checkpoint["variables"] = {"checksums": {}, "changes": []}
     if learner["replay"] and "failed" in learner["replay"].get("sampler", {}):
         _convert_hindsight(learner["replay"]["sampler"])
     for rank in checkpoint["ranks"]:
         rank["hardware"] = {}
+        if rank.get("callbacks"):
+            rank["callbacks"]["set_by"] = {}
         rank["compiler"] = {"eager": {}, "traces": {}}
         rank["collector"]["rewards"] = [0.0, 0.0]
         for env in rank["collector"]["envs"]:

@@ -21,7 +21,7 @@ from rltrain.sweeps.jobs import Job
 from rltrain.sweeps.launcher import overrides_of, record_failure
 from rltrain.sweeps.queues import Local, Slurm, State
 from rltrain.sweeps.submitted_job import Submission, SubmittedJob
-from rltrain.system.terminal import say
+from rltrain.system.terminal import counted, say
 
 _PLUGIN = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
 QUEUES: dict[str, type[Slurm | Local]] = {f"{_PLUGIN}.SlurmLauncher": Slurm, f"{_PLUGIN}.LocalLauncher": Local}
@@ -49,7 +49,7 @@ class Submitter:
                     idle = [job for job in waiting if states[job.name] is not State.QUEUED and not job.is_finished()]
                     batch = idle[: self.batch_size]
                     if busy:
-                        say(f"{len(busy)} jobs are queued or training already, so they are not submitted again.")
+                        say(f"Jobs that are queued or training already are not submitted again: {len(busy)}.")
                     self._submit(batch)
                 waiting = idle[len(batch) :] + [job for job in busy if self._was_sent_short(job)]
                 waiting += [job for job in self._wait_for(busy + batch, board) if job not in waiting]
@@ -67,7 +67,7 @@ class Submitter:
     def _submit(self, jobs: list[Job]) -> None:
         if not jobs:
             return
-        say(f"Submitting {len(jobs)} jobs to {type(self.launcher).__name__}.")
+        say(f"Submitting {counted(len(jobs), 'job')} to {type(self.launcher).__name__}.")
         for array in [jobs] if self.queue.has_arrays else [[job] for job in jobs]:
             name = uuid.uuid4().hex[:12]
             tasks = []

@@ -24,7 +24,8 @@ from rltrain.config.hydra_job import (
     variables_of,
 )
 from rltrain.config.hydra_keys import is_local
-from rltrain.config.loader import Loader, request_from
+from rltrain.config.job_request import request_from
+from rltrain.config.loader import Loader
 from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
@@ -46,6 +47,7 @@ from rltrain.system.terminal import say
 from rltrain.trackers.tracker import check_installed
 from rltrain.training.env_setup import env_factory
 from rltrain.training.plan import check_fit, make_plan
+from rltrain.training.variable_changes import name_changed_variables
 
 MAX_JOBS = 10_000
 MAX_REMEMBERED = 64  # composed configs
@@ -79,6 +81,7 @@ class Sweep:
         self.swept: dict[str, Override] = {key: each for key, each in overrides.items() if each.is_sweep_override()}
         self.fixed = [each.input_line or "" for key, each in overrides.items() if key not in self.swept]
         self.load = lru_cache(MAX_REMEMBERED)(self._load)
+        self.has_named_variables = False
         self.is_local = is_local(config.hydra)
         if {"run_dir", "jobs"} & set(self.swept):
             raise InputError("run_dir and jobs are for the whole sweep: give each one value.")
@@ -152,11 +155,16 @@ class Sweep:
         return HydraLauncher(launcher, self.root, batch_size)
 
     def job(self, composed: Composed, varied: dict[str, str], folder: RunFolder) -> Job:
+        if not self.has_named_variables:
+            with env_override(composed.variables):
+                self.has_named_variables = name_changed_variables(composed.request.settings, folder)
         name = os.path.relpath(folder.path, self.root)
         return Job(composed.overrides, composed.request, varied, folder, name, composed.variables)
 
     def say_how_to_continue(self) -> None:
         folder = folder_to_repeat(self.config) if self.settings.run_dir else f"run_dir={self.root}"
+        if folder and self.settings.run_dir and len(self.folders.sharers) == 1:  # all jobs have this one
+            folder = f"{folder_key(self.config.hydra)}={self.root}"
         say(f"To continue, run the same command{f', with {shlex.quote(folder)}' if folder else ''}.")
 
 

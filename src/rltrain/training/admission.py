@@ -1,12 +1,14 @@
 """What a launch remembers as the user's own, and what it checks in a folder besides the settings."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rltrain.config.request import Request
+from rltrain.config.secret_names import arguments_in, is_bare_secret
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import peek_settings, read_settings
 from rltrain.config.trust import actions_to_train, is_plain, links_out_of
@@ -15,7 +17,11 @@ from rltrain.runs.folder import RunFolder
 from rltrain.system.approvals import Action, approve, require_approval
 from rltrain.system.secrets import leaves, masked
 from rltrain.trackers.record import tracker_action
+from rltrain.training.continuation import replaces_failed_start
+from rltrain.training.job_variables import check_job_variables
 from rltrain.training.variable_changes import name_changed_variables
+
+log = logging.getLogger("rltrain")
 
 # What training opens or writes into. Its other files are replaced whole, which follows no link.
 _WRITTEN = (
@@ -28,6 +34,10 @@ def admit(request: Request) -> None:
     """A request is the user's own: they typed it, or it came through `read_settings`."""
     settings = request.settings
     approve(actions_to_train(settings))
+    if bare := [key for key, value in arguments_in(settings.model_dump()) if is_bare_secret(key, value)]:
+        log.warning(
+            "The run stores the value of %s. If that is a secret, pass it as '${oc.env:NAME}'.", ", ".join(bare)
+        )
     if not settings.run_dir:
         return
     folder = RunFolder(settings.run_dir)
@@ -36,6 +46,8 @@ def admit(request: Request) -> None:
         with suppress(InputError):  # a new run has no config, and a damaged one is reported later
             actions += [tracker_action(name, folder.path) for name in peek_settings(folder).log.trackers]
     require_approval(actions, folder.path)
+    if request.allows_changes or not replaces_failed_start(folder, folder.read_summary(), request):
+        check_job_variables(folder, request.env_set, to_train=True)
     with suppress(InputError):
         stored = read_settings(folder)
         name_changed_variables(settings if request.allows_changes else stored, folder)

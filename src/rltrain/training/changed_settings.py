@@ -25,8 +25,8 @@ from rltrain.training.callback_setup import build_callbacks, overrides
 from rltrain.training.env_setup import env_factory
 from rltrain.training.learner import build_algorithm, first_mismatch
 from rltrain.training.plan import Plan
+from rltrain.training.renamed_variables import replaced_secrets, stand_ins
 from rltrain.training.state_merge import LearnedError, Path, StateMerge
-from rltrain.training.variable_changes import replaced_secrets, stand_ins
 
 # The entries of a checkpoint that lie around a value, and are no part of its name.
 _LAYOUT = ("weights", "counters", "tensors", "buffers", "attributes", "values", "state", "state_dict")

@@ -22,6 +22,7 @@ from rltrain.training.hooks import Hooks
 from rltrain.training.learner import Learner, first_mismatch
 from rltrain.training.plan import Plan
 from rltrain.training.progress import Progress
+from rltrain.training.variable_changes import VariableRecord
 
 log = logging.getLogger("rltrain")
 
@@ -44,6 +45,7 @@ class Snapshots:
         self.store = store
         self.ranks = ranks
         self.code = code_checksums(plan, hooks.callbacks.values())  # now: the files may be edited while the run goes on
+        self.variables = VariableRecord(plan.settings)
         dataset = learner.algorithm.dataset
         self.data = None if dataset is None else dataset.checksum()
         # Opening a checkpoint builds the algorithm anew, with weights of these names and shapes.
@@ -128,6 +130,7 @@ class Snapshots:
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]
             tree = policy | {"learner": learner, "ranks": own, "chunks": chunks}
             tree |= {"arithmetic": self._arithmetic(), "code": self.code, "data": self.data}
+            tree["variables"] = self.variables.save()
             self.store.save(progress.steps, tree, settings.keep)
 
     def restore(self, expected: ChangedSettings, may_lose_replay: bool) -> Progress:
@@ -137,7 +140,7 @@ class Snapshots:
         """
         trained = set(self.learner.parameter_names().values())
         may_lose_replay |= not self.plan.settings.checkpoint.replay
-        tree, changed = self.store.use_latest(partial(self._load_learner, expected), trained, may_lose_replay)
+        tree, changed, reasons = self.store.use_latest(partial(self._load_learner, expected), trained, may_lose_replay)
         progress = Progress(**{name: tree[name] for name in vars(Progress())})
         progress.changes = with_changes(progress.changes, progress.steps, changed.found)
         if scoring_settings(tree["config"]) != scoring_settings(self.plan.settings.model_dump()):
@@ -148,7 +151,7 @@ class Snapshots:
         if self.ranks.is_main:
             self.store.set_aside_after(progress.steps)
 
-        reasons = [*self._changes_since(tree), *self._restore_users_state(tree)]
+        reasons += [*self._changes_since(tree), *self._restore_users_state(tree)]
         reasons += self._restore_envs(tree["ranks"], progress.steps, changed.restarts_episodes)
         changed.restart_schedules(self.learner.algorithm, self.hooks.forget_gone())
         if not (reasons or changed.found):  # otherwise its graphs may differ, and every function gets a new try
@@ -191,19 +194,22 @@ class Snapshots:
         elif reason := replay.storage.why_inexact(tree["learner"]["replay"]["storage"]):
             yield reason
 
-    def _load_learner(self, expected: ChangedSettings, tree: dict[str, Any]) -> tuple[dict[str, Any], ChangedSettings]:
+    def _load_learner(
+        self, expected: ChangedSettings, tree: dict[str, Any]
+    ) -> tuple[dict[str, Any], ChangedSettings, list[str]]:
         admit_checkpoint(tree, self.plan.settings, self.store.folder.parent)
         stored = spaces_from_json(tree["spaces"])
         if misfit := self.plan.spaces.misfit(stored):
             raise InputError(
                 f"the env has changed since this run was saved: {misfit}. Restore the env, or choose another run_dir."
             )
+        reasons = self.variables.load(tree)
         changed = ChangedSettings(tree["config"], self.plan, expected.folder, self.ranks.rank)
         if all(changed.config[section] == expected.config[section] for section in ("env", "wrappers")):
             changed.env_merge = expected.env_merge
         changed.apply_to(tree, self.learner.algorithm, self.collector.envs, self.hooks.callbacks)
         self.learner.load(tree["weights"], tree["learner"], self.store.chunks)
-        return tree, changed
+        return tree, changed, reasons
 
     def _own_part(self, tree: dict[str, Any]) -> dict[str, Any]:
         """A rank that is new takes the first one's."""

@@ -4,7 +4,7 @@ total_steps: 32
 run_dir: null
 device: cpu
 compile: false
-cuda_graphs: false
+cuda_graphs: auto
 threads: 1
 jobs: 1
 max_minutes: null

@@ -18,3 +18,4 @@ network:
 preset: a2c/classic_control
 threads: 1
 total_steps: 32
+# The search replaces this file, unless you have edited it. Checksum: 6b8d3df5
