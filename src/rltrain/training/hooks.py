@@ -175,11 +175,11 @@ class Hooks:
 
     def load(self, saved: dict[str, Any] | None) -> Iterator[str]:
         """Yields why that is not exact. Format 1 had no callbacks."""
-        saved = saved or {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False}
+        saved = saved or {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False, "set_by": {}}
         if saved["has_lent_algorithm"]:
             _ = self.run.algorithm
         self.run._logged = saved["logged"]
-        self.set_by = saved.get("set_by", {})
+        self.set_by = saved["set_by"]
         if saved["failed_hook"]:
             yield f"{saved['failed_hook']} failed at that step"
         yield from (f"the callback {name} is gone" for name in saved["states"] if name not in self.callbacks)

@@ -57,7 +57,10 @@ class VariableRecord:
         """
         config = tree["config"]
         saved = tree["variables"]
-        changed = _changed(config, saved["checksums"])
+        # One that is neither set nor read any more has been renamed or replaced, which is checked as a changed setting.
+        changed = [
+            name for name in _changed(config, saved["checksums"]) if name in os.environ or f"${name}" in self.checksums
+        ]
         settings = [name for name in changed if not _is_secret(name, config)]
         for name in settings:
             value = os.environ.get(name, "")
