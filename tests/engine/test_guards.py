@@ -28,6 +28,15 @@ SOURCES = {
     "NumPy number": ("float(np.log(2)) * self.numpy_number", "self.numpy_number = np.float32(value)"),
     "global": ("LEVEL", "globals()['LEVEL'] = value"),
     "class": ("type(self).shared", "type(self).shared = value"),
+    "class by name": ("Config.weight", "Config.weight = value"),
+    "base class": ("Child.weight + Child.scaled()", "Config.weight = value"),
+    "class through an object": ("self.child.weight", "Config.weight = value"),
+    "class shadowed later": ("self.child.weight", "self.child.weight = value"),
+    "module": ("self.module.weight", "self.module.weight = value"),
+    "slot": ("self.slotted.weight", "self.slotted.weight = value"),
+    "layer's attribute": ("getattr(self.layer, 'gain', 1.0)", "self.layer.gain = value"),
+    "set": ("(2.0 if 'on' in self.flags else 1.0)", "self.flags ^= {'on'}"),
+    "missing key": ("self.named.get('b', 1.0)", "self.named['b'] = value"),
     "property": ("self.doubled", "self.weight = value"),
     "function": ("self.function()", "self.function = (lambda fixed: lambda: fixed)(value)"),
     "branch": ("(1.0 if self.weight > 1 else 2.0)", "self.weight = value"),
@@ -53,6 +62,13 @@ SOURCES = {
     "optimiser": ("1.0", "self.optimizer.eps = value"),
     "written argument": ("batch['y'].mul_(2).mean()", "pass"),
 }
+# The guards of an older torch miss these, as docs/how-to/algorithm.md says.
+if torch.__version__ >= "2.16":
+    SOURCES |= {
+        "method replaced": ("self.child.one()", "Config.one = lambda _: value"),
+        "default argument": ("with_default()", "with_default.__defaults__ = (value,)"),
+        "variable": ("float(os.environ.get('GUARDED_LEVEL', 1))", "os.environ['GUARDED_LEVEL'] = str(value)"),
+    }
 STAY_COMPILED = [
     "tensor in place",
     "tensor replaced",
@@ -63,10 +79,23 @@ STAY_COMPILED = [
 ]
 PROGRAM = """
 LEVEL = 1.0
-import functools
+import functools, os, types
 @functools.cache
 def noise(size):
     return torch.randn(size)
+def with_default(weight=1.0):
+    return weight
+class Config:
+    weight = 1.0
+    @classmethod
+    def scaled(cls):
+        return 2 * cls.weight
+    def one(self):
+        return 1.0
+class Child(Config):
+    pass
+class Slotted:
+    __slots__ = ("weight",)
 class Learner:
     shared = 1.0
     def __init__(self):
@@ -75,6 +104,9 @@ class Learner:
         self.named = dict(a=SimpleNamespace(inner=SimpleNamespace(weight=1.0)))
         self.long, self.array, self.numpy_number = [1.0] * 1000, np.ones(10_000), np.float32(1)
         self.function, self.generator = lambda: 1.0, np.random.default_rng(0)
+        self.child, self.slotted, self.module, self.flags = Child(), Slotted(), types.ModuleType("mine"), set()
+        self.slotted.weight = self.module.weight = 1.0
+        os.environ.pop("GUARDED_LEVEL", None)
         self.chance = random.Random(3)
         self.beta, self.vector = torch.tensor(1.0), torch.ones(3)
     @property

@@ -3,7 +3,7 @@
 import re
 import sysconfig
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -12,7 +12,15 @@ import torch
 from torch.fx import GraphModule, Node
 
 from rltrain.engine.fallbacks import UntraceableError
-from rltrain.engine.torch_internals import RandomVariable, UserDefinedObjectVariable, dynamo_config
+from rltrain.engine.torch_internals import (
+    AttrSource,
+    ConstantVariable,
+    RandomVariable,
+    UserDefinedClassVariable,
+    UserDefinedObjectVariable,
+    VariableTracker,
+    dynamo_config,
+)
 
 _SETTINGS = {
     "trace_autograd_ops": True,  # so that the gradient and the optimiser are in the same graph as the loss
@@ -32,8 +40,22 @@ def faithful_tracing() -> Iterator[None]:
         dynamo_config.patch(_SETTINGS),
         patch.object(RandomVariable, "is_supported_random_obj", staticmethod(lambda _: False)),
         patch.object(UserDefinedObjectVariable, "_supported_random_functions", staticmethod(set)),
+        _guarding_class_attributes() if torch.__version__ < "2.13" else nullcontext(),
     ):
         yield
+
+
+def _guarding_class_attributes() -> AbstractContextManager[Any]:
+    """An older Dynamo takes a number that is read through a class, as in `Config.weight`, for a constant."""
+    read = UserDefinedClassVariable.var_getattr
+
+    def read_guarded(owner: Any, translator: Any, name: str) -> Any:
+        found = read(owner, translator, name)
+        if owner.source and isinstance(found, ConstantVariable) and not name.startswith("__"):
+            return VariableTracker.build(translator, found.value, AttrSource(owner.source, name))
+        return found
+
+    return patch.object(UserDefinedClassVariable, "var_getattr", read_guarded)
 
 
 def cannot_follow(error: Exception) -> UntraceableError:

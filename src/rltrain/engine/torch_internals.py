@@ -5,8 +5,10 @@ It is imported only when compiling begins, so a release of torch that moves one 
 
 from torch._dynamo import config as dynamo_config
 from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.source import AttrSource
+from torch._dynamo.variables import ConstantVariable, VariableTracker
 from torch._dynamo.variables.misc import RandomVariable
-from torch._dynamo.variables.user_defined import UserDefinedObjectVariable
+from torch._dynamo.variables.user_defined import UserDefinedClassVariable, UserDefinedObjectVariable
 from torch._functorch import config as lowering_config
 from torch._guards import TracingContext, tracing
 from torch._inductor import config as inductor_config
@@ -23,6 +25,8 @@ from torch.utils._mode_utils import no_dispatch
 
 __all__ = [
     "AsyncCompile",
+    "AttrSource",
+    "ConstantVariable",
     "CppBuilder",
     "CppScheduling",
     "CppTorchDeviceOptions",
@@ -31,7 +35,9 @@ __all__ = [
     "ShapeEnv",
     "TorchDynamoException",
     "TracingContext",
+    "UserDefinedClassVariable",
     "UserDefinedObjectVariable",
+    "VariableTracker",
     "clear_caches",
     "compile_fx",
     "compile_fx_inner",
