@@ -20,7 +20,7 @@ QUIET = "compile=true threads=1 eval.every=1e9 eval.episodes=1"
 CASES = {
     "ppo": ("algo=ppo env=CartPole", 100_000),
     "dqn": ("algo=dqn env=CartPole", 80_000),
-    "sac": ("algo=sac env=Pendulum", 10_000),
+    "sac": ("algo=sac env=Pendulum", 6000),
 }
 
 
