@@ -4,6 +4,7 @@ import clean_start  # noqa: F401
 import gc
 import os
 import shlex
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,6 +24,7 @@ def pytest_collection_finish():
 def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     """Every test works in an empty folder, and its subprocesses can import the toy envs."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # a run adds its folder, and hands the list on to its workers
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), str(STORED)]))
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path_factory.mktemp("minari")))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))

@@ -50,7 +50,7 @@ def test_a_right_algorithm_passes(cli):
             r"resumed +failed +own_code.VISITS is not as it was saved.* These differ: network",
         ),
         slow("ReadsTheClock compile=false", r"resumed +failed +two unbroken runs differ"),
-        slow("Warms", r"compiled +failed +Warms.updates changes"),
+        slow("Warms", r"compiled +failed +Warms.loss runs eagerly.*self.updates changes"),
     ],
 )
 def test_a_fault_in_an_algorithm_is_named(kind, line, cli):

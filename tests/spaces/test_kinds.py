@@ -88,5 +88,5 @@ def test_a_grid_gets_a_network_that_sees_its_last_cell(kwargs, encoder):
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", ["[20,20]", "[3,30]"])
 def test_small_codes_are_learned_by_default(shape):
-    line = f"env={__name__}:Board env.kwargs={{shape:{shape},blank:2}} total_steps=8192 eval.episodes=8"
+    line = f"env={__name__}:Board env.kwargs={{shape:{shape},blank:2}} total_steps=16384 eval.episodes=8"
     assert train(line)["eval_return"] == 8

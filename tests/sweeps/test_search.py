@@ -91,7 +91,7 @@ def edit_conf(monkeypatch):
 
 def differing_keys(first, second):
     old, new = (flatten(RunFolder(folder).read_config()) for folder in (first, second))
-    return {key for key in old | new if old.get(key) != new.get(key)}
+    return {key for key in old | new if old.get(key) != new.get(key)} - {"cuda_graphs"}  # which changes no learning
 
 
 def test_the_stored_search_keeps_its_defaults_when_they_change(cli, in_process, edit_conf):

@@ -29,9 +29,10 @@ def following_steps(storage: Storage, indices: Tensor, count: int) -> tuple[Tens
     is_stored = offsets <= ((storage.newest - indices) % storage.capacity)[:, None]
     # A cumulative product would say the same, but would keep the compiled sampler from being linked.
     goes_on = is_stored & storage.steps.columns["follows"][later]
-    beyond = (count + 1) * storage.num_envs
-    cuts = torch.nn.functional.pad(torch.where(goes_on, beyond, offsets), (0, 1), value=beyond)
-    return later, offsets < cuts.amin(1, keepdim=True)
+    if not count:
+        return later, goes_on
+    first_cut = torch.where(goes_on, (count + 1) * storage.num_envs, offsets).amin(1, keepdim=True)
+    return later, offsets < first_cut
 
 
 def episode_ending_at(storage: Storage, number: int) -> Tensor:
