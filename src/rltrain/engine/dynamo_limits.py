@@ -30,7 +30,17 @@ _SETTINGS = {
     "specialize_float": True,
 }
 # These change which memory a tensor stands for, or its shape.
-_REBINDING = ("set_", "resize_", "resize_as_", "as_strided_", "t_", "transpose_", "squeeze_", "unsqueeze_")
+_REBINDING = (
+    "set_",
+    "shallow_copy_data_",
+    "resize_",
+    "resize_as_",
+    "as_strided_",
+    "t_",
+    "transpose_",
+    "squeeze_",
+    "unsqueeze_",
+)
 
 
 @contextmanager
