@@ -141,6 +141,10 @@ def test_no_resume_differs_in_silence_wherever_the_state_is_kept(seed, holder):
         ]
     )
     line = f"{where} env.reseed_every={choose([1, 12, 999])} eval.every={choose([32, 999])} seed={seed}"
-    is_exact, reasons = resumed(line, stops=(choose([32, 48, 64, 80]),))
+    try:
+        is_exact, reasons = resumed(line, stops=(choose([32, 48, 64, 80]),))
+    except ValueError as error:  # every copy counts its steps in the one class, so such an env may never start
+        assert holder == "class" and "share one world" in str(error), line
+        return
     assert is_exact or reasons, line
     assert not (holder in GLOBAL and reasons), line
