@@ -98,7 +98,8 @@ class GraphBuilder:
     ) -> CapturedGraph | None:
         if len({tensor.device for tensor in examples + held}) > 1:
             return None  # a CUDA graph would keep the first value of a tensor on the host
-        changed = [number for number, example in enumerate(examples) if example in set(written)]
+        may_change = set(written)
+        changed = [number for number, example in enumerate(examples) if example in may_change]
         try:
             with _restored(written):
                 return CapturedGraph(code, examples, held, changed)

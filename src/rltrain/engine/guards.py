@@ -19,6 +19,7 @@ from torch.fx import GraphModule
 from rltrain.engine.dynamo_limits import cannot_follow, check_traceable, faithful_tracing
 from rltrain.engine.fallbacks import NotBuiltError, StaleGraphError, torch_silenced
 from rltrain.engine.graphs import Graph, GraphBuilder
+from rltrain.engine.program_cache import storage_address
 from rltrain.engine.torch_internals import TorchDynamoException, TracingContext
 from rltrain.maths.trees import collect_leaves
 
@@ -77,7 +78,7 @@ class GuardedFunction:
         ]
         self.held = {number: tensor for number, tensor in enumerate(inputs) if number not in self.passed}
         self.addresses = [tensor.data_ptr() for tensor in self.held.values()]
-        self.held_memory = set(map(_memory, self.held.values()))
+        self.held_memory = set(map(storage_address, self.held.values()))
         self.weights = [tensor for tensor in inputs if tensor.requires_grad]
 
         def function(*passed: Tensor) -> Any:
@@ -135,7 +136,7 @@ class GuardedFunction:
 
     def _would_miss_a_write(self, passed: list[Tensor], graph: Graph) -> bool:
         """A graph takes each argument for a contiguous tensor that shares its memory with no other."""
-        memory = list(map(_memory, passed))
+        memory = list(map(storage_address, passed))
         return not self.held_memory.isdisjoint(memory) or any(
             memory.count(memory[number]) > 1 or not passed[number].is_contiguous() for number in graph.changed_arguments
         )
@@ -143,10 +144,6 @@ class GuardedFunction:
 
 def _is_plain_number(tensor: Tensor) -> bool:
     return not tensor.dim() and not tensor.requires_grad and tensor.untyped_storage().nbytes() <= SCALAR_BYTES
-
-
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 def _failed_guard(message: str) -> str:

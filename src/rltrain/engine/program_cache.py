@@ -23,7 +23,7 @@ class OpRecorder(TorchDispatchMode):
 
     def __init__(self, function: Callable[..., Any], examples: list[Tensor], flat_vectors: list[Tensor]) -> None:
         super().__init__()
-        self.flat_vectors = {_address(flat): flat for flat in flat_vectors}
+        self.flat_vectors = {storage_address(flat): flat for flat in flat_vectors}
         self.numbers = {example: number for number, example in enumerate(examples)}
         self.held: list[Tensor] = []  # the tensors that it reached other than through its arguments
         self.events: list[Any] = [torch.get_num_threads(), *map(Layout.of, examples)]
@@ -60,8 +60,8 @@ class OpRecorder(TorchDispatchMode):
             return repr(value)
         if value not in self.numbers:
             self.numbers[value] = len(self.numbers)
-            self.held.append(source := self.flat_vectors.get(_address(value), value))
-            first_sharer = [_address(each) for each in self.held].index(_address(value))
+            self.held.append(source := self.flat_vectors.get(storage_address(value), value))
+            first_sharer = [storage_address(each) for each in self.held].index(storage_address(value))
             self.events.append((first_sharer, Layout.of(source), Layout.of(value), value.storage_offset()))
         return self.numbers[value]
 
@@ -107,7 +107,7 @@ def _tensors(values: list[Any]) -> list[Tensor]:
     return [each for each in flat if isinstance(each, Tensor)]
 
 
-def _address(tensor: Tensor) -> int:
+def storage_address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 

@@ -10,7 +10,7 @@ from torch.fx import GraphModule
 
 from rltrain.engine.cpu_kernels import SUBSTITUTES
 from rltrain.engine.fallbacks import UntraceableError
-from rltrain.engine.program_cache import may_write
+from rltrain.engine.program_cache import may_write, storage_address
 from rltrain.engine.torch_internals import make_fx, no_dispatch
 from rltrain.engine.torch_runtime import TorchDispatchMode
 
@@ -65,7 +65,7 @@ def _lift_held_tensors(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple
     sources = []
     for node in constants:
         tensor = getattr(traced, node.target)
-        address = tensor.untyped_storage().data_ptr()
+        address = storage_address(tensor)
         source = next((flat for flat in flat_vectors if flat.data_ptr() == address), tensor)
         if id(source) not in held:
             with graph.inserting_before(first_operation):
