@@ -51,8 +51,8 @@ def generate_code(monkeypatch):
     """Puts a function in Inductor's place. No program is then taken from the cache."""
 
     def replace(function):
-        monkeypatch.setattr("rltrain.engine.program_cache.find_program", lambda _: None)
-        monkeypatch.setattr("rltrain.engine.inductor.generate_code", function)
+        monkeypatch.setattr("rltrain.compile.program_cache.find_program", lambda _: None)
+        monkeypatch.setattr("rltrain.compile.inductor.generate_code", function)
 
     return replace
 

@@ -21,24 +21,24 @@ import pytest
 import torch
 from hydra.types import RunMode
 
+from rltrain.checkpoint.archive import read_archive
 from rltrain.cli.main import main
+from rltrain.collection.collector import Collector
 from rltrain.config.compose import compose, create_hydra
-from rltrain.config.job_request import request_from
+from rltrain.config.composer.job_request import request_from
+from rltrain.config.composer.loader import PRIMARY
 from rltrain.config.keys import flatten, lay_over, lookup
-from rltrain.config.loader import PRIMARY
 from rltrain.config.omega import from_omega
 from rltrain.config.overrides import parse_values, protect_paths
 from rltrain.config.request import is_left_open
 from rltrain.config.settings import RunSettings
-from rltrain.engine.ranks import Ranks
 from rltrain.envs.backends.choice import choose_source
 from rltrain.errors import InputError, RunError
-from rltrain.runs.archive import read_archive
+from rltrain.learner.learner import Learner, build_algorithm
+from rltrain.runtime.ranks import Ranks
+from rltrain.setup.plan import make_plan
 from rltrain.system.process import configure_process
-from rltrain.training.collector import Collector
 from rltrain.training.launch import launch
-from rltrain.training.learner import Learner, build_algorithm
-from rltrain.training.plan import make_plan
 
 configure_process()  # here, so that forked processes do too
 

@@ -78,9 +78,9 @@ def _call(function, arguments, folder, variables):
     os.environ.update(variables)
     with (
         _EveryOperation(),
-        patch("rltrain.training.plan.choose_device", lambda *_: device()),
-        patch("rltrain.policy.choose_device", lambda *_: device()),
-        patch("rltrain.engine.randomness.device_generator", _device_generator),
+        patch("rltrain.setup.plan.choose_device", lambda *_: device()),
+        patch("rltrain.policies.trained.choose_device", lambda *_: device()),
+        patch("rltrain.runtime.randomness.device_generator", _device_generator),
     ):
         return function(*arguments)
 

@@ -12,15 +12,15 @@ from harness import QUICK, ROOT, rows, summary
 from hydra.types import RunMode
 from recipes import ALGORITHMS
 
-from rltrain import algorithms
+from rltrain.algorithms import on_policy
 from rltrain.cli import COMMANDS
 from rltrain.config.compose import create_hydra
-from rltrain.config.job_request import request_from
+from rltrain.config.composer.job_request import request_from
+from rltrain.config.composer.loader import PRIMARY
+from rltrain.config.composer.sources import CONF
 from rltrain.config.key_reference import algorithm_keys, keys_in
 from rltrain.config.keys import flatten
-from rltrain.config.loader import PRIMARY
 from rltrain.config.overrides import protect_paths
-from rltrain.config.sources import CONF
 from rltrain.config.yaml_files import read_yaml
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -79,9 +79,9 @@ def test_a_how_to_runs_at_a_small_size(page, cli, in_process):
 
 
 def test_the_generated_reference_is_up_to_date():
-    updated = runpy.run_path(str(ROOT / "scripts" / "reference.py"))["updated"]
+    updated = runpy.run_path(str(ROOT / "scripts" / "tools" / "reference.py"))["updated"]
     stale = [page.name for page in PAGES if updated(page.read_text()) != page.read_text()]
-    assert stale == [], "run python scripts/reference.py"
+    assert stale == [], "run python scripts/tools/reference.py"
 
 
 def test_every_key_has_an_entry():
@@ -144,7 +144,7 @@ def test_an_algorithm_is_one_file_and_one_yaml(cli, monkeypatch):
     Path("mine/algo").mkdir(parents=True)
     Path("mine/awr.py").write_text(blocks(ARCHITECTURE, "python")[0])
     Path("mine/algo/awr.yaml").write_text(blocks(ARCHITECTURE, "yaml")[0])
-    monkeypatch.setattr(algorithms, "__path__", [*algorithms.__path__, str(Path("mine").resolve())])
+    monkeypatch.setattr(on_policy, "__path__", [*on_policy.__path__, str(Path("mine").resolve())])
     line = f"--config-dir mine {QUICK} algo=awr env=toy_envs:Match algo.horizon=8 algo.lr=3e-3 total_steps=1500"
     assert cli(f"{line} eval.episodes=20 run_dir=r").code == 0 and summary("r")["eval_return"] == 1
 

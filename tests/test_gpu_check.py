@@ -1,4 +1,4 @@
-"""The parts of scripts/gpu_check.py that can be tried without a GPU."""
+"""The parts of scripts/benchmarks/gpu_check.py that can be tried without a GPU."""
 
 import importlib
 import sys
@@ -13,7 +13,7 @@ from harness import ROOT
 
 @pytest.fixture
 def gpu_check(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
+    monkeypatch.syspath_prepend(ROOT / "scripts" / "benchmarks")
     return importlib.import_module("gpu_check")
 
 

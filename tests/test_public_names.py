@@ -9,8 +9,8 @@ from harness import ROOT, SMALL, Parts
 
 import rltrain
 from rltrain import algorithms
-from rltrain.policy import Policy
-from rltrain.training.hooks import Hooks
+from rltrain.callbacks.hooks import Hooks
+from rltrain.policies.trained import Policy
 
 ALGORITHMS = "A2C BC CrossQ DQN GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD7 TQC VDN OnPolicy OffPolicy"
 # By owner. A name without brackets is an attribute.

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rltrain.training.callback import Callback
+from rltrain.callbacks.base import Callback
 
 if TYPE_CHECKING:
-    from rltrain.policy import Policy
+    from rltrain.policies.trained import Policy
 
 __all__ = ["Callback", "load", "train"]
 
@@ -30,9 +30,9 @@ def train(
     `trust` lets someone else's run in `run_dir` call the code that it names.
     Wrong input raises a ValueError, and a failed run a RuntimeError.
     """
-    from rltrain.system.approvals import take_trust, trusting
-    from rltrain.system.secrets import hiding_secrets
     from rltrain.training import python_run
+    from rltrain.trust.approvals import take_trust, trusting
+    from rltrain.trust.secrets import hiding_secrets
 
     arguments, typed_trust = take_trust(overrides)
     with hiding_secrets(), trusting(trust or typed_trust):
@@ -44,8 +44,8 @@ def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trus
 
     No code that the folder names is imported, unless `trust` allows a user's own network or algorithm.
     """
-    from rltrain.policy import Policy, open_trained
-    from rltrain.system.secrets import hiding_secrets
+    from rltrain.policies.trained import Policy, open_trained
+    from rltrain.trust.secrets import hiding_secrets
 
     with hiding_secrets():
         return Policy(open_trained(run, at, device, trust))

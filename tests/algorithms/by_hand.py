@@ -8,13 +8,13 @@ from gymnasium.spaces import Box, Discrete
 from harness import Parts, settings
 from torch import tensor
 
-from rltrain.algorithms.on_policy import Samples
-from rltrain.engine.randomness import Random
-from rltrain.engine.ranks import Ranks
-from rltrain.replay.rollout import Rollout
-from rltrain.replay.samplers import Transitions
+from rltrain.algorithms.on_policy.base import Samples
+from rltrain.data.replay.samplers import Transitions
+from rltrain.data.rollout import Rollout
+from rltrain.learner.learner import build_algorithm
+from rltrain.runtime.randomness import Random
+from rltrain.runtime.ranks import Ranks
 from rltrain.spaces.agents import Spaces
-from rltrain.training.learner import build_algorithm
 
 CPU = torch.device("cpu")
 RANDOM = Random(0, CPU)

@@ -20,8 +20,8 @@ from minari.data_collector import EpisodeBuffer
 from recipes import ALGORITHMS, SMALL
 
 from rltrain.algorithms.lookup import find_algorithm
+from rltrain.callbacks.base import Callback
 from rltrain.maths.trees import tree_map
-from rltrain.training.callback import Callback
 from rltrain.training.launch import launch
 
 # The env's arguments that each relation changes.

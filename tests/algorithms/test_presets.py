@@ -10,7 +10,7 @@ from harness import ROOT, Parts, settings
 
 from rltrain.config.automatic import with_values
 from rltrain.config.compose import shipped_algorithms
-from rltrain.config.presets import shipped_ancestry
+from rltrain.config.composer.presets import shipped_ancestry
 from rltrain.errors import InputError
 
 PRESETS = ROOT / "conf" / "preset"

@@ -2,7 +2,7 @@
 
 import re
 
-from rltrain.config.sources import shipped_names
+from rltrain.config.composer.sources import shipped_names
 
 
 def test_list(cli):

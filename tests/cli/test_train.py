@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rltrain.config.sources import shipped_names
+from rltrain.config.composer.sources import shipped_names
 
 
 def test_hydras_flags(cli):

@@ -6,7 +6,7 @@ import pytest
 from harness import settings
 
 from rltrain.config.compose import shipped_algorithms
-from rltrain.config.sources import CONF, shipped_names
+from rltrain.config.composer.sources import CONF, shipped_names
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from harness import SMALL, Parts, settings, summary, train
 
 import rltrain
 from rltrain.config.compose import compose
-from rltrain.config.sources import shipped_names
+from rltrain.config.composer.sources import shipped_names
 
 NORMALIZERS = ["normalize_observation", "normalize_reward"]
 

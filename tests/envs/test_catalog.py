@@ -8,7 +8,7 @@ from harness import Parts, make, settings
 
 from rltrain.envs.catalog import find_choice
 from rltrain.errors import InputError
-from rltrain.training.env_setup import env_factory
+from rltrain.setup.env_setup import env_factory
 
 
 @pytest.mark.parametrize(

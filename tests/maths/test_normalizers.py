@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rltrain.engine.ranks import Ranks
 from rltrain.maths.normalizers import Moments, RewardNormalizer
+from rltrain.runtime.ranks import Ranks
 
 
 def test_running_moments_equal_those_of_all_the_data():

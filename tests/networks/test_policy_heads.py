@@ -7,7 +7,7 @@ import torch
 from harness import Parts
 from torch.testing import assert_close
 
-from rltrain.engine.randomness import Random
+from rltrain.runtime.randomness import Random
 
 
 def test_gsde_holds_each_envs_noise_and_has_the_variance_that_it_claims():

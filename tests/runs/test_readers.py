@@ -7,9 +7,9 @@ import safetensors.torch
 from harness import SMALL, read_checkpoint, train
 
 from rltrain.analysis.runs import find_runs
+from rltrain.checkpoint import store as checkpoints
+from rltrain.checkpoint.store import Checkpoints
 from rltrain.errors import InputError
-from rltrain.runs import checkpoints
-from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 
 

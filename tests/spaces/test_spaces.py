@@ -12,12 +12,12 @@ from harness import SMALL, train
 from toy_envs import SPACES, Strict
 
 import rltrain
-from rltrain.engine.transfers import to_device
 from rltrain.envs.batched.fields import BatchCodec
 from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError
 from rltrain.networks.inputs import Inputs, ObservationNormalizer
-from rltrain.runs.migrations import Stored, upgrade
+from rltrain.runs.migrations.upgrade import Stored, upgrade
+from rltrain.runtime.transfers import to_device
 from rltrain.spaces.actions import ContinuousPart, with_bound
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.kinds import choose_kinds

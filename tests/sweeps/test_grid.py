@@ -11,7 +11,7 @@ import torch
 from harness import QUICK, SMALL, Forked, InProcess, summary, train, wait_until
 
 from rltrain.config.compose import compose
-from rltrain.sweeps import pool
+from rltrain.sweeps.executors import pool
 from rltrain.training.launch import launch
 
 TINY = f"{QUICK} {SMALL['a2c']} env.backend=sync"

@@ -12,8 +12,8 @@ import pytest
 from harness import COMMAND, QUICK, SMALL, Forked, rows, summary, train, wait_until
 
 from rltrain.errors import RunError
+from rltrain.resume.snapshot import Snapshots
 from rltrain.system.signals import ECHO_SECONDS
-from rltrain.training.snapshot import Snapshots
 
 TROUBLED = f"{SMALL['a2c']} env=stateful_envs:Troubled env.backend=sync total_steps=64 log.every=16"
 REPLAY = f"{SMALL['td3']} env=Pendulum eval.max_steps=5 checkpoint.every=32"

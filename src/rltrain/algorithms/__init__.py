@@ -1,31 +1,32 @@
-"""The algorithms, to build your own on. A file `name.py` holds a class `NAME`, which `algo.kind: name` selects.
+"""The shipped algorithms, which users may subclass.
 
-The names in `__all__` are public. Each is imported when it is first used, so a run loads only its own.
+The names in `__all__` are public. Each is imported when it is first used, so a run loads only its own algorithm.
 """
 
-import importlib
+import importlib.util
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rltrain.algorithms.a2c import A2C, A2CSettings
-    from rltrain.algorithms.bc import BC, BCSettings
-    from rltrain.algorithms.crossq import CrossQ, CrossQSettings
-    from rltrain.algorithms.dqn import DQN, DQNSettings
-    from rltrain.algorithms.gail import GAIL, GAILSettings
-    from rltrain.algorithms.iql import IQL, IQLSettings
-    from rltrain.algorithms.off_policy import OffPolicy, OffPolicySettings
-    from rltrain.algorithms.on_policy import OnPolicy, OnPolicySettings
-    from rltrain.algorithms.ppo import PPO, PPOSettings
-    from rltrain.algorithms.pqn import PQN, PQNSettings
-    from rltrain.algorithms.qmix import QMIX, QMIXSettings
-    from rltrain.algorithms.qrdqn import QRDQN, QRDQNSettings
-    from rltrain.algorithms.sac import SAC, SACSettings
-    from rltrain.algorithms.seac import SEAC, SEACSettings
-    from rltrain.algorithms.sil import SIL, SILSettings
-    from rltrain.algorithms.td3 import TD3, TD3Settings
-    from rltrain.algorithms.td7 import TD7, TD7Settings
-    from rltrain.algorithms.tqc import TQC, TQCSettings
-    from rltrain.algorithms.vdn import VDN, VDNSettings
+    from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings
+    from rltrain.algorithms.off_policy.crossq import CrossQ, CrossQSettings
+    from rltrain.algorithms.off_policy.dqn import DQN, DQNSettings
+    from rltrain.algorithms.off_policy.qmix import QMIX, QMIXSettings
+    from rltrain.algorithms.off_policy.qrdqn import QRDQN, QRDQNSettings
+    from rltrain.algorithms.off_policy.sac import SAC, SACSettings
+    from rltrain.algorithms.off_policy.td3 import TD3, TD3Settings
+    from rltrain.algorithms.off_policy.td7 import TD7, TD7Settings
+    from rltrain.algorithms.off_policy.tqc import TQC, TQCSettings
+    from rltrain.algorithms.off_policy.vdn import VDN, VDNSettings
+    from rltrain.algorithms.offline.bc import BC, BCSettings
+    from rltrain.algorithms.offline.iql import IQL, IQLSettings
+    from rltrain.algorithms.on_policy.a2c import A2C, A2CSettings
+    from rltrain.algorithms.on_policy.base import OnPolicy, OnPolicySettings
+    from rltrain.algorithms.on_policy.gail import GAIL, GAILSettings
+    from rltrain.algorithms.on_policy.ppo import PPO, PPOSettings
+    from rltrain.algorithms.on_policy.pqn import PQN, PQNSettings
+    from rltrain.algorithms.on_policy.seac import SEAC, SEACSettings
+    from rltrain.algorithms.on_policy.sil import SIL, SILSettings
 
 __all__ = [
     "A2C",
@@ -68,11 +69,22 @@ __all__ = [
     "VDNSettings",
 ]
 
-_BASES = {"OnPolicy": "on_policy", "OffPolicy": "off_policy"}
+FAMILIES = ("on_policy", "off_policy", "offline")
+_BASES = {"OnPolicy": "on_policy.base", "OffPolicy": "off_policy.base"}
+
+
+def module_of(kind: str) -> ModuleType | None:
+    """Import the file of a shipped algorithm. It has the algorithm's name, and lies in one of the families' folders."""
+    for family in FAMILIES if kind.isalnum() and kind != "base" else ():
+        if importlib.util.find_spec(name := f"{__name__}.{family}.{kind}"):
+            return importlib.import_module(name)
+    return None
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     algorithm = name.removesuffix("Settings")
-    return getattr(importlib.import_module(f"{__name__}.{_BASES.get(algorithm, algorithm.lower())}"), name)
+    if algorithm in _BASES:
+        return getattr(importlib.import_module(f"{__name__}.{_BASES[algorithm]}"), name)
+    return getattr(module_of(algorithm.lower()), name)

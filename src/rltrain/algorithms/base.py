@@ -9,22 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.settings import AlgorithmSettings
-from rltrain.engine.compiler import Compiler
-from rltrain.engine.gradient_step import GradientStep, Loss
-from rltrain.engine.memory import BYTES_PER_TRAINED_WEIGHT, check_memory
-from rltrain.engine.optimizer import Optimizer
-from rltrain.engine.randomness import Random
-from rltrain.engine.ranks import Ranks
+from rltrain.compile.compiler import Compiler
+from rltrain.data.hindsight.goal_steps import GoalTask
+from rltrain.data.replay.buffer import ReplayBuffer
+from rltrain.data.replay.storage import Layout, Placement, Storage
+from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.schedules import scheduled_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.replay_encoders import carried_sizes
-from rltrain.replay.buffer import ReplayBuffer
-from rltrain.replay.goal_steps import GoalTask
-from rltrain.replay.rollout import Rollout
-from rltrain.replay.storage import Layout, Placement, Storage
+from rltrain.optim.gradient_step import GradientStep, Loss
+from rltrain.optim.optimizer import Optimizer
+from rltrain.runtime.memory import BYTES_PER_TRAINED_WEIGHT, check_memory
+from rltrain.runtime.randomness import Random
+from rltrain.runtime.ranks import Ranks
 from rltrain.spaces.agents import Spaces
 
 # The attributes that the run has set and goes on using, each with what to do in place of assigning it.

@@ -1,8 +1,5 @@
 """Finds the class that `algo.kind` names."""
 
-import importlib
-import pkgutil
-
 import rltrain.algorithms
 from rltrain.algorithms.base import Algorithm
 from rltrain.errors import InputError, suggest
@@ -12,15 +9,14 @@ from rltrain.system.imports import import_object
 def find_algorithm(kind: object) -> type[Algorithm]:
     if isinstance(kind, str) and ":" in kind:
         return _own_algorithm(kind)
-    modules = [module.name for module in pkgutil.iter_modules(rltrain.algorithms.__path__)]
-    if isinstance(kind, str) and kind in modules:
-        module = importlib.import_module(f"rltrain.algorithms.{kind}")
-        for name, member in vars(module).items():
-            if name.lower() == kind and isinstance(member, type):
-                return member
-        raise InputError(f"algo.kind={kind} needs a class named {kind.upper()} in algorithms/{kind}.py.")
-    kinds = [name.lower() for name in rltrain.algorithms.__all__ if name.lower() in modules]
-    raise InputError(f"unknown algo.kind {kind}. {suggest(str(kind), kinds)} Your own is named as module:Class.")
+    module = rltrain.algorithms.module_of(str(kind))
+    if module is None:
+        kinds = [name.lower() for name in rltrain.algorithms.__all__ if not name.endswith(("Settings", "Policy"))]
+        raise InputError(f"unknown algo.kind {kind}. {suggest(str(kind), kinds)} Name your own as module:Class.")
+    for name, member in vars(module).items():
+        if name.lower() == kind and isinstance(member, type):
+            return member
+    raise InputError(f"algo.kind={kind} needs a class named {str(kind).upper()} in {module.__name__}.")
 
 
 def _own_algorithm(kind: str) -> type[Algorithm]:

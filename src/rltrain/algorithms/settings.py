@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from rltrain.data.replay.storage import Layout
 from rltrain.errors import InputError
 from rltrain.networks.replay_encoders import carried_sizes
 from rltrain.networks.settings import NetworkSettings
-from rltrain.replay.storage import Layout
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema, Text
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces

@@ -9,15 +9,15 @@ from rich.text import Text
 from rltrain.config.compose import compose, composed
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
-from rltrain.engine.devices import choose_device
 from rltrain.envs import checks
 from rltrain.envs.backends.choice import choose_source
 from rltrain.envs.source import EnvSource
 from rltrain.errors import InputError, RunError
+from rltrain.evaluation.measures import episode_metrics
+from rltrain.runtime.devices import choose_device
+from rltrain.setup.env_setup import env_factory
+from rltrain.setup.plan import fitting_algorithms
 from rltrain.system.terminal import say, score, show, table
-from rltrain.training.env_setup import env_factory
-from rltrain.training.measures import episode_metrics
-from rltrain.training.plan import fitting_algorithms
 
 BATCH_SIZE = 16
 TRIAL_ENVS = ("CartPole", "Pendulum", "simple_spread")

@@ -12,12 +12,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.cli import COMMANDS
 from rltrain.cli.list import CHOICES
+from rltrain.config.composer.loader import PRIMARY, Loader
+from rltrain.config.composer.sources import CONF
 from rltrain.config.keys import flatten, is_argument
-from rltrain.config.loader import PRIMARY, Loader
 from rltrain.config.overrides import protect_paths
 from rltrain.config.request import MAY_CHANGE
 from rltrain.config.resume_rules import FIXED_IN_ALGORITHMS
-from rltrain.config.sources import CONF
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder

@@ -17,30 +17,30 @@ from rltrain.cli.outputs import Output, is_table_of_episodes
 from rltrain.config.keys import flatten, merged
 from rltrain.config.omega import resolved_over
 from rltrain.config.settings import RunSettings
-from rltrain.datasets.recording import Recorder
-from rltrain.datasets.saving import dataset_id
+from rltrain.data.datasets.recording import Recorder
+from rltrain.data.datasets.saving import dataset_id
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
 from rltrain.envs.video import has_display, is_own_video
 from rltrain.errors import InputError
-from rltrain.policy import Trained, open_trained
+from rltrain.evaluation.episodes import run_episodes
+from rltrain.evaluation.evaluator import Evaluator, check_fits, film
+from rltrain.evaluation.measures import MissingMeasures, episode_metrics, measures_by_name
+from rltrain.evaluation.step_cap import play_to_the_end
+from rltrain.policies.trained import Trained, open_trained
+from rltrain.progress import Progress
+from rltrain.resume.code_checksums import edited_modules
+from rltrain.resume.job_variables import check_job_variables
+from rltrain.resume.variable_changes import name_changed_variables
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Count, Schema, Whole
 from rltrain.seeding import derive_seed
+from rltrain.setup.env_setup import env_factory, evaluation_factory
+from rltrain.setup.plan import video_recorder_for
 from rltrain.spaces.agents import Spaces
 from rltrain.system.machine import allowed_cores
 from rltrain.system.terminal import say, score, show, table
-from rltrain.training.code_checksums import edited_modules
-from rltrain.training.env_setup import env_factory, evaluation_factory
-from rltrain.training.episodes import run_episodes
-from rltrain.training.evaluation import Evaluator, check_fits, film
-from rltrain.training.job_variables import check_job_variables
-from rltrain.training.measures import MissingMeasures, episode_metrics, measures_by_name
-from rltrain.training.plan import video_recorder_for
-from rltrain.training.progress import Progress
-from rltrain.training.step_cap import play_to_the_end
-from rltrain.training.variable_changes import name_changed_variables
 
 DEFAULT_EPISODES = 10
 _ENV_KEYS = ("env.kwargs.", "eval.kwargs.", "env.max_episode_steps", "env.backend", "log.info")

@@ -6,10 +6,10 @@ import torch
 
 from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.cli.outputs import Output, is_exported_policy
-from rltrain.envs.wrapper_stack import env_side, stack_for
+from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
 from rltrain.export.raw_policy import RawPolicy
-from rltrain.policy import open_trained
+from rltrain.policies.trained import open_trained
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Schema, Whole
 from rltrain.system.terminal import WARNING, say, show, table

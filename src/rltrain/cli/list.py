@@ -1,12 +1,12 @@
 """`rltrain list`"""
 
 from rltrain.config.compose import shipped_algorithms
+from rltrain.config.composer.presets import shipped_presets
+from rltrain.config.composer.sources import CONF, shipped_names
 from rltrain.config.key_reference import algorithm_title
-from rltrain.config.presets import shipped_presets
-from rltrain.config.sources import CONF, shipped_names
 from rltrain.config.yaml_files import read_yaml
 from rltrain.envs.catalog import games
-from rltrain.envs.wrapper_stack import BUILT_IN
+from rltrain.envs.wrappers.stack import BUILT_IN
 from rltrain.errors import InputError, suggest
 from rltrain.system.terminal import console, say, show, table
 

@@ -36,8 +36,8 @@ def dispatch(arguments: list[str]) -> int:
 
         print(f"rltrain {version('rltrain')}")
         return 0
-    from rltrain.system.approvals import take_trust, trusting
     from rltrain.system.terminal import messages_on_screen
+    from rltrain.trust.approvals import take_trust, trusting
 
     arguments, trust = take_trust(arguments) if command in ("train", "resume", "check") else (arguments, False)
     with messages_on_screen(os.environ.get("RANK", "0") == "0"), trusting(trust):

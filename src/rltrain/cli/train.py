@@ -15,11 +15,11 @@ from omegaconf import DictConfig
 from rltrain.cli import COMMANDS
 from rltrain.cli.completion import completions
 from rltrain.config.compose import create_hydra
-from rltrain.config.hydra_internals import get_args_parser
-from rltrain.config.hydra_job import as_job, restore_job_number
-from rltrain.config.job_request import job_values, request_from
+from rltrain.config.composer.hydra_internals import get_args_parser
+from rltrain.config.composer.hydra_job import as_job, restore_job_number
+from rltrain.config.composer.job_request import job_values, request_from
+from rltrain.config.composer.loader import PRIMARY, Loader
 from rltrain.config.keys import ABSENT, find
-from rltrain.config.loader import PRIMARY, Loader
 from rltrain.config.omega import escaped, from_omega, map_tree
 from rltrain.config.overrides import protect_paths
 from rltrain.config.yaml_files import to_yaml

@@ -9,15 +9,15 @@ from hydra.types import RunMode
 from hydra.version import VersionBase, setbase
 from packaging.version import Version
 
-from rltrain.config.hydra_internals import Hydra
-from rltrain.config.hydra_job import as_job
-from rltrain.config.job_request import request_from
-from rltrain.config.loader import PRIMARY, Loader
+from rltrain.config.composer.hydra_internals import Hydra
+from rltrain.config.composer.hydra_job import as_job
+from rltrain.config.composer.job_request import request_from
+from rltrain.config.composer.loader import PRIMARY, Loader
+from rltrain.config.composer.presets import shipped_ancestry
+from rltrain.config.composer.sources import CONF, GIVEN_GROUP, GIVEN_NAME, shipped_names
 from rltrain.config.omega import escaped
 from rltrain.config.overrides import protect_paths
-from rltrain.config.presets import shipped_ancestry
 from rltrain.config.request import Request
-from rltrain.config.sources import CONF, GIVEN_GROUP, GIVEN_NAME, shipped_names
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 

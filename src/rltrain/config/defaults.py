@@ -6,9 +6,9 @@ from collections.abc import Collection
 from functools import cache
 from typing import Any, get_type_hints
 
+from rltrain.config.composer.presets import shipped_ancestry
+from rltrain.config.composer.sources import CONF, shipped_names
 from rltrain.config.keys import find
-from rltrain.config.presets import shipped_ancestry
-from rltrain.config.sources import CONF, shipped_names
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from rltrain.config.sources import CONF, shipped_names
+from rltrain.config.composer.sources import CONF, shipped_names
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError, suggest
 

@@ -11,7 +11,7 @@ from omegaconf.errors import GrammarParseError, InterpolationKeyError, OmegaConf
 from rltrain.config.keys import find, lay_over
 from rltrain.config.variables import resolve_but_secrets
 from rltrain.errors import InputError
-from rltrain.system.secrets import is_interpolation
+from rltrain.trust.secrets import is_interpolation
 
 
 class _Key(Enum):

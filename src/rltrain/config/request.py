@@ -9,7 +9,7 @@ from rltrain.config.changes import Change, as_json, earlier_configs
 from rltrain.config.keys import ABSENT, find, flatten, holds_arguments, identical, is_argument, lookup
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
-from rltrain.system.secrets import revealed, variables_in
+from rltrain.trust.secrets import revealed, variables_in
 
 # What any continuation may change, a training command too. Nothing here alters what is being learned.
 MAY_CHANGE = (

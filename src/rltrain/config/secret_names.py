@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rltrain.config.variables import argument_mappings
-from rltrain.system.secrets import MARK, SHORTEST_MASKED, is_interpolation
+from rltrain.trust.secrets import MARK, SHORTEST_MASKED, is_interpolation
 
 # How such a name ends. `token_file` and `max_tokens` are no secrets.
 _SECRET = re.compile(

@@ -11,12 +11,12 @@ from rltrain.config.keys import assign, flatten, lay_over
 from rltrain.config.secret_names import name_secrets
 from rltrain.config.variables import ordinary_values
 from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
-from rltrain.envs.wrapper_stack import check_stack
+from rltrain.envs.wrappers.stack import check_stack
 from rltrain.errors import suggest
 from rltrain.networks.settings import NetworkSettings
-from rltrain.runs.migrations import without_foreign_keys
+from rltrain.runs.migrations.upgrade import without_foreign_keys
 from rltrain.schema import Count, Number, Positive, Schema, Text, Whole
-from rltrain.system.secrets import is_interpolation
+from rltrain.trust.secrets import is_interpolation
 
 if TYPE_CHECKING:
     from rltrain.algorithms.settings import AlgorithmSettings

@@ -11,7 +11,7 @@ from rltrain.config.trust import actions_to_repeat, actions_to_train
 from rltrain.config.yaml_files import with_text_quoted
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
-from rltrain.system.approvals import approve, require_approval
+from rltrain.trust.approvals import approve, require_approval
 
 
 def read_settings(folder: RunFolder) -> RunSettings:

@@ -15,9 +15,9 @@ from rltrain.config.settings import RunSettings
 from rltrain.config.variables import ordinary_values
 from rltrain.envs.given import PREFIX
 from rltrain.networks.settings import ENCODERS
-from rltrain.system.approvals import Action
 from rltrain.system.imports import ENV_PACKAGES
-from rltrain.system.secrets import is_interpolation, variables_in
+from rltrain.trust.approvals import Action
+from rltrain.trust.secrets import is_interpolation, variables_in
 
 # These ids have a module, but only name an env of one of rltrain's extras.
 _SHIPPED_IDS = re.compile(r"mpe2\.simple\w*:(parallel_env|env|raw_env)|(ale_py|minigrid|lbforaging):[\w/-]+-v\d+")

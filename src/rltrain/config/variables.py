@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.omegaconf_internals import resolvers
-from rltrain.system.secrets import ENTRY, MARK, leaves, register_entry_resolver, revealed, variables_in
+from rltrain.trust.secrets import ENTRY, MARK, leaves, register_entry_resolver, revealed, variables_in
 
 WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 # These say which class an entry is, and when it applies.

@@ -16,10 +16,10 @@ from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, 
 from rltrain.envs.constructors import INDEX, call_with_index, hides_index
 from rltrain.envs.episode_info import Reductions
 from rltrain.envs.given import GivenEnv
-from rltrain.envs.layers import is_batched, layers
-from rltrain.envs.normalizers import normalizer_faults
 from rltrain.envs.preview import Play, play_randomly, preview
-from rltrain.envs.wrapper_stack import Stack, check_emulator_kwargs, emulator_kwargs, wrap
+from rltrain.envs.wrappers.layers import is_batched, layers
+from rltrain.envs.wrappers.normalizers import normalizer_faults
+from rltrain.envs.wrappers.stack import Stack, check_emulator_kwargs, emulator_kwargs, wrap
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.actions import with_bound
 from rltrain.spaces.agents import Spaces, find_entry

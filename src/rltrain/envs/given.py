@@ -11,7 +11,7 @@ from unittest.mock import patch
 from gymnasium.utils import EzPickle
 
 from rltrain.envs.identity import identity_of
-from rltrain.envs.layers import is_batched, layers
+from rltrain.envs.wrappers.layers import is_batched, layers
 from rltrain.errors import InputError
 
 # How such an env's id begins.

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.fingerprint import checksum
-from rltrain.envs.layers import layers
+from rltrain.envs.restore.fingerprint import checksum
+from rltrain.envs.wrappers.layers import layers
 from rltrain.system.imports import is_users_module
 
 # By the name of each part: a number as itself, and anything else as a checksum in text.

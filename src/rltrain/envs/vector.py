@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rltrain.envs.calls import Call
+from rltrain.envs.restore.calls import Call
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays

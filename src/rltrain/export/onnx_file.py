@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from gymnasium import spaces as gym_spaces
 
-from rltrain.engine.transfers import to_device
 from rltrain.errors import RunError
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.export.tracing import tracing
+from rltrain.runtime.transfers import to_device
 from rltrain.spaces.actions import ActionPart, ContinuousPart, DiscretePart
 from rltrain.spaces.nested import assemble, dotted, pick
 from rltrain.spaces.observations import MASK_KEY, Arrays

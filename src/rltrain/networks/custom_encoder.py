@@ -13,8 +13,8 @@ from rltrain.networks.inputs import Inputs
 from rltrain.networks.settings import NetworkSettings
 from rltrain.system.cudnn import cudnn_switches
 from rltrain.system.imports import import_object
-from rltrain.system.secrets import revealed
 from rltrain.system.tracebacks import describe_error
+from rltrain.trust.secrets import revealed
 
 
 class CustomEncoder(nn.Module):

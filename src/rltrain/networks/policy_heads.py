@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rltrain.engine.randomness import Random
 from rltrain.maths.distributions import Categorical, Gaussian, Joint, TanhGaussian, one_hot
 from rltrain.maths.trees import Tensors
 from rltrain.networks.layers import Linear
+from rltrain.runtime.randomness import Random
 from rltrain.spaces.actions import ActionSlot
 
 # A small last layer starts the policy near uniform, whatever the observation.

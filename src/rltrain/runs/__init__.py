@@ -1,1 +1,1 @@
-"""What a run stores on disk."""
+"""A run's folder: its config, summary, metrics and lock."""

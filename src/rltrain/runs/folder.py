@@ -14,8 +14,8 @@ import yaml
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
 from rltrain.runs.locks import hold_lock, is_held
-from rltrain.runs.migrations import FORMAT_VERSION, Stored, check_version, upgrade, upgrade_summary
-from rltrain.system.secrets import masked
+from rltrain.runs.migrations.upgrade import FORMAT_VERSION, Stored, check_version, upgrade, upgrade_summary
+from rltrain.trust.secrets import masked
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 

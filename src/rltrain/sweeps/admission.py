@@ -13,7 +13,7 @@ from rltrain.config.overrides import spell
 from rltrain.config.stored import read_settings
 from rltrain.config.trust import is_plain, links_out_of
 from rltrain.runs.folder import RunFolder
-from rltrain.system.approvals import Action, require_approval
+from rltrain.trust.approvals import Action, require_approval
 
 # What a sweep opens or writes into. Its other files are replaced whole, which follows no link.
 _WRITTEN = ("study.*", ".submit*", "trackers", "trackers/*")

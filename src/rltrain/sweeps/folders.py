@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from rltrain.config.request import Request, differences, is_left_open, may_change
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
+from rltrain.resume.job_variables import is_same_job
 from rltrain.runs.folder import RunFolder, create_unique_folder, safe_name
-from rltrain.training.job_variables import is_same_job
 
 # Compared even when nobody typed them.
 _ALWAYS = frozenset({"seed", "algo.name", "env.id"})

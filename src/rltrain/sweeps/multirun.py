@@ -5,9 +5,9 @@ import logging
 from hydra.types import TaskFunction
 from omegaconf import DictConfig
 
-from rltrain.config.loader import Loader
+from rltrain.config.composer.loader import Loader
 from rltrain.sweeps.grid import run_grid
-from rltrain.sweeps.search import Search
+from rltrain.sweeps.search.search import Search
 from rltrain.sweeps.sweep import Sweep
 
 log = logging.getLogger("rltrain")

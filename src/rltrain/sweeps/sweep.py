@@ -13,8 +13,9 @@ from hydra.core.utils import env_override
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from rltrain.config.hydra_internals import Callbacks
-from rltrain.config.hydra_job import (
+from rltrain.checkpoint.store import find_start
+from rltrain.config.composer.hydra_internals import Callbacks
+from rltrain.config.composer.hydra_job import (
     as_job,
     folder_key,
     folder_to_repeat,
@@ -23,31 +24,30 @@ from rltrain.config.hydra_job import (
     number_job,
     variables_of,
 )
-from rltrain.config.hydra_keys import is_local
-from rltrain.config.job_request import request_from
-from rltrain.config.loader import Loader
+from rltrain.config.composer.hydra_keys import is_local
+from rltrain.config.composer.job_request import request_from
+from rltrain.config.composer.loader import Loader
 from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
 from rltrain.config.trust import actions_to_train
-from rltrain.engine.devices import choose_device
-from rltrain.engine.ranks import Ranks
 from rltrain.errors import InputError
-from rltrain.runs.checkpoints import find_start
+from rltrain.resume.variable_changes import name_changed_variables
 from rltrain.runs.folder import RunFolder
+from rltrain.runtime.devices import choose_device
+from rltrain.runtime.ranks import Ranks
+from rltrain.setup.env_setup import env_factory
+from rltrain.setup.plan import check_fit, make_plan
 from rltrain.sweeps.admission import admit_sweep
+from rltrain.sweeps.executors.launcher import HydraLauncher
+from rltrain.sweeps.executors.pool import Pool
+from rltrain.sweeps.executors.submitter import QUEUES, Submitter
 from rltrain.sweeps.folders import Folders, Place
 from rltrain.sweeps.jobs import Job
-from rltrain.sweeps.launcher import HydraLauncher
-from rltrain.sweeps.pool import Pool
-from rltrain.sweeps.submitter import QUEUES, Submitter
-from rltrain.system.approvals import approve
 from rltrain.system.imports import import_object
 from rltrain.system.terminal import say
 from rltrain.trackers.tracker import check_installed
-from rltrain.training.env_setup import env_factory
-from rltrain.training.plan import check_fit, make_plan
-from rltrain.training.variable_changes import name_changed_variables
+from rltrain.trust.approvals import approve
 
 MAX_JOBS = 10_000
 MAX_REMEMBERED = 64  # composed configs

@@ -1,1 +1,1 @@
-"""The process's surroundings: the machine, signals, the terminal, imports and exit codes."""
+"""The operating system: the machine's limits, signals, the terminal, exit codes and users' imports."""

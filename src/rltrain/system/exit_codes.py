@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 
 from rltrain.errors import InputError, RunError
-from rltrain.system.secrets import hiding_secrets
+from rltrain.trust.secrets import hiding_secrets
 
 # Of a run that can be continued: EX_TEMPFAIL, or this plus a signal's number.
 PAUSED = 75

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
-from rltrain.system.secrets import masked
+from rltrain.trust.secrets import masked
 
 
 class _Forgiving:

@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rltrain.system.secrets import masked
 from rltrain.system.user_warnings import UserWarnings, log_warning
+from rltrain.trust.secrets import masked
 
 log = logging.getLogger("rltrain")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rltrain.runs.files import write_atomically
 from rltrain.runs.metrics import Row
-from rltrain.system.approvals import Action, approve
+from rltrain.trust.approvals import Action, approve
 
 DEFAULT_PROJECT = "rltrain"
 

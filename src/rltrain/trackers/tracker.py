@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rltrain.runs.folder import RunFolder
-from rltrain.system.approvals import approve
 from rltrain.system.imports import require_extra
 from rltrain.trackers.record import tracker_action
+from rltrain.trust.approvals import approve
 
 log = logging.getLogger("rltrain")
 

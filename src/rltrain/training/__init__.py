@@ -1,1 +1,1 @@
-"""The one training loop and its parts."""
+"""Launches a run, and drives its training loop."""

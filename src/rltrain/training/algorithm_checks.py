@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.callbacks.base import Callback, Run
+from rltrain.compile.compiler import missing_compiler
 from rltrain.config.request import Request
-from rltrain.engine.compiler import missing_compiler
-from rltrain.engine.devices import choose_device
 from rltrain.envs.checks import Finding
 from rltrain.errors import RunError
+from rltrain.runtime.devices import choose_device
 from rltrain.system.terminal import WARNING
-from rltrain.training.callback import Callback, Run
 from rltrain.training.launch import launch
 
 ROLLOUTS = 6

@@ -11,18 +11,39 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.callbacks.base import Callback
+from rltrain.callbacks.building import build_callbacks, mentions
+from rltrain.callbacks.hooks import Hooks
+from rltrain.checkpoint.store import Checkpoints, find_start
+from rltrain.collection.collector import Collector
+from rltrain.collection.offline_collector import NoEnvs, OfflineCollector
 from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import write_settings
-from rltrain.engine.memory import OUT_OF_MEMORY, is_out_of_memory
-from rltrain.engine.ranks import Ranks
+from rltrain.data.replay.storage import Placement, saved_placement
+from rltrain.diagnostics.env_warnings import warn_of_env_settings
+from rltrain.diagnostics.setting_warnings import warn_of_own_algorithm, warn_of_settings
 from rltrain.envs.given import PREFIX
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
-from rltrain.replay.storage import Placement, saved_placement
-from rltrain.runs.checkpoints import Checkpoints, find_start
+from rltrain.learner.learner import Learner, build_algorithm
+from rltrain.monitoring.display import announce, final_result
+from rltrain.monitoring.monitor import Monitor
+from rltrain.progress import Progress
+from rltrain.resume.admission import admit
+from rltrain.resume.changed_settings import ChangedSettings
+from rltrain.resume.code_checksums import code_identity
+from rltrain.resume.continuation import replaces_failed_start, settings_to_continue
+from rltrain.resume.job_variables import ENV_SET, record_of
+from rltrain.resume.remedies import lower_rate_command, lower_rates, resume_command
+from rltrain.resume.snapshot import Snapshots
+from rltrain.resume.warm_start import naming_differences, spaces_to_keep, take_weights, with_network_of
 from rltrain.runs.folder import RunFolder, create_unique_folder
+from rltrain.runtime.memory import OUT_OF_MEMORY, is_out_of_memory
+from rltrain.runtime.ranks import Ranks
+from rltrain.runtime.spinning import sharing_cores
 from rltrain.seeding import derive_seed
+from rltrain.setup.plan import Plan, make_plan
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.serialization import spaces_from_json
 from rltrain.system.cudnn import exact_convolutions
@@ -31,31 +52,10 @@ from rltrain.system.imports import own_code
 from rltrain.system.machine import keep_freed_memory
 from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
-from rltrain.system.spinning import sharing_cores
 from rltrain.system.terminal import duration, logging_to, messages_on_screen
 from rltrain.system.tracebacks import describe_error, last_own_line
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
-from rltrain.training.admission import admit
-from rltrain.training.callback import Callback
-from rltrain.training.callback_setup import build_callbacks, mentions
-from rltrain.training.changed_settings import ChangedSettings
-from rltrain.training.code_checksums import code_identity
-from rltrain.training.collector import Collector
-from rltrain.training.continuation import replaces_failed_start, settings_to_continue
-from rltrain.training.display import announce, final_result
-from rltrain.training.env_warnings import warn_of_env_settings
-from rltrain.training.hooks import Hooks
-from rltrain.training.job_variables import ENV_SET, record_of
-from rltrain.training.learner import Learner, build_algorithm
-from rltrain.training.monitor import Monitor
-from rltrain.training.offline_collector import NoEnvs, OfflineCollector
-from rltrain.training.plan import Plan, make_plan
-from rltrain.training.progress import Progress
-from rltrain.training.remedies import lower_rate_command, lower_rates, resume_command
 from rltrain.training.runner import RowCallback, Runner
-from rltrain.training.setting_warnings import warn_of_own_algorithm, warn_of_settings
-from rltrain.training.snapshot import Snapshots
-from rltrain.training.warm_start import naming_differences, spaces_to_keep, take_weights, with_network_of
 
 log = logging.getLogger("rltrain")
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from rltrain.callbacks.base import Callback
+from rltrain.compile.cache import CACHE_VARIABLE
 from rltrain.config.compose import composed
 from rltrain.config.overrides import quote
 from rltrain.config.python_values import importable_name, plain_config
-from rltrain.engine.cache import CACHE_VARIABLE
 from rltrain.envs.given import GivenEnv
 from rltrain.errors import InputError
-from rltrain.training.callback import Callback
 from rltrain.training.launch import launch
 
 # Those that rltrain, or the libraries that it loads for a run, set.

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 
 import torch
 
-from rltrain.engine.ranks import Ranks
+from rltrain.callbacks.hooks import Hooks
+from rltrain.collection.collector import Collector
+from rltrain.data.rollout import Rollout
 from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.errors import RunError
-from rltrain.replay.rollout import Rollout
+from rltrain.evaluation.measures import episode_metrics, gives_success
+from rltrain.learner.learner import Learner
+from rltrain.monitoring.monitor import Monitor
+from rltrain.progress import Progress
+from rltrain.resume.snapshot import Snapshots
 from rltrain.runs.metrics import Row
+from rltrain.runtime.ranks import Ranks
+from rltrain.setup.plan import Plan
 from rltrain.system.exit_codes import PAUSED, SIGNALLED
 from rltrain.system.signals import Interrupted, Signals
-from rltrain.training.collector import Collector
-from rltrain.training.hooks import Hooks
-from rltrain.training.learner import Learner
-from rltrain.training.measures import episode_metrics, gives_success
-from rltrain.training.monitor import Monitor
-from rltrain.training.plan import Plan
-from rltrain.training.progress import Progress
-from rltrain.training.snapshot import Snapshots
 
 # It gets each row as it is logged, and stops the run by returning False.
 RowCallback = Callable[[Row], object]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from harness import QUICK, SMALL, assert_resumes_exactly, rows, summary, train
 
-from rltrain.runs.archive import read_plain_entry
+from rltrain.checkpoint.archive import read_plain_entry
 
 TINY = f"{SMALL['a2c']} total_steps=64"
 

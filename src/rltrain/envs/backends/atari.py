@@ -7,10 +7,10 @@ from ale_py.vector_env import AtariVectorEnv
 
 from rltrain.envs.backends.info_tallies import InfoTallies
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.history import History
+from rltrain.envs.restore.history import History
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
-from rltrain.envs.wrapper_stack import emulator_kwargs
-from rltrain.envs.wrappers import fire_action
+from rltrain.envs.wrappers.built_in import fire_action
+from rltrain.envs.wrappers.stack import emulator_kwargs
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 

@@ -13,8 +13,8 @@ from rltrain.envs.backends.workers import AsyncSource
 from rltrain.envs.batched.recognition import construct_either
 from rltrain.envs.batched.source import BatchedSource
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.layers import is_batched
 from rltrain.envs.source import EnvSource
+from rltrain.envs.wrappers.layers import is_batched
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import VectorEnv
-from rltrain.envs.wrapper_stack import BUILT_IN, env_side
+from rltrain.envs.wrappers.stack import BUILT_IN, env_side
 
 
 class NativeSource(EnvSource):

@@ -7,7 +7,7 @@ import numpy as np
 
 from rltrain.envs.backends.info_tallies import InfoTallies
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.history import History, ResetStream
+from rltrain.envs.restore.history import History, ResetStream
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.history import History, ResetStream
+from rltrain.envs.restore.history import History, ResetStream
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.calls import Call, CallLog, calls_at
 from rltrain.envs.episode_info import InfoTally, agent_numbers, info_names
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.fingerprint import fingerprint, first_difference
-from rltrain.envs.global_streams import GlobalStreams
-from rltrain.envs.goal_recorder import GoalRecorder
-from rltrain.envs.history import History
-from rltrain.envs.lasting_state import read_state, write_state
-from rltrain.envs.layers import layers, methods
+from rltrain.envs.goals.recorder import GoalRecorder
+from rltrain.envs.restore.calls import Call, CallLog, calls_at
+from rltrain.envs.restore.fingerprint import fingerprint, first_difference
+from rltrain.envs.restore.global_streams import GlobalStreams
+from rltrain.envs.restore.history import History
+from rltrain.envs.restore.lasting_state import read_state, write_state
 from rltrain.envs.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
+from rltrain.envs.wrappers.layers import layers, methods
 from rltrain.errors import InputError, RunError
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces

@@ -26,8 +26,8 @@ import gymnasium as gym
 import numpy as np
 
 from rltrain.envs.backends.sync import SyncEnvs, concatenate, interfere_in_process
-from rltrain.envs.calls import Call
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.restore.calls import Call
 from rltrain.envs.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Restored, Step, VectorEnv, with_same_names
@@ -35,12 +35,12 @@ from rltrain.errors import InputError, RunError
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
-from rltrain.system import secrets
 from rltrain.system.global_random import get_states, seed_generators, set_states
 from rltrain.system.output import output_may_close
 from rltrain.system.programs import end_programs, new_mark
 from rltrain.system.signals import STOP_SIGNALS
 from rltrain.system.user_warnings import RelayedWarning, UserWarnings
+from rltrain.trust import secrets
 
 log = logging.getLogger("rltrain")
 

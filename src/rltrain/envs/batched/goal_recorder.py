@@ -1,4 +1,4 @@
-"""Records what hindsight must know of a batched simulator's step, in the columns of envs/goal_recorder.py."""
+"""Records what hindsight must know of a batched simulator's step, in the columns of envs/goals/recorder.py."""
 
 import copy
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ from torch import Tensor
 from rltrain.envs.batched.simulator import Simulator
 from rltrain.envs.batched.values import to_tensor
 from rltrain.envs.episode_info import holder_of
-from rltrain.envs.goal_methods import MAX_ENTRY_SIZE, TYPES, GoalMethods, entry_name, info_leaves, to_numpy
-from rltrain.envs.wrapper_trials import cannot_relabel, checked_rewards, copy_of, from_reward_outward, slope_of
+from rltrain.envs.goals.methods import MAX_ENTRY_SIZE, TYPES, GoalMethods, entry_name, info_leaves, to_numpy
+from rltrain.envs.goals.wrapper_trials import cannot_relabel, checked_rewards, copy_of, from_reward_outward, slope_of
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from rltrain.envs.batched.faults import Faults
 from rltrain.envs.batched.values import map_values, to_tensor
-from rltrain.envs.calls import Call
-from rltrain.envs.layers import attribute, layers, methods
+from rltrain.envs.restore.calls import Call
+from rltrain.envs.wrappers.layers import attribute, layers, methods
 from rltrain.errors import InputError
 from rltrain.system.cudnn import cudnn_switches
 

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 from rltrain.envs.batched.recognition import close, construct_batched
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.layers import is_batched, layers
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import VectorEnv
-from rltrain.envs.wrapper_stack import env_side, wrap
+from rltrain.envs.wrappers.layers import is_batched, layers
+from rltrain.envs.wrappers.stack import env_side, wrap
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 

@@ -15,13 +15,13 @@ from rltrain.envs.batched.goal_recorder import BatchedGoalRecorder
 from rltrain.envs.batched.recognition import close
 from rltrain.envs.batched.simulator import Outcome, Simulator
 from rltrain.envs.batched.values import info_column, to_tensor
-from rltrain.envs.calls import Call, CallLog, calls_at
 from rltrain.envs.episode_info import info_names
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.fingerprint import fingerprint, first_difference
-from rltrain.envs.lasting_state import read_state, write_state
-from rltrain.envs.layers import methods
+from rltrain.envs.restore.calls import Call, CallLog, calls_at
+from rltrain.envs.restore.fingerprint import fingerprint, first_difference
+from rltrain.envs.restore.lasting_state import read_state, write_state
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
+from rltrain.envs.wrappers.layers import methods
 from rltrain.errors import InputError, RunError
 from rltrain.seeding import derive_env_seed
 from rltrain.spaces.agents import Spaces

@@ -1,0 +1,130 @@
+"""Runs rltrain, or another library, in a process of its own and times it. benchmark.py and gpu_check.py share it."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+SCRIPTS = Path(__file__).resolve().parent
+RLTRAIN = [sys.executable, "-m", "rltrain"]
+PLAIN = "preset=plain device=cpu compile=true eval.every=1e9 eval.episodes=1 checkpoint.replay=false"
+CHEETAH = "algo=ppo env=HalfCheetah wrappers=none algo.epochs=10"
+PPO_16 = f"{CHEETAH} env.num_envs=16 algo.horizon=128 algo.batch_size=512"
+PUCK = "algo=ppo env=puck:Puck env.kwargs.curriculum=false env.num_envs=4096"
+
+
+class Case(NamedTuple):
+    arguments: str
+    warm: int  # steps before timing begins
+    timed: int
+    peers: dict[str, int]  # the steps timed for each
+    # Roughly the steps a second of the bare simulator plus the matrix arithmetic, on two cores that give 150 GFLOP/s.
+    floor: int | None = None
+
+
+CASES = {
+    "ppo-1": Case(
+        f"{CHEETAH} env.num_envs=1 algo.horizon=2048 algo.batch_size=64",
+        2048,
+        32_768,
+        {"sb3": 4096, "sbx": 4096},
+        20_000,
+    ),
+    "ppo-16": Case(PPO_16, 2048, 102_400, {"sb3": 16_384, "sbx": 16_384, "rl_games": 12_288}, 29_000),
+    "ppo-16-sync": Case(f"{PPO_16} env.backend=sync", 2048, 40_960, {"sb3": 16_384}),
+    # Compare these three with ppo-16. A user's code runs under torch.compile's guards.
+    "own-loss": Case(f"{PPO_16} algo.kind=users_parts:ExtraLoss", 2048, 102_400, {}),
+    "own-encoder": Case(f"{PPO_16} network=users_parts:Encoder", 2048, 102_400, {}),
+    "own-callback": Case(f"{PPO_16} callbacks.mine._target_=users_parts:ReadsAlgorithm", 4096, 102_400, {}),
+    "ppo-cartpole": Case(
+        "algo=ppo env=CartPole env.num_envs=16 algo.horizon=128 algo.batch_size=256",
+        2048,
+        204_800,
+        {"rejax": 204_800},
+        270_000,
+    ),
+    "ppo-batched": Case(
+        f"{PUCK} algo.horizon=24 algo.batch_size=24576 algo.epochs=5", 98_304, 491_520, {"rsl_rl": 294_912}, 450_000
+    ),
+    "sac": Case("algo=sac env=HalfCheetah wrappers=none", 1100, 550, {"sb3": 250, "sbx": 400}, 255),
+    "dqn": Case("algo=dqn env=CartPole", 2000, 14_000, {"sb3": 4000, "sbx": 4000}, 12_000),
+    "ppo-pong": Case("algo=ppo env=Pong env.num_envs=8 algo.epochs=4", 1024, 3072, {"sb3": 2048}, 580),
+    "tqc": Case("algo=tqc env=HalfCheetah wrappers=none", 1100, 550, {"sb3": 200}),
+    "crossq": Case("algo=crossq env=HalfCheetah wrappers=none algo.warmup_steps=100", 130, 130, {"sb3": 65}),
+    "qrdqn": Case("algo=qrdqn env=CartPole network.hidden=[64,64] algo.batch_size=32", 2000, 12_000, {"sb3": 1500}),
+}
+
+
+def measure(command, exit_code=0, deadline=math.inf, on_line=None, **options):
+    """A command's output, its seconds, and the memory that it and its children held together, four times a second.
+
+    At the `deadline`, a value of `time.monotonic`, they are all killed. `on_line` is given each line as it comes.
+    """
+    with tempfile.NamedTemporaryFile() as output, open(output.name, errors="replace") as reader:
+        start, memory, text, reported = time.perf_counter(), [], "", 0
+        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, **options)
+        is_running, is_late = True, False
+        while is_running:
+            with suppress(psutil.Error):
+                memory.append(sum(each.memory_info().rss for each in (process, *process.children(True))))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.25)
+            if process.poll() is None and time.monotonic() > deadline:
+                is_late = True
+                kill_with_children(process)
+            is_running = process.poll() is None
+            text += reader.read()
+            lines = text.split("\n")[:-1]
+            for line in lines[reported:] if on_line else ():
+                on_line(line)
+            reported = len(lines)
+        seconds = time.perf_counter() - start
+    if is_late or process.returncode != exit_code or "runs eagerly" in text or "graph failed" in text:
+        outcome = "ran out of time" if is_late else "failed"
+        raise RuntimeError(f"{' '.join(map(str, command))} {outcome}:\n{text[-2000:]}")
+    return text, seconds, memory
+
+
+def kill_with_children(process):
+    for each in (process, *process.children(True)):
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    process.wait()
+
+
+def run_command(line, exit_code=0, deadline=math.inf, **variables):
+    """From examples/, so that the simulator there is found. The line must give a run_dir."""
+    command = [*RLTRAIN, *line.split()]
+    variables = os.environ | variables
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [variables.get("PYTHONPATH"), str(SCRIPTS)]))
+    return measure(command, exit_code, deadline, cwd=SCRIPTS.parents[1] / "examples", env=variables)
+
+
+def run_rltrain(arguments, warm, timed, deadline=math.inf, **variables):
+    with tempfile.TemporaryDirectory() as folder:
+        line = f"{PLAIN} {arguments} total_steps={warm + timed} log.every={warm} run_dir={folder}"
+        _, seconds, memory = run_command(line, deadline=deadline, **variables)
+        first, *rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    steady = rows[-1]["time/seconds"] - first["time/seconds"]
+    shares = {part: sum(row[f"time/{part}_seconds"] for row in rows) / steady for part in ("env", "act", "update")}
+    held = {"peak": max(memory), "late": max(memory[-12:])}  # the peak comes while compiling
+    return {"rate": (rows[-1]["step"] - first["step"]) / steady, "seconds": seconds} | held | shares
+
+
+def run_peer(python, library, case, threads, compiles=False, device="cpu", timed=None, deadline=math.inf):
+    timed = CASES[case].peers[library] if timed is None else timed
+    arguments = library, case.removesuffix("-sync"), CASES[case].warm, timed, threads, compiles, device
+    with tempfile.TemporaryDirectory() as folder:
+        command = [python, SCRIPTS / "peer.py", *map(str, arguments)]
+        variables = os.environ | {"JAX_PLATFORMS": device}
+        text, seconds, memory = measure(command, deadline=deadline, cwd=folder, env=variables)
+    result = json.loads(next(line for line in text.splitlines() if line.startswith('{"rate"')))
+    return {"rate": result["rate"], "seconds": seconds, "peak": max(memory), "threads": threads, "compiles": compiles}

@@ -1,0 +1,241 @@
+"""What the DQN, TD3 and SAC families share: a replay buffer, a warm-up, a pace of updates, and target networks."""
+
+import math
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.settings import BETA_KEYS, AlgorithmSettings, action_incompatibility, sequence_batch_warnings
+from rltrain.data.hindsight.sampler import HindsightSampler, check_goals
+from rltrain.data.replay.buffer import ReplayBuffer
+from rltrain.data.replay.samplers import NStepSampler, Transitions
+from rltrain.data.replay.sequences import SequenceSampler
+from rltrain.data.rollout import Rollout
+from rltrain.errors import InputError
+from rltrain.maths.trees import Tensors, take
+from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder, carried_sizes, replay_encoder
+from rltrain.networks.settings import NetworkSettings
+from rltrain.networks.targets import Network, Targets
+from rltrain.optim.optimizer import Optimizer
+from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole
+from rltrain.spaces.agents import Spaces
+
+
+class OffPolicySettings(AlgorithmSettings):
+    batch_size: Count
+    buffer_size: Count
+    warmup_steps: Whole
+    random_steps: Whole | None
+    updates_per_step: Positive
+    tau: Fraction
+    n_step: Count
+    her: bool
+    her_goals: Count
+    prioritized: bool
+    priority_alpha: Fraction
+    priority_beta: Fraction
+    priority_beta_schedule: ScheduleKind
+    priority_beta_final: Fraction | None
+
+    default_num_envs = 1
+    takes_box: ClassVar[bool] = False
+    takes_discrete: ClassVar[bool] = False
+    replays_sequences: ClassVar[bool] = True
+    switches: ClassVar = {
+        "prioritized": ("priority_alpha", *BETA_KEYS),
+        "priority_alpha": BETA_KEYS,
+        "her": ("her_goals",),
+    }
+
+    def env_requests(self) -> dict[str, Any]:
+        return {"info_keys": ("is_success",), "records_goals": True} if self.her else {}
+
+    def needs_goals(self) -> bool:
+        return self.her
+
+    def incompatibility(self, spaces: Spaces) -> str | None:
+        if spaces.num_agents > 1:
+            return "it takes one agent"
+        return action_incompatibility(spaces, self.takes_box, self.takes_discrete)
+
+    def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+        self.check_replay(self.buffer_size, spaces, network, num_envs)
+        if not self.replays_sequences:
+            self.refuse_memory(network)
+        if memory := network.memory:
+            if self.her:
+                raise InputError(f"algo.her relabels single steps, so it cannot train network={network.name}.")
+            if self.buffer_size < (least := 2 * (memory.burn_in + memory.sequence_length + self.n_step) * num_envs):
+                raise InputError(
+                    f"algo.buffer_size={self.buffer_size} is too small: it must hold two sequences of each env, "
+                    f"{least} steps."
+                )
+        if self.tau == 0:
+            raise InputError("algo.tau=0 would never move the target network. Use a value above 0; 1 copies it.")
+        if self.her:
+            check_goals(spaces)
+
+    def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
+        found = sequence_batch_warnings(self.batch_size, network.memory.sequence_length if network.memory else 1)
+        if total_steps <= self.warmup_steps:
+            found.append(
+                f"nothing is learned within algo.warmup_steps={self.warmup_steps}. Lower it, or raise total_steps."
+            )
+        return found
+
+    def extensions(self) -> list[str]:
+        return (
+            ["hindsight"] * self.her + ["prioritized"] * self.prioritized + [f"{self.n_step}-step"] * (self.n_step > 1)
+        )
+
+    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
+        return [256, 256], "relu"
+
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
+        return max(0, total_steps - self.warmup_steps) * self.updates_per_step
+
+
+class OffPolicy(Algorithm):
+    settings: OffPolicySettings
+    replay: ReplayBuffer
+
+    def __init__(self, settings: OffPolicySettings, context: Context) -> None:
+        super().__init__(settings, context)
+        priority_alpha = settings.priority_alpha if settings.prioritized else None
+        self.replay = self.replay_buffer(settings.buffer_size, priority_alpha)
+        self.beta = self.schedule("priority_beta") if settings.prioritized else 1.0
+        storage = self.replay.storage
+        sampler = NStepSampler(storage, settings.gamma, settings.n_step, self.normalize_reward)
+        # Gathering vectors is many small operations. Images are a few large ones, which compiling does not speed up.
+        is_small = not storage.frames and storage.device == context.device
+        self.gather = context.compiler(sampler) if is_small else sampler
+        self.hindsight = None
+        if context.goals:
+            n_step = settings.gamma, settings.n_step, self.normalize_relabelled
+            self.gather = self.hindsight = HindsightSampler(
+                storage, context.goals, settings.her_goals, *n_step, self.random
+            )
+            self.replay.sampler_state = self.hindsight.state
+        self.sequences = None
+        if memory := context.networks.settings.memory:
+            if type(self).acting_encoder is OffPolicy.acting_encoder:
+                raise InputError(f"{type(self).__name__} has no memory. Use network=mlp, or build on DQN, SAC or TD3.")
+            self.gather = self.sequences = SequenceSampler(sampler, memory.burn_in, memory.sequence_length)
+        self.warming_up = torch.tensor(False)  # while true, exploring actions are uniformly random
+        self.targets = Targets()
+
+    def advance(self, steps: int, total_steps: int) -> None:
+        super().advance(steps, total_steps)
+        settings = self.settings
+        random_steps = settings.warmup_steps if settings.random_steps is None else settings.random_steps
+        self.warming_up.fill_(self.context.training and steps < random_steps)
+
+    def normalize_relabelled(self, reward: Tensor) -> Tensor:
+        """Hindsight can pay long before the env does, so its rewards set the normaliser's scale too."""
+        self.normalize_reward.make_room_for(reward.abs().amax())
+        return self.normalize_reward(reward)
+
+    def target_of(self, network: Network, buffers: Literal["copy", "average"] = "copy") -> Network:
+        """A frozen copy, which `update_targets` moves toward `network`."""
+        return self.targets.add(network, buffers)
+
+    def update_targets(self) -> None:
+        """Move every such copy by `algo.tau`."""
+        self.targets.update(self.settings.tau)
+
+    def optimize_critic(self, critics: nn.Module, lr: float | None, max_grad_norm: float | None) -> Optimizer:
+        """With the critics' own rate and clip, where those are set. The rate follows the schedule of `algo.lr`."""
+        factors = dict.fromkeys(critics.parameters(), lr / self.settings.lr) if lr else None
+        max_grad_norm = max_grad_norm or self.settings.max_grad_norm
+        return self.optimize(critics.parameters(), rate_factors=factors, max_grad_norm=max_grad_norm)
+
+    def own_actor_encoder(self) -> ReplayEncoder | None:
+        """For an actor that has a memory, or reads other keys than its critics. Any other reads their features."""
+        networks = self.context.networks
+        needs_its_own = networks.is_asymmetric or networks.settings.memory
+        return replay_encoder(networks, networks.actor_keys, acts=True) if needs_its_own else None
+
+    def initial_state(self, num_envs: int) -> Tensors:
+        sizes = carried_sizes(self.context.networks.settings.memory, self.spaces)
+        return {name: self.lr.new_zeros(num_envs, self.spaces.num_agents, size) for name, size in sizes.items()}
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        encoder = self.acting_encoder()
+        if not isinstance(encoder, RecurrentEncoder):
+            return self.choose(encoder(observation), observation, state, noise)
+        features, hidden = encoder.step(observation, state)
+        action, state = self.choose(features, observation, state, noise)
+        return action, state | encoder.carry(hidden, action)
+
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        """That of the policy's best action."""
+        if self.context.networks.settings.memory:
+            raise InputError(f"{self.settings.name}'s critics have a memory that does not run while acting.")
+        action, _ = self.act(observation, state, None)
+        return self.action_value(take(observation, (slice(None), 0)), action[:, 0])[:, None]
+
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        """Q(s, a), as [batch]."""
+        raise InputError(f"{type(self).__name__} has no action_value, so its policy has no value.")
+
+    def acting_encoder(self) -> ReplayEncoder:
+        raise NotImplementedError
+
+    def choose(
+        self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
+    ) -> tuple[Tensor, Tensors]:
+        """As `act`, given the features [envs, agents, size] of the acting encoder."""
+        raise NotImplementedError
+
+    def unless_warming_up(self, action: Tensor, normal: Tensor) -> Tensor:
+        """A continuous `action`, or during the warm-up a uniform one made from the same noise."""
+        return torch.where(self.warming_up, torch.erf(normal / math.sqrt(2)), action)
+
+    def update(self, rollout: Rollout) -> Tensors:
+        settings = self.settings
+        replay = self.replay
+        sequences = self.sequences
+        replay.add(rollout)
+        if self.hindsight:
+            self.hindsight.add(rollout)
+        # A run resumed without its replay refills it before it learns again.
+        if replay.storage.written < min(settings.warmup_steps, replay.storage.capacity):
+            return {}
+        if sequences and len(replay.storage) < sequences.span * replay.storage.num_envs:
+            return {}
+        count = max(1, settings.batch_size // sequences.length) if sequences else settings.batch_size
+        for number in self.due_updates(rollout):
+            indices, weight = replay.sample(count, self.random, self.beta)
+            batch = self.gather(indices, weight)
+            error = self.learn(batch, number)
+            if settings.prioritized:
+                replay.update_priorities(indices, sequences.priorities(error, batch) if sequences else error)
+        return {}
+
+    def due_updates(self, rollout: Rollout) -> range:
+        """The numbers of the updates to take after this rollout."""
+        return range(self._updates_by(self.steps), self._updates_by(self.steps + rollout.count_transitions()))
+
+    def _updates_by(self, steps: int) -> int:
+        """The count follows from the env steps alone, so neither `num_envs` nor a resume can change it."""
+        return math.floor(max(0, steps - self.settings.warmup_steps) * self.settings.updates_per_step + 1e-6)
+
+    def learn(self, batch: Transitions, number: int) -> Tensor:
+        """Take the update with this number, counted from 0. Returns the errors `[batch]`, for priorities."""
+        raise NotImplementedError
+
+
+def mean_of_real_steps(values: Tensor, observation: Tensors) -> Tensor:
+    """Of `values` [batch]. A sequence may hold idle steps, on which its env only resets."""
+    if (is_real := observation.get("alive")) is None:
+        return values.mean()
+    return (values * is_real).sum() / is_real.sum().clamp(min=1)
+
+
+def critic_regression(q: Tensor, target: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+    """The importance-weighted squared error of `q` [batch, critics] from `target` [batch], summed over the critics."""
+    error = q - target[:, None]
+    loss = (batch.weight * (error**2).sum(1)).mean()
+    return loss, {"loss/critic": loss, "train/mean_q": q, "error": error.abs().mean(1)}

@@ -1,0 +1,75 @@
+"""CrossQ: Bhatt et al. 2024. SAC with batch renormalisation in place of target networks."""
+
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.base import training_mode
+from rltrain.algorithms.off_policy.base import critic_regression
+from rltrain.algorithms.off_policy.sac import SAC, SACSettings
+from rltrain.data.replay.samplers import Transitions
+from rltrain.maths.trees import Tensors
+from rltrain.networks.batch_renorm import RenormalizedMLP
+from rltrain.networks.layers import MLP
+from rltrain.networks.q_networks import Critics
+from rltrain.networks.settings import Widths
+from rltrain.schema import Count, Fraction, Whole
+
+
+class CrossQSettings(SACSettings):
+    critic_hidden: Widths | None
+    actor_delay: Count
+    batch_norm_momentum: Fraction
+    batch_norm_warmup: Whole
+
+    takes = "bounded Box actions; one agent"
+    takes_discrete = False
+    replays_sequences = False
+
+    def unused_keys(self) -> dict[str, str]:
+        return super().unused_keys() | {"tau": "there is no target network"}
+
+
+class CrossQ(SAC):
+    settings: CrossQSettings
+    has_targets = False
+
+    def build_critics(self) -> Critics:
+        return Critics(self.context.networks, count=2, build_mlp=self.build_critic_mlp)
+
+    def build_critic_mlp(self, inputs: int, outputs: int, copies: int) -> MLP:
+        return self.renormalized_mlp(inputs, self.settings.critic_hidden, outputs, copies)
+
+    def build_actor(self, inputs: int, outputs: int) -> MLP:
+        return self.renormalized_mlp(inputs, None, outputs, copies=1)
+
+    def renormalized_mlp(self, inputs: int, hidden: list[int] | None, outputs: int, copies: int) -> MLP:
+        networks = self.context.networks.with_hidden(hidden)
+        norm = self.settings.batch_norm_momentum, self.settings.batch_norm_warmup
+        return RenormalizedMLP(inputs, networks.hidden, networks.nonlinearity(), outputs, copies, *norm)
+
+    def learn(self, batch: Transitions, number: int) -> Tensor:
+        critic_noise, actor_noise = self.random.normal(2, *batch.action.shape)
+        error = self.critic_step(batch, critic_noise)["error"]
+        if (number + 1) % self.settings.actor_delay == 0:
+            self.actor_step(batch.observation, actor_noise)
+        return error
+
+    def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
+        """Each Qᵢ(s, a) against sg(r + γ(minᵢ Qᵢ(s′, a′) − α log π(a′|s′))).
+
+        (s, a) and (s′, a′) cross the critics as one batch, so that both are normalised by their mixture's statistics.
+        `noise` is [batch, action size], and draws the next action.
+        """
+        with torch.no_grad():
+            next_policy = self.policy(batch.next_observation)
+            draw = next_policy.sample(noise)
+        both = {name: torch.cat([field, batch.next_observation[name]]) for name, field in batch.observation.items()}
+        with training_mode(self.critics):
+            q, next_q = self.critics(self.critics.encoder(both), torch.cat([batch.action, draw.tanh()])).chunk(2)
+        next_value = next_q.detach().amin(1) - self.alpha() * next_policy.log_prob(draw)
+        return critic_regression(q, batch.reward + batch.discount * next_value, batch)
+
+    def actor_loss(self, observation: Tensors, noise: Tensor) -> tuple[Tensor, Tensors]:
+        """SAC's. The actor uses the batch's statistics, and the critics their running ones."""
+        with training_mode(self.actor):
+            return super().actor_loss(observation, noise)

@@ -1,0 +1,235 @@
+"""Deep Q-learning (Mnih et al. 2015), with each extension in Rainbow (Hessel et al. 2018) as a switch of its own."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings
+from rltrain.algorithms.settings import unused_epsilon_keys
+from rltrain.data.replay.return_range import return_range
+from rltrain.data.replay.samplers import Transitions
+from rltrain.data.rollout import Rollout
+from rltrain.maths.distributions import allowed_actions, epsilon_greedy, greedy, mask_out, one_hot
+from rltrain.maths.returns import mass_beyond_atoms, project_onto_atoms, rescale_value, unscale_value
+from rltrain.maths.trees import Tensors
+from rltrain.networks.q_networks import QNetwork
+from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder
+from rltrain.networks.settings import NetworkSettings
+from rltrain.runtime.randomness import Random
+from rltrain.schema import Count, Fraction, Number, Positive, ScheduleKind
+
+# Above this share of the targets' probability beyond the atoms, the user is warned.
+MAX_CLIPPED_TARGETS = 0.1
+# Atoms that follow the returns reach this far beyond them, for a better policy's. They are fitted this often.
+ATOM_MARGIN = 1.25
+STEPS_BETWEEN_FITS = 1024
+
+
+class DQNSettings(OffPolicySettings):
+    target_every: Count
+    loss: Literal["huber", "squared"]
+    epsilon: Fraction
+    epsilon_schedule: ScheduleKind
+    epsilon_final: Fraction | None
+    epsilon_span: Positive
+    double: bool
+    dueling: bool
+    noisy: bool
+    noisy_sigma: Positive
+    categorical: bool
+    atoms: Annotated[Count, Field(ge=2, le=1024)]
+    value_min: Number | None
+    value_max: Number | None
+    value_rescaling: bool
+
+    takes = "Discrete actions; one agent"
+    takes_discrete = True
+    has_critic_keys = False
+    switches: ClassVar = {"noisy": ("noisy_sigma",), "categorical": ("atoms", "value_min", "value_max")}
+
+    @model_validator(mode="after")
+    def _support_has_width(self) -> Self:
+        if self.value_min is not None and self.value_max is not None and self.value_min >= self.value_max:
+            raise ValueError("algo.value_min must be below algo.value_max.")
+        if self.categorical and self.value_rescaling:
+            raise ValueError("algo.value_rescaling cannot move the fixed atoms of algo.categorical. Use qrdqn.")
+        return self
+
+    def unused_keys(self) -> dict[str, str]:
+        unused = super().unused_keys() | unused_epsilon_keys(self)
+        if self.categorical:
+            unused["loss"] = "categorical is on"
+        return unused
+
+    def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
+        found = super().warnings(total_steps, network, num_envs)
+        if not (self.noisy or self.epsilon or (self.epsilon_final and self.epsilon_schedule != "constant")):
+            found.append("nothing explores after the warm-up. Set algo.epsilon and algo.epsilon_final, or algo.noisy.")
+        if self.tau < 1 and (lag := self.target_every / self.tau) > total_steps / 20:
+            found.append(
+                f"the target network will lag by about {lag:,.0f} steps. With algo.tau, lower algo.target_every."
+            )
+        return found
+
+    def extensions(self) -> list[str]:
+        switched_on = [key for key in ("double", "dueling", "noisy", "categorical") if getattr(self, key)]
+        return switched_on + super().extensions()
+
+    def outputs_per_action(self) -> int:
+        return self.atoms if self.categorical else 1
+
+    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
+        return [512] if has_cnn else [256, 256], "relu"
+
+
+class DQN(OffPolicy):
+    settings: DQNSettings
+    return_range: Tensor  # the least and the most of the returns in replay so far, in the env's units
+
+    def __init__(self, settings: DQNSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.num_actions = self.spaces.action_shape[1]
+        self.fits_atoms = settings.categorical and None in (settings.value_min, settings.value_max)
+        if self.fits_atoms:
+            self.register_buffer("atoms", torch.linspace(-1, 1, settings.atoms))
+            self.register_buffer("return_range", torch.zeros(2))
+        elif settings.categorical:
+            self.atoms = torch.linspace(settings.value_min or 0, settings.value_max or 0, settings.atoms)
+        trained = nn.ModuleList(self.build_networks())
+        self.weight_noise_size = sum(self.q.noise_sizes)
+        self.epsilon = self.schedule("epsilon", settings.epsilon_span)
+        self.step = self.gradient_step(self.loss, self.optimize(trained.parameters()))
+        if settings.categorical and not self.fits_atoms:
+            advice = (
+                f"returns leave the atoms' range, {settings.value_min:g} to {settings.value_max:g}, and pile up at "
+                "its edge. In a new run, make algo.value_min and algo.value_max cover the discounted returns."
+            )
+            self.step.warn_above("train/target_clip_fraction", MAX_CLIPPED_TARGETS, advice)
+
+    def build_networks(self) -> list[nn.Module]:
+        """Returns those that are trained."""
+        settings = self.settings
+        sigma = settings.noisy_sigma if settings.noisy else None
+        self.q = QNetwork(self.context.networks, settings.outputs_per_action(), settings.dueling, sigma)
+        self.target_q = self.target_of(self.q)
+        return [self.q]
+
+    def expectation(self, output: Tensor) -> Tensor:
+        """Q [..., actions], from the network's output [..., actions, atoms]."""
+        return (output.softmax(-1) * self.atoms).sum(-1) if self.settings.categorical else output.squeeze(-1)
+
+    def acting_encoder(self) -> ReplayEncoder:
+        return self.q.encoder
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return random.normal(steps, num_envs, self.spaces.num_agents, 1 + self.num_actions + self.weight_noise_size)
+
+    def choose(
+        self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
+    ) -> tuple[Tensor, Tensors]:
+        weight_noise = None
+        if noise is not None:
+            noise, weight_noise = noise.split([1 + self.num_actions, self.weight_noise_size], dim=-1)
+        q = self.expectation(self.q.from_features(features, weight_noise))
+        epsilon = torch.where(self.warming_up, torch.inf, self.epsilon)
+        return epsilon_greedy(q, allowed_actions(observation), epsilon, noise), state
+
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        value = self.best_value(observation, state)
+        return unscale_value(value) if self.settings.value_rescaling else value
+
+    def best_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        """maxₐ Q(s, a), as [envs, agents]."""
+        encoder = self.q.encoder
+        features = (
+            encoder.step(observation, state)[0] if isinstance(encoder, RecurrentEncoder) else encoder(observation)
+        )
+        return mask_out(self.expectation(self.q.from_features(features, None)), allowed_actions(observation)).amax(-1)
+
+    def update(self, rollout: Rollout) -> Tensors:
+        metrics = super().update(rollout)
+        every = self.settings.target_every
+        for _ in range(self.steps // every, (self.steps + rollout.count_transitions()) // every):
+            self.update_targets()
+        if self.fits_atoms:
+            self.fit_atoms(self.steps + rollout.count_transitions())
+        return metrics
+
+    def fit_atoms(self, steps: int) -> None:
+        """Spread the atoms over the returns in replay, at whichever end the settings leave open."""
+        settings = self.settings
+        has_doubled = steps.bit_length() > self.steps.bit_length()
+        if not has_doubled and steps // STEPS_BETWEEN_FITS == self.steps // STEPS_BETWEEN_FITS:
+            return
+        self.widen_return_range(*return_range(self.replay.storage, settings.gamma))
+        low, high = ATOM_MARGIN * self.normalize_reward(self.return_range)
+        low = low if settings.value_min is None else low.new_tensor(settings.value_min)
+        high = high if settings.value_max is None else high.new_tensor(settings.value_max)
+        fitted = low + (high - low) * torch.linspace(0, 1, settings.atoms, device=low.device)
+        self.atoms.copy_(torch.where(low < high, fitted, self.atoms))
+
+    def widen_return_range(self, least: Tensor, most: Tensor) -> None:
+        self.return_range[0].clamp_(max=least)
+        self.return_range[1].clamp_(min=most)
+
+    def learn(self, batch: Transitions, number: int) -> Tensor:
+        if self.fits_atoms and self.hindsight:  # relabelled rewards are not among the stored ones
+            if_repeated = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
+            self.widen_return_range(*if_repeated.aminmax())
+        noise = self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None
+        return self.step(batch, noise)["error"]
+
+    def loss(self, batch: Transitions, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`.
+
+        `noise` is [3, size]: one draw of the noisy layers for each pass through a network.
+        """
+        online_noise, target_noise, choice_noise = [None] * 3 if noise is None else noise.unbind()
+        with torch.no_grad():
+            next_output = self.target_q(batch.next_observation, target_noise)
+            selecting_output = self.q(batch.next_observation, choice_noise) if self.settings.double else next_output
+            best = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
+            next_output = self.of_action(next_output, best)
+        output = self.of_action(self.q(batch.observation, online_noise), batch.action)
+        return self.regression(output, next_output, batch)
+
+    def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """The importance-weighted loss, from the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
+        losses, outputs = self.losses(output, next_output, batch)
+        loss = (batch.weight * losses).mean()
+        return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output)} | outputs
+
+    def losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """The Huber or squared TD error [batch]."""
+        if self.settings.categorical:
+            return self.categorical_losses(output, next_output, batch)
+        q = output.squeeze(-1)
+        target = self.backup(next_output, batch).squeeze(-1)
+        error = q - target
+        losses = F.huber_loss(q, target, reduction="none") if self.settings.loss == "huber" else error**2
+        return losses, {"error": error}
+
+    def backup(self, next_values: Tensor, batch: Transitions) -> Tensor:
+        """r + γⁿ Q′, for `next_values` [batch, count]; with `value_rescaling`, h(r + γⁿ h⁻¹(Q′))."""
+        rescales = self.settings.value_rescaling
+        next_values = unscale_value(next_values) if rescales else next_values
+        returns = batch.reward[:, None] + batch.discount[:, None] * next_values
+        return rescale_value(returns) if rescales else returns
+
+    def categorical_losses(self, logits: Tensor, next_logits: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """The cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
+        returns = batch.reward[:, None] + batch.discount[:, None] * self.atoms
+        probabilities = next_logits.softmax(-1)
+        target = project_onto_atoms(probabilities, returns, self.atoms)
+        cross_entropy = -(target * logits.log_softmax(-1)).sum(-1)
+        kl = cross_entropy + torch.xlogy(target, target).sum(-1)
+        clipped = mass_beyond_atoms(probabilities, returns, self.atoms)
+        return cross_entropy, {"error": kl, "train/target_clip_fraction": clipped}
+
+    def of_action(self, output: Tensor, action: Tensor) -> Tensor:
+        """[..., actions, atoms] to [..., atoms]."""
+        return (output * one_hot(action, self.num_actions).mT).sum(-2)

@@ -1,0 +1,156 @@
+"""Soft actor-critic: Haarnoja et al. 2018, and for discrete actions Christodoulou 2019."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, critic_regression, mean_of_real_steps
+from rltrain.data.replay.samplers import Transitions
+from rltrain.maths.distributions import Categorical, TanhGaussian
+from rltrain.maths.trees import Tensors
+from rltrain.networks.layers import MLP
+from rltrain.networks.q_networks import Critics
+from rltrain.networks.replay_encoders import ReplayEncoder
+from rltrain.runtime.randomness import Random
+from rltrain.schema import Number, Positive
+
+LOG_STD_BOUNDS = (-20.0, 2.0)
+# The discrete paper asks for 0.98 of the most entropy, which keeps a policy with few actions close to random.
+DISCRETE_ENTROPY_SHARE = 0.5
+
+
+class SACSettings(OffPolicySettings):
+    critic_lr: Positive | None
+    critic_max_grad_norm: Positive | None
+    alpha: Positive
+    learn_alpha: bool
+    target_entropy: Number | None
+
+    takes = "bounded Box or Discrete actions; one agent"
+    takes_box = True
+    takes_discrete = True
+    switches: ClassVar = {"learn_alpha": ("target_entropy",)}
+
+
+class SAC(OffPolicy):
+    settings: SACSettings
+    has_targets: ClassVar[bool] = True
+
+    def __init__(self, settings: SACSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.continuous = self.spaces.continuous
+        self.shape = self.spaces.action_shape
+        self.critics = self.build_critics()
+        if self.has_targets:
+            self.target_critics = self.target_of(self.critics)
+        outputs = 2 * self.shape[-1] if self.continuous else self.shape[-1]  # means and log stds, or logits
+        self.actor_encoder = self.own_actor_encoder()
+        self.actor = self.build_actor(self.acting_encoder().size, outputs)
+        log_alpha = torch.tensor(math.log(settings.alpha))
+        self.log_alpha = nn.Parameter(log_alpha) if settings.learn_alpha else log_alpha
+        critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr, settings.critic_max_grad_norm)
+        self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
+        encoder_weights = self.actor_encoder.parameters() if self.actor_encoder else ()
+        actor_optimizer = self.optimize([*self.actor.parameters(), *encoder_weights, self.log_alpha])
+        self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
+
+    def build_critics(self) -> Critics:
+        return Critics(self.context.networks, count=2)
+
+    def build_actor(self, inputs: int, outputs: int) -> MLP:
+        return self.context.networks.mlp(inputs, outputs)
+
+    def acting_encoder(self) -> ReplayEncoder:
+        return self.actor_encoder or self.critics.encoder
+
+    def alpha(self) -> Tensor:
+        return self.log_alpha.detach().exp()
+
+    def policy(self, observation: Tensors, features: Tensor | None = None) -> TanhGaussian | Categorical:
+        """`features` are the acting encoder's, if they have been worked out already."""
+        output = self.actor(self.acting_encoder()(observation) if features is None else features)
+        if not self.continuous:
+            return Categorical.from_logits(output[..., None, :], observation.get("mask"))
+        mean, log_std = output.chunk(2, dim=-1)
+        return TanhGaussian(mean, log_std.clamp(*LOG_STD_BOUNDS))
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        draw = random.normal if self.continuous else random.gumbel
+        return draw(steps, num_envs, 1, *self.shape)
+
+    def choose(
+        self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
+    ) -> tuple[Tensor, Tensors]:
+        action = self.policy(observation, features).sample(noise)
+        action = action.tanh() if self.continuous else action
+        if noise is None:
+            return action, state
+        if self.continuous:
+            return self.unless_warming_up(action, noise), state
+        uniform = Categorical.from_logits(torch.zeros_like(noise), observation.get("mask")).sample(noise)
+        return torch.where(self.warming_up, uniform, action), state
+
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        return self.critics.of_action(observation, action).amin(1)
+
+    def learn(self, batch: Transitions, number: int) -> Tensor:
+        critic_noise, actor_noise = self.random.normal(2, *batch.action.shape)
+        error = self.critic_step(batch, critic_noise)["error"]
+        self.actor_step(batch.observation, actor_noise)
+        self.update_targets()
+        return error
+
+    def soft_value(
+        self, critics: Critics, features: Tensor, policy: TanhGaussian | Categorical, noise: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """E_π[minᵢ Qᵢ(s, a)] + αH(π), and H(π), both [batch]: from one draw, or summed over discrete actions."""
+        if isinstance(policy, Categorical):
+            q = (policy.log_probs[:, 0].exp() * critics(features).amin(1)).sum(-1)
+            entropy = policy.entropy()
+        else:
+            draw = policy.sample(noise)
+            q = critics(features, draw.tanh()).amin(1)
+            entropy = -policy.log_prob(draw)
+        return q + self.alpha() * entropy, entropy
+
+    def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
+        """Each Qᵢ(s, a) against r + γ V′(s′), the soft value under the target critics.
+
+        `noise` is [batch, action size], and draws the next action.
+        """
+        with torch.no_grad():
+            next_policy = self.policy(batch.next_observation)
+            next_features = self.target_critics.encoder(batch.next_observation)
+            next_value, _ = self.soft_value(self.target_critics, next_features, next_policy, noise)
+            target = batch.reward + batch.discount * next_value
+        return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
+
+    def actor_loss(self, observation: Tensors, noise: Tensor) -> tuple[Tensor, Tensors]:
+        """−V(s) + log α · sg(H(π) − target): the policy maximises the soft value, and α rises while H is too low.
+
+        `observation` is [batch, ...], and `noise` [batch, action size].
+        """
+        with torch.no_grad():
+            features = self.critics.encoder(observation)
+        policy = self.policy(observation, None if self.actor_encoder else features)
+        value, entropy = self.soft_value(self.critics, features, policy, noise)
+        loss = -mean_of_real_steps(value, observation)
+        metrics = {"loss/actor": loss, "train/entropy": entropy, "train/alpha": self.log_alpha.exp()}
+        if self.settings.learn_alpha:
+            excess = entropy.detach() - self.target_entropy(observation)
+            metrics["loss/alpha"] = self.log_alpha * mean_of_real_steps(excess, observation)
+            loss = loss + metrics["loss/alpha"]
+        return loss, metrics
+
+    def target_entropy(self, observation: Tensors) -> Tensor | float:
+        """−dimensions, or a share of the most entropy that the allowed actions can have."""
+        if self.settings.target_entropy is not None:
+            return self.settings.target_entropy
+        if self.continuous:
+            return -self.shape[0]
+        if "mask" in observation:
+            return DISCRETE_ENTROPY_SHARE * observation["mask"].sum((-2, -1)).log()
+        return DISCRETE_ENTROPY_SHARE * math.log(self.shape[-1])

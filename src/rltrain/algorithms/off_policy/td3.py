@@ -1,0 +1,135 @@
+"""Twin delayed DDPG: Fujimoto et al. 2018.
+
+With one critic, no delay and no target noise it is DDPG (Lillicrap et al. 2015). Actions are in [-1, 1] here.
+"""
+
+import math
+from typing import Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, critic_regression, mean_of_real_steps
+from rltrain.data.replay.samplers import Transitions
+from rltrain.maths.distributions import saturation
+from rltrain.maths.trees import Tensors
+from rltrain.networks.q_networks import Critics
+from rltrain.networks.replay_encoders import ReplayEncoder
+from rltrain.runtime.randomness import Random
+from rltrain.schema import Count, NonNegative, Positive
+
+
+class TD3Settings(OffPolicySettings):
+    critic_lr: Positive | None
+    critic_max_grad_norm: Positive | None
+    num_critics: Count
+    actor_delay: Count
+    bounds_coef: NonNegative
+    target_noise: NonNegative
+    target_noise_clip: NonNegative
+    noise: Literal["gaussian", "ou"]
+    noise_sigma: NonNegative
+    noise_theta: NonNegative
+    noise_dt: Positive
+
+    takes = "bounded Box actions; one agent"
+    takes_box = True
+
+    @model_validator(mode="after")
+    def _ou_noise_does_not_overshoot(self) -> Self:
+        if self.noise_theta * self.noise_dt > 1:
+            raise ValueError("algo.noise_theta × algo.noise_dt must be at most 1. Lower one of them.")
+        return self
+
+    def unused_keys(self) -> dict[str, str]:
+        unused = super().unused_keys()
+        if self.noise == "gaussian":
+            unused |= dict.fromkeys(("noise_theta", "noise_dt"), "noise is gaussian")
+        if not self.noise_sigma:
+            unused |= dict.fromkeys(("noise", "noise_theta", "noise_dt"), "noise_sigma is 0")
+        if not self.target_noise:
+            unused["target_noise_clip"] = "target_noise is 0"
+        return unused
+
+
+class TD3(OffPolicy):
+    settings: TD3Settings
+    training_state = ("ou_noise",)
+
+    def __init__(self, settings: TD3Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.critics = Critics(context.networks, settings.num_critics)
+        self.actor_encoder = self.own_actor_encoder()
+        self.actor = context.networks.mlp(self.acting_encoder().size, self.spaces.action_size)
+        self.target_critics = self.target_of(self.critics)
+        self.target_actor = self.target_of(self.actor)
+        self.target_actor_encoder = self.target_of(self.actor_encoder) if self.actor_encoder else None
+        critic_optimizer = self.optimize_critic(self.critics, settings.critic_lr, settings.critic_max_grad_norm)
+        self.critic_step = self.gradient_step(self.critic_loss, critic_optimizer, "critic")
+        encoder_weights = self.actor_encoder.parameters() if self.actor_encoder else ()
+        actor_optimizer = self.optimize([*self.actor.parameters(), *encoder_weights])
+        self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
+
+    def initial_state(self, num_envs: int) -> Tensors:
+        zeros = self.lr.new_zeros(num_envs, 1, self.spaces.action_size)
+        return super().initial_state(num_envs) | ({"ou_noise": zeros} if self.settings.noise == "ou" else {})
+
+    def acting_encoder(self) -> ReplayEncoder:
+        return self.actor_encoder or self.critics.encoder
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return random.normal(steps, num_envs, 1, self.spaces.action_size)
+
+    def choose(
+        self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
+    ) -> tuple[Tensor, Tensors]:
+        action = self.actor(features).tanh()
+        if noise is None:
+            return action, state
+        if self.settings.noise == "ou":
+            offset = self.ou_step(state["ou_noise"], noise)
+            state = {"ou_noise": offset}
+        else:
+            offset = self.settings.noise_sigma * noise
+        return self.unless_warming_up((action + offset).clamp(-1, 1), noise), state
+
+    def ou_step(self, offset: Tensor, normal: Tensor) -> Tensor:
+        """The Ornstein-Uhlenbeck process, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
+        settings = self.settings
+        kept = 1 - settings.noise_theta * settings.noise_dt
+        return kept * offset + settings.noise_sigma * math.sqrt(settings.noise_dt) * normal
+
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        return self.critics.of_action(observation, action).amin(1)
+
+    def learn(self, batch: Transitions, number: int) -> Tensor:
+        error = self.critic_step(batch, self.random.normal(*batch.action.shape))["error"]
+        if (number + 1) % self.settings.actor_delay == 0:
+            self.actor_step(batch.observation)
+            self.update_targets()
+        return error
+
+    def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
+        """Each Qᵢ(s, a) against r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise). `noise` is [batch, action size]."""
+        settings = self.settings
+        with torch.no_grad():
+            next_features = self.target_critics.encoder(batch.next_observation)
+            own_encoder = self.target_actor_encoder
+            next_seen = own_encoder(batch.next_observation) if own_encoder else next_features
+            smoothing = (settings.target_noise * noise).clamp(-settings.target_noise_clip, settings.target_noise_clip)
+            next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
+            next_q = self.target_critics(next_features, next_action).amin(1)
+            target = batch.reward + batch.discount * next_q
+        return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
+
+    def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
+        """−Q₁(s, π(s)), for `observation` [batch, ...], and any penalty on saturation."""
+        with torch.no_grad():
+            features = self.critics.encoder(observation)
+        output = self.actor(self.actor_encoder(observation) if self.actor_encoder else features)
+        loss = -mean_of_real_steps(self.critics(features, output.tanh())[:, 0], observation)
+        if self.settings.bounds_coef:
+            loss = loss + self.settings.bounds_coef * mean_of_real_steps(saturation(output), observation)
+        return loss, {"loss/actor": loss}

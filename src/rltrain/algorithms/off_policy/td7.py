@@ -1,0 +1,193 @@
+"""TD7: Fujimoto et al. 2023. TD3, with learned embeddings, loss-adjusted priorities and policy checkpoints.
+
+Actions are in [-1, 1] here.
+"""
+
+import math
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings
+from rltrain.data.replay.samplers import Transitions, ended_episodes
+from rltrain.data.rollout import Rollout
+from rltrain.maths.distributions import saturation
+from rltrain.maths.trees import Tensors
+from rltrain.networks.sale import Actor, Embeddings, TwinCritics
+from rltrain.networks.targets import copy_weights, frozen_copy
+from rltrain.runtime.randomness import Random
+from rltrain.schema import Count, Fraction, NonNegative, Whole
+
+# An env whose episodes never end would never learn. This many steps of it count as one, which passes.
+LONGEST_EPISODE = 10_000
+NO_TARGET_YET = 1e8
+
+
+class TD7Settings(OffPolicySettings):
+    embedding_size: Annotated[Count, Field(le=8192)]
+    target_every: Count
+    actor_delay: Count
+    bounds_coef: NonNegative
+    target_noise: NonNegative
+    target_noise_clip: NonNegative
+    noise_sigma: NonNegative
+    policy_checkpoints: bool
+    assessment_episodes: Count
+    assessment_after: Whole
+    record_discount: Fraction
+
+    takes = "bounded Box actions; one agent"
+    takes_box = True
+    replays_sequences = False
+    switches: ClassVar = {
+        "target_noise": ("target_noise_clip",),
+        "policy_checkpoints": ("assessment_episodes", "assessment_after", "record_discount"),
+    }
+
+
+class TD7(OffPolicy):
+    settings: TD7Settings
+    target_range: Tensor  # the least and the most of all value targets so far
+    clip_range: Tensor  # the same, as of the last update of the target networks
+
+    def __init__(self, settings: TD7Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        networks = context.networks
+        self.embeddings = Embeddings(networks, settings.embedding_size)
+        self.actor = Actor(networks, settings.embedding_size)
+        self.critics = TwinCritics(networks, settings.embedding_size)
+        # Actor and critics read embeddings that stand still between target updates, and their targets older ones.
+        self.fixed_embeddings = frozen_copy(self.embeddings)
+        self.target_embeddings = frozen_copy(self.embeddings)
+        self.target_actor = self.target_of(self.actor)
+        self.target_critics = self.target_of(self.critics)
+        self.register_buffer("target_range", torch.tensor([NO_TARGET_YET, -NO_TARGET_YET]))
+        self.register_buffer("clip_range", torch.zeros(2))
+        if settings.policy_checkpoints:
+            self.checkpoint_actor = frozen_copy(self.actor)
+            self.checkpoint_embeddings = frozen_copy(self.embeddings)
+            self.record = torch.tensor(-math.inf, device="cpu")  # the checkpoint's worst return
+            self.worst = torch.tensor(math.inf, device="cpu")  # that of the policy under assessment
+            self.assessed = torch.tensor(0, device="cpu")  # its episodes so far
+            self.waiting = torch.tensor(0, device="cpu")  # updates that are put off until it is judged
+            self.counters = {
+                "train/checkpoint_return": self.record,
+                "train/assessed_return": self.worst,
+                "train/assessed_episodes": self.assessed,
+                "train/waiting_updates": self.waiting,
+            }
+        self.embedding_step = self.gradient_step(
+            self.embedding_loss, self.optimize(self.embeddings.parameters()), "embedding"
+        )
+        self.critic_step = self.gradient_step(self.critic_loss, self.optimize(self.critics.parameters()), "critic")
+        self.actor_step = self.gradient_step(self.actor_loss, self.optimize(self.actor.parameters()), "actor")
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return random.normal(steps, num_envs, 1, self.spaces.action_size)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        if noise is None and self.settings.policy_checkpoints:
+            return self.checkpoint_actor(observation, self.checkpoint_embeddings.state(observation)), state
+        action = self.actor(observation, self.fixed_embeddings.state(observation))
+        if noise is None:
+            return action, state
+        return self.unless_warming_up((action + self.settings.noise_sigma * noise).clamp(-1, 1), noise), state
+
+    def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
+        zs = self.fixed_embeddings.state(observation)
+        return self.critics(observation, action, zs, self.fixed_embeddings.state_action(zs, action)).amin(1)
+
+    def due_updates(self, rollout: Rollout) -> range:
+        """With checkpoints, the policy stands still until its episodes have been judged, and then catches up."""
+        due = super().due_updates(rollout)
+        if not self.settings.policy_checkpoints:
+            return due
+        waiting = int(self.waiting.add_(len(due)))
+        if not self.assess(rollout):
+            return range(0)
+        self.waiting.zero_()
+        self.assessed.zero_()
+        self.worst.fill_(math.inf)
+        return range(due.stop - waiting, due.stop)
+
+    def assess(self, rollout: Rollout) -> bool:
+        """Whether the policy has been judged. It becomes the checkpoint if its worst return matches the record."""
+        settings = self.settings
+        storage = self.replay.storage
+        for _, _, indices in ended_episodes(storage, rollout):
+            self.worst.clamp_(max=storage.read("reward", indices).sum().item())
+            self.assessed.add_(1)
+        steps_after = self.steps + rollout.count_transitions()
+        if self.steps < settings.assessment_after <= steps_after and self.record.isfinite():
+            self.record.sub_((1 - settings.record_discount) * self.record.abs())
+        if self.worst < self.record:
+            return True
+        needed = settings.assessment_episodes if steps_after >= settings.assessment_after else 1
+        patience = max(needed, storage.num_envs) * LONGEST_EPISODE * settings.updates_per_step
+        if self.assessed < needed and self.waiting < patience:
+            return False
+        if self.assessed:
+            self.record.copy_(self.worst)
+        copy_weights(self.checkpoint_actor, self.actor)
+        copy_weights(self.checkpoint_embeddings, self.fixed_embeddings)
+        return True
+
+    def learn(self, batch: Transitions, number: int) -> Tensor:
+        settings = self.settings
+        self.embedding_step(batch.observation, batch.action, batch.next_observation)
+        priority = self.critic_step(batch, self.random.normal(*batch.action.shape))["priority"]
+        if (number + 1) % settings.actor_delay == 0:
+            self.actor_step(batch.observation)
+        if (number + 1) % max(1, round(settings.target_every * settings.updates_per_step)) == 0:
+            self.update_targets()
+        return priority
+
+    def update_targets(self) -> None:
+        super().update_targets()
+        copy_weights(self.target_embeddings, self.fixed_embeddings)
+        copy_weights(self.fixed_embeddings, self.embeddings)
+        self.clip_range.copy_(self.target_range)
+        if self.replay.priorities:
+            self.replay.priorities.reset_highest()
+
+    def embedding_loss(self, observation: Tensors, action: Tensor, next_observation: Tensors) -> tuple[Tensor, Tensors]:
+        """(g(zˢ, a) − sg(zˢ′))²"""
+        with torch.no_grad():
+            next_zs = self.embeddings.state(next_observation)
+        loss = F.mse_loss(self.embeddings.state_action(self.embeddings.state(observation), action), next_zs)
+        return loss, {"loss/embedding": loss}
+
+    def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
+        """Huber(Qᵢ(s, a) − r − γ clip(minᵢ Qᵢ′(s′, π′(s′) + clipped noise))). `noise` is [batch, action size]."""
+        settings = self.settings
+        with torch.no_grad():
+            next_zs = self.target_embeddings.state(batch.next_observation)
+            smoothing = (settings.target_noise * noise).clamp(-settings.target_noise_clip, settings.target_noise_clip)
+            next_action = (self.target_actor(batch.next_observation, next_zs) + smoothing).clamp(-1, 1)
+            next_zsa = self.target_embeddings.state_action(next_zs, next_action)
+            next_q = self.target_critics(batch.next_observation, next_action, next_zs, next_zsa).amin(1)
+            target = batch.reward + batch.discount * next_q.clamp(self.clip_range[0], self.clip_range[1])
+            so_far = self.target_range
+            so_far.copy_(torch.stack([so_far[0].minimum(target.min()), so_far[1].maximum(target.max())]))
+            zs = self.fixed_embeddings.state(batch.observation)
+            zsa = self.fixed_embeddings.state_action(zs, batch.action)
+        q = self.critics(batch.observation, batch.action, zs, zsa)
+        target = target[:, None].expand_as(q)
+        loss = (batch.weight * F.huber_loss(q, target, reduction="none").sum(1)).mean()
+        # Errors within the Huber loss's square part are all drawn alike, which leaves the fit unbiased there.
+        priority = (q - target).abs().amax(1).clamp(min=1)
+        return loss, {"loss/critic": loss, "train/mean_q": q, "priority": priority}
+
+    def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
+        """−meanᵢ Qᵢ(s, π(s)). The gradient reaches the action through zˢᵃ too."""
+        zs = self.fixed_embeddings.state(observation)
+        output = self.actor.before_tanh(observation, zs)
+        action = output.tanh()
+        loss = -self.critics(observation, action, zs, self.fixed_embeddings.state_action(zs, action)).mean()
+        if self.settings.bounds_coef:
+            loss = loss + self.settings.bounds_coef * saturation(output).mean()
+        return loss, {"loss/actor": loss}

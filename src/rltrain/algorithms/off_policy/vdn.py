@@ -1,0 +1,56 @@
+"""Value decomposition networks: Sunehag et al. 2018. DQN for a team, whose value is the sum of its agents'.
+
+The sum rises with each agent's value, so the team's best action is every agent's own best.
+"""
+
+from typing import Self
+
+from pydantic import model_validator
+from torch import Tensor
+
+from rltrain.algorithms.off_policy.dqn import DQN, DQNSettings
+from rltrain.algorithms.settings import action_incompatibility
+from rltrain.data.replay.samplers import Transitions
+from rltrain.errors import InputError
+from rltrain.maths.trees import Tensors
+from rltrain.spaces.agents import Spaces
+
+
+class VDNSettings(DQNSettings):
+    takes = "Discrete actions; several agents"
+
+    @model_validator(mode="after")
+    def _values_can_be_mixed(self) -> Self:
+        for key in ("categorical", "her"):
+            if getattr(self, key):
+                raise ValueError(f"algo.{key} is for one agent, and {self.name} is for a team. Leave it out.")
+        return self
+
+    def incompatibility(self, spaces: Spaces) -> str | None:
+        return "it takes several agents" if spaces.num_agents == 1 else action_incompatibility(spaces, discrete=True)
+
+
+class VDN(DQN):
+    settings: VDNSettings
+
+    def team_value(self, q: Tensor, observation: Tensors, is_target: bool) -> Tensor:
+        """Σᵢ Qᵢ, from [batch, agents] to [batch]."""
+        return q.sum(-1)
+
+    def best_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        """The team's, for each agent."""
+        if self.spaces.state_size:
+            raise InputError("this mixer reads the env's global state, so an observation has no value.")
+        q = super().best_value(observation, state) * observation["alive"]
+        return self.team_value(q, observation, is_target=False)[:, None].expand_as(q)
+
+    def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """One TD error for the team, from each agent's Qᵢ(sᵢ, aᵢ) and Qᵢ′(sᵢ′, aᵢ*), both [batch, agents, 1].
+
+        An absent agent's value counts as 0.
+        """
+        q = output.squeeze(-1) * batch.observation["alive"]
+        next_q = next_output.squeeze(-1) * batch.next_observation["alive"]
+        team_q = self.team_value(q, batch.observation, is_target=False)
+        next_team_q = self.team_value(next_q, batch.next_observation, is_target=True)
+        return super().regression(team_q[:, None], next_team_q[:, None], batch)

@@ -1,0 +1,76 @@
+"""Behaviour cloning: Pomerleau 1989. The policy under which the dataset's actions are most likely."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.offline.base import Offline, OfflineSettings
+from rltrain.data.rollout import Rollout
+from rltrain.maths.trees import Tensors
+from rltrain.networks.actor_critic import Torso
+from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead
+from rltrain.runtime.randomness import Random
+from rltrain.schema import Fraction
+
+
+class BCSettings(OfflineSettings):
+    validation_share: Annotated[Fraction, Field(lt=1)]
+
+    takes = "any actions; one agent or several; needs demonstrations"
+    has_critic_keys = False
+
+    def unused_keys(self) -> dict[str, str]:
+        return super().unused_keys() | {"gamma": "no reward is read"}
+
+
+class BC(Offline):
+    settings: BCSettings
+
+    def __init__(self, settings: BCSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.torso = Torso(context.networks, 1, context.networks.actor_keys)
+        heads = [
+            GaussianHead(self.torso.size, slot, 1, log_std=0.0, squash=False)
+            if slot.continuous
+            else CategoricalHead(self.torso.size, slot, 1)
+            for slot in self.spaces.action_slots
+        ]
+        self.head = heads[0] if len(heads) == 1 else JointHead(heads)
+        self.step = self.gradient_step(self.loss, self.optimize([*self.torso.parameters(), *self.head.parameters()]))
+        if context.training:
+            self.trained_on, self.held_out = self.split_episodes()
+
+    def split_episodes(self) -> tuple[Tensor, Tensor]:
+        """Indices to train and to validate on. Neighbouring steps are near copies, so whole episodes are held out."""
+        episode = self.episode_of_each_step()
+        count = int(episode[-1]) + 1
+        rank = self.random.permutation(count).to(episode.device)
+        is_held_out = rank[episode] < int(self.settings.validation_share * count + 1e-6)
+        return (~is_held_out).nonzero()[:, 0], is_held_out.nonzero()[:, 0]
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return self.head.noise(random, steps, num_envs, self.spaces.num_agents)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        return self.head.sample(self.torso(observation, None), observation, noise), state
+
+    def sample(self, among: Tensor) -> tuple[Tensors, Tensor]:
+        indices = among[self.random.integers(0, len(among), self.settings.batch_size).to(among.device)]
+        return self.dataset.observations(indices), self.dataset.read("action", indices)
+
+    def update(self, rollout: Rollout) -> Tensors:
+        super().update(rollout)
+        return {"loss/validation": self.loss(*self.sample(self.held_out))[0]} if len(self.held_out) else {}
+
+    def learn(self) -> None:
+        self.step(*self.sample(self.trained_on))
+
+    def loss(self, observation: Tensors, action: Tensor) -> tuple[Tensor, Tensors]:
+        """−log π(a|s), over the agents that are present. Both are [batch, agents, ...]."""
+        log_prob = self.head(self.torso(observation, None), observation).log_prob(action)
+        weight = observation.get("alive", torch.ones_like(log_prob))
+        loss = -(weight * log_prob).sum() / weight.sum().clamp(min=1)
+        return loss, {"loss/actor": loss}

@@ -1,0 +1,127 @@
+"""Implicit Q-learning: Kostrikov et al. 2022. It improves on a dataset without ever valuing an action outside it."""
+
+import math
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.off_policy.base import critic_regression
+from rltrain.algorithms.offline.base import Offline, OfflineSettings
+from rltrain.algorithms.settings import action_incompatibility
+from rltrain.data.replay.samplers import NStepSampler, Transitions, uniform_indices
+from rltrain.maths.distributions import Categorical, Gaussian
+from rltrain.maths.quantiles import expectile_loss
+from rltrain.maths.trees import Tensors
+from rltrain.networks.q_networks import Critics
+from rltrain.networks.targets import Targets
+from rltrain.runtime.randomness import Random
+from rltrain.schema import Fraction, NonNegative, Number, Positive, ScheduleKind
+from rltrain.spaces.agents import Spaces
+
+LOG_STD_BOUNDS = (-5.0, 2.0)
+
+
+class IQLSettings(OfflineSettings):
+    actor_lr: Positive
+    actor_lr_schedule: ScheduleKind
+    actor_lr_final: NonNegative | None
+    tau: Annotated[Positive, Field(le=1)]
+    expectile: Fraction
+    beta: NonNegative
+    max_weight: Positive
+    return_range: Positive | None
+    least_return_spread: Fraction
+    reward_shift: Number
+
+    takes = "bounded Box or Discrete actions; one agent; needs demonstrations"
+    switches: ClassVar = {"return_range": ("least_return_spread",)}
+
+    def incompatibility(self, spaces: Spaces) -> str | None:
+        if spaces.num_agents > 1:
+            return "it takes one agent"
+        return action_incompatibility(spaces, box=True, discrete=True)
+
+
+class IQL(Offline):
+    settings: IQLSettings
+
+    def __init__(self, settings: IQLSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        networks = context.networks
+        self.shape = self.spaces.action_shape
+        self.critics = Critics(networks, count=2)
+        self.targets = Targets()
+        self.target_critics = self.targets.add(self.critics)
+        value_encoder = networks.encoder(keys=networks.critic_keys)
+        self.value = nn.Sequential(value_encoder, networks.mlp(value_encoder.size, 1), nn.Flatten(0))
+        actor_encoder = networks.encoder(keys=networks.actor_keys)
+        self.actor = nn.Sequential(actor_encoder, networks.mlp(actor_encoder.size, self.shape[-1]))
+        self.log_std = nn.Parameter(torch.zeros(self.shape[-1]), requires_grad=self.spaces.continuous)
+        actor_optimizer = self.optimize([*self.actor.parameters(), self.log_std], self.schedule("actor_lr"))
+        self.value_step = self.gradient_step(self.value_loss, self.optimize(self.value.parameters()), "value")
+        self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
+        self.critic_step = self.gradient_step(self.critic_loss, self.optimize(self.critics.parameters()), "critic")
+        if context.training:
+            self.reward_scale = self.scale_of_rewards()
+            self.gather = NStepSampler(self.dataset, settings.gamma, 1, self.learning_reward)
+            self.weight = torch.ones(settings.batch_size)
+
+    def scale_of_rewards(self) -> float:
+        """What puts the dataset's best and worst returns `return_range` apart, unless they are much alike."""
+        episode = self.episode_of_each_step().cpu()
+        reward = self.normalize_reward(self.dataset.read("reward", self.dataset.indices(0, len(episode))))
+        returns = torch.bincount(episode, reward.flatten().cpu().double())
+        spread = (returns.max() - returns.min()).item()
+        size = torch.bincount(episode, reward.flatten().abs().cpu().double()).max().item()
+        spread = max(spread, self.settings.least_return_spread * size)
+        return self.settings.return_range / spread if self.settings.return_range and spread else 1.0
+
+    def learning_reward(self, reward: Tensor) -> Tensor:
+        return self.reward_scale * self.normalize_reward(reward) + self.settings.reward_shift
+
+    def policy(self, observation: Tensors) -> Gaussian | Categorical:
+        output = self.actor(observation)
+        if not self.spaces.continuous:
+            return Categorical.from_logits(output[..., None, :], observation.get("mask"))
+        return Gaussian(output.tanh(), self.log_std.clamp(*LOG_STD_BOUNDS).expand_as(output))
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        draw = random.normal if self.spaces.continuous else random.gumbel
+        return draw(steps, num_envs, 1, *self.shape)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        return self.policy(observation).sample(noise), state
+
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        return self.value(observation)[:, None]
+
+    def learn(self) -> None:
+        batch = self.gather(uniform_indices(self.dataset, self.settings.batch_size, self.random), self.weight)
+        q = self.value_step(batch)["q"]
+        self.actor_step(batch, q)
+        self.critic_step(batch)
+        self.targets.update(self.settings.tau)
+
+    def value_loss(self, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """|τ − 1[u < 0]| u², with u = minᵢ Qᵢ′(s, a) − V(s): V becomes an upper expectile of the data's actions."""
+        q = self.target_critics.of_action(batch.observation, batch.action).amin(1)
+        value = self.value(batch.observation)
+        loss = expectile_loss(q - value, self.settings.expectile).mean()
+        return loss, {"loss/value": loss, "train/mean_value": value, "q": q}
+
+    def actor_loss(self, batch: Transitions, q: Tensor) -> tuple[Tensor, Tensors]:
+        """−min(exp(β(Q′(s, a) − V(s))), max_weight) log π(a|s), for Q′ [batch]."""
+        with torch.no_grad():
+            exponent = self.settings.beta * (q - self.value(batch.observation))
+            weight = exponent.clamp(max=math.log(self.settings.max_weight)).exp()
+        loss = -(weight * self.policy(batch.observation).log_prob(batch.action)).mean()
+        return loss, {"loss/actor": loss, "train/advantage_weight": weight}
+
+    def critic_loss(self, batch: Transitions) -> tuple[Tensor, Tensors]:
+        """Each Qᵢ(s, a) against r + γ V(s′)."""
+        with torch.no_grad():
+            target = batch.reward + batch.discount * self.value(batch.next_observation)
+        return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)

@@ -1,0 +1,1 @@
+"""Algorithms that learn from each fresh rollout, and then discard it."""

@@ -1,0 +1,289 @@
+"""What A2C and PPO share: an actor-critic, advantages for a rollout, and minibatches of sequences."""
+
+import math
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.settings import AlgorithmSettings, action_incompatibility, sequence_batch_warnings
+from rltrain.data.rollout import Rollout
+from rltrain.errors import InputError
+from rltrain.maths.returns import explained_variance, generalized_advantage
+from rltrain.maths.trees import Tensors, Tree, take, tree_map, zero_where
+from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
+from rltrain.networks.central_critic import AgentAttention
+from rltrain.networks.factory import is_asymmetric
+from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead, StateDependentHead
+from rltrain.networks.settings import NetworkSettings
+from rltrain.optim.optimizer import SeparateClip
+from rltrain.runtime.randomness import Random
+from rltrain.schema import Count, Fraction, NonNegative, Number, Positive, ScheduleKind
+from rltrain.spaces.actions import ActionSlot
+from rltrain.spaces.agents import Spaces
+
+
+class OnPolicySettings(AlgorithmSettings):
+    gae_lambda: Fraction
+    normalize_advantage: bool
+    value_coef: NonNegative
+    entropy_coef: NonNegative
+    entropy_coef_schedule: ScheduleKind
+    entropy_coef_final: NonNegative | None
+    critic_lr: Positive | None
+    critic_max_grad_norm: Positive | None
+    initial_log_std: Number | None
+    squash: bool
+    gsde: bool
+    gsde_every: Count | None
+    share_torso: bool | None
+    share_weights: bool
+    critic: Literal["own", "transformer", "state"]
+    critic_layers: Count
+    critic_heads: Count
+    team_value: bool
+
+    takes = "any actions; one agent or several"
+    default_num_envs = 16
+    data_parallel = True
+    continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde")
+    switches: ClassVar = {"gsde": ("gsde_every",), "value_coef": ("critic_lr", "critic_max_grad_norm")}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _log_std_of_this_noise(cls, values: Any) -> Any:
+        """A preset's is {gaussian: x} or {gsde: x}: a scale that was tuned for one noise is wrong for the other."""
+        by_noise = values.get("initial_log_std")
+        if not isinstance(by_noise, dict):
+            return values
+        if by_noise.keys() - {"gaussian", "gsde"}:
+            raise ValueError("algo.initial_log_std should be a number, or one for each of gaussian and gsde.")
+        return values | {"initial_log_std": by_noise.get("gsde" if values.get("gsde") else "gaussian")}
+
+    @model_validator(mode="after")
+    def _critic_is_consistent(self) -> Self:
+        if self.critic != "own" and not self.share_weights:
+            raise ValueError(f"algo.critic={self.critic} is one network for all agents: set algo.share_weights=true.")
+        if self.team_value and self.critic == "own":
+            raise ValueError("algo.team_value needs a central critic: set algo.critic to transformer or state.")
+        if self.share_torso and self.critic == "state":
+            raise ValueError("algo.critic=state reads other inputs than the actor: set algo.share_torso=false.")
+        return self
+
+    def unused_keys(self) -> dict[str, str]:
+        unused = () if self.critic == "transformer" else ("critic_layers", "critic_heads")
+        return super().unused_keys() | dict.fromkeys(unused, f"critic is {self.critic}")
+
+    def env_requests(self) -> dict[str, Any]:
+        return {"needs_state": self.critic == "state"}
+
+    def shares_layers(self, network: NetworkSettings, spaces: Spaces) -> bool:
+        if self.share_torso is not None:
+            return self.share_torso
+        return network.encoder.endswith("_cnn") and self.critic != "state" and not is_asymmetric(network, spaces)
+
+    def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+        for key in self.continuous_keys:
+            if getattr(self, key) and not spaces.continuous:
+                raise InputError(f"algo.{key} is for continuous actions, and this env's are discrete. Leave it out.")
+        if self.share_torso and is_asymmetric(network, spaces):
+            raise InputError("actor and critic read different keys, so they can share no layer: drop algo.share_torso.")
+        if self.sequence_length(network) == 1 < self.longest_sequence(network):
+            raise InputError(f"algo.horizon={self.horizon} should be a multiple of network.memory.sequence_length.")
+        width = network.memory.size if network.memory else (network.hidden or [1])[-1]
+        if self.critic == "transformer" and width % self.critic_heads:
+            raise InputError(f"algo.critic_heads={self.critic_heads} must divide the network's last width, {width}.")
+
+    def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
+        found = []
+        if self.gsde and (self.gsde_every or 0) > self.horizon:
+            found.append(f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}.")
+        length = self.sequence_length(network)
+        if 2 * length <= self.longest_sequence(network):
+            found.append(
+                f"gradients flow back {length} steps, because sequences must divide algo.horizon={self.horizon}. "
+                f"For longer ones, set network.memory.sequence_length={self.horizon}."
+            )
+        if self.batch_size and self.batch_size < self.horizon * num_envs:
+            found += sequence_batch_warnings(self.batch_size, length)
+        return found
+
+    def longest_sequence(self, network: NetworkSettings) -> int:
+        return min(network.memory.sequence_length, self.horizon) if network.memory else 1
+
+    def sequence_length(self, network: NetworkSettings) -> int:
+        """The longest that divides the horizon, within what the network asks for."""
+        return max(length for length in range(1, self.longest_sequence(network) + 1) if self.horizon % length == 0)
+
+    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
+        return ([512], "relu") if has_cnn else ([64, 64], "tanh")
+
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
+        rollout = self.horizon * num_envs
+        minibatches = math.ceil(rollout / (self.batch_size or rollout))
+        return total_steps / rollout * minibatches
+
+
+class Samples(NamedTuple):
+    """A rollout and what the network made of it: [steps, envs or sequences, agents, ...]."""
+
+    observation: Tensors
+    state: Tensors  # before each step
+    action: Tensor
+    done: Tensor
+    weight: Tensor  # 1, or 0 for an absent agent
+    policy: Any
+    log_prob: Tensor
+    value: Tensor
+    advantage: Tensor
+    target: Tensor
+
+
+class OnPolicy(Algorithm):
+    settings: OnPolicySettings
+    training_state = ("critic",)
+
+    def __init__(self, settings: OnPolicySettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.copies = 1 if settings.share_weights else self.spaces.num_agents
+        trained = nn.ModuleList(self.build_networks())
+        if self.copies > 1 and any(each.shape[:1] != (self.copies,) for each in trained.parameters()):
+            raise InputError("a network of your own is shared by all agents. Set algo.share_weights=true.")
+        self.sequence_length = settings.sequence_length(context.networks.settings)
+        self.entropy_coef = self.schedule("entropy_coef")
+        self.clips_actions = not settings.squash and not action_incompatibility(self.spaces, box=True)
+        critic = self.network.critic_parameters()
+        factors = dict.fromkeys(critic, settings.critic_lr / settings.lr) if settings.critic_lr else None
+        clip = SeparateClip(critic, settings.critic_max_grad_norm) if settings.critic_max_grad_norm else None
+        self.optimizer = self.optimize(
+            trained.parameters(), copies=self.copies, rate_factors=factors, separate_clip=clip
+        )
+
+    def build_networks(self) -> list[nn.Module]:
+        """Returns the modules that `optimizer` trains."""
+        self.network = self._build_network()
+        return [self.network]
+
+    def _build_network(self) -> ActorCritic:
+        settings = self.settings
+        networks = self.context.networks
+        copies = self.copies
+        torso = Torso(networks, copies, networks.actor_keys)
+        width = self.feature_size = feature_size(networks, torso)
+        heads = [self._build_head(width, slot) for slot in self.spaces.action_slots]
+        head = heads[0] if len(heads) == 1 else JointHead(heads)
+        reads_state = settings.critic == "state"
+        shared = settings.shares_layers(networks.settings, self.spaces)
+        critic_torso = None if shared else Torso(networks, copies, networks.critic_keys, reads_state)
+        layers = settings.critic_layers if settings.critic == "transformer" else 0
+        attention = [AgentAttention(width, settings.critic_heads) for _ in range(layers)]
+        return ActorCritic(networks, copies, torso, head, critic_torso, attention, settings.team_value)
+
+    def _build_head(self, width: int, slot: ActionSlot) -> CategoricalHead | GaussianHead:
+        settings = self.settings
+        if not slot.continuous:
+            return CategoricalHead(width, slot, self.copies)
+        log_std = -2.0 * settings.gsde if settings.initial_log_std is None else settings.initial_log_std
+        if settings.gsde:
+            return StateDependentHead(width, slot, self.copies, log_std, settings.squash, settings.gsde_every)
+        return GaussianHead(width, slot, self.copies, log_std, settings.squash)
+
+    def initial_state(self, num_envs: int) -> Tensors:
+        return self.network.initial_state(num_envs)
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return self.network.head.noise(random, steps, num_envs, self.spaces.num_agents)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        features, hidden = self.network.step(observation, state)
+        action = self.network.head.sample(features, observation, noise)
+        return action, self.network.carry(hidden, action)
+
+    def env_action(self, action: Tensor) -> Tensor:
+        return self.network.head.env_action(action)
+
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        if self.settings.critic == "state":
+            raise InputError("this critic reads the env's global state, so an observation has no value.")
+        return self.network(take(observation, None), state).value[0]
+
+    def learning_reward(self, rollout: Rollout) -> Tensor:
+        """The reward to learn from: `[steps, envs, agents]`."""
+        return self.normalize_reward(rollout.reward)
+
+    def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
+        """The rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
+        observation = rollout.observation
+        action = rollout.action
+        done = rollout.done
+        policy, value, hidden, _ = self.network(observation, rollout.state, action, done)
+        next_state = self.network.carry(hidden, action)
+        carried = zero_where(done[:-1], take(next_state, slice(-1)))
+        state = {name: torch.cat([rollout.state[name][None], carried[name]]) for name in next_state}
+
+        # Except where it bootstraps, the next observation is the following step's, whose value is known.
+        next_value = value.roll(-1, 0)
+        bootstraps = rollout.bootstrap_indices
+        last_observation = take(rollout.next_observation, bootstraps)
+        last = self.network(take(last_observation, None), take(next_state, bootstraps))
+        next_value[bootstraps] = last.value[0]
+
+        terminated = rollout.terminated
+        ended = done
+        if self.settings.team_value:
+            reward = reward.mean(-1, keepdim=True).expand_as(reward)
+            terminated = terminated.all(-1, keepdim=True).expand_as(terminated)
+            ended = done.all(-1, keepdim=True).expand_as(done)
+        gamma = self.settings.gamma
+        lambda_ = self.settings.gae_lambda
+        advantage = generalized_advantage(reward, value, next_value, terminated, ended, gamma, lambda_)
+        weight = observation["alive"].float() if "alive" in observation else torch.ones_like(value)
+        log_prob = policy.log_prob(action)
+        target = value + advantage
+        return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
+
+    def sequences(self, samples: Tree) -> Tree:
+        """Cut `[steps, envs]` into `[length, sequences]`, of one step each without a memory. Agents stay together."""
+        length = self.sequence_length
+        return tree_map(lambda x: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2).contiguous(), samples)
+
+    def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
+        """Shuffled indices into the sequences, for one pass over them."""
+        count = sequences.value.shape[1]
+        size = max(1, self.settings.batch_size // self.sequence_length) if self.settings.batch_size else count
+        return self.random.minibatches(count, size)
+
+    def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
+        """The samples at `indices`, with Â ← (Â − mean) / std if that is asked for, and the network's prediction."""
+        batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
+        if self.settings.normalize_advantage:
+            centred = batch.advantage - self.mean(batch.advantage, batch)
+            std = self.mean(centred**2, batch).sqrt()
+            batch = batch._replace(advantage=centred / (std + 1e-8))
+        return batch, self.predict(batch)
+
+    def predict(self, sequences: Samples) -> Prediction:
+        """The present network's view of sequences, each from the state that it began with."""
+        return self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done)
+
+    def mean(self, values: Tensor, batch: Samples) -> Tensor:
+        """The mean of `values` `[steps, batch, agents]` over the agents that are present.
+
+        There is one for each copy of the weights, so no loss mixes them.
+        """
+        axes = (0, 1) if self.copies > 1 else (0, 1, 2)
+        return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)
+
+    def diagnostics(self, samples: Samples) -> Tensors:
+        found = {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
+        if self.clips_actions:
+            is_clipped = (samples.action.abs() > 1).float().mean(-1)
+            found["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
+        return found
+
+    def combine(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> tuple[Tensor, Tensors]:
+        """The actor-critic objective, and its parts for the log. Each is a scalar, or [copies]."""
+        loss = policy_loss + self.settings.value_coef * value_loss - self.entropy_coef * entropy
+        return loss, {"loss/actor": policy_loss, "loss/critic": value_loss, "train/entropy": entropy}

@@ -1,0 +1,130 @@
+"""Proximal policy optimisation: Schulman et al. 2017.
+
+With several agents it is IPPO (`critic: own`) or MAPPO (a central critic), of Yu et al. 2022.
+"""
+
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.base import Context
+from rltrain.algorithms.on_policy.base import OnPolicy, OnPolicySettings, Samples
+from rltrain.data.rollout import Rollout
+from rltrain.maths.distributions import Distribution, gaussians
+from rltrain.maths.schedules import adapt_rate
+from rltrain.maths.trees import Tensors, take
+from rltrain.schema import Count, NonNegative, Positive, ScheduleKind
+
+SOFT_BOUND = 1.1
+
+
+class PPOSettings(OnPolicySettings):
+    lr_schedule: ScheduleKind | Literal["adaptive"]  # type: ignore[assignment]
+    epochs: Count
+    clip_range: Positive
+    clip_range_schedule: ScheduleKind
+    clip_range_final: NonNegative | None
+    value_clip_range: Positive | None
+    target_kl: Positive | None
+    adaptive_kl: Positive
+    recompute_advantage: bool
+    bounds_coef: NonNegative
+
+    continuous_keys = (*OnPolicySettings.continuous_keys, "bounds_coef")
+    switches: ClassVar = {"value_coef": ("value_clip_range",)}
+
+    def unused_keys(self) -> dict[str, str]:
+        unused = super().unused_keys()
+        if self.lr_schedule != "adaptive":
+            unused["adaptive_kl"] = f"lr_schedule is {self.lr_schedule}"
+        if self.epochs == 1:
+            unused["recompute_advantage"] = "there is one epoch"
+        return unused
+
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
+        return self.epochs * super().expected_updates(total_steps, num_envs)
+
+
+class PPO(OnPolicy):
+    settings: PPOSettings
+
+    def __init__(self, settings: PPOSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.clip_range = self.schedule("clip_range")
+        self.adaptive_rates = [self.lr]  # those that lr_schedule=adaptive moves
+        self.step = self.gradient_step(self.loss, self.optimizer)
+
+    def update(self, rollout: Rollout) -> Tensors:
+        reward = self.learning_reward(rollout)
+        collected = self.sequences(self.compute_advantages(rollout, reward))
+        sequences = collected
+        for epoch in range(self.settings.epochs):
+            if epoch and self.settings.recompute_advantage:
+                fresh = self.compute_advantages(rollout, reward)
+                advantage, target = self.sequences((fresh.advantage, fresh.target))
+                sequences = sequences._replace(advantage=advantage, target=target)
+            within_target_kl = self.train_epoch(sequences)
+            if self.settings.lr_schedule == "adaptive":
+                self.adapt_rates(sequences)
+            if not within_target_kl:
+                break
+        return self.diagnostics(collected)
+
+    def train_epoch(self, sequences: Samples) -> bool:
+        """One pass over the rollout. Returns false if the policy has moved too far to go on."""
+        target_kl = self.settings.target_kl
+        for indices in self.minibatches(sequences):
+            outputs = self.step(sequences, indices)
+            if target_kl is None:
+                continue
+            # A user's own loss may not report it.
+            kl = outputs["train/kl"] if "train/kl" in outputs else self._kl(take(sequences, (slice(None), indices)))
+            if kl > target_kl:
+                return False
+        return True
+
+    def adapt_rates(self, sequences: Samples) -> None:
+        """By the KL(old ‖ new) of the whole rollout. A loss's own is taken before its step, so the first is 0."""
+        kl = self._kl(sequences)
+        for lr in self.adaptive_rates:
+            adapt_rate(lr, kl, self.settings.adaptive_kl)
+
+    def _kl(self, sequences: Samples) -> Tensor:
+        """The mean KL(old ‖ new) under the present weights, over all ranks."""
+        ranks = self.context.ranks
+        own_kl = self.mean(sequences.policy.kl(self.predict(sequences).policy), sequences).mean()
+        return ranks.sum(own_kl) / ranks.count
+
+    def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
+        """−min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), where ρ = π(a|s) / π_old(a|s)
+
+        `sequences` is [steps, sequences, agents, ...], and `indices` [batch] picks the minibatch.
+        """
+        batch, (policy, value, *_) = self.evaluate_minibatch(sequences, indices)
+        ratio = (policy.log_prob(batch.action) - batch.log_prob).exp()
+        clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
+        surrogate = torch.minimum(ratio * batch.advantage, clipped * batch.advantage)
+        policy_loss = self.mean(-surrogate, batch)
+
+        squared_error = (value - batch.target) ** 2
+        if value_clip := self.settings.value_clip_range:
+            clipped_value = batch.value + (value - batch.value).clamp(-value_clip, value_clip)
+            squared_error = torch.maximum(squared_error, (clipped_value - batch.target) ** 2)
+        value_loss = self.mean(squared_error, batch)
+
+        entropy = self.mean(policy.entropy(), batch)
+        loss, metrics = self.combine(policy_loss, value_loss, entropy)
+        if self.settings.bounds_coef:
+            metrics["loss/bounds"] = self.mean(bounds_loss(policy), batch)
+            loss = loss + self.settings.bounds_coef * metrics["loss/bounds"]
+        with torch.no_grad():
+            metrics["train/kl"] = self.mean(batch.policy.kl(policy), batch)
+            metrics["train/clip_fraction"] = self.mean(ratio != clipped, batch)
+        return loss, metrics
+
+
+def bounds_loss(policy: Distribution) -> Tensor:
+    """Σ (|μ| − 1.1)₊² over the continuous dimensions of an action: [steps, batch, agents]."""
+    first, *others = (part.total((part.mean.abs() - SOFT_BOUND).relu() ** 2) for part in gaussians(policy))
+    return sum(others, first)

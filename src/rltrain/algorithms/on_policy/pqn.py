@@ -1,0 +1,99 @@
+"""Parallelised Q-network: Gallici et al. 2025. Q(λ) on fresh rollouts, with layer norm in place of a target."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.settings import AlgorithmSettings, action_incompatibility, unused_epsilon_keys
+from rltrain.data.rollout import Rollout
+from rltrain.maths.distributions import allowed_actions, epsilon_greedy, mask_out, one_hot
+from rltrain.maths.returns import q_lambda_returns
+from rltrain.maths.trees import Tensors, tree_map
+from rltrain.networks.layers import normalize_convolutions
+from rltrain.networks.q_networks import QNetwork
+from rltrain.networks.settings import NetworkSettings
+from rltrain.runtime.randomness import Random
+from rltrain.schema import Count, Fraction, Positive, ScheduleKind
+from rltrain.spaces.agents import Spaces
+
+# Observation, action, target, and a weight that is 0 for an idle step: [samples, 1 agent, ...].
+Samples = tuple[Tensors, Tensor, Tensor, Tensor]
+
+
+class PQNSettings(AlgorithmSettings):
+    batch_size: Count
+    epochs: Count
+    q_lambda: Fraction
+    epsilon: Fraction
+    epsilon_schedule: ScheduleKind
+    epsilon_final: Fraction | None
+    epsilon_span: Positive
+
+    takes = "Discrete actions; one agent"
+    default_num_envs = 32
+    default_layer_norm = True
+    has_critic_keys = False
+
+    def unused_keys(self) -> dict[str, str]:
+        return super().unused_keys() | unused_epsilon_keys(self)
+
+    def incompatibility(self, spaces: Spaces) -> str | None:
+        return "it takes one agent" if spaces.num_agents > 1 else action_incompatibility(spaces, discrete=True)
+
+    def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+        self.refuse_memory(network)
+
+    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
+        return [512] if has_cnn else [256, 256], "relu"
+
+    def expected_updates(self, total_steps: int, num_envs: int) -> float:
+        rollout = self.horizon * num_envs
+        return total_steps / rollout * self.epochs * math.ceil(rollout / self.batch_size)
+
+
+class PQN(Algorithm):
+    settings: PQNSettings
+
+    def __init__(self, settings: PQNSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.num_actions = self.spaces.action_shape[1]
+        self.q = QNetwork(context.networks, atoms=1, dueling=False, noisy_sigma=None)
+        if context.networks.settings.layer_norm:
+            normalize_convolutions(self.q)
+        self.epsilon = self.schedule("epsilon", settings.epsilon_span)
+        self.step = self.gradient_step(self.loss, self.optimize(self.q.parameters()))
+
+    def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
+        return random.normal(steps, num_envs, 1, 1 + self.num_actions)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        q = self.q(observation).squeeze(-1)
+        return epsilon_greedy(q, allowed_actions(observation), self.epsilon, noise), state
+
+    def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
+        return mask_out(self.q(observation).squeeze(-1), allowed_actions(observation)).amax(-1)
+
+    def update(self, rollout: Rollout) -> Tensors:
+        weight = rollout.observation.get("alive", torch.ones_like(rollout.done)).float()
+        columns = rollout.observation, rollout.action, self.returns(rollout), weight
+        samples = tree_map(lambda tensor: tensor.flatten(0, 1), columns)
+        for _ in range(self.settings.epochs):
+            for indices in self.random.minibatches(weight.numel(), self.settings.batch_size):
+                self.step(samples, indices)
+        return {}
+
+    def returns(self, rollout: Rollout) -> Tensor:
+        """The targets [steps, envs, 1 agent], which stay as they are through all the epochs."""
+        next_value = self.state_value(rollout.next_observation, {})
+        reward = self.normalize_reward(rollout.reward)
+        settings = self.settings
+        return q_lambda_returns(reward, next_value, rollout.terminated, rollout.done, settings.gamma, settings.q_lambda)
+
+    def loss(self, samples: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
+        """½ (Q(s, a) − G)², over the samples at `indices` [batch]."""
+        observation, action, target, weight = tree_map(lambda tensor: tensor.index_select(0, indices), samples)
+        q = (self.q(observation).squeeze(-1) * one_hot(action[..., 0], self.num_actions)).sum(-1)
+        loss = 0.5 * (weight * (q - target) ** 2).sum() / weight.sum().clamp(min=1)
+        return loss, {"loss/critic": loss, "train/mean_q": q}

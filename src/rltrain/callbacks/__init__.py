@@ -1,0 +1,1 @@
+"""Builds a user's callbacks, calls them, and saves their state."""

@@ -1,0 +1,61 @@
+"""The base of a user's callbacks, and what they are told. These names are public."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from rltrain.algorithms.base import Algorithm
+    from rltrain.data.rollout import Rollout
+
+
+class Envs(Protocol):
+    def call(self, name: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
+        """Call a method of each training env, and return their answers. A batched simulator gives one."""
+
+
+class Run(Protocol):
+    """A run, as a callback sees it."""
+
+    steps: int
+    total_steps: int
+    folder: Path
+    rank: int
+    envs: Envs
+
+    @property
+    def algorithm(self) -> "Algorithm": ...
+
+    def log(self, tag: str, value: float) -> None:
+        """Add a number to the next logged row, which shows the mean of those with this tag."""
+
+    def stop(self) -> None:
+        """Save and stop, once this update's hooks have run."""
+
+
+class Callback:
+    """Override any of the hooks. Its attributes are saved with the run."""
+
+    def on_start(self, run: Run) -> None:
+        """At every launch, before the envs are reset and before a checkpoint is loaded over whatever it sets."""
+
+    def on_rollout(self, run: Run, rollout: "Rollout") -> None:
+        """After each rollout, and the update on it."""
+
+    def on_evaluation(self, run: Run, row: dict[str, Any]) -> None:
+        """After each evaluation, before `on_log` gets the same row."""
+
+    def on_log(self, run: Run, row: dict[str, Any]) -> None:
+        """Before each row of metrics is written."""
+
+    def on_checkpoint(self, run: Run, path: Path) -> None:
+        """After each checkpoint is on disk."""
+
+    def on_end(self, run: Run) -> None:
+        """When the run has finished or stopped, and is saved. It is not called when the run fails."""
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Override it and `load_state_dict` to save something other than its attributes."""
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take back what `state_dict` gave."""

@@ -1,0 +1,1 @@
+"""How state is stored: the checkpoint files, their encoding, and the attributes of users' objects."""

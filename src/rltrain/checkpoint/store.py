@@ -1,0 +1,237 @@
+"""A run's checkpoints: the latest few, the best, and the replay chunks that they share."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import safetensors.torch
+from torch import Tensor
+
+from rltrain.checkpoint.archive import DamagedError, read_archive, read_plain_entry, write_archive
+from rltrain.errors import InputError
+from rltrain.runs.files import PARTIAL, write_atomically
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.migrations.upgrade import Resuming, Stored, add_missing_keys, upgrade
+from rltrain.trust.secret_state import with_secrets, without_secrets
+
+log = logging.getLogger("rltrain")
+
+Result = TypeVar("Result")
+_NORMALIZERS = ("normalize_observation", "normalize_reward")  # which no score passes through
+
+
+class ChunkError(DamagedError):
+    """Only the replay is damaged."""
+
+
+class ChunkStore:
+    """Immutable files named by their checksum, so a save writes only what is new."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def put(self, tensors: dict[str, Tensor]) -> str:
+        data = safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+        name = hashlib.sha256(data).hexdigest()[:32]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._path(name), data)
+        return name
+
+    def get(self, name: str) -> dict[str, Tensor]:
+        path = self._path(name)
+        data = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(data).hexdigest()[:32] != name:
+            raise ChunkError(f"{path} is missing or does not match its checksum")
+        return safetensors.torch.load(data)
+
+    def are_whole(self, names: list[str]) -> bool:
+        try:
+            for name in names:
+                self.get(name)
+        except DamagedError:
+            return False
+        return True
+
+    def keep_only(self, names: set[str]) -> None:
+        for path in self.folder.glob("*.safetensors"):
+            if path.stem not in names:
+                path.unlink()
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{Path(name).name}.safetensors"
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.chunks = ChunkStore(folder / "replay")
+        self.best = folder / "best.safetensors"
+
+    def path(self, steps: int) -> Path:
+        return self.folder / f"step_{steps:010d}.safetensors"
+
+    def steps(self) -> list[int]:
+        matches = (re.fullmatch(r"step_(\d+)\.safetensors", path.name) for path in self.folder.glob("step_*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def _newest_first(self) -> Iterator[int]:
+        """Look again before each, since a run that is training saves newer checkpoints and prunes older ones."""
+        tried: set[int] = set()
+        while untried := set(self.steps()) - tried:
+            tried.add(newest := max(untried))
+            yield newest
+
+    def save(self, steps: int, tree: dict[str, Any], keep: int) -> None:
+        """Nothing is deleted until the new checkpoint is safely on disk."""
+        self.folder.mkdir(exist_ok=True)
+        write_archive(self.path(steps), without_secrets(tree))
+        for old in self.steps()[:-keep]:
+            self.path(old).unlink()
+        in_use = (read_plain_entry(self.path(kept), "chunks") or [] for kept in self.steps())
+        self.chunks.keep_only({name for names in in_use for name in names})
+        for leftover in self.folder.rglob(f"*{PARTIAL}"):
+            leftover.unlink()
+
+    def save_if_best(self, tree: dict[str, Any], reaches: Callable[[float, float], bool]) -> None:
+        """`reaches` says whether a score is at least as good as another.
+
+        A score is compared only with those that were measured in the same way. Each way keeps a best of its own.
+        """
+        own_path = self._best_path(tree["config"], tree["cap_raises"])
+        is_comparable = True
+        if (config := read_plain_entry(self.best, "config")) is not None:
+            earlier_path = self._best_path(config, read_plain_entry(self.best, "cap_raises") or 0)
+            if earlier_path != own_path:
+                is_comparable = False
+                write_atomically(earlier_path, self.best.read_bytes())  # a copy, so that a reader always finds a best
+                steps = read_plain_entry(earlier_path, "steps")
+                log.info(
+                    "The env or the evaluation has changed, so new scores are not compared with the earlier ones. "
+                    "The best checkpoint from before the change is kept: choose it with at=%s.",
+                    steps,
+                )
+        if own_path.exists():
+            own_path.replace(self.best)
+            is_comparable = True
+        best = read_plain_entry(self.best, "score")
+        best = read_plain_entry(self.best, "eval_return") if best is None else best
+        if best is None or not is_comparable or reaches(tree["score"], best):
+            self.folder.mkdir(exist_ok=True)
+            write_archive(self.best, without_secrets(tree))
+
+    def _best_path(self, config: dict[str, Any], cap_raises: int) -> Path:
+        """Where the best under these settings is kept while others are in use."""
+        name = hashlib.sha256(repr((scoring_settings(config), cap_raises)).encode()).hexdigest()[:8]
+        return self.folder / f"best_{name}.safetensors"
+
+    def _open(
+        self, path: Path, trained_parameters: Collection[str] | None = None, may_lose_replay: bool = False
+    ) -> dict[str, Any]:
+        """In today's format. What only training reads is converted for a resume, which names `trained_parameters`."""
+        tree, version = read_archive(path)
+        if may_lose_replay and not self.chunks.are_whole(tree["chunks"]):
+            tree["learner"]["replay"] = None
+        resuming = None if trained_parameters is None else Resuming(trained_parameters, self.chunks)
+        upgrade(Stored(tree["config"], tree, resuming), version)
+        return with_secrets(tree)
+
+    def use_latest(
+        self,
+        use: Callable[[dict[str, Any]], Result],
+        trained_parameters: Collection[str] | None = None,
+        may_lose_replay: bool = False,
+    ) -> Result:
+        """Call `use` on the newest checkpoint that is whole, warning of any newer that is not."""
+        problems: list[DamagedError] = []
+        for steps in self._newest_first():
+            try:
+                result = use(self._open(self.path(steps), trained_parameters, may_lose_replay))
+            except DamagedError as error:
+                if os.path.lexists(self.path(steps)):  # or else it was only pruned
+                    problems.append(error)
+                continue
+            if problems:
+                log.warning("%s. Using the last good checkpoint, at step %s.", problems[0], f"{steps:,}")
+            return result
+        if lost := next((error for error in problems if isinstance(error, ChunkError)), None):
+            raise InputError(
+                f"the saved replay is damaged: {lost}. Restore it, or let the buffer fill again: "
+                f"rltrain resume {RunFolder(self.folder.parent).quoted} checkpoint.replay=false"
+            )
+        if problems:
+            raise InputError(f"no checkpoint is whole: {problems[0]}. Restore it, or start again in another run_dir.")
+        raise InputError(f"{self.folder.parent} has no checkpoint yet. Train or resume it first.")
+
+    def is_whole(self, steps: int) -> bool:
+        """Leaving its replay aside."""
+        try:
+            read_archive(self.path(steps))
+        except DamagedError:
+            return False
+        return True
+
+    def peek(self) -> dict[str, Any] | None:
+        """The newest checkpoint whose policy is whole, for what must be known before anything is built."""
+        for steps in self._newest_first():
+            with suppress(DamagedError):
+                return self._open(self.path(steps))
+        return None
+
+    def set_aside_after(self, steps: int) -> None:
+        """Damaged checkpoints must not push good ones out of the rotation."""
+        for newer in self.steps():
+            if newer > steps:
+                self.path(newer).replace(self.path(newer).with_suffix(".damaged"))
+
+    def read(self, at: str | int) -> dict[str, Any]:
+        """The checkpoint that `at` names: "latest", "best" or a step."""
+        if at == "latest":
+            return self.use_latest(lambda tree: tree)
+        bests = sorted(self.folder.glob("best_*.safetensors"))
+        by_step = {steps: path for path in bests if (steps := read_plain_entry(path, "steps")) is not None}
+        by_step |= {steps: self.path(steps) for steps in self.steps()}
+        kept: dict[str | int, Path] = {"best": self.best, **dict(sorted(by_step.items()))}
+        if at not in kept or not kept[at].exists():
+            choices = ", ".join(["latest", *(str(name) for name, path in kept.items() if path.exists())])
+            raise InputError(f"{self.folder.parent} has no checkpoint {at}. Choose from: {choices}.")
+        try:
+            return self._open(kept[at])
+        except DamagedError as error:
+            if not kept[at].exists():  # it has just been pruned, so say which are left
+                return self.read(at)
+            raise InputError(f"{error}. Choose another with at=.") from error
+
+
+def scoring_settings(config: dict[str, Any]) -> list[Any]:
+    """Return the settings that decide what a score means. Scores compare only where these are equal."""
+    add_missing_keys(config)
+    evaluation = config["eval"]
+    info = config["log"]["info"]
+    key = evaluation["metric"].removeprefix("info/")
+    reduction = info.get(key, "last") if isinstance(info, dict) and key != evaluation["metric"] else "last"
+    wrappers = {name: options for name, options in config["wrappers"].items() if name not in _NORMALIZERS}
+    task = json.loads(json.dumps([config["env"]["kwargs"], config["env"]["max_episode_steps"], wrappers], default=repr))
+    found = [
+        evaluation["metric"],
+        reduction,
+        evaluation["goal"],
+        evaluation["episodes"],
+        json.dumps(task, sort_keys=True),
+    ]
+    if evaluation["episodes"]:
+        found += [evaluation["max_steps"], evaluation["deterministic"], sorted(map(repr, evaluation["kwargs"].items()))]
+    return found
+
+
+def find_start(text: str) -> tuple[Checkpoints, str | int]:
+    """What `init_from` names: RUN, RUN@best or RUN@STEP."""
+    path, _, at = text.rpartition("@")
+    if not path or RunFolder(text).holds_run():
+        path, at = text, "latest"
+    return Checkpoints(RunFolder.existing(path).checkpoints), int(at) if re.fullmatch(r"[0-9]+(_[0-9]+)*", at) else at

@@ -1,0 +1,1 @@
+"""Steps the envs with a policy, and gathers the steps into rollouts."""

@@ -1,0 +1,213 @@
+"""Steps the envs with the policy, and gathers the steps into rollouts."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.collection.reward_tally import RewardTally
+from rltrain.collection.rollout_buffer import RolloutBuffer
+from rltrain.data.rollout import Rollout
+from rltrain.envs.restore.history import MAX_ACTIONS
+from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.errors import DivergedError, RunError
+from rltrain.maths.trees import Tensors, take, tree_map, zero_where
+from rltrain.runtime.randomness import Random
+from rltrain.runtime.transfers import Group, all_to_device, to_device
+from rltrain.seeding import derive_seed
+from rltrain.spaces.observations import Arrays
+from rltrain.system.global_random import get_states, set_states
+
+
+class Collector:
+    """A `deterministic` one takes the policy's greedy actions."""
+
+    def __init__(
+        self, algorithm: Algorithm, envs: VectorEnv, seed: int, compiled: bool = True, deterministic: bool = False
+    ) -> None:
+        self.algorithm = algorithm
+        self.envs = envs
+        self.is_on_host = envs.is_on_host
+        self.seed = seed
+        self.deterministic = deterministic
+        self.device = algorithm.context.device
+        self.spaces = algorithm.spaces
+        self.random = Random(derive_seed(seed, "acting"), self.device)
+        self.act = algorithm.context.compiler(self._act, f"{type(algorithm).__name__}.act") if compiled else self._act
+        self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
+        self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
+        self.log: dict[str, tuple[float, int]] = {}  # the same for a simulator's own numbers: sums and counts
+        self.rewards = RewardTally()
+        self.steps = 0  # of each env
+        self.env_seconds = 0.0
+
+    def restart(self, attempt: int = 0) -> None:
+        """Begin new episodes in every env."""
+        self._begin_at(self.envs.reset(derive_seed(self.seed, "envs", attempt)))
+        self._check_observation(on_host(self.observation))
+        self.state = self.algorithm.initial_state(self.envs.num_envs)
+
+    def _begin_at(self, observation: Arrays) -> None:
+        self.observation = observation
+        self.on_device = to_device(observation, self.device)
+
+    def _act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensors]:
+        action, state = self.algorithm.act(observation, state, noise)
+        return action, self.algorithm.env_action(action), state
+
+    def draw_noise(self, steps: int) -> tuple[Tensor | None, ...]:
+        if self.deterministic:
+            return (None,) * steps
+        return self.algorithm.noise(self.random, steps, self.envs.num_envs).unbind()
+
+    def step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
+        action, step = self._take_step(noise)
+        self._receive(step)
+        return action, step
+
+    def _take_step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
+        """A simulator on a device is checked only once the rollout is whole, since that makes the host wait."""
+        action, env_action, self.state = self.act(self.on_device, self.state, noise)
+        self.steps += 1
+        envs = self.envs
+        if self.is_on_host:
+            env_action = (env_action if env_action.is_cpu else env_action.cpu()).numpy()
+            self._check_action(env_action)
+        start = time.perf_counter()
+        step = envs.step(env_action)
+        self.env_seconds += time.perf_counter() - start
+        if self.is_on_host and not envs.stays_finite:
+            self._check_outcome(step.next_observation, step.reward)
+            if step.observation is not step.next_observation:
+                self._check_observation(step.observation)
+        self.episodes += step.episodes
+        return action, step
+
+    def _receive(self, step: Step, *columns: Group) -> list[Tensors]:
+        """Bring what the next action depends on to the device, and in the same copy any `columns`."""
+        self.observation = step.observation
+        if not (self.state or columns):
+            self.on_device = to_device(step.observation, self.device)
+            return []
+        done = step.terminated | step.truncated if self.state else None
+        endings = {} if done is None or (self.is_on_host and not done.any()) else {"done": done}
+        self.on_device, ended, *arrived = all_to_device([step.observation, endings, *columns], self.device)
+        if ended:
+            self.state = zero_where(ended["done"], self.state)
+        return arrived
+
+    def collect(self, horizon: int) -> Rollout:
+        buffer = RolloutBuffer(self.observation)
+        for noise in self.draw_noise(horizon):
+            if buffer.steps:
+                self._receive(buffer.steps[-1])
+            buffer.states.append(self.state)
+            action, step = self._take_step(noise)
+            buffer.actions.append(action)
+            buffer.steps.append(step)
+        columns = buffer.columns()
+        self.rewards.add(columns[-1]["reward"])
+        rollout = buffer.finish(*self._receive(step, *columns))
+        if not self.is_on_host:
+            self._check_rollout(rollout)
+        self.episodes += self.envs.take_episodes()
+        for name, (total, count) in self.envs.take_log().items():
+            earlier_total, earlier_count = self.log.get(name, (0.0, 0))
+            self.log[name] = earlier_total + total, earlier_count + count
+        return rollout
+
+    def take_episodes(self) -> list[Episode]:
+        episodes = self.episodes + self.envs.take_episodes()
+        self.episodes = []
+        return episodes
+
+    def take_log(self) -> dict[str, float]:
+        """The mean of each of a simulator's own numbers, since the last call."""
+        means = {f"env/{name}": total / count for name, (total, count) in self.log.items() if count}
+        self.log = {}
+        return means
+
+    def _check_rollout(self, rollout: Rollout) -> None:
+        seen = [each[name] for each in (rollout.observation, rollout.next_observation) for name in self.float_fields]
+        columns = [*seen, rollout.action, rollout.reward]
+        is_finite = torch.stack([column.isfinite().flatten(1).all(1) for column in columns]).all(0).tolist()
+        if not all(is_finite):
+            index = is_finite.index(False)
+            self.steps -= len(is_finite) - 1 - index
+            self._check_observation(on_host(take(rollout.observation, index)))
+            self._check_action(rollout.action[index].numpy(force=True))
+            self._check_outcome(on_host(take(rollout.next_observation, index)), rollout.reward[index].numpy(force=True))
+
+    def _check_action(self, action: np.ndarray) -> None:
+        if self.spaces.continuous and not _finite(action):
+            raise DivergedError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
+
+    def _check_outcome(self, next_observation: Arrays, reward: np.ndarray) -> None:
+        self._check_observation(next_observation)
+        if not _finite(reward):
+            env, agent = np.argwhere(~np.isfinite(reward))[0]
+            raise RunError(f"env {env} gave {reward[env, agent]} as its reward at its step {self.steps}.")
+
+    def _check_observation(self, observation: Arrays) -> None:
+        for name in self.float_fields:
+            if not _finite(observation[name]):
+                env, agent, column, *_ = index = tuple(np.argwhere(~np.isfinite(observation[name]))[0])
+                field = self.spaces.name_at(name, agent, column)
+                raise RunError(f"env {env} gave {observation[name][index]} in {field} at its step {self.steps}.")
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "envs": self.envs.save(),
+            "observation": on_host(self.observation),
+            "state": tree_map(Tensor.cpu, self.state),
+            **self.random.save(),
+            "global_streams": get_states(),
+            "steps": self.steps,
+            "episodes": [list(episode) for episode in self.episodes],
+            "log": self.log,
+            "rewards": self.rewards.save(),
+        }
+
+    def restore(self, saved: dict[str, Any], may_replay: bool, has_changed: bool = False) -> tuple[str | None, bool]:
+        """Go back to a saved state. Returns why that is not exact, or None, and whether the envs must `restart`."""
+        self.random.load(saved)
+        self.steps = saved["steps"]
+        self.episodes = [Episode(*episode) for episode in saved["episodes"]]
+        self.log = saved["log"]
+        self.rewards = RewardTally(*saved["rewards"])
+        reason, must_restart = ("the env has changed", True) if has_changed else self._restore_envs(saved, may_replay)
+        if must_restart:
+            self.envs.restore_lasting_state(saved["envs"])
+        else:
+            self.state = tree_map(lambda tensor: tensor.to(self.device), saved["state"])
+        set_states(saved["global_streams"] or {})
+        return reason, must_restart
+
+    def _restore_envs(self, saved: dict[str, Any], may_replay: bool) -> tuple[str | None, bool]:
+        if any("actions" in env and env["actions"] is None for env in saved["envs"]):
+            too_long = f"an episode is longer than {MAX_ACTIONS:,} steps"
+            return too_long if may_replay else "env.replay_actions is false", True
+        try:
+            observation, difference = self.envs.restore(saved["envs"])
+        except RunError:  # an env that has gone another way may well reject the stored actions
+            return "the env failed while its actions were replayed", True
+        if observation is None:
+            return difference, True
+        self._begin_at(observation)
+        found = on_host(observation)
+        if all(np.array_equal(found[name], field) for name, field in saved["observation"].items()):
+            return difference, False
+        return " and ".join(filter(None, [difference, "replaying the env's actions led to another observation"])), True
+
+
+def on_host(fields: Any) -> Arrays:
+    return tree_map(lambda tensor: tensor.numpy(force=True), fields)
+
+
+def _finite(array: np.ndarray) -> bool:
+    # The sum of squares is the quick test; only an overflow needs the second.
+    return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())

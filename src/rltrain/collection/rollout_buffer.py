@@ -1,0 +1,50 @@
+"""One rollout, gathered a step at a time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.data.rollout import Rollout
+from rltrain.envs.vector import Step, with_same_names
+from rltrain.maths.trees import Tensors
+from rltrain.runtime.transfers import Group
+from rltrain.spaces.observations import Arrays
+
+
+class RolloutBuffer:
+    """`observation` is what the first action is taken on. All is [envs, agents, ...]."""
+
+    def __init__(self, observation: Arrays) -> None:
+        self.first = observation
+        self.states: list[Tensors] = []  # before each step
+        self.actions: list[Tensor] = []
+        self.steps: list[Step] = []
+
+    def columns(self) -> list[Group]:
+        """What the envs gave, stacked where it is: in NumPy, or on a simulator's own device."""
+        observations, next_observations, reward, terminated, truncated, infos, _ = zip(*self.steps)
+        is_numpy = isinstance(reward[0], np.ndarray)
+        stack: Any = np.array if is_numpy else torch.stack
+        outcomes = {"reward": stack(reward), "terminated": stack(terminated), "truncated": stack(truncated)}
+        needs_bootstrap = outcomes["truncated"].any(2)
+        needs_bootstrap[-1] = True
+        outcomes["steps"], outcomes["envs"] = np.nonzero(needs_bootstrap) if is_numpy else torch.where(needs_bootstrap)
+        fields = (self.first, *observations[:-1]), next_observations, with_same_names(infos, reward)
+        return [*({name: stack([row[name] for row in rows]) for name in rows[0]} for rows in fields), outcomes]
+
+    def finish(self, observation: Tensors, next_observation: Tensors, info: Tensors, outcomes: Tensors) -> Rollout:
+        """From the `columns`, once they are on the device."""
+        return Rollout(
+            observation=observation,
+            action=torch.stack(self.actions),
+            reward=outcomes["reward"],
+            terminated=outcomes["terminated"],
+            truncated=outcomes["truncated"],
+            next_observation=next_observation,
+            info=info,
+            state=self.states[0],
+            bootstrap_indices=(outcomes["steps"], outcomes["envs"]),
+            states=tuple(self.states),
+        )

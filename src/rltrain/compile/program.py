@@ -1,0 +1,56 @@
+"""A graph as one function of machine code, which needs no compiler to load or to run."""
+
+import struct
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rltrain.compile.libraries import Library
+from rltrain.compile.torch_runtime import empty_strided_cpu
+
+ENTRY = "run"
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Layout":
+        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+
+    def span(self) -> int:
+        """Bytes from the start of its first element to the end of its last."""
+        last = sum((length - 1) * stride for length, stride in zip(self.shape, self.strides))
+        return (last + 1) * self.dtype.itemsize if all(self.shape) else 0
+
+
+class Program:
+    """The library's function takes the addresses of the outputs, the inputs and a scratch space."""
+
+    def __init__(self, library: Library, scratch_bytes: int, outputs: Sequence[Layout]) -> None:
+        self.library = library
+        self.outputs = outputs
+        self.function = library.function(ENTRY)
+        self.scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cpu")
+        self.allocators = [partial(empty_strided_cpu, *layout) for layout in outputs]
+        self.last_addresses = addresses_of([self.scratch])
+        self.held: list[Tensor] = []
+
+    def hold(self, tensors: list[Tensor]) -> None:
+        """Give it its last inputs once and for all, which spares each call from looking up their addresses."""
+        self.held = tensors
+        self.last_addresses = addresses_of([*tensors, self.scratch])
+
+    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        outputs = [allocate() for allocate in self.allocators]
+        self.function(addresses_of(outputs + inputs) + self.last_addresses)
+        return outputs
+
+
+def addresses_of(tensors: Sequence[Tensor]) -> bytes:
+    return struct.pack(f"{len(tensors)}P", *map(Tensor.data_ptr, tensors))

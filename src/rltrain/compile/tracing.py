@@ -1,0 +1,111 @@
+"""Records what a function of tensors does as one graph, without changing any of them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+from rltrain.compile.cpu_kernels import SUBSTITUTES
+from rltrain.compile.fallbacks import UntraceableError
+from rltrain.compile.program_cache import may_write, storage_address
+from rltrain.compile.torch_internals import make_fx, no_dispatch
+from rltrain.compile.torch_runtime import TorchDispatchMode
+
+
+def trace(
+    function: Callable[..., list[Tensor]], examples: list[Tensor], flat_vectors: list[Tensor]
+) -> tuple[GraphModule, list[Tensor]]:
+    """The graph, and the held tensors that it takes after those like `examples`.
+
+    Slices of one of `flat_vectors` count as that one tensor.
+    """
+
+    def without_effects(*tensors: Tensor) -> list[Tensor]:
+        with _UndoWrites():
+            return function(*tensors)
+
+    substitutes = SUBSTITUTES if all(example.is_cpu for example in examples) else None
+    with _without_onednn():
+        traced = make_fx(without_effects, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+    return _lift_held_tensors(traced, flat_vectors)
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """Its LSTM has no backward pass in a graph. A convolution is traced alike with it and without."""
+    onednn: Any = torch.backends.mkldnn
+    was_on, onednn.enabled = onednn.enabled, False
+    try:
+        yield
+    finally:
+        onednn.enabled = was_on
+
+
+def written_inputs(graph: GraphModule) -> list[bool]:
+    """For each of its inputs, false if the graph certainly leaves it as it is."""
+    return [_may_be_written(node) for node in graph.graph.find_nodes(op="placeholder")]
+
+
+def _may_be_written(node: torch.fx.Node) -> bool:
+    return any(
+        may_write(user.target) or (getattr(user.target, "is_view", True) and _may_be_written(user))
+        for user in node.users
+    )
+
+
+def _lift_held_tensors(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple[GraphModule, list[Tensor]]:
+    """Turn the tensors that tracing recorded as constants into further inputs."""
+    graph = traced.graph
+    first_operation = next(node for node in graph.nodes if node.op != "placeholder")
+    held: dict[int, tuple[torch.fx.Node, Tensor]] = {}
+    constants = [node for node in graph.nodes if node.op == "get_attr"]
+    sources = []
+    for node in constants:
+        tensor = getattr(traced, node.target)
+        address = storage_address(tensor)
+        source = next((flat for flat in flat_vectors if flat.data_ptr() == address), tensor)
+        if id(source) not in held:
+            with graph.inserting_before(first_operation):
+                held[id(source)] = graph.placeholder(f"held_{len(held)}"), source.detach()
+        sources.append((tensor, source))
+    for node, (tensor, source) in zip(constants, sources):
+        replacement = held[id(source)][0]
+        if source is not tensor:
+            with graph.inserting_before(node):
+                view = (replacement, list(tensor.shape), list(tensor.stride()), tensor.storage_offset())
+                replacement = graph.call_function(torch.ops.aten.as_strided.default, view)
+        node.replace_all_uses_with(replacement)
+        graph.erase_node(node)
+    for node in graph.nodes:
+        node.meta.clear()
+        if node.target is torch.ops.aten.view.default:  # compiling may change the strides that allowed a view
+            node.target = torch.ops.aten.reshape.default
+    return GraphModule(torch.nn.Module(), graph), [tensor for _, tensor in held.values()]
+
+
+class _UndoWrites(TorchDispatchMode):
+    """Tracing computes nothing, except arithmetic between a held tensor and a number: `count.add_(1)` really adds.
+
+    For the same reason `(count * 2).item()` would succeed, and become a constant. So that is refused.
+    """
+
+    def __enter__(self) -> Any:
+        self.written: list[tuple[Tensor, Tensor]] = []
+        return super().__enter__()
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.data_dependent_output in operation.tags:
+            raise UntraceableError("it turns a tensor into a Python number")
+        if operation._schema.is_mutable and all(type(each) is Tensor for each in args if isinstance(each, Tensor)):
+            with no_dispatch():
+                self.written += [(each, each.clone()) for each in args[:1] if isinstance(each, Tensor)]
+        return operation(*args, **kwargs or {})
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        with no_dispatch():
+            for tensor, before in reversed(self.written):
+                tensor.copy_(before)

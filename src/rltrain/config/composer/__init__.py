@@ -1,0 +1,1 @@
+"""Extends Hydra's composer with presets, env families and clearer errors."""

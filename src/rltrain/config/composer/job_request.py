@@ -1,0 +1,78 @@
+"""Turns the config that Hydra has composed for a job into a checked request."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from rltrain.config.automatic import shorter_warm_ups
+from rltrain.config.composer.hydra_job import (
+    as_job,
+    check_references,
+)
+from rltrain.config.defaults import add_defaults
+from rltrain.config.keys import lookup
+from rltrain.config.omega import from_omega
+from rltrain.config.request import Request, is_left_open
+from rltrain.config.secret_names import name_secrets
+from rltrain.config.settings import RunSettings
+from rltrain.config.stored import read_settings
+from rltrain.errors import InputError
+from rltrain.runs.folder import RunFolder
+
+# Entries of hydra.runtime.choices, in which the loader records what the user set and what they left to `auto`.
+TYPED_ENTRY = "rltrain_typed_keys"
+AUTOMATIC_ENTRY = "rltrain_automatic_groups"
+
+
+def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
+    """Return all but Hydra's own keys. `${now:...}` keeps the value that it first had in `cfg`."""
+    job = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
+    OmegaConf.copy_cache(cfg, job)
+    with as_job(hydra_cfg):
+        check_references(from_omega(job), hydra_cfg)
+        values = from_omega(job, resolve)
+        name_secrets(values)
+    OmegaConf.copy_cache(job, cfg)
+    return values
+
+
+def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
+    """The checked, plain form of a composed config."""
+    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read `env_set` as it is
+        return _request_from(cfg, hydra_cfg)
+
+
+def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
+    typed = dict(hydra_cfg.runtime.choices[TYPED_ENTRY])
+    values = job_values(cfg, hydra_cfg)
+    add_defaults(values, typed)
+    keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
+    automatic = frozenset(hydra_cfg.runtime.choices[AUTOMATIC_ENTRY])
+    written = from_omega(hydra_cfg.job.env_set).items()
+    env_set = {str(name): str(text) for name, text in written if name not in hydra_cfg.job.env_copy}
+    try:
+        return Request(_within_budget(_checked(values, keys), keys), keys, automatic, env_set=env_set)
+    except InputError as error:
+        files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
+        files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]
+        raise InputError(f"{files[0]}: {error}" if files else str(error)) from None
+
+
+def _within_budget(settings: RunSettings, typed: frozenset[str]) -> RunSettings:
+    """A preset's warm-up gives way to a short budget. The user's own does not, nor a textbook baseline's."""
+    shorter = {} if settings.preset == "plain" else shorter_warm_ups(settings.algo, settings.total_steps)
+    return settings.changed({key: steps for key, steps in shorter.items() if key not in typed})
+
+
+def _checked(values: dict[str, Any], typed: frozenset[str]) -> RunSettings:
+    try:
+        return RunSettings.parse(values).with_algo_checked()
+    except InputError:
+        # What was typed may clash only with today's defaults, which a stored run does not use.
+        folder = RunFolder(str(values.get("run_dir")))
+        with suppress(InputError):
+            if values.get("run_dir") and folder.holds_run():
+                return read_settings(folder).changed({key: lookup(values, key) for key in typed}).with_algo_checked()
+        raise

@@ -1,0 +1,1 @@
+"""The experience that algorithms learn from: rollouts, replay and datasets."""

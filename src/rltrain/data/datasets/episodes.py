@@ -1,0 +1,169 @@
+"""Turns one episode of a Minari dataset into a rollout.
+
+A PettingZoo env's spaces are Dicts by agent. For a team, `infos["alive"]` [steps + 1, agents] says who was present, and
+`infos["agent_truncated"]` who ran out of time.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rltrain.data.rollout import Rollout
+from rltrain.errors import InputError
+from rltrain.maths.trees import take
+from rltrain.runtime.transfers import to_device
+from rltrain.spaces.actions import ActionPart, ContinuousPart
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.nested import pick
+from rltrain.spaces.observations import MASK_KEY, Arrays
+
+ALIVE = "alive"
+TRUNCATED = "agent_truncated"
+
+
+def agent_part(spaces: Spaces, value: Any, agent: int) -> Any:
+    if spaces.layout == "single":
+        return value
+    return value[str(spaces.agents[agent])] if spaces.layout == "named" else value[agent]
+
+
+def at_step(value: Any, step: int) -> Any:
+    if isinstance(value, dict):
+        return {key: at_step(part, step) for key, part in value.items()}
+    return tuple(at_step(part, step) for part in value) if isinstance(value, tuple) else value[step]
+
+
+def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.device) -> Rollout:
+    """A dataset has one reward for the team, which every agent gets."""
+    shape = (len(episode.rewards), spaces.num_agents)
+    seen = _observations(episode, spaces)
+    is_present = seen["alive"][:-1] if "alive" in seen else np.ones(shape, bool)
+    action: np.ndarray = np.zeros((*shape, spaces.action_size), spaces.action_field.dtype)
+    for agent, codec in enumerate(spaces.actions if with_actions else []):
+        taken = agent_part(spaces, episode.actions, agent)
+        for part, slot in zip(codec.parts, codec.slots):
+            values = np.reshape(pick(taken, part.path), (shape[0], part.size))
+            steps = np.flatnonzero(is_present[:, agent])
+            action[steps, agent, slot.columns.start : slot.columns.start + part.size] = _executed(part, values[steps])
+        if spaces.masked:
+            _read_masks(episode, spaces, agent, action[:, agent], is_present[:, agent], seen)
+    truncated = np.repeat(episode.truncations, shape[1]).reshape(shape).astype(bool)
+    terminated = np.repeat(episode.terminations, shape[1]).reshape(shape).astype(bool)
+    if "alive" in seen:
+        infos = episode.infos or {}
+        was_cut = np.asarray(infos[TRUNCATED][1:], bool) if TRUNCATED in infos else truncated & ~terminated
+        terminated = (terminated | ~seen["alive"][1:]) & ~was_cut
+        truncated |= was_cut
+    arrays = {
+        "action": action,
+        "reward": np.repeat(episode.rewards, shape[1]).reshape(shape).astype(np.float32),
+        "terminated": terminated,
+        "truncated": truncated,
+    }
+    one_env = (slice(None), None)
+    observations = take(to_device(seen, device), one_env)
+    no_indices = torch.zeros(0, dtype=torch.int64)
+    return Rollout(
+        observation=take(observations, slice(-1)),
+        next_observation=take(observations, slice(1, None)),
+        info={},
+        state={},
+        bootstrap_indices=(no_indices, no_indices),
+        states=(),
+        **take(to_device(arrays, device), one_env),
+    )
+
+
+def _executed(part: ActionPart, values: np.ndarray) -> np.ndarray:
+    """Encode `values` [steps, size] as the env took them: a Box clips them to its bounds."""
+    if isinstance(part, ContinuousPart):
+        values = np.clip(values, part.low, part.high)
+        is_valid = np.isfinite(values)
+    else:
+        is_valid = (part.start <= values) & (values < part.start + part.choices)
+    if not is_valid.all():
+        raise InputError(f"its action {values[~is_valid][0]} is not one of {part.space}. Mend or drop that episode.")
+    return np.reshape([part.encode(row) for row in values], values.shape)
+
+
+def _observations(episode: Any, spaces: Spaces) -> Arrays:
+    """[steps + 1, agents, ...]"""
+    count = len(episode.rewards) + 1
+    out = spaces.blank(count)
+    for agent, parts in enumerate(spaces.observations):
+        if spaces.extra_key:
+            extra = _extra(episode, spaces, agent).reshape(count, -1)
+            out["extra"][:, agent, : extra.shape[1]] = extra
+            continue
+        seen = agent_part(spaces, episode.observations, agent)
+        for step in range(count):
+            observation = at_step(seen, step)
+            for part in parts:
+                part.write(observation, out[part.field][step, agent])
+    if "alive" in out:
+        out["alive"][:] = (episode.infos or {}).get(ALIVE, True)
+    return out
+
+
+def _entry(key: str, episode: Any, spaces: Spaces, agent: int) -> Any:
+    """Find one agent's entry in the observations or the infos. A team's infos go by agent above the key, or below."""
+    seen = agent_part(spaces, episode.observations, agent)
+    infos = episode.infos or {}
+    if isinstance(seen, dict) and key in seen:
+        return seen[key]
+    if spaces.layout == "single":
+        return infos.get(key)
+    name = str(spaces.agents[agent])
+    if key not in infos:
+        return infos.get(name, {}).get(key)
+    if isinstance(entry := infos[key], dict):
+        return entry.get(name)
+    return entry[:, agent] if np.shape(entry)[1:2] == (spaces.num_agents,) else entry
+
+
+def _extra(episode: Any, spaces: Spaces, agent: int) -> np.ndarray:
+    key = str(spaces.extra_key)
+    if (extra := _entry(key, episode, spaces, agent)) is None:
+        raise InputError(f"it has no {key!r} in its observations or infos.")
+    size = np.size(extra[0])
+    if size > spaces.extra_size or (spaces.num_agents == 1 and size < spaces.extra_size):
+        raise InputError(f"{key!r} has {size} values there, but {spaces.extra_size} in the env.")
+    return np.asarray(extra)
+
+
+def _read_masks(
+    episode: Any, spaces: Spaces, agent: int, action: np.ndarray, is_present: np.ndarray, out: Arrays
+) -> None:
+    """Write one agent's masks into `out`. Its `action` is [steps, size], and `is_present` is [steps]."""
+    whole = _entry(MASK_KEY, episode, spaces, agent)
+    count = len(action) + 1
+    for part, slot in spaces.actions[agent].discrete_parts():
+        masks = whole
+        for key in part.path:  # Minari's infos have only strings for keys
+            masks = masks.get(str(key)) if isinstance(masks, dict) else None if masks is None else masks[key]
+        if masks is None:
+            continue
+        flat = np.concatenate(masks, axis=1) if isinstance(masks, tuple) else np.reshape(masks, (len(masks), -1))
+        if flat.shape not in ((count, part.choices.sum()), (count - 1, part.choices.sum())):
+            raise InputError(
+                f"its {MASK_KEY} has the shape {flat.shape}, but needs {(count, int(part.choices.sum()))}."
+            )
+        chosen = action[:, slot.columns][:, : part.size, None].astype(np.int64)
+        # With one mask too few, each came with the step's result, or else was kept beside the step's action.
+        for first in (0,) if len(flat) == count else (1, 0):
+            allowed = np.repeat(slot.usable[None, agent], count, axis=0)
+            for choice, options in enumerate(np.split(flat != 0, np.cumsum(part.choices)[:-1], axis=1)):
+                # A last observation often allows nothing, which counts as no mask.
+                allowed[first : first + len(flat), choice, : options.shape[1]] = options | ~options.any(
+                    1, keepdims=True
+                )
+            is_forbidden = is_present & ~np.take_along_axis(allowed[:-1, : part.size], chosen, 2).all((1, 2))
+            if not is_forbidden.any():
+                break
+        else:
+            raise InputError(
+                f"its {MASK_KEY} forbids the action of step {is_forbidden.argmax()}. "
+                "Each mask must go with the observation that the action was chosen on."
+            )
+        out[slot.mask_field][:, agent] = allowed

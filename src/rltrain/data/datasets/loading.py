@@ -1,0 +1,118 @@
+"""Finds Minari datasets, checks them against the env, and reads them into a storage."""
+
+import json
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from rltrain.data.datasets.episodes import agent_part, as_rollout
+from rltrain.data.replay.storage import Layout, Storage
+from rltrain.errors import InputError, suggest
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.nested import describe_space, leaves
+from rltrain.spaces.observations import MASK_KEY
+from rltrain.system.imports import import_extra
+from rltrain.trust.approvals import Action, require_approval
+
+log = logging.getLogger("rltrain")
+
+
+def whole_space(spaces: Spaces, parts: tuple[gym.Space, ...]) -> gym.Space:
+    """The agents' spaces as one, as a dataset holds them."""
+    if spaces.layout == "single":
+        return parts[0]
+    if spaces.layout == "named":
+        return gym.spaces.Dict({str(agent): part for agent, part in zip(spaces.agents, parts)})
+    return gym.spaces.Tuple(parts)
+
+
+def _newest_first(unversioned: Path) -> list[Path]:
+    pattern = re.compile(rf"{re.escape(unversioned.name)}-v([0-9]+)")
+    versions = {int(match[1]): path for path in unversioned.parent.glob("*") if (match := pattern.fullmatch(path.name))}
+    return [versions[number] for number in sorted(versions, reverse=True)]
+
+
+def _open(name: str) -> Any:
+    minari = import_extra("minari", "imitation")
+    folders = [Path(name).expanduser(), minari.storage.get_dataset_path() / name]
+    folders += _newest_first(folders[1])
+    for folder in folders:
+        for data in (folder / "data", folder):
+            if (data / "metadata.json").is_file():
+                _check_names_no_code(name, data / "metadata.json")
+                return minari.MinariDataset(data)
+    hint = suggest(name, local) if (local := minari.list_local_datasets()) else "There are no local datasets."
+    raise InputError(f"no Minari dataset at {name}. {hint} `rltrain eval RUN record=NAME` makes one.")
+
+
+def _check_names_no_code(name: str, metadata_file: Path) -> None:
+    """Where a dataset lacks its spaces, Minari finds them by calling the entry point that the dataset names."""
+    metadata = json.loads(metadata_file.read_bytes())
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        spec = metadata.get("env_spec")
+        require_approval([Action(f"build the env {spec!s:.300}", ["dataset", spec])], f"dataset {name}")
+
+
+def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, device: torch.device) -> Storage:
+    """All episodes, one after another, as one env's. With an `extra_key`, that entry stands in for the observation."""
+    datasets = [(name, _open(name)) for name in ([names] if isinstance(names, str) else names)]
+    for name, dataset in datasets:
+        _check_spaces(name, dataset, spaces, with_actions)
+        if not dataset.total_episodes:
+            raise InputError(f"dataset {name} has no episodes.")
+    masks = [slot.mask_field for slot in spaces.action_slots] if spaces.masked and with_actions else []
+    kept = ("extra", "alive", *masks) if spaces.extra_key else spaces.fields
+    fields = {field: spaces.fields[field] for field in kept if field in spaces.fields}
+    steps = sum(int(dataset.total_steps) for _, dataset in datasets)
+    storage = Storage(Layout(spaces, steps, 1, fields, lossless=True), device)
+    for name, dataset in datasets:
+        for episode in dataset.iterate_episodes():
+            try:
+                storage.add(as_rollout(episode, spaces, with_actions, device))
+            except InputError as error:
+                raise InputError(f"dataset {name}, episode {episode.id}: {error}") from None
+            storage.end_episodes()
+    if masks and not has_masks(storage, spaces):
+        log.warning(
+            "the demonstrations have no %s, so every action counts as allowed in them, and one that is seldom "
+            "allowed will seem unwanted. Record them with their masks.",
+            MASK_KEY,
+        )
+    return storage
+
+
+def has_masks(dataset: Storage, spaces: Spaces) -> bool:
+    """Whether any step disallows an action."""
+    columns = dataset.steps.columns
+    return any(
+        (columns[slot.mask_field].numpy(force=True) != slot.usable).any()
+        for slot in spaces.action_slots
+        if slot.mask_field in columns
+    )
+
+
+def _check_spaces(name: str, dataset: Any, spaces: Spaces, with_actions: bool) -> None:
+    wanted = {} if spaces.extra_key else {"observations": (dataset.observation_space, spaces.observation_spaces)}
+    if with_actions:
+        wanted["actions"] = dataset.action_space, spaces.action_spaces
+    for what, (found, parts) in wanted.items():
+        theirs = describe_space(found)
+        ours = describe_space(whole_space(spaces, parts))
+        if theirs != ours:
+            raise InputError(
+                f"the {what} of dataset {name} are {theirs}, but the env's are {ours}. Use another dataset."
+            )
+    if with_actions:
+        _check_bounds(name, dataset.action_space, spaces)
+
+
+def _check_bounds(name: str, found: gym.Space, spaces: Spaces) -> None:
+    for agent, space in enumerate(spaces.action_spaces):
+        for (_, theirs), (_, ours) in zip(leaves(agent_part(spaces, found, agent)), leaves(space)):
+            if isinstance(ours, gym.spaces.Box) and not np.allclose([theirs.low, theirs.high], [ours.low, ours.high]):
+                raise InputError(f"the actions of dataset {name} are {theirs}, but the env's are {ours}. Use another.")

@@ -1,0 +1,1 @@
+"""Hindsight experience replay, which relabels stored steps with goals that were reached later."""

@@ -1,0 +1,157 @@
+"""What an env's real steps show about its goals, beyond what `compute_reward` and `compute_terminated` say.
+
+The state is a dict of tensors in main memory, which is saved with the replay buffer.
+"""
+
+import math
+
+import numpy as np
+import torch
+
+from rltrain.data.hindsight.goal_steps import GoalSteps
+from rltrain.errors import InputError
+from rltrain.maths.trees import Tensors
+
+# Nothing is refused on fewer frames or terminations than these.
+ENOUGH_FRAMES = 500
+ENOUGH_ENDINGS = 20
+# Gaps whose ratio is above this count as equal.
+ALIKE = 0.999
+
+
+def _numbers(**values: float) -> Tensors:
+    return {name: torch.tensor([value], dtype=torch.float64, device="cpu") for name, value in values.items()}
+
+
+class RewardFit:
+    """Finds the factor by which `step` scales `compute_reward`. The rest of its reward is a term for any goal."""
+
+    def __init__(self) -> None:
+        # The sums of the products of 1, the computed reward and the paid one.
+        self.state = {"reward_products": torch.zeros(3, 3, dtype=torch.float64, device="cpu")}
+        self.products = self.state["reward_products"].numpy()
+
+    @property
+    def frames(self) -> int:
+        return int(self.products[0, 0])
+
+    def add(self, computed: np.ndarray, paid: np.ndarray) -> None:
+        values = np.stack([np.ones_like(paid), computed, paid])
+        self.products += values @ values.T
+
+    def scale(self) -> float:
+        (count, x, y), (_, xx, xy), (_, _, yy) = self.products.tolist()
+        if xx - 2 * xy + yy <= 1e-10 * yy or not xx:
+            return 1.0
+        if xy > 0 and yy - xy * xy / xx <= 1e-10 * yy:
+            return xy / xx
+        variance = xx - x * x / count
+        if variance <= 1e-10 * xx:
+            return 1.0
+        slope = (xy - x * y / count) / variance
+        unexplained = yy - y * y / count - slope**2 * variance
+        if slope > 0 and unexplained <= 1e-10 * yy:
+            return slope
+        # Here nine tenths of the other term's variance would follow the goal.
+        if count >= ENOUGH_FRAMES and (slope - 1) ** 2 * variance > max(9 * unexplained, 1e-6 * variance):
+            raise InputError(
+                "the env's step pays a reward that depends on the goal in another way than its compute_reward does, "
+                "so algo.her cannot relabel it. Make compute_reward return the whole reward, with any other term "
+                "passed through info."
+            )
+        return 1.0
+
+
+class Endings:
+    """Finds how near to its goal an episode ends, in terms of the gap that `GoalSteps.compute` gives.
+
+    A termination is due to the goal if it is a success, or if it came nearer than any episode that went on.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.state = _numbers(
+            nearest_going_on=math.inf,
+            farthest_going_on=0,
+            farthest_success=-math.inf,
+            farthest_ending=-math.inf,
+            endings_at_goal=0,
+            endings_elsewhere=0,
+            has_terminated=0,
+            is_overruled=0,  # whether an episode went on where compute_terminated said that it ends
+        )
+        self.seen = {name: tensor.numpy() for name, tensor in self.state.items()}
+        # For each step that terminated without compute_terminated's saying so: its gap, or infinity for a failure.
+        self.state["ending_gap"] = torch.full((capacity,), torch.nan, device="cpu")
+        self.ending_gap = self.state["ending_gap"].numpy()
+
+    def _declared(self, steps: GoalSteps, goal: np.ndarray) -> np.ndarray:
+        # A call for each step is slow, so a task that never terminates is spared it.
+        return steps.compute_terminated(goal, bool(self.seen["has_terminated"])) & (not self.seen["is_overruled"])
+
+    def add(
+        self,
+        indices: np.ndarray,
+        steps: GoalSteps,
+        gap: np.ndarray,
+        terminated: np.ndarray,
+        done: np.ndarray,
+        success: np.ndarray,
+    ) -> None:
+        """`gap` is [steps, frames], and the other arrays are [steps]. `success` is NaN where the env does not say."""
+        seen = self.seen
+        went_on = steps.is_played.copy()
+        went_on[np.arange(len(done)), steps.last_frame] = ~done
+        if terminated.any():
+            seen["has_terminated"][:] = 1
+        declared = self._declared(steps, steps.desired)
+        if (declared & went_on).any():
+            seen["is_overruled"][:] = 1
+        _raise_to(seen["farthest_going_on"], gap[went_on])
+        nearest = 0 if (success[~done] == 1).any() else gap[went_on].min(initial=math.inf)
+        nearest = seen["nearest_going_on"][0] = min(seen["nearest_going_on"][0], nearest)
+
+        gap = steps.at_last_frame(gap)
+        ended = terminated & ~steps.at_last_frame(declared)
+        self.ending_gap[indices] = np.where(ended, np.where(success == 0, np.inf, gap), np.nan)
+        gaps = self.ending_gap[indices]
+        if ended.any():
+            _raise_to(seen["farthest_success"], gap[ended & (success == 1)])
+            seen["endings_at_goal"] += (gaps == 0).sum()
+            seen["endings_elsewhere"] += (gaps > 0).sum()
+        if not nearest:
+            seen["farthest_ending"][:] = -math.inf
+        else:
+            if seen["farthest_ending"] >= ALIKE * nearest and seen["farthest_ending"] > seen["farthest_success"]:
+                seen["farthest_ending"][:] = -math.inf
+                gaps = self.ending_gap
+            _raise_to(seen["farthest_ending"], np.append(gaps[gaps < ALIKE * nearest], seen["farthest_success"]))
+        if ended.any():
+            self._check_that_the_gap_decides()
+
+    def _check_that_the_gap_decides(self) -> None:
+        seen = self.seen
+        if seen["endings_at_goal"] + seen["endings_elsewhere"] < ENOUGH_ENDINGS:
+            return
+        only_sometimes = not seen["nearest_going_on"] and not seen["endings_elsewhere"]
+        at_any_gap = 0 < ALIKE * seen["farthest_going_on"] <= seen["farthest_ending"]
+        if only_sometimes or at_any_gap:
+            raise InputError(
+                "this env's episodes end at their goal, but its reward does not show when, so algo.her cannot tell "
+                "whether another goal would end one. Give the env a compute_terminated(achieved, desired, info)."
+            )
+
+    def for_goal(
+        self, indices: np.ndarray, steps: GoalSteps, goal: np.ndarray, gap: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return whether each frame would have ended its episode, and whether real steps leave that open."""
+        (farthest,), (nearest,) = self.seen["farthest_ending"], self.seen["nearest_going_on"]
+        is_near = gap <= farthest
+        is_far = gap >= ALIKE * nearest
+        ends = self._declared(steps, goal) | (is_near & ~is_far)
+        ends[np.arange(len(gap)), steps.last_frame] |= self.ending_gap[indices] > farthest
+        is_open = (is_near == is_far) & ~ends & (farthest >= 0)
+        return ends & steps.is_played, is_open & steps.is_played
+
+
+def _raise_to(bound: np.ndarray, values: np.ndarray) -> None:
+    bound[0] = max(bound[0], values.max(initial=-math.inf))

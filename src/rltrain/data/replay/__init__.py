@@ -1,0 +1,1 @@
+"""Stores past steps, and samples batches from them."""

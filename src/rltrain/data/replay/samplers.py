@@ -1,0 +1,112 @@
+"""Ways to read a storage: which steps to take, and what to make of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rltrain.data.replay.storage import Storage
+from rltrain.data.rollout import Rollout
+from rltrain.maths.trees import Tensors, Tree, tree_map
+from rltrain.runtime.randomness import Random
+from rltrain.runtime.transfers import host_copy, send
+
+
+def uniform_indices(storage: Storage, count: int, random: Random) -> Tensor:
+    """[count], drawn with replacement."""
+    return random.integers(storage.oldest, storage.written, count, device=storage.device) % storage.capacity
+
+
+def following_steps(storage: Storage, indices: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The indices of the `count` steps after each of `indices` [batch], and which are valid: both [batch, count].
+
+    A step is valid until its episode has ended, or the newest step has passed.
+    """
+    offsets = torch.arange(1, count + 1, device=storage.device) * storage.num_envs
+    later = (indices[:, None] + offsets) % storage.capacity
+    is_stored = offsets <= ((storage.newest - indices) % storage.capacity)[:, None]
+    # A cumulative product would say the same, but would keep the compiled sampler from being linked.
+    goes_on = is_stored & storage.steps.columns["follows"][later]
+    if not count:
+        return later, goes_on
+    first_cut = torch.where(goes_on, (count + 1) * storage.num_envs, offsets).amin(1, keepdim=True)
+    return later, offsets < first_cut
+
+
+def episode_ending_at(storage: Storage, number: int) -> Tensor:
+    """The indices, in order, of what is stored of the episode whose last step has this number."""
+    start = min(number, storage.oldest + number % storage.num_envs)
+    indices = storage.indices(start, number + 1, storage.num_envs)
+    beginnings = (~storage.steps.columns["follows"][indices]).nonzero()
+    return indices[int(beginnings[-1]) :] if len(beginnings) else indices
+
+
+def ended_episodes(storage: Storage, rollout: Rollout) -> Iterator[tuple[int, int, Tensor]]:
+    """For each episode that ends in one agent's `rollout`, the last stored: the step, the env, and its indices."""
+    first = storage.written - rollout.reward.numel()
+    ended = host_copy(rollout.terminated).cpu() | host_copy(rollout.truncated).cpu()
+    if "alive" in rollout.observation:
+        ended &= host_copy(rollout.observation["alive"]).cpu()
+    for step, env in ended[..., 0].nonzero().tolist():
+        yield step, env, episode_ending_at(storage, first + step * storage.num_envs + env)
+
+
+class Transitions(NamedTuple):
+    """[batch, ...]. The value target is `reward + discount · V(next_observation)`.
+
+    A team's observations and actions have an agent axis, and its reward is its agents' mean. That counts absent
+    agents too, who get 0 of their own, but the whole of a shared reward.
+    """
+
+    observation: Tensors
+    action: Tensor
+    reward: Tensor  # discounted and summed over up to n steps
+    discount: Tensor  # γ to the power of the steps taken; 0 after a termination
+    next_observation: Tensors
+    weight: Tensor  # the importance weight
+
+
+@dataclass(frozen=True)
+class NStepSampler:
+    """Transitions with the reward Σₖ γᵏ rₜ₊ₖ over k < n, or as far as `following_steps` goes."""
+
+    storage: Storage
+    gamma: float
+    n_step: int
+    normalize_reward: Callable[[Tensor], Tensor]
+
+    def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
+        """Both are [batch]."""
+        return self._gather(indices, weight)[0]
+
+    def with_further_steps(self, indices: Tensor, weight: Tensor) -> tuple[Transitions, Tensor]:
+        """And how many steps after its first each transition took: [batch]."""
+        batch, last = self._gather(indices, weight)
+        storage = self.storage
+        return batch, ((last - indices) % storage.capacity // storage.num_envs).to(storage.learning_device)
+
+    def for_learner(self, stored: Tree) -> Tree:
+        """Tensors [batch, agents, ...] lose their agent axis if there is one agent."""
+        return tree_map(lambda tensor: tensor.squeeze(1), stored)
+
+    def _gather(self, indices: Tensor, weight: Tensor) -> tuple[Transitions, Tensor]:
+        """And the index of each one's last step."""
+        storage = self.storage
+        device = storage.learning_device
+        reward = self.normalize_reward(storage.read("reward", indices).mean(1))
+        discount = torch.full_like(weight, self.gamma)
+        last = indices
+        if self.n_step > 1:
+            later, valid = following_steps(storage, indices, self.n_step - 1)
+            rewards = send(torch.where(valid, storage.steps.columns["reward"][later].mean(-1), 0), device)
+            powers = self.gamma ** torch.arange(1, self.n_step, device=device)
+            reward = reward + (self.normalize_reward(rewards) * powers).sum(1)
+            further = valid.sum(1)
+            discount = discount * self.gamma ** send(further, device)
+            last = (indices + further * storage.num_envs) % storage.capacity
+        stored = storage.observations(indices), storage.read("action", indices), storage.next_observations(last)
+        observation, action, next_observation = self.for_learner(stored)
+        terminated = storage.read("terminated", last).all(1)
+        return Transitions(observation, action, reward, discount * ~terminated, next_observation, weight), last

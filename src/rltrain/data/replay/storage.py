@@ -1,0 +1,259 @@
+"""The one store of past steps, for replay and for datasets. Samplers decide what is read from it."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.data.replay.frames import Frames
+from rltrain.data.replay.ring import Chunks, Columns, Ring, bytes_per_row
+from rltrain.data.rollout import Rollout
+from rltrain.envs.batched.values import torch_type
+from rltrain.errors import InputError
+from rltrain.maths.trees import Tensors, copy_into, tree_map
+from rltrain.runtime.transfers import all_to_device, host_copy, send
+from rltrain.spaces.agents import Field, Spaces
+from rltrain.system.machine import allowed_memory
+
+# What a storage may take of main memory, of a GPU's free memory, and of that to go back where it was saved from.
+HOST_SHARE = 0.9
+DEVICE_SHARE = 0.7
+RESUMED_DEVICE_SHARE = 0.9
+# Before torch 2.14, index_select on MPS gives zeros for whatever lies past this many elements.
+MPS_MAX_BYTES = 2**31
+
+# The names of the columns that hold a rollout's info begin with this.
+INFO = "info."
+
+# On the learning device, whichever that is, or apart from it in main memory.
+Placement = Literal["device", "host"]
+
+
+class Layout:
+    """The columns of a storage, and so its size, before anything is allocated.
+
+    `fields` are those of the observation to keep: by default, all. A `lossless` one has room for `size` steps however
+    few frames they share. `carried` gives the widths of a recurrent actor's state, which is kept for every step.
+    """
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        size: int,
+        num_envs: int,
+        fields: Mapping[str, Field] | None = None,
+        lossless: bool = False,
+        carried: Mapping[str, int] | None = None,
+    ) -> None:
+        self.fields = spaces.fields if fields is None else fields
+        self.carried = carried or {}
+        if carried and spaces.has_idle_steps:  # which a sequence cannot skip
+            self.fields = {**self.fields, "alive": Field((), np.bool_)}
+        self.num_envs = num_envs
+        self.num_agents = agents = spaces.num_agents
+        self.capacity = size // num_envs * num_envs
+        # An episode's first stack takes extra frames. Where this spare room runs out, the oldest steps go early.
+        spare = self.capacity // 128 + 8 * num_envs * spaces.frame_stack
+        self.frame_capacity = agents * (2 * spaces.frame_stack * self.capacity if lossless else self.capacity + spare)
+        self.steps: Columns = {
+            "action": ((agents, spaces.action_size), torch_type(spaces.action_field.dtype)),
+            "reward": ((agents,), torch.float32),
+            "terminated": ((agents,), torch.bool),
+            "follows": ((), torch.bool),  # whether the step continues the episode of its env's previous one
+        }
+        self.steps |= {f"carried.{name}": ((agents, size), torch.float32) for name, size in self.carried.items()}
+        self.images: dict[str, tuple[Columns, int]] = {}
+        image_fields = {part.field for part in spaces.images}
+        for name, (shape, dtype) in self.fields.items():
+            if name in image_fields:
+                stack = spaces.frame_stack if shape[0] % spaces.frame_stack == 0 else 1
+                self.images[name] = {"frame": ((shape[0] // stack, *shape[1:]), torch_type(dtype))}, stack
+                self.steps[name] = ((agents, 2 * stack), torch.int32)
+            else:
+                self.steps[name] = self.steps[f"next_{name}"] = ((agents, *shape), torch_type(dtype))
+        frame_bytes = sum(bytes_per_row(columns) for columns, _ in self.images.values())
+        self.bytes = self.capacity * bytes_per_row(self.steps) + self.frame_capacity * frame_bytes
+
+    def check_memory(self) -> None:
+        if self.bytes > HOST_SHARE * allowed_memory():
+            raise InputError(
+                f"the replay buffer needs {self.bytes / 1e9:,.1f} GB, but this process may use "
+                f"{allowed_memory() / 1e9:,.1f} GB of memory in all. Lower algo.buffer_size."
+            )
+
+    def choose_device(self, learning_device: torch.device, saved: Placement | None = None) -> torch.device:
+        """Where it was `saved` from, if it can be, because drawing from it rounds differently on each."""
+        fits = True
+        if learning_device.type == "cuda":
+            share = RESUMED_DEVICE_SHARE if saved == "device" else DEVICE_SHARE
+            fits = self.bytes < share * torch.cuda.mem_get_info(learning_device)[0]
+        elif learning_device.type == "mps":
+            fits = self.bytes <= MPS_MAX_BYTES or torch.__version__ >= "2.14"
+        return learning_device if fits and saved != "host" else torch.device("cpu")
+
+
+class Storage:
+    """Steps are numbered in the order they came, every env's in turn, so step n + num_envs is the one after n.
+
+    Step n is at the index n % capacity, with all its agents. Indices live on `device`, as the steps do, and what is
+    read arrives on the `learning_device`. One that is to load a checkpoint is given that checkpoint's `placement`.
+    """
+
+    def __init__(self, layout: Layout, learning_device: torch.device, placement: Placement | None = None) -> None:
+        self.num_envs = layout.num_envs
+        self.num_agents = layout.num_agents
+        self.capacity = layout.capacity
+        self.carried_names = list(layout.carried)
+        self.fields = list(layout.fields)
+        self.learning_device = learning_device
+        self.device = layout.choose_device(learning_device, placement)
+        self.steps = Ring(self.capacity, layout.steps, self.device)
+        self.frames = {
+            name: Frames(layout.frame_capacity, columns, stack, self.num_envs * layout.num_agents, self.device)
+            for name, (columns, stack) in layout.images.items()
+        }
+        # For each image and each step of all envs, the oldest frame that it refers to.
+        self.oldest_frame = {name: np.zeros(self.capacity // self.num_envs, np.int64) for name in self.frames}
+        self.oldest = 0  # the number of the first step that is still whole
+        self.newest = torch.tensor(-1, device=self.device)  # a tensor, so that a sampler can be compiled
+        self.continuing = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
+
+    def __len__(self) -> int:
+        return self.written - self.oldest
+
+    @property
+    def written(self) -> int:
+        """How many steps it was ever given."""
+        return self.steps.written
+
+    @property
+    def placement(self) -> Placement:
+        return "device" if self.device == self.learning_device else "host"
+
+    def add(self, rollout: Rollout) -> None:
+        if self.placement == "host":
+            rollout = tree_map(host_copy, rollout)
+        continuing = ~(rollout.terminated.to(self.device) | rollout.truncated.to(self.device)).all(-1)
+        rows = {"action": rollout.action, "reward": rollout.reward, "terminated": rollout.terminated}
+        rows |= {INFO + name: column for name, column in rollout.info.items()}
+        for name in self.carried_names:
+            rows[f"carried.{name}"] = torch.stack([state[name] for state in rollout.states])
+        for name in self.fields:
+            if name in self.frames:
+                rows[name] = self._add_frames(name, rollout)
+            else:
+                rows[name] = rollout.observation[name]
+                rows[f"next_{name}"] = rollout.next_observation[name]
+        rows = {name: column.flatten(0, 1) for name, column in rows.items()}
+        rows["follows"] = torch.cat([self.continuing, continuing[:-1].flatten()])
+        self.continuing = continuing[-1]
+        self.steps.append(rows)
+        self.newest.fill_(self.written - 1)
+
+        self.oldest = max(self.oldest, self.written - self.capacity)
+        while len(self) and self._lost_a_frame(self.oldest):
+            self.oldest += self.num_envs
+
+    def _add_frames(self, name: str, rollout: Rollout) -> Tensor:
+        """Returns the frames' indices, [steps, envs, agents, 2 × stack]."""
+        frames = self.frames[name]
+        images = (host_copy(each[name]).flatten(1, 2) for each in (rollout.observation, rollout.next_observation))
+        by_step, new = zip(*(frames.number(*pair) for pair in zip(*images)))
+        numbers = np.stack(by_step)
+        rows = self.written // self.num_envs + np.arange(len(numbers))
+        self.oldest_frame[name].put(rows, numbers.min((1, 2)), "wrap")
+        *arrived, own = all_to_device(
+            [*({"frame": each} for each in new), {name: numbers % frames.capacity}], self.device
+        )
+        for each in arrived:
+            frames.append(each)
+        return own[name].unflatten(1, (self.num_envs, -1))
+
+    def _lost_a_frame(self, number: int) -> bool:
+        row = number % self.capacity // self.num_envs
+        return any(self.oldest_frame[name][row] < ring.written - ring.capacity for name, ring in self.frames.items())
+
+    def end_episodes(self) -> None:
+        """The envs were restarted: the next steps do not follow the stored ones."""
+        self.continuing = torch.zeros_like(self.continuing)
+
+    def indices(self, start: int, stop: int, stride: int = 1) -> Tensor:
+        """Of the steps with these numbers."""
+        return torch.arange(start, stop, stride, device=self.device) % self.capacity
+
+    def read(self, name: str, indices: Tensor) -> Tensor:
+        """A column at `indices` [batch]: [batch, agents, ...]."""
+        return send(self.steps.columns[name].index_select(0, indices), self.learning_device)
+
+    def info(self, indices: Tensor) -> Tensors:
+        """The entries that the algorithm's `env_requests` asked for: [batch, agents, ...], and NaN for none."""
+        names = sorted(name for name in self.steps.columns if name.startswith(INFO))
+        return {name.removeprefix(INFO): self.read(name, indices) for name in names}
+
+    def carried(self, indices: Tensor) -> Tensors:
+        """The actor's state before these steps: [batch, agents, size]."""
+        return {name: self.read(f"carried.{name}", indices) for name in self.carried_names}
+
+    def observations(self, indices: Tensor) -> Tensors:
+        """[batch, agents, ...]"""
+        return self._observations(indices, is_next=False)
+
+    def next_observations(self, indices: Tensor) -> Tensors:
+        """[batch, agents, ...]"""
+        return self._observations(indices, is_next=True)
+
+    def _observations(self, indices: Tensor, is_next: bool) -> Tensors:
+        found = {}
+        for name in self.fields:
+            if name in self.frames:
+                both = self.steps.columns[name].index_select(0, indices).chunk(2, dim=-1)
+                found[name] = send(self.frames[name].read(both[is_next]).flatten(2, 3), self.learning_device)
+            else:
+                found[name] = self.read(f"next_{name}" if is_next else name, indices)
+        return found
+
+    def _rings(self) -> dict[str, Ring]:
+        return {"steps": self.steps, **self.frames}
+
+    def _bookkeeping(self) -> dict[str, Any]:
+        """The small parts that change after they are written, and so are saved whole each time."""
+        return {
+            "continuing": self.continuing,
+            "oldest_frame": {name: torch.from_numpy(numbers) for name, numbers in self.oldest_frame.items()},
+            "latest": {name: torch.from_numpy(frames.latest) for name, frames in self.frames.items()},
+        }
+
+    def checksum(self) -> int:
+        total = 0
+        for ring in self._rings().values():
+            for column in ring.columns.values():
+                total = zlib.crc32(column[: ring.written].numpy(force=True).data, total)
+        return total
+
+    def save(self, chunks: Chunks) -> dict[str, Any]:
+        rings = {name: ring.save(chunks) for name, ring in self._rings().items()}
+        return {"rings": rings, "oldest": self.oldest, "placement": self.placement} | self._bookkeeping()
+
+    def load(self, state: dict[str, Any], chunks: Chunks) -> None:
+        for name, ring in self._rings().items():
+            ring.load(state["rings"][name], chunks)
+        self.oldest = state["oldest"]
+        self.newest.fill_(self.written - 1)
+        copy_into(self._bookkeeping(), state)
+
+    def why_inexact(self, state: dict[str, Any]) -> str | None:
+        """Why drawing from it may not give what it would have given where `state` was saved, or None."""
+        saved = state.get("placement")
+        if saved == self.placement or self.learning_device.type == "cpu":
+            return None
+        if saved is None:
+            return "this checkpoint does not say whether the replay buffer was on the device"
+        return f"the replay buffer was on the {saved}, now on the {self.placement}"
+
+
+def saved_placement(replay: dict[str, Any] | None) -> Placement | None:
+    """From what a `ReplayBuffer` saved, in any format. Early checkpoints do not say."""
+    return (replay or {}).get("storage", {}).get("placement")

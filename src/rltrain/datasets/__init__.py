@@ -1,1 +1,0 @@
-"""Minari datasets, in and out."""

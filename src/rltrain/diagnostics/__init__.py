@@ -1,0 +1,1 @@
+"""Warns of settings that have no effect, and of training that has gone wrong."""

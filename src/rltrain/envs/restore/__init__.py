@@ -1,0 +1,1 @@
+"""Brings an env back to the state that it had at a checkpoint."""

@@ -1,0 +1,193 @@
+"""A stack of wrappers as the config names it: its entries' options, their checks, and how it is put on an env."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rltrain.envs.constructors import call_with_index
+from rltrain.envs.wrappers.built_in import (
+    FireReset,
+    FrameSkip,
+    GreyResize,
+    LastReward,
+    LifeLoss,
+    NoopStart,
+    StickyActions,
+    clip_reward,
+    frame_stack,
+)
+from rltrain.errors import InputError, suggest
+from rltrain.schema import Count, Fraction, Positive, Schema, Whole
+from rltrain.system.imports import import_object
+from rltrain.system.tracebacks import describe_error
+
+PHASES = ("train", "eval")
+MAX_FRAMES = 10_000
+MAX_SIDE = 4096
+
+Stack = dict[str, dict[str, Any]]
+
+
+class _Sticky(Schema):
+    """Repeats the previous action with some probability."""
+
+    probability: Fraction | None = None
+
+
+class _Noops(Schema):
+    """Begins each episode with a random number of action 0."""
+
+    max_noops: Annotated[Whole, Field(le=MAX_FRAMES)] = 30
+
+
+class _Skip(Schema):
+    """Repeats each action, and sums the rewards."""
+
+    frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
+    max_pool: bool = False
+
+
+class _Resize(Schema):
+    """Makes an image grey and square."""
+
+    size: Annotated[Count, Field(le=MAX_SIDE)] = 84
+
+
+class _Limit(Schema):
+    """Clips rewards to ± `limit`."""
+
+    limit: Positive = 1.0
+
+
+class _Frames(Schema):
+    """Shows the latest observations together."""
+
+    frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
+
+
+class _Fire(Schema):
+    """Presses FIRE after a reset and after a lost life."""
+
+
+class _Lives(Schema):
+    """A lost life ends the episode for the learner."""
+
+
+class _Previous(Schema):
+    """Shows the previous reward, as the key `last_reward`."""
+
+
+class _Standardize(Schema):
+    """Standardises all but images, and scales down further to keep what training has seen within ± `clip`."""
+
+    clip: Positive = 10.0
+
+
+class _Scale(_Standardize):
+    """Divides rewards by the discounted return's standard deviation, or by more to keep rewards within ± `clip`."""
+
+
+# The normalisers have no wrapper class: they run on the device, and are saved with the policy.
+BUILT_IN: dict[str, tuple[type[Schema], Any]] = {
+    "sticky_actions": (_Sticky, StickyActions),
+    "noop_start": (_Noops, NoopStart),
+    "frame_skip": (_Skip, FrameSkip),
+    "grey_resize": (_Resize, GreyResize),
+    "fire_reset": (_Fire, FireReset),
+    "life_loss": (_Lives, LifeLoss),
+    "clip_reward": (_Limit, clip_reward),
+    "frame_stack": (_Frames, frame_stack),
+    "last_reward": (_Previous, LastReward),
+    "normalize_observation": (_Standardize, None),
+    "normalize_reward": (_Scale, None),
+}
+
+
+def check_stack(stack: Mapping[str, Any]) -> Stack:
+    """The stack with its defaults filled in, and without the entries set to null or false."""
+    checked = {}
+    for name, options in stack.items():
+        if options is None or options is False:
+            continue
+        options = {} if options is True else options
+        if not isinstance(options, dict):
+            raise InputError(f"wrappers.{name} should be a mapping of options, or null to drop it.")
+        only = options.get("only")
+        if "_target_" in options:
+            checked[name] = options
+        elif name in BUILT_IN:
+            if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
+                allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so has no `only`"
+                raise InputError(f"wrappers.{name}.only={only} is not allowed: it {allowed}.")
+            own = {key: value for key, value in options.items() if key != "only"}
+            checked[name] = BUILT_IN[name][0].parse(own, f"wrappers.{name}").model_dump()
+            checked[name] |= {"only": only} if only else {}
+        else:
+            raise InputError(
+                f"unknown wrapper {name}. {suggest(name, BUILT_IN)} Your own needs a _target_, as module:Class."
+            )
+    return checked
+
+
+def stack_for(phase: str, stack: Stack) -> Stack:
+    """The entries for training or for evaluation. Any other `only` is an argument of a user's own wrapper."""
+    return {
+        name: {key: value for key, value in options.items() if (key, value) != ("only", phase)}
+        for name, options in stack.items()
+        if options.get("only") == phase or options.get("only") not in PHASES
+    }
+
+
+def env_side(stack: Stack) -> Stack:
+    """The entries that wrap the env itself."""
+    return {name: options for name, options in stack.items() if "_target_" in options or BUILT_IN[name][1]}
+
+
+def emulator_kwargs(stack: Stack) -> dict[str, Any]:
+    """What the stack asks of an Atari emulator, so that frames are not skipped or made grey twice."""
+    kwargs: dict[str, Any] = {}
+    if "frame_skip" in stack:
+        kwargs["frameskip"] = 1
+    if "grey_resize" in stack:
+        kwargs["obs_type"] = "grayscale"
+    if (probability := stack.get("sticky_actions", {}).get("probability")) is not None:
+        kwargs["repeat_action_probability"] = probability
+    return kwargs
+
+
+def check_emulator_kwargs(stack: Stack, given: dict[str, Any], registered: dict[str, Any]) -> None:
+    """Refuse a stack that would overrule or spoil what the user has asked of an Atari emulator."""
+    skip = stack.get("frame_skip", {})
+    if (registered | given).get("obs_type") == "ram" and ("grey_resize" in stack or skip.get("max_pool")):
+        raise InputError(
+            "obs_type=ram gives bytes, which wrappers.grey_resize and wrappers.frame_skip.max_pool would treat as a "
+            "picture. Use wrappers=atari_ram."
+        )
+    if given.get("obs_type") == "rgb" and "grey_resize" in stack:
+        raise InputError(
+            "wrappers.grey_resize would overrule env.kwargs.obs_type=rgb. For colour, add wrappers.grey_resize=null."
+        )
+    if skip and given.get("frameskip", 1) not in (1, skip.get("frames")):
+        raise InputError(
+            "wrappers.frame_skip would overrule env.kwargs.frameskip. "
+            "Set wrappers.frame_skip.frames instead, or add wrappers.frame_skip=null."
+        )
+
+
+def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool], env_index: int) -> Any:
+    for name, options in env_side(stack).items():
+        if "_target_" not in options and has_agents(env):
+            raise InputError(f"wrappers.{name} wraps single-agent envs only. Drop it, or name your own wrapper.")
+        arguments = {key: value for key, value in options.items() if key != "_target_"}
+        wrapper = import_object(options["_target_"]) if "_target_" in options else BUILT_IN[name][1]
+        try:
+            env = call_with_index(partial(wrapper, env), arguments, env_index, wrapper)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"wrappers.{name} cannot wrap this env with {arguments}, and raised{describe_error(error)}"
+            ) from error
+    return env

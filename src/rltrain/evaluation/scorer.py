@@ -1,0 +1,118 @@
+"""Scores a run's policy while it trains, beside a random one, and settles whether it acts greedily."""
+
+import logging
+import math
+from functools import partial
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.off_policy.base import OffPolicy
+from rltrain.envs.episode_info import SUCCESS_MEASURES
+from rltrain.envs.vector import Episode
+from rltrain.envs.wrappers.stack import stack_for
+from rltrain.errors import InputError, RunError
+from rltrain.evaluation.evaluator import Evaluator, record_video
+from rltrain.evaluation.measures import MissingMeasures, episode_metrics
+from rltrain.evaluation.sampling_trial import SamplingTrial
+from rltrain.evaluation.significance import Sample
+from rltrain.progress import Progress
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.metrics import Row
+from rltrain.seeding import derive_seed
+from rltrain.setup.plan import Plan
+
+log = logging.getLogger("rltrain")
+
+
+class Scorer:
+    def __init__(self, plan: Plan, algorithm: Algorithm, folder: RunFolder, missing: MissingMeasures) -> None:
+        self.plan = plan
+        self.settings = plan.settings
+        self.algorithm = algorithm
+        self.folder = folder
+        self.missing = missing
+        self.evaluator = _build_evaluator(plan)
+
+    def evaluate(self, progress: Progress) -> Row:
+        """Return the results. The choice of policy goes into `progress` last, since a signal may cut this short."""
+        # The seed follows from the step, so a result does not depend on how many evaluations came before.
+        seed = derive_seed(self.settings.seed, "evaluation", progress.steps)
+        episodes, deterministic, results = self._play(seed, progress)
+        results |= self._metrics(episodes, progress)
+        self.missing.notice(episodes, results, self.evaluator.envs.info_names)
+        self._film(seed, deterministic, progress)
+        if not progress.has_baseline and self.settings.env.replay_actions:
+            results |= self._baseline(progress)
+        progress.has_baseline = True
+        progress.deterministic = deterministic
+        return results
+
+    def _play(self, seed: int, progress: Progress) -> tuple[list[Episode], bool, Row]:
+        """Return the episodes of the run's policy, whether it is deterministic, and the scores of any trial."""
+
+        def play(deterministic: bool, number: int = 0) -> list[Episode]:
+            own_seed = derive_seed(seed, "round", number) if number else seed
+            return self.evaluator.evaluate(self.algorithm, own_seed, deterministic, progress)
+
+        if (chosen := self.settings.eval.deterministic) != "auto":
+            return play(chosen), chosen, {}
+        greedy = play(True)
+        sign = 1 if self.settings.eval.goal == "max" else -1
+        training = [Episode(*episode) for episode in progress.latest_episodes]
+        trial = SamplingTrial(play, partial(self._scores, progress=progress, sign=sign), training)
+        # Training's episodes can mislead, as under a curriculum, so the last evaluation does not go by them.
+        is_last = progress.steps >= self.settings.total_steps
+        is_due = is_last or not progress.deterministic or trial.is_promising(greedy)
+        is_warming_up = isinstance(self.algorithm, OffPolicy) and self.algorithm.warming_up  # its samples are uniform
+        if is_warming_up or not (is_due and trial.can_decide(greedy)):
+            return greedy, True, {}
+        sampled, is_better = trial.run(greedy)
+        scores = {
+            "eval/greedy_score": Sample.of(self._scores(greedy, progress)).mean,
+            "eval/sampled_score": Sample.of(self._scores(sampled, progress)).mean,
+        }
+        return sampled if is_better else greedy, not is_better, scores
+
+    def _scores(self, episodes: list[Episode], progress: Progress, sign: int = 1) -> list[float]:
+        """Return `eval.metric` for each episode that has it."""
+        tag = self.settings.score_tag
+        rows = (episode_metrics("eval", [each], self.plan.spaces, self._rates_success(progress)) for each in episodes)
+        return [sign * row[tag] for row in rows if math.isfinite(row.get(tag, math.nan))]
+
+    def _rates_success(self, progress: Progress) -> bool:
+        return progress.gives_success or self.settings.eval.metric in SUCCESS_MEASURES
+
+    def _metrics(self, episodes: list[Episode], progress: Progress) -> Row:
+        metrics = episode_metrics("eval", episodes, self.plan.spaces, self._rates_success(progress))
+        if self.settings.eval.metric != "return" and (scores := self._scores(episodes, progress)):
+            metrics["eval/score_std"] = Sample.of(scores).std
+        return metrics
+
+    def _baseline(self, progress: Progress) -> Row:
+        episodes = self.evaluator.evaluate_random_policy(derive_seed(self.settings.seed, "baseline"), progress)
+        metrics = self._metrics(episodes, progress)
+        names = ("return", "return_std", "count", self.settings.eval.metric)
+        return {f"baseline/random/{name}": metrics[f"eval/{name}"] for name in names if f"eval/{name}" in metrics}
+
+    def _film(self, seed: int, deterministic: bool, progress: Progress) -> None:
+        if recorder := self.plan.video_recorder:
+            path = self.folder.path / "videos" / f"step_{progress.steps:010d}.mp4"
+            try:
+                record_video(recorder, self.algorithm, path, seed, deterministic, self.settings.total_steps)
+            except (InputError, RunError) as error:
+                log.warning("No video at step %s: %s", f"{progress.steps:,}", str(error).splitlines()[-1])
+
+    def close(self) -> None:
+        self.evaluator.close()
+
+
+def _build_evaluator(plan: Plan) -> Evaluator:
+    settings = plan.settings
+    has_same_wrappers = stack_for("eval", settings.wrappers) == stack_for("train", settings.wrappers)
+    is_alike = not settings.eval.kwargs and has_same_wrappers
+    try:
+        return Evaluator(settings, plan.spaces, plan.threads, str(plan.device), is_alike)
+    except (InputError, RunError) as error:
+        if not error.__cause__:  # a refusal of rltrain's own
+            raise
+        remedy = "That was a further copy of the env, for evaluation. If there can be only one, add eval.episodes=0."
+        raise type(error)(f"{error}\n{remedy}") from error

@@ -1,0 +1,1 @@
+"""Builds an algorithm from settings, runs its updates, and saves its state."""

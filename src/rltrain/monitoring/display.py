@@ -1,0 +1,146 @@
+"""A run's banner and progress: a bar on a terminal, plain lines in a pipe."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from rich import progress as bars
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.config.settings import TRAINING_SCORE
+from rltrain.envs.episode_info import SUCCESS_RATE
+from rltrain.progress import Progress
+from rltrain.runs.folder import RunFolder
+from rltrain.runtime.ranks import Ranks
+from rltrain.setup.plan import Plan
+from rltrain.system.terminal import console, duration, score
+
+log = logging.getLogger("rltrain")
+
+SECONDS_BETWEEN_LINES = 30
+
+
+def announce(
+    plan: Plan,
+    algorithm: Algorithm,
+    folder: RunFolder,
+    ranks: Ranks,
+    callbacks: Iterable[str],
+    typed: Iterable[str],
+    origin: str,
+) -> None:
+    """`origin` says where the first weights came from, if they are another run's."""
+    settings = plan.settings
+    network = plan.settings.network
+    size = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
+    layers = [network.encoder, "-".join(map(str, network.hidden or [])), network.activation or ""]
+    layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
+    mode = [f"{plan.threads} thread{'s' * (plan.threads > 1)}", "compiled" if settings.compile else "eager"]
+    mode += ["CUDA graphs"] * (algorithm.context.compiler.enabled and algorithm.context.compiler.captures)
+    budget = f"seed {settings.seed}, {settings.total_steps:,} {'gradient steps' if plan.algo.is_offline else 'steps'}"
+    name = plan.algo.name + (f" ({extensions})" if (extensions := ", ".join(plan.algo.extensions())) else "")
+    name = f"{plan.algo.kind}, with the keys of {name}" if settings.has_own_algorithm else name
+    keys = {"the actor": network.actor_keys, "the critic": network.critic_keys}
+    readers = [f"{role} only {', '.join(own)}" for role, own in keys.items() if isinstance(own, list)]
+    # An earlier run's config.yaml gives every key, so no preset has any part in the values.
+    given = {key.split(".")[1] for key in typed if key.startswith("algo.")}
+    is_all_given = settings.algo.keys() <= {"name", "kind", *given}
+    preset = "settings from the given config" if is_all_given else f"preset {settings.preset}"
+    lines = {
+        "algorithm": f"{name}, {preset}, {budget}",
+        "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
+        "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps",
+        "simulator": plan.source.note,
+        "reads": "; ".join(filter(None, [plan.spaces.describe_kinds(), *readers])),
+        "wrappers": ", ".join(settings.wrappers) or "none",
+        "callbacks": ", ".join(callbacks),
+        "trackers": ", ".join(settings.log.trackers),
+        "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
+        "weights": origin,
+        "device": ", ".join([str(plan.device), *mode] + [f"{ranks.count} ranks"] * (ranks.count > 1)),
+        "folder": str(folder.path),
+    }
+    for label, text in lines.items():
+        if text:
+            log.info("%-10s%s", label, text)
+
+
+def final_result(progress: Progress, reward_per_step: float | None) -> str:
+    """What follows "Finished N steps in T"."""
+    if progress.eval_return is not None:
+        own = "" if progress.metric == "return" else f" and {progress.metric} {score(progress.score)}"
+        how = "" if progress.deterministic else ", from sampled actions"
+        return f" with an evaluation return of {score(progress.eval_return)}{own}{how}"
+    if progress.score is not None:
+        return f" with a training {progress.metric} of {score(progress.score)}"
+    return "" if reward_per_step is None else f" with a reward of {score(reward_per_step)} a step"
+
+
+class Display:
+    def __init__(self, total_steps: int, metric: str) -> None:
+        self.metric = metric
+        self.total_steps = total_steps
+        self.last_line = time.monotonic()
+        self.recent: deque[tuple[float, int]] = deque(maxlen=40)
+        self.has_begun = False
+        self.episode_return: float | None = None
+        self.reward_per_step: float | None = None
+        columns = bars.BarColumn(bar_width=None), bars.TextColumn("{task.description}", markup=False)
+        disabled = not console.is_terminal
+        self.bar = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=disabled)
+        self.task = self.bar.add_task("starting", total=total_steps)
+        if not disabled:
+            self.bar.start()
+
+    def close(self) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def progress(self, steps: int) -> None:
+        now = time.monotonic()
+        if self.has_begun:  # the first update includes compiling, which says nothing of the time left
+            self.recent.append((now, steps))
+        self.has_begun = True
+        self.bar.update(self.task, completed=steps, description=self._status(steps))
+        if self.bar.disable and now - self.last_line > SECONDS_BETWEEN_LINES:
+            self._line(self._status(steps))
+
+    def evaluated(self, steps: int, row: dict[str, float], deterministic: bool) -> None:
+        if "eval/return" in row:
+            std = row["eval/return_std"]
+            result = f"eval {score(row['eval/return'], std)} ± {score(std)}"
+            others = [name for name in dict.fromkeys([SUCCESS_RATE, self.metric]) if name != "return"]
+            result += "".join(f"  {name} {score(row[f'eval/{name}'])}" for name in others if f"eval/{name}" in row)
+            if not deterministic:
+                greedy = f"; greedy {score(row['eval/greedy_score'])}" if "eval/greedy_score" in row else ""
+                result += f"  (sampled{greedy})"
+            if "baseline/random/return" in row:
+                result += f"  random {score(row['baseline/random/return'], std)}"
+        else:
+            result = f"training {self.metric} {score(row[TRAINING_SCORE])}"
+        self._line(f"{self._status(steps)}  {result}" if self.bar.disable else f"{self._count(steps)}  {result}")
+
+    def _line(self, text: str) -> None:
+        self.last_line = time.monotonic()
+        log.info("%s", text)
+
+    def _count(self, steps: int) -> str:
+        total = f"{self.total_steps:,}"
+        return f"step {steps:>{len(total)},}/{total}"
+
+    def _status(self, steps: int) -> str:
+        text = f"{self._count(steps)}  return {score(self.episode_return)}"
+        if self.episode_return is None and self.reward_per_step is not None:  # no episode has ended yet
+            text = f"{self._count(steps)}  reward {score(self.reward_per_step)} a step"
+        if (left := self.seconds_left(steps)) is not None:
+            text += f"  {self._rate():,.0f} steps/s  {duration(left)} left"
+        return text
+
+    def _rate(self) -> float:
+        if len(self.recent) < 2:
+            return 0.0
+        return (self.recent[-1][1] - self.recent[0][1]) / (self.recent[-1][0] - self.recent[0][0])
+
+    def seconds_left(self, steps: int) -> float | None:
+        return max(0, self.total_steps - steps) / rate if (rate := self._rate()) > 0 else None

@@ -1,0 +1,153 @@
+"""The one way that any algorithm changes its weights."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rltrain.compile.compiler import Compiler
+from rltrain.errors import RunError
+from rltrain.maths.trees import Tensors
+from rltrain.optim.optimizer import Optimizer
+from rltrain.runtime.ranks import Ranks
+
+log = logging.getLogger("rltrain")
+
+Loss = Callable[..., tuple[Tensor, Tensors]]
+
+MAX_METRICS = 64
+
+
+class _Outputs(dict[str, Tensor]):
+    """What a loss returned. An algorithm may need an entry that a user's own loss has left out."""
+
+    loss_name: str
+
+    def __missing__(self, name: str) -> Tensor:
+        raise RunError(
+            f'{self.loss_name} must return "{name}" in its dict, because the algorithm reads it. '
+            "Return the dict of the loss that it overrides, with your own entries added: logs | {...}."
+        )
+
+
+class GradientStep:
+    """Loss, gradients, the average over ranks, clipping and the optimiser: one graph when compiled.
+
+    `loss(*arguments)` returns the loss, one entry for each copy of the weights, and named tensors. Those named
+    like a log tag ("loss/critic") are averaged on the device until `report` is called. All are returned.
+
+    A loss must keep its shapes fixed, never call `.item()` or branch on a tensor, and take its noise as an argument.
+    """
+
+    def __init__(self, loss: Loss, optimizer: Optimizer, norm_tag: str, compiler: Compiler, ranks: Ranks) -> None:
+        self.loss = loss
+        self.loss_name = getattr(loss, "__qualname__", "the loss")
+        self.optimizer = optimizer
+        self.norm_tag = norm_tag
+        self.ranks = ranks
+        self.tags: list[str] = []
+        self.totals = optimizer.weights.new_zeros(MAX_METRICS)
+        self.calls = 0
+        self.loaded: tuple[list[str], list[float], int] | None = None  # a checkpoint's tags, totals and calls
+        self.before_call: Callable[[], None] | None = None
+        self.limits: dict[str, tuple[float, str]] = {}
+        compiler.builder.flat_vectors.append(optimizer.weights)
+        self.compiled_whole = compiler(self._whole, self.loss_name)
+        self.compiled_gradient = compiler(self._gradient, self.loss_name)
+        self.compiled_apply = compiler(self._apply, "The optimiser")
+
+    def __call__(self, *arguments: Any) -> Tensors:
+        self.calls += 1
+        if self.before_call:
+            self.before_call()
+        step = self.compiled_whole if self.ranks.count == 1 else self._across_ranks
+        outputs = _Outputs(step(*arguments))
+        outputs.loss_name = self.loss_name
+        return outputs
+
+    def _across_ranks(self, *arguments: Any) -> Tensors:
+        gradient, metrics, outputs = self.compiled_gradient(*arguments)
+        # The metrics travel with the gradient, so that a decision based on them is the same on every rank.
+        mean = self.ranks.sum(torch.cat([gradient.flatten(), metrics])) / self.ranks.count
+        metrics = mean[gradient.numel() :].clone()
+        gradient = mean[: gradient.numel()].view_as(gradient)
+        self.compiled_apply(gradient, metrics)
+        return outputs | dict(zip(self.tags, metrics))
+
+    def _whole(self, *arguments: Any) -> Tensors:
+        gradient, metrics, outputs = self._gradient(*arguments)
+        self._apply(gradient, metrics)
+        return outputs
+
+    def _gradient(self, *arguments: Any) -> tuple[Tensor, Tensor, Tensors]:
+        with torch.enable_grad():
+            loss, outputs = _checked(self.loss(*arguments))
+            gradients = torch.autograd.grad(loss.sum(), self.optimizer.parameters, materialize_grads=True)
+        outputs = {
+            name: value.detach().float().mean() if "/" in name else value.detach() for name, value in outputs.items()
+        }
+        self.tags = [name for name in outputs if "/" in name]
+        metrics = torch.stack([outputs[tag] for tag in self.tags]) if self.tags else loss.new_zeros(0)
+        return self.optimizer.flatten(gradients), metrics, outputs
+
+    @torch.no_grad()
+    def _apply(self, gradient: Tensor, metrics: Tensor) -> Tensor:
+        norm = self.optimizer.step(gradient)
+        padded = torch.cat([metrics, norm[None], metrics.new_zeros(MAX_METRICS - len(metrics) - 1)])
+        # The totals freeze at the first NaN, before it spreads, so that `check` can name its source.
+        self.totals.copy_(torch.where(self.totals.isfinite().all(), self.totals + padded, self.totals))
+        return norm
+
+    def check(self) -> dict[str, float]:
+        """The mean of each metric since the last report. Raises if one is not finite."""
+        if not self.calls:
+            return {}
+        totals, calls = self.totals.tolist(), self.calls
+        if self.loaded and self.loaded[0] != self.tags:  # the loss was edited, so the checkpoint's share is left out
+            _, earlier_totals, earlier_calls = self.loaded
+            totals = [total - earlier for total, earlier in zip(totals, earlier_totals)]
+            calls -= earlier_calls
+        means = {tag: total / calls for tag, total in zip([*self.tags, self.norm_tag], totals)}
+        for tag, mean in means.items():
+            if not math.isfinite(mean):
+                raise RunError(f"{tag} became {mean}. Lower algo.lr, or normalise the observations and rewards.")
+        return means
+
+    def warn_above(self, tag: str, limit: float, advice: str) -> None:
+        """Warn, once, when a reported mean exceeds `limit`. Watching it there costs no host sync."""
+        self.limits[tag] = limit, advice
+
+    def report(self) -> dict[str, float]:
+        means = self.check()
+        for tag, (limit, advice) in list(self.limits.items()):
+            if means.get(tag, limit) > limit:
+                log.warning("%s is %.2g: %s", tag, means[tag], advice)
+                del self.limits[tag]
+        self.totals.zero_()
+        self.calls = 0
+        self.loaded = None
+        return means
+
+    def save(self) -> dict[str, Any]:
+        """Return what has been summed since the last report, so that a resumed run logs the same means."""
+        return {"tags": self.tags, "totals": self.totals, "calls": self.calls}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.tags = list(saved["tags"])
+        self.totals.copy_(saved["totals"])
+        self.calls = saved["calls"]
+        self.loaded = self.tags, saved["totals"].tolist(), self.calls
+
+
+def _checked(result: Any) -> tuple[Tensor, Tensors]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise RunError('a loss should return a tensor and a dict to log, as in `return loss, {"loss/mine": loss}`.')
+    for name, value in result[1].items():
+        if not isinstance(value, Tensor):
+            raise RunError(f"a loss can log only tensors, and {name} is a {type(value).__name__}. Leave out .item().")
+    if sum("/" in name for name in result[1]) >= MAX_METRICS:
+        raise RunError(f"a loss can log at most {MAX_METRICS - 1} numbers.")
+    return result

@@ -1,0 +1,1 @@
+"""Where torch runs: devices, their memory, copies between them, threads and ranks."""

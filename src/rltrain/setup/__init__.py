@@ -1,0 +1,1 @@
+"""Settles and checks the settings of a run, before anything is built."""

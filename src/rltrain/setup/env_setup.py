@@ -1,0 +1,66 @@
+"""From a run's settings to the factories of its envs: those that train, and those that evaluate."""
+
+from dataclasses import replace
+
+from rltrain.config.keys import merged
+from rltrain.config.settings import RunSettings
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.given import given_env
+from rltrain.envs.wrappers.stack import stack_for
+from rltrain.progress import DEFAULT_STEP_CAP
+from rltrain.runtime.ranks import Ranks
+from rltrain.seeding import derive_seed
+from rltrain.spaces.agents import Spaces
+from rltrain.trust.secrets import revealed
+
+
+def env_factory(
+    settings: RunSettings, stored_spaces: Spaces | None = None, rank: int = 0, device: str = "cpu"
+) -> EnvFactory:
+    env = settings.env
+    revealed(settings.eval.kwargs, "eval.kwargs")  # so that the same values are masked before and after a resume
+    return EnvFactory(
+        env.id,
+        revealed(env.kwargs, "env.kwargs"),
+        stack_for("train", revealed(settings.wrappers, "wrappers")),
+        max_episode_steps=env.max_episode_steps,
+        num_agents=env.num_agents,
+        ignore_keys=tuple(env.ignore_keys),
+        observation_kind=env.observation_kind,
+        action_bound=env.action_bound,
+        convolves=settings.network.encoder.endswith("_cnn"),
+        stored_spaces=stored_spaces,
+        seed=derive_seed(settings.seed, "construction", rank),
+        env_index=rank,
+        num_ranks=Ranks.from_environment().count,
+        episode_info=settings.log.reductions,
+        reseed_every=env.reseed_every,
+        replay_actions=env.replay_actions,
+        is_hardware=not env.replay_actions,
+        has_evaluation=settings.eval.episodes > 0,
+        device=device,
+        given=given_env(env.id),
+        **settings.algorithm().env_requests(),
+    )
+
+
+def evaluation_factory(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> EnvFactory:
+    """For a policy with these `spaces`. Its episodes are sure to end."""
+    factory = env_factory(settings, spaces, device=device)
+    factory = replace(
+        factory.for_copy(settings.env.num_envs or 1),  # its copies are numbered after training's
+        kwargs=merged(settings.env.kwargs, settings.eval.kwargs),
+        wrappers=stack_for("eval", settings.wrappers),
+        seed=derive_seed(factory.seed, "evaluation"),
+        info_keys=(),
+        records_goals=False,
+        replay_actions=False,
+        evaluating=True,
+    )
+    kwargs = merged(revealed(settings.env.kwargs, "env.kwargs"), revealed(settings.eval.kwargs, "eval.kwargs"))
+    factory = replace(factory, kwargs=kwargs, wrappers=revealed(factory.wrappers, "wrappers"))
+    limit = None if settings.env.backend == "batched" else factory.time_limit()
+    max_steps = settings.eval.max_steps
+    if limit and (max_steps is None or max_steps >= limit):
+        return factory
+    return replace(factory, step_cap=max_steps or DEFAULT_STEP_CAP)

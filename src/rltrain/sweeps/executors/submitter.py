@@ -1,0 +1,148 @@
+"""Runs jobs through Hydra's submitit launchers, and never has two in the queue for one run.
+
+Their own `launch` gives up at the first job that dies and keeps no record, so only their settings and jobs are used.
+"""
+
+import itertools
+import subprocess
+import time
+import uuid
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hydra.core.singleton import Singleton
+
+from rltrain.errors import RunError
+from rltrain.runs.locks import hold_lock
+from rltrain.sweeps.board import Board
+from rltrain.sweeps.executors.launcher import overrides_of, record_failure
+from rltrain.sweeps.executors.queues import Local, Slurm, State
+from rltrain.sweeps.executors.submitted_job import Submission, SubmittedJob
+from rltrain.sweeps.jobs import Job
+from rltrain.system.terminal import counted, say
+
+_PLUGIN = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
+QUEUES: dict[str, type[Slurm | Local]] = {f"{_PLUGIN}.SlurmLauncher": Slurm, f"{_PLUGIN}.LocalLauncher": Local}
+SHORTEST_POLL_SECONDS = 0.5
+
+
+class Submitter:
+    def __init__(self, launcher: Any, queue: type[Slurm | Local], root: Path, batch_size: int | None) -> None:
+        self.launcher = launcher
+        self.queue = queue(launcher.params)
+        self.root = root
+        self.batch_size = batch_size
+        self.numbers = itertools.count()
+        self.logs: dict[str, Path] = {}  # by name, of the jobs that this command has submitted
+
+    def run(self, jobs: list[Job]) -> int:
+        """Returns 0: a launcher's jobs stop one by one, never as a whole."""
+        board = Board(jobs)
+        waiting = [job for job in jobs if board.states[job.name] == "waiting"]
+        try:
+            while waiting:
+                with hold_lock(self.root / ".submit.lock", f"another command is submitting in {self.root}.", 600):
+                    states = self._states(waiting)
+                    busy = [job for job in waiting if states[job.name] is State.QUEUED]
+                    idle = [job for job in waiting if states[job.name] is not State.QUEUED and not job.is_finished()]
+                    batch = idle[: self.batch_size]
+                    if busy:
+                        say(f"Jobs that are queued or training already are not submitted again: {len(busy)}.")
+                    self._submit(batch)
+                waiting = idle[len(batch) :] + [job for job in busy if self._was_sent_short(job)]
+                waiting += [job for job in self._wait_for(busy + batch, board) if job not in waiting]
+        except KeyboardInterrupt:
+            say("Jobs that are in the queue stay there. The same command waits for them again.")
+            raise
+        return 0
+
+    @staticmethod
+    def _was_sent_short(job: Job) -> bool:
+        """Whether an earlier command submitted it with a smaller budget, so that it needs a second job after that."""
+        submission = Submission.read(job.folder.path)
+        return submission is not None and submission.goal < _goal(job)
+
+    def _submit(self, jobs: list[Job]) -> None:
+        if not jobs:
+            return
+        say(f"Submitting {counted(len(jobs), 'job')} to {type(self.launcher).__name__}.")
+        for array in [jobs] if self.queue.has_arrays else [[job] for job in jobs]:
+            name = uuid.uuid4().hex[:12]
+            tasks = []
+            for position, job in enumerate(array):
+                submission = Submission(self.queue.name, name, position, _goal(job))
+                submission.write(job.folder.path)
+                number = next(self.numbers)
+                arguments = overrides_of(job), "hydra.sweep.dir", number, f"job_id_for_{number}", Singleton.get_state()
+                tasks.append(SubmittedJob(partial(self.launcher, *arguments), submission, job.folder.path.resolve()))
+            try:
+                submitted = self._executor(name).submit_array(tasks)
+            except RuntimeError as error:  # sbatch's refusal, or that there is none
+                raise RunError(
+                    f"the jobs could not be submitted: {str(error).strip()}\n"
+                    "Mend that or the hydra.launcher settings, and run the command again."
+                ) from error
+            for job, handle in zip(array, submitted):
+                self.logs[job.name] = handle.paths.stdout.parent
+                say(f"queued    {job.name} as job {handle.job_id}")
+
+    def _executor(self, submission: str) -> Any:
+        from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
+        from submitit import AutoExecutor
+        from submitit.core.utils import JobPaths
+
+        common = {field.name for field in fields(BaseQueueConf)}
+        prefix = f"{self.queue.name}_"
+        parameters = {key if key in common else prefix + key: value for key, value in self.launcher.params.items()}
+        pattern = Path(parameters.pop("submitit_folder")).expanduser().absolute()
+        fixed_part = JobPaths.get_first_id_independent_folder(pattern)
+        requeues = {key: parameters.pop(key) for key in [f"{prefix}max_num_timeout"] if key in parameters}
+        executor = AutoExecutor(fixed_part / submission / pattern.relative_to(fixed_part), self.queue.name, **requeues)
+        executor.update_parameters(**parameters)
+        return executor
+
+    def _states(self, jobs: list[Job]) -> dict[str, State]:
+        """By name. A run that is training counts as queued, whoever started it."""
+        submissions = {job.name: Submission.read(job.folder.path) for job in jobs}
+        tickets = {name: each.ticket for name, each in submissions.items() if each and each.queue == self.queue.name}
+        found = {}
+        for attempt in itertools.count():
+            try:
+                found = self.queue.states(set(tickets.values())) if tickets else {}
+                break
+            except subprocess.CalledProcessError as error:
+                if not attempt:
+                    say(f"Waiting for the queue to answer: {error.stderr.strip()}", "yellow")
+                time.sleep(min(SHORTEST_POLL_SECONDS * attempt, self.queue.longest_poll_seconds))
+        states = {name: found[tickets[name]] if name in tickets else State.REMOVED for name in submissions}
+        return states | {job.name: State.QUEUED for job in jobs if job.folder.is_locked()}
+
+    def _wait_for(self, jobs: list[Job], board: Board) -> list[Job]:
+        """Returns another command's jobs that died: it may have been killed before it had handed them over."""
+        orphans = []
+        began = time.monotonic()
+        while jobs:
+            pause = (time.monotonic() - began) / 20
+            time.sleep(min(max(pause, SHORTEST_POLL_SECONDS), self.queue.longest_poll_seconds))
+            states = self._states(jobs)
+            for job in jobs:
+                if states[job.name] is State.QUEUED:
+                    continue
+                submission = Submission.read(job.folder.path)
+                exit_code = submission and submission.exit_code
+                died = exit_code is None and states[job.name] is State.ENDED
+                if died and job.name not in self.logs:
+                    orphans.append(job)
+                    continue
+                if died or exit_code in (1, 2):
+                    record_failure(job, self.logs.get(job.name, self.root))
+                board.change(job, job.folder.status())
+            jobs = [job for job in jobs if states[job.name] is State.QUEUED]
+        return orphans
+
+
+def _goal(job: Job) -> int:
+    settings = job.request.settings
+    return min(settings.total_steps, settings.stop_at_step or settings.total_steps)

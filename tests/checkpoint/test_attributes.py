@@ -1,0 +1,98 @@
+"""Whatever a user's object holds comes back from a checkpoint, or is named."""
+
+import copy
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from enum import Enum
+
+import pytest
+import torch
+from torch import nn
+
+from rltrain.checkpoint.attributes import Attributes
+from rltrain.checkpoint.encoding import decode, encode
+from rltrain.networks.layers import Linear
+from rltrain.optim.optimizer import Optimizer
+
+Phase = Enum("Phase", "WARM MAIN")
+
+
+@dataclass
+class Stage:
+    length: int
+
+
+class Mine(nn.Module):
+    def __init__(self, strength=1):
+        super().__init__()
+        self.strength = strength
+        self.phase = Phase.WARM
+        self.fast = self.slow = torch.zeros(())
+        self.left = 0
+        self.projection = torch.rand(2)
+        self.register_buffer("scratch", torch.zeros(()), persistent=False)
+        self.activation = nn.LeakyReLU()
+        self.layer = Linear(1, 1)
+        self.optimizer = Optimizer(self.layer.parameters(), torch.ones(()))
+        self.past = [copy.deepcopy(self.layer)]
+        self.stages = [Stage(1), Stage(2)]
+        self.shape = self.first
+
+    def first(self):
+        return 1
+
+    def second(self):
+        return 2
+
+
+def carried_over(change, prepare=lambda new: None, **arguments):
+    old, new = Mine(), Mine(**arguments)
+    saving, loading = (Attributes(each, torch.device("cpu")) for each in (old, new))
+    with torch.no_grad():
+        change(old)
+    prepare(new)
+    return old, new, loading.load(decode(*encode(saving.save()), 2))
+
+
+def test_each_kind_of_value_comes_back():
+    def change(old):
+        old.phase = Phase.MAIN
+        old.fast, old.slow = torch.tensor(1.0), torch.tensor(2.0)
+        old.twin = old.fast
+        old.scratch += 3
+        old.activation.negative_slope = 4
+        old.optimizer.max_grad_norm = 5
+        old.past[0].bias.fill_(6)
+        old.stages[1].length = 7
+        old.counts, old.lists = Counter(a=8), defaultdict(list, a=[9])
+
+    old, new, lost = carried_over(change, prepare=lambda new: setattr(new, "left", 2))
+    assert lost is None and new.phase is Phase.MAIN and Phase.WARM.name == "WARM" and new.left == 0
+    assert [new.fast, new.slow, new.scratch, new.activation.negative_slope, new.optimizer.max_grad_norm] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+    assert [new.past[0].bias.item(), new.stages[1].length, new.counts["a"], new.lists["a"]] == [6, 7, 8, [9]]
+    assert (new.counts["b"], new.lists["b"]) == (0, []) and new.twin is new.fast
+    assert torch.equal(new.projection, old.projection)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        (lambda old: old.stages.pop(), "Mine.stages"),
+        (lambda old: setattr(old, "shape", old.second), "Mine.shape"),
+        (lambda old: setattr(old, "late", Stage(3)), "Mine.late.length"),
+        (lambda old: old.past.append(Linear(1, 1)), "Mine.past[1]"),
+    ],
+)
+def test_what_cannot_is_named(change, name):
+    assert carried_over(change)[2] == name
+
+
+def test_another_argument_stays_and_is_named():
+    _, new, lost = carried_over(lambda old: None, strength=2)
+    assert (new.strength, lost) == (2, "Mine.strength")

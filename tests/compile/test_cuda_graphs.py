@@ -1,0 +1,68 @@
+"""CUDA graphs, with a stand-in that keeps their rules: fixed addresses, and no Python at a replay."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from harness import SMALL, train
+
+from rltrain.compile import cuda_graphs
+from rltrain.compile.compiler import Compiler
+from rltrain.maths.trees import copy_into
+
+
+def record(function, device):
+    """The function closes over its static inputs. Its results go to the same tensors every time."""
+    outputs = [output.clone() for output in function()]
+    return lambda: copy_into(outputs, function()), outputs
+
+
+@pytest.fixture
+def capturing(monkeypatch, only_tracing):
+    monkeypatch.setattr(cuda_graphs, "record", record)
+    monkeypatch.setattr("rltrain.learner.learner.Compiler", lambda enabled, captures: Compiler(enabled, True))
+
+
+def test_each_replay_takes_one_step_on_its_own_arguments_and_its_result_lasts(capturing):
+    total, compiler = torch.zeros(1), Compiler(True, captures=True)
+    step = compiler(lambda x: total.add_(x.mul_(2)) + 0)
+    arguments = [torch.tensor([1.0]), torch.tensor([10.0]), torch.tensor([100.0])]
+    results = [step(each) for each in arguments]
+    assert torch.cat(results).tolist() == [2, 22, 222] and torch.cat(arguments).tolist() == [2, 20, 200]
+    assert compiler.captures
+
+
+@pytest.mark.parametrize("algo", ["ppo", "td3"])
+def test_a_run_with_graphs_resumes_to_the_weights_of_one_without(algo, capturing, monkeypatch):
+    line = f"{SMALL[algo]} env=Pendulum compile=true total_steps=64 eval.episodes=0"
+    train(f"{line} stop_at_step=48 run_dir=r")
+    weights = train(f"{line} run_dir=r")["weights_sha256"]
+    assert "CUDA graphs" in Path("r/train.log").read_text() and "failed" not in Path("r/train.log").read_text()
+    monkeypatch.setattr("rltrain.learner.learner.Compiler", Compiler)
+    assert weights == train(line)["weights_sha256"]
+
+
+def test_a_failed_capture_is_undone_and_reported_once(only_tracing, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(cuda_graphs, "record", lambda function, _: (function(), 1 / 0))
+    monkeypatch.setattr("rltrain.compile.compiler.log.warning", lambda text, *values: warnings.append(text % values))
+    total, compiler = torch.zeros(1), Compiler(True, captures=True)
+    steps = [compiler(total.add_), compiler(total.mul_)]
+    assert [step(torch.tensor([3.0])).item() for step in steps] == [3, 9]
+    assert warnings == [
+        "Capturing a CUDA graph failed (ZeroDivisionError; see train.log), so training goes on without."
+    ]
+    assert compiler.failure is None
+
+
+def test_on_a_cpu_the_key_says_that_it_has_no_effect(capsys):
+    train(f"{SMALL['a2c']} total_steps=16 cuda_graphs=true")
+    assert "cuda_graphs has no effect while the device is cpu." in capsys.readouterr().out
+
+
+def test_a_write_through_data_reaches_the_users_number(capturing):
+    average, compiler = torch.zeros(()), Compiler(True, captures=True)
+    compiler.guard()
+    step = compiler(lambda x: average.data.add_(x.sum()) + 0)
+    assert [step(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3] and average == 3
+    assert compiler.failure is None
