@@ -11,7 +11,7 @@ from toy_envs import Counter
 import rltrain
 from rltrain.analysis.groups import group_runs
 from rltrain.analysis.runs import find_runs
-from rltrain.envs.identity import identity_of
+from rltrain.state.identity import identity_of
 
 TINY = f"{SMALL['a2c']} total_steps=16 env.backend=sync"
 SOURCE = """

@@ -10,13 +10,13 @@ from typing import Any
 from rltrain.algorithms.base import Algorithm
 from rltrain.callbacks.base import Callback, Envs
 from rltrain.callbacks.building import HOOKS, overrides
-from rltrain.checkpoint.attributes import Attributes
 from rltrain.envs.restore.calls import Call
 from rltrain.envs.restore.lasting_state import check_plain
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError, RunError
 from rltrain.learner.scheduled_values import undone_writes
 from rltrain.runs.metrics import Row
+from rltrain.state.attributes import Attributes
 from rltrain.system.tracebacks import describe_error
 
 log = logging.getLogger("rltrain")

@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from rltrain.checkpoint.encoding import decode, encode
 from rltrain.runs.files import write_atomically
 from rltrain.runs.migrations.upgrade import FORMAT_VERSION, check_version
+from rltrain.state.encoding import decode, encode
 
 
 class DamagedError(Exception):

@@ -10,9 +10,9 @@ from unittest.mock import patch
 
 from gymnasium.utils import EzPickle
 
-from rltrain.envs.identity import identity_of
 from rltrain.envs.wrappers.layers import is_batched, layers
 from rltrain.errors import InputError
+from rltrain.state.identity import identity_of
 
 # How such an env's id begins.
 PREFIX = "<python>:"

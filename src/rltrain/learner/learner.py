@@ -8,7 +8,6 @@ from torch import Tensor
 from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.lookup import find_algorithm
 from rltrain.algorithms.settings import AlgorithmSettings
-from rltrain.checkpoint.attributes import Attributes
 from rltrain.compile.compiler import Compiler
 from rltrain.config.settings import RunSettings
 from rltrain.data.replay.ring import Chunks
@@ -27,6 +26,7 @@ from rltrain.runtime.randomness import Random
 from rltrain.runtime.ranks import Ranks
 from rltrain.seeding import derive_seed
 from rltrain.spaces.agents import Spaces
+from rltrain.state.attributes import Attributes
 from rltrain.system.tracebacks import describe_error
 
 

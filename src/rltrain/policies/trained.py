@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.checkpoint.attributes import Attributes
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import with_true_keys
@@ -30,6 +29,7 @@ from rltrain.seeding import derive_seed
 from rltrain.spaces.nested import pick
 from rltrain.spaces.observations import Keys
 from rltrain.spaces.serialization import spaces_from_json
+from rltrain.state.attributes import Attributes
 from rltrain.trust.approvals import require_approval, trusting
 from rltrain.trust.secret_state import with_secrets
 

@@ -10,8 +10,6 @@ from torch import Tensor
 from rltrain.algorithms.base import Algorithm
 from rltrain.callbacks.base import Callback
 from rltrain.callbacks.building import build_callbacks, overrides
-from rltrain.checkpoint.attribute_values import leaves
-from rltrain.checkpoint.attributes import Attributes
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.request import learning_differences
 from rltrain.config.resume_rules import alters_episodes, alters_steps, outdates_replay, why_fixed
@@ -22,10 +20,12 @@ from rltrain.errors import InputError
 from rltrain.learner.learner import build_algorithm, first_mismatch
 from rltrain.resume.admission import admit_checkpoint
 from rltrain.resume.renamed_variables import replaced_secrets, stand_ins
-from rltrain.resume.state_merge import LearnedError, Path, StateMerge
 from rltrain.runs.folder import RunFolder
 from rltrain.setup.env_setup import env_factory
 from rltrain.setup.plan import Plan
+from rltrain.state.attribute_values import leaves
+from rltrain.state.attributes import Attributes
+from rltrain.state.merge import LearnedError, Path, StateMerge
 from rltrain.trust.secret_state import with_secrets
 
 # The entries of a checkpoint that lie around a value, and are no part of its name.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rltrain.config.settings import RunSettings
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.identity import Identity, as_text, identity_of
 from rltrain.setup.plan import Plan
+from rltrain.state.identity import Identity, as_text, identity_of
 from rltrain.system.imports import is_users_module
 from rltrain.trust.module_origin import imported_names
 

@@ -13,7 +13,7 @@ from rltrain.config.request import former_defaults, may_change
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.migrations.search_format import upgrade_question
+from rltrain.runs.migrations.searches import upgrade_question
 from rltrain.sweeps.admission import admit_study, admitted_overrides
 from rltrain.sweeps.folders import check_distinct
 from rltrain.sweeps.search.space import ordered_values

@@ -9,10 +9,10 @@ import pytest
 import torch
 from torch import nn
 
-from rltrain.checkpoint.attributes import Attributes
-from rltrain.checkpoint.encoding import decode, encode
 from rltrain.networks.layers import Linear
 from rltrain.optim.optimizer import Optimizer
+from rltrain.state.attributes import Attributes
+from rltrain.state.encoding import decode, encode
 
 Phase = Enum("Phase", "WARM MAIN")
 

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.checkpoint.attribute_values import LOST, MAX_DEPTH, SCALARS, digest_of, leaves, restore, state_of
 from rltrain.envs.restore.fingerprint import checksum, class_state
 from rltrain.optim.optimizer import Optimizer
 from rltrain.schema import Schema
+from rltrain.state.attribute_values import LOST, MAX_DEPTH, SCALARS, digest_of, leaves, restore, state_of
 from rltrain.system.imports import own_code
 
 _MODULE_INTERNALS = set(vars(nn.Module()))

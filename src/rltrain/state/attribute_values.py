@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from rltrain.checkpoint.archive import digest
-from rltrain.checkpoint.encoding import encode
 from rltrain.envs.restore.lasting_state import has_state_dict
 from rltrain.errors import InputError
+from rltrain.state.encoding import encode
 
 MAX_DEPTH = 8
 SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.checkpoint.attribute_values import digest_of, leaves
-from rltrain.checkpoint.encoding import decode, encode
 from rltrain.config.keys import ABSENT
 from rltrain.runs.migrations.upgrade import FORMAT_VERSION
+from rltrain.state.attribute_values import digest_of, leaves
+from rltrain.state.encoding import decode, encode
 from rltrain.system.global_random import global_randomness
 
 Path = tuple[Any, ...]

@@ -1,0 +1,1 @@
+"""Walks users' objects, to save, restore, checksum and merge what they hold."""
