@@ -28,6 +28,8 @@ class Optimizer:
     `rate_factors` gives some parameters a multiple of the learning rate `lr`, which is changed in place.
     """
 
+    has_options = True  # a checkpoint saves the plain attributes that a user's code may set, such as max_grad_norm
+
     def __init__(
         self,
         parameters: Iterable[Tensor],

@@ -100,6 +100,7 @@ class OffPolicySettings(AlgorithmSettings):
 class OffPolicy(Algorithm):
     settings: OffPolicySettings
     replay: ReplayBuffer
+    warming_up: Tensor
 
     def __init__(self, settings: OffPolicySettings, context: Context) -> None:
         super().__init__(settings, context)

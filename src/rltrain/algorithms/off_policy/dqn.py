@@ -88,6 +88,7 @@ class DQNSettings(OffPolicySettings):
 
 class DQN(OffPolicy):
     settings: DQNSettings
+    atoms: Tensor
     return_range: Tensor  # the least and the most of the returns in replay so far, in the env's units
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:

@@ -37,6 +37,7 @@ class SACSettings(OffPolicySettings):
 
 class SAC(OffPolicy):
     settings: SACSettings
+    log_alpha: Tensor
     has_targets: ClassVar[bool] = True
 
     def __init__(self, settings: SACSettings, context: Context) -> None:

@@ -53,6 +53,10 @@ class TD7(OffPolicy):
     settings: TD7Settings
     target_range: Tensor  # the least and the most of all value targets so far
     clip_range: Tensor  # the same, as of the last update of the target networks
+    record: Tensor
+    worst: Tensor
+    assessed: Tensor
+    waiting: Tensor
 
     def __init__(self, settings: TD7Settings, context: Context) -> None:
         super().__init__(settings, context)

@@ -28,6 +28,8 @@ class BCSettings(OfflineSettings):
 
 class BC(Offline):
     settings: BCSettings
+    trained_on: Tensor
+    held_out: Tensor
 
     def __init__(self, settings: BCSettings, context: Context) -> None:
         super().__init__(settings, context)

@@ -47,6 +47,7 @@ class IQLSettings(OfflineSettings):
 
 class IQL(Offline):
     settings: IQLSettings
+    weight: Tensor
 
     def __init__(self, settings: IQLSettings, context: Context) -> None:
         super().__init__(settings, context)

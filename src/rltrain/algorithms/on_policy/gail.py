@@ -63,6 +63,8 @@ class GAIL(PPO):
     settings: GAILSettings
     dataset: Storage
     steps_since_ending: Tensor
+    action_limits: Tensor
+    integer_grid: Tensor | None
 
     def __init__(self, settings: GAILSettings, context: Context) -> None:
         super().__init__(settings, context)
