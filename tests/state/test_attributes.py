@@ -5,8 +5,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from enum import Enum
 
+import gymnasium as gym
 import pytest
 import torch
+from harness import Parts
+from recipes import ALGORITHMS, SMALL, demonstrate, first_fit, keys
 from torch import nn
 
 from rltrain.networks.layers import Linear
@@ -45,13 +48,13 @@ class Mine(nn.Module):
         return 2
 
 
-def carried_over(change, prepare=lambda new: None, **arguments):
+def save_and_load(change, prepare=lambda new: None, **arguments):
     old, new = Mine(), Mine(**arguments)
     saving, loading = (Attributes(each, torch.device("cpu")) for each in (old, new))
     with torch.no_grad():
         change(old)
     prepare(new)
-    return old, new, loading.load(decode(*encode(saving.save()), 2))
+    return old, new, loading.load(decode(*encode(saving.save())))
 
 
 def test_each_kind_of_value_comes_back():
@@ -66,7 +69,7 @@ def test_each_kind_of_value_comes_back():
         old.stages[1].length = 7
         old.counts, old.lists = Counter(a=8), defaultdict(list, a=[9])
 
-    old, new, lost = carried_over(change, prepare=lambda new: setattr(new, "left", 2))
+    old, new, lost = save_and_load(change, prepare=lambda new: setattr(new, "left", 2))
     assert lost is None and new.phase is Phase.MAIN and Phase.WARM.name == "WARM" and new.left == 0
     assert [new.fast, new.slow, new.scratch, new.activation.negative_slope, new.optimizer.max_grad_norm] == [
         1,
@@ -89,10 +92,27 @@ def test_each_kind_of_value_comes_back():
         (lambda old: old.past.append(Linear(1, 1)), "Mine.past[1]"),
     ],
 )
-def test_what_cannot_is_named(change, name):
-    assert carried_over(change)[2] == name
+def test_what_cannot_be_restored_is_named(change, name):
+    assert save_and_load(change)[2] == name
 
 
 def test_another_argument_stays_and_is_named():
-    _, new, lost = carried_over(lambda old: None, strength=2)
+    _, new, lost = save_and_load(lambda old: None, strength=2)
     assert (new.strength, lost) == (2, "Mine.strength")
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_init_from_takes_a_users_array_and_none_of_a_shipped_class(name):
+    """A failure names a plain tensor that the shipped class must declare, with an annotation in its body."""
+    demonstrate(name, gym.make("CartPole-v1", max_episode_steps=5), lambda seed, _: seed % 2, episodes=2)
+    env = first_fit(name, "env=CartPole", "env=Pendulum", "env=toy_envs:Leavers")
+    options = keys(name, SMALL | {"learn_alpha": "false", "policy_checkpoints": "true", "value_min": 0, "value_max": 9})
+    algorithm = Parts(f"{options} {env} network.hidden=[8]").algorithm
+    algorithm.mine = torch.zeros(2)
+    attributes = Attributes(algorithm, torch.device("cpu"))
+    saved = attributes.save()
+    marker = torch.full((7, 3), 5.0)
+    for entry in saved["values"].values():
+        entry |= {"state": ("plain", marker), "is_constant": False}
+    attributes.load_own_arrays(saved, [value for value, _ in algorithm.schedules.values()])
+    assert [key for key, value in vars(algorithm).items() if value is marker] == ["mine"]

@@ -1,6 +1,6 @@
 """Edits a checkpoint that has been read, so that loading it does not undo the settings that a resume has changed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -25,27 +25,27 @@ from rltrain.setup.env_setup import env_factory
 from rltrain.setup.plan import Plan
 from rltrain.state.attribute_values import leaves
 from rltrain.state.attributes import Attributes
-from rltrain.state.merge import LearnedError, Path, StateMerge
+from rltrain.state.merge import KeyPath, LearnedError, StateMerge
 from rltrain.trust.secret_state import with_secrets
 
-# The entries of a checkpoint that lie around a value, and are no part of its name.
-_LAYOUT = ("weights", "counters", "tensors", "buffers", "attributes", "values", "state", "state_dict")
+# These keys give a checkpoint its structure, and are left out of a value's name in a message.
+_STRUCTURE = ("weights", "counters", "tensors", "buffers", "attributes", "values", "state", "state_dict")
 
 
 class ChangedSettings:
-    """The differences between the settings of a checkpoint, whose `config` is given, and those of the `plan`."""
+    """The differences between a checkpoint's `config` and the settings of the `plan`."""
 
     def __init__(self, config: dict[str, Any], plan: Plan, folder: RunFolder, rank: int) -> None:
         self.plan = plan
         self.new = plan.settings
         self.folder = folder
         self.rank = rank
-        # A key that a user's settings class has gained or lost is an edit of the code, and no change of a setting.
+        # A key that a user's settings class has gained or lost is an edit of the code, not a changed setting.
         self.config = config | {"algo": {key: config["algo"].get(key, now) for key, now in self.new.algo.items()}}
         self.found = learning_differences(self.new.model_dump(), self.config)
         self.env_keys = [key for key in self.found if alters_steps(key)]
         self.env_merge: StateMerge | None = None
-        self.restarts: dict[str, str] = {}  # a line for each value that training had moved, by its name
+        self.restarts: dict[str, str] = {}  # by name, a message for each trained value that starts again
 
     @property
     def restarts_episodes(self) -> bool:
@@ -65,7 +65,7 @@ class ChangedSettings:
         if self.new.env.backend == "batched" or not old.env.replay_actions:
             reason = "the env's saved state_dict may hold the old value, and only a second copy could tell"
             raise _refusal(self.env_keys, reason)
-        self.env_merge = _merge_of(self._first_states_of_envs, old, self.new)
+        self.env_merge = StateMerge(self._initial_states_of_envs, old, self.new)
         self.env_merge.finish_building()
 
     def apply_to(
@@ -85,16 +85,16 @@ class ChangedSettings:
         if self.outdates_replay:
             tree["learner"]["replay"] = None
 
-    def restart_schedules(self, algorithm: Algorithm, set_by_gone: Mapping[str, str]) -> None:
-        """Once all is loaded, forget the values of a schedule that has been replaced, and of a callback that is gone.
+    def restart_schedules(self, algorithm: Algorithm, set_by_removed: Mapping[str, str]) -> None:
+        """After loading, reset the values that came from a replaced schedule or a removed callback.
 
-        `set_by_gone` has the name of such a callback for each value that it was the last to set.
+        `set_by_removed` maps each value that a removed callback was the last to set to that callback's name.
         """
         for name, (value, _) in algorithm.schedules.items():
             start = getattr(algorithm.settings, name)
-            if name in set_by_gone and not algorithm.is_moving(name):
+            if name in set_by_removed and not algorithm.is_moving(name):
                 self.restarts[name] = (
-                    f"The callback {set_by_gone[name]} had set {name} to {_text(value)}. "
+                    f"The callback {set_by_removed[name]} had set {name} to {_text(value)}. "
                     f"Without it, {name} goes back to {_text(start)}."
                 )
             elif not self._keys(f"algo.{name}_schedule", f"algo.{_curve_key(self.new.algo, name)}"):
@@ -102,7 +102,7 @@ class ChangedSettings:
             value.fill_(start)
 
     def _refuse_fixed_keys(self) -> None:
-        """This also keeps a checkpoint from naming other code than config.yaml does, which would then be built."""
+        """Refuse keys that cannot change. That also stops a checkpoint from naming code that config.yaml does not."""
         for key, (now, before) in self.found.items():
             if reason := why_fixed(key, self.new):
                 raise InputError(
@@ -117,7 +117,7 @@ class ChangedSettings:
         return RunSettings.parse(self.config).changed(replaced | {"eval.kwargs": self.new.eval.kwargs})
 
     def _note_restarts(self, merge: StateMerge, keys: list[str], names: Mapping[str, str | None] = {}) -> None:
-        """`names` gives some values another name, or None to leave them out."""
+        """Note a message for each value that starts again. `names` renames values, or leaves them out with None."""
         for path, saved, new in merge.restarted:
             is_bookkeeping = "attributes" in path[:1] and (path[1] != "values" or path[3:4] != ("state",))
             if not is_bookkeeping and (name := names.get(_name(path), _name(path))):
@@ -130,9 +130,9 @@ class ChangedSettings:
     def _edit_algorithm(self, tree: dict[str, Any], keys: list[str], algorithm: Algorithm, envs: VectorEnv) -> None:
         old = self._old_settings(keys)
         has_attributes = bool(tree.get("attributes"))
-        if "algo.demonstrations" in keys and not has_attributes:  # the old dataset may be gone, and left nothing behind
+        if "algo.demonstrations" in keys and not has_attributes:  # the old dataset may be gone, and is not needed
             old = old.changed({"algo.demonstrations": self.new.algo["demonstrations"]})
-        merge = _merge_of(partial(self._first_state_of_algorithm, algorithm, envs, has_attributes), old, self.new)
+        merge = StateMerge(partial(self._initial_state_of_algorithm, algorithm, envs, has_attributes), old, self.new)
         weights = merge.old["weights"], merge.new["weights"]
         if mismatch := first_mismatch({*weights[0], *weights[1]}, *weights):
             name, before, now = mismatch
@@ -143,32 +143,30 @@ class ChangedSettings:
             learner["counters"] = merge(learner["counters"], "counters")
             for optimizer in learner["optimizers"]:
                 optimizer["lr"] = merge(optimizer["lr"], "rates", min(optimizer["square"], default=""))
-            for own in (tree, *(rank["learner"] for rank in tree["ranks"])):
-                if own.get("attributes"):
-                    own["attributes"] = merge(own["attributes"], "attributes")
-                if "tensors" in own:
-                    own["tensors"] = merge(own["tensors"], "tensors")
+            for state in (tree, *(rank["learner"] for rank in tree["ranks"])):
+                for part in filter(state.get, ("attributes", "tensors")):
+                    state[part] = merge(state[part], part)
         self._note_restarts(merge, keys, self._names_of_schedules(algorithm))
-        first = algorithm.initial_state(envs.num_envs)
-        for rank in tree["ranks"]:  # the new settings may carry other things from step to step, such as OU noise
-            carried = rank["collector"]["state"]
+        initial = algorithm.initial_state(envs.num_envs)
+        for rank in tree["ranks"]:  # the new settings may carry other acting state, such as OU noise
+            acting_state = rank["collector"]["state"]
             rank["collector"]["state"] = {
-                name: carried[name] if name in carried and carried[name].shape == zeros.shape else zeros
-                for name, zeros in first.items()
+                name: acting_state[name] if name in acting_state and acting_state[name].shape == zeros.shape else zeros
+                for name, zeros in initial.items()
             }
 
     def _names_of_schedules(self, algorithm: Algorithm) -> dict[str, str | None]:
-        """Return the schedule behind each attribute and rate that holds one. None if a curve, not training, sets it."""
-        by_tensor: dict[Tensor, str | None] = {}
+        """Map each attribute and learning rate that holds a schedule to its name, or to None if a curve sets it."""
+        names: dict[Tensor, str | None] = {}
         for name, (value, _) in algorithm.schedules.items():
             curves = {algo.get(_curve_key(algo, name)) for algo in (self.config["algo"], self.new.algo)}
-            by_tensor[value] = name if curves <= {None, "constant", "adaptive"} else None
-        held = vars(algorithm) | {f"the rate of {weight}": rate for weight, rate in _rates(algorithm).items()}
-        held |= {f"schedules.{name}": value for name, (value, _) in algorithm.schedules.items()}
-        tensors = {name: each for name, value in held.items() for each in leaves(value)[:1] if isinstance(each, Tensor)}
-        return {name: by_tensor[each] for name, each in tensors.items() if each in by_tensor}
+            names[value] = name if curves <= {None, "constant", "adaptive"} else None
+        holders = vars(algorithm) | {f"the rate of {weight}": rate for weight, rate in _rates(algorithm).items()}
+        holders |= {f"schedules.{name}": value for name, (value, _) in algorithm.schedules.items()}
+        firsts = {name: leaf for name, value in holders.items() for leaf in leaves(value)[:1]}
+        return {name: names[leaf] for name, leaf in firsts.items() if isinstance(leaf, Tensor) and leaf in names}
 
-    def _first_state_of_algorithm(
+    def _initial_state_of_algorithm(
         self, live: Algorithm, envs: VectorEnv, has_attributes: bool, settings: RunSettings
     ) -> dict[str, Any]:
         context = live.context
@@ -190,13 +188,13 @@ class ChangedSettings:
         if overrides(callback, "on_start"):
             raise _refusal(keys, f"the checkpoint is loaded over whatever {type(callback).__name__}.on_start sets")
 
-        def first_state(settings: RunSettings) -> dict[str, Any]:
+        def initial_state(settings: RunSettings) -> dict[str, Any]:
             (built,) = build_callbacks({name: settings.callbacks[name]}, ()).values()
             if overrides(built, "state_dict"):
                 return {"state_dict": built.state_dict()}
             return {"attributes": Attributes(built, self.plan.device, algorithm).save()}
 
-        merge = _merge_of(first_state, self._old_settings(keys), self.new)
+        merge = StateMerge(initial_state, self._old_settings(keys), self.new)
         with _refusing(keys):
             for rank in tree["ranks"]:
                 states = rank["callbacks"]["states"]
@@ -208,13 +206,13 @@ class ChangedSettings:
             reason = "the newest checkpoint is damaged, and the one before it was saved with another value"
             raise _refusal(self.env_keys, reason)
         with _refusing(self.env_keys):
-            for own in tree["ranks"][self.rank : self.rank + 1]:
-                for number, env in enumerate(own["collector"]["envs"]):
+            for rank in tree["ranks"][self.rank : self.rank + 1]:
+                for number, env in enumerate(rank["collector"]["envs"]):
                     env["state"] = self.env_merge(env["state"], number)
         self._note_restarts(self.env_merge, self.env_keys)
 
-    def _first_states_of_envs(self, settings: RunSettings) -> list[dict[str, Any]]:
-        """Each copy has the env_index and the random stream that it has in training."""
+    def _initial_states_of_envs(self, settings: RunSettings) -> list[dict[str, Any]]:
+        """Build every copy, with the env_index and random stream that it has in training, and return their states."""
         plan = self.plan
         factory = env_factory(settings, plan.spaces, self.rank)
         source = choose_source(self.new.env.backend, factory, plan.num_envs, plan.threads, self.new.env.timeout_seconds)
@@ -229,28 +227,24 @@ def _has_env_state(tree: dict[str, Any]) -> bool:
 
 
 def _rates(algorithm: Algorithm) -> dict[str, Tensor]:
-    """Return each optimiser's rate, by the first name among its weights."""
+    """Return each optimiser's learning rate, under the first name among its weights."""
     names: dict[Tensor, str] = {parameter: name for name, parameter in algorithm.named_parameters()}
-    return {min((names[weight] for weight in each.parameters), default=""): each.lr for each in algorithm.optimizers}
+    return {min(map(names.__getitem__, optim.parameters), default=""): optim.lr for optim in algorithm.optimizers}
 
 
 def _curve_key(algo: dict[str, Any], name: str) -> str:
-    """A value with no schedule of its own follows that of the rate."""
+    """Return the key of a value's schedule. A value that has none follows the learning rate's."""
     return f"{name}_schedule" if algo.get(f"{name}_schedule") else "lr_schedule"
 
 
-def _name(path: Path) -> str:
-    name = ".".join(key for key in path if isinstance(key, str) and not key.isdigit() and key not in _LAYOUT)
+def _name(path: KeyPath) -> str:
+    name = ".".join(key for key in path if isinstance(key, str) and not key.isdigit() and key not in _STRUCTURE)
     return f"the rate of {path[1]}" if path[:1] == ("rates",) else name or "the saved state"
 
 
 def _text(value: Any) -> str:
-    values = [each.item() if hasattr(each, "item") else each for each in leaves(value)]
-    return ", ".join(f"{each:.3g}" if isinstance(each, float) else str(each) for each in values)
-
-
-def _merge_of(first_state: Callable[[RunSettings], Any], old: RunSettings, new: RunSettings) -> StateMerge:
-    return StateMerge(partial(first_state, old), partial(first_state, new))
+    numbers = [leaf.item() if hasattr(leaf, "item") else leaf for leaf in leaves(value)]
+    return ", ".join(f"{number:.3g}" if isinstance(number, float) else str(number) for number in numbers)
 
 
 def _refusal(keys: list[str], reason: str) -> InputError:

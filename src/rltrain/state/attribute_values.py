@@ -1,7 +1,6 @@
-"""One attribute of a user's object as a checkpoint holds it, and back."""
+"""Converts one attribute of a user's object to the form that a checkpoint holds, and back."""
 
 import builtins
-import functools
 import random
 from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
@@ -11,19 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.checkpoint.archive import digest
-from rltrain.envs.restore.lasting_state import has_state_dict
 from rltrain.errors import InputError
-from rltrain.state.encoding import encode
+from rltrain.state.encoding import digest, encode
+from rltrain.state.walk import has_state_dict
 
 MAX_DEPTH = 8
 SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
-# What `restore` gives where it cannot.
-LOST = object()
+LOST = object()  # what `restore` returns for a value that it cannot restore
 
 
 def state_of(value: Any) -> tuple[str, Any] | None:
-    """How it is saved, and as what. None if it cannot be."""
+    """Return the kind of a value and what a checkpoint holds for it, or None if it cannot be saved."""
     if isinstance(value, Enum):
         return "enum", value.name
     if _is_plain(value):
@@ -38,7 +35,7 @@ def state_of(value: Any) -> tuple[str, Any] | None:
 
 
 def digest_of(state: tuple[str, Any] | None) -> str | None:
-    """None if a checkpoint cannot hold it."""
+    """Return the SHA-256 of a state, or None if a checkpoint cannot hold it."""
     if state is None:
         return None
     try:
@@ -56,15 +53,15 @@ def leaves(value: Any) -> list[Any]:
 
 def _is_plain(value: Any, depth: int = MAX_DEPTH) -> bool:
     if isinstance(value, dict):
-        return depth > 0 and all(_is_plain(each, depth - 1) for pair in value.items() for each in pair)
+        return depth > 0 and all(_is_plain(part, depth - 1) for pair in value.items() for part in pair)
     if isinstance(value, list | deque | set | frozenset) or type(value) is tuple:
-        return depth > 0 and all(_is_plain(each, depth - 1) for each in value)
+        return depth > 0 and all(_is_plain(part, depth - 1) for part in value)
     is_array = isinstance(value, Tensor) or (isinstance(value, np.ndarray) and not value.dtype.hasobject)
     return is_array or (isinstance(value, SCALARS) and type(value).__module__ in ("builtins", "numpy"))
 
 
 def _kind_of_mapping(value: Any) -> str:
-    """A checkpoint gives every mapping back as a dict."""
+    """Name the type of a mapping, since a checkpoint returns every mapping as a dict."""
     if isinstance(value, defaultdict):
         return f"defaultdict {getattr(value.default_factory, '__name__', '')}"
     return type(value).__name__ if isinstance(value, dict) and type(value) is not dict else "plain"
@@ -77,64 +74,61 @@ def _new_mapping(kind: str) -> Any:
     return {"Counter": Counter(), "OrderedDict": OrderedDict()}.get(name, LOST)
 
 
-def restore(present: Any, state: tuple[str, Any], device: torch.device) -> Any:
-    """The value that `state_of` gave this state: `present` itself wherever it can be, changed in place."""
+def restore(current: Any, state: tuple[str, Any], device: torch.device) -> Any:
+    """Return the value that had this state. Wherever possible, that is `current`, changed in place."""
     kind, content = state
     if kind == "enum":
-        return type(present).__members__.get(content, LOST) if isinstance(present, Enum) else LOST
+        return type(current).__members__.get(content, LOST) if isinstance(current, Enum) else LOST
     if kind == "state":
-        return _load_state(present, content)
-    if kind != "plain" and not isinstance(present, dict) and (present := _new_mapping(kind)) is LOST:
+        return _load_state(current, content)
+    if kind != "plain" and not isinstance(current, dict) and (current := _new_mapping(kind)) is LOST:
         return LOST
-    return _restored(present, content, device)
+    return _restore_plain(current, content, device)
 
 
-def _load_state(present: Any, state: Any) -> Any:
-    if isinstance(present, np.random.Generator):
-        present.bit_generator.state = state
-    elif isinstance(present, np.random.RandomState | torch.Generator):
-        present.set_state(state)
-    elif isinstance(present, random.Random):
-        present.setstate(state)
-    elif callable(getattr(type(present), "load_state_dict", None)):
-        present.load_state_dict(state)
+def _load_state(current: Any, state: Any) -> Any:
+    if isinstance(current, np.random.Generator):
+        current.bit_generator.state = state
+    elif isinstance(current, np.random.RandomState | torch.Generator):
+        current.set_state(state)
+    elif isinstance(current, random.Random):
+        current.setstate(state)
+    elif callable(getattr(type(current), "load_state_dict", None)):
+        current.load_state_dict(state)
     else:
         return LOST
-    return present
+    return current
 
 
-def _restored(present: Any, saved: Any, device: torch.device) -> Any:
-    """Others may hold the same tensor or container."""
-    restored = functools.partial(_restored, device=device)
+def _restore_plain(current: Any, saved: Any, device: torch.device) -> Any:
+    """Restore a tensor, array or container in place if possible, since other objects may refer to it."""
     if isinstance(saved, Tensor):
-        if isinstance(present, Tensor) and (present.shape, present.dtype) == (saved.shape, saved.dtype):
-            present.detach().copy_(saved)
-            return present
+        if isinstance(current, Tensor) and (current.shape, current.dtype) == (saved.shape, saved.dtype):
+            current.detach().copy_(saved)
+            return current
         return saved.to(device)
-    if isinstance(saved, np.ndarray) and isinstance(present, np.ndarray) and present.flags.writeable:
-        if (present.shape, present.dtype) != (saved.shape, saved.dtype):
-            return saved
-        present[...] = saved
-        return present
+    if isinstance(saved, np.ndarray) and isinstance(current, np.ndarray):
+        if current.flags.writeable and (current.shape, current.dtype) == (saved.shape, saved.dtype):
+            current[...] = saved
+            return current
+        return saved
     if isinstance(saved, dict):
-        target = present if isinstance(present, dict) else {}
-        parts = {
-            key: restored(target[key] if isinstance(target, defaultdict) else target.get(key), part)
-            for key, part in saved.items()
-        }
+        target = current if isinstance(current, dict) else {}
+        look_up = target.__getitem__ if isinstance(target, defaultdict) else target.get
+        parts = {key: _restore_plain(look_up(key), part, device) for key, part in saved.items()}
         target.clear()
         for key, part in parts.items():
             target[key] = part
         return target
     if isinstance(saved, list | tuple | deque):
-        is_alike = isinstance(present, type(saved))
-        own = list(present) if is_alike and len(present) == len(saved) else [None] * len(saved)
-        if len(set(map(id, own))) < len(own):  # one tensor that stands in several places cannot take several values
-            own = [None] * len(saved)
-        items = list(map(restored, own, saved))
+        is_alike = isinstance(current, type(saved))
+        old_items = list(current) if is_alike and len(current) == len(saved) else [None] * len(saved)
+        if len(set(map(id, old_items))) < len(old_items):  # one tensor cannot take several values
+            old_items = [None] * len(saved)
+        items = [_restore_plain(old, part, device) for old, part in zip(old_items, saved)]
         if isinstance(saved, tuple):
             return tuple(items)
-        sequence = present if is_alike else saved
+        sequence = current if is_alike else saved
         sequence.clear()
         sequence.extend(items)
         return sequence

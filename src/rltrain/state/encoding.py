@@ -1,8 +1,9 @@
-"""A tree of values as JSON and named tensors, and back, with every type and key as it was.
+"""Encodes a tree of values as JSON and named tensors, and decodes it with every type and key as it was.
 
-What JSON lacks is written as a mapping with one key, a tag that begins with `$`.
+A type that JSON lacks is written as a mapping whose one key is a tag that begins with `$`.
 """
 
+import hashlib
 import io
 import json
 from collections import deque
@@ -21,7 +22,7 @@ _COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 
 
 def encode(tree: dict[str, Any]) -> tuple[str, dict[str, Tensor]]:
-    """The tensors are copies, on the host."""
+    """Return the JSON text, and copies in main memory of the tensors that it names."""
     tensors: dict[str, Tensor] = {}
     try:
         return json.dumps({key: _encode(value, key, tensors) for key, value in tree.items()}), tensors
@@ -30,7 +31,7 @@ def encode(tree: dict[str, Any]) -> tuple[str, dict[str, Tensor]]:
 
 
 def _encode(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
-    """As a recursive closure, it would hold the tensors until a garbage collection."""
+    # This is no closure of `encode`, because a recursive one would hold the tensors until a garbage collection.
     if isinstance(value, Tensor | np.ndarray | np.generic):
         return _encode_array(value, name, tensors)
     if value is None or isinstance(value, str | int | float):
@@ -58,8 +59,8 @@ def _encode_array(value: Tensor | np.ndarray | np.generic, name: str, tensors: d
             raise _refusal(name, "a sparse or quantised tensor")
         copy = value.detach().to("cpu", copy=True).contiguous()
         if copy.is_complex():
-            return {"$complex_tensor": _keep(torch.view_as_real(copy), name, tensors)}
-        return {"$tensor": _keep(copy, name, tensors)}
+            return {"$complex_tensor": _add(torch.view_as_real(copy), name, tensors)}
+        return {"$tensor": _add(copy, name, tensors)}
     if value.dtype.hasobject or isinstance(value, np.ma.MaskedArray):
         raise _refusal(name, "an array of objects" if value.dtype.hasobject else "a masked array")
     is_common = value.dtype.name in _TENSOR_DTYPES and value.dtype.isnative
@@ -68,14 +69,14 @@ def _encode_array(value: Tensor | np.ndarray | np.generic, name: str, tensors: d
             return {"$number": [value.dtype.name, value.item()]}
         return {"$scalar": _encode_array(np.asarray(value), name, tensors)}
     if is_common:
-        return {"$array": _keep(torch.from_numpy(np.array(value, value.dtype.name, order="C")), name, tensors)}
+        return {"$array": _add(torch.from_numpy(np.array(value, value.dtype.name, order="C")), name, tensors)}
     file = io.BytesIO()
     np.save(file, value, allow_pickle=False)
-    return {"$npy": _keep(torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8), name, tensors)}
+    return {"$npy": _add(torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8), name, tensors)}
 
 
-def _keep(tensor: Tensor, name: str, tensors: dict[str, Tensor]) -> str:
-    """Returns its name in the file. Two places can have one path, as the keys 0 and "0" do."""
+def _add(tensor: Tensor, name: str, tensors: dict[str, Tensor]) -> str:
+    """Add a tensor under a unique name, and return that. Paths are not unique, since 0 and "0" give the same one."""
     while name in tensors:
         name += "'"
     tensors[name] = tensor
@@ -86,27 +87,32 @@ def _refusal(name: str, what: str) -> InputError:
     return InputError(f"a checkpoint cannot hold {what}, at {name}. Give plain values, arrays or tensors instead.")
 
 
-def decode(text: str, tensors: dict[str, Tensor], version: int) -> Any:
+def decode(text: str, tensors: dict[str, Tensor]) -> Any:
     readers: dict[str, Callable[[Any], Any]] = {
+        **_COLLECTIONS,
         "$tensor": lambda name: tensors[name],
         "$array": lambda name: tensors[name].numpy(),
+        "$complex_tensor": lambda name: torch.view_as_complex(tensors[name]),
+        "$npy": lambda name: np.load(io.BytesIO(tensors[name].numpy().tobytes()), allow_pickle=False),
+        "$scalar": lambda array: array[()],
+        "$number": lambda pair: np.dtype(pair[0]).type(pair[1]),
+        "$bytes": bytes.fromhex,
+        "$complex": lambda pair: complex(*pair),
+        "$deque": lambda pair: deque(*pair),
+        "$items": dict,
     }
-    if version > 1:
-        readers |= _COLLECTIONS | {
-            "$complex_tensor": lambda name: torch.view_as_complex(tensors[name]),
-            "$npy": lambda name: np.load(io.BytesIO(tensors[name].numpy().tobytes()), allow_pickle=False),
-            "$scalar": lambda array: array[()],
-            "$number": lambda pair: np.dtype(pair[0]).type(pair[1]),
-            "$bytes": bytes.fromhex,
-            "$complex": lambda pair: complex(*pair),
-            "$deque": lambda pair: deque(*pair),
-            "$items": dict,
-        }
 
     def read(mapping: dict[str, Any]) -> Any:
-        tag, content = next(iter(mapping.items()), ("", None))
-        # Format 1 did not set a user's keys apart from its tags.
-        is_users = version == 1 and not (isinstance(content, str) and content in tensors)
-        return mapping if is_users or tag not in readers else readers[tag](content)
+        tag = next(iter(mapping), "")
+        return readers[tag](mapping[tag]) if tag in readers else mapping
 
     return json.loads(text, object_hook=read)
+
+
+def digest(tensors: dict[str, Tensor], text: str = "") -> str:
+    checksum = hashlib.sha256(text.encode())
+    for name in sorted(tensors):
+        tensor = tensors[name].detach().cpu().contiguous()
+        checksum.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
+        checksum.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes() if tensor.numel() else b"")
+    return checksum.hexdigest()

@@ -6,7 +6,7 @@ import itertools
 import pytest
 from harness import SMALL, train
 
-from rltrain.envs.restore.fingerprint import checksum
+from rltrain.state.checksums import checksum
 
 
 @pytest.mark.parametrize(("counts", "reasons"), [(False, []), (True, ["Handles.files"])])
