@@ -36,7 +36,7 @@ def test_two_ranks_learn_and_resume_exactly_after_one_is_killed(cli):
     line += " log.every=96 eval.episodes=20"
     # Each rank reports its own weights when it is done.
     Path("both.py").write_text(
-        "import os, sys\nfrom rltrain.cli.main import main\nfrom rltrain.checkpoint.archive import digest\n"
+        "import os, sys\nfrom rltrain.cli.main import main\nfrom rltrain.state.encoding import digest\n"
         "from rltrain.training.runner import Runner\nrun = Runner.run\n"
         "def reporting(self):\n    code = run(self)\n"
         "    open('rank' + os.environ['RANK'], 'w').write(digest(dict(self.learner.algorithm.state_dict())))\n"

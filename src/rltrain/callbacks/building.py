@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from rltrain.callbacks.base import Callback
-from rltrain.envs.restore.fingerprint import names_in
 from rltrain.errors import InputError
+from rltrain.state.checksums import names_in
 from rltrain.system.imports import import_object
 from rltrain.system.tracebacks import describe_error
 from rltrain.trust.secrets import revealed

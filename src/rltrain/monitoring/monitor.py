@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.checkpoint.archive import digest
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.diagnostics.health import Health
 from rltrain.evaluation.measures import MissingMeasures
@@ -21,6 +20,7 @@ from rltrain.resume.variable_changes import variable_checksums
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row, read_rows
 from rltrain.setup.plan import Plan
+from rltrain.state.encoding import digest
 from rltrain.system.machine import allowed_cores, installed_version, processor_name
 
 log = logging.getLogger("rltrain")

@@ -10,6 +10,7 @@ import numpy as np
 
 from rltrain.envs.wrappers.layers import layers
 from rltrain.errors import InputError
+from rltrain.state.walk import has_state_dict
 
 # Gymnasium's wrappers have no such methods. These are the attributes of theirs that outlive a reset.
 _GYMNASIUM_STATE = {
@@ -21,11 +22,6 @@ _GYMNASIUM_STATE = {
 
 # For each layer that has state, by its depth: its name, and that state.
 LastingState = dict[str, dict[str, Any]]
-
-
-def has_state_dict(layer: Any) -> bool:
-    # Asked of the class, because some wrappers pass every other name on to what they wrap.
-    return all(callable(getattr(type(layer), name, None)) for name in ("state_dict", "load_state_dict"))
 
 
 def _known_attributes(layer: Any) -> Iterator[tuple[str, Any, str]]:
