@@ -10,8 +10,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from rltrain.checkpoint.archive import digest, read_archive, read_plain_entry, write_archive
+from rltrain.checkpoint.archive import read_archive, read_plain_entry, write_archive
 from rltrain.errors import InputError
+from rltrain.state.encoding import digest
 
 DTYPES = "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8 g c8 c16 >f4 U3 S3 M8[s] m8[ms] i4,f8".split()  # noqa: SIM905
 TORCH_DTYPES = [torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float64, torch.complex128]

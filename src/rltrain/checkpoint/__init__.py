@@ -1,1 +1,1 @@
-"""How state is stored: the checkpoint files, their encoding, and the attributes of users' objects."""
+"""Writes, finds and reads a run's checkpoint files."""

@@ -17,17 +17,17 @@ from rltrain.checkpoint.archive import DamagedError, read_archive, read_plain_en
 from rltrain.errors import InputError
 from rltrain.runs.files import PARTIAL, write_atomically
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.migrations.upgrade import Resuming, Stored, add_missing_keys, upgrade
+from rltrain.runs.migrations.upgrade import Resuming, Stored, upgrade
 from rltrain.trust.secret_state import with_secrets, without_secrets
 
 log = logging.getLogger("rltrain")
 
 Result = TypeVar("Result")
-_NORMALIZERS = ("normalize_observation", "normalize_reward")  # which no score passes through
+_NORMALIZERS = ("normalize_observation", "normalize_reward")  # these do not affect a score
 
 
 class ChunkError(DamagedError):
-    """Only the replay is damaged."""
+    """A checkpoint's replay buffer is damaged, and the rest of it is whole."""
 
 
 class ChunkStore:
@@ -81,14 +81,14 @@ class Checkpoints:
         return sorted(int(match[1]) for match in matches if match)
 
     def _newest_first(self) -> Iterator[int]:
-        """Look again before each, since a run that is training saves newer checkpoints and prunes older ones."""
+        """Yield the saved steps. The folder is listed anew each time, since a live run adds and prunes checkpoints."""
         tried: set[int] = set()
         while untried := set(self.steps()) - tried:
             tried.add(newest := max(untried))
             yield newest
 
     def save(self, steps: int, tree: dict[str, Any], keep: int) -> None:
-        """Nothing is deleted until the new checkpoint is safely on disk."""
+        """Write a checkpoint. Only once it is safely on disk, delete all but the newest `keep`."""
         self.folder.mkdir(exist_ok=True)
         write_archive(self.path(steps), without_secrets(tree))
         for old in self.steps()[:-keep]:
@@ -99,15 +99,15 @@ class Checkpoints:
             leftover.unlink()
 
     def save_if_best(self, tree: dict[str, Any], reaches: Callable[[float, float], bool]) -> None:
-        """`reaches` says whether a score is at least as good as another.
+        """Save the best checkpoint, if `reaches(score, best_score)` says that this one is at least as good.
 
-        A score is compared only with those that were measured in the same way. Each way keeps a best of its own.
+        Scores compare only under the same scoring settings, so a best is kept for each set of those.
         """
-        own_path = self._best_path(tree["config"], tree["cap_raises"])
+        current_path = self._best_path(tree["config"], tree["cap_raises"])
         is_comparable = True
         if (config := read_plain_entry(self.best, "config")) is not None:
-            earlier_path = self._best_path(config, read_plain_entry(self.best, "cap_raises") or 0)
-            if earlier_path != own_path:
+            earlier_path = self._best_path(config, read_plain_entry(self.best, "cap_raises"))
+            if earlier_path != current_path:
                 is_comparable = False
                 write_atomically(earlier_path, self.best.read_bytes())  # a copy, so that a reader always finds a best
                 steps = read_plain_entry(earlier_path, "steps")
@@ -116,24 +116,23 @@ class Checkpoints:
                     "The best checkpoint from before the change is kept: choose it with at=%s.",
                     steps,
                 )
-        if own_path.exists():
-            own_path.replace(self.best)
+        if current_path.exists():
+            current_path.replace(self.best)
             is_comparable = True
         best = read_plain_entry(self.best, "score")
-        best = read_plain_entry(self.best, "eval_return") if best is None else best
         if best is None or not is_comparable or reaches(tree["score"], best):
             self.folder.mkdir(exist_ok=True)
             write_archive(self.best, without_secrets(tree))
 
     def _best_path(self, config: dict[str, Any], cap_raises: int) -> Path:
-        """Where the best under these settings is kept while others are in use."""
+        """Return where the best under these settings is kept while other settings are in use."""
         name = hashlib.sha256(repr((scoring_settings(config), cap_raises)).encode()).hexdigest()[:8]
         return self.folder / f"best_{name}.safetensors"
 
     def _open(
         self, path: Path, trained_parameters: Collection[str] | None = None, may_lose_replay: bool = False
     ) -> dict[str, Any]:
-        """In today's format. What only training reads is converted for a resume, which names `trained_parameters`."""
+        """Read a checkpoint in the current format. Training state is upgraded only if `trained_parameters` is given."""
         tree, version = read_archive(path)
         if may_lose_replay and not self.chunks.are_whole(tree["chunks"]):
             tree["learner"]["replay"] = None
@@ -153,7 +152,7 @@ class Checkpoints:
             try:
                 result = use(self._open(self.path(steps), trained_parameters, may_lose_replay))
             except DamagedError as error:
-                if os.path.lexists(self.path(steps)):  # or else it was only pruned
+                if os.path.lexists(self.path(steps)):  # a checkpoint that has just been pruned is not damaged
                     problems.append(error)
                 continue
             if problems:
@@ -169,7 +168,7 @@ class Checkpoints:
         raise InputError(f"{self.folder.parent} has no checkpoint yet. Train or resume it first.")
 
     def is_whole(self, steps: int) -> bool:
-        """Leaving its replay aside."""
+        """Return whether a checkpoint can be read, apart from its replay buffer."""
         try:
             read_archive(self.path(steps))
         except DamagedError:
@@ -177,20 +176,20 @@ class Checkpoints:
         return True
 
     def peek(self) -> dict[str, Any] | None:
-        """The newest checkpoint whose policy is whole, for what must be known before anything is built."""
+        """Return the newest checkpoint that can be read, without checking its replay buffer."""
         for steps in self._newest_first():
             with suppress(DamagedError):
                 return self._open(self.path(steps))
         return None
 
     def set_aside_after(self, steps: int) -> None:
-        """Damaged checkpoints must not push good ones out of the rotation."""
+        """Rename the newer checkpoints, which are damaged, so that they do not count among those to keep."""
         for newer in self.steps():
             if newer > steps:
                 self.path(newer).replace(self.path(newer).with_suffix(".damaged"))
 
     def read(self, at: str | int) -> dict[str, Any]:
-        """The checkpoint that `at` names: "latest", "best" or a step."""
+        """Return the checkpoint that `at` names: "latest", "best" or a step."""
         if at == "latest":
             return self.use_latest(lambda tree: tree)
         bests = sorted(self.folder.glob("best_*.safetensors"))
@@ -210,27 +209,25 @@ class Checkpoints:
 
 def scoring_settings(config: dict[str, Any]) -> list[Any]:
     """Return the settings that decide what a score means. Scores compare only where these are equal."""
-    add_missing_keys(config)
     evaluation = config["eval"]
     info = config["log"]["info"]
     key = evaluation["metric"].removeprefix("info/")
     reduction = info.get(key, "last") if isinstance(info, dict) and key != evaluation["metric"] else "last"
     wrappers = {name: options for name, options in config["wrappers"].items() if name not in _NORMALIZERS}
     task = json.loads(json.dumps([config["env"]["kwargs"], config["env"]["max_episode_steps"], wrappers], default=repr))
-    found = [
-        evaluation["metric"],
-        reduction,
-        evaluation["goal"],
-        evaluation["episodes"],
-        json.dumps(task, sort_keys=True),
-    ]
+    values = [evaluation["metric"], reduction, evaluation["goal"], evaluation["episodes"]]
+    values.append(json.dumps(task, sort_keys=True))
     if evaluation["episodes"]:
-        found += [evaluation["max_steps"], evaluation["deterministic"], sorted(map(repr, evaluation["kwargs"].items()))]
-    return found
+        values += [
+            evaluation["max_steps"],
+            evaluation["deterministic"],
+            sorted(map(repr, evaluation["kwargs"].items())),
+        ]
+    return values
 
 
 def find_start(text: str) -> tuple[Checkpoints, str | int]:
-    """What `init_from` names: RUN, RUN@best or RUN@STEP."""
+    """Return the checkpoints and the choice among them that RUN, RUN@best or RUN@STEP names."""
     path, _, at = text.rpartition("@")
     if not path or RunFolder(text).holds_run():
         path, at = text, "latest"

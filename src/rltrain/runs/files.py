@@ -1,4 +1,4 @@
-"""Writes that happen whole or not at all."""
+"""Writes a file whole or not at all."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ PARTIAL = ".partial"
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
-    """A `durable` file also survives a power cut."""
+    """Replace the file in one step. A path has one writer at a time, and a `durable` file survives a power cut."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         partial.unlink(missing_ok=True)  # in someone else's folder, it could be a link

@@ -14,10 +14,8 @@ import yaml
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
 from rltrain.runs.locks import hold_lock, is_held
-from rltrain.runs.migrations.upgrade import FORMAT_VERSION, Stored, check_version, upgrade, upgrade_summary
+from rltrain.runs.migrations.upgrade import FORMAT_VERSION, parse_config, upgrade_summary
 from rltrain.trust.secrets import masked
-
-_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def safe_name(text: str, length: int = 40) -> str:
@@ -25,7 +23,7 @@ def safe_name(text: str, length: int = 40) -> str:
 
 
 def create_unique_folder(label: str) -> Path:
-    """A new folder under runs/. Creating it is the test for a free name, so two launches never share one."""
+    """Create a new folder under runs/. Creating it is the test for a free name, so two launches never share one."""
     stem = f"{safe_name(label)}_{time.strftime('%Y%m%d-%H%M%S')}"
     for number in itertools.count(1):
         path = Path("runs", stem if number == 1 else f"{stem}-{number}")
@@ -59,31 +57,26 @@ class RunFolder:
 
     @property
     def quoted(self) -> str:
-        """The path as it can be pasted into a shell."""
+        """Return the path as it can be pasted into a shell."""
         return shlex.quote(f"./{self.path}" if str(self.path).startswith("-") else str(self.path))
 
     def holds_run(self) -> bool:
         return any(path.exists() for path in (self.config_file, self.summary_file, self.metrics_file, self.checkpoints))
 
     def read_config(self) -> dict[str, Any]:
-        """As plain values, in today's format."""
+        """Return the config as plain values, in the current format."""
         try:
-            values = yaml.load(self.config_file.read_bytes(), _YAML_LOADER)
-            version = int(values.pop("format_version"))
-        except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{self.config_file} is missing, damaged or not a run's. Restore it, or choose another run_dir."
-            ) from error
-        check_version(version, self.config_file)
-        upgrade(Stored(values), version)
-        return values
+            text = self.config_file.read_bytes()
+        except OSError:
+            text = b""
+        return parse_config(text, self.config_file)
 
     def write_config(self, values: dict[str, Any]) -> None:
         values = {"format_version": FORMAT_VERSION} | values
         write_atomically(self.config_file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode())
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty if there is none or it is damaged: the next launch writes it anew."""
+        """Return the summary, or an empty one if it is missing or damaged. The next launch writes it anew."""
         try:
             summary = json.loads(self.summary_file.read_bytes())
         except (OSError, ValueError):
@@ -91,12 +84,13 @@ class RunFolder:
         return upgrade_summary(summary) if isinstance(summary, dict) else {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        summary = summary | ({"error": masked(summary["error"])} if summary.get("error") else {})
+        if summary.get("error"):
+            summary = summary | {"error": masked(summary["error"])}
         text = json.dumps(summary | {"format_version": FORMAT_VERSION}, indent=2)
         write_atomically(self.summary_file, text.encode() + b"\n", durable=summary["status"] != "running")
 
     def status(self) -> str:
-        """The summary's, except that a run whose process was killed is "stopped"."""
+        """Return the summary's status, except that a run whose process was killed is "stopped"."""
         status = self.read_summary().get("status", "stopped")
         return "stopped" if status == "running" and not self.is_locked() else status
 

@@ -1,6 +1,8 @@
 """Locks that admit one writer, and are freed however their holder ends.
 
-Some cluster file systems have no flock. There the holder has a lease: a file beside the locked one, which it renews.
+Some cluster file systems have no flock. There the holder renews a lease, which is a file beside the locked one.
+filelock provides the lease. Its `FileLock` does not serve for the rest, because it cannot tell whether another process
+holds a lock without taking it, and its own fallback stays locked when the holder dies on another node.
 """
 
 import fcntl
@@ -25,7 +27,7 @@ _RETRY_SECONDS = 0.05
 
 @contextmanager
 def hold_lock(path: Path, refusal: str, patience: float = 0.5) -> Iterator[None]:
-    """Waits `patience` seconds for a holder that is alive."""
+    """Hold the lock on a file. If a live process still holds it after `patience` seconds, raise the `refusal`."""
     refused = InputError(f"{refusal} Stop it, or choose another run_dir.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,7 +46,7 @@ def hold_lock(path: Path, refusal: str, patience: float = 0.5) -> Iterator[None]
             needs_lease = True
         if needs_lease:
             lease = _lease(path)
-            if not _wait_for(lease, deadline):
+            if not _acquire(lease, deadline):
                 raise refused
             stack.callback(lease.release)
         yield
@@ -56,7 +58,7 @@ def is_held(path: Path) -> bool:
             return True
     if time.time() - _renewed_at(_lease_file(path)) > LEASE_SECONDS:
         return False
-    with suppress(OSError), _lease(path).acquire(blocking=False):  # had, if its holder died on this node
+    with suppress(OSError), _lease(path).acquire(blocking=False):  # it is free if its holder died on this node
         return False
     return True
 
@@ -77,7 +79,10 @@ def _lease(path: Path) -> Any:
     from filelock import SoftFileLease
 
     return SoftFileLease(
-        _lease_file(path), lease_duration=LEASE_SECONDS, heartbeat_interval=RENEWAL_SECONDS, on_compromise=_leave
+        _lease_file(path),
+        lease_duration=LEASE_SECONDS,
+        heartbeat_interval=RENEWAL_SECONDS,
+        on_compromise=_exit_if_taken,
     )
 
 
@@ -89,8 +94,8 @@ def _renewed_at(lease_file: Path) -> float:
         return 0.0
 
 
-def _wait_for(lease: Any, deadline: float) -> bool:
-    """False if it is still held at the deadline, by a process that has been seen to renew it."""
+def _acquire(lease: Any, deadline: float) -> bool:
+    """Acquire the lease, or return False if a process that keeps renewing it still holds it at the deadline."""
     path = Path(lease.lock_file)
     first_seen = _renewed_at(path)
     notice_at = time.monotonic() + 3 * RENEWAL_SECONDS
@@ -106,8 +111,8 @@ def _wait_for(lease: Any, deadline: float) -> bool:
             log.info("The holder of %s is silent. Waiting up to %d s for it to expire.", path, LEASE_SECONDS)
 
 
-def _leave(loss: Any) -> None:
-    """This process was frozen for longer than its lease. To save now would be to write over the new holder's work."""
+def _exit_if_taken(loss: Any) -> None:
+    """Exit if the lease was taken while this process was frozen, since saving would overwrite the new holder's work."""
     if loss.reason == "owner-changed":
         print(f"rltrain: another process has taken over {Path(loss.lock_file).parent}.", file=sys.stderr, flush=True)
         os._exit(1)

@@ -1,4 +1,4 @@
-"""metrics.jsonl, and its mirror for TensorBoard."""
+"""Writes and reads metrics.jsonl, and mirrors it for TensorBoard."""
 
 import json
 import math
@@ -19,7 +19,7 @@ def read_rows(path: Path, containing: bytes = b"") -> list[Row]:
 
 
 def parse_rows(lines: list[bytes]) -> list[Row]:
-    """The rows that are whole: a kill can cut the last one short."""
+    """Return the rows that are whole, since a kill can cut the last one short."""
     rows = []
     for line in lines:
         try:
@@ -36,7 +36,7 @@ def rows_with(path: Path, tag: str) -> list[Row]:
 
 
 class MetricsLog:
-    """Opening it drops the rows after `steps`, which are about to be made again, so each step appears once."""
+    """Opening it drops the rows after `steps`, which training will log again, so each step appears once."""
 
     def __init__(self, folder: RunFolder, steps: int, hyperparameters: dict[str, str | float]) -> None:
         self.folder = folder
@@ -66,8 +66,9 @@ class MetricsLog:
         self.events.flush()
 
     def _next_event_file(self, now: float) -> Path:
-        """Not every reader honours a restart, so the earlier files are emptied. They stay, because an open TensorBoard
-        moves on only from a file that still exists, and only to a later name.
+        """Empty the earlier event files, since not every reader honours a restart, and return a later name.
+
+        An open TensorBoard moves on only from a file that still exists, and only to a later name.
         """
         stamp = now
         for old in self.folder.path.glob("events.out.tfevents.*.rltrain"):
@@ -85,7 +86,7 @@ class MetricsLog:
 
     def write(self, row: Row) -> None:
         row = {tag: value for tag, value in row.items() if math.isfinite(value)}
-        if row["step"] == self.last_step:  # a stopped run that is told to end where it stands
+        if row["step"] == self.last_step:  # a stopped run was told to end at the step that it had reached
             self.close()
             *earlier, last = read_rows(self.folder.metrics_file)
             self._open([*earlier, last | row])

@@ -19,13 +19,13 @@ from harness import STORED, InProcess, read_checkpoint, rows, settings, slow, su
 
 import rltrain
 from rltrain.analysis.runs import find_runs
-from rltrain.checkpoint.archive import digest
 from rltrain.config.composer import sources
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations.upgrade import Stored, upgrade
 from rltrain.spaces.agents import find_entry
 from rltrain.spaces.nested import pick
+from rltrain.state.encoding import digest
 
 RECORDS = sorted(STORED.glob("format_*/*.json"))
 RUNS = [path for path in RECORDS if (path.with_suffix("") / "config.yaml").exists()]

@@ -1,6 +1,6 @@
 """Converts a checkpoint from format 1 to format 2.
 
-It spells out both formats itself, and calls nothing that follows today's, so later changes cannot reach it.
+It describes both formats itself and imports nothing from rltrain, so that later changes cannot affect it.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# For each kind of algorithm, each optimiser's parameters in order, by the first word of their names.
+# For each kind of algorithm, this lists the modules that each optimiser trained, in order.
 _OPTIMIZED = {
     "dqn": [["q"]],
     "td3": [["critics"], ["actor"]],
@@ -22,7 +22,7 @@ _ON_POLICY = [["network"]]
 
 
 def convert_policy(checkpoint: dict[str, Any]) -> None:
-    """What every checkpoint has. This reads no tensor."""
+    """Add the fields that every checkpoint has."""
     spaces = checkpoint["spaces"]
     spaces["kinds"] = [
         {name: "image" if _is_image(leaf) else "vector" for name, leaf in _leaves(space, "observation")}
@@ -34,6 +34,8 @@ def convert_policy(checkpoint: dict[str, Any]) -> None:
     checkpoint["metric"] = "return"
     checkpoint["gives_success"] = False
     checkpoint["unscored"] = [0.0, 0.0]
+    if replay := checkpoint.get("learner", {}).get("replay"):  # a launch reads this before it resumes
+        replay["storage"] = {"placement": None}
 
 
 def convert_training_state(checkpoint: dict[str, Any], trained: Collection[str], chunks: Any) -> None:
@@ -41,12 +43,16 @@ def convert_training_state(checkpoint: dict[str, Any], trained: Collection[str],
     checkpoint["code"] = None
     observations = _Observations(checkpoint["spaces"])
     roots = _OPTIMIZED.get(checkpoint["config"]["algo"]["kind"], _ON_POLICY)
-    for optimizer, own_roots in zip(learner["optimizers"], roots, strict=True):
-        _name_moments(optimizer, own_roots, checkpoint["weights"], trained)
+    for optimizer, optimizer_roots in zip(learner["optimizers"], roots, strict=True):
+        _name_moments(optimizer, optimizer_roots, checkpoint["weights"], trained)
     for rank in checkpoint["ranks"]:
         collector = rank["collector"]
         collector["global_streams"] = None
         collector["log"] = {}
+        for env in collector["envs"]:
+            if "actions" in env:  # the env is restored by replaying its actions
+                env |= {"progress": {}, "progress_at_seed": None, "state": {}, "state_at_seed": {}}
+                env |= {"fingerprint": None, "outcomes": None}
         fields = {name: torch.from_numpy(array) for name, array in collector["observation"].items()}
         collector["observation"] = {name: tensor.numpy() for name, tensor in observations.convert(fields).items()}
         if "drift" in collector["state"]:
@@ -58,9 +64,9 @@ def convert_training_state(checkpoint: dict[str, Any], trained: Collection[str],
 def _name_moments(
     optimizer: dict[str, Any], roots: list[str], weights: dict[str, Tensor], trained: Collection[str]
 ) -> None:
-    """They were flat, [copies, size], in the order in which the weights are stored."""
+    """Split the moments by parameter. They were flat, [copies, size], in the order of the stored weights."""
     names = [name for root in roots for name in weights if name.partition(".")[0] == root]
-    names = [name for name in names if name in trained or "encoder.module." not in name]  # that is a user's module
+    names = [name for name in names if name in trained or "encoder.module." not in name]  # skip a user's buffers
     for kind in {"mean", "square"} & set(optimizer):
         flat = optimizer[kind]
         pieces = flat.split([weights[name].numel() // len(flat) for name in names], dim=1)
@@ -68,14 +74,14 @@ def _name_moments(
 
 
 def _convert_replay(replay: dict[str, Any], observations: "_Observations", chunks: Any) -> dict[str, Any]:
-    """The frames' chunks stay. Each chunk of steps gets a converted twin, and goes with the last old checkpoint."""
+    """Write a converted copy of each chunk of steps. The old chunk is deleted with the last old checkpoint."""
     for chunk in replay["rings"]["steps"]["chunks"]:
         rows = {name: column if name == "follows" else column[:, None] for name, column in chunks.get(chunk[2]).items()}
         following = {name.removeprefix("next_"): rows.pop(name) for name in list(rows) if name.startswith("next_")}
         following = {f"next_{name}": column for name, column in observations.convert(following).items()}
         chunk[2] = chunks.put(observations.convert(rows) | following)
     changing = replay["changing"]
-    storage = {
+    storage = replay["storage"] | {
         "rings": observations.rename_images(replay["rings"]),
         "oldest": replay["oldest"],
         "continuing": changing["continuing"],
@@ -108,29 +114,29 @@ class _Observations:
         return {self.images.get(name, name): value for name, value in by_field.items()}
 
     def convert(self, fields: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Each is [batch, agents, ...]."""
+        """Convert fields of the shape [batch, agents, ...]."""
         fields = self.rename_images(fields)
         if (vector := fields.pop("vector", None)) is None:
             return fields
-        found: dict[str, dict[int, Tensor]] = {}
+        by_field: dict[str, dict[int, Tensor]] = {}
         for agent, parts in enumerate(self.flat_parts):
             rest = vector[:, agent]
             for field, leaf in parts:
-                found.setdefault(field, {})[agent], rest = _take_part(rest, leaf)
-        for field, by_agent in found.items():
-            fields[field] = vector.new_zeros(*vector.shape[:2], max(each.shape[1] for each in by_agent.values()))
+                by_field.setdefault(field, {})[agent], rest = _take_part(rest, leaf)
+        for field, by_agent in by_field.items():
+            fields[field] = vector.new_zeros(*vector.shape[:2], max(part.shape[1] for part in by_agent.values()))
             for agent, values in by_agent.items():
                 fields[field][:, agent, : values.shape[1]] = values
         return fields
 
 
 def _take_part(vector: Tensor, leaf: dict[str, Any]) -> tuple[Tensor, Tensor]:
-    """The part at the front of `vector` [batch, width], and what follows it."""
+    """Return the part at the front of `vector` [batch, width], and what follows it."""
     if leaf["type"] in ("Discrete", "MultiDiscrete"):
         sizes = np.ravel(leaf["n"]).tolist()
         one_hots = vector[:, : sum(sizes)].split(sizes, dim=1)
-        # An absent agent's is all zeros.
-        indices = [torch.where(each.any(1), each.argmax(1), -1) for each in one_hots]
+        # An absent agent's one-hot vector is all zeros.
+        indices = [torch.where(one_hot.any(1), one_hot.argmax(1), -1) for one_hot in one_hots]
         return torch.stack(indices, dim=1).float(), vector[:, sum(sizes) :]
     size = math.prod(leaf["shape"] if leaf["type"] == "Box" else np.ravel(leaf["n"]))
     was_scaled = leaf.get("dtype") == "uint8" and np.max(leaf["high"]) == 255

@@ -1,6 +1,6 @@
 """Converts a run from format 2 to format 3.
 
-It spells out both formats itself, and calls nothing that follows today's, so later changes cannot reach it.
+It describes both formats itself and imports nothing from rltrain, so that later changes cannot affect it.
 """
 
 import math
@@ -13,19 +13,20 @@ _FIXED_FLOOR = 1e-8
 
 
 def convert_normalizers(config: dict[str, Any], checkpoint: dict[str, Any] | None) -> None:
-    """The `scale_free` switch goes, and each normaliser's statistics gain the floor that it stood for."""
+    """Remove the `scale_free` switch, and add the variance floor that it chose to each normaliser's statistics."""
     wrappers = config.get("wrappers")
     for normalizer in _NORMALIZERS:
         options = wrappers.get(normalizer) if isinstance(wrappers, dict) else None
         is_scale_free = isinstance(options, dict) and options.pop("scale_free", False)
         if checkpoint:
-            ranks = [rank["learner"] for rank in checkpoint.get("ranks", [])]
-            for tensors in (checkpoint["weights"], *(own["tensors"]["buffers"] for own in ranks if "tensors" in own)):
+            learners = [rank["learner"] for rank in checkpoint.get("ranks", [])]
+            buffers = [learner["tensors"]["buffers"] for learner in learners if "tensors" in learner]
+            for tensors in (checkpoint["weights"], *buffers):
                 _add_floors(tensors, normalizer, is_scale_free)
 
 
 def escape_variables(values: Any) -> Any:
-    """All text was literal. Now text with `${oc.env:` in it is an interpolation, unless that is escaped."""
+    """Escape text that contains `${oc.env:`, which was literal and would now be an interpolation."""
     if isinstance(values, dict | list):
         for key in values if isinstance(values, dict) else range(len(values)):
             values[key] = escape_variables(values[key])
@@ -38,7 +39,7 @@ def _add_floors(tensors: dict[str, Any], normalizer: str, is_scale_free: bool) -
         prefix = name.removesuffix("variance")
         variance = tensors[name]
         if is_scale_free:
-            # Its floor hid the rounding in a constant's variance. That is now exactly 0, and the input has no effect.
+            # The floor hid rounding errors in a constant input's variance, which is now exactly 0.
             rounding = (1e-5 * tensors[f"{prefix}mean"]) ** 2
             is_constant = (variance <= 0.01 * rounding) & (normalizer == "normalize_observation")
             floor = rounding * ~is_constant
@@ -85,7 +86,7 @@ def convert_training_state(checkpoint: dict[str, Any]) -> None:
 
 
 def _convert_hindsight(state: dict[str, Any]) -> None:
-    """It keeps how near to their goals episodes have ended, in place of a few flags."""
+    """Replace the hindsight sampler's flags with the distances from the goal at which episodes have ended."""
     failed, ended, went_past = (state.pop(name) for name in ("failed", "ended_at_goal", "went_past_goal"))
     numbers = {
         "nearest_going_on": 0 if went_past else math.inf,

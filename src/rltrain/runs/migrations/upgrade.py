@@ -1,23 +1,27 @@
-"""Brings what an earlier release stored up to today's format. Everything that reads a run comes through here.
+"""Upgrades what an earlier release stored to the current format. Everything that reads a run comes through here.
 
-It happens as a file is read. No stored file is rewritten for it, so a kill at any moment loses nothing, and a folder
-that is only read stays as it was.
+A file is upgraded in memory and never rewritten, so a kill loses nothing, and reading a folder does not change it.
 """
 
 import copy
+import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
+
 from rltrain.errors import InputError
 from rltrain.runs.migrations import format_2
+
+_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class AddedKey(NamedTuple):
     key: str
-    value: Any  # the one that keeps the behaviour from before there was a key
-    beside: tuple[str, ...] = ()  # for a key that only some algorithms have: other keys, which only those have
+    value: Any  # the value that keeps the behaviour from before the key existed
+    beside: tuple[str, ...] = ()  # if given, only a section that has these other keys gains it
 
 
 # An algorithm is known by its keys, since a user's subclass has a kind of its own, and is not imported here.
@@ -46,7 +50,7 @@ ADDED_KEYS = [
     AddedKey("algo.value_rescaling", False, _DQN),
     AddedKey("algo.bounds_coef", 0.0, beside=("target_noise_clip", "noise_sigma", "actor_delay")),
     AddedKey("algo.least_return_spread", 0.0, beside=("return_range", "expectile")),
-    AddedKey("network.memory.burn_in", 8),  # which only replay reads, and that had no memory
+    AddedKey("network.memory.burn_in", 8),  # only recurrent replay reads it, which came with this key
     AddedKey("stop_at", None),
     AddedKey("cuda_graphs", False),
     AddedKey("eval.metric", "return"),
@@ -66,8 +70,8 @@ ADDED_KEYS = [
 class Resuming(NamedTuple):
     """What a step needs to convert the parts of a checkpoint that only training reads."""
 
-    trained_parameters: Collection[str]  # by name. A checkpoint cannot tell them from a user's buffers
-    chunks: Any  # the run's replay chunks, beside which converted ones are put
+    trained_parameters: Collection[str]  # their names, since a checkpoint cannot tell them from buffers
+    chunks: Any  # the run's replay chunks, to which converted chunks are added
 
 
 @dataclass(frozen=True)
@@ -80,9 +84,9 @@ class Stored:
 
 
 def to_format_2(stored: Stored) -> None:
-    """Optimiser moments go by name, observations keep their parts, and replay has an agent axis."""
+    """Name the optimiser's moments, split observations into their parts, and give replay an agent axis."""
     if stored.checkpoint:
-        from rltrain.runs.migrations import format_1  # it brings torch, which a report does without
+        from rltrain.runs.migrations import format_1  # it imports torch, which a report does not need
 
         format_1.convert_policy(stored.checkpoint)
         if stored.resuming:
@@ -90,7 +94,7 @@ def to_format_2(stored: Stored) -> None:
 
 
 def to_format_3(stored: Stored) -> None:
-    """A normaliser's variance floor is part of its state, and a checkpoint has further fields."""
+    """Make a normaliser's variance floor part of its state, and add the new fields of a checkpoint."""
     format_2.escape_variables(stored.config)
     format_2.convert_normalizers(stored.config, stored.checkpoint)
     if stored.checkpoint:
@@ -114,15 +118,57 @@ def upgrade(stored: Stored, version: int) -> None:
     for target, step in STEPS.items():
         if version < target:
             step(stored)
-    add_missing_keys(stored.config)
+    _add_missing_keys(stored.config)
+
+
+def parse_config(text: str | bytes, path: Path) -> dict[str, Any]:
+    """Return the values in the text of a run's config.yaml, in the current format."""
+    try:
+        config = yaml.load(text, _YAML_LOADER)
+        version = int(config.pop("format_version"))
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is missing, damaged or not a run's. Restore it, or choose another run_dir."
+        ) from error
+    check_version(version, path)
+    upgrade(Stored(config), version)
+    return config
+
+
+def upgrade_experiment(config: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
+    """Upgrade a run's config that was read as an experiment file, where 1e3 is a number."""
+    # Format 1 left the text 1e3 unquoted. In a copy of the file, it is more likely a number that the user wrote.
+    if version == 1 and path.name == "config.yaml" and path.with_name("summary.json").exists():
+        return parse_config(path.read_bytes(), path)
+    upgrade(Stored(config), version)
+    return config
+
+
+def upgrade_encoding(text: str, tensor_names: Collection[str], version: int) -> str:
+    """Escape a user's keys that begin with `$` in a checkpoint's JSON, which format 1 did not tell from its tags."""
+
+    def escape(mapping: dict[str, Any]) -> dict[str, Any]:
+        name = mapping.get("$tensor", mapping.get("$array"))
+        is_tag = isinstance(name, str) and name in tensor_names
+        return {"$items": list(mapping.items())} if not is_tag and any(key[:1] == "$" for key in mapping) else mapping
+
+    return json.dumps(json.loads(text, object_hook=escape)) if version == 1 else text
+
+
+def upgrade_header(text: str, version: int) -> dict[str, Any]:
+    """Parse a checkpoint's JSON, and upgrade the entries that are read without its tensors."""
+    header = json.loads(upgrade_encoding(text, (), version))
+    if "config" in header:
+        upgrade(Stored(header["config"]), version)
+    return {"score": header.get("eval_return"), "cap_raises": 0} | header
 
 
 def upgrade_summary(summary: dict[str, Any]) -> dict[str, Any]:
-    """In format 1, the return was the only score."""
+    """Add the metric and the score, since the return was the only score in format 1."""
     return {"metric": "return", "score": summary["eval_return"]} | summary if "eval_return" in summary else summary
 
 
-def add_missing_keys(config: dict[str, Any]) -> None:
+def _add_missing_keys(config: dict[str, Any]) -> None:
     """Give a stored config the keys that were added after it was written, with the values that it ran with."""
     for key, value, beside in ADDED_KEYS:
         *sections, name = key.split(".")
@@ -134,6 +180,6 @@ def add_missing_keys(config: dict[str, Any]) -> None:
 
 
 def without_foreign_keys(algo: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """Take back what `add_missing_keys` gave a user's class that has a shipped one's keys, but is no subclass of it."""
-    added = [(each.key.removeprefix("algo."), each.value) for each in ADDED_KEYS if each.beside]
+    """Remove the added keys from a user's algorithm that has a shipped one's keys, but is no subclass of it."""
+    added = [(key.removeprefix("algo."), value) for key, value, beside in ADDED_KEYS if beside]
     return {name: value for name, value in algo.items() if name in known or (name, value) not in added}
