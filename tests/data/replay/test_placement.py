@@ -45,7 +45,7 @@ def test_what_mps_would_read_as_zeros_stays_on_the_host(size, version, expected,
 
 
 def reasons_on_a_device(layout):
-    states = [{"placement": "device"}, {"placement": "host"}, {}]
+    states = [{"placement": "device"}, {"placement": "host"}, {"placement": None}]
     storages = [Storage(layout, simulated_device.device(), placement) for placement in (None, "host")]
     return [[storage.why_inexact(state) for state in states] for storage in storages]
 
@@ -56,8 +56,8 @@ def test_a_storage_that_has_moved_or_cannot_tell_says_so(layout):
         [None, "the replay buffer was on the host, now on the device", unknown],
         ["the replay buffer was on the device, now on the host", None, unknown],
     ]
-    assert Storage(layout, torch.device("cpu")).why_inexact({}) is None
-    assert saved_placement(None) is None and saved_placement({"rings": {}}) is None
+    assert Storage(layout, torch.device("cpu")).why_inexact({"placement": None}) is None
+    assert saved_placement(None) is None
 
 
 def train_with_a_full_device(line):

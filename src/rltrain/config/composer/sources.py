@@ -16,7 +16,7 @@ from rltrain.config.trust import actions_to_repeat, additions_to
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.migrations.upgrade import Stored, check_version, upgrade
+from rltrain.runs.migrations.upgrade import check_version, upgrade_experiment
 from rltrain.trust.approvals import require_approval
 
 GROUPS = ("algo", "env", "network", "wrappers", "preset", "search")
@@ -45,12 +45,7 @@ def _stored_run(values: dict[str, Any], path: Path) -> dict[str, Any]:
     if not isinstance(version, int):
         raise InputError(f"{path}: format_version should be a whole number, as rltrain wrote it.")
     check_version(version, path)
-    folder = RunFolder(path.parent)
-    if version == 1 and path.name == folder.config_file.name and folder.summary_file.exists():
-        # Format 1 left the text 1e3 unquoted. In a copy, that is more likely a number that the user has typed in.
-        values = folder.read_config()
-    else:
-        upgrade(Stored(values), version)
+    values = upgrade_experiment(values, version, path)
     require_approval(actions_to_repeat(values) + additions_to(values), path)  # it may be someone else's
     return escaped(values)
 

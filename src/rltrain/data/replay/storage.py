@@ -246,7 +246,7 @@ class Storage:
 
     def why_inexact(self, state: dict[str, Any]) -> str | None:
         """Why drawing from it may not give what it would have given where `state` was saved, or None."""
-        saved = state.get("placement")
+        saved = state["placement"]
         if saved == self.placement or self.learning_device.type == "cpu":
             return None
         if saved is None:
@@ -255,5 +255,5 @@ class Storage:
 
 
 def saved_placement(replay: dict[str, Any] | None) -> Placement | None:
-    """From what a `ReplayBuffer` saved, in any format. Early checkpoints do not say."""
-    return (replay or {}).get("storage", {}).get("placement")
+    """Return where a saved `ReplayBuffer` was kept, or None if that is not known."""
+    return replay["storage"]["placement"] if replay else None

@@ -109,7 +109,7 @@ class EnvCopy:
         }
 
     def difference_from(self, saved: dict[str, Any]) -> str | None:
-        if "fingerprint" not in saved:  # format 1 had none
+        if saved["fingerprint"] is None:  # nothing was recorded to compare with
             return None
         if name := first_difference(saved["fingerprint"], fingerprint(self.adapter.env)):
             return f"{name} is not as it was saved (state_dict and load_state_dict would keep it)"
@@ -185,12 +185,12 @@ class SyncEnvs(VectorEnv):
         rows = []
         for copy, state in zip(self.copies, saved):
             copy.calls.repeat_earlier(state, copy.make)
-            _guarded(copy, copy.set_progress, state.get("progress_at_seed"))
-            _guarded(copy, write_state, copy.adapter.env, state.get("state_at_seed", {}))
+            _guarded(copy, copy.set_progress, state["progress_at_seed"])
+            _guarded(copy, write_state, copy.adapter.env, state["state_at_seed"])
             copy.history = History.at_last_seed(self.factory, state)
             observation = self.spaces.blank(1)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, 0)
-            progress = state.get("progress", {})
+            progress = state["progress"]
             for number, action in enumerate([*state["actions"], None]):
                 for call in calls_at(state, number):
                     _guarded(copy, copy.call, call)
