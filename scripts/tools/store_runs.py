@@ -2,8 +2,8 @@
 
     python scripts/tools/store_runs.py [NAME ...]
 
-Run it when the format version rises, or after adding a case. It only adds: what is stored is never made again, since
-later releases must open it. Each NAME.json holds a run's command, its actions on fixed observations, and the figures of
+Run it when the format version rises, or after adding a case. It never replaces a stored run, since later releases
+must open that. Each NAME.json holds a run's command, its actions on fixed observations, and the figures of
 its next updates. With a release's source first on PYTHONPATH, it adds the named cases to that release's format.
 """
 
@@ -89,31 +89,35 @@ def command(line, codes=(0,)):
 
 
 def plain(value):
-    """As JSON holds it."""
+    """Return the value as JSON would hold it."""
     return json.loads(json.dumps(value, default=lambda array: array.tolist()))
 
 
 def fixed_inputs(policy):
-    """Arguments for `policy.act`."""
+    """Yield the same arguments for `policy.act` on every call."""
     from stored_envs import draw
 
-    described, generator = policy._spaces, np.random.RandomState(0)
+    described = policy._spaces
+    generator = np.random.RandomState(0)
     for _ in range(OBSERVATIONS):
-        seen = [draw(space, generator) for space in described.observation_spaces]
+        observations = [draw(space, generator) for space in described.observation_spaces]
         if described.layout == "named":
-            yield dict(zip(described.agents, seen)), None
+            yield dict(zip(described.agents, observations)), None
         elif described.masked:
-            yield seen[0], {"action_mask": generator.randint(2, size=spaces.flatdim(described.action_spaces[0]))}
+            yield (
+                observations[0],
+                {"action_mask": generator.randint(2, size=spaces.flatdim(described.action_spaces[0]))},
+            )
         else:
-            yield seen[0], None
+            yield observations[0], None
 
 
 def actions(run, inputs):
-    found = {}
+    by_mode = {}
     for mode in ("deterministic", "sampled"):
         policy = rltrain.load(run, trust=True)
-        found[mode] = [policy.act(*each, deterministic=mode == "deterministic") for each in inputs]
-    return plain(found)
+        by_mode[mode] = [policy.act(*pair, deterministic=mode == "deterministic") for pair in inputs]
+    return plain(by_mode)
 
 
 def weights(run):

@@ -1,1 +1,1 @@
-"""Many runs from one command."""
+"""Starts many runs from one command."""

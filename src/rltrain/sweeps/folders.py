@@ -12,8 +12,8 @@ from rltrain.errors import InputError
 from rltrain.resume.job_variables import is_same_job
 from rltrain.runs.folder import RunFolder, create_unique_folder, safe_name
 
-# Compared even when nobody typed them.
-_ALWAYS = frozenset({"seed", "algo.name", "env.id"})
+# These keys are compared even if the user did not set them.
+_ALWAYS_COMPARED = frozenset({"seed", "algo.name", "env.id"})
 
 
 class Place(NamedTuple):
@@ -28,19 +28,17 @@ class Place(NamedTuple):
 class _StoredRun(NamedTuple):
     folder: RunFolder
     values: dict[str, Any]
-    typed: frozenset[str]
     summary: dict[str, Any]
 
     @classmethod
     def read(cls, folder: RunFolder) -> "_StoredRun":
-        summary = folder.read_summary()
-        typed = summary.get("typed_keys", ["network.name"])
-        return cls(folder, read_settings(folder).model_dump(), frozenset(typed), summary)
+        return cls(folder, read_settings(folder).model_dump(), folder.read_summary())
 
     def belongs_to(self, request: Request, asked: dict[str, Any], varied: dict[str, str]) -> bool:
-        keys = [key for key in request.typed | self.typed | _ALWAYS if key in varied or not may_change(key)]
-        found = differences(keys, asked, self.values)
-        is_same = all(is_left_open(key, value) and key not in self.typed for key, (value, _) in found.items())
+        explicit_keys = set(self.summary.get("typed_keys", ["network.name"]))
+        keys = [key for key in request.typed | explicit_keys | _ALWAYS_COMPARED if key in varied or not may_change(key)]
+        changes = differences(keys, asked, self.values)
+        is_same = all(is_left_open(key, value) and key not in explicit_keys for key, (value, _) in changes.items())
         return is_same and is_same_job(request.env_set, self.summary)
 
 
@@ -65,14 +63,14 @@ class Folders:
         self.unclaimed: dict[tuple[Path, int], dict[int, list[_StoredRun]]] = {}  # by base and depth, then by seed
         self.claimed: set[str] = set()
         for place in places:
-            if not self._is_own(place) and RunFolder(base := self._base(place)).holds_run():
+            if not self._base_is_run(place) and RunFolder(base := self._base(place)).holds_run():
                 raise InputError(f"{base} is a single run's folder. Give the sweep another run_dir.")
 
     def _base(self, place: Place) -> Path:
         return Path(os.path.normpath(os.path.expanduser(place.base or str(self.default))))
 
-    def _is_own(self, place: Place) -> bool:
-        """Whether the base is the run's folder, as when run_dir holds every swept key."""
+    def _base_is_run(self, place: Place) -> bool:
+        """Return whether the base is the run's folder, as when run_dir holds every swept key."""
         if place.subdir is not None:
             return os.path.normpath(place.subdir) == "."
         base = self._base(place)
@@ -80,10 +78,10 @@ class Folders:
         return bool(place.base) and place.may_be_run and is_alone and not any(base.glob("*/summary.json"))
 
     def claim(self, request: Request, varied: dict[str, str], place: Place, name: str | None = None) -> RunFolder:
-        """`name` is a search's name for the job, which then continues no run of another name."""
+        """Return the job's folder. If a search gives it a `name`, it continues no run of another name."""
         base = self._base(place)
         asked = request.settings.model_dump()
-        if self._is_own(place) or (place.subdir is not None and not place.is_positional):
+        if self._base_is_run(place) or (place.subdir is not None and not place.is_positional):
             folder = RunFolder(base / (place.subdir or ""))
             is_taken = folder.holds_run() and not _StoredRun.read(folder).belongs_to(request, asked, varied)
             if is_taken or any(folder.path.glob("*/summary.json")):
@@ -96,7 +94,7 @@ class Folders:
         matches = [run for run in matches if place.subdir or name in (None, run.folder.path.name)]
         if not matches:
             return RunFolder(self._free_path(wanted))
-        # The closest is a run that has this budget already, rather than another that could be extended to it.
+        # Prefer a run that already has this budget to one that could be extended to it.
         closest = min(matches, key=lambda run: len(differences(request.typed, asked, run.values)))
         candidates.remove(closest)
         return closest.folder
@@ -120,11 +118,9 @@ class Folders:
 
 
 def _short_name(varied: dict[str, str]) -> str:
-    """As in ppo_lr-0.001_seed-2."""
+    """Return a folder name such as ppo_lr-0.001_seed-2."""
     parts = []
     for key, value in varied.items():
-        is_choice = key in ("algo", "env", "network", "experiment")
-        parts.append(
-            safe_name(value, 24) if is_choice else f"{safe_name(key.split('.')[-1], 24)}-{safe_name(value, 24)}"
-        )
+        prefix = "" if key in ("algo", "env", "network", "experiment") else f"{safe_name(key.split('.')[-1], 24)}-"
+        parts.append(prefix + safe_name(value, 24))
     return "_".join(parts)[:100].strip("-.") or "run"

@@ -1,4 +1,4 @@
-"""A grid: one job for every combination of the swept values."""
+"""Runs a grid, which has one job for every combination of the swept values."""
 
 import itertools
 import math
@@ -18,16 +18,16 @@ def run_grid(sweep: Sweep) -> int:
         raise InputError(f"this grid has more than {MAX_JOBS:,} jobs, the limit. Search it instead: search.trials=50.")
     planned: list[tuple[Composed, dict[str, str]]] = []
     seen = set()
-    tried = set()
+    checked = set()
     for values in itertools.product(*axes.values()):
         overrides = sweep.fixed + [f"{sweep.swept[key].get_key_element()}={value}" for key, value in zip(axes, values)]
         varied = {key: value.strip("'\"").replace("\\:", ":") for key, value in zip(axes, values)}
         try:
             composed = sweep.compose(overrides, number=len(planned))
             request = composed.request
-            if (setting := repr(request.settings.model_dump(exclude={"seed", "run_dir"}))) not in tried:
-                tried.add(setting)
-                sweep.try_out(composed)
+            if (setting := repr(request.settings.model_dump(exclude={"seed", "run_dir"}))) not in checked:
+                checked.add(setting)
+                sweep.check(composed)
         except InputError as error:
             raise InputError(f"{describe(varied)}: {error}" if varied else str(error)) from None
         identity = setting, request.settings.seed, composed.place.base, repr(composed.variables)
@@ -54,9 +54,7 @@ def run_grid(sweep: Sweep) -> int:
         say(f"\nNext: rltrain report {RunFolder(sweep.root).quoted}")
         return 0
     failed = [job.name for job in unfinished if job.folder.status() == "failed"]
-    say(
-        f"\n{len(unfinished)} of {counted(len(jobs), 'job')} did not finish"
-        + (f"; failed: {', '.join(failed)}." if failed else ".")
-    )
+    failures = f"; failed: {', '.join(failed)}" if failed else ""
+    say(f"\n{len(unfinished)} of {counted(len(jobs), 'job')} did not finish{failures}.")
     sweep.say_how_to_continue()
     return exit_code or (1 if failed else PAUSED)

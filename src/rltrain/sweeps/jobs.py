@@ -1,4 +1,4 @@
-"""A sweep's jobs."""
+"""One job of a sweep, and what its folder says about it."""
 
 import shlex
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from rltrain.runs.metrics import rows_with
 class Job:
     overrides: list[str]
     request: Request
-    varied: dict[str, str]  # what tells it from the sweep's other jobs, as typed
+    varied: dict[str, str]  # its values of the swept keys, as the user wrote them
     folder: RunFolder
     name: str  # the folder's path within the sweep's
     variables: dict[str, str] = field(default_factory=dict)  # from hydra.job.env_set
@@ -32,7 +32,7 @@ class Job:
         return any(self.folder.checkpoints.glob("step_*.safetensors"))
 
     def scores(self) -> list[tuple[int, float]]:
-        """Each one that it has logged, with its step. They may be by another metric than it was trained for."""
+        """Return the step and value of each logged score, by the metric that this command asks for."""
         tag = self.request.settings.score_tag
         return [(row["step"], row[tag]) for row in rows_with(self.folder.metrics_file, tag)]
 
@@ -40,7 +40,7 @@ class Job:
         return scores[-1][1] if (scores := self.scores()) else None
 
     def final_score(self) -> float | None:
-        """None unless it finished with a score. An earlier evaluation does not stand in for a final one without it."""
+        """Return the score of the final evaluation, or None if the job is unfinished or that gave no score."""
         if not self.is_finished() or not (scores := self.scores()):
             return None
         step, score = scores[-1]
@@ -48,7 +48,7 @@ class Job:
         return None if is_stale else score
 
     def has_failed(self) -> bool:
-        """Whether it crashed, was killed, or finished without a score."""
+        """Return whether the job crashed, was killed, or finished without a score."""
         if self.is_finished():
             return self.final_score() is None
         is_alive = self.folder.is_locked()

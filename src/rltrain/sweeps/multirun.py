@@ -14,11 +14,11 @@ log = logging.getLogger("rltrain")
 
 
 def run_sweep(loader: Loader, task: TaskFunction, config: DictConfig) -> int:
-    """`config` is the first job's, and `task` is what a launcher calls for each."""
+    """Run a sweep and return its exit code. `config` is the first job's, and a launcher calls `task` for each job."""
     sweep = Sweep(loader, task, config)
     search = sweep.settings.search
-    if search.trials or search.space or any(each.is_interval_sweep() for each in sweep.swept.values()):
+    if search.trials or search.space or any(override.is_interval_sweep() for override in sweep.swept.values()):
         return Search(sweep).run()
-    if unused := sorted(key for key in ("search.seeds", "search.prune") if key in sweep.typed):
+    if unused := sorted(key for key in ("search.seeds", "search.prune") if key in sweep.explicit_keys):
         log.warning("%s has no effect on a grid. Sweep seed=0,1,2, or set search.trials.", unused[0])
     return run_grid(sweep)

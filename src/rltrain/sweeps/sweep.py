@@ -1,11 +1,11 @@
-"""What a grid and a search share: composing their jobs, and a folder and an executor for them."""
+"""Composes and checks the jobs of a grid or a search, and gives them a folder and an executor."""
 
 import itertools
 import os
 import re
 import shlex
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
@@ -50,24 +50,21 @@ from rltrain.trackers.tracker import check_installed
 from rltrain.trust.approvals import approve
 
 MAX_JOBS = 10_000
-MAX_REMEMBERED = 64  # composed configs
-
-
-class Executor(Protocol):
-    def run(self, jobs: list[Job]) -> int: ...
+MAX_CACHED_CONFIGS = 64
+Executor = Pool | HydraLauncher | Submitter
 
 
 class Composed(NamedTuple):
     """A job that has no folder yet."""
 
-    overrides: list[str]  # with which a launcher composes it again
+    overrides: list[str]  # a launcher composes the job again from these
     request: Request
     place: Place
     variables: dict[str, str]
 
 
 class Sweep:
-    """Nothing is created until `open`."""
+    """The command of a sweep. Nothing is created on disk until `open` is called."""
 
     def __init__(self, loader: Loader, task: TaskFunction, config: DictConfig) -> None:
         self.loader = loader
@@ -75,12 +72,12 @@ class Sweep:
         self.config = config
         first_job = request_from(config, config.hydra)
         self.settings = first_job.settings
-        self.typed = first_job.typed
-        # As in Hydra, the last word on a key counts.
-        overrides = {each.key_or_group: each for each in parse(from_omega(config.hydra.overrides.task), loader)}
-        self.swept: dict[str, Override] = {key: each for key, each in overrides.items() if each.is_sweep_override()}
-        self.fixed = [each.input_line or "" for key, each in overrides.items() if key not in self.swept]
-        self.load = lru_cache(MAX_REMEMBERED)(self._load)
+        self.explicit_keys = first_job.typed
+        parsed = parse(from_omega(config.hydra.overrides.task), loader)
+        overrides = {override.key_or_group: override for override in parsed}  # as in Hydra, the last one counts
+        self.swept = {key: override for key, override in overrides.items() if override.is_sweep_override()}
+        self.fixed = [override.input_line or "" for key, override in overrides.items() if key not in self.swept]
+        self.load = lru_cache(MAX_CACHED_CONFIGS)(self._load)
         self.has_named_variables = False
         self.is_local = is_local(config.hydra)
         if {"run_dir", "jobs"} & set(self.swept):
@@ -91,15 +88,15 @@ class Sweep:
 
     def _load(self, overrides: tuple[str, ...]) -> DictConfig:
         cfg = self.loader.load_sweep_config(self.config, [*overrides])
-        own, first = _sweep_settings(cfg), _sweep_settings(self.config)
-        if differing := [key for key in own if own[key] != first[key]]:
+        first = _sweep_settings(self.config)
+        if differing := [key for key, value in _sweep_settings(cfg).items() if value != first[key]]:
             raise InputError(f"{differing[0]} is for the whole sweep, but its jobs differ in it. Run them separately.")
         return cfg
 
     def compose(self, overrides: list[str], number: int = 0) -> Composed:
-        """Hydra takes a tenth of a second, so jobs that differ only in their seed share its work."""
-        seeds = [each for each in overrides if re.fullmatch(r"seed=\d+", each)]
-        cfg = self.load(tuple("seed=0" if each in seeds else each for each in overrides))
+        """Compose a job. Hydra takes a tenth of a second, so jobs that differ only in their seed share its work."""
+        seeds = [line for line in overrides if re.fullmatch(r"seed=\d+", line)]
+        cfg = self.load(tuple("seed=0" if line in seeds else line for line in overrides))
         if seeds:
             cfg.seed = int(seeds[-1].removeprefix("seed="))
         number_job(cfg, number, overrides)
@@ -109,27 +106,24 @@ class Sweep:
         variables = variables_of(cfg.hydra)
         return Composed([*overrides, launch_override(cfg.hydra)], request_from(cfg, cfg.hydra), place, variables)
 
-    def try_out(self, job: Composed) -> None:
+    def check(self, job: Composed) -> None:
+        """Refuse a job that cannot work. A user's env is not built here, where its crash would end the sweep."""
+        settings = job.request.settings
         with env_override(job.variables):
-            self._try_out(job.request)
-
-    def _try_out(self, request: Request) -> None:
-        """Refuse what can be foreseen from here. Only its job builds a user's env, where a crash harms no other."""
-        settings = request.settings
-        factory = env_factory(request.settings)
-        check_installed(settings.log.trackers)
-        approve(actions_to_train(settings))  # what was typed is the user's own, whoever began this folder
-        for options in settings.callbacks.values():
-            import_object(options["_target_"])
-        if settings.init_from:
-            find_start(settings.init_from)
-        if settings.env.family and self.is_local:
-            make_plan(settings.changed({"compile": False, "eval.video": False}), Ranks()).source.close()
-        elif settings.env.family:
-            check_fit(settings, factory.spaces())
-        elif self.is_local:
-            choose_device(settings.device)
-            factory.constructor()
+            factory = env_factory(settings)
+            check_installed(settings.log.trackers)
+            approve(actions_to_train(settings))  # the command is the user's own, whoever began this folder
+            for options in settings.callbacks.values():
+                import_object(options["_target_"])
+            if settings.init_from:
+                find_start(settings.init_from)
+            if settings.env.family and self.is_local:
+                make_plan(settings.changed({"compile": False, "eval.video": False}), Ranks()).source.close()
+            elif settings.env.family:
+                check_fit(settings, factory.spaces())
+            elif self.is_local:
+                choose_device(settings.device)
+                factory.constructor()
 
     def open(self, places: list[Place], most_jobs: int) -> Executor:
         for base in {place.base for place in places} - {self.settings.run_dir}:
@@ -169,10 +163,10 @@ class Sweep:
 
 
 def _sweep_settings(cfg: DictConfig) -> dict[str, Any]:
-    """Return those that no job can have its own value of."""
+    """Return the settings that all jobs of a sweep must share."""
     shared = from_omega(OmegaConf.masked_copy(cfg, [key for key in ("jobs", "max_minutes", "search") if key in cfg]))
-    own = {f"hydra.{key}": from_omega(cfg.hydra[key]) for key in ("launcher", "sweeper")}
-    return dict.fromkeys(("jobs", "max_minutes", "search")) | shared | own
+    hydra = {f"hydra.{key}": from_omega(cfg.hydra[key]) for key in ("launcher", "sweeper")}
+    return dict.fromkeys(("jobs", "max_minutes", "search")) | shared | hydra
 
 
 def values_of(override: Override) -> list[str]:

@@ -75,7 +75,7 @@ def edit_conf(monkeypatch):
     """Stands for a later release, whose conf/ has other defaults."""
     conf = shutil.copytree(ROOT / "conf", Path("later_conf").resolve())
     for module in ("sources", "loader"):
-        monkeypatch.setattr(f"rltrain.config.{module}.CONF", conf)
+        monkeypatch.setattr(f"rltrain.config.composer.{module}.CONF", conf)
 
     def edit(name, changes):
         header = "# @package _global_\n" * (conf / name).read_text().startswith("# @package _global_")
@@ -107,6 +107,7 @@ def test_the_stored_search_keeps_its_defaults_when_they_change(cli, in_process, 
     assert result.code == 0 and InProcess.ran == ["trial-002_seed-0"], result.err
     assert differing_keys("s/trial-000_seed-0", "s/trial-002_seed-0") == {"algo.lr"}
     printed = compose(shlex.split(re.search("Best: rltrain (.*)", result.out)[1])).settings
+    assert not Path("s/best_2.yaml").exists()
     for winner in (printed, compose(["+experiment=s/best.yaml"]).settings):
         assert winner.algo["gae_lambda"] == 0.95
         assert winner.model_dump()["wrappers"] == RunFolder("s/trial-000_seed-0").read_config()["wrappers"]
@@ -129,18 +130,20 @@ def test_a_search_keeps_the_budget_seeds_and_shipped_space_that_it_took_from_def
     assert "another algo.gamma" in cli(f"{line} search.trials=3 algo.gamma=0.5").err
 
 
-@pytest.mark.parametrize(("was_recorded", "horizons"), [(True, {4, 32}), (False, None)])
-def test_auto_is_settled_for_each_trial_unless_the_search_began_without_it(was_recorded, horizons, cli, in_process):
-    """A rollout of 32 steps is 32 for one env and 4 for eight. Released searches had no auto, and no record of it."""
+def test_auto_is_settled_anew_for_each_trial_of_a_continued_search(cli, in_process):
+    """A rollout of 32 steps is 32 for one env and 4 for eight."""
     line = f"-m {QUICK} algo=a2c env=toy_envs:Counter env.num_envs=1,8 total_steps=32 search.seeds=1 run_dir=s"
+    assert cli(f"{line} search.trials=1").code == 0 and cli(f"{line} search.trials=2").code == 0
+    assert {RunFolder(path).read_config()["algo"]["horizon"] for path in Path("s").glob("trial-*")} == {4, 32}
+
+
+def test_a_search_keeps_its_defaults_when_its_trials_folders_are_gone(cli, in_process, edit_conf):
+    line = f"-m {TINY} env=toy_envs:Counter algo.lr='interval(1e-4,1e-3)' total_steps=16 search.seeds=1 run_dir=s"
     assert cli(f"{line} search.trials=1").code == 0
-    if not was_recorded:
-        with open_study(Path("s")) as study:
-            question = study.user_attrs["question"]
-            study.set_user_attr("question", {key: question[key] for key in question if key != "automatic_keys"})
-        horizons = {RunFolder("s/trial-000_seed-0").read_config()["algo"]["horizon"]}
+    shutil.move("s/trial-000_seed-0", "first")
+    edit_conf("train.yaml", {"env/reseed_every": 7})
     assert cli(f"{line} search.trials=2").code == 0
-    assert {RunFolder(path).read_config()["algo"]["horizon"] for path in Path("s").glob("trial-*")} == horizons
+    assert differing_keys("first", "s/trial-001_seed-0") == {"algo.lr"}
 
 
 LENGTHS = f"-m {TINY} env=toy_envs:Counter total_steps=32 eval.every=16 search.seeds=1 jobs=2"

@@ -14,7 +14,7 @@ SECONDS_TO_SAVE = 600
 
 
 def _stop_with_the_sweep(pipe: int) -> None:
-    """If the sweep is killed its end of the pipe closes, and the job saves and stops instead of living on."""
+    """Make the job save and stop once the sweep's end of the pipe closes, as it does when the sweep is killed."""
     os.read(pipe, 1)
     while True:  # a repeated signal ends a job whose env has hung
         os.kill(os.getpid(), signal.SIGTERM)

@@ -19,16 +19,15 @@ class HydraLauncher:
         self.launched = 0
 
     def run(self, jobs: list[Job]) -> int:
-        """Returns 0: a launcher's jobs stop one by one, never as a whole."""
+        """Run the jobs and return 0, since a launcher's jobs stop one by one and never as a whole."""
         board = Board(jobs)
-        waiting = [job for job in jobs if board.states[job.name] == "waiting"]
+        waiting = board.waiting
         for job in [job for job in waiting if job.folder.is_locked()]:
             say(f"{job.name} is training in another process, so it is not submitted again.")
             waiting.remove(job)
         while waiting:
             size = self.batch_size or len(waiting)
-            batch = waiting[:size]
-            waiting = waiting[size:]
+            batch, waiting = waiting[:size], waiting[size:]
             say(f"Submitting {counted(len(batch), 'job')} to {type(self.launcher).__name__}.")
             codes = self._launch(batch)
             for job, code in zip(batch, codes):
@@ -55,7 +54,7 @@ def overrides_of(job: Job) -> list[str]:
 
 
 def record_failure(job: Job, logs: Path) -> None:
-    """For a job that could not say so itself."""
+    """Mark a job as failed in its summary, if it died before it could do that itself."""
     summary = job.folder.read_summary()
     if not (summary.get("status") == "failed" or job.is_finished() or job.folder.is_locked()):
         error = f"the job's process failed; the launcher's log is in {logs}"

@@ -32,7 +32,7 @@ class _Process:
             variables["CUDA_VISIBLE_DEVICES"] = gpu
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
         self.errors = tempfile.TemporaryFile()  # noqa: SIM115
-        # Its own process group: a Ctrl-C reaches the sweep alone, which passes it on once.
+        # The job has its own process group, so Ctrl-C reaches only the sweep, which passes it on once.
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rltrain.sweeps.executors.job_process"],
             stdin=subprocess.PIPE,
@@ -53,13 +53,13 @@ class _Process:
             self.process.terminate()
 
     def warnings(self) -> list[str]:
-        """Those that the ended process printed."""
+        """Return the warnings that the process printed. Call it once, after the process has ended."""
         with self.output:
             self.output.seek(0)
             return [line.decode(errors="replace").strip() for line in self.output if line.startswith(WARNING.encode())]
 
     def collect(self) -> str:
-        """The state that the ended process leaves its job in. A failure is put in the job's log and summary."""
+        """Return the job's state after its process has ended, and record a failure in its log and summary."""
         code = self.process.wait()
         folder = self.job.folder
         self.pipe.close()
@@ -69,10 +69,10 @@ class _Process:
         if code == 0 and self.job.is_finished():
             return "finished"
         summary = folder.read_summary()
-        was_asked = code == PAUSED or code - SIGNALLED in STOP_SIGNALS or -code in STOP_SIGNALS
-        if was_asked and summary.get("status") != "running":
+        was_asked_to_stop = code == PAUSED or code - SIGNALLED in STOP_SIGNALS or -code in STOP_SIGNALS
+        if was_asked_to_stop and summary.get("status") != "running":
             return "stopped"
-        if folder.is_locked():  # another process is training there, and the folder is its to write
+        if folder.is_locked():  # another process is training there, so only that one may write
             return "stopped"
         cause = f"killed by {signal.Signals(-code).name}" if code < 0 else f"the process exited with code {code}"
         if summary.get("status") == "failed" and code == 1 and summary.get("error") and summary["error"] in output:
@@ -87,7 +87,7 @@ class _Process:
 
 
 class Pool:
-    """`max_minutes` is for the whole sweep, as a scheduler's time limit is."""
+    """Runs `size` jobs at a time. `max_minutes` limits the whole sweep, like a scheduler's time limit."""
 
     def __init__(self, size: int, max_minutes: float | None) -> None:
         self.size = size
@@ -97,16 +97,16 @@ class Pool:
         self.gpus = [gpu for gpu in visible.split(",") if gpu]
 
     def run(self, jobs: list[Job]) -> int:
-        """Returns the exit code of what cut the jobs short, or 0 if nothing did."""
+        """Run the jobs, and return the exit code of what cut the jobs short, or 0 if nothing did."""
         slots: dict[int, _Process] = {}
         with Signals() as signals, Board(jobs) as board:
-            waiting = [job for job in jobs if board.states[job.name] == "waiting"]
+            waiting = board.waiting
             try:
                 while True:
                     minutes = None if self.deadline is None else (self.deadline - time.monotonic()) / 60
-                    exit_code = (
-                        SIGNALLED + signals.stop if signals.stop else PAUSED * (minutes is not None and minutes <= 0)
-                    )
+                    exit_code = PAUSED if minutes is not None and minutes <= 0 else 0
+                    if signals.stop:
+                        exit_code = SIGNALLED + signals.stop
                     for slot, process in list(slots.items()):
                         if process.process.poll() is not None:
                             board.relay(process.job, process.warnings())

@@ -1,4 +1,4 @@
-"""What has become of the jobs that were handed to submitit, even if the command that did so is gone.
+"""Finds the state of the jobs that were given to submitit, even if the command that submitted them is gone.
 
 A job is found by the name of its submission's folder, which is chosen and recorded before anything is submitted.
 submitit's own way needs the job's id, which a kill can lose, and Slurm's accounting, which not every cluster has.
@@ -36,7 +36,7 @@ class Slurm:
         self.clusters = (parameters.get("additional_parameters") or {}).get("clusters")
 
     def states(self, tickets: set[Ticket]) -> dict[Ticket, State]:
-        """Raises CalledProcessError if Slurm does not answer."""
+        """Return each job's state, or raise CalledProcessError if Slurm does not answer."""
         command = ["squeue", f"--user={os.getuid()}", "--all", "--states=all", "--array", "--noheader"]
         command += ["--format=%K|%T|%o", *([f"--clusters={self.clusters}"] if self.clusters else [])]
         unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}

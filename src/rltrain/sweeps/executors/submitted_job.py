@@ -17,13 +17,13 @@ _RECORD = ".submission.json"
 
 @dataclass(frozen=True)
 class Submission:
-    """A run's latest, kept in its folder."""
+    """The latest submission of a run, which is kept in its folder."""
 
     queue: str
     name: str
     position: int
     goal: int  # the step that it trains to
-    exit_code: int | None = None  # None until the job returns, so for good if it is killed
+    exit_code: int | None = None  # it stays None if the job is killed
 
     @property
     def ticket(self) -> Ticket:
@@ -41,7 +41,7 @@ class Submission:
 
 
 class _OutOfRequeues(BaseException):
-    """No Exception, which would be taken for a failure of the run."""
+    """This is not an Exception, which would count as a failure of the run."""
 
 
 @dataclass
@@ -74,7 +74,7 @@ class SubmittedJob:
         return exit_code
 
     def checkpoint(self) -> Any:
-        """submitit requeues only a job that has this. The run itself continues from its folder."""
+        """Let submitit requeue the job, which it does only if this method exists. The run resumes from its folder."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)

@@ -35,12 +35,12 @@ class Submitter:
         self.root = root
         self.batch_size = batch_size
         self.numbers = itertools.count()
-        self.logs: dict[str, Path] = {}  # by name, of the jobs that this command has submitted
+        self.logs: dict[str, Path] = {}  # the log folder of each job that this command has submitted
 
     def run(self, jobs: list[Job]) -> int:
-        """Returns 0: a launcher's jobs stop one by one, never as a whole."""
+        """Run the jobs and return 0, since a launcher's jobs stop one by one and never as a whole."""
         board = Board(jobs)
-        waiting = [job for job in jobs if board.states[job.name] == "waiting"]
+        waiting = board.waiting
         try:
             while waiting:
                 with hold_lock(self.root / ".submit.lock", f"another command is submitting in {self.root}.", 600):
@@ -51,7 +51,7 @@ class Submitter:
                     if busy:
                         say(f"Jobs that are queued or training already are not submitted again: {len(busy)}.")
                     self._submit(batch)
-                waiting = idle[len(batch) :] + [job for job in busy if self._was_sent_short(job)]
+                waiting = idle[len(batch) :] + [job for job in busy if self._has_smaller_budget(job)]
                 waiting += [job for job in self._wait_for(busy + batch, board) if job not in waiting]
         except KeyboardInterrupt:
             say("Jobs that are in the queue stay there. The same command waits for them again.")
@@ -59,8 +59,8 @@ class Submitter:
         return 0
 
     @staticmethod
-    def _was_sent_short(job: Job) -> bool:
-        """Whether an earlier command submitted it with a smaller budget, so that it needs a second job after that."""
+    def _has_smaller_budget(job: Job) -> bool:
+        """Return whether an earlier command submitted the job with a smaller budget, so that it needs another."""
         submission = Submission.read(job.folder.path)
         return submission is not None and submission.goal < _goal(job)
 
@@ -79,7 +79,7 @@ class Submitter:
                 tasks.append(SubmittedJob(partial(self.launcher, *arguments), submission, job.folder.path.resolve()))
             try:
                 submitted = self._executor(name).submit_array(tasks)
-            except RuntimeError as error:  # sbatch's refusal, or that there is none
+            except RuntimeError as error:  # sbatch refused the jobs, or is not installed
                 raise RunError(
                     f"the jobs could not be submitted: {str(error).strip()}\n"
                     "Mend that or the hydra.launcher settings, and run the command again."
@@ -104,23 +104,23 @@ class Submitter:
         return executor
 
     def _states(self, jobs: list[Job]) -> dict[str, State]:
-        """By name. A run that is training counts as queued, whoever started it."""
+        """Return each job's state by its name. A run that is training counts as queued, whoever started it."""
         submissions = {job.name: Submission.read(job.folder.path) for job in jobs}
-        tickets = {name: each.ticket for name, each in submissions.items() if each and each.queue == self.queue.name}
-        found = {}
+        tickets = {name: last.ticket for name, last in submissions.items() if last and last.queue == self.queue.name}
+        by_ticket = {}
         for attempt in itertools.count():
             try:
-                found = self.queue.states(set(tickets.values())) if tickets else {}
+                by_ticket = self.queue.states(set(tickets.values())) if tickets else {}
                 break
             except subprocess.CalledProcessError as error:
                 if not attempt:
                     say(f"Waiting for the queue to answer: {error.stderr.strip()}", "yellow")
                 time.sleep(min(SHORTEST_POLL_SECONDS * attempt, self.queue.longest_poll_seconds))
-        states = {name: found[tickets[name]] if name in tickets else State.REMOVED for name in submissions}
+        states = {name: by_ticket[tickets[name]] if name in tickets else State.REMOVED for name in submissions}
         return states | {job.name: State.QUEUED for job in jobs if job.folder.is_locked()}
 
     def _wait_for(self, jobs: list[Job], board: Board) -> list[Job]:
-        """Returns another command's jobs that died: it may have been killed before it had handed them over."""
+        """Wait for the jobs. Return those of an earlier command that died, since it may not have given them work."""
         orphans = []
         began = time.monotonic()
         while jobs:

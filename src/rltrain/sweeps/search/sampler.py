@@ -6,15 +6,14 @@ from typing import Any
 from rltrain.sweeps.search.space import Point, Space
 from rltrain.system.imports import import_extra
 
-# How many proposals are taken from TPE, and then at random, in looking for an acceptable one.
-PROPOSALS = 24
+PROPOSALS = 24  # this many are taken from TPE, and then as many at random, to find an acceptable one
 
 
 def next_point(space: Space, trials: list[Any], goal: str, seed: int, random_trials: int) -> Point | None:
     """Return a setting that none of `trials` has, or None if none is left. The same arguments give the same one.
 
-    TPE takes over once `random_trials` trials have ended. If the trial nearest to its proposal has failed, the
-    closest proposal without that fault takes its place. While no trial has worked, the farthest from all does.
+    TPE takes over once `random_trials` trials have ended. A proposal whose nearest trial failed is replaced by the
+    closest proposal whose nearest trial worked. Until a trial has worked, the farthest from all failures is taken.
     """
     trials = [trial for trial in trials if trial.params.keys() == space.distributions.keys()]
     tried = {tuple(space.spell(trial.params).values()) for trial in trials}
@@ -41,7 +40,7 @@ def next_point(space: Space, trials: list[Any], goal: str, seed: int, random_tri
 
 
 def _proposals(space: Space, trials: list[Any], goal: str, seed: int, random_trials: int) -> Iterator[Point]:
-    """They come from a copy of the study, so those that are turned down leave no trace in the real one."""
+    """Yield proposals from a copy of the study, so that rejected ones leave no trace in the real study."""
     optuna = import_extra("optuna", "search")
     states = optuna.trial.TrialState
     study = optuna.create_study(direction=f"{goal}imize")

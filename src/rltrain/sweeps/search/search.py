@@ -1,7 +1,7 @@
 """A hyperparameter search on Optuna.
 
-Pruning rests on exact resume: a trial's runs stop at an evaluation, and go on only if the trial is worth it. So it
-works the same under every launcher, and only this process ever opens the study.
+Pruning uses exact resume: a trial's runs stop at an evaluation, and continue unless the trial is pruned. So it works
+the same under every launcher, and only this process opens the study.
 """
 
 import math
@@ -17,7 +17,7 @@ from rltrain.sweeps.board import score_name
 from rltrain.sweeps.jobs import Job, describe
 from rltrain.sweeps.search.sampler import next_point
 from rltrain.sweeps.search.space import Point, Space
-from rltrain.sweeps.search.spec import Question, job_name
+from rltrain.sweeps.search.spec import SearchSpec
 from rltrain.sweeps.search.study import open_study
 from rltrain.sweeps.search.winner import announce_winner
 from rltrain.sweeps.sweep import Executor, Sweep
@@ -25,8 +25,7 @@ from rltrain.system.exit_codes import PAUSED
 from rltrain.system.imports import import_extra
 from rltrain.system.terminal import counted, say, score, show, table
 
-# Trials that must have finished before their median means enough to prune by.
-TRIALS_BEFORE_PRUNING = 3
+TRIALS_BEFORE_PRUNING = 3  # the median of fewer finished trials is too noisy to prune by
 FAILURES_TO_GIVE_UP = 3
 
 
@@ -36,37 +35,35 @@ class Search:
         self.optuna.logging.set_verbosity(self.optuna.logging.ERROR)
         self.sweep = sweep
         self.settings = sweep.settings
-        self.question = Question(sweep)
+        self.spec = SearchSpec(sweep)
         self.jobs: dict[int, list[Job]] = {}
 
     def run(self) -> int:
-        question = self.question
-        executor = self.sweep.open([question.place], question.trials * len(question.seeds))
+        spec = self.spec
+        executor = self.sweep.open([spec.first_job.place], spec.trials * len(spec.seeds))
         with open_study(self.sweep.root, self.settings.eval.goal) as self.study:
-            if self.study.trials and not self.study.user_attrs.get("question"):  # nothing would check its trials
-                raise InputError(f"the study in {self.sweep.root} is not one of rltrain's. Choose another run_dir.")
             self.study.pruner = self.optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING)
-            question.settle(self.study)
-            self.space = Space(question.space)
-            size = f"{counted(question.trials, 'trial')} of {counted(len(question.seeds), 'seed')}"
-            say(f"{size} in {self.sweep.root}, over {', '.join(question.space)}")
+            spec.attach(self.study)
+            self.space = Space(spec.space)
+            size = f"{counted(spec.trials, 'trial')} of {counted(len(spec.seeds), 'seed')}"
+            say(f"{size} in {self.sweep.root}, over {', '.join(spec.space)}")
             return self._run_trials(executor)
 
     def _run_trials(self, executor: Executor) -> int:
-        """Trials go in rounds, which the study records, so that a rerun makes the decisions of an unbroken search."""
-        written_off = self.study.user_attrs.get("written_off", 0)
-        while goals := self._unfinished_round() or self._next_round(written_off):
-            goals = {trial: goal for trial, goal in goals.items() if self._plan_jobs(trial, goal)}
-            exit_code = executor.run(self._jobs_short_of(goals))
-            if not exit_code and any(job.folder.status() != "failed" for job in self._jobs_short_of(goals)):
+        """Run trials in rounds, which the study records so that a rerun decides as an unbroken search would."""
+        written_off = self.study.user_attrs.get("written_off", 0)  # the first trials, if all of them failed
+        while targets := self._unfinished_round() or self._next_round(written_off):
+            targets = {trial: target for trial, target in targets.items() if self._plan_jobs(trial, target)}
+            exit_code = executor.run(self._jobs_short_of(targets))
+            if not exit_code and any(job.folder.status() != "failed" for job in self._jobs_short_of(targets)):
                 exit_code = PAUSED
             if exit_code:
                 self.sweep.say_how_to_continue()
                 return exit_code
-            for trial in list(goals):
+            for trial in list(targets):
                 self._judge(trial)
-                del goals[trial]
-                self._record_round(goals)
+                del targets[trial]
+                self._record_round(targets)
             if self._gives_up(written_off):
                 return 1
         return self._conclude()
@@ -75,7 +72,7 @@ class Search:
         failed = len(self._in_state("FAIL"))
         if failed < len(self.study.trials):
             return False
-        if failed < written_off + min(FAILURES_TO_GIVE_UP, self.question.trials) and self._next_point(written_off):
+        if failed < written_off + min(FAILURES_TO_GIVE_UP, self.spec.trials) and self._next_point(written_off):
             return False
         self.study.set_user_attr("written_off", failed)
         say("Every trial so far has failed, so none is counted. Mend the cause first.", "red")
@@ -86,13 +83,13 @@ class Search:
         return [self.optuna.trial.Trial(self.study, trial._trial_id) for trial in self._in_state("RUNNING")]
 
     def _unfinished_round(self) -> dict[Any, int]:
-        goals = dict(self.study.user_attrs.get("round", []))
-        return {trial: int(goals[trial.number]) for trial in self._running() if trial.number in goals}
+        targets = dict(self.study.user_attrs.get("round", []))
+        return {trial: int(targets[trial.number]) for trial in self._running() if trial.number in targets}
 
     def _next_round(self, written_off: int) -> dict[Any, int]:
         """Start trials until they fill `jobs`, and return the step that each running trial trains to."""
-        width = math.ceil(self.settings.jobs / len(self.question.seeds))
-        while len(self._in_state("RUNNING")) < width and len(self.study.trials) < self.question.trials + written_off:
+        width = math.ceil(self.settings.jobs / len(self.spec.seeds))
+        while len(self._in_state("RUNNING")) < width and len(self.study.trials) < self.spec.trials + written_off:
             if (point := self._next_point(written_off)) is None:
                 break
             # This is one line of the journal, so a kill leaves the whole trial or none of it.
@@ -104,79 +101,79 @@ class Search:
                     user_attrs={"settings": self.space.spell(point)},
                 )
             )
-        goals = {trial: self._next_goal(trial) for trial in self._running()}
-        self._record_round(goals)
-        return goals
+        targets = {trial: self._next_target(trial) for trial in self._running()}
+        self._record_round(targets)
+        return targets
 
-    def _record_round(self, goals: dict[Any, int]) -> None:
-        record = [[trial.number, goal] for trial, goal in goals.items()]
+    def _record_round(self, targets: dict[Any, int]) -> None:
+        record = [[trial.number, target] for trial, target in targets.items()]
         if record != self.study.user_attrs.get("round", []):
             self.study.set_user_attr("round", record)
 
     def _next_point(self, written_off: int) -> Point | None:
-        # It is seeded by the trial's number, so that a rerun does not draw the first trials again.
+        # The sampler is seeded by the trial's number, so that a rerun does not draw the first trials again.
         seed = derive_env_seed(self.settings.seed, "search", len(self.study.trials))
-        random_trials = min(10, 2 + self.question.trials // 3)
+        random_trials = min(10, 2 + self.spec.trials // 3)
         return next_point(self.space, self.study.trials[written_off:], self.settings.eval.goal, seed, random_trials)
 
-    def _jobs_short_of(self, goals: dict[Any, int]) -> list[Job]:
-        pairs = [(job, goal) for trial, goal in goals.items() for job in self.jobs[trial.number]]
-        return [job for job, goal in pairs if job.folder.status() == "failed" or not self._has_reached(job, goal)]
+    def _jobs_short_of(self, targets: dict[Any, int]) -> list[Job]:
+        pairs = [(job, target) for trial, target in targets.items() for job in self.jobs[trial.number]]
+        return [job for job, target in pairs if job.folder.status() == "failed" or not self._has_reached(job, target)]
 
     def _in_state(self, state: str) -> list[Any]:
         return [trial for trial in self.study.trials if trial.state.name == state]
 
-    def _next_goal(self, trial: Any) -> int:
-        """The step to train to: the next evaluation, or the end while nothing could be pruned anyway."""
+    def _next_target(self, trial: Any) -> int:
+        """Return the step to train to: the next evaluation, or the end while no trial can be pruned."""
         if not self.settings.search.prune or len(self._in_state("COMPLETE")) < TRIALS_BEFORE_PRUNING:
-            return self.question.total_steps
-        judged = self.study.trials[trial.number].last_step or 0
-        return min((judged + 1) * self.question.every, self.question.total_steps)
+            return self.spec.total_steps
+        reported = self.study.trials[trial.number].last_step or 0
+        return min((reported + 1) * self.spec.eval_every, self.spec.total_steps)
 
-    def _plan_jobs(self, trial: Any, goal: int) -> bool:
-        """False if the values that the trial drew are not allowed together, which fails it."""
+    def _plan_jobs(self, trial: Any, target: int) -> bool:
+        """Prepare a trial's jobs. If its values are not allowed together, fail it and return False."""
         if "settings" not in trial.user_attrs:  # a kill cut its start short
             trial.set_user_attr("settings", {})
             self._tell(trial, "FAIL", "failed: it has no settings")
             return False
         values = trial.user_attrs["settings"]
-        known = self.jobs.get(trial.number)
+        planned = self.jobs.get(trial.number)
         jobs = []
         try:
-            for index, seed in enumerate(self.question.seeds):
+            for index, seed in enumerate(self.spec.seeds):
                 overrides = [
-                    *self.question.overrides(values),
+                    *self.spec.overrides(values),
                     f"seed={seed}",
-                    f"eval.every={self.question.every}",
-                    f"stop_at_step={goal}",
+                    f"eval.every={self.spec.eval_every}",
+                    f"stop_at_step={target}",
                 ]
-                composed = self.sweep.compose(overrides, trial.number * len(self.question.seeds) + index)
+                composed = self.sweep.compose(overrides, trial.number * len(self.spec.seeds) + index)
                 varied = values | {"seed": seed}
-                if known:
-                    folder = known[index].folder
+                if planned:
+                    folder = planned[index].folder
                 else:
-                    name = job_name(trial.number, seed)
+                    name = f"trial-{trial.number:03d}_seed-{seed}"
                     folder = self.sweep.folders.claim(composed.request, varied, composed.place, name)
                 jobs.append(self.sweep.job(composed, varied, folder))
                 jobs[-1].prepare_folder()
         except InputError as error:
             self._tell(trial, "FAIL", f"failed: {error}")
             return False
-        if not known:
+        if not planned:
             trial.set_user_attr("folder", jobs[0].name)
         self.jobs[trial.number] = jobs
         return True
 
-    def _has_reached(self, job: Job, goal: int) -> bool:
-        """A job can be stopped between a step and its evaluation."""
-        if job.is_finished() or goal == self.question.total_steps:
+    def _has_reached(self, job: Job, target: int) -> bool:
+        """Return whether the job has trained to this step and evaluated it. It may have stopped between the two."""
+        if job.is_finished() or target == self.spec.total_steps:
             return job.is_finished()
         saved = Checkpoints(job.folder.checkpoints)
         latest = max(saved.steps(), default=0)
-        return latest >= goal and not read_plain_entry(saved.path(latest), "unevaluated_row")
+        return latest >= target and not read_plain_entry(saved.path(latest), "unevaluated_row")
 
     def _judge(self, trial: Any) -> None:
-        """Report the trial's evaluations, and end it unless it is to go on."""
+        """Report the trial's evaluations, and end it if it has failed, finished or is pruned."""
         jobs = self.jobs[trial.number]
         if any(job.folder.status() == "failed" for job in jobs):
             self._tell(trial, "FAIL", "failed")
@@ -185,13 +182,13 @@ class Search:
         if not all(curves) or any(job.has_failed() for job in jobs):
             self._tell(trial, "FAIL", f"failed: it ended with no {self.settings.score_tag}")
             return
-        judged = self.study.trials[trial.number].intermediate_values
-        every = self.question.every
+        reported = self.study.trials[trial.number].intermediate_values
+        every = self.spec.eval_every
         reached = max(job.folder.read_summary()["steps"] for job in jobs)
         for rung in range(1, reached // every + 1):
             # A run that met stop_at keeps its last score.
-            scores = [next((each for step, each in curve if step >= rung * every), curve[-1][1]) for curve in curves]
-            if rung not in judged:
+            scores = [next((value for step, value in curve if step >= rung * every), curve[-1][1]) for curve in curves]
+            if rung not in reported:
                 trial.report(statistics.fmean(scores), rung)
         mean = statistics.fmean(curve[-1][1] for curve in curves)
         if all(job.is_finished() for job in jobs):
@@ -210,13 +207,13 @@ class Search:
         pruned = len(self._in_state("PRUNED"))
         failed = len(self._in_state("FAIL"))
         say(f"\n{counted(len(ranked), 'trial')} finished, {pruned} pruned, {failed} failed.")
-        if len(self.study.trials) - self.study.user_attrs.get("written_off", 0) < self.question.trials:
+        if len(self.study.trials) - self.study.user_attrs.get("written_off", 0) < self.spec.trials:
             say("That is every setting in the space.")
         if not ranked:
             return 1
         rows = [[trial.number, score(trial.value), *trial.user_attrs["settings"].values()] for trial in ranked[:10]]
         numeric = "trial", score_name(self.settings)
         show(table([*numeric, *ranked[0].user_attrs["settings"]], rows, numeric))
-        announce_winner(self.sweep, self.question.overrides(ranked[0].user_attrs["settings"]))
+        announce_winner(self.sweep, self.spec.overrides(ranked[0].user_attrs["settings"]))
         say(f"Next: rltrain report {RunFolder(self.sweep.root).quoted}")
         return 0

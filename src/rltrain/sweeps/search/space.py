@@ -1,4 +1,4 @@
-"""A search's space: Hydra's sweeps as Optuna's distributions, and its points as they would be typed."""
+"""Converts Hydra's sweeps to Optuna's distributions, and Optuna's parameters to the text of overrides."""
 
 import itertools
 import math

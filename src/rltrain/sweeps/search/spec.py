@@ -1,129 +1,119 @@
-"""What a search asks: its space, seeds and budget. These stay as they began, so that all its trials compare."""
+"""A search's space, seeds, budget and config. They stay as they began, so that all its trials can be compared."""
 
 import math
 from contextlib import suppress
 from typing import Any
 
-from rltrain.config.automatic import AUTOMATIC_KEYS
+import yaml
+
 from rltrain.config.composer.hydra_job import folder_key
-from rltrain.config.keys import holds_arguments, lookup
+from rltrain.config.keys import flatten, holds_arguments, identical, lookup
 from rltrain.config.omega import from_omega
 from rltrain.config.overrides import check_tags, parse, with_secrets_by_name
-from rltrain.config.request import former_defaults, may_change
-from rltrain.config.stored import read_settings
+from rltrain.config.request import Request, differences, is_left_open, may_change
 from rltrain.errors import InputError
-from rltrain.runs.folder import RunFolder
-from rltrain.runs.migrations.searches import upgrade_question
-from rltrain.sweeps.admission import admit_study, admitted_overrides
+from rltrain.runs.migrations.searches import upgrade_study
+from rltrain.runs.migrations.upgrade import FORMAT_VERSION
+from rltrain.sweeps.admission import admit_study, admitted_config, admitted_overrides
 from rltrain.sweeps.folders import check_distinct
 from rltrain.sweeps.search.space import ordered_values
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep
 
 DEFAULT_TRIALS = 20
 DEFAULT_EVALUATIONS = 4
-# A single run may change these as it goes on, but they decide what a trial scores.
+# A single run may change these keys when it continues, but they decide what a trial scores.
 _SCORING_KEYS = ("eval.episodes", "eval.max_steps", "eval.deterministic", "stop_at_return", "stop_at")
 _METRIC_KEYS = ("eval.metric", "eval.goal")
 
 
-def job_name(trial: int, seed: str) -> str:
-    return f"trial-{trial:03d}_seed-{seed}"
-
-
-class Question:
+class SearchSpec:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
         self.settings = sweep.settings
         search = self.settings.search
-        self.fixed_keys = {each.key_or_group for each in parse(sweep.fixed)}
-        self.fixed_keys |= {key for key in sweep.typed if f"search.space.{key}" not in sweep.typed}
+        self.fixed_keys = {override.key_or_group for override in parse(sweep.fixed)}
+        self.fixed_keys |= {key for key in sweep.explicit_keys if f"search.space.{key}" not in sweep.explicit_keys}
         lines = [f"{key}={value}" for key, value in search.space.items() if key not in self.fixed_keys]
-        shipped = parse(lines, sweep.loader)
-        for override in shipped:
+        self.space = {override.key_or_group: override for override in parse(lines, sweep.loader)}
+        for override in self.space.values():
             check_tags(override)
-        self.space = {each.key_or_group: each for each in shipped} | sweep.swept
+        self.space |= sweep.swept
         self.seeds = [str(self.settings.seed + offset) for offset in range(min(search.seeds, MAX_JOBS + 1))]
-        if "seed" in self.space:
-            self.seeds = self._listed_seeds(self.space.pop("seed"))
+        if (seeds := self.space.pop("seed", None)) is not None:
+            if not seeds.is_discrete_sweep():
+                raise InputError(f"{seeds.input_line} cannot be searched. Set search.seeds, or list them: seed=0,1,2.")
+            self.seeds = ordered_values(seeds)
         self.trials = search.trials or DEFAULT_TRIALS
-        self.every = self.settings.eval.every or math.ceil(self.settings.total_steps / DEFAULT_EVALUATIONS)
         self.total_steps = self.settings.total_steps
-        self.kept: list[str] = []  # overrides that hold a continued search to the defaults that it began with
+        self.eval_every = self.settings.eval.every or math.ceil(self.total_steps / DEFAULT_EVALUATIONS)
+        self.pinned: list[str] = []  # these overrides keep a continued search on the config that it began with
         self._check_space()
 
-    @staticmethod
-    def _listed_seeds(override: Any) -> list[str]:
-        if not override.is_discrete_sweep():
-            raise InputError(f"{override.input_line} cannot be searched. Set search.seeds, or list them: seed=0,1,2.")
-        return ordered_values(override)
+    def overrides(self, values: dict[str, str]) -> list[str]:
+        """Return the overrides of a trial that has these values of the searched keys, without its seed."""
+        fixed = [line for line in self.sweep.fixed if line.partition("=")[0] != "seed"]
+        return fixed + self.pinned + [f"{self.space[key].get_key_element()}={value}" for key, value in values.items()]
 
     def _check_space(self) -> None:
         if not self.space:
             raise InputError("there is nothing to search. Give search=ppo, or algo.lr='tag(log,interval(1e-5,1e-2))'.")
         if self.trials * len(self.seeds) > MAX_JOBS:
             raise InputError(f"search.trials times search.seeds is more than {MAX_JOBS:,} jobs, the limit.")
-        first = {}
-        last = {}
-        further = []
-        value: Any
+        samples = {key: _sample_values(override) for key, override in self.space.items()}
+        self.first_values = {key: values[0] for key, values in samples.items()}
+        self.first_job = self.sweep.compose([*self.overrides(self.first_values), f"seed={self.seeds[0]}"])
+        self.sweep.check(self.first_job)
+        self._check_folders({key: values[-1] for key, values in samples.items() if values[-1] != values[0]})
         for key, override in self.space.items():
-            if not override.is_sweep_override() or key in ("total_steps", "eval.every", *_METRIC_KEYS):
-                raise InputError(
-                    f"{override.input_line} cannot be searched. Give it an interval or choices, or fix it."
-                )
-            value = override.value()
-            is_interval = override.is_interval_sweep()
-            if is_interval and not (0 if "log" in value.tags else -math.inf) < value.start < value.end:
-                raise InputError(f"{override.input_line}: an interval must rise, and start above 0 if it is log.")
-            first[key] = str(value.start) if is_interval else ordered_values(override)[0]
-            last[key] = str(value.end) if is_interval else ordered_values(override)[-1]
-            if is_interval:
-                inside = (
-                    value.end if isinstance(value.start, int) else value.start + (value.end - value.start) / math.pi
-                )
-                further += [(override, value.end), (override, inside)]
-        composed = self.sweep.compose([*self.overrides(first), f"seed={self.seeds[0]}"])
-        self.sweep.try_out(composed)
-        self.place = composed.place
-        self._check_folders(first, last)
-        for override, value in further:
             try:
-                self.sweep.compose(self.overrides(first | {override.key_or_group: str(value)}))
+                for value in samples[key][:0:-1] if override.is_interval_sweep() else ():
+                    self.sweep.compose(self.overrides(self.first_values | {key: value}))
             except InputError as error:
                 raise InputError(f"{override.input_line}: {error} For whole numbers, use int(interval(a,b)).") from None
 
-    def _check_folders(self, first: dict[str, str], last: dict[str, str]) -> None:
-        """Try the jobs that differ from the first in one value."""
-        changes = [(first | {key: last[key]}, self.seeds[0]) for key in first if last[key] != first[key]]
-        changes += [(first, seed) for seed in self.seeds[1:2]]
-        places = [self.place]
-        if not (self.place.subdir is not None or "$" in str(from_omega(self.sweep.config)["run_dir"])):
+    def _check_folders(self, other_values: dict[str, str]) -> None:
+        """Check that jobs which differ from the first in one value get distinct folders within the same one."""
+        places = [self.first_job.place]
+        if places[0].subdir is None and "$" not in str(from_omega(self.sweep.config)["run_dir"]):
             return
-        for number, (values, seed) in enumerate(changes, 1):
-            with suppress(InputError):  # such values fail their trial
+        jobs = [(self.first_values | {key: value}, self.seeds[0]) for key, value in other_values.items()]
+        jobs += [(self.first_values, seed) for seed in self.seeds[1:2]]
+        for number, (values, seed) in enumerate(jobs, 1):
+            with suppress(InputError):  # such values only fail their own trial
                 places.append(self.sweep.compose([*self.overrides(values), f"seed={seed}"], number).place)
-        if any(place.base != self.place.base for place in places):
+        if any(place.base != places[0].base for place in places):
             raise InputError(
                 f"a search keeps its study in one folder, so {folder_key(self.sweep.config.hydra)} cannot differ "
                 "between its jobs. Name each job's folder within it by hydra.sweep.subdir."
             )
         check_distinct(places)
 
-    def overrides(self, values: dict[str, str]) -> list[str]:
-        fixed = [line for line in self.sweep.fixed if line.partition("=")[0] != "seed"]
-        return fixed + self.kept + [f"{self.space[key].get_key_element()}={value}" for key, value in values.items()]
-
-    def settle(self, study: Any) -> None:
-        """Store the question in a new study, or hold it to the one that is stored."""
-        if stored := study.user_attrs.get("question"):
-            stored = upgrade_question(stored)
-            automatic_keys = stored.pop("automatic_keys")
-            self._keep_former_question(stored)
-            self._compare(stored)
-            self._keep_former_defaults(study.trials, automatic_keys)
-        else:
-            automatic_keys = [key for key in AUTOMATIC_KEYS if self.settings.algo.get(key) == "auto"]
-            study.set_user_attr("question", self._record() | {"automatic_keys": automatic_keys})
+    def attach(self, study: Any) -> None:
+        """Store the spec in a new study. For an existing one, adopt its defaults and refuse any other difference."""
+        root = self.sweep.root
+        stored = upgrade_study(study, root)
+        if "spec" not in stored:
+            if study.trials:
+                raise InputError(f"the study in {root} is not one of rltrain's. Choose another run_dir.")
+            settings = self.first_job.request.settings.changed({"run_dir": None, "search.space": {}})
+            config = yaml.safe_dump({"format_version": FORMAT_VERSION} | settings.model_dump(), sort_keys=False)
+            study.set_user_attr("config", {"values": self.first_values, "yaml": config})
+            study.set_user_attr("spec", self._record())
+            return
+        self._adopt(stored["spec"])
+        self._refuse_differences(stored["spec"])
+        own_lines = [f"{key}={value}" for key, value in self.settings.search.space.items()]
+        own_lines += [str(override.input_line) for override in self.sweep.swept.values()]
+        points = [trial.user_attrs.get("settings", {}) for trial in study.trials]
+        points.append(stored.get("config", {}).get("values", {}))
+        admit_study(root, self.space, own_lines, [*self.seeds, self.total_steps, self.eval_every], points)
+        # One config says nothing about the defaults that go with another algorithm, env or preset.
+        if "config" in stored and not {"algo", "env", "preset"} & set(self.space):
+            config = admitted_config(root, stored["config"]["yaml"])
+            job = self.sweep.compose([*self.overrides(stored["config"]["values"]), f"seed={self.seeds[0]}"])
+            values = _values_to_pin(config, job.request)
+            values = {key: value for key, value in values.items() if key.partition(".")[0] not in self.space}
+            self.pinned += admitted_overrides(root, values)
 
     def _record(self) -> dict[str, Any]:
         keys = {line: line.partition("=")[0].lstrip("+~") for line in self.sweep.fixed}
@@ -131,14 +121,14 @@ class Question:
             key: line for line, key in keys.items() if not may_change(key) and not key.startswith(("search", "run_dir"))
         }
         record |= {key: override.input_line for key, override in self.space.items()}
-        record |= {"seeds": self.seeds, "total_steps": self.total_steps, "eval.every": self.every}
+        record |= {"seeds": self.seeds, "total_steps": self.total_steps, "eval.every": self.eval_every}
         return record | {key: lookup(self.settings.model_dump(), key) for key in _METRIC_KEYS}
 
-    def _compare(self, stored: dict[str, Any]) -> None:
+    def _refuse_differences(self, stored: dict[str, Any]) -> None:
         asked = self._record()
         for key in sorted({*stored, *asked}):
             before = stored.get(key, "not given")
-            if holds_arguments(key) and "=" in str(before):  # it may have been stored with a secret's value
+            if holds_arguments(key) and "=" in str(before):  # the stored line may hold a secret's value
                 before = with_secrets_by_name(*parse([str(before)])).input_line
             if asked.get(key, "not given") not in (before, stored.get(key)):
                 raise InputError(
@@ -146,52 +136,51 @@ class Question:
                     "so its trials would not compare. Repeat that, or choose another run_dir."
                 )
 
-    def _keep_former_question(self, stored: dict[str, Any]) -> None:
-        """Wherever the command leaves it to the defaults."""
-        typed = self.sweep.typed | set(self.sweep.swept)
-        if "total_steps" not in typed and stored["total_steps"] != self.total_steps:
+    def _adopt(self, stored: dict[str, Any]) -> None:
+        """Take the stored budget, seeds and space, wherever the command leaves them to the defaults."""
+        explicit_keys = self.sweep.explicit_keys | set(self.sweep.swept)
+        if "total_steps" not in explicit_keys and stored["total_steps"] != self.total_steps:
             self.total_steps = stored["total_steps"]
-            self.kept.append(f"total_steps={self.total_steps}")
-        if "eval.every" not in typed:
-            self.every = stored["eval.every"]
-        if not {"seed", "search.seeds"} & typed:
+            self.pinned.append(f"total_steps={self.total_steps}")
+        if "eval.every" not in explicit_keys:
+            self.eval_every = stored["eval.every"]
+        if not {"seed", "search.seeds"} & explicit_keys:
             self.seeds = stored["seeds"]
-        if self.settings.search.space and not any(key.startswith("search.space") for key in typed):
-            lines = parse(
-                [line for line in stored.values() if isinstance(line, str) and "=" in line], self.sweep.loader
-            )
-            searched = {each.key_or_group: each for each in lines if each.is_sweep_override()}
-            self.space = {key: each for key, each in searched.items() if key not in self.fixed_keys}
-            self.space |= {key: each for key, each in self.sweep.swept.items() if key != "seed"}
+        if self.settings.search.space and not any(key.startswith("search.space") for key in explicit_keys):
+            lines = [line for line in stored.values() if isinstance(line, str) and "=" in line]
+            sweeps = [override for override in parse(lines, self.sweep.loader) if override.is_sweep_override()]
+            self.space = {sweep.key_or_group: sweep for sweep in sweeps if sweep.key_or_group not in self.fixed_keys}
+            self.space |= {key: override for key, override in self.sweep.swept.items() if key != "seed"}
 
-    def _keep_former_defaults(self, trials: list[Any], automatic_keys: list[str]) -> None:
-        """Whatever the command leaves open stays as it was for the first trial that has a run."""
-        own = [f"{key}={value}" for key, value in self.settings.search.space.items()]
-        own += [str(each.input_line) for each in self.sweep.swept.values()]
-        admit_study(self.sweep.root, self.space, own, [*self.seeds, self.total_steps, self.every], trials)
-        # One trial says nothing of the defaults that go with another algorithm, env or preset.
-        if {"algo", "env", "preset"} & set(self.space):
-            return
-        for trial in trials:
-            folder = RunFolder(self.sweep.root / trial.user_attrs.get("folder", job_name(trial.number, self.seeds[0])))
-            if folder.holds_run():
-                break
-        else:
-            return
-        stored = read_settings(folder)
-        overrides = [*self.overrides(trial.user_attrs["settings"]), f"seed={self.seeds[0]}"]
-        request = self.sweep.compose(overrides, trial.number * len(self.seeds)).request
-        former = former_defaults(stored, request)
-        for key in AUTOMATIC_KEYS:
-            if request.settings.algo.get(key) == "auto" and key not in automatic_keys:
-                former[f"algo.{key}"] = stored.algo[key]
-        for key in _SCORING_KEYS:
-            value = lookup(stored.model_dump(), key)
-            if key not in request.typed and value != lookup(request.settings.model_dump(), key):
-                former[key] = value
-        former = {
-            key: value
-            for key, value in former.items()
-            if key.partition(".")[0] not in self.space and key != "network.name"
-        }
-        self.kept += admitted_overrides(self.sweep.root, former)
+
+def _sample_values(override: Any) -> list[str]:
+    """Return a key's choices, or an interval's start, a value inside it and its end."""
+    if not override.is_sweep_override() or override.key_or_group in ("total_steps", "eval.every", *_METRIC_KEYS):
+        raise InputError(f"{override.input_line} cannot be searched. Give it an interval or choices, or fix it.")
+    if not override.is_interval_sweep():
+        return ordered_values(override)
+    start, end = override.value().start, override.value().end
+    if start >= end or start <= (0 if "log" in override.value().tags else -math.inf):
+        raise InputError(f"{override.input_line}: an interval must rise, and start above 0 if it is log.")
+    inside = end if isinstance(start, int) else start + (end - start) / math.pi  # which is no whole number
+    return [str(start), str(inside), str(end)]
+
+
+def _values_to_pin(stored: dict[str, Any], request: Request) -> dict[str, Any]:
+    """Return the values of a study's config that the same command no longer composes, because a default changed."""
+    now = request.settings.model_dump()
+    code_keys = [key for key in ("env.id", "algo.kind", "network.encoder") if ":" in str(lookup(now, key))]
+    code_keys += {"env.id"} & request.typed  # a script may have registered the env
+    if differences(code_keys, now, stored):  # the user's code must not get arguments that were approved for other code
+        return {}
+    unpinned = ("wrappers", "callbacks", "search", "preset", "network.name")
+    keys = {key for key in flatten(stored) | flatten(now) if not key.startswith(unpinned)} - request.typed
+    values = {}
+    for key, (new, old) in differences(keys, now, stored).items():
+        is_chosen_per_run = is_left_open(key, new) and not key.startswith("algo.")
+        if key in _SCORING_KEYS or not (may_change(key) or is_chosen_per_run):
+            values[key] = old
+    for name in stored["wrappers"] | now["wrappers"]:
+        if not identical(stored["wrappers"].get(name), now["wrappers"].get(name)):
+            values[f"wrappers.{name}"] = stored["wrappers"].get(name)
+    return values

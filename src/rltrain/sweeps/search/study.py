@@ -1,8 +1,5 @@
-"""Where a search's Optuna study is stored: a journal, which unlike SQLite needs no locks of the file system."""
+"""Opens a search's Optuna study. It is stored as a journal, which unlike SQLite needs no file locks."""
 
-import shutil
-import sqlite3
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +8,10 @@ from typing import Any
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
 from rltrain.runs.locks import hold_lock
+from rltrain.runs.migrations.searches import convert_database
 from rltrain.system.imports import import_extra
-from rltrain.system.terminal import say
 
 NAME = "rltrain"
-JOURNAL = "study.jsonl"
-DATABASE = "study.db"  # where format 1 kept it
 
 
 class _AlreadyLocked:
@@ -32,13 +27,12 @@ class _AlreadyLocked:
 @contextmanager
 def open_study(root: Path, goal: str = "max") -> Iterator[Any]:
     optuna = import_extra("optuna", "search")
-    journal = root / JOURNAL
+    journal = root / "study.jsonl"
     with hold_lock(root / "study.lock", f"another search is running in {root}."):
         if journal.exists():
             _drop_torn_line(journal)
-        elif (root / DATABASE).exists():
-            write_atomically(journal, _as_journal(root / DATABASE))
-            say(f"The study goes on in {journal}. {DATABASE} is left as it is, and no longer used.")
+        else:
+            convert_database(journal, NAME, _storage)
         try:
             storage = _storage(journal)
         except (ValueError, KeyError, TypeError) as error:
@@ -52,29 +46,7 @@ def _storage(journal: Path) -> Any:
 
 
 def _drop_torn_line(journal: Path) -> None:
-    """A kill can cut the last line short, and the next would be joined to it."""
+    """Drop a last line that a kill cut short, since the next line would be joined to it."""
     whole, newline, torn = journal.read_bytes().rpartition(b"\n")
     if torn:
         write_atomically(journal, whole + newline)
-
-
-def _as_journal(database: Path) -> bytes:
-    """Read from a copy, where SQLite has its locks and may roll back a write that was cut short."""
-    from sqlalchemy.exc import DatabaseError
-
-    optuna = import_extra("optuna", "search")
-    with tempfile.TemporaryDirectory() as folder:
-        for path in database.parent.glob(f"{DATABASE}*"):
-            shutil.copyfile(path, Path(folder, path.name))
-        journal = Path(folder, JOURNAL)
-        new = _storage(journal)
-        try:
-            # A creator, not a URL, so that any character may be in the path.
-            creator = {"creator": lambda: sqlite3.connect(Path(folder, DATABASE))}
-            old = optuna.storages.RDBStorage("sqlite://", engine_kwargs=creator)
-            if NAME in optuna.get_all_study_names(old):
-                optuna.copy_study(from_study_name=NAME, from_storage=old, to_storage=new)
-        except (DatabaseError, optuna.exceptions.StorageInternalError) as error:
-            raise InputError(f"{database} is damaged. Restore it, or choose another run_dir.") from error
-        old.engine.dispose()
-        return journal.read_bytes()

@@ -1,10 +1,9 @@
-"""A search's best settings, as a command and as an experiment file."""
+"""Prints a search's best settings as a command, and saves them as an experiment file."""
 
 import hashlib
 import itertools
 import os
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from hydra.types import RunMode
@@ -12,11 +11,10 @@ from hydra.types import RunMode
 from rltrain.config.composer.job_request import request_from
 from rltrain.config.composer.loader import PRIMARY, Loader
 from rltrain.config.experiment import as_experiment
-from rltrain.config.keys import find, flatten
 from rltrain.config.settings import RunSettings
-from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 from rltrain.runs.files import write_atomically
+from rltrain.runs.migrations.searches import is_unsigned_winner
 from rltrain.sweeps.sweep import Sweep
 from rltrain.system.terminal import say
 
@@ -26,8 +24,8 @@ _SIGNATURE = b"# The search replaces this file, unless you have edited it. Check
 def announce_winner(sweep: Sweep, overrides: list[str]) -> None:
     winner = [line for line in overrides if _is_part_of_result(line)]
     request = sweep.compose(overrides).request
-    typed = [key for key in request.typed if _is_part_of_result(f"{key}=")]
-    path = _save(sweep.root, as_experiment(request.settings, typed).encode())
+    explicit_keys = [key for key in request.typed if _is_part_of_result(f"{key}=")]
+    path = _save(sweep.root, as_experiment(request.settings, explicit_keys).encode())
     from_file = shlex.quote(f"+experiment={path}")
     if _trains_alone(winner, request.settings):
         say(f"\nBest: rltrain {shlex.join(winner)}\nOr:   rltrain {from_file}")
@@ -40,7 +38,7 @@ def announce_winner(sweep: Sweep, overrides: list[str]) -> None:
 def _save(root: Path, experiment: bytes) -> Path:
     """Write best.yaml, or else best_2.yaml and so on. Only a file that is as a search wrote it is replaced."""
     paths = (root / (f"best_{number}.yaml" if number > 1 else "best.yaml") for number in itertools.count(1))
-    path = next(each for each in paths if _may_replace(each))
+    path = next(filter(_may_replace, paths))
     if path.name != "best.yaml":
         say(f"{root / 'best.yaml'} is not as this search wrote it, so it is kept, and the winner is in {path.name}.")
     write_atomically(path, _signed(experiment))
@@ -55,22 +53,11 @@ def _may_replace(path: Path) -> bool:
     if path.is_symlink() or not (path.is_file() and os.access(path, os.R_OK)):
         return not os.path.lexists(path)
     text = path.read_bytes()
-    return text == _signed(text.rpartition(_SIGNATURE)[0]) or _only_repeats_a_trial(path)
-
-
-def _only_repeats_a_trial(path: Path) -> bool:
-    """Whether the file holds nothing but values of one trial, as the unsigned winner of an earlier format does."""
-    with suppress(InputError):
-        values, text = read_yaml(path)
-        if values and "#" not in text.removeprefix("# @package _global_\n"):
-            given = flatten({key: value for key, value in values.items() if key != "defaults"})
-            trials = (read_yaml(file)[0] for file in path.parent.glob("*/config.yaml"))
-            return any(all(find(trial, key) == value for key, value in given.items()) for trial in trials)
-    return False
+    return text == _signed(text.rpartition(_SIGNATURE)[0]) or is_unsigned_winner(path)
 
 
 def _trains_alone(overrides: list[str], settings: RunSettings) -> bool:
-    """Whether these make the winner one new run. A file among them may ask for the sweep again, or for its folder."""
+    """Return whether the overrides train the winner as one new run. A file among them may ask for a sweep."""
     try:
         cfg = Loader().load_job(PRIMARY, overrides)
         alone = request_from(cfg, cfg.hydra).settings
