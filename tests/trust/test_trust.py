@@ -19,6 +19,7 @@ from rltrain.checkpoint.archive import write_archive
 from rltrain.config.keys import ABSENT, assign
 from rltrain.config.stored import read_settings
 from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.search.study import open_study
 from rltrain.trust.approvals import Action, approve, require_approval
 
 PPO = f"{SMALL['ppo']} preset=plain env.backend=sync eval.max_steps=20"
@@ -278,10 +279,12 @@ SEARCH = f"-m {QUICK} {PPO} total_steps=16 algo.lr=interval(1e-4,1e-3) search.se
     ],
     ids=["path", "key", "word"],
 )
-def test_a_trials_config_cannot_add_overrides_to_a_search(changes, named, cli, in_process):
+def test_a_studys_config_cannot_add_overrides_to_a_search(changes, named, cli, in_process):
     with as_a_stranger():
         assert cli(f"{SEARCH} search.trials=1").code == 0
-    edit_config(changes, "theirs/trial-000_seed-0")
+    edit_config(changes, shutil.move("theirs/trial-000_seed-0", "edited"))
+    with open_study(Path("theirs")) as study:
+        study.set_user_attr("config", study.user_attrs["config"] | {"yaml": Path("edited/config.yaml").read_text()})
     assert_refused(cli(f"{SEARCH} search.trials=2"), named)
 
 

@@ -151,28 +151,6 @@ def continue_with(stored: RunSettings, request: Request, record: Sequence[Change
     return stored.changed(changes | {key: getattr(request.settings, key) for key in PER_LAUNCH})
 
 
-def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
-    """The stored run's values, by key, wherever its own request composes to something else today."""
-    old = stored.model_dump()
-    new = request.settings.model_dump()
-    own_code = [key for key in ("env.id", "algo.kind", "network.encoder") if ":" in str(lookup(new, key))]
-    own_code += {"env.id"} & request.typed  # a script may have registered it
-    if differences(own_code, new, old):  # the user's code must not get arguments that were approved for other code
-        return {}
-    keys = {
-        key for key in flatten(old) | flatten(new) if not key.startswith(("wrappers", "callbacks", "search", "preset"))
-    }
-    found = {
-        key: stored_value
-        for key, (value, stored_value) in differences(keys - request.typed, new, old).items()
-        if not may_change(key) and not is_left_open(key, value)
-    }
-    for name in old["wrappers"] | new["wrappers"]:
-        if not identical(old["wrappers"].get(name), new["wrappers"].get(name)):
-            found[f"wrappers.{name}"] = old["wrappers"].get(name)
-    return found
-
-
 def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
     if summary.get("status") != "finished":
         return False
