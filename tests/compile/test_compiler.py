@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import rltrain
-from rltrain.compile import cpu_kernels, inductor
+from rltrain.compile import cpu_substitutes, inductor
 from rltrain.compile.compiler import Compiler
 from rltrain.compile.tracing import trace, written_inputs
 
@@ -89,7 +89,7 @@ def test_substituted_kernels_equal_torchs():
         (aten.baddbmm.default, (bias, left, right)),
         (aten.tanh.default, (torch.linspace(-20, 20, 10_001),)),
     ):
-        result = cpu_kernels.SUBSTITUTES[operation](*arguments)
+        result = cpu_substitutes.SUBSTITUTES[operation](*arguments)
         if result is not NotImplemented:
             assert_close(result, operation(*arguments), atol=1e-4 if len(arguments) > 1 else 4e-7, rtol=0)
 

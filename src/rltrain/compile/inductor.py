@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from rltrain.compile.cache import build_target, cache_folder, inductor_caching_in
-from rltrain.compile.kernels import Kernels
+from rltrain.compile.kernels import CppKernels
 from rltrain.compile.linker import link
 from rltrain.compile.torch_internals import (
     AsyncCompile,
@@ -59,7 +59,7 @@ def _cached_in(folder: Path) -> Iterator[None]:
 
 def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[Tensor]], Sequence[Tensor]]:
     """A function of a list like `examples`, which it may empty. Where the graph allows, it is a `Program`."""
-    kernels = Kernels()
+    kernels = CppKernels()
     deferred = patch.object(AsyncCompile, "cpp_pybinding", lambda _, types, source: kernels.add(types, source))
     is_on_cpu = all(example.is_cpu for example in examples)
     signature = _signature(graph)
@@ -75,7 +75,7 @@ def generate_code(graph: GraphModule, examples: list[Tensor]) -> Callable[[list[
     options = {
         "compile_threads": 1,  # worker processes would cost more memory and time than these small graphs repay
         "size_asserts": False,
-        "pattern_matcher": not is_on_cpu,  # it would undo cpu_kernels.py
+        "pattern_matcher": not is_on_cpu,  # it would undo cpu_substitutes.py
         "fallback_random": True,  # so that dropout draws what it would in eager code
         "cpp.threads": torch.get_num_threads(),  # stated, so that it is part of the cache's key
     }

@@ -11,8 +11,8 @@ from rltrain.compile.program import addresses_of
 HEAD = 'extern "C"  void  kernel('
 
 
-class Kernel:
-    def __init__(self, name: str, types: list[str], source: str, group: "Kernels") -> None:
+class CppKernel:
+    def __init__(self, name: str, types: list[str], source: str, group: "CppKernels") -> None:
         if source.count(HEAD) != 1:
             raise ValueError(f"a generated kernel has no line that begins with {HEAD}")
         self.name = name
@@ -33,14 +33,14 @@ class Kernel:
         self.function(addresses_of(tensors))
 
 
-class Kernels:
+class CppKernels:
     """All the kernels of a graph. They are built as one library, and only if Python comes to call one of them."""
 
     def __init__(self) -> None:
-        self.kernels: list[Kernel] = []
+        self.kernels: list[CppKernel] = []
 
-    def add(self, types: list[str], source: str) -> Kernel:
-        self.kernels.append(Kernel(f"kernel{len(self.kernels)}", types, source, self))
+    def add(self, types: list[str], source: str) -> CppKernel:
+        self.kernels.append(CppKernel(f"kernel{len(self.kernels)}", types, source, self))
         return self.kernels[-1]
 
     @cached_property

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.compile.kernels import Kernel
+from rltrain.compile.kernels import CppKernel
 from rltrain.compile.libraries import Library, exported
-from rltrain.compile.program import ENTRY, Layout, Program
+from rltrain.compile.program import ENTRY, Program, TensorLayout
 
 ALIGNMENT = 64
 PRODUCT = Path(__file__).with_name("matrix_product.h")
@@ -42,7 +42,7 @@ class _Memory:
 @dataclass(frozen=True)
 class _StandIn:
     memory: _Memory
-    layout: Layout
+    layout: TensorLayout
     offset: int = 0  # in elements
 
     def address(self) -> str:
@@ -52,7 +52,7 @@ class _StandIn:
 def link(call: Callable[..., Any], examples: Sequence[Tensor]) -> Program | None:
     """None if Inductor's `call` does more than run its kernels and multiply matrices, as for a convolution."""
     script = _Script()
-    inputs = [_StandIn(_Memory(f"input{number}"), Layout.of(each)) for number, each in enumerate(examples)]
+    inputs = [_StandIn(_Memory(f"input{number}"), TensorLayout.of(each)) for number, each in enumerate(examples)]
     try:
         outputs = script.perform(call, inputs)
     except (_CannotLinkError, NameError, AttributeError, TypeError):  # a stand-in or a name lacks what was asked of it
@@ -78,7 +78,7 @@ class _Script:
     def perform(self, call: Any, inputs: list[_StandIn]) -> list[_StandIn]:
         dtypes = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
         names = call.__globals__
-        kernels = {name: self._define(each) for name, each in names.items() if isinstance(each, Kernel)}
+        kernels = {name: self._define(each) for name, each in names.items() if isinstance(each, CppKernel)}
         known = {
             "torch": SimpleNamespace(**dtypes),
             "empty_strided_cpu": self._allocate,
@@ -96,12 +96,12 @@ class _Script:
             operand.memory.uses.append(len(self.statements))
         self.statements.append((text, operands))
 
-    def _define(self, kernel: Kernel) -> Callable[..., None]:
+    def _define(self, kernel: CppKernel) -> Callable[..., None]:
         self.definitions.append(kernel.definition)
         return lambda *operands: self.write(kernel.statement(["{}"] * len(operands)), *operands)
 
     def _allocate(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> _StandIn:
-        layout = Layout(shape, strides, dtype)
+        layout = TensorLayout(shape, strides, dtype)
         self.buffers.append(_Memory("scratch", math.ceil(layout.span() / ALIGNMENT) * ALIGNMENT))
         return _StandIn(self.buffers[-1], layout)
 
@@ -119,7 +119,7 @@ class _Script:
 
 
 def _reinterpret(base: _StandIn, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> _StandIn:
-    return _StandIn(base.memory, Layout(shape, strides, base.layout.dtype), base.offset + offset)
+    return _StandIn(base.memory, TensorLayout(shape, strides, base.layout.dtype), base.offset + offset)
 
 
 def _strides(matrices: _StandIn) -> str:

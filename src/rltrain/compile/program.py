@@ -14,13 +14,13 @@ from rltrain.compile.torch_runtime import empty_strided_cpu
 ENTRY = "run"
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Layout":
+    def of(cls, tensor: Tensor) -> "TensorLayout":
         return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
     def span(self) -> int:
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 class Program:
     """The library's function takes the addresses of the outputs, the inputs and a scratch space."""
 
-    def __init__(self, library: Library, scratch_bytes: int, outputs: Sequence[Layout]) -> None:
+    def __init__(self, library: Library, scratch_bytes: int, outputs: Sequence[TensorLayout]) -> None:
         self.library = library
         self.outputs = outputs
         self.function = library.function(ENTRY)

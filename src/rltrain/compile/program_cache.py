@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rltrain.compile.cache import cache_folder, cache_key, read_sealed, write_sealed
 from rltrain.compile.libraries import Library
-from rltrain.compile.program import Layout, Program
+from rltrain.compile.program import Program, TensorLayout
 from rltrain.compile.torch_runtime import TorchDispatchMode
 
 
@@ -26,7 +26,7 @@ class OpRecorder(TorchDispatchMode):
         self.flat_vectors = {storage_address(flat): flat for flat in flat_vectors}
         self.numbers = {example: number for number, example in enumerate(examples)}
         self.held: list[Tensor] = []  # the tensors that it reached other than through its arguments
-        self.events: list[Any] = [torch.get_num_threads(), *map(Layout.of, examples)]
+        self.events: list[Any] = [torch.get_num_threads(), *map(TensorLayout.of, examples)]
         self.written: list[tuple[Tensor, Tensor]] = []
         try:
             with self:
@@ -62,7 +62,7 @@ class OpRecorder(TorchDispatchMode):
             self.numbers[value] = len(self.numbers)
             self.held.append(source := self.flat_vectors.get(storage_address(value), value))
             first_sharer = [storage_address(each) for each in self.held].index(storage_address(value))
-            self.events.append((first_sharer, Layout.of(source), Layout.of(value), value.storage_offset()))
+            self.events.append((first_sharer, TensorLayout.of(source), TensorLayout.of(value), value.storage_offset()))
         return self.numbers[value]
 
 
@@ -77,7 +77,9 @@ def find_program(recorder: OpRecorder) -> tuple[Program, list[Tensor]] | None:
     if (data := read_sealed(_entry_path(recorder))) is None:
         return None
     entry = json.loads(data)
-    outputs = [Layout(tuple(shape), tuple(strides), getattr(torch, kind)) for shape, strides, kind in entry["out"]]
+    outputs = [
+        TensorLayout(tuple(shape), tuple(strides), getattr(torch, kind)) for shape, strides, kind in entry["out"]
+    ]
     try:
         program = Program(Library(entry["library"]), entry["scratch_bytes"], outputs)
     except OSError:  # any part of a cache may be deleted or damaged
@@ -111,5 +113,5 @@ def storage_address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _identity(tensor: Tensor) -> tuple[int, Layout]:
-    return tensor.data_ptr(), Layout.of(tensor)
+def _identity(tensor: Tensor) -> tuple[int, TensorLayout]:
+    return tensor.data_ptr(), TensorLayout.of(tensor)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from rltrain.compile.cpu_kernels import SUBSTITUTES
+from rltrain.compile.cpu_substitutes import SUBSTITUTES
 from rltrain.compile.fallbacks import UntraceableError
 from rltrain.compile.program_cache import may_write, storage_address
 from rltrain.compile.torch_internals import make_fx, no_dispatch
