@@ -138,11 +138,18 @@ def test_a_graph_that_fails_halfway_through_its_first_call_is_undone_and_the_ste
 def test_a_tensor_that_is_only_read_such_as_a_replay_buffer_is_not_copied_for_the_first_call():
     replay, total = torch.ones(4, 2), torch.zeros(1)
     graph, held = trace(lambda rows: [total.add_(replay[rows, 0].sum())], [torch.tensor([1, 2])], [])
-    assert dict(zip([(2,), *(each.shape for each in held)], written_inputs(graph))) == {
-        (2,): False,
-        (4, 2): False,
-        (1,): True,
-    }
+    assert [tensor.shape for tensor in held] == [(4, 2), (1,)] and written_inputs(graph) == [2]
+
+
+def test_only_the_operands_that_an_operation_writes_count_as_written():
+    def function(read, through_view, through_data, mean, variance, out):
+        torch._foreach_add_([through_view.split(1)[0]], [read[0:1]])
+        through_data.data.add_(read)
+        return [nn.functional.batch_norm(read, mean, variance, training=True), torch.neg(read, out=out)]
+
+    shapes = (2, 2), (2, 2), (2, 2), (2,), (2,), (2, 2)
+    graph, _ = trace(function, [torch.ones(shape) for shape in shapes], [])
+    assert written_inputs(graph) == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(("device", "deterministic"), [("cpu", False), ("meta", True)])

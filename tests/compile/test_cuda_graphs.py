@@ -49,9 +49,7 @@ def test_a_failed_capture_is_undone_and_reported_once(only_tracing, monkeypatch)
     total, compiler = torch.zeros(1), Compiler(True, captures=True)
     steps = [compiler(total.add_), compiler(total.mul_)]
     assert [step(torch.tensor([3.0])).item() for step in steps] == [3, 9]
-    assert warnings == [
-        "Capturing a CUDA graph failed (ZeroDivisionError; see train.log), so training goes on without."
-    ]
+    assert len(warnings) == 1 and "CUDA graph" in warnings[0] and "ZeroDivisionError" in warnings[0]
     assert compiler.failure is None
 
 

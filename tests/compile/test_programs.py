@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from rltrain.compile import cache, inductor, linker
 from rltrain.compile.compiler import Compiler
+from rltrain.compile.graphs import GraphBuilder
 from rltrain.compile.program import Program
 from rltrain.compile.tracing import trace
 
@@ -55,6 +56,12 @@ def test_a_program_is_found_again_for_other_tensors_but_not_for_other_arithmetic
     assert accumulate(torch.zeros(2), 2, [1.0, 2.0]) == [4, 12]
     assert accumulate(torch.ones(2), 2, [3.0]) == [14] and len(generated) == 1
     assert accumulate(torch.zeros(2), 3, [1.0]) == [6] and len(generated) == 2
+
+
+def test_a_cached_program_knows_which_arguments_it_writes(generated):
+    arguments = torch.ones(2), torch.ones(2)
+    graphs = [GraphBuilder(False).build(lambda x, y: y.data.add_(x) * 2, arguments) for _ in range(2)]
+    assert [graph.changed_arguments for graph in graphs] == [[1], [1]] and len(generated) == 1
 
 
 def in_new_process(function):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -37,13 +37,10 @@ class GraphBuilder:
         from rltrain.compile.program_cache import OpRecorder, find_program, store_program
 
         result = None
-        changed: list[int] = []
 
         def flat_function(*tensors: Tensor) -> list[Tensor]:
-            nonlocal result, changed
-            versions = [tensor._version for tensor in tensors]
+            nonlocal result
             result = function(*with_leaves(arguments, tensors))
-            changed = [number for number, tensor in enumerate(tensors) if tensor._version != versions[number]]
             return collect_leaves([result], [])
 
         # Clones keep equal inputs apart.
@@ -51,16 +48,16 @@ class GraphBuilder:
         gpus = list({example.device for example in examples if example.is_cuda})
         is_on_cpu = all(example.is_cpu for example in examples)
         code: Code
-        written: list[Tensor] = []
         # A graph from Dynamo that fails halfway would leave gradients on.
         with torch.random.fork_rng(devices=gpus), torch.set_grad_enabled(torch.is_grad_enabled()):
             recorder = OpRecorder(flat_function, examples, self.flat_vectors) if is_on_cpu else None
             if recorder and (found := find_program(recorder)):
-                code, held = found
+                code, held, written = found
             else:
                 code, held, written = self._generate(flat_function, examples)
                 if recorder and isinstance(code, Program):
-                    store_program(recorder, code, held)
+                    store_program(recorder, code, held, written)
+            written_arguments = [index for index in written if index < len(examples)]
             if self.captures and (captured := self._capture(code, examples, held, written)):
                 code, held = captured, []
         if isinstance(code, Program):
@@ -68,12 +65,12 @@ class GraphBuilder:
             held = []
         build_result = builder_of(result)
         self.count += 1
-        return Graph(lambda tensors: build_result(iter(code(tensors + held))), changed)
+        return Graph(lambda tensors: build_result(iter(code(tensors + held))), written_arguments)
 
     def _generate(
         self, function: Callable[..., list[Tensor]], examples: list[Tensor]
-    ) -> tuple[Code, list[Tensor], list[Tensor]]:
-        """Return machine code, the held tensors that it takes after the arguments, and all that it may write."""
+    ) -> tuple[Code, list[Tensor], list[int]]:
+        """Return machine code, the captured tensors that it takes after the arguments, and the inputs it writes."""
         if not self.has_announced:
             self.has_announced = True
             log.info("Compiling. The first time for this network on this machine, that can take a minute.")
@@ -81,28 +78,24 @@ class GraphBuilder:
         from rltrain.compile.tracing import trace, written_inputs
 
         def generate_and_try() -> Code:
-            graph, _ = traced.pop() if traced else trace(function, examples, self.flat_vectors)  # Inductor changes it
-            code = inductor.generate_code(graph, [*examples, *held])
-            with _restored(written):  # some kernels are built only as they are first called
-                code([*examples, *held])
+            code = inductor.generate_code(deepcopy(graph), examples + held)  # Inductor changes the graph
+            with _restoring(examples + held, written):  # some kernels are built only as they are first called
+                code(examples + held)
             return code
 
         with torch_silenced():
-            traced = [trace(function, examples, self.flat_vectors)]
-            graph, held = traced[0]
-            written = list(compress(examples + held, written_inputs(graph)))
+            graph, held = trace(function, examples, self.flat_vectors)
+            written = written_inputs(graph)
             return inductor.with_inductor(generate_and_try), held, written
 
     def _capture(
-        self, code: Code, examples: list[Tensor], held: list[Tensor], written: list[Tensor]
+        self, code: Code, examples: list[Tensor], held: list[Tensor], written: list[int]
     ) -> CapturedGraph | None:
         if len({tensor.device for tensor in examples + held}) > 1:
             return None  # a CUDA graph would keep the first value of a tensor on the host
-        may_change = set(written)
-        changed = [number for number, example in enumerate(examples) if example in may_change]
         try:
-            with _restored(written):
-                return CapturedGraph(code, examples, held, changed)
+            with _restoring(examples + held, written):
+                return CapturedGraph(code, examples, held, [index for index in written if index < len(examples)])
         except Exception as error:
             log.debug("Capturing failed.", exc_info=True)
             log.warning(
@@ -113,7 +106,8 @@ class GraphBuilder:
 
 
 @contextmanager
-def _restored(tensors: Sequence[Tensor]) -> Iterator[None]:
+def _restoring(inputs: Sequence[Tensor], written: list[int]) -> Iterator[None]:
+    tensors = [inputs[index] for index in written]
     before = [tensor.clone() for tensor in tensors]
     try:
         yield

@@ -4,7 +4,7 @@ The function is run once eagerly, with its writes undone, and the hash of its op
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -46,11 +46,11 @@ class OpRecorder(TorchDispatchMode):
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         self.events.append((str(operation), self._describe(args), list(kwargs), self._describe([*kwargs.values()])))
-        if may_write(operation):
-            self.written += [(each.detach(), each.clone()) for each in _tensors([*args, *kwargs.values()])]
+        self.written += [(tensor.detach(), tensor.clone()) for tensor in written_operands(operation, args, kwargs)]
         result = operation(*args, **kwargs)
-        for tensor in _tensors([result]):
-            self.numbers.setdefault(tensor, len(self.numbers))
+        for tensor in _as_sequence(result):
+            if isinstance(tensor, Tensor):
+                self.numbers.setdefault(tensor, len(self.numbers))
         return result
 
     def _describe(self, value: Any) -> Any:
@@ -66,13 +66,16 @@ class OpRecorder(TorchDispatchMode):
         return self.numbers[value]
 
 
-def may_write(operation: Any) -> bool:
-    """Batch normalisation writes its running statistics without declaring it."""
-    schema = getattr(operation, "_schema", None)
-    return schema is not None and (schema.is_mutable or "batch_norm" in schema.name)
+def written_operands(operation: Any, args: Any, kwargs: Any) -> list[Any]:
+    """Return the tensors, or the graph nodes, that a call of `operation` writes in place."""
+    parameters = operation._schema.arguments if hasattr(operation, "_schema") else []
+    values = {parameter.name: value for parameter, value in zip(parameters, args)} | kwargs
+    # Batch normalisation writes its running statistics without declaring that it does.
+    names = [parameter.name for parameter in parameters if parameter.is_write] + ["running_mean", "running_var"]
+    return [operand for name in names for operand in _as_sequence(values.get(name)) if operand is not None]
 
 
-def find_program(recorder: OpRecorder) -> tuple[Program, list[Tensor]] | None:
+def find_program(recorder: OpRecorder) -> tuple[Program, list[Tensor], list[int]] | None:
     """Return the program, and the held tensors that it takes after its arguments."""
     if (data := read_sealed(_entry_path(recorder))) is None:
         return None
@@ -84,10 +87,10 @@ def find_program(recorder: OpRecorder) -> tuple[Program, list[Tensor]] | None:
         program = Program(Library(entry["library"]), entry["scratch_bytes"], outputs)
     except OSError:  # any part of a cache may be deleted or damaged
         return None
-    return program, [recorder.held[number].detach() for number in entry["held"]]
+    return program, [recorder.held[number].detach() for number in entry["held"]], entry["written"]
 
 
-def store_program(recorder: OpRecorder, program: Program, held: list[Tensor]) -> None:
+def store_program(recorder: OpRecorder, program: Program, held: list[Tensor], written: list[int]) -> None:
     """Store it, unless it holds a tensor that the function made itself, which no later recording could supply."""
     numbers = {_identity(tensor): number for number, tensor in enumerate(recorder.held)}
     with suppress(KeyError, OSError):
@@ -96,6 +99,7 @@ def store_program(recorder: OpRecorder, program: Program, held: list[Tensor]) ->
             "scratch_bytes": len(program.scratch),
             "out": [(shape, strides, str(dtype).removeprefix("torch.")) for shape, strides, dtype in program.outputs],
             "held": [numbers[_identity(tensor)] for tensor in held],
+            "written": written,
         }
         write_sealed(_entry_path(recorder), json.dumps(entry).encode())
 
@@ -104,9 +108,8 @@ def _entry_path(recorder: OpRecorder) -> Path:
     return cache_folder() / "programs" / recorder.key
 
 
-def _tensors(values: list[Any]) -> list[Tensor]:
-    flat = [each for value in values for each in (value if isinstance(value, list | tuple) else [value])]
-    return [each for each in flat if isinstance(each, Tensor)]
+def _as_sequence(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def storage_address(tensor: Tensor) -> int:

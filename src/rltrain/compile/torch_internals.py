@@ -2,6 +2,7 @@
 
 It is imported only when compiling begins, so a release of torch that moves one of these costs speed, and no run.
 """
+# ruff: noqa: F401
 
 from torch._dynamo import config as dynamo_config
 from torch._dynamo.exc import TorchDynamoException
@@ -22,30 +23,3 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._mode_utils import no_dispatch
-
-__all__ = [
-    "AsyncCompile",
-    "AttrSource",
-    "ConstantVariable",
-    "CppBuilder",
-    "CppScheduling",
-    "CppTorchDeviceOptions",
-    "FakeTensorMode",
-    "RandomVariable",
-    "ShapeEnv",
-    "TorchDynamoException",
-    "TracingContext",
-    "UserDefinedClassVariable",
-    "UserDefinedObjectVariable",
-    "VariableTracker",
-    "clear_caches",
-    "compile_fx",
-    "compile_fx_inner",
-    "dynamo_config",
-    "inductor_config",
-    "lowering_config",
-    "make_fx",
-    "no_dispatch",
-    "pick_vec_isa",
-    "tracing",
-]

@@ -10,7 +10,7 @@ from torch.fx import GraphModule
 
 from rltrain.compile.cpu_substitutes import SUBSTITUTES
 from rltrain.compile.fallbacks import UntraceableError
-from rltrain.compile.program_cache import may_write, storage_address
+from rltrain.compile.program_cache import storage_address, written_operands
 from rltrain.compile.torch_internals import make_fx, no_dispatch
 from rltrain.compile.torch_runtime import TorchDispatchMode
 
@@ -44,34 +44,29 @@ def _without_onednn() -> Iterator[None]:
         onednn.enabled = was_on
 
 
-def written_inputs(graph: GraphModule) -> list[bool]:
-    """For each of its inputs, false if the graph certainly leaves it as it is."""
-    return [_may_be_written(node) for node in graph.graph.find_nodes(op="placeholder")]
+def written_inputs(graph: GraphModule) -> list[int]:
+    """Return the indices of the inputs that the graph writes in place, directly or through a view."""
+    return [index for index, node in enumerate(graph.graph.find_nodes(op="placeholder")) if _is_written(node)]
 
 
-def _may_be_written(node: torch.fx.Node) -> bool:
-    return any(
-        may_write(user.target) or (getattr(user.target, "is_view", True) and _may_be_written(user))
-        for user in node.users
-    )
+def _is_written(node: torch.fx.Node) -> bool:
+    # A target that has no `is_view`, such as `getitem`, may return a view.
+    views = [user for user in node.users if getattr(user.target, "is_view", True)]
+    is_operand = any(node in written_operands(user.target, user.args, user.kwargs) for user in node.users)
+    return is_operand or any(map(_is_written, views))
 
 
 def _lift_held_tensors(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple[GraphModule, list[Tensor]]:
     """Turn the tensors that tracing recorded as constants into further inputs."""
     graph = traced.graph
-    first_operation = next(node for node in graph.nodes if node.op != "placeholder")
     held: dict[int, tuple[torch.fx.Node, Tensor]] = {}
-    constants = [node for node in graph.nodes if node.op == "get_attr"]
-    sources = []
-    for node in constants:
+    for node in [node for node in graph.nodes if node.op == "get_attr"]:
         tensor = getattr(traced, node.target)
         address = storage_address(tensor)
         source = next((flat for flat in flat_vectors if flat.data_ptr() == address), tensor)
         if id(source) not in held:
-            with graph.inserting_before(first_operation):
+            with graph.inserting_before(next(other for other in graph.nodes if other.op != "placeholder")):
                 held[id(source)] = graph.placeholder(f"held_{len(held)}"), source.detach()
-        sources.append((tensor, source))
-    for node, (tensor, source) in zip(constants, sources):
         replacement = held[id(source)][0]
         if source is not tensor:
             with graph.inserting_before(node):
