@@ -44,11 +44,11 @@ def use_route(route):
             from rltrain.compile import inductor, tracing
 
             graph, held = tracing.trace(function, examples, self.flat_vectors)
-            places = [program_cache._identity(tensor) for tensor in recorder.held]
+            places = [program_cache._identity(tensor) for tensor in recorder.closure]
             path.with_suffix(".held").write_text(json.dumps([places.index(program_cache._identity(t)) for t in held]))
             options = {"aot_inductor.output_path": str(path), "pattern_matcher": False, "compile_threads": 1}
             inductor.with_inductor(lambda: torch._inductor.aot_compile(graph, (*examples, *held), options=options))
-        held = [recorder.held[number].detach() for number in json.loads(path.with_suffix(".held").read_text())]
+        held = [recorder.closure[number].detach() for number in json.loads(path.with_suffix(".held").read_text())]
         return torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run, held, []
 
     generate = graphs.GraphBuilder._generate

@@ -61,7 +61,7 @@ def test_a_program_is_found_again_for_other_tensors_but_not_for_other_arithmetic
 def test_a_cached_program_knows_which_arguments_it_writes(generated):
     arguments = torch.ones(2), torch.ones(2)
     graphs = [GraphBuilder(False).build(lambda x, y: y.data.add_(x) * 2, arguments) for _ in range(2)]
-    assert [graph.changed_arguments for graph in graphs] == [[1], [1]] and len(generated) == 1
+    assert [graph.written_arguments for graph in graphs] == [[1], [1]] and len(generated) == 1
 
 
 def in_new_process(function):

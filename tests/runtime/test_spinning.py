@@ -53,7 +53,7 @@ def test_a_team_is_held_only_while_threads_wait_for_a_core(monkeypatch):
 
     monkeypatch.setattr(spinning, "sleeping_team", team)
     monkeypatch.setattr(spinning, "_seconds_waited", lambda: {"1": share * time.monotonic()})
-    monkeypatch.setattr(spinning, "SECONDS_BETWEEN_LOOKS", 0.01)
+    monkeypatch.setattr(spinning, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(spinning, "CALM_SECONDS", 0.01)
     with spinning.sharing_cores(2):
         time.sleep(0.1)

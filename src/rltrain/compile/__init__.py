@@ -1,1 +1,1 @@
-"""Turns losses and acting into machine code, and falls back to eager code where that fails."""
+"""Compiles losses and acting into machine code, and falls back to eager code where that fails."""

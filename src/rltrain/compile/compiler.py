@@ -1,11 +1,11 @@
 """Compiles a function of tensors, backward pass and optimiser included, into one graph.
 
-A function is traced once for each form of its arguments. Tensors that it reaches other than through its arguments
-(weights, optimiser moments, scheduled values) become inputs of the graph, so changing them in place needs no new trace.
-Python values are fixed at the trace. rltrain's own code never changes those, so its graphs run with no guards.
-Once a user's code takes part, every function runs under the guards of `torch.compile`.
+A function is traced once for each structure, shape and dtype of its arguments. The other tensors that it uses, such as
+weights and optimiser moments, are its closure. They become inputs of the graph too, so changing them in place needs no
+new trace. Python values are fixed at the trace. rltrain's own code never changes those, so its graphs run with no
+guards. Once a user's code takes part, every function runs under the guards of `torch.compile`.
 
-A function that cannot be compiled, or whose guards fail, is eager from then on. The others stay compiled.
+A function that cannot be compiled, or whose guards fail, runs eagerly from then on. The others stay compiled.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ log = logging.getLogger("rltrain")
 
 
 def missing_compiler(device: torch.device) -> str | None:
-    """Why compiling cannot work here, or None."""
+    """Return the reason why compiling cannot work on this machine and device, or None if it can."""
     if device.type not in ("cpu", "cuda"):
         return f"compiling is not supported on {device.type}"
     names = [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++"]
@@ -42,13 +42,13 @@ def missing_compiler(device: torch.device) -> str | None:
 
 class Compiler:
     def __init__(self, enabled: bool, captures: bool = False) -> None:
-        """One that `captures` replays each compiled function as a CUDA graph."""
+        """Create a compiler. With `captures`, each compiled function is captured and replayed as a CUDA graph."""
         self.enabled = enabled
         self.builder = GraphBuilder(captures)
         self.is_guarded = False
         self.functions: list[CompiledFunction] = []
-        self.eager: dict[str, str] = {}  # why a function has turned eager, by its key
-        self.failures = 0  # how many turned eager for a cause that may lie in this process, and not in their code
+        self.eager: dict[str, str] = {}  # why each eager function is not compiled, by its key
+        self.failures = 0  # the fallbacks whose cause may lie in this process, and not in the function's code
         self.traces: dict[str, str] = {}  # a checksum of each guarded graph
 
     @property
@@ -57,21 +57,21 @@ class Compiler:
 
     @property
     def failure(self) -> str | None:
-        """Why the first function turned eager."""
+        """Return the reason why the first function fell back to eager code, or None if none has."""
         return next(iter(self.eager.values()), None)
 
     def __call__(self, function: Callable[..., Any], name: str = "") -> Callable[..., Any]:
-        """`name` is what a message calls the function."""
+        """Return a function that compiles `function` on its first call. Warnings refer to it as `name`."""
         name = name or getattr(function, "__qualname__", type(function).__name__)
         self.functions.append(CompiledFunction(self, function, name, key=str(len(self.functions))))
         return self.functions[-1].call
 
     def guard(self) -> None:
-        """Say that a user's code takes part from now on."""
+        """Run every function under guards from now on, because a user's code takes part."""
         self.is_guarded = True
 
     def check_guards(self) -> None:
-        """Call this between updates, because a resume from there would trace with the new values and never notice."""
+        """Check the guards between updates. A run resumed here would trace the new values, and miss the change."""
         if self.is_guarded:
             for function in self.functions:
                 function.check_guards()
@@ -80,7 +80,7 @@ class Compiler:
         return {"eager": self.eager, "traces": self.traces}
 
     def load(self, saved: dict[str, Any]) -> None:
-        """Compile what the saved run would have compiled, since eager code rounds differently."""
+        """Keep eager the functions that the saved run ran eagerly, because eager code rounds differently."""
         self.eager = dict(saved["eager"])
         self.traces = dict(saved["traces"])
         for reason in self.eager.values():
@@ -98,26 +98,26 @@ class CompiledFunction:
 
     def call(self, *arguments: Any) -> Any:
         leaves: list[Tensor] = []
-        form: list[Any] = []
-        flatten(arguments, leaves, form)  # also when eager, so that a short trial finds a wrong argument
+        structure: list[Any] = []
+        flatten(arguments, leaves, structure)  # also when eager, so that a bad argument fails in a short trial too
         compiler = self.compiler
         if not compiler.enabled or self.key in compiler.eager:
             return self.function(*arguments)
         if compiler.is_guarded:
-            return self._call_guarded(arguments, leaves, form)
-        if (graph := self.graphs.get(tuple(form))) is None:
+            return self._call_guarded(arguments, leaves, structure)
+        if (graph := self.graphs.get(tuple(structure))) is None:
             try:
-                with _undisturbed():
-                    graph = self.graphs[tuple(form)] = compiler.builder.build(self.function, arguments)
+                with _shielded():
+                    graph = self.graphs[tuple(structure)] = compiler.builder.build(self.function, arguments)
             except Exception as error:
                 return self._fall_back(error, arguments)
         return graph.run([leaf.contiguous() for leaf in leaves])
 
-    def _call_guarded(self, arguments: tuple[Any, ...], leaves: list[Tensor], form: list[Any]) -> Any:
-        # Dynamo's guards also cover these traits of the arguments. A new one gets a graph of its own.
-        first_places: dict[int, int] = {}
-        traits = [(leaf.stride(), first_places.setdefault(id(leaf), len(first_places))) for leaf in leaves]
-        signature = (*form, *traits, torch.is_grad_enabled())
+    def _call_guarded(self, arguments: tuple[Any, ...], leaves: list[Tensor], structure: list[Any]) -> Any:
+        # Dynamo also guards the arguments' strides and aliasing, so each combination of those gets its own graph.
+        first_indices: dict[int, int] = {}
+        layouts = [(leaf.stride(), first_indices.setdefault(id(leaf), len(first_indices))) for leaf in leaves]
+        signature = (*structure, *layouts, torch.is_grad_enabled())
         if guarded := self.guarded.get(signature):
             try:
                 return guarded(arguments)
@@ -126,24 +126,24 @@ class CompiledFunction:
             except NotBuiltError:
                 pass
         try:
-            with _undisturbed():
+            with _shielded():
                 guarded = self.guarded[signature] = guarded or self._trace_guarded(arguments, signature)
                 guarded.build()
         except Exception as error:
             return self._fall_back(error, arguments)
         try:
             return guarded(arguments)
-        except (StaleGraphError, NotBuiltError):  # it reads something that is new on every call
+        except (StaleGraphError, NotBuiltError):  # it reads a value that differs on every call
             return self._fall_back(StaleGraphError("a Python value that it reads changes"), arguments)
 
     def _trace_guarded(self, arguments: tuple[Any, ...], signature: tuple[Any, ...]) -> "GuardedFunction":
-        from rltrain.compile.guards import GuardedFunction  # here, a failure only makes the function eager
+        from rltrain.compile.guards import GuardedFunction  # imported here, so that a failure falls back
 
         guarded = GuardedFunction(self.function, self.compiler.builder)
         checksum = guarded.trace(arguments)
-        place = hashlib.sha256(repr((self.key, signature)).encode()).hexdigest()
-        # A value may change between a resume and this trace. The unbroken run's guards would fail then.
-        if self.compiler.traces.setdefault(place, checksum) != checksum:
+        graph_key = hashlib.sha256(repr((self.key, signature)).encode()).hexdigest()
+        # If a value changed between a resume and this trace, the guards of an uninterrupted run would have failed.
+        if self.compiler.traces.setdefault(graph_key, checksum) != checksum:
             raise StaleGraphError("a Python value that it reads changes")
         return guarded
 
@@ -155,7 +155,7 @@ class CompiledFunction:
             self._turn_eager(error)
 
     def _fall_back(self, error: Exception, arguments: tuple[Any, ...]) -> Any:
-        result = self.function(*arguments)  # first, so that a plain fault in it is not reported as one of compiling
+        result = self.function(*arguments)  # run first, so that an ordinary bug is not blamed on compiling
         self._turn_eager(error)
         return result
 
@@ -169,8 +169,8 @@ class CompiledFunction:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """The C++ compiler inherits blocked signals, so a Ctrl-C that asks for a save does not kill it."""
+def _shielded() -> Iterator[None]:
+    """Hide warnings and block stop signals. The C++ compiler inherits the block, so Ctrl-C does not kill it."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         with warnings.catch_warnings(action="ignore"):

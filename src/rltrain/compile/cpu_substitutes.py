@@ -1,4 +1,4 @@
-"""Faster spellings of a few operations, which the compiler substitutes when it traces for a CPU."""
+"""Faster equivalents of a few operations, which the compiler substitutes when it traces for a CPU."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -9,10 +9,10 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
-# Multiply-adds. Below this, a thin product is quicker as a plain loop that fuses with its neighbours.
+# Up to this many multiply-adds, a thin matrix product is faster as a plain loop that fuses with its neighbours.
 TINY_PRODUCT = 70_000
 THIN = 4
-# Inductor unrolls a shorter sum, and then works it out again for every unit of the next layer.
+# Inductor unrolls a shorter sum than this, and then recomputes it for every unit of the next layer.
 SHORTEST_SUM = 8
 # A minimax fit of tanh's relative error up to TANH_RANGE, with the highest power first.
 TANH_RANGE = 8.0
@@ -21,9 +21,9 @@ TANH_DENOMINATOR = (8.54768871e-7, 3.41571751e-4, 2.61748023e-2, 0.467801243, 1.
 
 
 def _mm(left: Tensor, right: Tensor) -> Any:
-    (rows, inner) = left.shape
+    rows, inner = left.shape
     columns = right.shape[1]
-    # Either loop runs along contiguous memory.
+    # Each form is used only where its inner loop runs along contiguous memory.
     if left.dtype == torch.float32 and rows * inner * columns <= TINY_PRODUCT:
         if min(rows, columns) <= THIN and inner >= SHORTEST_SUM and left.stride(1) == right.stride(0) == 1:
             return (left[:, None] * right.t()).sum(-1)
@@ -33,7 +33,7 @@ def _mm(left: Tensor, right: Tensor) -> Any:
 
 
 def _with_bias(multiply: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
-    """BLAS would first copy the bias into every row. Added afterwards, it fuses with the activation."""
+    """Add the bias after the product, where it fuses with the activation. BLAS would first copy it into every row."""
 
     def multiply_and_add(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
         return NotImplemented if factors else multiply(left, right) + bias
@@ -42,7 +42,7 @@ def _with_bias(multiply: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., An
 
 
 def _tanh(x: Tensor) -> Any:
-    """x P(x²) / Q(x²). It is several times quicker than the library's, and within 4e-7 of it."""
+    """Approximate tanh as x P(x²) / Q(x²), which is several times faster than torch's and within 4e-7 of it."""
     if x.dtype != torch.float32:
         return NotImplemented
     x = x.clamp(-TANH_RANGE, TANH_RANGE)

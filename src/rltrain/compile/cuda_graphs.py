@@ -1,7 +1,7 @@
-"""Replays a compiled function as a CUDA graph: one launch in place of dozens, which is most of a small network's time.
+"""Replays a compiled function as a CUDA graph, because launching kernels takes most of a small network's time.
 
-A graph reads and writes fixed addresses. Held tensors stay where they are, and arguments are copied into static ones.
-rltrain's own noise is such an argument. torch registers its default generator, which dropout uses, with every graph.
+A CUDA graph reads and writes fixed addresses. The closure's tensors stay where they are, and the arguments, which
+include rltrain's own noise, are copied into static tensors. torch itself handles the generator that dropout uses.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,48 +13,48 @@ Code = Callable[[list[Tensor]], Sequence[Tensor]]
 
 
 class CapturedGraph:
-    """`code` takes tensors like `examples` and then `held`. `changed` numbers the arguments that it changes."""
+    """A CUDA graph of `code`, which takes the arguments and then `closure`. `written` indexes the inputs it writes."""
 
-    def __init__(self, code: Code, examples: list[Tensor], held: list[Tensor], changed: list[int]) -> None:
+    def __init__(self, code: Code, examples: list[Tensor], closure: list[Tensor], written: list[int]) -> None:
         self.inputs = [example.clone() for example in examples]
-        self.held = held  # a graph does not keep alive what it reads
-        self.replay, self.outputs = record(lambda: code(self.inputs + held), examples[0].device)
+        self.closure = closure  # a CUDA graph does not keep its tensors alive
+        self.replay, self.outputs = record(lambda: code(self.inputs + closure), examples[0].device)
         self.input_groups = _by_dtype(self.inputs, range(len(self.inputs)))
-        self.changed_groups = _by_dtype(self.inputs, changed)
+        self.written_groups = _by_dtype(self.inputs, [index for index in written if index < len(examples)])
         self.output_groups = _by_dtype(self.outputs, range(len(self.outputs)))
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         _copy(self.inputs, inputs, self.input_groups)
         self.replay()
-        _copy(inputs, self.inputs, self.changed_groups)
-        outputs = list(map(torch.empty_like, self.outputs))  # the next replay overwrites the graph's own
+        _copy(inputs, self.inputs, self.written_groups)
+        outputs = list(map(torch.empty_like, self.outputs))  # the next replay overwrites self.outputs
         _copy(outputs, self.outputs, self.output_groups)
         return outputs
 
 
-def _by_dtype(tensors: Sequence[Tensor], numbers: Sequence[int]) -> list[list[int]]:
-    """Group the `numbers` of some tensors, because tensors of one dtype can be copied in one launch."""
+def _by_dtype(tensors: Sequence[Tensor], indices: Sequence[int]) -> list[list[int]]:
+    """Group `indices` by their tensors' dtype, because tensors of one dtype can be copied in one launch."""
     groups: dict[torch.dtype, list[int]] = {}
-    for number in numbers:
-        groups.setdefault(tensors[number].dtype, []).append(number)
+    for index in indices:
+        groups.setdefault(tensors[index].dtype, []).append(index)
     return list(groups.values())
 
 
 def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor], groups: list[list[int]]) -> None:
     for group in groups:
-        torch._foreach_copy_([targets[number] for number in group], [sources[number] for number in group])
+        torch._foreach_copy_([targets[index] for index in group], [sources[index] for index in group])
 
 
 def record(
     function: Callable[[], Sequence[Tensor]], device: torch.device
 ) -> tuple[Callable[[], None], Sequence[Tensor]]:
-    """Return what repeats `function`, and the tensors that then hold its results."""
+    """Capture `function`. Return a function that replays it, and the tensors into which a replay writes its results."""
     graph = torch.cuda.CUDAGraph()
     stream = torch.cuda.Stream(device)
     stream.wait_stream(torch.cuda.current_stream(device))
     try:
         with torch.cuda.stream(stream):
-            function()  # cuBLAS sets itself up for each new stream, which a capture cannot include
+            function()  # cuBLAS initialises itself on each new stream, which must happen before the capture
         # NCCL's watchdog calls CUDA from a thread of its own.
         with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             outputs = function()

@@ -1,4 +1,4 @@
-"""Refuses what Dynamo would trace into something other than the eager code, so that such a function stays eager."""
+"""Refuses code whose Dynamo trace would behave differently from the eager code, so that it stays eager."""
 
 import re
 import sysconfig
@@ -29,7 +29,7 @@ _SETTINGS = {
     "use_numpy_random_stream": True,  # or it would draw from torch's generator in place of NumPy's
     "specialize_float": True,
 }
-# These change which memory a tensor stands for, or its shape.
+# These operations change a tensor's storage or shape in place.
 _REBINDING = (
     "set_",
     "shallow_copy_data_",
@@ -45,7 +45,7 @@ _REBINDING = (
 
 @contextmanager
 def faithful_tracing() -> Iterator[None]:
-    """Dynamo would replay a copy of a Python generator's state, and so draw the same number on every call."""
+    """Configure Dynamo, and stop it from tracing Python's `random`, which would draw the same number on every call."""
     with (
         dynamo_config.patch(_SETTINGS),
         patch.object(RandomVariable, "is_supported_random_obj", staticmethod(lambda _: False)),
@@ -56,41 +56,41 @@ def faithful_tracing() -> Iterator[None]:
 
 
 def _guarding_class_attributes() -> AbstractContextManager[Any]:
-    """An older Dynamo takes a number that is read through a class, as in `Config.weight`, for a constant."""
+    """Make an older Dynamo guard a class attribute such as `Config.weight`, which it would take for a constant."""
     read = UserDefinedClassVariable.var_getattr
 
     def read_guarded(owner: Any, translator: Any, name: str) -> Any:
-        found = read(owner, translator, name)
-        if owner.source and isinstance(found, ConstantVariable) and not name.startswith("__"):
-            return VariableTracker.build(translator, found.value, AttrSource(owner.source, name))
-        return found
+        variable = read(owner, translator, name)
+        if owner.source and isinstance(variable, ConstantVariable) and not name.startswith("__"):
+            return VariableTracker.build(translator, variable.value, AttrSource(owner.source, name))
+        return variable
 
     return patch.object(UserDefinedClassVariable, "var_getattr", read_guarded)
 
 
-def cannot_follow(error: Exception) -> UntraceableError:
+def untraceable_error(error: Exception) -> UntraceableError:
     frames = [(frame.filename, frame.lineno) for frame in getattr(error, "real_stack", None) or ()]
-    return UntraceableError(f"torch.compile cannot follow it{_place(frames)} (see train.log)")
+    return UntraceableError(f"torch.compile cannot follow it{_user_line(frames)} (see train.log)")
 
 
 def check_traceable(module: GraphModule, guards: Sequence[Any]) -> None:
     for node in module.graph.nodes:
         name = getattr(node.target, "__name__", node.target)
         if node.op == "call_method" and name == "item":
-            raise UntraceableError(f"it turns a tensor into a Python number{_place_of(node)}")
+            raise UntraceableError(f"it turns a tensor into a Python number{_user_line_of(node)}")
         if node.op.startswith("call") and name in _REBINDING and getattr(node.args[0], "op", "") == "placeholder":
-            raise UntraceableError(f"it assigns to a tensor's data or reshapes it in place{_place_of(node)}")
-    # Dynamo looks past functools.cache, and would work the cached value out again on every call.
+            raise UntraceableError(f"it assigns to a tensor's data or reshapes it in place{_user_line_of(node)}")
+    # Dynamo bypasses functools.cache, and would recompute the cached value on every call.
     if any(".__wrapped__" in guard.name and "__import_torch" not in guard.name for guard in guards):
         raise UntraceableError("it calls a cached function. Keep the value in an attribute instead")
 
 
-def _place_of(node: Node) -> str:
-    return _place(re.findall(r'File "(.*)", line (\d+)', node.stack_trace or ""))
+def _user_line_of(node: Node) -> str:
+    return _user_line(re.findall(r'File "(.*)", line (\d+)', node.stack_trace or ""))
 
 
-def _place(frames: Sequence[tuple[str, Any]]) -> str:
-    """Return the last line outside rltrain and torch, as in " at my_ppo.py:12"."""
+def _user_line(frames: Sequence[tuple[str, Any]]) -> str:
+    """Return the innermost line outside rltrain, torch and the standard library, as in " at my_ppo.py:12"."""
     libraries = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent), sysconfig.get_path("stdlib")
-    own = [f" at {Path(file).name}:{line}" for file, line in frames if not file.startswith(libraries)]
-    return own[-1] if own else ""
+    user_lines = [f" at {Path(file).name}:{line}" for file, line in frames if not file.startswith(libraries)]
+    return user_lines[-1] if user_lines else ""

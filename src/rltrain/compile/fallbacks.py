@@ -1,4 +1,4 @@
-"""Why a function cannot stay compiled, in words that say what to do about it."""
+"""The errors that make a function fall back to eager code, and the warnings that explain them."""
 
 import logging
 from collections.abc import Iterator
@@ -6,15 +6,15 @@ from contextlib import contextmanager
 
 
 class StaleGraphError(Exception):
-    """Something that a graph was traced with has changed. The message names it."""
+    """A value that a graph was traced with has changed. The message names it."""
 
 
 class NotBuiltError(Exception):
-    """A guarded function needs machine code for its inputs before it can be called."""
+    """A guarded function was called before its machine code was built for these inputs."""
 
 
 class UntraceableError(Exception):
-    """A function does what a graph cannot. The message says what, and where."""
+    """A function does something that a graph cannot. The message says what, and where."""
 
 
 def explain(name: str, error: Exception) -> str:
@@ -28,10 +28,10 @@ def explain(name: str, error: Exception) -> str:
 
 @contextmanager
 def torch_silenced() -> Iterator[None]:
-    """Its loggers print straight to the terminal."""
-    silenced = logging.root.manager.disable
+    """Disable logging, because torch's loggers print straight to the terminal."""
+    previous_level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         yield
     finally:
-        logging.disable(silenced)
+        logging.disable(previous_level)

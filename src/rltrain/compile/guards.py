@@ -1,8 +1,8 @@
-"""Compiles a function that a user's code takes part in, under the guards of `torch.compile`.
+"""Compiles a function that involves a user's code, under the guards of `torch.compile`.
 
-Dynamo, the front end of `torch.compile`, reads the function's bytecode. It gives a graph that reads only tensors,
-and guards that notice on every call whether a Python value behind that graph has changed.
-It also repeats whatever the function does to Python objects. The graph is then built like any other.
+Dynamo, the front end of `torch.compile`, reads the function's bytecode. It produces a graph that reads only tensors,
+and guards that check on every call whether a Python value behind that graph has changed. It also replays the function's
+side effects on Python objects. The graph is then built like any other.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from rltrain.compile.dynamo_limits import cannot_follow, check_traceable, faithful_tracing
+from rltrain.compile.dynamo_limits import check_traceable, faithful_tracing, untraceable_error
 from rltrain.compile.fallbacks import NotBuiltError, StaleGraphError, torch_silenced
 from rltrain.compile.graphs import Graph, GraphBuilder
 from rltrain.compile.program_cache import storage_address
@@ -24,68 +24,68 @@ from rltrain.compile.torch_internals import TorchDynamoException, TracingContext
 from rltrain.maths.trees import collect_leaves
 
 SCALAR_BYTES = 8
-# A guard on a value, as against one on an address, which differs from process to process.
+# This matches guards on values. Guards on addresses are left out, because they differ from process to process.
 _EQUALS_VALUE = re.compile(r"[LG]\[.* (?:==|is) (True|False|[-+.e\d]+|'.*')")
 
 
-class _GuardsHoldError(Exception):
-    """Ends a call whose only purpose was to try the guards."""
+class _GuardsPassedError(Exception):
+    """Ends a call whose only purpose was to check the guards."""
 
 
 class GuardedFunction:
-    """For arguments of one form. A call gives the eager result, or raises `StaleGraphError` or `NotBuiltError`."""
+    """One guarded graph. A call returns what eager code would, or raises `StaleGraphError` or `NotBuiltError`."""
 
     def __init__(self, function: Callable[..., Any], builder: GraphBuilder) -> None:
         def entry(*arguments: Any) -> Any:
-            torch.empty(0)  # with no operation there would be no graph, and nothing to end a trial of the guards
+            torch.empty(0)  # without an operation there would be no graph, and `_run` would never be called
             return function(*arguments)
 
-        # Dynamo keeps its graphs with a function's code and globals, so this one gets its own.
-        own_entry = FunctionType(entry.__code__.replace(), dict(globals()), closure=entry.__closure__)
-        self.compiled = torch.compile(own_entry, backend=self._take_graph, fullgraph=True, dynamic=False)
+        # Dynamo caches graphs on a function's code object and globals, so each instance gets copies of both.
+        private_entry = FunctionType(entry.__code__.replace(), dict(globals()), closure=entry.__closure__)
+        self.compiled = torch.compile(private_entry, backend=self._take_graph, fullgraph=True, dynamic=False)
         self.builder = builder
         self.graph: Graph | None = None
-        self.inputs: Sequence[Tensor] = ()  # those to build the graph for
-        self.replaced: set[int] = set()  # the numbers of those that the user's code has replaced with new tensors
+        self.inputs: Sequence[Tensor] = ()  # the inputs that `build` will use
+        self.replaced: set[int] = set()  # the indices of inputs that the user's code has replaced with new tensors
         self.has_gradients_on = torch.is_grad_enabled()
-        self.is_trying_guards = False
+        self.is_checking_guards = False
 
     def trace(self, arguments: tuple[Any, ...]) -> str:
-        """Return a checksum of the graph and the values that it was traced with. This changes nothing."""
+        """Trace the function without side effects. Return a checksum of the graph and of the values that it guards."""
         self.arguments = arguments
         try:
             with faithful_tracing(), torch_silenced(), suppress(NotBuiltError):
                 self.compiled(*arguments)
         except TorchDynamoException as error:
-            raise cannot_follow(error) from error
+            raise untraceable_error(error) from error
         check_traceable(self.module, self.guards)
         conditions = [condition for guard in self.guards for condition in guard.code_list or ()]
-        values = sorted(found[1] for condition in conditions if (found := _EQUALS_VALUE.fullmatch(condition)))
+        values = sorted(match[1] for condition in conditions if (match := _EQUALS_VALUE.fullmatch(condition)))
         return hashlib.sha256(repr((self.module.code, values)).encode()).hexdigest()
 
     def build(self) -> None:
         """Turn the traced graph into machine code.
 
-        The function's own arguments, single numbers and replaced tensors are passed on each call.
-        The graph holds its other inputs. Its arithmetic is the same either way.
+        The function's arguments, scalars and replaced tensors are passed on each call. The other inputs are bound once,
+        as the graph's closure. The arithmetic is the same either way.
         """
         inputs, self.inputs = self.inputs, ()
-        own = set(collect_leaves(self.arguments, []))
+        argument_tensors = set(collect_leaves(self.arguments, []))
         self.passed = [
-            number
-            for number, tensor in enumerate(inputs)
-            if tensor in own or _is_plain_number(tensor) or number in self.replaced
+            index
+            for index, tensor in enumerate(inputs)
+            if tensor in argument_tensors or _is_scalar(tensor) or index in self.replaced
         ]
-        self.held = {number: tensor for number, tensor in enumerate(inputs) if number not in self.passed}
-        self.addresses = [tensor.data_ptr() for tensor in self.held.values()]
-        self.held_memory = set(map(storage_address, self.held.values()))
+        self.closure = {index: tensor for index, tensor in enumerate(inputs) if index not in self.passed}
+        self.addresses = [tensor.data_ptr() for tensor in self.closure.values()]
+        self.closure_storages = set(map(storage_address, self.closure.values()))
         self.weights = [tensor for tensor in inputs if tensor.requires_grad]
 
         def function(*passed: Tensor) -> Any:
-            by_number = self.held | dict(zip(self.passed, passed))
-            return tuple(self.module(*(by_number[number] for number in sorted(by_number))))
+            by_index = self.closure | dict(zip(self.passed, passed))
+            return tuple(self.module(*(by_index[index] for index in sorted(by_index))))
 
-        self.graph = self.builder.build(function, tuple(inputs[number] for number in self.passed))
+        self.graph = self.builder.build(function, tuple(inputs[index] for index in self.passed))
 
     def __call__(self, arguments: tuple[Any, ...]) -> Any:
         self.arguments = arguments
@@ -98,13 +98,13 @@ class GuardedFunction:
             raise
 
     def check(self) -> None:
-        """Raise `StaleGraphError` if the latest call could not be repeated. This changes nothing."""
-        self.is_trying_guards = True
+        """Raise `StaleGraphError` if the guards would now reject the latest call. This has no side effects."""
+        self.is_checking_guards = True
         try:
-            with suppress(_GuardsHoldError), torch.set_grad_enabled(self.has_gradients_on):
+            with suppress(_GuardsPassedError), torch.set_grad_enabled(self.has_gradients_on):
                 self(self.arguments)
         finally:
-            self.is_trying_guards = False
+            self.is_checking_guards = False
 
     def _take_graph(self, module: GraphModule, _: Sequence[Tensor]) -> Callable[..., Any]:
         self.module = module
@@ -112,44 +112,45 @@ class GuardedFunction:
         return self._run
 
     def _run(self, *inputs: Tensor) -> Any:
-        """Dynamo calls this once its guards have held. An error here ends the call before it has had any effect."""
+        """Run the graph. Dynamo calls this once its guards pass, and an error here leaves no side effects."""
         if any(tensor._backward_hooks for tensor in (self.weights if self.graph else inputs)):
             raise StaleGraphError("a weight has a gradient hook, which may read anything")
-        if self.graph and [inputs[number].data_ptr() for number in self.held] != self.addresses:
+        if self.graph and [inputs[index].data_ptr() for index in self.closure] != self.addresses:
             self._note_replaced(inputs)
-        if self.is_trying_guards:
-            raise _GuardsHoldError
+        if self.is_checking_guards:
+            raise _GuardsPassedError
         if self.graph is None:
             self.inputs = inputs
             raise NotBuiltError
-        passed = [inputs[number] for number in self.passed]
+        passed = [inputs[index] for index in self.passed]
         if self._would_miss_a_write(passed, self.graph):
             return self.module(*inputs)
         return self.graph.run([tensor.contiguous() for tensor in passed])
 
     def _note_replaced(self, inputs: Sequence[Tensor]) -> None:
-        moved = {number for number, address in zip(self.held, self.addresses) if inputs[number].data_ptr() != address}
-        if any(inputs[number].requires_grad for number in moved):
+        moved = {index for index, address in zip(self.closure, self.addresses) if inputs[index].data_ptr() != address}
+        if any(inputs[index].requires_grad for index in moved):
             raise StaleGraphError("a weight that it reads is replaced by another")
         self.replaced |= moved
         self.graph = None
 
     def _would_miss_a_write(self, passed: list[Tensor], graph: Graph) -> bool:
-        """A graph takes each argument for a contiguous tensor that shares its memory with no other."""
-        memory = list(map(storage_address, passed))
-        return not self.held_memory.isdisjoint(memory) or any(
-            memory.count(memory[number]) > 1 or not passed[number].is_contiguous() for number in graph.changed_arguments
+        """Return whether a passed tensor aliases the closure, or a written one is aliased or not contiguous."""
+        storages = list(map(storage_address, passed))
+        return not self.closure_storages.isdisjoint(storages) or any(
+            storages.count(storages[index]) > 1 or not passed[index].is_contiguous()
+            for index in graph.written_arguments
         )
 
 
-def _is_plain_number(tensor: Tensor) -> bool:
+def _is_scalar(tensor: Tensor) -> bool:
     return not tensor.dim() and not tensor.requires_grad and tensor.untyped_storage().nbytes() <= SCALAR_BYTES
 
 
 def _failed_guard(message: str) -> str:
-    """Name the value in a line of Dynamo's, such as `- 0/0: function.__self__.terms[0].weight == 0.5`."""
-    found = re.search(r"- \S+/\d+: .*?(?:function|G\['\w+'\])((?:\.\w+|\[[^]]*\])+)", message)
-    path = found[1].rpartition(".__self__")[2] if found else ""
+    """Name the changed value in a Dynamo message such as `- 0/0: function.__self__.terms[0].weight == 0.5`."""
+    match = re.search(r"- \S+/\d+: .*?(?:function|G\['\w+'\])((?:\.\w+|\[[^]]*\])+)", message)
+    path = match[1].rpartition(".__self__")[2] if match else ""
     path = re.sub(r"(?:^|\._modules|\._buffers|\._parameters|\.__dict__)\['(\w+)'\]", r".\1", path)
-    name = f"self{path.removeprefix('.algorithm')}" if found and "__self__" in found[1] else path.lstrip(".")
+    name = f"self{path.removeprefix('.algorithm')}" if match and "__self__" in match[1] else path.lstrip(".")
     return f"{name or 'a Python value that it reads'} changes"

@@ -21,7 +21,7 @@ class CppKernel:
         self.group = group
 
     def statement(self, addresses: Sequence[str]) -> str:
-        """Return the C++ that calls it."""
+        """Return the C++ statement that calls this kernel."""
         operands = [f"({kind}){address}" for kind, address in zip(self.types, addresses, strict=True)]
         return f"{self.name}({', '.join(operands)});"
 
@@ -34,7 +34,7 @@ class CppKernel:
 
 
 class CppKernels:
-    """All the kernels of a graph. They are built as one library, and only if Python comes to call one of them."""
+    """All the kernels of a graph. They are built as one library, and only when Python first calls one of them."""
 
     def __init__(self) -> None:
         self.kernels: list[CppKernel] = []
@@ -47,6 +47,6 @@ class CppKernels:
     def library(self) -> Library:
         definitions = []
         for kernel in self.kernels:
-            body = kernel.statement([f"address[{number}]" for number in range(len(kernel.types))])
+            body = kernel.statement([f"address[{index}]" for index in range(len(kernel.types))])
             definitions += [kernel.definition, exported(f"call_{kernel.name}", body)]
         return Library.built_from(definitions)

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rltrain.compile.cache import cache_folder, cache_key, read_sealed, write_sealed
+from rltrain.compile.cache import cache_folder, cache_key, read_checked, write_checked
 
 INCLUDE = "#include <torch/csrc/inductor/cpp_prefix.h>"
 # A kernel throws when an index is out of range, and an exception must not cross into Python.
@@ -28,9 +28,9 @@ def exported(name: str, body: str) -> str:
 
 class Library:
     def __init__(self, key: str) -> None:
-        """Raises an OSError if the cache has no such library, or a damaged one, which would crash as it loads."""
+        """Load a cached library. Raise OSError if it is missing or damaged, since loading it then would crash."""
         path = _path(key)
-        if read_sealed(path) is None:
+        if read_checked(path) is None:
             raise FileNotFoundError(path)
         self.key = key
         self.code = ctypes.PyDLL(str(path))
@@ -39,12 +39,12 @@ class Library:
     def built_from(cls, definitions: Sequence[str]) -> "Library":
         source = "\n".join([INCLUDE, "#include <cstring>", "#include <string>", *definitions])
         key = cache_key(source)
-        if read_sealed(_path(key)) is None:
-            write_sealed(_path(key), _build(source))
+        if read_checked(_path(key)) is None:
+            write_checked(_path(key), _build(source))
         return cls(key)
 
     def function(self, name: str) -> Callable[[bytes], None]:
-        """Return a function of the packed addresses of its operands."""
+        """Return the named C++ function, which takes the packed addresses of its operands."""
         function = self.code[name]
         function.restype = ctypes.c_char_p
 
@@ -60,7 +60,7 @@ def _path(key: str) -> Path:
 
 
 def _build(source: str) -> bytes:
-    """Build it out of sight, so that neither a kill nor another process ever finds half a library."""
+    """Compile `source` in a temporary folder, so that the cache never holds half a library, and return its bytes."""
     from rltrain.compile.torch_internals import CppBuilder, CppTorchDeviceOptions, pick_vec_isa
 
     # In conda-forge's build, kernels reach the maths library Sleef only through torch's, which the linker would drop.

@@ -1,8 +1,8 @@
 """Joins the CPU kernels that Inductor generated for a graph into one C++ function.
 
-Inductor builds each kernel alone, and calls them from Python code that allocates every buffer anew. For small networks
-that takes as long as the arithmetic. Here that Python code is run once, on stand-ins for tensors, and what it calls is
-written down.
+Inductor builds each kernel separately, and calls them from Python code that allocates every buffer on every call. For
+small networks that takes as long as the arithmetic. The linker runs that Python code once, on symbolic tensors, and
+records its calls as C++ statements.
 """
 
 import math
@@ -21,9 +21,9 @@ from rltrain.compile.program import ENTRY, Program, TensorLayout
 
 ALIGNMENT = 64
 PRODUCT = Path(__file__).with_name("matrix_product.h")
-# Where matrix_product.h is known to do as well as torch's BLAS.
+# On these instruction sets, matrix_product.h is known to be as fast as torch's BLAS.
 CAPABILITIES = ("AVX2", "AVX512")
-# Multiply-adds. A smaller product is over before a second thread would have joined it.
+# A product with fewer multiply-adds than this ends before a second thread could join it.
 WORK_FOR_THREADS = 500_000
 
 
@@ -33,14 +33,14 @@ class _CannotLinkError(Exception):
 
 @dataclass(eq=False)
 class _Memory:
-    name: str  # of the function's argument that it lies in
-    size: int = 0  # in bytes, where that is the scratch space
+    name: str  # the argument of the C++ function that contains it
+    size: int = 0  # in bytes; set only for buffers in the scratch space
     start: int = 0
-    uses: list[int] = field(default_factory=list)  # the numbers of the statements
+    uses: list[int] = field(default_factory=list)  # the indices of the statements that use it
 
 
 @dataclass(frozen=True)
-class _StandIn:
+class _Symbolic:
     memory: _Memory
     layout: TensorLayout
     offset: int = 0  # in elements
@@ -50,48 +50,49 @@ class _StandIn:
 
 
 def link(call: Callable[..., Any], examples: Sequence[Tensor]) -> Program | None:
-    """None if Inductor's `call` does more than run its kernels and multiply matrices, as for a convolution."""
-    script = _Script()
-    inputs = [_StandIn(_Memory(f"input{number}"), TensorLayout.of(each)) for number, each in enumerate(examples)]
+    """Return Inductor's `call` as a `Program`, or None if it needs more than kernels and matrix products."""
+    recorder = _CallRecorder()
+    inputs = [_Symbolic(_Memory(f"input{index}"), TensorLayout.of(tensor)) for index, tensor in enumerate(examples)]
     try:
-        outputs = script.perform(call, inputs)
-    except (_CannotLinkError, NameError, AttributeError, TypeError):  # a stand-in or a name lacks what was asked of it
+        outputs = recorder.record(call, inputs)
+    # The code used something that is not imitated here.
+    except (_CannotLinkError, NameError, AttributeError, TypeError):
         return None
-    for number, output in enumerate(outputs):
-        script.write(f"std::memcpy(output{number}, {{}}, {output.layout.span()});", output)
-    scratch_bytes = _place(script.buffers)
-    names = [*(f"output{n}" for n in range(len(outputs))), *(each.memory.name for each in inputs), "scratch"]
-    lines = [f"char* {name} = address[{number}];" for number, name in enumerate(names)]
-    lines += [text.format(*map(_StandIn.address, operands)) for text, operands in script.statements]
-    library = Library.built_from([PRODUCT.read_text("utf-8"), *script.definitions, exported(ENTRY, "\n".join(lines))])
+    for index, output in enumerate(outputs):
+        recorder.write(f"std::memcpy(output{index}, {{}}, {output.layout.span()});", output)
+    scratch_bytes = _assign_offsets(recorder.buffers)
+    names = [*(f"output{n}" for n in range(len(outputs))), *(tensor.memory.name for tensor in inputs), "scratch"]
+    lines = [f"char* {name} = address[{index}];" for index, name in enumerate(names)]
+    lines += [text.format(*map(_Symbolic.address, operands)) for text, operands in recorder.statements]
+    library = Library.built_from([PRODUCT.read_text("utf-8"), *recorder.definitions, exported(ENTRY, "\n".join(lines))])
     return Program(library, scratch_bytes, [output.layout for output in outputs])
 
 
-class _Script:
-    """What Inductor's Python code does, as C++ statements."""
+class _CallRecorder:
+    """Records the calls of Inductor's Python code as C++ statements."""
 
     def __init__(self) -> None:
         self.definitions: list[str] = []
-        self.statements: list[tuple[str, tuple[_StandIn, ...]]] = []  # with {} for each operand's address
+        self.statements: list[tuple[str, tuple[_Symbolic, ...]]] = []  # with {} for each operand's address
         self.buffers: list[_Memory] = []
 
-    def perform(self, call: Any, inputs: list[_StandIn]) -> list[_StandIn]:
+    def record(self, call: Any, inputs: list[_Symbolic]) -> list[_Symbolic]:
         dtypes = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
         names = call.__globals__
-        kernels = {name: self._define(each) for name, each in names.items() if isinstance(each, CppKernel)}
-        known = {
+        kernels = {name: self._define(value) for name, value in names.items() if isinstance(value, CppKernel)}
+        imitations = {
             "torch": SimpleNamespace(**dtypes),
             "empty_strided_cpu": self._allocate,
             "reinterpret_tensor": _reinterpret,
             "extern_kernels": SimpleNamespace(mm=self._multiply, bmm=self._multiply),
         }
-        function: Any = FunctionType(call.__code__, known | kernels)
+        function: Any = FunctionType(call.__code__, imitations | kernels)
         outputs = (MethodType(function, self) if isinstance(call, MethodType) else function)(list(inputs))
-        if not all(isinstance(output, _StandIn) for output in outputs):
+        if not all(isinstance(output, _Symbolic) for output in outputs):
             raise _CannotLinkError
         return list(outputs)
 
-    def write(self, text: str, *operands: _StandIn) -> None:
+    def write(self, text: str, *operands: _Symbolic) -> None:
         for operand in operands:
             operand.memory.uses.append(len(self.statements))
         self.statements.append((text, operands))
@@ -100,12 +101,12 @@ class _Script:
         self.definitions.append(kernel.definition)
         return lambda *operands: self.write(kernel.statement(["{}"] * len(operands)), *operands)
 
-    def _allocate(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> _StandIn:
+    def _allocate(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> _Symbolic:
         layout = TensorLayout(shape, strides, dtype)
         self.buffers.append(_Memory("scratch", math.ceil(layout.span() / ALIGNMENT) * ALIGNMENT))
-        return _StandIn(self.buffers[-1], layout)
+        return _Symbolic(self.buffers[-1], layout)
 
-    def _multiply(self, left: _StandIn, right: _StandIn, out: _StandIn) -> None:
+    def _multiply(self, left: _Symbolic, right: _Symbolic, out: _Symbolic) -> None:
         if out.layout.dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() not in CAPABILITIES:
             raise _CannotLinkError
         *batch, rows, inner = left.layout.shape
@@ -118,21 +119,21 @@ class _Script:
         self.write(f"product::multiply<{constants}>((float*){{}}, (float*){{}}, (float*){{}});", left, right, out)
 
 
-def _reinterpret(base: _StandIn, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> _StandIn:
-    return _StandIn(base.memory, TensorLayout(shape, strides, base.layout.dtype), base.offset + offset)
+def _reinterpret(base: _Symbolic, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> _Symbolic:
+    return _Symbolic(base.memory, TensorLayout(shape, strides, base.layout.dtype), base.offset + offset)
 
 
-def _strides(matrices: _StandIn) -> str:
+def _strides(matrices: _Symbolic) -> str:
     *batch, down, across = matrices.layout.strides
     return f"product::Strides<{down}, {across}, {sum(batch)}>"
 
 
-def _place(buffers: list[_Memory]) -> int:
-    """Each goes in the first gap that is free for as long as it is used. Returns the bytes needed."""
+def _assign_offsets(buffers: list[_Memory]) -> int:
+    """Put each buffer in the first gap of the scratch space that is free while it is used. Return the total bytes."""
     placed: list[_Memory] = []
-    for buffer in sorted((each for each in buffers if each.uses), key=lambda each: each.uses[0]):
-        for other in sorted(placed, key=lambda each: each.start):
+    for buffer in sorted((memory for memory in buffers if memory.uses), key=lambda memory: memory.uses[0]):
+        for other in sorted(placed, key=lambda memory: memory.start):
             if other.uses[-1] >= buffer.uses[0] and other.start < buffer.start + buffer.size:
                 buffer.start = max(buffer.start, other.start + other.size)
         placed.append(buffer)
-    return max((each.start + each.size for each in placed), default=0)
+    return max((memory.start + memory.size for memory in placed), default=0)

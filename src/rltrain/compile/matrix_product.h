@@ -1,7 +1,7 @@
 // The matrix product of linked graphs, with every size known when it is built.
 //
 // At these sizes a BLAS spends much of a call on choosing a kernel and copying both operands, and MKL leaves AVX-512
-// unused on AMD's processors. Each entry is summed in one order, so the count of threads changes no bit.
+// unused on AMD's processors. Each entry is summed in a fixed order, so results do not depend on the thread count.
 
 #include <algorithm>
 #include <ATen/cpu/vec/vec.h>
@@ -16,7 +16,7 @@ constexpr long PANEL_WIDTH = (LANES == 16 ? 4 : 2) * LANES;
 // A panel of the right operand stays in the nearest caches.
 constexpr long PANEL_DEPTH = 256;
 
-// How far apart the rows, the columns and the matrices of a batch lie.
+// The strides between rows, between columns, and between the matrices of a batch.
 template <long Down, long Across, long Next>
 struct Strides {
     static constexpr long down = Down, across = Across, next = Next;
@@ -63,7 +63,7 @@ __attribute__((noinline)) void tile(const float* left, const float* panel, long 
     }
 }
 
-// The rows from `first` to `last` of `Width` columns of the result. `first` is the top of a tile.
+// Computes rows `first` to `last` of `Width` columns of the result. `first` must be the top row of a tile.
 template <long Rows, long Inner, long Width, class Left, class Right, class Out>
 void columns(const float* left, const float* right, float* out, long first, long last) {
     constexpr long PADDED = (Width + LANES - 1) / LANES * LANES;
@@ -85,7 +85,7 @@ void columns(const float* left, const float* right, float* out, long first, long
 template <long Threads, long Count, long Rows, long Inner, long Columns, class Left, class Right, class Out>
 void multiply(const float* left, const float* right, float* out) {
     constexpr long PANELS = (Columns + PANEL_WIDTH - 1) / PANEL_WIDTH;
-    // Rows are shared out only where the panels cannot be, since each band packs its panel anew.
+    // Threads split the rows only where they cannot split the panels, since each band of rows repacks its panel.
     constexpr long BANDS = Count * PANELS % Threads ? Threads : 1;
     constexpr long BAND_ROWS = (Rows + BANDS * TILE_ROWS - 1) / (BANDS * TILE_ROWS) * TILE_ROWS;
     const auto work = [&](long task) {

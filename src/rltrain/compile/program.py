@@ -1,4 +1,4 @@
-"""A graph as one function of machine code, which needs no compiler to load or to run."""
+"""A linked graph: one function of machine code, which loads and runs without the compiler."""
 
 import struct
 from collections.abc import Sequence
@@ -24,13 +24,13 @@ class TensorLayout(NamedTuple):
         return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
     def span(self) -> int:
-        """Bytes from the start of its first element to the end of its last."""
+        """Return the number of bytes from the start of the first element to the end of the last."""
         last = sum((length - 1) * stride for length, stride in zip(self.shape, self.strides))
         return (last + 1) * self.dtype.itemsize if all(self.shape) else 0
 
 
 class Program:
-    """The library's function takes the addresses of the outputs, the inputs and a scratch space."""
+    """Calls a library's function with the addresses of the outputs, the inputs and a scratch space, in that order."""
 
     def __init__(self, library: Library, scratch_bytes: int, outputs: Sequence[TensorLayout]) -> None:
         self.library = library
@@ -38,17 +38,17 @@ class Program:
         self.function = library.function(ENTRY)
         self.scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cpu")
         self.allocators = [partial(empty_strided_cpu, *layout) for layout in outputs]
-        self.last_addresses = addresses_of([self.scratch])
-        self.held: list[Tensor] = []
+        self.bound_addresses = addresses_of([self.scratch])
+        self.closure: list[Tensor] = []
 
-    def hold(self, tensors: list[Tensor]) -> None:
-        """Give it its last inputs once and for all, which spares each call from looking up their addresses."""
-        self.held = tensors
-        self.last_addresses = addresses_of([*tensors, self.scratch])
+    def bind(self, tensors: list[Tensor]) -> None:
+        """Fix the last inputs, so that their addresses are not looked up on every call."""
+        self.closure = tensors
+        self.bound_addresses = addresses_of([*tensors, self.scratch])
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         outputs = [allocate() for allocate in self.allocators]
-        self.function(addresses_of(outputs + inputs) + self.last_addresses)
+        self.function(addresses_of(outputs + inputs) + self.bound_addresses)
         return outputs
 
 

@@ -1,6 +1,6 @@
-"""Finds the program of a function that was compiled before, without the seconds that tracing and Inductor take.
+"""Finds a program that was compiled before, without the seconds that tracing and importing Inductor take.
 
-The function is run once eagerly, with its writes undone, and the hash of its operations is the cache's key.
+The function runs once eagerly, with its writes undone, and the hash of its operations is the cache key.
 """
 
 import json
@@ -12,20 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.compile.cache import cache_folder, cache_key, read_sealed, write_sealed
+from rltrain.compile.cache import cache_folder, cache_key, read_checked, write_checked
 from rltrain.compile.libraries import Library
 from rltrain.compile.program import Program, TensorLayout
 from rltrain.compile.torch_runtime import TorchDispatchMode
 
 
 class OpRecorder(TorchDispatchMode):
-    """Slices of one of `flat_vectors` count as that one tensor, as they do in a trace."""
+    """Runs a function and hashes its operations into `key`. Slices of a flat vector count as that whole vector."""
 
     def __init__(self, function: Callable[..., Any], examples: list[Tensor], flat_vectors: list[Tensor]) -> None:
         super().__init__()
         self.flat_vectors = {storage_address(flat): flat for flat in flat_vectors}
-        self.numbers = {example: number for number, example in enumerate(examples)}
-        self.held: list[Tensor] = []  # the tensors that it reached other than through its arguments
+        self.indices = {example: index for index, example in enumerate(examples)}
+        self.closure: list[Tensor] = []  # the tensors that the function uses besides its arguments
         self.events: list[Any] = [torch.get_num_threads(), *map(TensorLayout.of, examples)]
         self.written: list[tuple[Tensor, Tensor]] = []
         try:
@@ -35,13 +35,13 @@ class OpRecorder(TorchDispatchMode):
         finally:
             for tensor, before in reversed(self.written):
                 tensor.copy_(before)
-            self.numbers = {}
+            self.indices = {}
             self.written = []
         self.key = cache_key(repr(self.events))
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping it would import it
+        return False  # returning True would import Dynamo, which is slow
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -50,20 +50,20 @@ class OpRecorder(TorchDispatchMode):
         result = operation(*args, **kwargs)
         for tensor in _as_sequence(result):
             if isinstance(tensor, Tensor):
-                self.numbers.setdefault(tensor, len(self.numbers))
+                self.indices.setdefault(tensor, len(self.indices))
         return result
 
     def _describe(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [self._describe(each) for each in value]
+            return [self._describe(item) for item in value]
         if not isinstance(value, Tensor):
             return repr(value)
-        if value not in self.numbers:
-            self.numbers[value] = len(self.numbers)
-            self.held.append(source := self.flat_vectors.get(storage_address(value), value))
-            first_sharer = [storage_address(each) for each in self.held].index(storage_address(value))
-            self.events.append((first_sharer, TensorLayout.of(source), TensorLayout.of(value), value.storage_offset()))
-        return self.numbers[value]
+        if value not in self.indices:
+            self.indices[value] = len(self.indices)
+            self.closure.append(source := self.flat_vectors.get(storage_address(value), value))
+            first_alias = list(map(storage_address, self.closure)).index(storage_address(value))
+            self.events.append((first_alias, TensorLayout.of(source), TensorLayout.of(value), value.storage_offset()))
+        return self.indices[value]
 
 
 def written_operands(operation: Any, args: Any, kwargs: Any) -> list[Any]:
@@ -76,8 +76,8 @@ def written_operands(operation: Any, args: Any, kwargs: Any) -> list[Any]:
 
 
 def find_program(recorder: OpRecorder) -> tuple[Program, list[Tensor], list[int]] | None:
-    """Return the program, and the held tensors that it takes after its arguments."""
-    if (data := read_sealed(_entry_path(recorder))) is None:
+    """Return the cached program, its closure and the indices of the inputs that it writes, or None on a miss."""
+    if (data := read_checked(_entry_path(recorder))) is None:
         return None
     entry = json.loads(data)
     outputs = [
@@ -87,21 +87,21 @@ def find_program(recorder: OpRecorder) -> tuple[Program, list[Tensor], list[int]
         program = Program(Library(entry["library"]), entry["scratch_bytes"], outputs)
     except OSError:  # any part of a cache may be deleted or damaged
         return None
-    return program, [recorder.held[number].detach() for number in entry["held"]], entry["written"]
+    return program, [recorder.closure[index].detach() for index in entry["closure"]], entry["written"]
 
 
-def store_program(recorder: OpRecorder, program: Program, held: list[Tensor], written: list[int]) -> None:
-    """Store it, unless it holds a tensor that the function made itself, which no later recording could supply."""
-    numbers = {_identity(tensor): number for number, tensor in enumerate(recorder.held)}
+def store_program(recorder: OpRecorder, program: Program, closure: list[Tensor], written: list[int]) -> None:
+    """Cache the program, unless its closure has a tensor that the function created, which a later run would lack."""
+    indices = {_identity(tensor): index for index, tensor in enumerate(recorder.closure)}
     with suppress(KeyError, OSError):
         entry = {
             "library": program.library.key,
             "scratch_bytes": len(program.scratch),
             "out": [(shape, strides, str(dtype).removeprefix("torch.")) for shape, strides, dtype in program.outputs],
-            "held": [numbers[_identity(tensor)] for tensor in held],
+            "closure": [indices[_identity(tensor)] for tensor in closure],
             "written": written,
         }
-        write_sealed(_entry_path(recorder), json.dumps(entry).encode())
+        write_checked(_entry_path(recorder), json.dumps(entry).encode())
 
 
 def _entry_path(recorder: OpRecorder) -> Path:

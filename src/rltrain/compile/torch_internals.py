@@ -1,6 +1,6 @@
-"""What rltrain takes from torch's private or experimental modules to compile.
+"""The private and experimental parts of torch that compiling uses.
 
-It is imported only when compiling begins, so a release of torch that moves one of these costs speed, and no run.
+This is imported only when compiling begins. If a release of torch moves one of these, training runs eagerly.
 """
 # ruff: noqa: F401
 

@@ -1,7 +1,4 @@
-"""What rltrain takes from torch's private modules to find and run code that is compiled already.
-
-Unlike `torch_internals.py`, it is quick to import.
-"""
+"""The private parts of torch that finding and running cached code uses. These are quick to import."""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode

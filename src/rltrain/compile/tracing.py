@@ -1,4 +1,4 @@
-"""Records what a function of tensors does as one graph, without changing any of them."""
+"""Records a function of tensors as one graph, without changing any tensor."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,10 +18,7 @@ from rltrain.compile.torch_runtime import TorchDispatchMode
 def trace(
     function: Callable[..., list[Tensor]], examples: list[Tensor], flat_vectors: list[Tensor]
 ) -> tuple[GraphModule, list[Tensor]]:
-    """The graph, and the held tensors that it takes after those like `examples`.
-
-    Slices of one of `flat_vectors` count as that one tensor.
-    """
+    """Return the graph, and the closure that it takes after the arguments. A flat vector stands for all its slices."""
 
     def without_effects(*tensors: Tensor) -> list[Tensor]:
         with _UndoWrites():
@@ -30,12 +27,12 @@ def trace(
     substitutes = SUBSTITUTES if all(example.is_cpu for example in examples) else None
     with _without_onednn():
         traced = make_fx(without_effects, substitutes, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
-    return _lift_held_tensors(traced, flat_vectors)
+    return _lift_closure(traced, flat_vectors)
 
 
 @contextmanager
 def _without_onednn() -> Iterator[None]:
-    """Its LSTM has no backward pass in a graph. A convolution is traced alike with it and without."""
+    """Turn oneDNN off, because its LSTM has no backward pass in a graph. Convolutions trace the same either way."""
     onednn: Any = torch.backends.mkldnn
     was_on, onednn.enabled = onednn.enabled, False
     try:
@@ -56,18 +53,18 @@ def _is_written(node: torch.fx.Node) -> bool:
     return is_operand or any(map(_is_written, views))
 
 
-def _lift_held_tensors(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple[GraphModule, list[Tensor]]:
-    """Turn the tensors that tracing recorded as constants into further inputs."""
+def _lift_closure(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple[GraphModule, list[Tensor]]:
+    """Turn the tensors that tracing recorded as constants into further inputs, and return the new graph and them."""
     graph = traced.graph
-    held: dict[int, tuple[torch.fx.Node, Tensor]] = {}
+    closure: dict[int, tuple[torch.fx.Node, Tensor]] = {}
     for node in [node for node in graph.nodes if node.op == "get_attr"]:
         tensor = getattr(traced, node.target)
         address = storage_address(tensor)
         source = next((flat for flat in flat_vectors if flat.data_ptr() == address), tensor)
-        if id(source) not in held:
+        if id(source) not in closure:
             with graph.inserting_before(next(other for other in graph.nodes if other.op != "placeholder")):
-                held[id(source)] = graph.placeholder(f"held_{len(held)}"), source.detach()
-        replacement = held[id(source)][0]
+                closure[id(source)] = graph.placeholder(f"closure_{len(closure)}"), source.detach()
+        replacement = closure[id(source)][0]
         if source is not tensor:
             with graph.inserting_before(node):
                 view = (replacement, list(tensor.shape), list(tensor.stride()), tensor.storage_offset())
@@ -78,13 +75,13 @@ def _lift_held_tensors(traced: GraphModule, flat_vectors: list[Tensor]) -> tuple
         node.meta.clear()
         if node.target is torch.ops.aten.view.default:  # compiling may change the strides that allowed a view
             node.target = torch.ops.aten.reshape.default
-    return GraphModule(torch.nn.Module(), graph), [tensor for _, tensor in held.values()]
+    return GraphModule(torch.nn.Module(), graph), [tensor for _, tensor in closure.values()]
 
 
 class _UndoWrites(TorchDispatchMode):
-    """Tracing computes nothing, except arithmetic between a held tensor and a number: `count.add_(1)` really adds.
+    """Undoes the writes that tracing really performs, such as `count.add_(1)` on a tensor of the closure.
 
-    For the same reason `(count * 2).item()` would succeed, and become a constant. So that is refused.
+    Tracing computes such arithmetic for real, so `(count * 2).item()` would become a constant. That is refused.
     """
 
     def __enter__(self) -> Any:
@@ -94,9 +91,9 @@ class _UndoWrites(TorchDispatchMode):
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.Tag.data_dependent_output in operation.tags:
             raise UntraceableError("it turns a tensor into a Python number")
-        if operation._schema.is_mutable and all(type(each) is Tensor for each in args if isinstance(each, Tensor)):
+        if operation._schema.is_mutable and all(type(arg) is Tensor for arg in args if isinstance(arg, Tensor)):
             with no_dispatch():
-                self.written += [(each, each.clone()) for each in args[:1] if isinstance(each, Tensor)]
+                self.written += [(arg, arg.clone()) for arg in args[:1] if isinstance(arg, Tensor)]
         return operation(*args, **kwargs or {})
 
     def __exit__(self, *error: Any) -> None:

@@ -1,4 +1,4 @@
-"""Chooses the device."""
+"""Chooses the device that a run uses."""
 
 import logging
 import re
@@ -13,8 +13,8 @@ log = logging.getLogger("rltrain")
 
 
 def choose_device(name: str, local_rank: int = 0, local_count: int = 1) -> torch.device:
-    """For the process `local_rank`, of `local_count` on this machine."""
-    # torch only warns of a driver that is too old for it.
+    """Return the device that `name` means for the process `local_rank`, of `local_count` on this machine."""
+    # torch reports a driver that is too old only as a warning.
     with warnings.catch_warnings(record=True, action="always") as caught:
         gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     cause = "".join(f" {str(warning.message).partition(' (Triggered')[0]}" for warning in caught[:1])
@@ -47,13 +47,13 @@ def choose_device(name: str, local_rank: int = 0, local_count: int = 1) -> torch
 
 
 def _missing_kernels(device: torch.device) -> str | None:
-    """Why this build of torch cannot run on a GPU, or None. Trying a kernel would take some of the GPU's memory."""
+    """Return why this build of torch cannot run on the GPU, or None. It runs no kernel, so it takes no GPU memory."""
     major, minor = torch.cuda.get_device_capability(device)
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     # Machine code runs on later GPUs of its own generation, and PTX ("compute") on all later ones. ROCm has neither.
     fits = (
-        (int(first), int(second)) <= (major, minor) and (kind == "compute" or int(first) == major)
-        for kind, first, second in built
+        (int(built_major), int(built_minor)) <= (major, minor) and (kind == "compute" or int(built_major) == major)
+        for kind, built_major, built_minor in built
     )
     if not built or any(fits):
         return None

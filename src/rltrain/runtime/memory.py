@@ -5,7 +5,7 @@ import torch
 from rltrain.errors import InputError
 from rltrain.system.machine import allowed_memory
 
-# In float32: the weight, its gradient in pieces and flat, the optimiser's moments and a step's temporary results.
+# This covers, in float32, the weight, two copies of its gradient, the optimiser's moments and a step's temporaries.
 BYTES_PER_TRAINED_WEIGHT = 28
 OUT_OF_MEMORY = (
     "this run needs more memory than it may use. "
@@ -14,7 +14,7 @@ OUT_OF_MEMORY = (
 
 
 def check_memory(needed: float, what: str, remedy: str, device: torch.device) -> None:
-    """`needed` is in bytes."""
+    """Raise InputError if `needed` bytes are more than the device has."""
     if device.type == "cuda":
         limit, place = torch.cuda.mem_get_info(device)[1], "the GPU has"
     else:
@@ -24,7 +24,7 @@ def check_memory(needed: float, what: str, remedy: str, device: torch.device) ->
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Torch has a class of error for it only on CUDA. Elsewhere the message tells."""
+    """Return whether `error` is a failed allocation. Except on CUDA, only torch's message shows that."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
     messages = ("can't allocate memory", "bad_alloc", "MPS backend out of memory")

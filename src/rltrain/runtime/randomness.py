@@ -9,12 +9,12 @@ from rltrain.runtime.transfers import HOST, send
 
 
 def device_generator(device: torch.device) -> torch.Generator | None:
-    """None where draws are made on the host."""
+    """Return a generator on a CUDA device. Return None for other devices, whose numbers are drawn on the CPU."""
     return torch.Generator(device) if device.type == "cuda" else None
 
 
 class Random:
-    """Draws on the device, so that nothing has to be copied there. A GPU's stream is not the CPU's."""
+    """A seeded stream that draws on the run's device. The same seed gives different numbers on a GPU and a CPU."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
         self.device = device
@@ -31,25 +31,25 @@ class Random:
         return drawn if device == HOST else send(drawn, device)
 
     def normal(self, *shape: int) -> Tensor:
-        """Standard normal numbers."""
+        """Draw standard normal numbers."""
         return self._draw(torch.randn, shape)
 
     def uniform(self, *shape: int, device: torch.device | None = None) -> Tensor:
-        """Numbers from 0 up to 1, on the run's device unless another is named."""
+        """Draw numbers in [0, 1), on the run's device unless another is named."""
         return self._draw(torch.rand, shape, device=device)
 
     def gumbel(self, *shape: int) -> Tensor:
         return -(-self.uniform(*shape).clamp_min(1e-20).log()).log()
 
     def integers(self, low: int, high: int, *shape: int, device: torch.device | None = None) -> Tensor:
-        """From `low` up to, but not including, `high`."""
+        """Draw integers from `low` up to, but not including, `high`."""
         return self._draw(torch.randint, low, high, shape, device=device)
 
     def permutation(self, count: int) -> Tensor:
         return self._draw(torch.randperm, count)
 
     def minibatches(self, count: int, size: int) -> tuple[Tensor, ...]:
-        """Shuffled indices, in batches of one size: a short last batch is filled up from the first."""
+        """Shuffle `count` indices into batches of equal size. A short last batch is padded from the first."""
         size = min(size, count)
         order = self.permutation(count)
         filling = order[: -count % size]
@@ -59,7 +59,7 @@ class Random:
         return {"random": self.on_host.get_state(), "device_random": self.on_device and self.on_device.get_state()}
 
     def load(self, saved: dict[str, Any]) -> None:
-        """A stream that began on the host goes on there."""
+        """Restore the stream. One that began on the CPU continues there, even if the run has moved to a GPU."""
         self.on_host.set_state(saved["random"])
         if saved.get("device_random") is None:
             self.on_device = None

@@ -1,4 +1,4 @@
-"""The processes of one data-parallel run. Alone, every operation here does nothing."""
+"""The processes of one data-parallel run. With a single rank, every operation here does nothing."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rltrain.errors import RunError
 
-# What gloo and NCCL say when the other end has gone.
+# gloo and NCCL give these messages when another rank has gone.
 _PEER_IS_GONE = re.compile(r"(closed|reset) by peer|broken pipe|remote process exit|timed out", re.IGNORECASE)
 
 
@@ -26,7 +26,7 @@ class Ranks:
 
     @classmethod
     def from_environment(cls) -> "Ranks":
-        """The ranks that torchrun describes. A scheduler's stray WORLD_SIZE alone does not count."""
+        """Read the ranks from torchrun's variables. WORLD_SIZE alone, as a scheduler may set it, is ignored."""
         if "RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
             return cls()
         names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
@@ -51,30 +51,30 @@ class Ranks:
     def sum(self, tensor: Tensor) -> Tensor:
         """Add `tensor` up over the ranks, in place."""
         if self.count > 1:
-            with self._contact():
+            with self._explaining_errors():
                 dist.all_reduce(tensor)
         return tensor
 
     def max(self, tensor: Tensor) -> Tensor:
         """Take the largest of each entry over the ranks, in place."""
         if self.count > 1:
-            with self._contact():
+            with self._explaining_errors():
                 dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return tensor
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's value, on every rank."""
+        """Return every rank's value, on every rank."""
         values = [value] * self.count
         if self.count > 1:
-            with self._contact():
+            with self._explaining_errors():
                 dist.all_gather_object(values, value)
         return values
 
     @contextmanager
-    def _contact(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
             if _PEER_IS_GONE.search(str(error)):
                 raise RunError(f"rank {self.rank} lost contact with another rank, which has probably died.") from error
-            raise RunError(f"rank {self.rank} could not exchange with the other ranks: {error}") from error
+            raise RunError(f"rank {self.rank} could not communicate with the other ranks: {error}") from error

@@ -1,9 +1,9 @@
-"""Stops torch's threads from spinning while other processes want the cores.
+"""Stops torch's threads from spinning while other processes need the cores.
 
-An idle OpenMP thread spins before it sleeps. Two runs that share their cores then each spin while the thread that they
-wait for cannot run, and take over ten times as long. libgomp reads GOMP_SPINCOUNT only when it is loaded.
-But it has another rule: while there are more OpenMP threads than CPUs, a thread spins only 100 times.
-So a team of sleeping threads shortens the spinning for as long as it exists.
+An idle OpenMP thread spins before it sleeps. When two runs share cores, each spins while the thread that it waits for
+cannot run, and both take over ten times as long. libgomp reads GOMP_SPINCOUNT only when it is loaded. However, while
+there are more OpenMP threads than CPUs, it spins only 100 times. So this module keeps an extra team of sleeping OpenMP
+threads for as long as the cores are shared.
 """
 
 import ctypes
@@ -16,16 +16,16 @@ from pathlib import Path
 from typing import Any
 
 TASKS = Path("/proc/self/task")
-SECONDS_BETWEEN_LOOKS = 0.25
+POLL_SECONDS = 0.25
 # The cores count as shared while this process's threads wait for one for more than this share of the time.
 WAITING_SHARE = 0.1
-# And for this long afterwards, since another run may only have paused to evaluate or to save.
+# They count as shared for this long afterwards, since another run may only have paused to evaluate or to save.
 CALM_SECONDS = 3.0
 
 
 @contextmanager
 def sharing_cores(threads: int) -> Iterator[None]:
-    """Call it after torch is imported. It does nothing where torch has another OpenMP than libgomp, as on macOS."""
+    """Limit spinning whenever the cores are shared. It needs torch to be loaded with libgomp, as on Linux."""
     if threads == 1 or (openmp := _loaded_libgomp()) is None:
         yield
         return
@@ -40,7 +40,7 @@ def sharing_cores(threads: int) -> Iterator[None]:
 
 
 def _loaded_libgomp() -> Any:
-    """Ask through torch's own library, because other packages bring their own copies of libgomp."""
+    """Return torch's libgomp, or None. It is found through torch's library, since other packages bundle copies."""
     with suppress(OSError):
         library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
         if hasattr(library, "GOMP_parallel"):
@@ -50,14 +50,14 @@ def _loaded_libgomp() -> Any:
 
 def _watch(openmp: Any, done: threading.Event) -> None:
     while not done.is_set():
-        if _cores_are_shared(done, SECONDS_BETWEEN_LOOKS):
+        if _cores_are_shared(done, POLL_SECONDS):
             with sleeping_team(openmp):
                 while not done.is_set() and _cores_are_shared(done, CALM_SECONDS):
                     pass
 
 
 def _cores_are_shared(done: threading.Event, seconds: float) -> bool:
-    """Watch for this long. Where the kernel does not say, they are taken to be shared, which is the smaller risk."""
+    """Measure for `seconds` whether threads wait for a core. Without kernel statistics, assume that they do."""
     start = time.monotonic()
     before = _seconds_waited()
     if done.wait(seconds):
@@ -67,7 +67,7 @@ def _cores_are_shared(done: threading.Event, seconds: float) -> bool:
 
 
 def _seconds_waited() -> dict[str, float]:
-    """How long each thread has been ready to run without getting a core."""
+    """Return how long each thread has been ready to run without getting a core."""
     waited = {}
     for thread in os.listdir(TASKS) if TASKS.is_dir() else ():
         with suppress(OSError):
@@ -78,10 +78,10 @@ def _seconds_waited() -> dict[str, float]:
 
 @contextmanager
 def sleeping_team(openmp: Any) -> Iterator[None]:
-    """A team lasts as long as the thread that started it, and is separate from torch's, so no result changes."""
+    """Keep more sleeping OpenMP threads than there are CPUs. They are separate from torch's, so no result changes."""
     release = threading.Event()
 
-    def hold() -> None:
+    def hold() -> None:  # a team lasts as long as the thread that started it
         harmless = ctypes.cast(openmp.omp_get_thread_num, ctypes.c_void_p)
         openmp.GOMP_parallel(harmless, None, openmp.omp_get_num_procs() + 1, 0)
         release.wait()
