@@ -142,7 +142,7 @@ def test_groups_are_renamed_by_a_word_and_an_own_class_goes_by_its_name(cli):
         "Ours (MyPPO algo.lr=1)",
         "PPO",
     ]
-    assert "no word of any group's name" in cli("report runs labels={sac:SAC}").err
+    assert "labels has sac" in cli("report runs labels={sac:SAC}").err
 
 
 def change(name, file, **changes):

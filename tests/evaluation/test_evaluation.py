@@ -139,7 +139,7 @@ def short_caps(monkeypatch):
 
     defaults = tuple(10 if each == 10_000 else each for each in Progress.__init__.__defaults__)
     monkeypatch.setattr(Progress.__init__, "__defaults__", defaults)
-    monkeypatch.setattr("rltrain.evaluation.step_cap.PATIENCE", 100)
+    monkeypatch.setattr("rltrain.evaluation.step_cap.ENDLESS_STEPS", 100)
 
 
 @pytest.mark.parametrize("episodes", [0, 2])

@@ -1,1 +1,1 @@
-"""Statistics, tables and plots of finished work. Nothing here imports torch, or code that a run names."""
+"""Statistics, tables and plots of runs. Nothing here imports torch, or code that a run names."""

@@ -19,6 +19,7 @@ MAX_POINTS = 500
 MAX_COLUMNS = 3
 STEPS = 0
 SECONDS = 1
+_TIME_UNITS = ((7200, ("h", 3600)), (180, ("min", 60)))  # each is used for runs of more than this many seconds
 
 STYLE: Any = {
     "font.size": 9,
@@ -37,13 +38,13 @@ STYLE: Any = {
 
 
 def smoothed(values: np.ndarray, weight: float) -> np.ndarray:
-    """Each becomes the mean of those so far, with `weight` to the power of their age, as in TensorBoard."""
+    """Return the exponential moving average of `values`, with its bias corrected as in TensorBoard."""
     totals = list(accumulate(values, lambda total, value: weight * total + value))
     return np.array(totals) / np.cumsum(weight ** np.arange(len(values)))
 
 
 def curve(group: Group, axis: int, smooth: float = 0.0) -> tuple[np.ndarray, np.ndarray] | None:
-    """Points on `axis`, and each run's score there [runs, points], over the span that all finished runs cover."""
+    """Return points on `axis`, over the span that all finished runs cover, and the scores there [runs, points]."""
     runs = [run.history for run in group.finished if len(run.history)]
     if not runs:
         return None
@@ -60,9 +61,9 @@ def curve(group: Group, axis: int, smooth: float = 0.0) -> tuple[np.ndarray, np.
 def _failed_curves(
     group: Group, points: np.ndarray, finished: np.ndarray, axis: int, smooth: float
 ) -> list[np.ndarray]:
-    """A failed run has its own scores until it failed. After that it has the one that it counts as in the table.
+    """Return a curve for each failed run: its own scores until it failed, and then its score in the table.
 
-    Where one of the group's `finished` runs is worse still, it has that run's, so a failure never lifts the curve.
+    Where a `finished` run is worse than that, the failed run takes its score, so a failure never lifts the mean.
     """
     worst = np.min if group.goal == "max" else np.max
     curves = []
@@ -86,11 +87,11 @@ def change_points(group: Group, axis: int) -> list[float]:
 
 
 def curve_rows(groups: list[Group], axis: int, smooth: float) -> list[dict[str, Any]]:
-    """What the figure shows, for every group."""
+    """Return the data of every group's curve, as rows for a CSV file."""
     rows = []
     for group in groups:
-        if found := curve(group, axis, smooth):
-            points, scores = found
+        if group_curve := curve(group, axis, smooth):
+            points, scores = group_curve
             identity = {"env": group.env, "settings": group.label, "metric": group.metric, "runs": len(scores)}
             failed = {"failed": len(group.failed)}
             names = "step" if axis == STEPS else "seconds", "mean", "mean_low", "mean_high"
@@ -100,51 +101,51 @@ def curve_rows(groups: list[Group], axis: int, smooth: float) -> list[dict[str, 
 
 
 def draw(groups: list[Group], axis: int, smooth: float) -> Figure:
-    """Call it, and save the figure, within `style()`."""
+    """Draw one panel for each env and metric. Call this, and save the figure, within `style()`."""
     panels: dict[tuple[str, str], list[Group]] = {}
     for group in groups:
         if group.finished:
             panels.setdefault((group.env, group.metric), []).append(group)
-    labels = list(dict.fromkeys(group.label for found in panels.values() for group in found[: len(COLOURS)]))
+    labels = list(dict.fromkeys(group.label for panel in panels.values() for group in panel[: len(COLOURS)]))
     columns = min(len(panels), MAX_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     width = 5.5 if columns == 1 else 3.8
-    legend_lines = max(min(len(found), len(COLOURS)) for found in panels.values())
+    legend_lines = max(min(len(panel), len(COLOURS)) for panel in panels.values())
     figure = Figure(figsize=(width * columns, (3.1 + 0.12 * legend_lines) * rows), layout="constrained")
-    for index, ((env, _), found) in enumerate(panels.items()):
-        shown = found[: len(COLOURS)]
-        # A setting keeps its colour from panel to panel, while there are colours enough.
+    for index, ((env, _), panel) in enumerate(panels.items()):
+        shown = panel[: len(COLOURS)]
+        # A group keeps its colour from panel to panel, as long as there are enough colours.
         order = sorted(labels) if len(labels) <= len(COLOURS) else [group.label for group in shown]
         axes = figure.add_subplot(rows, columns, index + 1)
-        axes.set_title(env + (f" (best {len(shown)} of {len(found)})" if len(found) > len(shown) else ""))
+        axes.set_title(env + (f" (best {len(shown)} of {len(panel)})" if len(panel) > len(shown) else ""))
         _draw_panel(axes, shown, [COLOURS[order.index(group.label)] for group in shown], axis, smooth, int(width * 14))
     return figure
 
 
 def _draw_panel(axes: Any, groups: list[Group], colours: list[str], axis: int, smooth: float, characters: int) -> None:
-    curves = [(group, colour, found) for group, colour in zip(groups, colours) if (found := curve(group, axis, smooth))]
+    curves = [(group, colour, data) for group, colour in zip(groups, colours) if (data := curve(group, axis, smooth))]
     longest = max((points[-1] for _, _, (points, _) in curves), default=0)
-    unit, size = ("h", 3600) if longest > 7200 else ("min", 60) if longest > 180 else ("s", 1)
+    unit, unit_seconds = next((unit for start, unit in _TIME_UNITS if longest > start), ("s", 1))
     lines = []
     names = []
-    for group, colour, (points, returns) in curves:
-        x = points if axis == STEPS else points / size
-        lines += axes.plot(x, returns.mean(axis=0), color=colour, linewidth=1.6, marker="o" * (len(x) == 1))
-        axes.fill_between(x, *bootstrap_interval(returns), color=colour, alpha=0.18, linewidth=0)
+    for group, colour, (points, scores) in curves:
+        x = points if axis == STEPS else points / unit_seconds
+        lines += axes.plot(x, scores.mean(axis=0), color=colour, linewidth=1.6, marker="o" if len(x) == 1 else "")
+        axes.fill_between(x, *bootstrap_interval(scores), color=colour, alpha=0.18, linewidth=0)
         for point in change_points(group, axis):
-            axes.axvline(point if axis == STEPS else point / size, color=colour, linestyle=":", linewidth=1.2)
+            axes.axvline(point if axis == STEPS else point / unit_seconds, color=colour, linestyle=":", linewidth=1.2)
         failed = f", {len(group.failed)} failed" if group.failed else ""
-        names.append(textwrap.fill(f"{group.label} (n={len(returns)}{failed})", characters, max_lines=3))
+        names.append(textwrap.fill(f"{group.label} (n={len(scores)}{failed})", characters, max_lines=3))
     axes.set(xlabel="Environment steps" if axis == STEPS else f"Wall time ({unit})")
     metric = groups[0].metric.replace("eval ", "Evaluation ", 1).replace("training ", "Training ", 1)
-    axes.set_ylabel(metric + f" (smoothed, {smooth:g})" * (smooth > 0))
+    axes.set_ylabel(f"{metric} (smoothed, {smooth:g})" if smooth else metric)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     if axis == STEPS:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if lines:
-        across = max(1, min(3, characters // (max(map(len, names)) + 8)))
-        axes.legend(lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=across, fontsize=8)
+        legend_columns = max(1, min(3, characters // (max(map(len, names)) + 8)))
+        axes.legend(lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=legend_columns, fontsize=8)
 
 
 def style() -> Any:

@@ -1,10 +1,11 @@
-"""A report as one HTML file that needs no other."""
+"""Renders a report as one self-contained HTML file."""
 
 import base64
 from html import escape
+from typing import Any
 
 from rltrain.analysis.groups import Group
-from rltrain.analysis.runs import Run
+from rltrain.analysis.runs import StoredRun
 from rltrain.analysis.tables import HOW_FAILURES_COUNT, Table, difference_table, group_table, run_table
 
 _STYLE = """
@@ -19,20 +20,18 @@ th, td { padding: .3rem .6rem; text-align: left; overflow-wrap: break-word; } th
 
 
 def _table(table: Table) -> str:
-    def row(cells: list[object], tag: str) -> str:
-        kinds = [' class="number"' if name in table.numeric else "" for name in table.header]
-        return (
-            "<tr>" + "".join(f"<{tag}{kind}>{escape(str(cell))}</{tag}>" for cell, kind in zip(cells, kinds)) + "</tr>"
-        )
+    classes = [' class="number"' if name in table.numeric else "" for name in table.header]
+
+    def row(cells: list[Any], tag: str) -> str:
+        html = "".join(f"<{tag}{kind}>{escape(str(cell))}</{tag}>" for cell, kind in zip(cells, classes))
+        return f"<tr>{html}</tr>"
 
     body = "\n".join(row(cells, "td") for cells in table.rows)
-    return (
-        f'<div class="scroll"><table><thead>{row(list(table.header), "th")}</thead><tbody>{body}</tbody></table></div>'
-    )
+    return f'<div class="scroll"><table><thead>{row(table.header, "th")}</thead><tbody>{body}</tbody></table></div>'
 
 
-def render_page(sources: list[str], groups: list[Group], runs: list[Run], figures: dict[str, bytes]) -> str:
-    """`figures` are SVG files by their title."""
+def render_page(sources: list[str], groups: list[Group], runs: list[StoredRun], figures: dict[str, bytes]) -> str:
+    """Return the page's HTML. `figures` maps each title to an SVG file."""
     failed = [run for run in runs if run.has_failed]
     left_out = [run for run in runs if run.note and not run.has_failed]
     images = "".join(
@@ -58,8 +57,5 @@ def render_page(sources: list[str], groups: list[Group], runs: list[Run], figure
         f"<h2>All runs</h2>{_table(run_table(runs))}",
     ]
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Training report</title>'
-    return (
-        f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>\n'
-        + "\n".join(parts)
-        + "\n</body></html>\n"
-    )
+    body = "\n".join(parts)
+    return f'<!doctype html>\n<html lang="en"><head>{head}<style>{_STYLE}</style></head><body>\n{body}</body></html>\n'

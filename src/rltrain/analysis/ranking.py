@@ -14,6 +14,6 @@ def score_of_failure(finished: Sequence[float], last_score: float | None, goal: 
 
 
 def rank_key(finished: int, failed: int, mean: float | None, goal: str) -> tuple[bool, float, float]:
-    """Sort the best group first, given how many of its seeds finished and failed. No failure can move a group up."""
+    """Return a key that sorts the best group first, given its numbers of finished and failed seeds."""
     failure_rate = failed / max(1, finished + failed)
     return not finished, failure_rate, (mean or 0.0) * (-1 if goal == "max" else 1)

@@ -15,26 +15,28 @@ from rltrain.errors import InputError, suggest
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows, rows_with
 
+_RUN_SUBFOLDERS = ("checkpoints", "videos", "eval", "trackers")
+
 
 @dataclass
-class Run:
+class StoredRun:
     path: Path
     status: str
-    note: str = ""  # why it has no score of its own, or is left out
+    note: str = ""  # why the run has no score or is left out
     settings: dict[str, Any] = field(default_factory=dict)
     summary: dict[str, Any] = field(default_factory=dict)
-    source: int = 0  # which of the given folders it was found in
+    source: int = 0  # the index of the given folder in which it was found
     label: str = ""  # the user's name for that folder
-    tag: str | None = None  # what it is compared by, if that is not its own score
+    tag: str | None = None  # the logged tag to compare it by, in place of its own score
     group: str = ""
-    has_failed: bool = False  # whether it ended without a score. A run that is paused or still going has not
+    has_failed: bool = False  # it ended without a score, which a paused or running run has not
     counted_as: float | None = None  # the score that stands for it in its group's statistics
 
     @property
     def metric(self) -> str:
-        """What it is scored by, in words."""
-        own = f"{'eval' if self.settings.get('eval.episodes') else 'training'} {self.settings.get('eval.metric')}"
-        return self.tag or own
+        """Name the quantity that the run is scored by."""
+        default = f"{'eval' if self.settings.get('eval.episodes') else 'training'} {self.settings.get('eval.metric')}"
+        return self.tag or default
 
     @property
     def score(self) -> Any:
@@ -46,17 +48,17 @@ class Run:
 
     @cached_property
     def history(self) -> np.ndarray:
-        """[rows, (step, seconds, score)]"""
+        """Return the logged scores, as an array of rows (step, seconds, score)."""
         settings = self.settings
         tag = self.tag or (f"eval/{settings.get('eval.metric')}" if settings.get("eval.episodes") else TRAINING_SCORE)
         rows = rows_with(RunFolder(self.path).metrics_file, tag)
         history = np.array([[row["step"], row.get("time/seconds", 0), row[tag]] for row in rows], float).reshape(-1, 3)
-        history[:, 1] = np.maximum.accumulate(history[:, 1])  # a row of a callback's own has no time
+        history[:, 1] = np.maximum.accumulate(history[:, 1])  # a row that a callback logged has no time
         return history
 
 
-def find_runs(folders: list[str]) -> list[Run]:
-    found: dict[Path, int] = {}
+def find_runs(folders: list[str]) -> list[StoredRun]:
+    sources: dict[Path, int] = {}
     visited: set[Path] = set()
     for source, folder in enumerate(folders):
         if not Path(folder).expanduser().is_dir():
@@ -67,17 +69,15 @@ def find_runs(folders: list[str]) -> list[Run]:
                 continue
             visited.add(real)
             if {"summary.json", "metrics.jsonl"} & set(files) or {"config.yaml", "train.log"} <= set(files):
-                found[Path(parent)] = source
-                children[:] = [
-                    child for child in children if child not in ("checkpoints", "videos", "eval", "trackers")
-                ]
-    if not found:
+                sources[Path(parent)] = source
+                children[:] = [child for child in children if child not in _RUN_SUBFOLDERS]
+    if not sources:
         raise InputError(f"there are no runs in {', '.join(folders)}.")
-    return [replace(_read(path), source=found[path]) for path in sorted(found)]
+    return [replace(_read(path), source=sources[path]) for path in sorted(sources)]
 
 
-def compare_by(runs: list[Run], metric: str) -> None:
-    """Score them by the last value of a logged tag. A name that none has is tried as an evaluation's."""
+def compare_by(runs: list[StoredRun], metric: str) -> None:
+    """Score the runs by the last logged value of `metric`, or of `eval/<metric>` if no run has logged `metric`."""
     files = [RunFolder(run.path).metrics_file for run in runs]
     tag = next((tag for tag in (metric, f"eval/{metric}") if any(rows_with(file, tag) for file in files)), None)
     if tag is None:
@@ -91,25 +91,25 @@ def compare_by(runs: list[Run], metric: str) -> None:
             run.note = f"it has no {tag}" if run.has_failed else ""
 
 
-def _read(path: Path) -> Run:
+def _read(path: Path) -> StoredRun:
     folder = RunFolder(path)
     try:
         settings = flatten(folder.read_config())
     except InputError as error:
-        return Run(path, "unreadable", str(error))
+        return StoredRun(path, "unreadable", str(error))
     if ":" in str(settings.get("algo.kind")):  # a user's own class goes by its name
         settings["algo.name"] = settings["algo.kind"].rpartition(":")[2]
     is_alive = folder.is_locked()
-    summary = folder.read_summary()  # only now, since a run that ends writes it before it unlocks
+    summary = folder.read_summary()  # read after the lock, since a run writes it before it unlocks
     if not summary and is_alive:  # it has only just begun
-        return Run(path, "running", "not finished", settings)
+        return StoredRun(path, "running", "not finished", settings)
     if not summary:
-        return Run(path, "unreadable", "summary.json is missing or damaged", settings, has_failed=True)
-    if given := summary.get("python_callbacks"):
-        settings["python_callbacks"] = given
+        return StoredRun(path, "unreadable", "summary.json is missing or damaged", settings, has_failed=True)
+    if callbacks := summary.get("python_callbacks"):
+        settings["python_callbacks"] = callbacks
     status, failure = _ending(summary, is_alive)
     note = failure or ("" if status == "finished" else "not finished")
-    return Run(path, status, note, settings, summary, has_failed=bool(failure))
+    return StoredRun(path, status, note, settings, summary, has_failed=bool(failure))
 
 
 def _ending(summary: dict[str, Any], is_alive: bool) -> tuple[str, str]:

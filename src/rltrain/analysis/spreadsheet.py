@@ -1,4 +1,4 @@
-"""CSV files in which users' text stays text."""
+"""Writes CSV files that are safe to open in a spreadsheet."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Estimates over runs or episodes, which lie along the first axis."""
+"""Statistics over runs or episodes, which lie along the first axis."""
 
 from collections.abc import Callable
 
@@ -15,22 +15,21 @@ def mean(values: np.ndarray) -> np.ndarray:
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """The mean without the lowest and the highest quarter, rounded down to whole runs (Agarwal et al. 2021)."""
+    """Return the mean without the lowest and highest quarters, rounded down to whole runs (Agarwal et al. 2021)."""
     cut = len(values) // 4
     return np.sort(values, axis=0)[cut : len(values) - cut].mean(axis=0)
 
 
 def bootstrap_interval(values: np.ndarray, statistic: Statistic = mean) -> np.ndarray:
-    """The 95% percentile interval, [low, high]. It is seeded, so a report can be made again. One value gives NaN."""
+    """Return the 95% percentile bootstrap interval [low, high], or NaNs for one value. The seed is fixed."""
     if len(values) < 2:
         return np.full((2, *values.shape[1:]), np.nan)
     generator = np.random.default_rng(0)
     estimates = []
-    at_once = max(1, 2_000_000 // values.size)
-    for start in range(0, RESAMPLES, at_once):
-        estimates.append(
-            statistic(values[generator.integers(len(values), size=(len(values), min(at_once, RESAMPLES - start)))])
-        )
+    batch_size = max(1, 2_000_000 // values.size)
+    for start in range(0, RESAMPLES, batch_size):
+        indices = generator.integers(len(values), size=(len(values), min(batch_size, RESAMPLES - start)))
+        estimates.append(statistic(values[indices]))
     return np.quantile(np.concatenate(estimates), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from rltrain.analysis.groups import Group, unnamed_differences
-from rltrain.analysis.runs import Run
+from rltrain.analysis.runs import StoredRun
 from rltrain.system.terminal import duration, score
 
 HOW_FAILURES_COUNT = (
@@ -38,12 +38,12 @@ def group_table(groups: list[Group]) -> Table:
 
 
 def difference_table(groups: list[Group]) -> Table:
-    """What the names of the groups leave out, such as the values that their presets gave them."""
+    """List the differences that the groups' names leave out, such as values that come from their presets."""
     rows = [[group.env, group.label, " ".join(unnamed_differences(group, groups))] for group in groups]
     return Table(["env", "settings", "also differs in"], [row for row in rows if row[-1]], ())
 
 
-def run_row(run: Run) -> dict[str, Any]:
+def run_row(run: StoredRun) -> dict[str, Any]:
     results = {key: run.summary.get(key) for key in ("steps", "seconds", "eval_return")}
     identity = {"env": run.settings.get("env.name"), "settings": run.group, "seed": run.settings.get("seed")}
     scored = {"metric": run.metric if run.settings else None, "score": run.score}
@@ -52,7 +52,7 @@ def run_row(run: Run) -> dict[str, Any]:
     return {"run": str(run.path), "status": run.status, **identity, **results, **left_out, **scored, **counted}
 
 
-def run_table(runs: list[Run]) -> Table:
+def run_table(runs: list[StoredRun]) -> Table:
     rows = []
     for row in map(run_row, runs):
         steps = f"{row['steps']:,}" if isinstance(row["steps"], int) else "-"

@@ -1,4 +1,4 @@
 """The command line."""
 
-# Anything else is a request to train.
+# A command line that begins with none of these trains a run.
 COMMANDS = ("resume", "eval", "export", "report", "status", "check", "list")

@@ -9,9 +9,9 @@ from rltrain.errors import InputError
 
 
 def folders_and_options(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """A folder's name may hold `=` too, so an argument that names an existing folder is one."""
-    options = [each for each in arguments if re.match(r"[+~]*[\w.][\w.$-]*=", each) and not Path(each).is_dir()]
-    return [each for each in arguments if each not in options], parse_values(options)
+    """Split the arguments. One that names an existing folder counts as a folder, even if it contains `=`."""
+    options = [text for text in arguments if re.match(r"[+~]*[\w.][\w.$-]*=", text) and not Path(text).is_dir()]
+    return [text for text in arguments if text not in options], parse_values(options)
 
 
 def run_and_options(arguments: list[str], command: str) -> tuple[str, dict[str, Any]]:
@@ -22,6 +22,6 @@ def run_and_options(arguments: list[str], command: str) -> tuple[str, dict[str, 
 
 
 def output_file(out: str | None, default: Path) -> Path:
-    """`out` may name a folder, where the file gets its usual name."""
+    """Return the file to write. If `out` names a folder, the file keeps its default name inside that folder."""
     path = Path(out).expanduser() if out else default
     return path / default.name if path.is_dir() or (out or "").endswith("/") else path

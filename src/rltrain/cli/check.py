@@ -50,7 +50,7 @@ def _on_a_fitting_env(arguments: list[str]) -> Request:
         request = compose([*arguments, f"env={name}"])
         if not request.settings.algorithm().incompatibility(env_factory(request.settings).spaces()):
             return request
-    raise InputError(f"it fits none of {', '.join(TRIAL_ENVS)}. Name an env that it does, with env=.")
+    raise InputError(f"the algorithm fits none of {', '.join(TRIAL_ENVS)}. Name a suitable env with env=.")
 
 
 def _check_algorithm(request: Request) -> int:
@@ -58,8 +58,8 @@ def _check_algorithm(request: Request) -> int:
 
     request = shrink(request)
     settings = request.settings
-    name = settings.algorithm_name
-    say(f"{name} on {settings.env.id}, at a small size." + " Compiling may take a minute." * bool(settings.compile))
+    compiling = " Compiling may take a minute." if settings.compile else ""
+    say(f"{settings.algorithm_name} on {settings.env.id}, at a small size.{compiling}")
     try:
         return _show(check_algorithm(request))
     except RunError as error:
@@ -67,7 +67,7 @@ def _check_algorithm(request: Request) -> int:
 
 
 def _show(findings: list[checks.Finding]) -> int:
-    """Returns the exit code."""
+    """Print the findings, and return the exit code."""
     rows = [[topic, Text(verdict, _STYLES[verdict]), text] for topic, verdict, text in findings]
     show(table(["check", "result", ""], rows))
     return 2 if any(finding.verdict == "failed" for finding in findings) else 0
@@ -79,15 +79,15 @@ def _check_env(settings: RunSettings) -> int:
     try:
         source = choose_source(backend, factory, settings.env.num_envs or BATCH_SIZE, 1, settings.env.timeout_seconds)
         spaces = source.spaces
-        say(f"{settings.env.id}: {spaces.describe()}" + ", with action masks" * spaces.masked)
-        findings, random_run, pace = _check(source)
+        say(f"{settings.env.id}: {spaces.describe()}" + (", with action masks" if spaces.masked else ""))
+        findings, random_run, speed_scope = _check_source(source)
     except RunError as error:
         raise InputError(str(error)) from error
     exit_code = _show(findings)
 
     returns = [np.mean(episode.returns) for episode in random_run.episodes]
     result = f"return {score(np.mean(returns))} ± {score(np.std(returns))}" if returns else "no episode ended"
-    say(f"\nspeed          {random_run.steps / random_run.seconds:,.0f} steps/s {pace}")
+    say(f"\nspeed          {random_run.steps / random_run.seconds:,.0f} steps/s {speed_scope}")
     if (success_rate := episode_metrics("", random_run.episodes, spaces).get("/success_rate")) is not None:
         result += f", success_rate {score(success_rate)}"
     say(f"random policy  {result}")
@@ -95,8 +95,8 @@ def _check_env(settings: RunSettings) -> int:
     return exit_code
 
 
-def _check(source: EnvSource) -> tuple[list[checks.Finding], checks.RandomRun, str]:
-    """The last says what its speed is that of."""
+def _check_source(source: EnvSource) -> tuple[list[checks.Finding], checks.RandomRun, str]:
+    """Return the findings, the random policy's run, and a phrase that says how many envs its speed covers."""
     if source.backend != "batched":
         return *checks.check_copy(source.factory, source.spaces), "for one copy"
     from rltrain.envs.batched.checks import check_simulator

@@ -63,11 +63,10 @@ class Options(Schema):
 
 def run(arguments: list[str]) -> int:
     path, values = run_and_options(arguments, "eval")
-    env_changes = {key: value for key, value in flatten(values).items() if key.startswith(_ENV_KEYS)}
-    options = Options.parse(
-        {key.removeprefix("eval."): each for key, each in flatten(values).items() if key not in env_changes}
-    )
-    if env_changes.get("env.backend") == "auto":  # which was resolved when the run began
+    values = flatten(values)
+    env_changes = {key: values.pop(key) for key in list(values) if key.startswith(_ENV_KEYS)}
+    options = Options.parse({key.removeprefix("eval."): value for key, value in values.items()})
+    if env_changes.get("env.backend") == "auto":  # the run resolved it when it began
         del env_changes["env.backend"]
     if options.video and options.out and Path(options.out).suffix == ".mp4":
         raise InputError("out= names the CSV file, and the video goes beside it. End it in .csv.")
@@ -76,32 +75,34 @@ def run(arguments: list[str]) -> int:
     dataset = dataset_id(options.record) if options.record else None
     torch.set_num_threads(1)
     trained = open_trained(path, options.at, options.device, options.trust, to_evaluate=True)
-    chosen = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
+    eval_changes = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
     if not trained.settings.eval.episodes:  # it trained without evaluations
-        chosen.setdefault("episodes", DEFAULT_EPISODES)
+        eval_changes.setdefault("episodes", DEFAULT_EPISODES)
     env_changes = resolved_over(trained.settings.model_dump(), env_changes)
-    settings = _with_changes(trained.settings, env_changes | {f"eval.{key}": value for key, value in chosen.items()})
+    settings = _with_changes(
+        trained.settings, env_changes | {f"eval.{key}": value for key, value in eval_changes.items()}
+    )
     name_changed_variables(settings.changed({"callbacks": {}}), RunFolder(path))
     check_job_variables(RunFolder(path), {}, to_train=False)
     spaces = trained.algorithm.spaces
     if settings.env.backend == "batched" and (dataset or options.render):
         raise InputError("a batched simulator cannot be recorded or shown. Leave out record= and render=.")
-    # Evaluations that differ get files that differ.
-    variant = sorted((env_changes | chosen | ({"seed": options.seed} if options.seed else {})).items())
+    # Evaluations with different options get different file names.
+    variant = sorted((env_changes | eval_changes | ({"seed": options.seed} if options.seed else {})).items())
     stem = f"step_{trained.steps}" + (f"_{hashlib.sha256(repr(variant).encode()).hexdigest()[:6]}" if variant else "")
     out = Output(output_file(options.out, RunFolder(path).path / "eval" / f"{stem}.csv"), is_table_of_episodes)
     video_path = out.path.with_suffix(".mp4") if options.out else RunFolder(path).path / "videos" / f"eval_{stem}.mp4"
     video = Output(video_path, is_own_video) if options.video else None
     video_recorder = video_recorder_for(settings, spaces) if options.video else None
 
-    # A stream of its own: the episodes that chose the best checkpoint must not also score it.
+    # These seeds differ from training's, because the episodes that chose the best checkpoint must not also score it.
     seed = derive_seed(settings.seed, "fresh evaluation", options.seed)
     if options.deterministic is not None:
         trained = replace(trained, deterministic=options.deterministic)
-    if any(".kwargs." in key for key in env_changes):  # the episodes of another env may end where the run's did not
+    if any(".kwargs." in key for key in env_changes):  # a changed env may have episodes of other lengths
         trained = replace(trained, lengths=Progress(step_cap=trained.lengths.step_cap))
     if dataset or options.render:
-        episodes = _play_in_view(trained, settings, seed, options.render, dataset)
+        episodes = _play_on_one_env(trained, settings, seed, options.render, dataset)
     else:
         device = str(trained.algorithm.context.device)
         threads = allowed_cores() if options.threads == "auto" else options.threads
@@ -128,27 +129,25 @@ def run(arguments: list[str]) -> int:
 
 
 def _with_changes(settings: RunSettings, changes: dict[str, Any]) -> RunSettings:
-    """What is typed here wins over the run's eval.kwargs, under either name."""
+    """Apply the command's overrides. They win over the run's eval.kwargs, as env.kwargs or as eval.kwargs."""
     settings = settings.changed({"env.kwargs": merged(settings.env.kwargs, settings.eval.kwargs), "eval.kwargs": {}})
     return settings.overridden({key.replace("eval.kwargs.", "env.kwargs."): value for key, value in changes.items()})
 
 
-def _play_in_view(
+def _play_on_one_env(
     trained: Trained, settings: RunSettings, seed: int, render: bool, dataset: str | None
 ) -> list[Episode]:
-    """On one env in this process, where a window can show it and a recorder can keep its raw steps."""
+    """Play on one env in this process, where a window can show it and a recorder can keep its raw steps."""
     factory = evaluation_factory(settings, trained.algorithm.spaces)
     spaces = check_fits(factory.spaces(), trained.algorithm.spaces)
     recorders: dict[int | None, Recorder] = {}
 
-    def play(cap: int | None, gives_up: bool) -> list[Episode]:
+    def play(cap: int | None, give_up_at: int | None) -> list[Episode]:
         with closing(SyncEnvs(replace(factory, step_cap=cap), spaces, [0], "human" if render else None)) as envs:
             if dataset:
                 envs.copies[0].adapter = recorders[cap] = Recorder(envs.copies[0].adapter)
             count, total_steps = settings.eval.episodes, settings.total_steps
-            return run_episodes(
-                trained.algorithm, envs, seed, count, trained.deterministic, total_steps, cap if gives_up else None
-            )
+            return run_episodes(trained.algorithm, envs, seed, count, trained.deterministic, total_steps, give_up_at)
 
     episodes, cap = play_to_the_end(play, factory.step_cap, settings.eval.max_steps, trained.lengths)
     if dataset:

@@ -1,6 +1,6 @@
 """`rltrain export RUN`"""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -14,7 +14,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.schema import Schema, Whole
 from rltrain.system.terminal import WARNING, say, show, table
 
-# These change only what the learner is told, so a deployed policy does without them.
+# These wrappers change only the learning signal, so a deployed policy does not need them.
 _TRAINING_ONLY = ("clip_reward", "life_loss")
 
 
@@ -32,11 +32,8 @@ def run(arguments: list[str]) -> int:
     trained = open_trained(path, options.at, "cpu", options.trust)
     settings = trained.settings
     policy = RawPolicy(trained.algorithm)
-    wrappers = {
-        name: each
-        for name, each in env_side(stack_for("eval", settings.wrappers)).items()
-        if name not in _TRAINING_ONLY
-    }
+    wrappers = env_side(stack_for("eval", settings.wrappers))
+    wrappers = {name: kwargs for name, kwargs in wrappers.items() if name not in _TRAINING_ONLY}
     with torch.no_grad():
         notes = {"algo": settings.algo["name"], "env": settings.env.id, "steps": trained.steps, "wrappers": wrappers}
         data = to_onnx(policy, notes)
@@ -54,14 +51,10 @@ def run(arguments: list[str]) -> int:
     if policy.state_names:
         start = "life" if "life_loss" in settings.wrappers else "episode"
         say(f"Start each {start} with zeros as state.*, then feed next_state.* back.")
-    listed = [
-        f"{name}({', '.join(f'{key}={value}' for key, value in each.items())})" for name, each in wrappers.items()
-    ]
-    say(
-        f"You must still apply these env wrappers, in order: {', '.join(listed)}."
-        if listed
-        else "No env wrappers are needed."
-    )
+    if wrappers:
+        say(f"You must still apply these env wrappers, in order: {', '.join(map(_as_call, wrappers.items()))}.")
+    else:
+        say("No env wrappers are needed.")
     if not trained.deterministic:
         say(
             f"{WARNING}this run needs sampling: it was scored with sampled actions, and the file gives the greedy "
@@ -71,3 +64,8 @@ def run(arguments: list[str]) -> int:
         )
     say(f"Wrote {out.path}. On {CHECKED_OBSERVATIONS} observations it matches the checkpoint to {difference:.1g}.")
     return 0
+
+
+def _as_call(wrapper: tuple[str, dict[str, Any]]) -> str:
+    name, kwargs = wrapper
+    return f"{name}({', '.join(f'{key}={value}' for key, value in kwargs.items())})"

@@ -21,7 +21,7 @@ def main() -> None:
 def dispatch(arguments: list[str]) -> int:
     command = arguments[0] if arguments and arguments[0] in COMMANDS else "train"
     asks_for_help = not arguments or {"-h", "--help"} & set(arguments)
-    algorithms = [each.removeprefix("algo=") for each in arguments if each.startswith("algo=")]
+    algorithms = [argument.removeprefix("algo=") for argument in arguments if argument.startswith("algo=")]
     if asks_for_help and algorithms and command == "train":
         from rltrain.cli.algorithm_help import show_keys
 
@@ -41,4 +41,5 @@ def dispatch(arguments: list[str]) -> int:
 
     arguments, trust = take_trust(arguments) if command in ("train", "resume", "check") else (arguments, False)
     with messages_on_screen(os.environ.get("RANK", "0") == "0"), trusting(trust):
-        return importlib.import_module(f"rltrain.cli.{command}").run(arguments[command != "train" :])
+        module = importlib.import_module(f"rltrain.cli.{command}")
+        return module.run(arguments if command == "train" else arguments[1:])

@@ -13,7 +13,7 @@ from rltrain.errors import InputError
 from rltrain.runs.files import PARTIAL
 from rltrain.runs.folder import RunFolder
 
-# What training writes in a run's folder. These names are taken even before it has written them.
+# Training writes these in a run's folder. The names are reserved even before the files exist.
 _FILES_OF_A_RUN = (
     "config.yaml",
     "summary.json",
@@ -35,16 +35,16 @@ _EPISODES_HEADER = re.compile(rb"episode,return,(team_return,.*,)?length(,.+)?")
 
 @dataclass(frozen=True)
 class Output:
-    """A file that a command is going to write. Creating one refuses a wrong place, so do that before the work."""
+    """A file that a command will write. Construct it before the work begins, since that refuses a wrong place."""
 
     path: Path
-    is_own: Callable[[Path], bool]  # whether the file that is there already is this command's earlier output
+    is_own: Callable[[Path], bool]  # whether an existing file is this command's earlier output
 
     def __post_init__(self) -> None:
         self.check()
 
     def check(self) -> Path:
-        """Return the place to write to, with every link followed."""
+        """Raise InputError if the file may not be written. Otherwise return its path, with symbolic links resolved."""
         try:
             target = Path(os.path.realpath(self.path))
             if run := _run_that_owns(target):
@@ -66,7 +66,7 @@ class Output:
 
 
 def write_together(contents: Mapping[Output, bytes]) -> None:
-    """No file is replaced until all are on the disk. A failure leaves no part of a file, and no new folder."""
+    """Write all the files, and only then replace the old ones. A failure leaves no partial file or new folder."""
     drafts = {}
     with ExitStack() as undo:
         try:
@@ -110,14 +110,14 @@ def _run_that_owns(target: Path) -> Path | None:
 
 
 def is_exported_policy(path: Path) -> bool:
-    """Whether it is an ONNX file whose metadata, which comes last, has the entry "rltrain"."""
+    """Return whether `path` is an ONNX file whose metadata, at the end of the file, has the entry "rltrain"."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 2**20))
         return re.search(rb"(?s)\n\x07rltrain\x12.{1,3}\{", file.read()) is not None
 
 
 def is_table_of_episodes(path: Path) -> bool:
-    """Whether it has the columns of `rltrain eval`, and rows that hold only numbers, in the form that it writes."""
+    """Return whether `path` has the columns of `rltrain eval`, and only numbers in the format that it writes."""
     with path.open("rb") as file:
         header = file.readline(2**20)
         if not (header.endswith(b"\r\n") and _EPISODES_HEADER.fullmatch(header[:-2])):

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from rltrain.analysis import curves
 from rltrain.analysis.groups import Group, group_runs, rename_groups
 from rltrain.analysis.page import render_page
-from rltrain.analysis.runs import Run, compare_by, find_runs
+from rltrain.analysis.runs import StoredRun, compare_by, find_runs
 from rltrain.analysis.spreadsheet import as_csv
 from rltrain.analysis.tables import HOW_FAILURES_COUNT, difference_table, group_table, run_row, run_table
 from rltrain.cli.arguments import folders_and_options
@@ -72,7 +72,7 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
-def _group(runs: list[Run], folders: list[str], options: Options) -> list[Group]:
+def _group(runs: list[StoredRun], folders: list[str], options: Options) -> list[Group]:
     labels = options.labels
     if options.metric:
         compare_by(runs, options.metric)
@@ -82,10 +82,10 @@ def _group(runs: list[Run], folders: list[str], options: Options) -> list[Group]
                 f"labels has {len(labels)} names, and needs one for each folder: {len(folders)}. "
                 "To rename groups within a folder, write 'labels={ppo:PPO,sac:SAC}'."
             )
-        if empty := sorted(set(range(len(folders))) - {each.source for each in runs}):
-            raise InputError(f"{folders[empty[0]]} has no runs of its own for {labels[empty[0]]}. Leave it out.")
-        for each in runs:
-            each.label = labels[each.source]
+        if empty := sorted(set(range(len(folders))) - {run.source for run in runs}):
+            raise InputError(f"{folders[empty[0]]} has no runs of its own to label {labels[empty[0]]}. Leave it out.")
+        for run in runs:
+            run.label = labels[run.source]
     groups = group_runs(runs, options.goal, options.by_code)
     if isinstance(labels, dict):
         rename_groups(groups, labels)
@@ -101,13 +101,13 @@ def _save_curves(groups: list[Group], axes: dict[str, int], smooth: float, files
             files[data] = as_csv(rows)
             with curves.style():
                 figure = curves.draw(groups, axis, smooth)
-                figures[f"Score by {name}"] = _picture(figure, "svg")
+                figures[f"Score by {name}"] = _render(figure, "svg")
                 figure.set_layout_engine("none")
-                files |= {png: _picture(figure, "png"), pdf: _picture(figure, "pdf")}
+                files |= {png: _render(figure, "png"), pdf: _render(figure, "pdf")}
     return figures
 
 
-def _picture(figure: Any, kind: str) -> bytes:
+def _render(figure: Any, kind: str) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format=kind)
     return file.getvalue()

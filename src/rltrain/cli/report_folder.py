@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 from rltrain.cli.outputs import Output, write_together
@@ -18,22 +19,19 @@ def curve_files(axis_name: str) -> list[str]:
 
 
 class ReportFolder:
-    """Creating one refuses a folder in which the page, or one of `names`, is another's file."""
+    """A report's folder. Constructing one fails if the page, or any of `names`, is a file that no report wrote."""
 
     def __init__(self, path: Path, names: Iterable[str]) -> None:
         self.path = path
-        self.outputs = {name: self._output(name) for name in (*names, PAGE)}
+        self.outputs = {name: Output(path / name, partial(self._is_own, name)) for name in (*names, PAGE)}
 
-    def _output(self, name: str) -> Output:
-        return Output(self.path / name, lambda _: self._is_own(name))
-
-    def _is_own(self, name: str) -> bool:
+    def _is_own(self, name: str, _target: Path | None = None) -> bool:
         if not (self.path / name).is_file():
             return False
         data = self._read(name)
         if listed := dict(_CHECKSUM_LINE.findall(self._read(PAGE))):
             return listed.get(name.encode()) == _checksum(_CHECKSUM_LINE.sub(b"", data) if name == PAGE else data)
-        # With no list, a file is known by how it begins, and a figure by the table of its curves.
+        # If the page lists no checksums, a file is recognised by its first bytes, and a figure by its CSV file.
         if name.endswith((".png", ".pdf")):
             return b"Matplotlib" in data and self._is_own(f"{Path(name).stem}.csv")
         return bool(_PAGE_START.match(data)) if name == PAGE else data.startswith(_TABLE_STARTS)
@@ -43,7 +41,7 @@ class ReportFolder:
         return path.read_bytes() if path.is_file() else b""
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        """An earlier report's other curves are deleted, since they must not pass for this one's."""
+        """Write the report, and delete any curves of an earlier report that would otherwise be taken for this one's."""
         curves = [*curve_files("steps"), *curve_files("time")]
         outdated = [name for name in curves if name not in files and self._is_own(name)]
         lines = [b"<!-- sha256 %b %b -->\n" % (name.encode(), _checksum(data)) for name, data in files.items()]

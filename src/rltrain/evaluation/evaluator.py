@@ -1,4 +1,4 @@
-"""Evaluation's own envs, and the videos of its episodes."""
+"""Builds evaluation's own envs, plays episodes on them, and records videos."""
 
 import logging
 import tempfile
@@ -17,7 +17,6 @@ from rltrain.errors import InputError, RunError
 from rltrain.evaluation.episodes import run_episodes, run_random_episodes
 from rltrain.evaluation.step_cap import has_fixed_cap, play_to_the_end
 from rltrain.progress import Progress
-from rltrain.runs.files import write_atomically
 from rltrain.setup.env_setup import evaluation_factory
 from rltrain.spaces.agents import Spaces
 from rltrain.system.global_random import global_randomness
@@ -26,7 +25,7 @@ log = logging.getLogger("rltrain")
 
 # The random policy plays as many episodes as an evaluation, up to this many.
 MOST_RANDOM_EPISODES = 20
-# It may take this share of the run's budget, or this many env steps if that is more.
+# It may use this share of the run's total steps, or RANDOM_STEPS if that is more.
 RANDOM_SHARE = 0.1
 RANDOM_STEPS = 20_000
 
@@ -41,7 +40,7 @@ def check_fits(spaces: Spaces, trained: Spaces) -> Spaces:
 
 
 class Evaluator:
-    """`spaces` are the policy's. Unless the envs are `as_in_training`, theirs are checked against those."""
+    """Plays evaluations for a policy with `spaces`. Unless the envs are `as_in_training`, their spaces are checked."""
 
     def __init__(self, settings: RunSettings, spaces: Spaces, threads: int, device: str, as_in_training: bool) -> None:
         self.settings = settings.eval
@@ -63,15 +62,15 @@ class Evaluator:
         with global_randomness(self.factory.seed):
             self.envs = self.source.build(self.num_envs)
         try:
-            self.when_new = self._fingerprints()
+            self.initial_fingerprints = self._fingerprints()
         except BaseException:
             self.envs.close()
             raise
         self.is_unused = True
-        self.is_spoiled = False
+        self.needs_rebuild = False
 
     def _fingerprints(self) -> list[dict[str, int]]:
-        if self.factory.is_bundled or self.source.backend == "batched":  # which goes back by its state_dict
+        if self.factory.is_bundled or self.source.backend == "batched":  # its state_dict resets a simulator
             return []
         with global_randomness(self.factory.seed):
             self.envs.set_progress(self.total_steps, self.total_steps)
@@ -79,28 +78,26 @@ class Evaluator:
         return self.envs.fingerprints()
 
     def _fresh_envs(self, cap: int | None) -> VectorEnv:
-        """Envs that remember earlier episodes are built anew, so that no score depends on those, or on a resume."""
+        """Return envs with this step cap. They are rebuilt if they kept state that could affect a later score."""
         if cap != self.factory.step_cap:
             self.envs.close()
             self.factory = replace(self.factory, step_cap=cap)
             with global_randomness(self.factory.seed):
                 self.source = self.open_source(self.factory, spaces=self.source.spaces)
             self._build()
-        elif self.is_spoiled or (not self.is_unused and self._fingerprints() != self.when_new):
+        elif self.needs_rebuild or (not self.is_unused and self._fingerprints() != self.initial_fingerprints):
             self.envs.close()
             self._build()
         self.is_unused = False
         return self.envs
 
     def evaluate(self, algorithm: Algorithm, seed: int, deterministic: bool, progress: Progress) -> list[Episode]:
-        """`progress` holds what is known of the length of the env's episodes, and learns from these."""
+        """Play one evaluation. `progress` holds what is known about the lengths of episodes, and is updated."""
 
-        def play(cap: int | None, gives_up: bool) -> list[Episode]:
+        def play(cap: int | None, give_up_at: int | None) -> list[Episode]:
             envs = self._fresh_envs(cap)
             count = self.settings.episodes
-            return run_episodes(
-                algorithm, envs, seed, count, deterministic, self.total_steps, cap if gives_up else None
-            )
+            return run_episodes(algorithm, envs, seed, count, deterministic, self.total_steps, give_up_at)
 
         episodes, cap = play_to_the_end(play, self.factory.step_cap, self.settings.max_steps, progress)
         if not self.has_warned and any(episode.length == cap for episode in episodes):
@@ -109,35 +106,28 @@ class Evaluator:
         return episodes
 
     def evaluate_random_policy(self, seed: int, progress: Progress) -> list[Episode]:
-        """Return no episodes if they last too long, or if the env fails on random actions."""
+        """Play random actions. The result is empty if episodes last too long, or if the env fails on those actions."""
         cap = self.factory.step_cap
         envs = self._fresh_envs(cap if has_fixed_cap(cap, self.settings.max_steps) else progress.step_cap)
-        # A simulator has no fingerprint that would show what it remembers of these episodes.
-        self.is_spoiled = self.source.backend == "batched"
+        # A simulator has no fingerprint that would show whether these episodes changed it.
+        self.needs_rebuild = self.source.backend == "batched"
         episodes = min(self.settings.episodes, MOST_RANDOM_EPISODES)
         budget = max(RANDOM_STEPS, int(RANDOM_SHARE * self.total_steps))
         try:
             return run_random_episodes(envs, seed, episodes, self.total_steps, budget)
         except (InputError, RunError):
             log.debug("The random policy has no score, because the env failed.", exc_info=True)
-            self.is_spoiled = True
+            self.needs_rebuild = True
             return []
 
     def close(self) -> None:
         self.envs.close()
 
 
-def record_video(
-    video_recorder: VideoRecorder, algorithm: Algorithm, path: Path, seed: int, deterministic: bool, total_steps: int
-) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, film(video_recorder, algorithm, seed, deterministic, total_steps))
-
-
 def film(
     video_recorder: VideoRecorder, algorithm: Algorithm, seed: int, deterministic: bool, total_steps: int
 ) -> bytes:
-    """Return one episode as MP4."""
+    """Play one episode, and return it as an MP4 file."""
     # The encoder outlives a renderer that crashes, so it must not write into the run's folder.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         draft = Path(folder, "draft.mp4")

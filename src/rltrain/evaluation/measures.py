@@ -1,4 +1,4 @@
-"""What is logged about a set of episodes, and a word on any measure that was asked for and did not come."""
+"""Computes the metrics of a set of episodes, and warns about a requested metric that no episode gives."""
 
 import logging
 from collections.abc import Callable, Collection
@@ -18,7 +18,7 @@ def gives_success(episodes: list[Episode]) -> bool:
 
 
 def measures_by_name(episodes: list[Episode], rates_success: bool = False) -> dict[str, list[float]]:
-    """NaN where an episode has none. Many envs mention success only when there is one, so silence counts as failure."""
+    """Return each measure's value in every episode, or NaN. A missing success is 0, since many envs omit failures."""
     names = {name: None for episode in episodes for name in episode.measures}
     if rates_success or gives_success(episodes):
         names |= dict.fromkeys(SUCCESS_MEASURES)
@@ -31,7 +31,7 @@ def measures_by_name(episodes: list[Episode], rates_success: bool = False) -> di
 def episode_metrics(
     prefix: str, episodes: list[Episode], spaces: Spaces, rates_success: bool = False
 ) -> dict[str, float]:
-    """`return` is the mean over agents. With `rates_success`, there is a rate even if no episode mentions it."""
+    """Return the tags to log. `return` is the mean over agents. `rates_success` always adds a success rate."""
     if not episodes:
         return {}
     returns = np.array([episode.returns for episode in episodes])
@@ -49,14 +49,14 @@ def episode_metrics(
 
 
 class MissingMeasures:
-    """Each is pointed out once, unless it has come before."""
+    """Warns once about each requested measure that the first episodes lack."""
 
     def __init__(self, settings: RunSettings) -> None:
         self.metric = settings.eval.metric
         self.awaited = {f"info/{key}" for key in settings.log.reductions} | {self.metric}
 
     def notice(self, episodes: list[Episode], logged: Collection[str], info_names: Callable[[], list[str]]) -> None:
-        """`logged` are the tags that these episodes gave."""
+        """Warn about the measures that are not among `logged`, the tags that these episodes gave."""
         if not episodes or not self.awaited:
             return
         names = {tag.partition("/")[2] for tag in logged if "/" in tag}
@@ -69,9 +69,6 @@ class MissingMeasures:
             elif name.startswith("info/"):
                 log.warning("no episode has given info[%r] yet, which log.info names. %s", name[5:], offered)
             else:
-                log.warning(
-                    "eval.metric=%s is not logged, so nothing is scored. Choose from: %s.",
-                    name,
-                    ", ".join(sorted(names)),
-                )
+                choices = ", ".join(sorted(names))
+                log.warning("eval.metric=%s is not logged, so nothing is scored. Choose from: %s.", name, choices)
         self.awaited = set()

@@ -1,4 +1,4 @@
-"""Scores a run's policy while it trains, beside a random one, and settles whether it acts greedily."""
+"""Evaluates a run's policy and a random one during training, and decides whether the policy acts greedily."""
 
 import logging
 import math
@@ -10,11 +10,12 @@ from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
 from rltrain.envs.wrappers.stack import stack_for
 from rltrain.errors import InputError, RunError
-from rltrain.evaluation.evaluator import Evaluator, record_video
+from rltrain.evaluation.evaluator import Evaluator, film
 from rltrain.evaluation.measures import MissingMeasures, episode_metrics
 from rltrain.evaluation.sampling_trial import SamplingTrial
 from rltrain.evaluation.significance import Sample
 from rltrain.progress import Progress
+from rltrain.runs.files import write_atomically
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import Row
 from rltrain.seeding import derive_seed
@@ -33,7 +34,7 @@ class Scorer:
         self.evaluator = _build_evaluator(plan)
 
     def evaluate(self, progress: Progress) -> Row:
-        """Return the results. The choice of policy goes into `progress` last, since a signal may cut this short."""
+        """Evaluate, and return the row to log. `progress.deterministic` is set last, since a signal may interrupt."""
         # The seed follows from the step, so a result does not depend on how many evaluations came before.
         seed = derive_seed(self.settings.seed, "evaluation", progress.steps)
         episodes, deterministic, results = self._play(seed, progress)
@@ -47,11 +48,11 @@ class Scorer:
         return results
 
     def _play(self, seed: int, progress: Progress) -> tuple[list[Episode], bool, Row]:
-        """Return the episodes of the run's policy, whether it is deterministic, and the scores of any trial."""
+        """Return the policy's episodes, whether it is deterministic, and the scores of any sampling trial."""
 
         def play(deterministic: bool, number: int = 0) -> list[Episode]:
-            own_seed = derive_seed(seed, "round", number) if number else seed
-            return self.evaluator.evaluate(self.algorithm, own_seed, deterministic, progress)
+            round_seed = derive_seed(seed, "round", number) if number else seed
+            return self.evaluator.evaluate(self.algorithm, round_seed, deterministic, progress)
 
         if (chosen := self.settings.eval.deterministic) != "auto":
             return play(chosen), chosen, {}
@@ -59,10 +60,10 @@ class Scorer:
         sign = 1 if self.settings.eval.goal == "max" else -1
         training = [Episode(*episode) for episode in progress.latest_episodes]
         trial = SamplingTrial(play, partial(self._scores, progress=progress, sign=sign), training)
-        # Training's episodes can mislead, as under a curriculum, so the last evaluation does not go by them.
+        # Training's episodes can mislead, as under a curriculum, so the last evaluation always tries sampling.
         is_last = progress.steps >= self.settings.total_steps
         is_due = is_last or not progress.deterministic or trial.is_promising(greedy)
-        is_warming_up = isinstance(self.algorithm, OffPolicy) and self.algorithm.warming_up  # its samples are uniform
+        is_warming_up = isinstance(self.algorithm, OffPolicy) and self.algorithm.warming_up  # it then acts at random
         if is_warming_up or not (is_due and trial.can_decide(greedy)):
             return greedy, True, {}
         sampled, is_better = trial.run(greedy)
@@ -75,7 +76,8 @@ class Scorer:
     def _scores(self, episodes: list[Episode], progress: Progress, sign: int = 1) -> list[float]:
         """Return `eval.metric` for each episode that has it."""
         tag = self.settings.score_tag
-        rows = (episode_metrics("eval", [each], self.plan.spaces, self._rates_success(progress)) for each in episodes)
+        rates_success = self._rates_success(progress)
+        rows = (episode_metrics("eval", [episode], self.plan.spaces, rates_success) for episode in episodes)
         return [sign * row[tag] for row in rows if math.isfinite(row.get(tag, math.nan))]
 
     def _rates_success(self, progress: Progress) -> bool:
@@ -96,8 +98,9 @@ class Scorer:
     def _film(self, seed: int, deterministic: bool, progress: Progress) -> None:
         if recorder := self.plan.video_recorder:
             path = self.folder.path / "videos" / f"step_{progress.steps:010d}.mp4"
+            path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                record_video(recorder, self.algorithm, path, seed, deterministic, self.settings.total_steps)
+                write_atomically(path, film(recorder, self.algorithm, seed, deterministic, self.settings.total_steps))
             except (InputError, RunError) as error:
                 log.warning("No video at step %s: %s", f"{progress.steps:,}", str(error).splitlines()[-1])
 
@@ -112,7 +115,7 @@ def _build_evaluator(plan: Plan) -> Evaluator:
     try:
         return Evaluator(settings, plan.spaces, plan.threads, str(plan.device), is_alike)
     except (InputError, RunError) as error:
-        if not error.__cause__:  # a refusal of rltrain's own
+        if not error.__cause__:  # rltrain raised it, not the env
             raise
         remedy = "That was a further copy of the env, for evaluation. If there can be only one, add eval.episodes=0."
         raise type(error)(f"{error}\n{remedy}") from error

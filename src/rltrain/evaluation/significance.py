@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-FEWEST_EPISODES = 5  # with fewer, a standard deviation says too little
-ROUNDING = 1e-6  # means that are this close, for their size, are equal
+FEWEST_EPISODES = 5  # with fewer, the standard deviation is unreliable
+ROUNDING = 1e-6  # two means within this relative distance count as equal
 
 
 class Sample(NamedTuple):
