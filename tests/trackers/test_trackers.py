@@ -104,9 +104,9 @@ def test_rows_that_are_cut_short_dropped_or_added_to_are_each_sent_once():
     follower = Follower("mlflow", folder, False)
     for text in (one + two[:5], one + two, one):
         folder.metrics_file.write_text(text)
-        follower.send_news(record)
+        follower.send_updates(record)
     follower = Follower("mlflow", folder, False)
     for text in (one + two + three, one + two + three.replace("}", ', "b": 0}')):
         folder.metrics_file.write_text(text)
-        follower.send_news(record)
+        follower.send_updates(record)
     assert record.rows == [*({"step": step, "a": step} for step in (1, 2, 3)), {"step": 3, "b": 0}]

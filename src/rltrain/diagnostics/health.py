@@ -1,7 +1,7 @@
-"""Reads a run's logged numbers as they come, and says once, with the key to try, what has gone wrong.
+"""Watches a run's logged numbers, and warns once about each problem, with a config key to try.
 
-A run is doing badly if it is no better than a random policy, or if it ends far below its best. The optimiser's
-symptoms are common in runs that learn well, so they are named only beside such evidence, as its likely causes.
+A run is doing badly if it is no better than a random policy, or if it ends far below its best. Symptoms such as a high
+KL divergence are common in runs that learn well, so they are reported only for a run that is doing badly.
 """
 
 import math
@@ -15,14 +15,14 @@ from rltrain.runs.metrics import Row
 from rltrain.spaces.agents import Spaces
 from rltrain.system.terminal import score
 
-FEWEST_STEPS = 5000  # a shorter run only tries something out, and is not expected to beat a random policy
+FEWEST_STEPS = 5000  # a shorter run is only a trial, and is not expected to beat a random policy
 LARGEST_FALL = 0.3  # as a share of the best policy's gain over a random one
-# These are in standard errors.
+# A lead is a difference between two mean scores, in standard errors.
 LIKELY_LEAD = 2.0
 CLEAR_LEAD = 3.0
 # If training's returns vary this many times as much as evaluation's, evaluation has missed a rare outcome.
 RARE_OUTCOMES = 3.0
-FEWEST_TRAINING_EPISODES = 10  # of a score. Those that end together are often alike, so a few show too little noise
+FEWEST_TRAINING_EPISODES = 10  # per score; episodes that end together are often alike, so a few understate the noise
 SOLVED = 0.9  # a policy with this success rate does its task, even if a random one does too
 EXPLORATION_KEYS = ("entropy_coef", "epsilon_span", "noise_sigma", "warmup_steps")
 
@@ -30,7 +30,7 @@ Warnings = dict[str, str]  # by the name of the fault
 
 
 class Health:
-    """It reads nothing but rows, so a finished run can be judged again. Without `spaces`, entropy is not judged."""
+    """Judges a run from its logged rows alone, so it also works on a finished run. Judging entropy needs `spaces`."""
 
     def __init__(self, settings: RunSettings, spaces: Spaces | None) -> None:
         self.settings = settings
@@ -41,11 +41,11 @@ class Health:
         self.lowest_return = math.inf
         self.last_varied_step = 0  # when an episode last returned more than the lowest
         self.first_score: float | None = None
-        self.evaluations: list[Row] = []  # those that compare with the latest
+        self.evaluations: list[Row] = []  # only those that are comparable with the latest
         self.baseline: Row = {}
 
     def read(self, row: Row, scored_since: int = 0) -> Warnings:
-        """Return what is newly wrong. Scores from before the step `scored_since` were measured in another way."""
+        """Read a row, and return any new warnings. Scores from before the step `scored_since` are not comparable."""
         settings = self.settings
         self.symptoms.read(row)
         self.divergence.read(row)
@@ -58,35 +58,32 @@ class Health:
         if self.baseline.get("step", scored_since) < scored_since:
             self.baseline = {}
         if is_scored := settings.score_tag in row or "eval/return" in row:
-            self.evaluations = [each for each in [*self.evaluations, row] if each["step"] >= scored_since]
+            self.evaluations = [scored for scored in [*self.evaluations, row] if scored["step"] >= scored_since]
 
-        found: Warnings = {}
+        warnings: Warnings = {}
         if self.divergence.is_lasting and self.divergence.knows_every_reward:
-            found["q"] = self.divergence.warning()
-        if (
-            "episode/return" in row
-            and row.get("episode/success_rate", 0) < SOLVED
-            and self._has_one_return(row["step"])
-        ):
-            found["reward"] = self._one_return_warning()
+            warnings["q"] = self.divergence.warning()
+        is_unsolved = "episode/return" in row and row.get("episode/success_rate", 0) < SOLVED
+        if is_unsolved and self._has_constant_return(row["step"]):
+            warnings["reward"] = self._constant_return_warning()
         if is_scored and row["step"] >= settings.total_steps / 2 and self._stays_below_random():
-            found |= self._likely_causes()
-        return self._new(found)
+            warnings |= self._likely_causes()
+        return self._unreported(warnings)
 
     def conclude(self) -> Warnings:
-        """Return what is wrong with the finished run, and has not been said."""
-        found: Warnings = {}
+        """Return the warnings about the finished run that have not been given yet."""
+        warnings: Warnings = {}
         if self._is_like_random():
-            found |= self._likely_causes()
+            warnings |= self._likely_causes()
             if "reward" not in self.reported:
-                found["random"] = self._random_warning()
+                warnings["random"] = self._random_warning()
         if fall := self._fall_warning():
-            found |= {fault: warning for fault, warning in self._likely_causes().items() if fault in ("q", "kl")}
-            found["fall"] = fall
-        return self._new(found)
+            warnings |= {fault: warning for fault, warning in self._likely_causes().items() if fault in ("q", "kl")}
+            warnings["fall"] = fall
+        return self._unreported(warnings)
 
-    def _new(self, found: Warnings) -> Warnings:
-        new = {fault: warning for fault, warning in found.items() if fault not in self.reported}
+    def _unreported(self, warnings: Warnings) -> Warnings:
+        new = {fault: warning for fault, warning in warnings.items() if fault not in self.reported}
         self.reported |= new.keys()
         return new
 
@@ -106,8 +103,8 @@ class Health:
     def _training_between(self, start: float, end: float) -> Sample:
         return Sample.pooled(returns for step, returns in self.training if start < step <= end)
 
-    def _has_one_return(self, step: int) -> bool:
-        """Whether every episode of half the run has had the lowest return yet, which random actions reach too."""
+    def _has_constant_return(self, step: int) -> bool:
+        """Return whether, for half the run, every episode has had the lowest return, no better than random actions."""
         total_steps = self.settings.total_steps
         if "reward" in self.reported or total_steps < FEWEST_STEPS or step - self.last_varied_step < total_steps / 2:
             return False
@@ -123,7 +120,7 @@ class Health:
             return False
         return random.is_large_enough or not self.settings.init_from
 
-    def _one_return_warning(self) -> str:
+    def _constant_return_warning(self) -> str:
         keys = (f"a larger algo.{key}" for key in EXPLORATION_KEYS if key in self.settings.algo)
         return (
             f"for half the run, every episode has returned {score(self.lowest_return)}. "
@@ -134,24 +131,24 @@ class Health:
         return [_returns(row, "eval") for row in self.evaluations if row["step"] > step and "eval/return" in row]
 
     def _random_returns(self) -> Sample | None:
-        """Return the random policy's, unless the latest evaluation cannot fairly be held against them."""
+        """Return the random policy's returns, or None if the latest evaluation cannot fairly be compared with them."""
         if not (self.baseline and self.evaluations) or "eval/return" not in (latest := self.evaluations[-1]):
             return None
-        random, own = _returns(self.baseline, "baseline/random"), _returns(latest, "eval")
+        random, trained = _returns(self.baseline, "baseline/random"), _returns(latest, "eval")
         if latest["step"] < FEWEST_STEPS or latest.get("eval/success_rate", 0) >= SOLVED:
             return None
         training = self._training_between(latest["step"] / 2, latest["step"])
-        has_rare_outcomes = 0 < RARE_OUTCOMES * max(random.std, own.std) < training.std
-        return random if random.is_large_enough and own.is_large_enough and not has_rare_outcomes else None
+        has_rare_outcomes = 0 < RARE_OUTCOMES * max(random.std, trained.std) < training.std
+        return random if random.is_large_enough and trained.is_large_enough and not has_rare_outcomes else None
 
     def _stays_below_random(self) -> bool:
-        """Whether each of the last three evaluations is worse. Until a run ends, nothing less counts against it."""
+        """Return whether each of the last three evaluations is worse than random. Nothing less counts mid-run."""
         if (random := self._random_returns()) is None or len(latest := self._evaluations_after(-1)[-3:]) < 3:
             return False
         return all(random.lead_over(returns) > LIKELY_LEAD for returns in latest)
 
     def _is_like_random(self) -> bool:
-        """Whether the latest policy is worse than a random one, or nothing in the logs shows it to be better."""
+        """Return whether the latest policy is worse than a random one, or nothing in the logs shows it to be better."""
         if (random := self._random_returns()) is None:
             return False
         step = self.evaluations[-1]["step"]
@@ -159,10 +156,10 @@ class Health:
         if random.lead_over(late[-1]) > LIKELY_LEAD:
             return True
         # A small gain is lost in the noise of one evaluation, but may show in several, or in training's many episodes.
-        # The first of those come from an untrained policy, which stands in for a random one if it scores alike.
+        # Training's first episodes come from an untrained policy, which also counts as random if it scores alike.
         trained = [late[-1], Sample.pooled(late), self._training_between(0.75 * step, step)]
         untrained = [random, *(first for _, first in self.training[:1] if random.lead_over(first) <= LIKELY_LEAD)]
-        pairs = product(*([each for each in side if each.is_large_enough] for side in (trained, untrained)))
+        pairs = product(*([sample for sample in side if sample.is_large_enough] for side in (trained, untrained)))
         return not any(after.lead_over(before) > LIKELY_LEAD for after, before in pairs)
 
     def _random_warning(self) -> str:
@@ -175,7 +172,7 @@ class Health:
         )
 
     def _scores(self) -> Iterator[tuple[int, Sample]]:
-        """Yield the step and the sample of each score whose noise is known."""
+        """Yield the step and the sample of each score whose standard deviation is known."""
         tag = self.settings.score_tag
         is_return = self.settings.eval.metric == "return"
         start = 0
@@ -205,7 +202,7 @@ class Health:
         if sign * (best.mean - final.mean) <= LARGEST_FALL * gain:
             return None
         remedy = "algo.lr_schedule=linear" if settings.algo["lr_schedule"] == "constant" else "a lower algo.lr"
-        last, highest = (score(each.mean, abs(best.mean - final.mean)) for each in (final, best))
+        last, highest = (score(sample.mean, abs(best.mean - final.mean)) for sample in (final, best))
         return (
             f"the final policy scores {last}, far below the {highest} of step {best_step:,}. "
             f"Use at=best, and next time try {remedy}."

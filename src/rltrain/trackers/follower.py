@@ -1,4 +1,4 @@
-"""The main function of a tracker's process, which sends what is new in a run's folder until the trainer hangs up."""
+"""A tracker's own process. It sends whatever is new in a run's folder, until the trainer closes its stdin."""
 
 import importlib
 import os
@@ -13,12 +13,12 @@ from rltrain.runs.locks import hold_lock
 from rltrain.runs.metrics import Row, parse_rows
 from rltrain.system.process import configure_process
 from rltrain.system.signals import STOP_SIGNALS
-from rltrain.trackers.record import Note, Record
+from rltrain.trackers.record import Record, TrackerState
 
-SECONDS_BETWEEN_LOOKS = 2
-SECONDS_BETWEEN_RETRIES = 30
-# How long an earlier launch's follower may take to finish.
-PATIENCE = 600
+POLL_SECONDS = 2
+RETRY_SECONDS = 30
+# A follower waits this long for the follower of an earlier launch to finish.
+LOCK_TIMEOUT_SECONDS = 600
 _RECORDS = {"wandb": "WandbRecord", "mlflow": "MlflowRecord"}
 
 
@@ -27,45 +27,45 @@ class Follower:
         self.name = name
         self.folder = folder
         self.sweep = folder.path.parent if in_sweep else None
-        self.note = Note(folder.path / "trackers" / f"{name}.json")
-        self.read_up_to = b"", 0  # the last line that was dealt with, and where it ends
+        self.state = TrackerState(folder.path / "trackers" / f"{name}.json")
+        self.read_up_to = b"", 0  # the last line that was processed, and the offset of its end
 
     def open(self) -> Record:
         module = importlib.import_module(f"rltrain.trackers.{self.name}_record")
         record = getattr(module, _RECORDS[self.name])(
-            self.folder.path, self.sweep, self.folder.read_config(), self.note
+            self.folder.path, self.sweep, self.folder.read_config(), self.state
         )
-        self.note.save()
+        self.state.save()
         return record
 
-    def send_news(self, record: Record) -> None:
+    def send_updates(self, record: Record) -> None:
         lines, position = self._new_lines()
         if rows := [row for row in map(self._unsent_part, parse_rows(lines)) if len(row) > 1]:
             record.add_rows(rows)
-            earlier_tags = self.note["tags"] if rows[-1]["step"] == self.note.get("step") else []
-            self.note |= {"step": rows[-1]["step"], "tags": [*earlier_tags, *rows[-1]]}
-            self.note.save()
+            earlier_tags = self.state["tags"] if rows[-1]["step"] == self.state.get("step") else []
+            self.state |= {"step": rows[-1]["step"], "tags": [*earlier_tags, *rows[-1]]}
+            self.state.save()
         self.read_up_to = position
         for path in sorted(self.folder.path.glob("videos/step_*.mp4")):
-            if (step := int(path.stem.removeprefix("step_"))) > self.note.get("video", -1):
+            if (step := int(path.stem.removeprefix("step_"))) > self.state.get("video", -1):
                 record.add_video(path, step)
-                self.note["video"] = step
-                self.note.save()
+                self.state["video"] = step
+                self.state.save()
 
     def _new_lines(self) -> tuple[list[bytes], tuple[bytes, int]]:
         last_line, end = self.read_up_to
         with self.folder.metrics_file.open("rb") as file:
             file.seek(end - len(last_line))
-            if file.read(len(last_line)) != last_line:  # the file was written anew
+            if file.read(len(last_line)) != last_line:  # the file has been rewritten
                 last_line, end = b"", file.seek(0)
             lines = [line for line in file if line.endswith(b"\n")]
         return lines, (lines[-1] if lines else last_line, end + sum(map(len, lines)))
 
     def _unsent_part(self, row: Row) -> Row:
-        """After a kill, steps that were sent already are trained again, to the same numbers."""
-        sent = self.note.get("step", -1)
+        """Drop what was sent already. After a kill, the run repeats some steps and logs the same numbers again."""
+        sent = self.state.get("step", -1)
         if row["step"] == sent:
-            return {tag: value for tag, value in row.items() if tag == "step" or tag not in self.note["tags"]}
+            return {tag: value for tag, value in row.items() if tag == "step" or tag not in self.state["tags"]}
         return row if row["step"] > sent else {}
 
     def close(self, record: Record) -> None:
@@ -76,32 +76,34 @@ class Follower:
 
 def follow(name: str, path: str, in_sweep: bool) -> None:
     configure_process()
-    # Schedulers signal every process of a job, and this one has the last rows still to send.
+    # Schedulers signal every process of a job, but this one must still send the last rows.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     messages = os.dup(1)
-    os.dup2(2, 1)  # the library's own chatter
+    os.dup2(2, 1)  # the library's own output must not mix with these messages
 
     def say(line: str) -> None:
         with suppress(OSError):
             os.write(messages, f"{line}\n".encode(errors="replace"))
 
-    with hold_lock(Path(path, "trackers", f"{name}.lock"), f"another process is sending to {name}.", PATIENCE):
+    with hold_lock(
+        Path(path, "trackers", f"{name}.lock"), f"another process is sending to {name}.", LOCK_TIMEOUT_SECONDS
+    ):
         follower = Follower(name, RunFolder(path), in_sweep)
         record = None
         has_warned = False
         is_last = False
         while True:
-            pause = SECONDS_BETWEEN_LOOKS
+            pause = POLL_SECONDS
             try:
                 if record is None:
                     record = follower.open()
                     say(f"info {name:10}{record.location}")
-                follower.send_news(record)
+                follower.send_updates(record)
                 if is_last:
                     follower.close(record)
             except Exception as error:
-                pause = SECONDS_BETWEEN_RETRIES
+                pause = RETRY_SECONDS
                 cause = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
                 if is_last:
                     remedy = f"To send it, resume with log.trackers=[{name}]."

@@ -1,4 +1,4 @@
-"""A run's record at a tracker, and the note of it that the run's folder keeps."""
+"""A run's record at a tracker, and the file in the run's folder that identifies that record."""
 
 import json
 from abc import ABC, abstractmethod
@@ -13,8 +13,8 @@ from rltrain.trust.approvals import Action, approve
 DEFAULT_PROJECT = "rltrain"
 
 
-class Note(dict[str, Any]):
-    """A small JSON file. Without it, a new record begins."""
+class TrackerState(dict[str, Any]):
+    """A JSON file with the record's ID and how much has been sent. Without this file, a new record begins."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,26 +29,26 @@ class Note(dict[str, Any]):
 
 def tracker_action(name: str, folder: Path) -> Action:
     """Describe sending this run to a tracker. An approval holds for this run's record only."""
-    return _action(Note(folder / "trackers" / f"{name}.json"))
+    return _action(TrackerState(folder / "trackers" / f"{name}.json"))
 
 
-def _action(note: Note) -> Action:
-    """Until a run has a record, it goes by its folder."""
-    name = note.path.stem
-    record = [note.get(key) for key in ("id", "project", "group")] if "id" in note else str(note.path.resolve())
+def _action(state: TrackerState) -> Action:
+    """Identify the run by its record, or by its folder until it has one."""
+    name = state.path.stem
+    record = [state.get(key) for key in ("id", "project", "group")] if "id" in state else str(state.path.resolve())
     return Action(f"send its results to {name} (log.trackers=[] prevents that)", ["tracker", name, record])
 
 
 class Record(ABC):
-    """Constructing one continues the record whose "id" the `note` has, or clears the note and begins a new one.
+    """A run at a tracker. It continues the record with the "id" in `state`, or else begins a new record.
 
-    `sweep` is the folder of the run's sweep, if it is in one.
+    `sweep` is the folder of the run's sweep, or None.
     """
 
-    location: str  # where to look at it
+    location: str  # where the user can view the record
 
     @abstractmethod
-    def __init__(self, folder: Path, sweep: Path | None, config: dict[str, Any], note: Note) -> None: ...
+    def __init__(self, folder: Path, sweep: Path | None, config: dict[str, Any], state: TrackerState) -> None: ...
 
     @abstractmethod
     def add_rows(self, rows: list[Row]) -> None: ...
@@ -58,4 +58,4 @@ class Record(ABC):
 
     @abstractmethod
     def close(self, summary: dict[str, Any]) -> None:
-        """Its status is "finished", "stopped", "failed" or "died"."""
+        """End the record. The summary's status is "finished", "stopped", "failed" or "died"."""

@@ -1,6 +1,6 @@
-"""The trainer's side of a tracker: it starts a follower, and passes on what that has to say.
+"""The trainer's side of a tracker, which starts a follower process and logs that process's messages.
 
-A follower only reads the run's folder, so whatever its library or its server does, training goes on at full speed.
+A follower only reads the run's folder, so a slow or failing library or server cannot slow training.
 """
 
 import logging
@@ -27,21 +27,19 @@ def check_installed(names: Sequence[str]) -> None:
 
 
 def forget_records(folder: RunFolder) -> None:
-    """For a folder that another run takes over."""
-    for note in folder.path.glob("trackers/*.json"):
-        note.unlink()
+    """Make the trackers begin new records, because another run is taking over the folder."""
+    for state_file in folder.path.glob("trackers/*.json"):
+        state_file.unlink()
 
 
 class Tracker:
     def __init__(self, name: str, folder: RunFolder, in_sweep: bool) -> None:
         self.name = name
         arguments = name, str(folder.path.resolve()), in_sweep
-        # As for an env's worker: a folder named wandb in the working folder must not shadow the library.
-        code = (
-            f"import sys; sys.path[:] = {sys.path!r}; from rltrain.trackers.follower import follow; follow{arguments}"
-        )
+        # The follower gets this sys.path, so that a folder named wandb in the working folder cannot shadow the library.
+        imports = f"import sys; sys.path[:] = {sys.path!r}; from rltrain.trackers.follower import follow"
         self.process = subprocess.Popen(
-            [sys.executable, "-c", code],
+            [sys.executable, "-c", f"{imports}; follow{arguments}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -49,10 +47,10 @@ class Tracker:
             errors="replace",
             process_group=0,
         )
-        self.reader = threading.Thread(target=self._pass_on_messages, daemon=True)
+        self.reader = threading.Thread(target=self._log_messages, daemon=True)
         self.reader.start()
 
-    def _pass_on_messages(self) -> None:
+    def _log_messages(self) -> None:
         assert self.process.stdout is not None
         with self.process.stdout as lines:
             for line in lines:
@@ -61,17 +59,15 @@ class Tracker:
         if code := self.process.wait():
             log.warning("%s ended with exit code %s. Training does not depend on it.", self.name, code)
 
-    def hang_up(self) -> None:
-        """It sends what is left, and ends."""
+    def request_exit(self) -> None:
+        """Tell the follower to send what is left, and then to exit."""
         assert self.process.stdin is not None
         self.process.stdin.close()
 
     def wait(self, deadline: float) -> None:
         self.reader.join(max(0, deadline - time.monotonic()))
         if self.reader.is_alive():
-            log.warning(
-                "%s is still sending, and goes on in the background as process %s.", self.name, self.process.pid
-            )
+            log.warning("%s is still sending, in the background, as process %s.", self.name, self.process.pid)
 
 
 @contextmanager
@@ -83,6 +79,6 @@ def tracking(names: Sequence[str], folder: RunFolder, in_sweep: bool) -> Iterato
     finally:
         deadline = time.monotonic() + SECONDS_TO_FINISH
         for tracker in trackers:
-            tracker.hang_up()
+            tracker.request_exit()
         for tracker in trackers:
             tracker.wait(deadline)

@@ -1,4 +1,4 @@
-"""A run at Weights & Biases. Its own WANDB_* variables choose the account, the project and the mode."""
+"""Records a run at Weights & Biases. The WANDB_* variables choose the account, the project and the mode."""
 
 import os
 import secrets
@@ -8,25 +8,25 @@ from typing import Any
 import wandb
 
 from rltrain.runs.metrics import Row
-from rltrain.trackers.record import DEFAULT_PROJECT, Note, Record
+from rltrain.trackers.record import DEFAULT_PROJECT, Record, TrackerState
 
 
 class WandbRecord(Record):
-    def __init__(self, folder: Path, sweep: Path | None, config: dict[str, Any], note: Note) -> None:
-        note.setdefault("id", secrets.token_hex(4))
-        note.setdefault("project", os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT)
-        note.setdefault("group", os.environ.get("WANDB_RUN_GROUP") or (sweep and sweep.name))
+    def __init__(self, folder: Path, sweep: Path | None, config: dict[str, Any], state: TrackerState) -> None:
+        state.setdefault("id", secrets.token_hex(4))
+        state.setdefault("project", os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT)
+        state.setdefault("group", os.environ.get("WANDB_RUN_GROUP") or (sweep and sweep.name))
         self.run = wandb.init(
-            id=note["id"],
+            id=state["id"],
             resume="allow",
-            project=note["project"],
-            group=note["group"],
+            project=state["project"],
+            group=state["group"],
             name=os.environ.get("WANDB_NAME") or folder.name,
             dir=os.environ.get("WANDB_DIR") or folder / "trackers",
             settings=wandb.Settings(console="off", silent=True),
         )
         self.run.config.update(config, allow_val_change=True)
-        # W&B's own step may only rise, which a video or a resume would break.
+        # Charts use rltrain's step, because W&B's own may only increase, which a video or a resume would violate.
         self.run.define_metric("step", hidden=True)
         self.run.define_metric("*", step_metric="step")
         self.location = f"offline, in {Path(self.run.dir).parent}" if self.run.offline else str(self.run.url)
