@@ -91,7 +91,7 @@ def test_curves_cover_only_what_every_run_covers():
     assert points.tolist() == [15, 20] and np.allclose(returns, [[3, 4], [4, 4 + 4 / 3]])
 
 
-def test_users_text_stays_text(cli, monkeypatch):
+def test_user_text_is_escaped_in_the_page_the_terminal_and_the_csv(cli, monkeypatch):
     fake_run("<b>=1+1", -1, env="=cmd|[red]$x^$")
     fake_run("=1+1", 2, seed=1, status="failed")
     monkeypatch.chdir("runs")
@@ -103,6 +103,14 @@ def test_users_text_stays_text(cli, monkeypatch):
         ("<b>=1+1", "'=cmd|[red]$x^$", "-1"),
         ("'=1+1", "Hopper", "2"),
     ]
+
+
+def test_links_are_followed_and_a_loop_of_links_ends():
+    fake_run("a", 1)
+    Path("chosen").mkdir()
+    Path("chosen/link").symlink_to("../runs/a")
+    Path("chosen/loop").symlink_to(".")
+    assert [run.path for run in find_runs(["chosen"])] == [Path("chosen/link")]
 
 
 def test_nothing_to_report_is_explained(cli):
@@ -132,7 +140,7 @@ def test_any_tag_is_compared_smoothed_labelled_and_written_out(cli):
     assert "one for each folder: 1" in cli("report runs labels=[a,b]").err
 
 
-def test_groups_are_renamed_by_a_word_and_an_own_class_goes_by_its_name(cli):
+def test_labels_rename_groups_and_a_users_algorithm_is_named_by_its_class(cli):
     fake_run("a", 3, kind="ppo")
     fake_run("b", 2, kind="mine:MyPPO", lr=1)
     fake_run("c", 1, kind="mine:MyPPO", lr=2)
@@ -152,7 +160,7 @@ def change(name, file, **changes):
 
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("ending", ["failed", "running", "no score", "NaN", "no summary"])
-def test_no_way_of_failing_raises_a_group(ending, sign):
+def test_no_kind_of_failure_improves_a_groups_rank(ending, sign):
     for seed, score in enumerate([10, 20, 30]):
         fake_run(f"steady{seed}", sign * score, seed, lr=1)
     for seed in range(3):
@@ -167,7 +175,7 @@ def test_no_way_of_failing_raises_a_group(ending, sign):
     assert (sign * curve(fragile, STEPS)[1]).tolist() == [[50, 100], [50, 100], [50, 10]]
 
 
-def test_every_output_shows_a_failure_and_a_live_run_is_none(cli):
+def test_every_output_shows_a_failed_run_and_a_running_one_is_left_out(cli):
     fake_run("good", 8)
     fake_run("bad", 2, 1, "failed")
     fake_run("live", 0, 2, "running")

@@ -36,7 +36,7 @@ def test_check(env, code, patterns, cli, monkeypatch):
     assert [pattern for pattern in patterns if not re.search(pattern, result.out + result.err)] == []
 
 
-def test_a_right_algorithm_passes(cli):
+def test_a_correct_algorithm_passes(cli):
     result = cli("check algo.kind=own_code:Aux env=toy_envs:Match compile=false")
     assert result.code == 0 and "random policy" in result.out
     assert re.search(r"resumed +ok", result.out) and "not tried: compile is false" in result.out
@@ -60,7 +60,7 @@ def test_a_fault_in_an_algorithm_is_named(kind, line, cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("line", ["ppo algo.kind=own_code:Hoarder", "sac", "td3", "rainbow", "qmix"])
-def test_compiling_passes_where_it_only_rounds_otherwise(line, cli):
+def test_compiling_passes_if_it_differs_only_by_rounding(line, cli):
     result = cli(f"check algo={line}")
     assert result.code == 0 and re.search(r"compiled +ok", result.out), result.out
 

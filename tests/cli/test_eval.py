@@ -33,13 +33,9 @@ def test_eval_scores_each_agent_and_refuses_an_env_that_does_not_fit(cli):
     assert "was Discrete(" in cli("eval r env.kwargs.continuous=true").err
 
 
-def test_out_may_be_a_folder_and_a_report_follows_links(cli):
+def test_out_may_be_a_folder(cli):
     train(f"{SMALL['a2c']} total_steps=16 run_dir=r")
     assert cli("eval r out=. env.backend=auto").code == 0 and Path("step_16.csv").exists()
-    Path("chosen").mkdir()
-    Path("chosen/link").symlink_to("../r")
-    Path("chosen/loop").symlink_to(".")
-    assert cli("report chosen").code == 0 and Path("report/runs.csv").read_text().count("finished") == 1
 
 
 def test_an_env_that_only_draws_pictures_is_shown_in_a_window(cli, monkeypatch):

@@ -30,7 +30,7 @@ def largest_file(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-def test_anothers_file_is_refused_before_any_work(cli, monkeypatch):
+def test_a_file_that_the_command_did_not_write_is_refused_before_any_work(cli, monkeypatch):
     for name in ("export.to_onnx", "eval.Evaluator", "eval.video_recorder_for", "report.find_runs"):
         monkeypatch.setattr(f"rltrain.cli.{name}", None)
     Path("mine").mkdir()

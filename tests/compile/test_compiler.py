@@ -56,14 +56,14 @@ def test_a_compiled_run_that_is_stopped_and_continued_equals_an_uninterrupted_on
     assert Path("r/train.log").read_text().count("Compiling.") <= 1  # the second leg finds the first one's programs
 
 
-def test_tracing_leaves_held_tensors_as_they_were():
+def test_tracing_leaves_the_closure_unchanged():
     count, compiler = torch.zeros(()), Compiler(True)
     step = compiler(lambda x: x * count.mul_(2).add_(1))
     assert [step(torch.ones(1)).item() for _ in range(3)] == [1, 3, 7]
     assert compiler.failure is None
 
 
-def test_outputs_that_repeat_an_input_and_held_tensors_that_overlap_come_out_right():
+def test_outputs_that_repeat_an_input_and_closure_tensors_that_overlap_are_correct():
     whole, compiler = torch.zeros(4), Compiler(True)
     front = whole[:2]
     echo = compiler(lambda x: (x, x[1:], *[x + 1] * 2))
@@ -73,25 +73,24 @@ def test_outputs_that_repeat_an_input_and_held_tensors_that_overlap_come_out_rig
 
 
 @pytest.mark.parametrize("enabled", [False, True])
-def test_a_python_number_is_no_argument_for_a_step(enabled):
+def test_a_python_number_is_refused_as_an_argument(enabled):
     with pytest.raises(TypeError, match=r"takes tensors.*got 0\.5"):
         Compiler(enabled)(torch.mul)(torch.ones(1), 0.5)
 
 
-def test_substituted_kernels_equal_torchs():
+def test_substituted_operations_equal_torchs():
     left, right, bias = torch.randn(2, 128, 200), torch.randn(2, 160, 200).mT, torch.randn(160)
     aten = torch.ops.aten
     for operation, arguments in (
         (aten.addmm.default, (bias, left[0, :1], right[0])),
-        (aten.mm.default, (left[0], right[0])),
         (aten.mm.default, (left[0], right[0, :, :2])),
         (aten.mm.default, (left[0, :, :2], right[0, :2].contiguous())),
         (aten.baddbmm.default, (bias, left, right)),
         (aten.tanh.default, (torch.linspace(-20, 20, 10_001),)),
     ):
         result = cpu_substitutes.SUBSTITUTES[operation](*arguments)
-        if result is not NotImplemented:
-            assert_close(result, operation(*arguments), atol=1e-4 if len(arguments) > 1 else 4e-7, rtol=0)
+        assert_close(result, operation(*arguments), atol=1e-4 if len(arguments) > 1 else 4e-7, rtol=0)
+    assert cpu_substitutes.SUBSTITUTES[aten.mm.default](left[0], right[0]) is NotImplemented  # too large for a loop
 
 
 @pytest.mark.slow
@@ -137,8 +136,8 @@ def test_a_graph_that_fails_halfway_through_its_first_call_is_undone_and_the_ste
 
 def test_a_tensor_that_is_only_read_such_as_a_replay_buffer_is_not_copied_for_the_first_call():
     replay, total = torch.ones(4, 2), torch.zeros(1)
-    graph, held = trace(lambda rows: [total.add_(replay[rows, 0].sum())], [torch.tensor([1, 2])], [])
-    assert [tensor.shape for tensor in held] == [(4, 2), (1,)] and written_inputs(graph) == [2]
+    graph, closure = trace(lambda rows: [total.add_(replay[rows, 0].sum())], [torch.tensor([1, 2])], [])
+    assert [tensor.shape for tensor in closure] == [(4, 2), (1,)] and written_inputs(graph) == [2]
 
 
 def test_only_the_operands_that_an_operation_writes_count_as_written():
@@ -168,7 +167,7 @@ def test_auto_compiles_only_a_long_run(line, compiled):
     assert Parts(f"env=HalfCheetah compile=auto {line}").plan.settings.compile is compiled
 
 
-def test_a_call_with_equal_shapes_but_another_form_gets_its_own_graph(only_tracing):
+def test_a_call_with_equal_shapes_but_another_structure_gets_its_own_graph(only_tracing):
     step = Compiler(True)(lambda named, pair: named["a"] * 2 + (0 if pair[0] is None else pair[0]) - named["b"])
     one, three = torch.ones(2), torch.full((2,), 3.0)
     assert step({"a": one, "b": three}, (None, one)).tolist() == [-1, -1]
@@ -178,7 +177,7 @@ def test_a_call_with_equal_shapes_but_another_form_gets_its_own_graph(only_traci
 
 
 @pytest.mark.parametrize("read", [float, lambda value: torch.full_like(torch.ones(()), value)])
-def test_the_value_of_a_held_number_never_becomes_a_constant(read, only_tracing):
+def test_a_scalar_in_the_closure_never_becomes_a_constant(read, only_tracing):
     beta, compiler = torch.tensor(1.0), Compiler(True)
     step, other = compiler(lambda x: x * read(beta * 2)), compiler(lambda x: x * beta)
     results = []

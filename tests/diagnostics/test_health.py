@@ -38,7 +38,7 @@ def spaces():
 
 
 def judge(logged, line="", algo="ppo", scored_since=0):
-    """The faults, in the order in which they are named."""
+    """Return the names of the warnings, in the order in which they are given."""
     health = Health(request(f"algo={algo} env=Pendulum preset=plain total_steps={STEPS} {line}").settings, spaces())
     said = []
     for number, row in enumerate(logged, 1):
@@ -105,11 +105,11 @@ def test_a_return_that_stays_the_same_is_a_fault_only_if_it_is_a_poor_one(return
         ([80, 99, 60], {"std": 0, "count": 1}, []),  # one episode has no known noise
     ],
 )
-def test_the_final_policy_is_held_against_the_best(scores, options, expected):
+def test_the_final_policy_is_compared_with_the_best(scores, options, expected):
     assert judge(run_that_scores(scores, **options)) == expected
 
 
-def test_a_fall_is_in_the_runs_metric_and_among_scores_that_compare():
+def test_a_drop_is_measured_in_the_runs_metric_among_comparable_scores():
     logged = [row | {"eval/score_std": 1.0} for row in run_that_scores([50] * 3)]
     logged = [row | {"eval/length": each} for row, each in zip(logged, [40, 10, 30])]
     logged[0]["baseline/random/length"] = 50
@@ -129,7 +129,7 @@ def test_a_fall_is_in_the_runs_metric_and_among_scores_that_compare():
         ([1, 50, 60, 60, 60], 5, []),  # entropy pays five times as much as the env
     ],
 )
-def test_q_is_held_against_what_the_rewards_allow_in_any_units(q, bonus, expected, unit):
+def test_q_is_checked_against_the_rewards_bound_in_any_units(q, bonus, expected, unit):
     common = {"train/max_reward": unit, "train/alpha": unit * bonus, "train/entropy": 1}
     assert judge([common | {"train/mean_q": unit * each} for each in q], "algo.gamma=0.9", "sac") == expected
 
@@ -173,7 +173,7 @@ class Flips(gym.RewardWrapper):
         return self.sign * reward
 
 
-def test_a_diverging_run_says_both_things_once_across_a_resume_and_a_replay_agrees(capsys, monkeypatch):
+def test_a_diverging_run_warns_once_across_a_resume_and_its_logs_give_the_same_warnings(capsys, monkeypatch):
     monkeypatch.setattr("rltrain.diagnostics.health.FEWEST_STEPS", 0)
     line = f"{SMALL['dqn']} env=CartPole preset=plain network.hidden=[32,32] algo.lr=0.3 algo.target_every=1"
     line += " algo.gamma=0.99 algo.buffer_size=600 algo.batch_size=32 total_steps=600 log.every=30 run_dir=r"

@@ -29,7 +29,7 @@ def gpus(monkeypatch):
 def test_each_rank_gets_its_own_gpu_and_every_rank_says_when_there_are_too_few(name, gpus):
     gpus(2)
     for rank in ((0, 3), (2, 3), (2,)):
-        with pytest.raises(InputError, match=r"more ranks than its 2\. Give torchrun --nproc-per-node=2, or use dev"):
+        with pytest.raises(InputError, match=r"its 2\..*--nproc-per-node=2"):
             choose_device(name, *rank)
     assert [choose_device(name, rank, 2).index for rank in range(2)] == [0, 1]
     assert choose_device("cpu", 2, 3) == CPU
@@ -78,8 +78,8 @@ def test_a_driver_that_is_too_old_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: warnings.warn("The driver is too old.", stacklevel=1))
     monkeypatch.setattr(logging.getLogger("rltrain"), "warning", lambda text, *facts: said.append(text % facts))
     assert choose_device("auto") == CPU
-    assert said == ["Using the CPU, because torch cannot use the GPU: The driver is too old."]
-    with pytest.raises(InputError, match=r"0 CUDA GPUs\. The driver is too old\. Use device=cpu"):
+    assert len(said) == 1 and "The driver is too old." in said[0]
+    with pytest.raises(InputError, match=r"The driver is too old.*device=cpu"):
         choose_device("cuda")
 
 

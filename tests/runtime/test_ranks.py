@@ -76,7 +76,7 @@ def test_replay_based_algorithms_are_refused_on_several_ranks():
         ("ncclRemoteError: possibly due to a network error or a remote process exiting prematurely.", "probably died"),
     ],
 )
-def test_only_a_lost_connection_is_put_down_to_a_dead_rank(text, message, monkeypatch):
+def test_only_a_lost_connection_is_blamed_on_a_dead_rank(text, message, monkeypatch):
     monkeypatch.setattr(torch.distributed, "all_reduce", Mock(side_effect=torch.distributed.DistBackendError(text)))
     with pytest.raises(RunError, match=message):
         Ranks(rank=1, count=2).sum(torch.ones(1))
