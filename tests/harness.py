@@ -214,7 +214,7 @@ class Parts:
         self.envs = plan.source.build(plan.num_envs)
         self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks(), envs=self.envs)
         self.learner = Learner(self.algorithm)
-        self.collector = Collector(self.algorithm, self.envs, 0)
+        self.collector = Collector(self.algorithm, self.envs, 0, self.algorithm.context.compiler)
         self.collector.restart()
         self.steps = 0
 

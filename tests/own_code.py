@@ -202,3 +202,8 @@ class Anchored(PPO):
     def loss(self, *arguments):
         loss, logs = super().loss(*arguments)
         return loss + ((next(self.network.head.parameters()) - self.anchor) ** 2).sum(), logs
+
+
+class OwnReward(PPO):
+    def learning_reward(self, rollout):
+        return rollout.reward

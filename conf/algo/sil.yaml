@@ -6,7 +6,6 @@ entropy_coef: 0.01
 buffer_size: 100_000  # env steps that replay keeps
 imitation_updates: 4  # gradient steps after each A2C update
 imitation_batch_size: 512  # steps in each of those
-imitation_oversample: false  # true fills the batch even while fewer steps are stored, so that a few take a full step
 imitation_entropy_coef: 0.01  # the entropy bonus while imitating
 imitation_value_coef: 0.005  # the weight of the critic's loss while imitating
 advantage_clip: 1.0  # the most that return minus value counts for; null for no limit

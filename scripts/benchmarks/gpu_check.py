@@ -89,7 +89,7 @@ def parts(line):
     plan = make_plan(compose(line.split()).settings, Ranks())
     with contextlib.closing(plan.source.build(plan.num_envs)) as envs:
         algorithm = build_algorithm(plan.settings, plan.spaces, plan.device, Ranks(), envs=envs)
-        collector = Collector(algorithm, envs, 0)
+        collector = Collector(algorithm, envs, 0, algorithm.context.compiler)
         collector.restart()
         yield algorithm, collector
 

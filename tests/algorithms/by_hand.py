@@ -44,7 +44,11 @@ def spaces_of(action=TWO, agents=1):
 def linear(algo, action=TWO, agents=1, **keys):
     """An algorithm with no env, whose networks are one layer of zeros."""
     run = settings_of(algo, **keys)
-    return _zeroed(build_algorithm(run, spaces_of(action, agents), CPU, Ranks(), training=False))
+    # Only replay has to be built. Without `training`, a dataset is not asked for.
+    algorithm = build_algorithm(run, spaces_of(action, agents), CPU, Ranks(), run.algorithm().learns_from_replay)
+    for optimizer in algorithm.optimizers:
+        optimizer.allocate()
+    return _zeroed(algorithm)
 
 
 def tabular(line):
@@ -106,7 +110,8 @@ def rollout_of(observation, action, reward, next_observation=None, terminated=No
     bootstraps = truncated.any(-1)
     bootstraps[-1] = True
     indices = bootstraps.nonzero(as_tuple=True)
-    return Rollout(observation, action, reward, terminated, truncated, next_observation or observation, {}, {}, indices)
+    outcome = reward, terminated, truncated, next_observation or observation
+    return Rollout(observation, action, *outcome, {}, {}, indices, valid=observation.get("alive"))
 
 
 def numbers(outputs):

@@ -91,7 +91,6 @@ USED = {
     "noise_theta": (0.9, "algo.noise=ou"),
     "noise_dt": (0.1, "algo.noise=ou"),
     "target_noise_clip": (0, "algo.target_noise=0.2"),
-    "imitation_oversample": ("flip", "algo.imitation_batch_size=128"),
     "assessment_episodes": (50, JUDGED),
     "assessment_after": (90, f"{JUDGED} algo.assessment_episodes=50"),
     "record_discount": (1, f"{JUDGED} env.kwargs.fatigue=1e-4"),

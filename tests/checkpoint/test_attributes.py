@@ -12,7 +12,7 @@ from torch import nn
 from rltrain.checkpoint.attributes import Attributes
 from rltrain.checkpoint.encoding import decode, encode
 from rltrain.networks.layers import Linear
-from rltrain.optim.optimizer import Optimizer
+from rltrain.optim.rules import Adam
 
 Phase = Enum("Phase", "WARM MAIN")
 
@@ -33,7 +33,7 @@ class Mine(nn.Module):
         self.register_buffer("scratch", torch.zeros(()), persistent=False)
         self.activation = nn.LeakyReLU()
         self.layer = Linear(1, 1)
-        self.optimizer = Optimizer(self.layer.parameters(), torch.ones(()))
+        self.optimizer = Adam(self.layer.parameters(), torch.ones(()))
         self.past = [copy.deepcopy(self.layer)]
         self.stages = [Stage(1), Stage(2)]
         self.shape = self.first

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from rltrain.compile.compiler import Compiler
 from rltrain.optim.gradient_step import GradientStep
-from rltrain.optim.optimizer import Optimizer
+from rltrain.optim.rules import Adam
 from rltrain.runtime.ranks import Ranks
 
 # How a loss reads a number, and how the program sets it to `value` between two steps.
@@ -145,7 +145,8 @@ def outcome(names, seed, compiled, forms):
     chance, compiler = random.Random(seed), Compiler(compiled)
     random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
     learner = scope["Learner"]()
-    learner.optimizer = Optimizer(learner.layer.parameters(), torch.tensor(0.01), eps=1e-3)
+    learner.optimizer = Adam(learner.layer.parameters(), torch.tensor(0.01), eps=1e-3)
+    learner.optimizer.allocate()
     compiler.guard()
     step = GradientStep(learner.loss, learner.optimizer, "norm", compiler, Ranks())
     results = []

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, get_type_hints
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from rltrain.algorithms.extensions.hooks import Extensions
 from rltrain.algorithms.settings import AlgorithmSettings
 from rltrain.compile.compiler import Compiler
 from rltrain.data.hindsight.goal_steps import GoalTask
@@ -22,10 +23,13 @@ from rltrain.networks.factory import Networks
 from rltrain.networks.replay_encoders import carried_sizes
 from rltrain.optim.gradient_step import GradientStep, Loss
 from rltrain.optim.optimizer import Optimizer
+from rltrain.optim.rules import build_optimizer
 from rltrain.runtime.memory import BYTES_PER_TRAINED_WEIGHT, check_memory
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.ranks import Ranks
 from rltrain.spaces.agents import Spaces
+
+State = TypeVar("State", bound=nn.Module | Tensor)
 
 # The attributes that the run has set and goes on using, each with what to do in place of assigning it.
 _FIXED = {
@@ -61,29 +65,6 @@ class Algorithm(nn.Module):
     # The parts of the carried state that the best action does not depend on. An export leaves them out.
     training_state: ClassVar[tuple[str, ...]] = ()
 
-    @classmethod
-    def parse_settings(cls, values: dict[str, Any]) -> AlgorithmSettings:
-        schema = get_type_hints(cls)["settings"]
-        if not (isinstance(schema, type) and issubclass(schema, AlgorithmSettings)):
-            raise InputError(f"{cls.__name__}.settings should be annotated with a subclass of its base's settings.")
-        try:
-            return schema.parse(values, "algo")
-        except InputError as error:
-            raise InputError(f"{error}{cls._advice_on_keys(values, schema)}") from None
-
-    @classmethod
-    def _advice_on_keys(cls, values: dict[str, Any], schema: type[AlgorithmSettings]) -> str:
-        """For a user's own class, whose keys come partly from the YAML of the one that it builds on."""
-        base = next(each for each in cls.__mro__ if each.__module__.startswith("rltrain."))
-        shipped = get_type_hints(base)["settings"].model_fields.keys()
-        if base is cls:
-            return ""
-        if shipped - values.keys():
-            return f" {cls.__name__} builds on {base.__name__}, so choose an algo= that has that one's keys."
-        if values.keys() - schema.model_fields.keys() and schema.model_fields.keys() == shipped:
-            return f" A key of your own goes in a settings class, which {cls.__name__} names as `settings: MySettings`."
-        return ""
-
     def __init__(self, settings: Any, context: Context) -> None:
         """Build networks here, and they land on the run's device. Pass both arguments on to `super()`."""
         super().__init__()
@@ -100,7 +81,9 @@ class Algorithm(nn.Module):
         self.counters: Tensors = {}  # logged under their names, and saved
         self.replay: ReplayBuffer | None = None
         self.dataset: Storage | None = None  # a resume checks that it is still the same
+        self.extensions = Extensions()
         self.lr = self.schedule("lr")
+        self.adaptive_rates = [self.lr]  # the learning rates that lr_schedule=adaptive moves
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Refuse to replace something that training holds, since the new value would be ignored."""
@@ -125,6 +108,14 @@ class Algorithm(nn.Module):
             if (_parameters_of(old) & trained) - _parameters_of(new):
                 return "Its optimiser has been built already. Build yours before that, as in build_networks."
         return _FIXED.get(name)
+
+    @property
+    def acting_device(self) -> torch.device:
+        return self.context.device
+
+    @property
+    def noise_steps(self) -> int:
+        return self.settings.horizon
 
     def initial_state(self, num_envs: int) -> Tensors:
         """What acting carries from step to step: zeros [envs, agents, ...], zeroed again when an episode ends."""
@@ -154,6 +145,24 @@ class Algorithm(nn.Module):
         """A new module from an observation to `size` features: the kind that `network` chose, with no hidden layers."""
         networks = self.context.networks
         return networks.encoder(keys=networks.actor_keys)
+
+    def keep(self, name: str, state: State) -> State:
+        """Make an extension's network or tensor part of the algorithm's weights, so that checkpoints hold it."""
+        while hasattr(self, name):  # a user's subclass has taken the name
+            name += "_"
+        if isinstance(state, Tensor):
+            self.register_buffer(name, state)
+        else:
+            self.add_module(name, state)
+        return state
+
+    def transformed_reward(self, rollout: Rollout) -> Tensor:
+        """Train the reward transforms on a fresh rollout, and return its normalised and transformed reward."""
+        reward = self.normalize_reward(rollout.reward)
+        self.extensions.train_reward_transforms(steps := rollout.as_steps())
+        for transform in self.extensions.reward_transforms:
+            reward = transform(steps, reward)
+        return reward
 
     def schedule(self, name: str, span: float = 1.0) -> Tensor:
         """A tensor that follows the keys `name`, `name_schedule` and `name_final` over this share of the run."""
@@ -198,20 +207,21 @@ class Algorithm(nn.Module):
             check_memory(
                 weights * BYTES_PER_TRAINED_WEIGHT, f"training {weights:,} weights", remedy, self.context.device
             )
-        self.optimizers.append(Optimizer(parameters, self.lr if lr is None else lr, **defaults | options))
-        return self.optimizers[-1]
+        optimizer = build_optimizer(parameters, self.lr if lr is None else lr, **defaults | options)
+        if self.context.training:
+            optimizer.allocate()
+        self.optimizers.append(optimizer)
+        return optimizer
 
-    def replay_buffer(self, size: int, priority_alpha: float | None, labels: tuple[str, ...] = ()) -> ReplayBuffer:
-        """A policy that only acts gets the smallest there is."""
+    def build_replay(self, size: int, priority_alpha: float | None) -> ReplayBuffer:
+        """Give the algorithm a replay buffer, which checkpoints then hold."""
         context = self.context
         carried = carried_sizes(context.networks.settings.memory, self.spaces)
-        layout = Layout(self.spaces, size if context.training else context.num_envs, context.num_envs, carried=carried)
-        return ReplayBuffer(
-            Storage(layout, context.device, context.replay_placement),
-            priority_alpha,
-            labels,
-            self.spaces.has_idle_steps,
-        )
+        layout = Layout(self.spaces, size, context.num_envs, carried=carried)
+        storage = Storage(layout, context.device, context.replay_placement)
+        columns = self.settings.replay_columns(self.spaces)
+        self.replay = ReplayBuffer(storage, priority_alpha, columns, self.spaces.has_idle_steps)
+        return self.replay
 
     def gradient_step(self, loss: Loss, optimizer: Optimizer, name: str = "") -> GradientStep:
         """A function that takes one step on `loss(*arguments)`.

@@ -1,14 +1,40 @@
-"""Finds the class that `algo.kind` names."""
+"""Finds the class that `algo.kind` names, and gives it the extensions that its keys switch on."""
+
+import importlib
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple, get_type_hints
+
+import pydantic
 
 import rltrain.algorithms
-from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.settings import AlgorithmSettings
 from rltrain.errors import InputError, suggest
 from rltrain.system.imports import import_object
 
 
+class _Extension(NamedTuple):
+    module: str  # in algorithms/extensions/
+    keys: str  # the name of its settings class
+    feature: str  # the name of its class, which is built from the algorithm
+    joins: str  # the list of `Extensions` that it is added to
+    applied_by: str  # the method of the algorithm that applies it
+
+
+# The key `algo.NAME=true` adds each of these to an algorithm.
+EXTENSIONS = {
+    "gail": _Extension("gail", "GAILKeys", "GAILReward", "reward_transforms", "learning_reward"),
+    "sil": _Extension("self_imitation", "SILKeys", "SelfImitation", "extra_updates", "update"),
+}
+
+
 def find_algorithm(kind: object) -> type[Algorithm]:
     if isinstance(kind, str) and ":" in kind:
-        return _own_algorithm(kind)
+        own_class = import_object(kind)
+        if not (isinstance(own_class, type) and issubclass(own_class, Algorithm)):
+            raise InputError(f"algo.kind={kind} is not an algorithm. Subclass one from rltrain.algorithms.")
+        return own_class
     module = rltrain.algorithms.module_of(str(kind))
     if module is None:
         kinds = [name.lower() for name in rltrain.algorithms.__all__ if not name.endswith(("Settings", "Policy"))]
@@ -19,8 +45,71 @@ def find_algorithm(kind: object) -> type[Algorithm]:
     raise InputError(f"algo.kind={kind} needs a class named {str(kind).upper()} in {module.__name__}.")
 
 
-def _own_algorithm(kind: str) -> type[Algorithm]:
-    found = import_object(kind)
-    if not (isinstance(found, type) and issubclass(found, Algorithm)):
-        raise InputError(f"algo.kind={kind} is no algorithm. Make it a subclass of one from rltrain.algorithms.")
-    return found
+def construct(settings: AlgorithmSettings, context: Context) -> Algorithm:
+    """Build the algorithm of these settings, with its extensions."""
+    algorithm = find_algorithm(settings.kind)(settings, context)
+    for switch in settings.switched_on:
+        extension = EXTENSIONS[switch]
+        getattr(algorithm.extensions, extension.joins).append(_member(extension, extension.feature)(algorithm))
+        algorithm.extensions.awaited[extension.applied_by] = f"algo.{switch}"
+    return algorithm
+
+
+def settings_class(values: Mapping[str, Any]) -> type[AlgorithmSettings]:
+    """Return the schema of these `algo.*` values: their class's own, plus the keys of each extension that they name."""
+    schema = _own_schema(find_algorithm(values.get("kind")))
+    for switch in EXTENSIONS:
+        if switch in values and switch not in schema.model_fields:
+            schema = _extended(schema, switch, values[switch] is True)
+    return schema
+
+
+def parse_settings(values: Mapping[str, Any]) -> AlgorithmSettings:
+    schema = settings_class(values)
+    try:
+        return schema.parse(values, "algo")
+    except InputError as error:
+        raise InputError(f"{error}{_advice_on_keys(values, schema)}") from None
+
+
+def _own_schema(algorithm: type[Algorithm]) -> type[AlgorithmSettings]:
+    schema = get_type_hints(algorithm)["settings"]
+    if not (isinstance(schema, type) and issubclass(schema, AlgorithmSettings)):
+        raise InputError(f"{algorithm.__name__}.settings should be annotated with a subclass of its base's settings.")
+    return schema
+
+
+def _member(extension: _Extension, name: str) -> Any:
+    return getattr(importlib.import_module(f"rltrain.algorithms.extensions.{extension.module}"), name)
+
+
+@cache
+def _extended(schema: type[AlgorithmSettings], switch: str, is_on: bool) -> type[AlgorithmSettings]:
+    """While the switch is off, the extension's keys are still accepted, so that a sweep can compare on with off."""
+    keys = _member(EXTENSIONS[switch], EXTENSIONS[switch].keys)
+    if issubclass(schema, keys):
+        raise InputError(f"this algorithm has {switch} already. Leave out algo.{switch}.")
+    if reason := keys.why_not_for(schema):
+        raise InputError(f"algo.{switch} {reason}. Leave it out, or choose another algo.")
+    fields: dict[str, Any] = {switch: (pydantic.StrictBool, ...)}
+    if not is_on:
+        fields |= {name: (field.annotation, field) for name, field in keys.model_fields.items()}
+    bases = (keys, schema) if is_on else schema
+    extended = pydantic.create_model(schema.__name__, __base__=bases, __module__=schema.__module__, **fields)
+    extended.switches = {switch: tuple(keys.model_fields)}
+    extended.switched_on = (*schema.switched_on, switch) if is_on else schema.switched_on
+    return extended
+
+
+def _advice_on_keys(values: Mapping[str, Any], schema: type[AlgorithmSettings]) -> str:
+    """Explain a missing or unknown key to the author of a class, whose keys partly come from a shipped YAML."""
+    algorithm = find_algorithm(values["kind"])
+    base = next(parent for parent in algorithm.__mro__ if parent.__module__.startswith("rltrain."))
+    if base is algorithm:
+        return ""
+    shipped_keys = _own_schema(base).model_fields.keys()
+    if shipped_keys - values.keys():
+        return f" {algorithm.__name__} builds on {base.__name__}, so choose an algo= that has that one's keys."
+    if values.keys() - schema.model_fields.keys() and schema.model_fields.keys() == shipped_keys:
+        return f" Put a key of your own in a settings class, and give {algorithm.__name__} `settings: MySettings`."
+    return ""

@@ -1,10 +1,11 @@
 """The keys that every algorithm has, and the checks that several share."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from rltrain.data.replay.ring import Columns
 from rltrain.data.replay.storage import Layout
 from rltrain.errors import InputError
 from rltrain.networks.replay_encoders import carried_sizes
@@ -42,6 +43,9 @@ class AlgorithmSettings(Schema):
     data_parallel: ClassVar[bool] = False
     has_critic_keys: ClassVar[bool] = True  # whether a network beside the acting one reads the observation
     is_offline: ClassVar[bool] = False  # whether it learns from a dataset alone, so that its steps are gradient steps
+    changes_reward: ClassVar[bool] = False  # whether it learns from another reward than the env's
+    learns_from_replay: ClassVar[bool] = False
+    switched_on: ClassVar[tuple[str, ...]] = ()  # the extensions that keys such as `algo.gail=true` have added
 
     @model_validator(mode="after")
     def _exponential_stays_positive(self) -> Self:
@@ -66,6 +70,10 @@ class AlgorithmSettings(Schema):
 
     def env_requests(self) -> dict[str, Any]:
         """What the algorithm reads from the env besides its observations, as fields of an `EnvFactory`."""
+        return {}
+
+    def replay_columns(self, spaces: Spaces) -> Columns:
+        """Declare what replay keeps for each step besides the env's own data, for the algorithm to fill in."""
         return {}
 
     def reads_critic_keys(self, has_state: bool) -> bool:
@@ -93,7 +101,7 @@ class AlgorithmSettings(Schema):
 
     def extensions(self) -> list[str]:
         """The switches that are on and make it another algorithm than its name says, for the banner."""
-        return []
+        return list(self.switched_on)
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         """`network.hidden` and `network.activation`, where nothing sets them."""
@@ -103,7 +111,7 @@ class AlgorithmSettings(Schema):
         """Roughly how many gradient steps a run takes, which decides `compile=auto`."""
         raise NotImplementedError
 
-    def refuse_memory(self, network: NetworkSettings) -> None:
+    def refuse_recurrence(self, network: NetworkSettings) -> None:
         if network.memory:
             raise InputError(
                 f"{self.name} learns from single steps, so it cannot train network={network.name}. "
@@ -121,6 +129,19 @@ class AlgorithmSettings(Schema):
         if size < (least := 2 * self.horizon * num_envs):
             raise InputError(f"algo.buffer_size={size} is too small: it must hold two rollouts, {least} steps.")
         Layout(spaces, size, num_envs, carried=carried_sizes(network.memory, spaces)).check_memory()
+
+
+# At run time, the keys of an extension are mixed into an algorithm's settings, and must not repeat any of those.
+_MixedIntoSettings: Any = AlgorithmSettings if TYPE_CHECKING else Schema
+
+
+class ExtensionKeys(_MixedIntoSettings):
+    """The keys of an extension. Its methods extend those of `AlgorithmSettings`, and call them through `super()`."""
+
+    @classmethod
+    def why_not_for(cls, schema: type[AlgorithmSettings]) -> str | None:
+        """Return why an algorithm with these settings cannot take the extension, or None if it can."""
+        raise NotImplementedError
 
 
 def action_incompatibility(spaces: Spaces, box: bool = False, discrete: bool = False) -> str | None:

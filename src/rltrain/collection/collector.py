@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.base import Algorithm
+from rltrain.collection.actor import Actor
 from rltrain.collection.reward_tally import RewardTally
 from rltrain.collection.rollout_buffer import RolloutBuffer
+from rltrain.compile.compiler import Compiler
 from rltrain.data.rollout import Rollout
 from rltrain.envs.restore.history import MAX_ACTIONS
 from rltrain.envs.vector import Episode, Step, VectorEnv
@@ -24,20 +25,20 @@ from rltrain.system.global_random import get_states, set_states
 
 
 class Collector:
-    """A `deterministic` one takes the policy's greedy actions."""
+    """A `deterministic` collector takes the actor's greedy actions. With a `compiler`, acting is compiled."""
 
     def __init__(
-        self, algorithm: Algorithm, envs: VectorEnv, seed: int, compiled: bool = True, deterministic: bool = False
+        self, actor: Actor, envs: VectorEnv, seed: int, compiler: Compiler | None = None, deterministic: bool = False
     ) -> None:
-        self.algorithm = algorithm
+        self.actor = actor
         self.envs = envs
         self.is_on_host = envs.is_on_host
         self.seed = seed
         self.deterministic = deterministic
-        self.device = algorithm.context.device
-        self.spaces = algorithm.spaces
+        self.device = actor.acting_device
+        self.spaces = actor.spaces
         self.random = Random(derive_seed(seed, "acting"), self.device)
-        self.act = algorithm.context.compiler(self._act, f"{type(algorithm).__name__}.act") if compiled else self._act
+        self.act = compiler(self._act, f"{type(actor).__name__}.act") if compiler else self._act
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
         self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
         self.log: dict[str, tuple[float, int]] = {}  # the same for a simulator's own numbers: sums and counts
@@ -47,22 +48,25 @@ class Collector:
 
     def restart(self, attempt: int = 0) -> None:
         """Begin new episodes in every env."""
-        self._begin_at(self.envs.reset(derive_seed(self.seed, "envs", attempt)))
+        self.reset_envs(derive_seed(self.seed, "envs", attempt))
+
+    def reset_envs(self, seed: int) -> None:
+        self._begin_at(self.envs.reset(seed))
         self._check_observation(on_host(self.observation))
-        self.state = self.algorithm.initial_state(self.envs.num_envs)
+        self.state = self.actor.initial_state(self.envs.num_envs)
 
     def _begin_at(self, observation: Arrays) -> None:
         self.observation = observation
         self.on_device = to_device(observation, self.device)
 
     def _act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensors]:
-        action, state = self.algorithm.act(observation, state, noise)
-        return action, self.algorithm.env_action(action), state
+        action, state = self.actor.act(observation, state, noise)
+        return action, self.actor.env_action(action), state
 
     def draw_noise(self, steps: int) -> tuple[Tensor | None, ...]:
         if self.deterministic:
             return (None,) * steps
-        return self.algorithm.noise(self.random, steps, self.envs.num_envs).unbind()
+        return self.actor.noise(self.random, steps, self.envs.num_envs).unbind()
 
     def step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
         action, step = self._take_step(noise)

@@ -24,10 +24,12 @@ class RolloutBuffer:
 
     def columns(self) -> list[Group]:
         """What the envs gave, stacked where it is: in NumPy, or on a simulator's own device."""
-        observations, next_observations, reward, terminated, truncated, infos, _ = zip(*self.steps)
+        observations, next_observations, reward, terminated, truncated, infos, _, valid = zip(*self.steps)
         is_numpy = isinstance(reward[0], np.ndarray)
         stack: Any = np.array if is_numpy else torch.stack
         outcomes = {"reward": stack(reward), "terminated": stack(terminated), "truncated": stack(truncated)}
+        if valid[0] is not None:
+            outcomes["valid"] = stack(valid)
         needs_bootstrap = outcomes["truncated"].any(2)
         needs_bootstrap[-1] = True
         outcomes["steps"], outcomes["envs"] = np.nonzero(needs_bootstrap) if is_numpy else torch.where(needs_bootstrap)
@@ -47,4 +49,5 @@ class RolloutBuffer:
             state=self.states[0],
             bootstrap_indices=(outcomes["steps"], outcomes["envs"]),
             states=tuple(self.states),
+            valid=outcomes.get("valid", observation.get("alive")),
         )

@@ -54,10 +54,10 @@ def compose(arguments: list[str], config: dict[str, Any] | None = None) -> Reque
 
 def shipped_algorithms() -> "list[AlgorithmSettings]":
     """Each algorithm's settings, as its YAML has them."""
-    from rltrain.algorithms.lookup import find_algorithm
+    from rltrain.algorithms.lookup import parse_settings
 
     def read(name: str) -> dict[str, Any]:
         layers = [read_yaml(CONF / "algo" / f"{each}.yaml")[0] for each in reversed(shipped_ancestry(name))]
         return {key: value for layer in layers for key, value in layer.items() if key != "defaults"}
 
-    return [find_algorithm(values["kind"]).parse_settings(values) for values in map(read, shipped_names("algo"))]
+    return [parse_settings(values) for values in map(read, shipped_names("algo"))]

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -205,14 +205,12 @@ class RunSettings(Schema):
     def algorithm(self, num_envs: int | None = None, shares_layers: bool = False) -> "AlgorithmSettings":
         """The arguments settle the keys that are `auto`, and are known only once the env has been built."""
         # Imported late because it brings torch, which --help and --cfg do without.
-        from rltrain.algorithms.lookup import find_algorithm
+        from rltrain.algorithms.lookup import parse_settings, settings_class
 
-        kind = find_algorithm(self.algo.get("kind"))
-        usual_envs = getattr(get_type_hints(kind)["settings"], "default_num_envs", 1)
-        num_envs = num_envs or self.env.num_envs or usual_envs
-        known = getattr(get_type_hints(kind)["settings"], "model_fields", {})
-        algo = without_foreign_keys(self.algo, known) if self.has_own_algorithm else self.algo
-        return kind.parse_settings(with_values(algo, self.total_steps, num_envs, shares_layers))
+        schema = settings_class(self.algo)
+        num_envs = num_envs or self.env.num_envs or getattr(schema, "default_num_envs", 1)
+        algo = without_foreign_keys(self.algo, schema.model_fields) if self.has_own_algorithm else self.algo
+        return parse_settings(with_values(algo, self.total_steps, num_envs, shares_layers))
 
     def with_algo_checked(self) -> "RunSettings":
         left_open = {key: "auto" for key in AUTOMATIC_KEYS if self.algo.get(key) == "auto"}

@@ -8,6 +8,18 @@ from rltrain.maths.trees import Tensors
 from rltrain.runtime.transfers import host_copy
 
 
+class Steps(NamedTuple):
+    """Transitions with two leading axes, and then one of agents. They come from a rollout or from replay."""
+
+    observation: Tensors
+    action: Tensor
+    reward: Tensor  # the env's, not normalised
+    terminated: Tensor
+    next_observation: Tensors
+    info: Tensors
+    valid: Tensor | None
+
+
 class Rollout(NamedTuple):
     """Tensors are [steps, envs, agents, ...] and live on the device."""
 
@@ -23,13 +35,18 @@ class Rollout(NamedTuple):
     # observation: the last step, and truncations. They are found on the host, to spare the device a sync.
     bootstrap_indices: tuple[Tensor, Tensor]
     states: tuple[Tensors, ...] = ()  # the carried state before each step
+    # Whether each step is a transition to learn from. It is false for an absent agent, and for an idle step, on which
+    # a simulator only resets that env. None means that all are.
+    valid: Tensor | None = None
 
     @property
     def done(self) -> Tensor:
         return self.terminated | self.truncated
 
+    def as_steps(self) -> Steps:
+        return Steps._make(getattr(self, name) for name in Steps._fields)
+
     def count_transitions(self) -> int:
-        """A step counts once, however many agents act. An idle step, on which its env only resets, is none."""
+        """Count each env step once, however many agents act in it. Idle steps do not count."""
         steps, envs, agents = self.reward.shape
-        has_idle_steps = agents == 1 and "alive" in self.observation
-        return int(host_copy(self.observation["alive"]).sum()) if has_idle_steps else steps * envs
+        return steps * envs if self.valid is None or agents > 1 else int(host_copy(self.valid).sum())

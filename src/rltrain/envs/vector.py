@@ -32,6 +32,7 @@ class Step(NamedTuple):
     truncated: np.ndarray
     info: Arrays  # the factory's `info_keys` and goal columns; NaN where the env gave none
     episodes: list[Episode]  # those that are not left for `take_episodes`
+    valid: np.ndarray | None = None  # false where the step was idle. It is None unless `spaces.has_idle_steps`
 
 
 def with_same_names(infos: Sequence[Arrays], rows: Sequence[Any]) -> list[Arrays]:

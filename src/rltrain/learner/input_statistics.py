@@ -27,9 +27,7 @@ class InputStatistics:
         if algorithm.normalize_reward.moments:
             if algorithm.steps == 0:  # so any statistics have come from init_from
                 algorithm.normalize_reward.restart_if_far_too_large(self.ranks.max(rollout.reward.abs().amax()))
-            algorithm.normalize_reward.update(
-                rollout.reward, rollout.done, rollout.observation.get("alive"), self.ranks
-            )
+            algorithm.normalize_reward.update(rollout.reward, rollout.done, rollout.valid, self.ranks)
         # Without statistics the policy saw only zeros, and there would be nothing to learn from those.
         self.has_seen_rollout = self.may_be_empty and algorithm.normalize_observation.is_empty()
         self.may_be_empty = False
@@ -45,9 +43,10 @@ class InputStatistics:
 
     def _fit_observations(self, rollout: Rollout) -> None:
         normalizer = self.algorithm.normalize_observation
-        normalizer.update(rollout.observation, self.ranks)
+        normalizer.update(rollout.observation, rollout.valid, self.ranks)
         if self.algorithm.context.goals:  # hindsight shows the networks achieved goals in the place of desired ones
-            normalizer.update(rollout.observation | {DESIRED: rollout.next_observation[ACHIEVED]}, self.ranks)
+            relabelled = rollout.observation | {DESIRED: rollout.next_observation[ACHIEVED]}
+            normalizer.update(relabelled, rollout.valid, self.ranks)
 
     def _sample(self, rollout: Rollout) -> Tensors:
         """Evenly spaced observations of those that the algorithm learns from: [batch, agents, ...]."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, Context
-from rltrain.algorithms.lookup import find_algorithm
+from rltrain.algorithms.lookup import construct
 from rltrain.algorithms.settings import AlgorithmSettings
 from rltrain.checkpoint.attributes import Attributes
 from rltrain.compile.compiler import Compiler
@@ -23,6 +23,7 @@ from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.trees import Tensors, copy_into
 from rltrain.networks.factory import Networks
 from rltrain.networks.inputs import ObservationNormalizer
+from rltrain.optim.optimizer import parameters_in
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.ranks import Ranks
 from rltrain.seeding import derive_seed
@@ -80,7 +81,7 @@ def build_algorithm(
 
 def _construct(algo: AlgorithmSettings, context: Context) -> Algorithm:
     try:
-        return find_algorithm(algo.kind)(algo, context)
+        return construct(algo, context)
     except Exception as error:
         if ":" not in algo.kind or isinstance(error, InputError | RunError):
             raise
@@ -129,6 +130,9 @@ class Learner:
         self.statistics.before_update(rollout)
         self.scheduled.begin_update()
         self.latest = self.algorithm.update(rollout)
+        if awaited := self.algorithm.extensions.awaited:
+            method, key = awaited.popitem()
+            raise InputError(f"{key} would have no effect, because your class never calls its base's {method}.")
         self.scheduled.end_update()
         self.statistics.after_update(rollout)
 
@@ -180,14 +184,14 @@ class Learner:
     def load(self, weights: Tensors, state: dict[str, Any], chunks: Chunks) -> None:
         load_weights(self.algorithm, weights)
         # An optimiser is known by its parameters, not by its place.
-        saved = {frozenset(each["square"]): each for each in state["optimizers"]}
+        saved = {parameters_in(each): each for each in state["optimizers"]}
         for own in self._optimizer_states():
-            if frozenset(own["square"]) not in saved:
+            if parameters_in(own) not in saved:
                 raise InputError(
                     "the network trains other weights than it did when this run was saved. Restore its code, "
                     "or start a new run with init_from."
                 )
-            copy_into(own, saved[frozenset(own["square"])])
+            copy_into(own, saved[parameters_in(own)])
         copy_into(self.algorithm.counters, state["counters"])
         for step in self.algorithm.gradient_steps:
             if saved_sums := state["unreported"].get(step.norm_tag):

@@ -151,8 +151,3 @@ def _sum(terms: Iterable[Tensor]) -> Tensor:
 def one_hot(index: Tensor, count: int) -> Tensor:
     """[...] to [..., count]. Unlike torch's own, this reads no value on the host, and its gradient needs no scatter."""
     return (index[..., None] == torch.arange(count, device=index.device)).float()
-
-
-def saturation(output: Tensor) -> Tensor:
-    """Σ (|z| − 2.5)₊² over the last axis. Far beyond that, tanh(z) passes no gradient, so an actor is stuck."""
-    return ((output.abs() - 2.5).relu() ** 2).sum(-1)

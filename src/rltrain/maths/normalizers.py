@@ -50,13 +50,13 @@ class Moments(nn.Module):
             self.register_buffer(name, torch.zeros(size))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
-    def update(self, values: Tensor, alive: Tensor | None, ranks: Reducer) -> None:
-        """`values` is [..., size], and `alive` [...] says which of them count."""
+    def update(self, values: Tensor, valid: Tensor | None, ranks: Reducer) -> None:
+        """`values` is [..., size], and `valid` [...] says which of them count."""
         values = values.reshape(-1, len(self.mean))
-        weight = values.new_ones(len(values), 1) if alive is None else alive.reshape(-1, 1).float()
+        weight = values.new_ones(len(values), 1) if valid is None else valid.reshape(-1, 1).float()
         count = ranks.sum(weight.sum())
-        divisor = count if alive is None else count.clamp(min=1)
-        if alive is None:
+        divisor = count if valid is None else count.clamp(min=1)
+        if valid is None:
             low = -ranks.max(-values.amin(0))
             high = ranks.max(values.amax(0))
         else:
@@ -98,7 +98,7 @@ class RewardNormalizer(nn.Module):
     def forward(self, reward: Tensor) -> Tensor:
         return reward if self.moments is None else reward * self.scale()
 
-    def update(self, reward: Tensor, done: Tensor, alive: Tensor | None, ranks: Reducer) -> None:
+    def update(self, reward: Tensor, done: Tensor, valid: Tensor | None, ranks: Reducer) -> None:
         """Each tensor is [steps, envs, agents]."""
         assert self.moments is not None
         # The sum runs forward in time, so it is a discounted sum over the reversed rollout.
@@ -106,8 +106,8 @@ class RewardNormalizer(nn.Module):
         rewards = torch.cat([reward[:1] + self.running, reward[1:]])
         returns = discounted_sum(rewards.flip(0), keep.roll(1, 0).flip(0)).flip(0)
         self.running.copy_(returns[-1] * keep[-1])
-        self.moments.update(returns, alive, ranks)
-        self.make_room_for(ranks.max((reward if alive is None else reward * alive).abs().amax()))
+        self.moments.update(returns, valid, ranks)
+        self.make_room_for(ranks.max((reward if valid is None else reward * valid).abs().amax()))
 
     def restart_if_far_too_large(self, magnitude: Tensor) -> None:
         """Forget another run's statistics where they would make this one's rewards, of this size, all but vanish."""

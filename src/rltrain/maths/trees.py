@@ -74,6 +74,11 @@ def zero_where(done: Tensor, tree: Tree) -> Tree:
     return tree_map(lambda tensor: tensor * ~done.reshape(done.shape + (1,) * (tensor.dim() - done.dim())), tree)
 
 
+def masked_mean(values: Tensor, valid: Tensor | None) -> Tensor:
+    """Return the mean of the values where `valid` is true, or of all of them if it is None."""
+    return values.mean() if valid is None else (values * valid).sum() / valid.sum().clamp(min=1)
+
+
 def copy_into(tree: Any, source: Any) -> None:
     """Overwrite every tensor in place, which is how compiled graphs see the change."""
     if isinstance(tree, Tensor):

@@ -108,13 +108,13 @@ class ObservationNormalizer(nn.Module):
             inverse_std = inverse_std[columns]
         return ((values - mean) * inverse_std).clamp(-self.clip, self.clip)
 
-    def update(self, observation: Tensors, ranks: Reducer) -> None:
+    def update(self, observation: Tensors, valid: Tensor | None, ranks: Reducer) -> None:
         if not self.by_name:
             return
         named = observation | {name: observation[field].float() for field, name in self.grids.items()}
         for name, moments in self.by_name.items():
             values = self.vector(observation) if name == "vector" else named[name]
-            moments.update(values, observation.get("alive"), ranks)
+            moments.update(values, valid, ranks)
 
     def is_empty(self) -> bool:
         return not any(moments.count for moments in self.by_name.values())

@@ -30,6 +30,7 @@ class History(NamedTuple):
     state: Tensors  # what the actor carried into the first step: [sequences, ...]
     # For next observations: the step that led to each, counted from the end of the burn-in. [length, sequences]
     last: Tensor | None = None
+    valid: Tensor | None = None  # false for an idle step among those to learn from: [length × sequences]
 
 
 class NamedAgents(nn.Module):

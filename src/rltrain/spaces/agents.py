@@ -31,7 +31,7 @@ class Spaces:
 
     observation, observation.KEY  each part of what an agent sees
     mask, mask1, ...              for each action part, the allowed options or the dimensions in use (only if needed)
-    alive                         whether the agent takes part in this step (only with several agents, or idle steps)
+    alive                         whether the agent is present (only with several agents)
     state                         the env's global state (only if a critic asks for it)
     extra                         the observation or info entry that an algorithm asks for by key
     """
@@ -48,7 +48,7 @@ class Spaces:
     time_limit: int | None = None
     # For each agent, "vector", "image" or "grid" by the name of each array. One that is left out is a vector.
     kinds: tuple[dict[str, str], ...] = ()
-    # Whether an env takes a step of its own to reset. Such a step is no transition, and its "alive" is false.
+    # Whether an env takes a step of its own to reset. Such an idle step is not `valid`, so it is not learned from.
     has_idle_steps: bool = False
     # Whether an action with only one bound has a logarithmic scale, or none. A run keeps what it began with.
     scales_one_sided: bool = True

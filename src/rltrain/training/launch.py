@@ -196,7 +196,8 @@ class _Launch:
             with naming_differences(start, settings):
                 take_weights(start, learner, plan.settings)
             del start  # or a whole checkpoint stays in memory for as long as the run
-        collector = (OfflineCollector if plan.algo.is_offline else Collector)(learner.algorithm, envs, seed)
+        collector_class = OfflineCollector if plan.algo.is_offline else Collector
+        collector = collector_class(learner.algorithm, envs, seed, learner.context.compiler)
 
         if folder is None:
             path = create_unique_folder(f"{plan.algo.name}_{plan.settings.env.name}") if ranks.is_main else None

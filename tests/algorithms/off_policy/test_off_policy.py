@@ -1,5 +1,7 @@
 """What the DQN family, TD3 and SAC share."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from by_hand import CONTINUOUS, LINE, RANDOM, linear, tabular
@@ -8,7 +10,7 @@ from pytest import approx
 from torch import nn
 from torch.testing import assert_close
 
-from rltrain.algorithms.off_policy.base import OffPolicy, mean_of_real_steps
+from rltrain.algorithms.off_policy.base import OffPolicy, mean_of_valid_steps
 
 
 @pytest.mark.parametrize(("envs", "pause"), [(1, 5020), (4, 5020), (4, 2500)])
@@ -102,7 +104,7 @@ def test_no_update_is_lost_to_rounding():
 
 def test_an_idle_step_is_left_out_of_an_actors_mean():
     values = torch.tensor([2.0, 99, 6])
-    assert mean_of_real_steps(values, {"alive": torch.tensor([True, False, True])}) == 4
+    assert mean_of_valid_steps(values, {"history": SimpleNamespace(valid=torch.tensor([True, False, True]))}) == 4
 
 
 def test_sequences_are_drawn_once_each_env_has_a_whole_one_and_fill_the_batch():

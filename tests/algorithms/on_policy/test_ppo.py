@@ -8,8 +8,13 @@ from by_hand import HALF_LOG_2PI, NORMAL_ENTROPY, PLANE, linear, log, numbers, r
 from harness import Parts
 from pytest import approx
 
-from rltrain.algorithms.on_policy.ppo import bounds_loss
+from rltrain.algorithms.extensions.action_bounds import ActionBounds
+from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.maths.distributions import Categorical, Gaussian
+
+
+def bounds_loss(policy):
+    return ActionBounds(1, 1.1)(ActorOutput({}, policy, lambda values: values))[0]
 
 
 def test_an_odd_rollout_and_equal_advantages_stay_finite():

@@ -9,6 +9,7 @@ import torch
 from dataset_envs import Shift, save_episodes
 from harness import SMALL, Parts, record
 
+from rltrain.algorithms.extensions.gail import Pairs
 from rltrain.data.datasets.loading import load_dataset
 from rltrain.errors import InputError
 
@@ -75,8 +76,8 @@ def test_a_recording_keeps_its_masks_and_the_learners_read_them(cli, nested):
     record(cli, f"{SMALL['a2c']} {line} total_steps=16", episodes=1)
     masks = minari.load_dataset("toy/expert-v0")[0].infos["action_mask"]
     assert (masks["gear"] if nested else masks).tolist() == [*GEARS, [1, 1, 1]]
-    gail = Parts(f"{SMALL['gail']} {line} algo.demonstrations=toy/expert").algorithm
-    pairs = gail.dataset.observations(STEPS), gail.dataset.read("action", STEPS)
+    gail = Parts(f"{SMALL['gail']} {line} algo.demonstrations=toy/expert").algorithm.extensions.reward_transforms[0]
+    pairs = Pairs(gail.dataset.observations(STEPS), gail.dataset.read("action", STEPS), None)
     assert gail.features(pairs)[:, 0, -3:].tolist() == GEARS
     if not nested:
         bc = Parts(f"algo=bc {line} algo.demonstrations=toy/expert").algorithm
@@ -93,6 +94,6 @@ def test_a_teams_recording_keeps_each_agents_masks_and_ending_and_the_shared_rew
     assert dataset.read("terminated", STEPS).T.tolist() == [[1, 1, 1], [0, 0, 0], [0, 0, 1]]
     assert (dataset.read("reward", STEPS) == 6).all()
     gail = Parts(f"{SMALL['gail']} {line} algo.demonstrations=toy/expert")
-    indices, agents, share, length = gail.algorithm.expert_endings
+    indices, agents, share, length = gail.algorithm.extensions.reward_transforms[0].expert_endings
     assert (indices.tolist(), agents.tolist(), share, length) == ([0, 2], [0, 2], 2 / 7, 3)
     assert gail.iterate()["loss/ending_discriminator"] > 0

@@ -32,7 +32,7 @@ def played(name, **kwargs):
             actions = np.array([[[own[len(done) % 9]]] for own, done in zip(ACTIONS, transitions)])
             step = envs.step(actions.astype(envs.spaces.action_field.dtype))
             columns = observation[field], step.reward, step.next_observation[field], step.info["height"]
-            for env in np.flatnonzero(observation.get("alive", np.ones(3))):
+            for env in np.flatnonzero(np.ones(3) if step.valid is None else step.valid):
                 ending = "terminated" if step.terminated[env] else "truncated" if step.truncated[env] else None
                 transitions[env].append((*(column[env].item() for column in columns), ending))
             for episode in step.episodes + envs.take_episodes():
@@ -147,7 +147,7 @@ def test_an_idle_step_moves_no_weight():
     def weights(change):
         parts = Parts(f"{SMALL['ppo']} {in_mode('simulators:Ladder', 'NextStep')} network=gru")
         rollout = parts.collect()
-        is_idle = ~rollout.observation["alive"]
+        is_idle = ~rollout.valid
         assert is_idle.sum() == 4
         rollout.observation["observation"][is_idle] += change
         with torch.no_grad():

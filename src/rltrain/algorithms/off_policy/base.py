@@ -1,12 +1,15 @@
 """What the DQN, TD3 and SAC families share: a replay buffer, a warm-up, a pace of updates, and target networks."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.settings import BETA_KEYS, AlgorithmSettings, action_incompatibility, sequence_batch_warnings
 from rltrain.data.hindsight.sampler import HindsightSampler, check_goals
 from rltrain.data.replay.buffer import ReplayBuffer
@@ -14,13 +17,18 @@ from rltrain.data.replay.samplers import NStepSampler, Transitions
 from rltrain.data.replay.sequences import SequenceSampler
 from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
-from rltrain.maths.trees import Tensors, take
-from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder, carried_sizes, replay_encoder
+from rltrain.maths.distributions import Distribution, Gaussian
+from rltrain.maths.trees import Tensors, masked_mean, take
+from rltrain.networks.replay_encoders import HISTORY, RecurrentEncoder, ReplayEncoder, carried_sizes, replay_encoder
 from rltrain.networks.settings import NetworkSettings
 from rltrain.networks.targets import Network, Targets
 from rltrain.optim.optimizer import Optimizer
 from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole
 from rltrain.spaces.agents import Spaces
+
+# Reward transforms, such as GAIL's discriminator, train once in so many updates, on a sample of so many stored steps.
+UPDATES_PER_REWARD_FIT = 128
+STEPS_PER_REWARD_FIT = 1024
 
 
 class OffPolicySettings(AlgorithmSettings):
@@ -40,6 +48,7 @@ class OffPolicySettings(AlgorithmSettings):
     priority_beta_final: Fraction | None
 
     default_num_envs = 1
+    learns_from_replay = True
     takes_box: ClassVar[bool] = False
     takes_discrete: ClassVar[bool] = False
     replays_sequences: ClassVar[bool] = True
@@ -63,7 +72,7 @@ class OffPolicySettings(AlgorithmSettings):
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         self.check_replay(self.buffer_size, spaces, network, num_envs)
         if not self.replays_sequences:
-            self.refuse_memory(network)
+            self.refuse_recurrence(network)
         if memory := network.memory:
             if self.her:
                 raise InputError(f"algo.her relabels single steps, so it cannot train network={network.name}.")
@@ -86,9 +95,8 @@ class OffPolicySettings(AlgorithmSettings):
         return found
 
     def extensions(self) -> list[str]:
-        return (
-            ["hindsight"] * self.her + ["prioritized"] * self.prioritized + [f"{self.n_step}-step"] * (self.n_step > 1)
-        )
+        switches = {"hindsight": self.her, "prioritized": self.prioritized, f"{self.n_step}-step": self.n_step > 1}
+        return [name for name, is_on in switches.items() if is_on] + super().extensions()
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [256, 256], "relu"
@@ -103,28 +111,35 @@ class OffPolicy(Algorithm):
 
     def __init__(self, settings: OffPolicySettings, context: Context) -> None:
         super().__init__(settings, context)
-        priority_alpha = settings.priority_alpha if settings.prioritized else None
-        self.replay = self.replay_buffer(settings.buffer_size, priority_alpha)
+        if context.networks.settings.memory and type(self).acting_encoder is OffPolicy.acting_encoder:
+            raise InputError(f"{type(self).__name__} is not recurrent. Use network=mlp, or build on DQN, SAC or TD3.")
         self.beta = self.schedule("priority_beta") if settings.prioritized else 1.0
-        storage = self.replay.storage
-        sampler = NStepSampler(storage, settings.gamma, settings.n_step, self.normalize_reward)
-        # Gathering vectors is many small operations. Images are a few large ones, which compiling does not speed up.
-        is_small = not storage.frames and storage.device == context.device
-        self.gather = context.compiler(sampler) if is_small else sampler
-        self.hindsight = None
-        if context.goals:
-            n_step = settings.gamma, settings.n_step, self.normalize_relabelled
-            self.gather = self.hindsight = HindsightSampler(
-                storage, context.goals, settings.her_goals, *n_step, self.random
-            )
-            self.replay.sampler_state = self.hindsight.state
-        self.sequences = None
-        if memory := context.networks.settings.memory:
-            if type(self).acting_encoder is OffPolicy.acting_encoder:
-                raise InputError(f"{type(self).__name__} has no memory. Use network=mlp, or build on DQN, SAC or TD3.")
-            self.gather = self.sequences = SequenceSampler(sampler, memory.burn_in, memory.sequence_length)
         self.warming_up = torch.tensor(False)  # while true, exploring actions are uniformly random
         self.targets = Targets()
+        self.hindsight: HindsightSampler | None = None
+        self.sequences: SequenceSampler | None = None
+        if context.training:
+            self.build_replay(settings.buffer_size, settings.priority_alpha if settings.prioritized else None)
+            self.gather = self._build_sampler()
+
+    def _build_sampler(self) -> Callable[[Tensor, Tensor], Transitions]:
+        """Return the function from indices and importance weights to a batch."""
+        settings = self.settings
+        context = self.context
+        storage = self.replay.storage
+        if context.goals:
+            n_step = settings.gamma, settings.n_step, self.normalize_relabelled
+            self.hindsight = HindsightSampler(storage, context.goals, settings.her_goals, *n_step, self.random)
+            self.replay.sampler_state = self.hindsight.state
+            return self.hindsight
+        transforms = self.extensions.reward_transforms
+        sampler = NStepSampler(storage, settings.gamma, settings.n_step, self.normalize_reward, transforms)
+        if memory := context.networks.settings.memory:
+            self.sequences = SequenceSampler(sampler, memory.burn_in, memory.sequence_length)
+            return self.sequences
+        # Gathering vectors is many small operations. Images are a few large ones, which compiling does not speed up.
+        is_small = not storage.frames and storage.device == context.device
+        return context.compiler(sampler) if is_small else sampler
 
     def advance(self, steps: int, total_steps: int) -> None:
         super().advance(steps, total_steps)
@@ -198,6 +213,7 @@ class OffPolicy(Algorithm):
         replay = self.replay
         sequences = self.sequences
         replay.add(rollout)
+        self.extensions.awaited.pop("learning_reward", None)  # the sampler applies the reward transforms
         if self.hindsight:
             self.hindsight.add(rollout)
         # A run resumed without its replay refills it before it learns again.
@@ -207,8 +223,11 @@ class OffPolicy(Algorithm):
             return {}
         count = max(1, settings.batch_size // sequences.length) if sequences else settings.batch_size
         for number in self.due_updates(rollout):
+            if self.extensions.reward_transforms and number % UPDATES_PER_REWARD_FIT == 0:
+                indices, _ = replay.sample(STEPS_PER_REWARD_FIT, self.random, self.beta)
+                self.extensions.train_reward_transforms(replay.storage.gather(indices[None]))
             indices, weight = replay.sample(count, self.random, self.beta)
-            batch = self.gather(indices, weight)
+            batch = self.extensions.transform_batch(self.gather(indices, weight))
             error = self.learn(batch, number)
             if settings.prioritized:
                 replay.update_priorities(indices, sequences.priorities(error, batch) if sequences else error)
@@ -226,12 +245,21 @@ class OffPolicy(Algorithm):
         """Take the update with this number, counted from 0. Returns the errors `[batch]`, for priorities."""
         raise NotImplementedError
 
+    def with_loss_terms(
+        self, loss: Tensor, logs: Tensors, observation: Tensors, policy: Distribution | Tensor
+    ) -> tuple[Tensor, Tensors]:
+        """Add the loss terms to an actor's loss. A deterministic actor gives its output before the tanh."""
+        if not self.extensions.loss_terms:
+            return loss, logs
+        if isinstance(policy, Tensor):
+            policy = Gaussian(policy, torch.zeros_like(policy))
+        actor = ActorOutput(observation, policy, partial(mean_of_valid_steps, observation=observation))
+        return self.extensions.add_loss_terms(loss, logs, actor)
 
-def mean_of_real_steps(values: Tensor, observation: Tensors) -> Tensor:
-    """Of `values` [batch]. A sequence may hold idle steps, on which its env only resets."""
-    if (is_real := observation.get("alive")) is None:
-        return values.mean()
-    return (values * is_real).sum() / is_real.sum().clamp(min=1)
+
+def mean_of_valid_steps(values: Tensor, observation: dict[str, Any]) -> Tensor:
+    """Average `values` [batch]. Only a batch of sequences can hold idle steps, which are left out."""
+    return masked_mean(values, observation[HISTORY].valid if HISTORY in observation else None)
 
 
 def critic_regression(q: Tensor, target: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:

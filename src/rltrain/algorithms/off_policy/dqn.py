@@ -165,7 +165,8 @@ class DQN(OffPolicy):
         has_doubled = steps.bit_length() > self.steps.bit_length()
         if not has_doubled and steps // STEPS_BETWEEN_FITS == self.steps // STEPS_BETWEEN_FITS:
             return
-        self.widen_return_range(*return_range(self.replay.storage, settings.gamma))
+        if not self.extensions.reward_transforms:
+            self.widen_return_range(*return_range(self.replay.storage, settings.gamma))
         low, high = ATOM_MARGIN * self.normalize_reward(self.return_range)
         low = low if settings.value_min is None else low.new_tensor(settings.value_min)
         high = high if settings.value_max is None else high.new_tensor(settings.value_max)
@@ -177,7 +178,8 @@ class DQN(OffPolicy):
         self.return_range[1].clamp_(min=most)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
-        if self.fits_atoms and self.hindsight:  # relabelled rewards are not among the stored ones
+        # Relabelled and transformed rewards are not among the stored ones.
+        if self.fits_atoms and (self.hindsight or self.extensions.reward_transforms):
             if_repeated = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
             self.widen_return_range(*if_repeated.aminmax())
         noise = self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None

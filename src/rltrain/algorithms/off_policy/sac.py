@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import Context
-from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, critic_regression, mean_of_real_steps
+from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, critic_regression, mean_of_valid_steps
 from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.distributions import Categorical, TanhGaussian
 from rltrain.maths.trees import Tensors
@@ -137,13 +137,13 @@ class SAC(OffPolicy):
             features = self.critics.encoder(observation)
         policy = self.policy(observation, None if self.actor_encoder else features)
         value, entropy = self.soft_value(self.critics, features, policy, noise)
-        loss = -mean_of_real_steps(value, observation)
+        loss = -mean_of_valid_steps(value, observation)
         metrics = {"loss/actor": loss, "train/entropy": entropy, "train/alpha": self.log_alpha.exp()}
         if self.settings.learn_alpha:
             excess = entropy.detach() - self.target_entropy(observation)
-            metrics["loss/alpha"] = self.log_alpha * mean_of_real_steps(excess, observation)
+            metrics["loss/alpha"] = self.log_alpha * mean_of_valid_steps(excess, observation)
             loss = loss + metrics["loss/alpha"]
-        return loss, metrics
+        return self.with_loss_terms(loss, metrics, observation, policy)
 
     def target_entropy(self, observation: Tensors) -> Tensor | float:
         """−dimensions, or a share of the most entropy that the allowed actions can have."""

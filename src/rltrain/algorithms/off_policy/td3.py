@@ -11,9 +11,9 @@ from pydantic import model_validator
 from torch import Tensor
 
 from rltrain.algorithms.base import Context
-from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, critic_regression, mean_of_real_steps
+from rltrain.algorithms.extensions.action_bounds import TANH_SATURATION, ActionBounds
+from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, critic_regression, mean_of_valid_steps
 from rltrain.data.replay.samplers import Transitions
-from rltrain.maths.distributions import saturation
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
@@ -71,6 +71,8 @@ class TD3(OffPolicy):
         encoder_weights = self.actor_encoder.parameters() if self.actor_encoder else ()
         actor_optimizer = self.optimize([*self.actor.parameters(), *encoder_weights])
         self.actor_step = self.gradient_step(self.actor_loss, actor_optimizer, "actor")
+        if settings.bounds_coef:
+            self.extensions.loss_terms.append(ActionBounds(settings.bounds_coef, TANH_SATURATION))
 
     def initial_state(self, num_envs: int) -> Tensors:
         zeros = self.lr.new_zeros(num_envs, 1, self.spaces.action_size)
@@ -125,11 +127,9 @@ class TD3(OffPolicy):
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
 
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
-        """−Q₁(s, π(s)), for `observation` [batch, ...], and any penalty on saturation."""
+        """−Q₁(s, π(s)), for `observation` [batch, ...]."""
         with torch.no_grad():
             features = self.critics.encoder(observation)
         output = self.actor(self.actor_encoder(observation) if self.actor_encoder else features)
-        loss = -mean_of_real_steps(self.critics(features, output.tanh())[:, 0], observation)
-        if self.settings.bounds_coef:
-            loss = loss + self.settings.bounds_coef * mean_of_real_steps(saturation(output), observation)
-        return loss, {"loss/actor": loss}
+        loss = -mean_of_valid_steps(self.critics(features, output.tanh())[:, 0], observation)
+        return self.with_loss_terms(loss, {"loss/actor": loss}, observation, output)

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rltrain.algorithms.base import Context
+from rltrain.algorithms.extensions.action_bounds import TANH_SATURATION, ActionBounds
 from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings
 from rltrain.data.replay.samplers import Transitions, ended_episodes
 from rltrain.data.rollout import Rollout
-from rltrain.maths.distributions import saturation
 from rltrain.maths.trees import Tensors
 from rltrain.networks.sale import Actor, Embeddings, TwinCritics
 from rltrain.networks.targets import copy_weights, frozen_copy
@@ -85,6 +85,8 @@ class TD7(OffPolicy):
         )
         self.critic_step = self.gradient_step(self.critic_loss, self.optimize(self.critics.parameters()), "critic")
         self.actor_step = self.gradient_step(self.actor_loss, self.optimize(self.actor.parameters()), "actor")
+        if settings.bounds_coef:
+            self.extensions.loss_terms.append(ActionBounds(settings.bounds_coef, TANH_SATURATION))
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
         return random.normal(steps, num_envs, 1, self.spaces.action_size)
@@ -188,6 +190,4 @@ class TD7(OffPolicy):
         output = self.actor.before_tanh(observation, zs)
         action = output.tanh()
         loss = -self.critics(observation, action, zs, self.fixed_embeddings.state_action(zs, action)).mean()
-        if self.settings.bounds_coef:
-            loss = loss + self.settings.bounds_coef * saturation(output).mean()
-        return loss, {"loss/actor": loss}
+        return self.with_loss_terms(loss, {"loss/actor": loss}, observation, output)

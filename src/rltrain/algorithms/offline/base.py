@@ -25,7 +25,7 @@ class OfflineSettings(AlgorithmSettings):
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         self.require_demonstrations(self.demonstrations)
-        self.refuse_memory(network)
+        self.refuse_recurrence(network)
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [512] if has_cnn else [256, 256], "relu"
@@ -50,7 +50,7 @@ class Offline(Algorithm):
         ranks = self.context.ranks
         every = dataset.indices(0, len(dataset))
         for indices in every.split(STEPS_AT_ONCE) if self.normalize_observation.by_name else ():
-            self.normalize_observation.update(dataset.observations(indices), ranks)
+            self.normalize_observation.update(dataset.observations(indices), dataset.valid(indices), ranks)
         if self.normalize_reward.moments:
             reward = dataset.read("reward", every)[:, None]
             done = ~dataset.read("follows", every).roll(-1)

@@ -1,15 +1,16 @@
 """Behaviour cloning: Pomerleau 1989. The policy under which the dataset's actions are most likely."""
 
+from functools import partial
 from typing import Annotated
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
 from rltrain.algorithms.base import Context
+from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.offline.base import Offline, OfflineSettings
 from rltrain.data.rollout import Rollout
-from rltrain.maths.trees import Tensors
+from rltrain.maths.trees import Tensors, masked_mean
 from rltrain.networks.actor_critic import Torso
 from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead
 from rltrain.runtime.randomness import Random
@@ -70,7 +71,7 @@ class BC(Offline):
 
     def loss(self, observation: Tensors, action: Tensor) -> tuple[Tensor, Tensors]:
         """−log π(a|s), over the agents that are present. Both are [batch, agents, ...]."""
-        log_prob = self.head(self.torso(observation, None), observation).log_prob(action)
-        weight = observation.get("alive", torch.ones_like(log_prob))
-        loss = -(weight * log_prob).sum() / weight.sum().clamp(min=1)
-        return loss, {"loss/actor": loss}
+        policy = self.head(self.torso(observation, None), observation)
+        mean = partial(masked_mean, valid=observation.get("alive"))
+        loss = -mean(policy.log_prob(action))
+        return self.extensions.add_loss_terms(loss, {"loss/actor": loss}, ActorOutput(observation, policy, mean))

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import Context
+from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.off_policy.base import critic_regression
 from rltrain.algorithms.offline.base import Offline, OfflineSettings
 from rltrain.algorithms.settings import action_incompatibility
@@ -100,6 +101,7 @@ class IQL(Offline):
 
     def learn(self) -> None:
         batch = self.gather(uniform_indices(self.dataset, self.settings.batch_size, self.random), self.weight)
+        batch = self.extensions.transform_batch(batch)
         q = self.value_step(batch)["q"]
         self.actor_step(batch, q)
         self.critic_step(batch)
@@ -117,8 +119,10 @@ class IQL(Offline):
         with torch.no_grad():
             exponent = self.settings.beta * (q - self.value(batch.observation))
             weight = exponent.clamp(max=math.log(self.settings.max_weight)).exp()
-        loss = -(weight * self.policy(batch.observation).log_prob(batch.action)).mean()
-        return loss, {"loss/actor": loss, "train/advantage_weight": weight}
+        policy = self.policy(batch.observation)
+        loss = -(weight * policy.log_prob(batch.action)).mean()
+        logs = {"loss/actor": loss, "train/advantage_weight": weight}
+        return self.extensions.add_loss_terms(loss, logs, ActorOutput(batch.observation, policy, torch.mean))
 
     def critic_loss(self, batch: Transitions) -> tuple[Tensor, Tensors]:
         """Each Qᵢ(s, a) against r + γ V(s′)."""

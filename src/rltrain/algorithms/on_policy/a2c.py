@@ -23,11 +23,12 @@ class A2C(OnPolicy):
         self.step = self.gradient_step(self.loss, self.optimizer)
 
     def update(self, rollout: Rollout) -> Tensors:
+        self.extensions.before_update(rollout)
         reward = self.learning_reward(rollout)
         sequences = self.sequences(self.compute_advantages(rollout, reward))
         for indices in self.minibatches(sequences):
             self.step(sequences, indices)
-        return self.diagnostics(sequences)
+        return self.diagnostics(sequences) | self.extensions.after_update()
 
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """−Â log π(a|s) + c₁ (V(s) − R)² − c₂ H(π)
@@ -37,5 +38,4 @@ class A2C(OnPolicy):
         batch, (policy, value, *_) = self.evaluate_minibatch(sequences, indices)
         policy_loss = self.mean(-batch.advantage * policy.log_prob(batch.action), batch)
         value_loss = self.mean((value - batch.target) ** 2, batch)
-        entropy = self.mean(policy.entropy(), batch)
-        return self.combine(policy_loss, value_loss, entropy)
+        return self.combine(policy_loss, value_loss, policy, batch)

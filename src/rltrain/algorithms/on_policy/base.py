@@ -1,6 +1,7 @@
 """What A2C and PPO share: an actor-critic, advantages for a rollout, and minibatches of sequences."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -8,9 +9,11 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.settings import AlgorithmSettings, action_incompatibility, sequence_batch_warnings
 from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
+from rltrain.maths.distributions import Distribution
 from rltrain.maths.returns import explained_variance, generalized_advantage
 from rltrain.maths.trees import Tensors, Tree, take, tree_map, zero_where
 from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
@@ -133,7 +136,7 @@ class Samples(NamedTuple):
     state: Tensors  # before each step
     action: Tensor
     done: Tensor
-    weight: Tensor  # 1, or 0 for an absent agent
+    weight: Tensor  # 1 where the step is valid, and 0 elsewhere
     policy: Any
     log_prob: Tensor
     value: Tensor
@@ -160,6 +163,8 @@ class OnPolicy(Algorithm):
         self.optimizer = self.optimize(
             trained.parameters(), copies=self.copies, rate_factors=factors, separate_clip=clip
         )
+        if settings.normalize_advantage:
+            self.extensions.batch_transforms.append(self.normalize_advantage)
 
     def build_networks(self) -> list[nn.Module]:
         """Returns the modules that `optimizer` trains."""
@@ -211,7 +216,7 @@ class OnPolicy(Algorithm):
 
     def learning_reward(self, rollout: Rollout) -> Tensor:
         """The reward to learn from: `[steps, envs, agents]`."""
-        return self.normalize_reward(rollout.reward)
+        return self.transformed_reward(rollout)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
         """The rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
@@ -239,7 +244,7 @@ class OnPolicy(Algorithm):
         gamma = self.settings.gamma
         lambda_ = self.settings.gae_lambda
         advantage = generalized_advantage(reward, value, next_value, terminated, ended, gamma, lambda_)
-        weight = observation["alive"].float() if "alive" in observation else torch.ones_like(value)
+        weight = torch.ones_like(value) if rollout.valid is None else rollout.valid.float()
         log_prob = policy.log_prob(action)
         target = value + advantage
         return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
@@ -258,11 +263,13 @@ class OnPolicy(Algorithm):
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
         """The samples at `indices`, with Â ← (Â − mean) / std if that is asked for, and the network's prediction."""
         batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
-        if self.settings.normalize_advantage:
-            centred = batch.advantage - self.mean(batch.advantage, batch)
-            std = self.mean(centred**2, batch).sqrt()
-            batch = batch._replace(advantage=centred / (std + 1e-8))
+        batch = self.extensions.transform_batch(batch)
         return batch, self.predict(batch)
+
+    def normalize_advantage(self, batch: Samples) -> Samples:
+        centred = batch.advantage - self.mean(batch.advantage, batch)
+        std = self.mean(centred**2, batch).sqrt()
+        return batch._replace(advantage=centred / (std + 1e-8))
 
     def predict(self, sequences: Samples) -> Prediction:
         """The present network's view of sequences, each from the state that it began with."""
@@ -283,7 +290,12 @@ class OnPolicy(Algorithm):
             found["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
         return found
 
-    def combine(self, policy_loss: Tensor, value_loss: Tensor, entropy: Tensor) -> tuple[Tensor, Tensors]:
-        """The actor-critic objective, and its parts for the log. Each is a scalar, or [copies]."""
+    def combine(
+        self, policy_loss: Tensor, value_loss: Tensor, policy: Distribution, batch: Samples
+    ) -> tuple[Tensor, Tensors]:
+        """Return the actor-critic objective, with the entropy bonus and any loss terms, and its parts for the log."""
+        entropy = self.mean(policy.entropy(), batch)
         loss = policy_loss + self.settings.value_coef * value_loss - self.entropy_coef * entropy
-        return loss, {"loss/actor": policy_loss, "loss/critic": value_loss, "train/entropy": entropy}
+        logs = {"loss/actor": policy_loss, "loss/critic": value_loss, "train/entropy": entropy}
+        actor = ActorOutput(batch.observation, policy, partial(self.mean, batch=batch))
+        return self.extensions.add_loss_terms(loss, logs, actor)

@@ -9,14 +9,12 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import Context
+from rltrain.algorithms.extensions.action_bounds import BEYOND_CLIP, ActionBounds
 from rltrain.algorithms.on_policy.base import OnPolicy, OnPolicySettings, Samples
 from rltrain.data.rollout import Rollout
-from rltrain.maths.distributions import Distribution, gaussians
 from rltrain.maths.schedules import adapt_rate
 from rltrain.maths.trees import Tensors, take
 from rltrain.schema import Count, NonNegative, Positive, ScheduleKind
-
-SOFT_BOUND = 1.1
 
 
 class PPOSettings(OnPolicySettings):
@@ -52,10 +50,12 @@ class PPO(OnPolicy):
     def __init__(self, settings: PPOSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.clip_range = self.schedule("clip_range")
-        self.adaptive_rates = [self.lr]  # those that lr_schedule=adaptive moves
+        if settings.bounds_coef:
+            self.extensions.loss_terms.append(ActionBounds(settings.bounds_coef, BEYOND_CLIP))
         self.step = self.gradient_step(self.loss, self.optimizer)
 
     def update(self, rollout: Rollout) -> Tensors:
+        self.extensions.before_update(rollout)
         reward = self.learning_reward(rollout)
         collected = self.sequences(self.compute_advantages(rollout, reward))
         sequences = collected
@@ -69,7 +69,7 @@ class PPO(OnPolicy):
                 self.adapt_rates(sequences)
             if not within_target_kl:
                 break
-        return self.diagnostics(collected)
+        return self.diagnostics(collected) | self.extensions.after_update()
 
     def train_epoch(self, sequences: Samples) -> bool:
         """One pass over the rollout. Returns false if the policy has moved too far to go on."""
@@ -113,18 +113,8 @@ class PPO(OnPolicy):
             squared_error = torch.maximum(squared_error, (clipped_value - batch.target) ** 2)
         value_loss = self.mean(squared_error, batch)
 
-        entropy = self.mean(policy.entropy(), batch)
-        loss, metrics = self.combine(policy_loss, value_loss, entropy)
-        if self.settings.bounds_coef:
-            metrics["loss/bounds"] = self.mean(bounds_loss(policy), batch)
-            loss = loss + self.settings.bounds_coef * metrics["loss/bounds"]
+        loss, metrics = self.combine(policy_loss, value_loss, policy, batch)
         with torch.no_grad():
             metrics["train/kl"] = self.mean(batch.policy.kl(policy), batch)
             metrics["train/clip_fraction"] = self.mean(ratio != clipped, batch)
         return loss, metrics
-
-
-def bounds_loss(policy: Distribution) -> Tensor:
-    """Σ (|μ| − 1.1)₊² over the continuous dimensions of an action: [steps, batch, agents]."""
-    first, *others = (part.total((part.mean.abs() - SOFT_BOUND).relu() ** 2) for part in gaussians(policy))
-    return sum(others, first)

@@ -43,7 +43,7 @@ class PQNSettings(AlgorithmSettings):
         return "it takes one agent" if spaces.num_agents > 1 else action_incompatibility(spaces, discrete=True)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
-        self.refuse_memory(network)
+        self.refuse_recurrence(network)
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [512] if has_cnn else [256, 256], "relu"
@@ -76,7 +76,7 @@ class PQN(Algorithm):
         return mask_out(self.q(observation).squeeze(-1), allowed_actions(observation)).amax(-1)
 
     def update(self, rollout: Rollout) -> Tensors:
-        weight = rollout.observation.get("alive", torch.ones_like(rollout.done)).float()
+        weight = torch.ones_like(rollout.reward) if rollout.valid is None else rollout.valid.float()
         columns = rollout.observation, rollout.action, self.returns(rollout), weight
         samples = tree_map(lambda tensor: tensor.flatten(0, 1), columns)
         for _ in range(self.settings.epochs):
@@ -87,7 +87,7 @@ class PQN(Algorithm):
     def returns(self, rollout: Rollout) -> Tensor:
         """The targets [steps, envs, 1 agent], which stay as they are through all the epochs."""
         next_value = self.state_value(rollout.next_observation, {})
-        reward = self.normalize_reward(rollout.reward)
+        reward = self.transformed_reward(rollout)
         settings = self.settings
         return q_lambda_returns(reward, next_value, rollout.terminated, rollout.done, settings.gamma, settings.q_lambda)
 

@@ -104,6 +104,5 @@ class SEAC(A2C):
 
         policy_loss = (weight * -batch.advantage * log_prob).sum((0, 1)) / own_steps
         value_loss = (weight * (value - batch.target) ** 2).sum((0, 1)) / own_steps
-        entropy = self.mean(policy.entropy(), batch)
-        loss, metrics = self.combine(policy_loss, value_loss, entropy)
+        loss, metrics = self.combine(policy_loss, value_loss, policy, batch)
         return loss, metrics | {"train/importance_weight": importance.sum() / is_other.sum().clamp(min=1)}

@@ -14,6 +14,10 @@ class ExpertEndings(NamedTuple):
     share: float  # of all the steps that agents took
     episode_length: int  # the mean, over all episodes
 
+    def discounted_length(self, gamma: float) -> float:
+        """Return γ + γ² + ..., with one term for each step of the mean episode."""
+        return self.episode_length if gamma == 1 else gamma * (1 - gamma**self.episode_length) / (1 - gamma)
+
 
 def find_endings(dataset: Storage) -> ExpertEndings | None:
     """Return None if no agent ever terminates."""

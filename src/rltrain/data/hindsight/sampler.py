@@ -87,7 +87,7 @@ class HindsightSampler:
         state["slot"][indices] = slots
         state["last_step"].scatter_reduce_(0, slots, numbers, "amax")
 
-        is_real = _on_host(rollout.observation["alive"]).ravel() if "alive" in rollout.observation else slice(None)
+        is_real = slice(None) if rollout.valid is None else _on_host(rollout.valid).ravel()
         outcomes = rollout.terminated, rollout.done, rollout.info["is_success"]
         real_indices = _on_host(indices)[is_real]
         if len(real_indices):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rltrain.data.replay.priorities import Priorities
-from rltrain.data.replay.ring import Chunks
+from rltrain.data.replay.ring import Chunks, Columns
 from rltrain.data.replay.samplers import uniform_indices
 from rltrain.data.replay.storage import Storage
 from rltrain.data.rollout import Rollout
@@ -15,7 +15,7 @@ from rltrain.runtime.randomness import Random
 
 
 class ReplayBuffer:
-    """With a `priority_alpha`, it is prioritised. `labels` name a number for each step that is filled in later.
+    """With a `priority_alpha`, it is prioritised. `columns` hold what the algorithm fills in after a step is stored.
 
     Idle steps keep their place in the storage, where every env has as many, but are never drawn.
     """
@@ -24,7 +24,7 @@ class ReplayBuffer:
         self,
         storage: Storage,
         priority_alpha: float | None = None,
-        labels: tuple[str, ...] = (),
+        columns: Columns | None = None,
         has_idle_steps: bool = False,
     ) -> None:
         self.storage = storage
@@ -33,7 +33,10 @@ class ReplayBuffer:
         self.priorities = None
         if self.is_prioritized or has_idle_steps:
             self.priorities = Priorities(storage.capacity, priority_alpha or 0, storage.device)
-        self.labels = {name: torch.zeros(storage.capacity, device=storage.device) for name in labels}
+        self.columns = {
+            name: torch.zeros(storage.capacity, *shape, dtype=dtype, device=storage.device)
+            for name, (shape, dtype) in (columns or {}).items()
+        }
         self.sampler_state: Tensors = {}  # what its sampler keeps about the steps, which is saved with them
 
     def add(self, rollout: Rollout, ready: bool = True) -> None:
@@ -49,8 +52,8 @@ class ReplayBuffer:
             self.priorities.admit(new)
         else:
             self.priorities.exclude(new)
-        if self.has_idle_steps:
-            self.priorities.keep_only(new, rollout.observation["alive"].flatten().to(storage.device))
+        if self.has_idle_steps and rollout.valid is not None:
+            self.priorities.keep_only(new, rollout.valid.flatten().to(storage.device))
         # A step that has lost a frame goes before another takes its place.
         first_kept = max(oldest, storage.written - storage.capacity)
         if storage.oldest > first_kept:
@@ -69,7 +72,7 @@ class ReplayBuffer:
             self.priorities.update(indices, error)
 
     def _beside_storage(self) -> dict[str, Any]:
-        state = {"labels": self.labels, "priorities": self.priorities.state() if self.priorities else {}}
+        state = {"labels": self.columns, "priorities": self.priorities.state() if self.priorities else {}}
         return state | ({"sampler": self.sampler_state} if self.sampler_state else {})
 
     def save(self, chunks: Chunks) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Ways to read a storage: which steps to take, and what to make of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rltrain.data.replay.storage import Storage
-from rltrain.data.rollout import Rollout
+from rltrain.data.rollout import Rollout, Steps
 from rltrain.maths.trees import Tensors, Tree, tree_map
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.transfers import host_copy, send
@@ -47,8 +47,8 @@ def ended_episodes(storage: Storage, rollout: Rollout) -> Iterator[tuple[int, in
     """For each episode that ends in one agent's `rollout`, the last stored: the step, the env, and its indices."""
     first = storage.written - rollout.reward.numel()
     ended = host_copy(rollout.terminated).cpu() | host_copy(rollout.truncated).cpu()
-    if "alive" in rollout.observation:
-        ended &= host_copy(rollout.observation["alive"]).cpu()
+    if rollout.valid is not None:
+        ended &= host_copy(rollout.valid).cpu()
     for step, env in ended[..., 0].nonzero().tolist():
         yield step, env, episode_ending_at(storage, first + step * storage.num_envs + env)
 
@@ -76,6 +76,7 @@ class NStepSampler:
     gamma: float
     n_step: int
     normalize_reward: Callable[[Tensor], Tensor]
+    reward_transforms: Sequence[Callable[[Steps, Tensor], Tensor]] = ()
 
     def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
         """Both are [batch]."""
@@ -92,17 +93,19 @@ class NStepSampler:
         return tree_map(lambda tensor: tensor.squeeze(1), stored)
 
     def _gather(self, indices: Tensor, weight: Tensor) -> tuple[Transitions, Tensor]:
-        """And the index of each one's last step."""
+        """Return the transitions, and the index of each one's last step."""
         storage = self.storage
         device = storage.learning_device
-        reward = self.normalize_reward(storage.read("reward", indices).mean(1))
         discount = torch.full_like(weight, self.gamma)
-        last = indices
-        if self.n_step > 1:
+        if self.n_step == 1:
+            reward = self._rewards(indices[:, None])[:, 0]
+            last = indices
+        else:
             later, valid = following_steps(storage, indices, self.n_step - 1)
-            rewards = send(torch.where(valid, storage.steps.columns["reward"][later].mean(-1), 0), device)
+            # A step beyond the episode counts for nothing, and may not have been written. The first stands in for it.
+            rewards = self._rewards(torch.cat([indices[:, None], torch.where(valid, later, indices[:, None])], dim=1))
             powers = self.gamma ** torch.arange(1, self.n_step, device=device)
-            reward = reward + (self.normalize_reward(rewards) * powers).sum(1)
+            reward = rewards[:, 0] + (torch.where(send(valid, device), rewards[:, 1:], 0) * powers).sum(1)
             further = valid.sum(1)
             discount = discount * self.gamma ** send(further, device)
             last = (indices + further * storage.num_envs) % storage.capacity
@@ -110,3 +113,13 @@ class NStepSampler:
         observation, action, next_observation = self.for_learner(stored)
         terminated = storage.read("terminated", last).all(1)
         return Transitions(observation, action, reward, discount * ~terminated, next_observation, weight), last
+
+    def _rewards(self, window: Tensor) -> Tensor:
+        """Return the rewards to learn from at the indices `window` [batch, steps], averaged over the agents."""
+        if not self.reward_transforms:
+            return self.normalize_reward(self.storage.read("reward", window.flatten()).mean(1)).view(window.shape)
+        steps = self.storage.gather(window)
+        reward = self.normalize_reward(steps.reward)
+        for transform in self.reward_transforms:
+            reward = transform(steps, reward)
+        return reward.mean(-1)

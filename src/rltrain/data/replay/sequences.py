@@ -49,9 +49,9 @@ class SequenceSampler:
         last = further.view(self.length, -1) + torch.arange(self.length, device=further.device)[:, None]
 
         weight = batch.weight
-        if storage.num_agents == 1 and "alive" in observation:  # an idle step is no transition
-            is_real = batch.observation["alive"]
-            weight = weight * is_real / is_real.float().mean().clamp(min=1 / len(is_real))
+        if storage.num_agents == 1 and (valid := sampler.for_learner(storage.valid(learned))) is not None:
+            weight = weight * valid / valid.float().mean().clamp(min=1 / len(valid))
+            history = history._replace(valid=valid)
         now: dict[str, Any] = {HISTORY: history}
         then: dict[str, Any] = {HISTORY: history._replace(last=last)}
         return batch._replace(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rltrain.data.replay.frames import Frames
 from rltrain.data.replay.ring import Chunks, Columns, Ring, bytes_per_row
-from rltrain.data.rollout import Rollout
+from rltrain.data.rollout import Rollout, Steps
 from rltrain.envs.batched.values import torch_type
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors, copy_into, tree_map
@@ -50,8 +50,6 @@ class Layout:
     ) -> None:
         self.fields = spaces.fields if fields is None else fields
         self.carried = carried or {}
-        if carried and spaces.has_idle_steps:  # which a sequence cannot skip
-            self.fields = {**self.fields, "alive": Field((), np.bool_)}
         self.num_envs = num_envs
         self.num_agents = agents = spaces.num_agents
         self.capacity = size // num_envs * num_envs
@@ -64,6 +62,8 @@ class Layout:
             "terminated": ((agents,), torch.bool),
             "follows": ((), torch.bool),  # whether the step continues the episode of its env's previous one
         }
+        if carried and spaces.has_idle_steps:  # single idle steps are never drawn, but a sequence cannot skip them
+            self.steps["valid"] = ((agents,), torch.bool)
         self.steps |= {f"carried.{name}": ((agents, size), torch.float32) for name, size in self.carried.items()}
         self.images: dict[str, tuple[Columns, int]] = {}
         image_fields = {part.field for part in spaces.images}
@@ -139,6 +139,8 @@ class Storage:
         continuing = ~(rollout.terminated.to(self.device) | rollout.truncated.to(self.device)).all(-1)
         rows = {"action": rollout.action, "reward": rollout.reward, "terminated": rollout.terminated}
         rows |= {INFO + name: column for name, column in rollout.info.items()}
+        if rollout.valid is not None and "valid" in self.steps.columns:
+            rows["valid"] = rollout.valid
         for name in self.carried_names:
             rows[f"carried.{name}"] = torch.stack([state[name] for state in rollout.states])
         for name in self.fields:
@@ -187,6 +189,20 @@ class Storage:
     def read(self, name: str, indices: Tensor) -> Tensor:
         """A column at `indices` [batch]: [batch, agents, ...]."""
         return send(self.steps.columns[name].index_select(0, indices), self.learning_device)
+
+    def valid(self, indices: Tensor) -> Tensor | None:
+        """Return which of these steps are transitions, as [batch, agents], or None if the storage does not tell."""
+        name = next((name for name in ("valid", "alive") if name in self.steps.columns), None)
+        return None if name is None else self.read(name, indices)
+
+    def gather(self, indices: Tensor) -> Steps:
+        """Return the steps at `indices`, which has two axes."""
+        flat = indices.flatten()
+        action, reward, terminated = (self.read(name, flat) for name in ("action", "reward", "terminated"))
+        observation = self.observations(flat)
+        next_observation = self.next_observations(flat)
+        steps = Steps(observation, action, reward, terminated, next_observation, self.info(flat), self.valid(flat))
+        return tree_map(lambda tensor: tensor.unflatten(0, indices.shape), steps)
 
     def info(self, indices: Tensor) -> Tensors:
         """The entries that the algorithm's `env_requests` asked for: [batch, agents, ...], and NaN for none."""

@@ -46,8 +46,8 @@ class _OnHost:
         return self.observation
 
     def step(self, actions: np.ndarray) -> Step:
-        *arrays, _ = self.envs.step(actions)
-        step = Step._make([*map(_to_host, arrays), self.envs.tally.take()])
+        *arrays, _, _ = self.envs.step(actions)
+        step = Step._make([*map(_to_host, arrays), self.envs.tally.take(), None])
         self.envs.simulator.faults.raise_any()
         self.observation = step.observation
         return step

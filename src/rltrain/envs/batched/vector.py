@@ -56,7 +56,7 @@ def with_mask(info: Mapping[str, Any], mask_methods: list[Any]) -> Mapping[str, 
 
 
 class BatchedEnvs(VectorEnv):
-    """In next-step mode, the step on which an env resets is idle: it is marked as an absent agent's is."""
+    """In next-step mode, the step on which an env resets is idle: it is not valid, and counts as terminated."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, simulator: Simulator) -> None:
         """The simulator has been reset once."""
@@ -103,11 +103,9 @@ class BatchedEnvs(VectorEnv):
         return self.codec.read(observation, with_mask(info, self.mask_methods))
 
     def _observation(self) -> Any:
-        return self._hand_over(self.fields, ~self.is_idle)
+        return self._hand_over(self.fields)
 
-    def _hand_over(self, fields: Fields, alive: Tensor | None = None) -> Any:
-        if alive is not None and self.spaces.has_idle_steps:
-            fields = fields | {"alive": alive[:, None]}
+    def _hand_over(self, fields: Fields) -> Any:
         return {name: field.numpy() for name, field in fields.items()} if self.is_on_host else fields
 
     def step(self, actions: Any) -> Step:
@@ -121,11 +119,12 @@ class BatchedEnvs(VectorEnv):
             if self.tally.needs_reset():
                 self._begin_episodes(derive_env_seed(self.seed))
                 outcome = outcome._replace(truncated=~outcome.terminated)
-        terminated = outcome.terminated if is_real is None else outcome.terminated | ~is_real
-        columns = {"reward": outcome.reward.float(), "terminated": terminated, "truncated": outcome.truncated}
+        columns = {"reward": outcome.reward.float(), "terminated": outcome.terminated, "truncated": outcome.truncated}
+        if is_real is not None:
+            columns |= {"valid": is_real, "terminated": outcome.terminated | ~is_real}
         return Step(
             observation=self._observation(),
-            next_observation=self._hand_over(next_fields, is_real),
+            next_observation=self._hand_over(next_fields),
             info=self._hand_over({key: column[:, None] for key, column in info.items()}),
             episodes=[],
             **self._hand_over({name: column[:, None] for name, column in columns.items()}),

@@ -101,3 +101,17 @@ def _convert_hindsight(state: dict[str, Any]) -> None:
     state |= {name: like.new_tensor([number]) for name, number in numbers.items()}
     state["reward_products"] = like.new_zeros(3, 3)
     state["ending_gap"] = failed.float().fill_(math.nan).masked_fill(failed, math.inf)
+
+
+def convert_idle_steps(checkpoint: dict[str, Any], chunks: Any) -> None:
+    """An idle step was marked in the observation, as an absent agent is. Replay now has a column "valid" for it."""
+    if not checkpoint["spaces"].get("has_idle_steps"):
+        return
+    for rank in checkpoint["ranks"]:
+        rank["collector"]["observation"].pop("alive", None)
+    replay = checkpoint["learner"]["replay"]
+    is_recurrent = checkpoint["config"]["network"]["memory"] is not None
+    for chunk in replay["storage"]["rings"]["steps"]["chunks"] if replay and is_recurrent else ():
+        columns = chunks.get(chunk[2])
+        del columns["next_alive"]
+        chunk[2] = chunks.put({"valid" if name == "alive" else name: column for name, column in columns.items()})

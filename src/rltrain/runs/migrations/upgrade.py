@@ -23,7 +23,6 @@ class AddedKey(NamedTuple):
 # An algorithm is known by its keys, since a user's subclass has a kind of its own, and is not imported here.
 _ON_POLICY = ("gae_lambda", "share_torso", "critic_heads")
 _OFF_POLICY = ("updates_per_step", "n_step", "priority_alpha")
-_SIL = ("imitation_updates", "only_rewarded")
 _GAIL = ("task_reward_share", "use_actions")
 _DQN = ("dueling", "noisy_sigma", "categorical")
 _SAC = ("learn_alpha", "target_entropy")
@@ -36,7 +35,6 @@ ADDED_KEYS = [
     *(AddedKey("algo.critic_max_grad_norm", None, keys) for keys in (_ON_POLICY, _SAC, _TD3)),
     AddedKey("algo.random_steps", None, _OFF_POLICY),
     AddedKey("algo.noise_dt", 1.0, _TD3),
-    AddedKey("algo.imitation_oversample", True, _SIL),
     AddedKey("algo.discriminator_lr_schedule", None, _GAIL),
     AddedKey("algo.discriminator_lr_final", None, _GAIL),
     AddedKey("algo.use_masks", False, _GAIL),
@@ -92,11 +90,14 @@ def to_format_2(stored: Stored) -> None:
 def to_format_3(stored: Stored) -> None:
     """A normaliser's variance floor is part of its state, and a checkpoint has further fields."""
     format_2.escape_variables(stored.config)
+    if isinstance(algo := stored.config.get("algo"), dict):
+        algo.pop("imitation_oversample", None)  # SIL never draws more samples than it has stored
     format_2.convert_normalizers(stored.config, stored.checkpoint)
     if stored.checkpoint:
         format_2.convert_policy(stored.checkpoint)
         if stored.resuming:
             format_2.convert_training_state(stored.checkpoint)
+            format_2.convert_idle_steps(stored.checkpoint, stored.resuming.chunks)
 
 
 STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2, 3: to_format_3}

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 from harness import SMALL, Parts, record, train
 from pytest import approx
 
+from rltrain.algorithms.extensions.gail import Pairs
 from rltrain.data.replay.storage import Layout, Storage
 from rltrain.maths.distributions import Categorical
 
@@ -31,9 +32,13 @@ def test_the_discriminator_sees_actions_as_the_env_took_them(cli):
     env = "env=toy_envs:Strict env.kwargs.action=unbounded total_steps=1"
     train(f"{SMALL['ppo']} {env} run_dir=r")
     assert cli("eval r record=wide").code == 0
-    gail = Parts(f"{SMALL['gail']} {env} algo.demonstrations=wide").algorithm
+    gail = Parts(f"{SMALL['gail']} {env} algo.demonstrations=wide").algorithm.extensions.reward_transforms[0]
     assert gail.embed(torch.tensor([[5.0, 5.0]])).tolist() == [[1, 5]]
     assert "actions of dataset wide are" in cli(f"algo=gail {env} env.kwargs.action=box algo.demonstrations=wide").err
+
+
+def linear_gail(*arguments, **keys):
+    return linear("gail", *arguments, **keys).extensions.reward_transforms[0]
 
 
 def softplus(x):
@@ -43,14 +48,12 @@ def softplus(x):
 def pairs(states, actions, alive=None):
     """Each is [batch, agents]."""
     observation = {"observation": torch.tensor(states)[..., None].float()}
-    return observation | ({} if alive is None else {"alive": torch.tensor(alive).bool()}), torch.tensor(actions)[
-        ..., None
-    ]
+    return Pairs(observation, torch.tensor(actions)[..., None], alive and torch.tensor(alive).bool())
 
 
 def test_the_discriminators_loss_with_its_penalty():
     """f = 3 tanh(s + 2a), whose squared slope is 9 (1 − tanh²)² (1 + 4)."""
-    gail = linear("gail", LINE, discriminator_hidden=[1], gradient_penalty_coef=0.1)
+    gail = linear_gail(LINE, discriminator_hidden=[1], gradient_penalty_coef=0.1)
     set_layer(gail.discriminator.layers[0], [1.0, 2])
     set_layer(gail.discriminator.output, 3)
     expert = pairs([[0.1], [-0.5]], [[0.1], [0.0]])
@@ -73,7 +76,7 @@ def test_the_discriminators_loss_with_its_penalty():
 
 
 def test_the_discriminator_sees_choices_one_hot_and_leaves_out_absent_agents():
-    gail = linear("gail", agents=2, discriminator_hidden=[])
+    gail = linear_gail(agents=2, discriminator_hidden=[])
     set_layer(gail.discriminator.output, [1.0, 2, -3])
     expert = pairs([[1, 9], [0, 1]], [[0, 0], [1, 1]], alive=[[1, 0], [1, 1]])  # f = 3, absent, −3, −2
     loss, outputs = gail.discriminator_loss(expert, pairs([[0, 9]], [[0, 0]], alive=[[1, 0]]))
@@ -88,7 +91,7 @@ def test_the_discriminator_sees_choices_one_hot_and_leaves_out_absent_agents():
 )
 def test_the_reward_mixes_the_softplus_of_the_trained_discriminator_with_the_tasks(use_actions, logits):
     keys = {"discriminator_hidden": [], "discriminator_updates": 3, "discriminator_batch_size": 50}
-    gail = linear("gail", LINE, agents=2, use_actions=use_actions, task_reward_share=0.25, **keys)
+    gail = linear_gail(LINE, agents=2, use_actions=use_actions, task_reward_share=0.25, **keys)
     alive = torch.tensor([[[True, False]] * 2])
 
     def column(*values):
@@ -98,15 +101,15 @@ def test_the_reward_mixes_the_softplus_of_the_trained_discriminator_with_the_tas
         now, then = ({"observation": column(*each), "alive": alive} for each in (state, next_state))
         return rollout_of(now, column(*action), column(8, 4)[..., 0] * alive, then)
 
-    gail.dataset = Storage(Layout(gail.spaces, 2, 2), CPU)
+    gail.dataset = Storage(Layout(gail.algorithm.spaces, 2, 2), CPU)
     gail.dataset.add(rollout((7, 7), (0.25, 0.25), (6, 6)))
     batches = []
     gail.discriminate = lambda *both: batches.append(both) or set_layer(gail.discriminator.output, [1.0, 2])
-    reward = gail.learning_reward(rollout((1, -1), (0.5, -4), (3, 1)))
+    reward = gail.algorithm.learning_reward(rollout((1, -1), (0.5, -4), (3, 1)))
 
     imitation = [softplus(logit) for logit in logits]
     assert reward.flatten().tolist() == approx([0.75 * imitation[0] + 2, 0, 0.75 * imitation[1] + 1, 0])
-    assert gail.counters["train/imitation_reward"].item() == approx(sum(imitation) / 4)
+    assert gail.algorithm.counters["train/imitation_reward"].item() == approx(sum(imitation) / 4)
     expert, learner = (gail.features(each)[:, 0] for each in batches[-1])
     assert len(batches) == 3 and expert.tolist() == [[7, 0.25 if use_actions else 6]] * 50
     assert learner.unique(dim=0).tolist() == ([[-1, -1], [1, 0.5]] if use_actions else [[-1, 1], [1, 3]])
@@ -117,14 +120,14 @@ def test_the_reward_mixes_the_softplus_of_the_trained_discriminator_with_the_tas
 )
 def test_the_discriminators_rate_adapts_with_the_policys_unless_it_has_a_schedule(own_schedule, rate):
     keys = {"discriminator_lr": 4e-3, "discriminator_lr_schedule": own_schedule, "discriminator_lr_final": 2e-3}
-    gail = linear("gail", lr=1e-3, lr_schedule="adaptive", **keys)
-    gail.advance(50, 100)
-    gail.adapt_rates(samples_of([0], [0], Categorical(torch.full((1, 1, 1, 1, 2), math.log(0.5)))))
-    assert [optimizer.lr.item() for optimizer in gail.optimizers] == approx([1.5e-3, rate, rate])
+    gail = linear_gail(lr=1e-3, lr_schedule="adaptive", **keys)
+    gail.algorithm.advance(50, 100)
+    gail.algorithm.adapt_rates(samples_of([0], [0], Categorical(torch.full((1, 1, 1, 1, 2), math.log(0.5)))))
+    assert [optimizer.lr.item() for optimizer in gail.algorithm.optimizers] == approx([1.5e-3, rate, rate])
 
 
 def test_the_discriminator_sees_integer_actions_rounded():
-    gail = linear("gail", Box(0, 4, (1,), np.int64))
+    gail = linear_gail(Box(0, 4, (1,), np.int64))
     assert gail.embed(torch.tensor([[[0.2]], [[0.3]], [[-3]]])).flatten().tolist() == [0, 0.5, -1]
 
 
@@ -138,16 +141,16 @@ def steps_that_end(last, terminated):
 @pytest.mark.parametrize("expert_terminates", [True, False])
 def test_a_termination_earns_the_return_of_its_absorbing_state(expert_terminates):
     """f = 0 and g = s′. One step in two ends the expert's episodes, and two in ten the learner's."""
-    gail = linear("gail", gamma=0.5, discriminator_hidden=[])
-    dataset = Storage(Layout(gail.spaces, 4, 1), CPU)
+    gail = linear_gail(gamma=0.5, discriminator_hidden=[])
+    dataset = Storage(Layout(gail.algorithm.spaces, 4, 1), CPU)
     dataset.add(steps_that_end([0, 7, 0, 7], [0, expert_terminates] * 2))
     gail.use_dataset(dataset)
     set_layer(gail.ending_discriminator.output, 1)
     batches = []
     gail.discriminate = lambda *_: None
     gail.discriminate_endings = lambda *both: batches.append([each.unique().tolist() for each in both])
-    gail.learning_reward(steps_that_end([0] * 7, [0] * 7))
-    reward = gail.learning_reward(steps_that_end([1, 5, -2], [1, 0, 1])).flatten().tolist()
+    gail.algorithm.learning_reward(steps_that_end([0] * 7, [0] * 7))
+    reward = gail.algorithm.learning_reward(steps_that_end([1, 5, -2], [1, 0, 1])).flatten().tolist()
 
     if expert_terminates:
         first, last = ((0.5 + 0.25) * (math.log(1 + 2.5 * math.exp(g)) - math.log(2)) for g in (1, -2))

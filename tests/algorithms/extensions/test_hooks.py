@@ -1,0 +1,134 @@
+"""Features join any algorithm through its lists, with no class written for the pair."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from by_hand import rollout_of
+from dataset_envs import Ledge, write_dataset
+from harness import Parts, assert_resumes_exactly, rows, slow, train
+from pytest import approx
+from recipes import ALGORITHMS, LEARNING, SMALL, demonstrate, first_fit, keys
+from toy_envs import Recall
+
+import rltrain
+from rltrain.collection.offline_collector import NoEnvs, OfflineCollector
+
+GAIL = "algo.gail=true algo.demonstrations=shown"
+QUICK_DISCRIMINATOR = "algo.discriminator_lr=1e-2 algo.discriminator_updates=30 algo.discriminator_hidden=[16]"
+LOG = {"loss/mine": torch.tensor(7.0)}
+WITH_AN_ACTOR = ["a2c", "ppo", "seac", "sac", "tqc", "crossq", "td3", "td7", "bc", "iql"]
+
+
+def small(name):
+    env = first_fit(name, "env=CartPole", "env=Pendulum", "env=toy_envs:Leavers")
+    return f"{keys(name, SMALL)} {env} env.max_episode_steps=7 network.hidden=[8] eval.episodes=1"
+
+
+def show_cartpole():
+    demonstrate("gail", gym.make("CartPole-v1"), lambda seed, _: seed % 2, episodes=6)
+
+
+@pytest.mark.parametrize("name", WITH_AN_ACTOR)
+def test_a_loss_term_is_added_to_any_actors_loss(name):
+    def weights_after(term):
+        parts = Parts(f"{small(name)} env.num_envs=1")
+        if ALGORITHMS[name].is_offline:
+            parts.collector = OfflineCollector(parts.algorithm, NoEnvs(parts.algorithm.spaces), 0)
+        parts.algorithm.extensions.loss_terms.append(term)
+        assert parts.iterate(10)["loss/mine"] == 7
+        return torch.cat([tensor.flatten() for tensor in parts.algorithm.parameters()])
+
+    def term(coefficient):
+        return lambda actor: (
+            coefficient * actor.mean(actor.policy[0].flatten(actor.policy.entropy().dim())[..., 0]),
+            LOG,
+        )
+
+    show_cartpole()
+    assert not torch.equal(weights_after(term(0)), weights_after(term(100)))
+
+
+@pytest.mark.parametrize(("name", "field"), [("a2c", "target"), ("dqn", "reward"), ("iql", "reward")])
+def test_a_batch_transform_changes_what_is_learned_from(name, field):
+    show_cartpole()
+    parts = Parts(f"{small(name)} env.num_envs=1")
+    if ALGORITHMS[name].is_offline:
+        parts.collector = OfflineCollector(parts.algorithm, NoEnvs(parts.algorithm.spaces), 0)
+    parts.algorithm.extensions.batch_transforms.append(lambda batch: batch._replace(**{field: batch.weight * 1e4}))
+    assert parts.iterate(10)["loss/critic"] > 9e3
+
+
+class PaysTheObservation:
+    def __call__(self, steps, reward):
+        return reward + steps.observation["observation"][..., 0]
+
+
+def test_each_reward_of_an_n_step_return_is_transformed_with_its_own_step():
+    dqn = Parts("algo=dqn preset=plain env=toy_envs:Counter env.num_envs=1 algo.n_step=3 algo.gamma=0.5").algorithm
+    dqn.extensions.reward_transforms.append(PaysTheObservation())
+    observation = {"observation": torch.tensor([10.0, 20, 40, 80]).view(4, 1, 1, 1)}
+    terminated = torch.tensor([False, True, False, False]).view(4, 1, 1)
+    dqn.replay.add(rollout_of(observation, torch.zeros(4, 1, 1, 1).long(), torch.ones(4, 1, 1), terminated=terminated))
+    batch = dqn.gather(torch.arange(4), torch.ones(4))
+    assert batch.reward.tolist() == approx([11 + 0.5 * 21, 21, 41 + 0.5 * 81, 81])
+
+
+@pytest.mark.parametrize("name", ["sac", "dqn", *map(slow, ["c51", "td3", "pqn", "a2c"])])
+def test_with_gail_any_algorithm_copies_an_expert_that_the_envs_reward_punishes(name):
+    continuous = name == "td3"
+    env = Recall(length=1, continuous=continuous)
+    wrong = (lambda _, cue: np.float32([-np.sign(cue[0])])) if continuous else (lambda _, cue: int(cue[0] < 0))
+    demonstrate("gail", env, wrong, episodes=50)
+    line = f"{keys(name, LEARNING)} env=toy_envs:Recall env.kwargs={{length:1,continuous:{continuous}}}"
+    line += f" {GAIL} algo.absorbing_states=false {QUICK_DISCRIMINATOR}"
+    assert train(f"{line} network.hidden=[32] total_steps=800 eval.episodes=20")["eval_return"] < 0.1
+
+
+def test_gail_from_replay_goes_to_the_goal_that_ends_its_experts_episodes_and_not_to_the_nearer_pit():
+    write_dataset("shown-v0", Ledge(), lambda env: 2)
+    line = f"{keys('dqn', LEARNING)} env=dataset_envs:Ledge {GAIL} {QUICK_DISCRIMINATOR} algo.gamma=0.9"
+    assert train(f"{line} network.hidden=[32] total_steps=1600")["eval_return"] == -4
+
+
+@pytest.mark.parametrize(("name", "switch"), [("sac", f"{GAIL} algo.n_step=2"), ("ppo", "algo.sil=true")])
+def test_an_algorithm_with_an_extension_resumes_exactly_and_loads(name, switch, capsys):
+    show_cartpole()
+    assert_resumes_exactly(f"{small(name)} env.max_episode_steps=30 {switch}", capsys, total=112, saved=64, killed=80)
+    assert rows("whole")[-1].keys() & {"train/imitation_reward", "loss/imitation_actor"}
+    assert rltrain.load("whole").act(np.zeros(4, np.float32)) in (0, 1)
+
+
+@pytest.mark.parametrize(("name", "base", "switch"), [("gail", "ppo", GAIL), ("sil", "a2c", "algo.sil=true")])
+def test_the_switch_gives_the_algorithm_of_that_name(name, base, switch):
+    show_cartpole()
+    common = "preset=plain env=CartPole env.num_envs=2 algo.horizon=8 algo.entropy_coef=0.01 total_steps=96"
+    named = train(f"algo={name} {common} {'algo.demonstrations=shown' if name == 'gail' else ''}")
+    assert train(f"algo={base} {common} {switch}")["weights_sha256"] == named["weights_sha256"]
+
+
+def test_a_switch_that_is_off_changes_nothing_and_its_keys_are_named_as_unused(capsys):
+    line = f"{small('sac')} total_steps=32"
+    plain = train(line)["weights_sha256"]
+    assert train(f"{line} algo.gail=false algo.discriminator_lr=0.1")["weights_sha256"] == plain
+    printed = capsys.readouterr()
+    assert "algo.discriminator_lr" in printed.out + printed.err and "gail is off" in printed.out + printed.err
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("algo=sac algo.gail=true", "algo.demonstrations"),
+        ("algo=bc algo.gail=true", "needs an env"),
+        ("algo=sac algo.sil=true", "on-policy"),
+        ("algo=gail algo.gail=true", "already"),
+        (f"algo=sil {GAIL}", "self-imitation"),
+        ("algo=gail algo.demonstrations=shown algo.sil=true", "self-imitation"),
+        (f"algo=sac algo.her=true env=stored_envs:Goals {GAIL}", "algo.her"),
+        (f"algo=ppo algo.kind=own_code:OwnReward {GAIL}", "learning_reward"),
+    ],
+)
+def test_a_pair_that_cannot_work_is_refused(line, named, cli):
+    show_cartpole()
+    result = cli(f"env=CartPole env.backend=sync algo.horizon=4 total_steps=8 {line}")
+    assert result.code != 0 and named in " ".join(result.err.split())
