@@ -13,7 +13,7 @@ from recipes import ALGORITHMS, SMALL, demonstrate, first_fit, keys
 from torch import nn
 
 from rltrain.networks.layers import Linear
-from rltrain.optim.optimizer import Optimizer
+from rltrain.optim.rules import Adam
 from rltrain.state.attributes import Attributes
 from rltrain.state.encoding import decode, encode
 
@@ -36,7 +36,7 @@ class Mine(nn.Module):
         self.register_buffer("scratch", torch.zeros(()), persistent=False)
         self.activation = nn.LeakyReLU()
         self.layer = Linear(1, 1)
-        self.optimizer = Optimizer(self.layer.parameters(), torch.ones(()))
+        self.optimizer = Adam(self.layer.parameters(), torch.ones(()))
         self.past = [copy.deepcopy(self.layer)]
         self.stages = [Stage(1), Stage(2)]
         self.shape = self.first
