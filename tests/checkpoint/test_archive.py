@@ -59,7 +59,7 @@ def test_tensors_of_any_plain_dtype(dtype):
     assert all(found[name].dtype == dtype and torch.equal(found[name], each) for name, each in written.items())
 
 
-def test_what_it_cannot_hold_is_named_and_the_old_file_stays():
+def test_what_a_checkpoint_cannot_hold_is_named_and_the_old_file_stays():
     write_archive(Path("a"), {"best": np.float32(1.5), "chunks": ("x",)})
     itself = []
     itself.append(itself)

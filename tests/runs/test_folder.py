@@ -60,7 +60,7 @@ def test_an_open_tensorboard_shows_each_step_once_however_often_a_run_resumes(mo
     assert shown(board, "loss") == shown(EventAccumulator("r"), "loss") == expected
 
 
-def test_so_does_one_that_was_opened_on_an_event_file_with_no_start_marker():
+def test_tensorboard_shows_each_step_once_after_an_event_file_with_no_start_marker():
     shutil.copytree(STORED / "format_1" / "ppo", "r")
     with open("r/events.out.tfevents.1.000.rltrain", "wb") as file:
         events = RecordWriter(file)

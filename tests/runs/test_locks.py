@@ -78,7 +78,7 @@ def test_a_lease_holds_against_a_node_that_has_flock(monkeypatch):
             pass
 
 
-def test_a_holder_whose_lease_was_taken_leaves(monkeypatch, capsys):
+def test_a_holder_whose_lease_was_taken_exits(monkeypatch, capsys):
     codes = queue.Queue()
     monkeypatch.setattr(os, "_exit", codes.put)
     with RunFolder("r").locked():

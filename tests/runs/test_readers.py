@@ -38,7 +38,7 @@ def test_a_checkpoint_that_is_pruned_before_it_is_opened_gives_way_to_the_newer(
     assert read(saved)["steps"] == 64
 
 
-def test_one_that_is_pruned_after_it_is_opened_is_read_whole(saved, monkeypatch):
+def test_a_checkpoint_that_is_pruned_after_it_is_opened_is_read_whole(saved, monkeypatch):
     save_before(monkeypatch, saved, safetensors.torch, "load", [32])
     assert saved.read(16)["steps"] == 16 and saved.steps() == [32]
 

@@ -180,7 +180,7 @@ def test_jobs_that_differ_only_in_their_variables_keep_their_folders(planned, mo
     assert not any("-token" in file.read_text() for file in Path("s").rglob("*.*"))
 
 
-def test_resume_and_eval_miss_a_runs_variable_aloud(cli, monkeypatch):
+def test_resume_and_eval_name_a_missing_variable(cli, monkeypatch):
     assert cli(f"{TINY} hydra.job.env_set.SIZE=made-up-size run_dir=r").code == 0
     assert "made-up-size" not in Path("r/summary.json").read_text()
     result = cli("resume r total_steps=32")

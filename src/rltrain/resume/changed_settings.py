@@ -1,7 +1,7 @@
 """Edits a checkpoint that has been read, so that loading it does not undo the settings that a resume has changed."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from rltrain.setup.env_setup import env_factory
 from rltrain.setup.plan import Plan
 from rltrain.state.attribute_values import leaves
 from rltrain.state.attributes import Attributes
-from rltrain.state.merge import KeyPath, LearnedError, StateMerge
+from rltrain.state.merge import KeyPath, StateMerge
 from rltrain.trust.secret_state import with_secrets
 
 # These keys give a checkpoint its structure, and are left out of a value's name in a message.
@@ -44,16 +44,10 @@ class ChangedSettings:
         self.config = config | {"algo": {key: config["algo"].get(key, now) for key, now in self.new.algo.items()}}
         self.found = learning_differences(self.new.model_dump(), self.config)
         self.env_keys = [key for key in self.found if alters_steps(key)]
+        self.restarts_episodes = any(map(alters_episodes, self.found))
+        self.outdates_replay = any(outdates_replay(key, self.new) for key in self.found)
         self.env_merge: StateMerge | None = None
         self.restarts: dict[str, str] = {}  # by name, a message for each trained value that starts again
-
-    @property
-    def restarts_episodes(self) -> bool:
-        return any(map(alters_episodes, self.found))
-
-    @property
-    def outdates_replay(self) -> bool:
-        return any(outdates_replay(key, self.new) for key in self.found)
 
     def compare_envs(self) -> None:
         """Construct every copy of the env under both settings. Call it before the run's own copies take their ports."""
@@ -65,8 +59,7 @@ class ChangedSettings:
         if self.new.env.backend == "batched" or not old.env.replay_actions:
             reason = "the env's saved state_dict may hold the old value, and only a second copy could tell"
             raise _refusal(self.env_keys, reason)
-        self.env_merge = StateMerge(self._initial_states_of_envs, old, self.new)
-        self.env_merge.finish_building()
+        self.env_merge = self._merge(self._initial_states_of_envs, old, self.env_keys)
 
     def apply_to(
         self, tree: dict[str, Any], algorithm: Algorithm, envs: VectorEnv, callbacks: dict[str, Callback]
@@ -116,6 +109,12 @@ class ChangedSettings:
         replaced = stand_ins({key: self.found[key] for key in keys}, self.folder)
         return RunSettings.parse(self.config).changed(replaced | {"eval.kwargs": self.new.eval.kwargs})
 
+    def _merge(self, build: Callable[[RunSettings], Any], old: RunSettings, keys: list[str]) -> StateMerge:
+        def refusal(path: KeyPath) -> InputError:
+            return _refusal(keys, f"it gives the first value of {_name(path)}, which training has changed since")
+
+        return StateMerge(build, old, self.new, refusal)
+
     def _note_restarts(self, merge: StateMerge, keys: list[str], names: Mapping[str, str | None] = {}) -> None:
         """Note a message for each value that starts again. `names` renames values, or leaves them out with None."""
         for path, saved, new in merge.restarted:
@@ -132,20 +131,19 @@ class ChangedSettings:
         has_attributes = bool(tree.get("attributes"))
         if "algo.demonstrations" in keys and not has_attributes:  # the old dataset may be gone, and is not needed
             old = old.changed({"algo.demonstrations": self.new.algo["demonstrations"]})
-        merge = StateMerge(partial(self._initial_state_of_algorithm, algorithm, envs, has_attributes), old, self.new)
+        merge = self._merge(partial(self._initial_state_of_algorithm, algorithm, envs, has_attributes), old, keys)
         weights = merge.old["weights"], merge.new["weights"]
         if mismatch := first_mismatch({*weights[0], *weights[1]}, *weights):
             name, before, now = mismatch
             raise _refusal(keys, f"{name} is {before} in the checkpoint, and would be {now}")
-        with _refusing(keys):
-            tree["weights"] = merge(tree["weights"], "weights")
-            learner = tree["learner"]
-            learner["counters"] = merge(learner["counters"], "counters")
-            for optimizer in learner["optimizers"]:
-                optimizer["lr"] = merge(optimizer["lr"], "rates", min(optimizer["square"], default=""))
-            for state in (tree, *(rank["learner"] for rank in tree["ranks"])):
-                for part in filter(state.get, ("attributes", "tensors")):
-                    state[part] = merge(state[part], part)
+        tree["weights"] = merge(tree["weights"], "weights")
+        learner = tree["learner"]
+        learner["counters"] = merge(learner["counters"], "counters")
+        for optimizer in learner["optimizers"]:
+            optimizer["lr"] = merge(optimizer["lr"], "rates", min(optimizer["square"], default=""))
+        for state in (tree, *(rank["learner"] for rank in tree["ranks"])):
+            for part in filter(state.get, ("attributes", "tensors")):
+                state[part] = merge(state[part], part)
         self._note_restarts(merge, keys, self._names_of_schedules(algorithm))
         initial = algorithm.initial_state(envs.num_envs)
         for rank in tree["ranks"]:  # the new settings may carry other acting state, such as OU noise
@@ -194,21 +192,19 @@ class ChangedSettings:
                 return {"state_dict": built.state_dict()}
             return {"attributes": Attributes(built, self.plan.device, algorithm).save()}
 
-        merge = StateMerge(initial_state, self._old_settings(keys), self.new)
-        with _refusing(keys):
-            for rank in tree["ranks"]:
-                states = rank["callbacks"]["states"]
-                states[name] = merge(states[name])
+        merge = self._merge(initial_state, self._old_settings(keys), keys)
+        for rank in tree["ranks"]:
+            states = rank["callbacks"]["states"]
+            states[name] = merge(states[name])
         self._note_restarts(merge, keys)
 
     def _edit_envs(self, tree: dict[str, Any]) -> None:
         if self.env_merge is None:
             reason = "the newest checkpoint is damaged, and the one before it was saved with another value"
             raise _refusal(self.env_keys, reason)
-        with _refusing(self.env_keys):
-            for rank in tree["ranks"][self.rank : self.rank + 1]:
-                for number, env in enumerate(rank["collector"]["envs"]):
-                    env["state"] = self.env_merge(env["state"], number)
+        for rank in tree["ranks"][self.rank : self.rank + 1]:
+            for number, env in enumerate(rank["collector"]["envs"]):
+                env["state"] = self.env_merge(env["state"], number)
         self._note_restarts(self.env_merge, self.env_keys)
 
     def _initial_states_of_envs(self, settings: RunSettings) -> list[dict[str, Any]]:
@@ -251,12 +247,3 @@ def _refusal(keys: list[str], reason: str) -> InputError:
     return InputError(
         f"{' and '.join(keys)} cannot change in this run: {reason}. Leave it out, or start a new run with init_from."
     )
-
-
-@contextmanager
-def _refusing(keys: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except LearnedError as error:
-        reason = f"it gives the first value of {_name(error.path)}, which training has changed since"
-        raise _refusal(keys, reason) from None

@@ -24,7 +24,6 @@ from rltrain.state.walk import Parts, walk
 from rltrain.system.imports import is_users_module
 from rltrain.trust.secrets import masked
 
-_PRIMITIVES = (bool, int, float, str, bytes, Enum, type(None))
 _NOT_STATE = (gym.Space, gym.envs.registration.EnvSpec, type, types.ModuleType)
 _OPAQUE_PACKAGES = {"matplotlib", "mujoco", "pandas", "pybullet_utils", "pygame", *sys.stdlib_module_names}
 _OPAQUE_PACKAGES -= {"types", "argparse"}
@@ -83,23 +82,23 @@ def _as_bytes(root: Any, skipped: Iterable[Any], max_depth: int) -> Iterator[byt
     for label, value in walk([(None, root)], _bracketed_contents, max_depth, skipped, repeat_containers=True):
         if label is _BRACKET:
             yield value
-        elif _is_number_array(value):
+        elif isinstance(value, np.ndarray) and _is_leaf(value):
             yield repr(value.shape).encode()
             yield value.flat[:: value.size // MAX_ARRAY_SIZE + 1].tobytes()
-        elif _is_numpy_number(value):
-            yield masked(repr(value.item())).encode()
-        elif isinstance(value, _PRIMITIVES):
+        elif _is_leaf(value):
+            if isinstance(value, np.number | np.bool_):
+                value = value.item()
             if isinstance(value, str) and not isinstance(value, Enum) and _temporary_names().search(value):
                 value = _temporary_names().sub("", value)
             yield masked(repr(value)).encode(errors="replace")
 
 
-def _is_number_array(value: Any) -> bool:
+def _is_leaf(value: Any) -> bool:
+    if value is None or isinstance(value, (bool, int, float, str, bytes, Enum)):
+        return True
+    if isinstance(value, np.generic):
+        return value.dtype.kind in "biuf" and value.itemsize <= 8
     return isinstance(value, np.ndarray) and not value.dtype.hasobject
-
-
-def _is_numpy_number(value: Any) -> bool:
-    return isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8
 
 
 @functools.cache
@@ -111,7 +110,7 @@ def _temporary_names() -> re.Pattern[str]:
 
 
 def _bracketed_contents(_: Any, value: Any) -> Parts | None:
-    if isinstance(value, _PRIMITIVES) or _is_number_array(value) or _is_numpy_number(value):
+    if _is_leaf(value):
         return None
     return itertools.chain([(_BRACKET, b"(")], enumerate(_contents(value)), [(_BRACKET, b")")])
 

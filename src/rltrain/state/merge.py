@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,6 @@ KeyPath = tuple[Any, ...]
 ABSENT = object()
 
 
-class LearnedError(Exception):
-    """The new settings give another initial value to an array that training has changed since."""
-
-    def __init__(self, path: KeyPath) -> None:
-        self.path = path
-
-
 class StateMerge:
     """`build` constructs an object from the `old` or the `new` settings, and returns its saved state.
 
@@ -29,16 +21,12 @@ class StateMerge:
     value, even a single number that training has changed, such as an adaptive learning rate.
     """
 
-    def __init__(self, build: Callable[[Any], Any], old: Any, new: Any) -> None:
+    def __init__(self, build: Callable[[Any], Any], old: Any, new: Any, refusal: Callable[..., Exception]) -> None:
         self.old = _build_state(build, old)
         self.new = _build_state(build, new)
-        self.old_again = cache(lambda: _build_state(build, old))
-        self.restarted: list[tuple[KeyPath, Any, Any]] = []  # each such number's path, saved and new value
-
-    def finish_building(self) -> None:
-        """Construct now whatever a later call may need."""
-        if not _same(self.old, self.new):
-            self.old_again()
+        self.old_again = self.old if _same(self.old, self.new) else _build_state(build, old)
+        self.refusal = refusal  # gives the error for a trained array whose initial value would change
+        self.restarted: list[tuple[KeyPath, Any, Any]] = []  # each restarted number's path, saved and new value
 
     def __call__(self, saved: Any, *path: Any) -> Any:
         """Return what to load in place of `saved`, which is at this path within the state."""
@@ -50,14 +38,15 @@ class StateMerge:
             return {key: part for key, part in parts.items() if part is not ABSENT}
         if all(type(state) is type(saved) in (list, tuple) and len(state) == len(saved) for state in (old, new)):
             return type(saved)(self(part, *path, index) for index, part in enumerate(saved))
-        if not _same(old, _value_at(self.old_again(), path)):  # it differs at every construction, like a timestamp
+        if not _same(old, _value_at(self.old_again, path)):  # it differs at every construction, like a timestamp
             return saved
         if all(isinstance(state, deque) for state in (old, new, saved)) and _same(list(old), list(new)):
             return deque(saved, new.maxlen)
         if _same(old, saved) or _same(new, saved):
             return new
-        if not _holds_single_values(saved, len(leaves(old))):
-            raise LearnedError(path)
+        sizes = [np.prod(getattr(leaf, "shape", ())) for leaf in leaves(saved)]
+        if sizes != [1] * len(leaves(old)):
+            raise self.refusal(path)
         if all(state is not ABSENT for state in (old, new, saved)):
             self.restarted.append((path, saved, new))
         return new
@@ -81,8 +70,3 @@ def _same(first: Any, second: Any) -> bool:
     if first is ABSENT or second is ABSENT:
         return first is second
     return digest_of(("", first)) == digest_of(("", second))
-
-
-def _holds_single_values(value: Any, count: int) -> bool:
-    numbers = leaves(value)
-    return len(numbers) == count and all(np.prod(getattr(number, "shape", ())) == 1 for number in numbers)

@@ -27,15 +27,6 @@ class Board:
         self.relayed: set[str] = set()
         self.live = Live(console=console, auto_refresh=False, transient=True) if console.is_terminal else None
 
-    def __enter__(self) -> "Board":
-        if self.live:
-            self.live.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self.live:
-            self.live.stop()
-
     def change(self, job: Job, state: str) -> None:
         self.states[job.name] = state
         summary = job.folder.read_summary()

@@ -25,14 +25,11 @@ class Place(NamedTuple):
     may_be_run: bool = True  # whether `base` can be the run's own folder. hydra.sweep.dir cannot
 
 
-class _StoredRun(NamedTuple):
-    folder: RunFolder
-    values: dict[str, Any]
-    summary: dict[str, Any]
-
-    @classmethod
-    def read(cls, folder: RunFolder) -> "_StoredRun":
-        return cls(folder, read_settings(folder).model_dump(), folder.read_summary())
+class _StoredRun:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.values = read_settings(folder).model_dump()
+        self.summary = folder.read_summary()
 
     def belongs_to(self, request: Request, asked: dict[str, Any], varied: dict[str, str]) -> bool:
         explicit_keys = set(self.summary.get("typed_keys", ["network.name"]))
@@ -83,7 +80,7 @@ class Folders:
         asked = request.settings.model_dump()
         if self._base_is_run(place) or (place.subdir is not None and not place.is_positional):
             folder = RunFolder(base / (place.subdir or ""))
-            is_taken = folder.holds_run() and not _StoredRun.read(folder).belongs_to(request, asked, varied)
+            is_taken = folder.holds_run() and not _StoredRun(folder).belongs_to(request, asked, varied)
             if is_taken or any(folder.path.glob("*/summary.json")):
                 raise InputError(f"{folder.path} holds a run with other settings. Choose another folder.")
             return folder
@@ -106,7 +103,7 @@ class Folders:
                 self.claimed.add(str(path).lower())
                 # A run that a resume has changed no longer stands for any one setting.
                 if (folder := RunFolder(path)).holds_run() and not folder.read_summary().get("changes"):
-                    run = _StoredRun.read(folder)
+                    run = _StoredRun(folder)
                     by_seed.setdefault(run.values["seed"], []).append(run)
         return self.unclaimed[base, depth]
 

@@ -28,6 +28,11 @@ class Job:
             facts = {"typed_keys": sorted(self.request.typed), ENV_SET: record_of(self.request.env_set, self.variables)}
             self.folder.write_summary({"status": "stopped", "steps": 0} | facts)
 
+    @property
+    def goal(self) -> int:
+        settings = self.request.settings
+        return min(settings.total_steps, settings.stop_at_step or settings.total_steps)
+
     def has_begun(self) -> bool:
         return any(self.folder.checkpoints.glob("step_*.safetensors"))
 

@@ -113,6 +113,15 @@ def test_the_stored_search_keeps_its_defaults_when_they_change(cli, in_process, 
         assert winner.model_dump()["wrappers"] == RunFolder("s/trial-000_seed-0").read_config()["wrappers"]
 
 
+def test_a_released_trial_whose_start_was_cut_short_counts_as_failed(cli, in_process):
+    shutil.copytree(STORED / "format_1" / "search", "s")
+    with open_study(Path("s")) as study:
+        study.ask()
+    command = json.loads((STORED / "format_1" / "search.json").read_text())["command"]
+    result = cli(f"{shlex.join(command.split())} run_dir=s")
+    assert result.code == 0 and "1 failed" in result.out
+
+
 def test_a_search_keeps_the_budget_seeds_and_shipped_space_that_it_took_from_defaults(cli, in_process, edit_conf):
     line = f"-m {SMALL['ppo']} env=toy_envs:Counter env.backend=sync threads=1 device=cpu search=ppo run_dir=s"
     edit_conf("train.yaml", {"total_steps": 64, "search/seeds": 1})

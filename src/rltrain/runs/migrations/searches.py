@@ -49,10 +49,13 @@ def upgrade_study(study: Any, root: Path) -> dict[str, Any]:
         attributes["spec"] = {"eval.metric": "return", "eval.goal": "max"} | attributes["question"]
         attributes["spec"].pop("automatic_keys", None)
         for trial in study.trials:
+            if "settings" not in trial.user_attrs:  # starting a trial took several writes, and a kill came between
+                study.tell(trial.number, state=type(trial.state).FAIL, skip_if_finished=True)
+                continue
             name = trial.user_attrs.get("folder", f"trial-{trial.number:03d}_seed-{attributes['spec']['seeds'][0]}")
             if (file := root / name / "config.yaml").is_file():
                 config = {"values": trial.user_attrs["settings"], "yaml": file.read_text(errors="replace")}
-                return {"config": config} | attributes
+                attributes.setdefault("config", config)
     return attributes
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import torch
@@ -99,8 +99,9 @@ class Pool:
     def run(self, jobs: list[Job]) -> int:
         """Run the jobs, and return the exit code of what cut the jobs short, or 0 if nothing did."""
         slots: dict[int, _Process] = {}
-        with Signals() as signals, Board(jobs) as board:
-            waiting = board.waiting
+        board = Board(jobs)
+        waiting = board.waiting
+        with Signals() as signals, board.live or nullcontext():
             try:
                 while True:
                     minutes = None if self.deadline is None else (self.deadline - time.monotonic()) / 60

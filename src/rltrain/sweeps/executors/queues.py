@@ -7,14 +7,11 @@ submitit's own way needs the job's id, which a kill can lose, and Slurm's accoun
 import os
 import subprocess
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
-
-class Ticket(NamedTuple):
-    submission: str
-    position: int  # in the submission's job array
+from rltrain.sweeps.executors.submitted_job import Submission
 
 
 class State(Enum):
@@ -23,32 +20,28 @@ class State(Enum):
     REMOVED = "removed"  # by the scheduler or a user, or so long ago that the queue has forgotten how
 
 
+_FINAL = dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY"), State.ENDED)
+_FINAL |= dict.fromkeys(("CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"), State.REMOVED)
+
+
 class Slurm:
     name = "slurm"
     has_arrays = True
     longest_poll_seconds = 30.0
 
-    _FINAL = dict.fromkeys(("COMPLETED", "FAILED", "OUT_OF_MEMORY"), State.ENDED) | dict.fromkeys(
-        ("CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "DEADLINE"), State.REMOVED
-    )
-
-    def __init__(self, parameters: dict[str, Any]) -> None:
-        self.clusters = (parameters.get("additional_parameters") or {}).get("clusters")
-
-    def states(self, tickets: set[Ticket]) -> dict[Ticket, State]:
-        """Return each job's state, or raise CalledProcessError if Slurm does not answer."""
+    def states(self, submissions: dict[str, Submission], parameters: dict[str, Any]) -> dict[str, State]:
+        """Return each job's state by its name, or raise CalledProcessError if Slurm does not answer."""
         command = ["squeue", f"--user={os.getuid()}", "--all", "--states=all", "--array", "--noheader"]
-        command += ["--format=%K|%T|%o", *([f"--clusters={self.clusters}"] if self.clusters else [])]
+        command.append("--format=%K|%T|%o")
+        if clusters := (parameters.get("additional_parameters") or {}).get("clusters"):
+            command.append(f"--clusters={clusters}")
         unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
         listing = subprocess.run(command, env=unfiltered, capture_output=True, errors="replace", check=True).stdout
-        states = dict.fromkeys(tickets, State.REMOVED)
-        for line in listing.splitlines():
-            if line.count("|") >= 2:
-                index, state, script = line.split("|", 2)
-                ticket = Ticket(os.path.basename(os.path.dirname(script)), int(index) if index.isdigit() else 0)
-                if ticket in tickets:
-                    states[ticket] = self._FINAL.get(state, State.QUEUED)
-        return states
+        listed = {}
+        for index, state, script in (line.split("|", 2) for line in listing.splitlines() if line.count("|") >= 2):
+            folder = os.path.basename(os.path.dirname(script))
+            listed[folder, int(index) if index.isdigit() else 0] = _FINAL.get(state, State.QUEUED)
+        return {job: listed.get((last.name, last.position), State.REMOVED) for job, last in submissions.items()}
 
 
 class Local:
@@ -58,11 +51,8 @@ class Local:
     has_arrays = False
     longest_poll_seconds = 2.0
 
-    def __init__(self, parameters: dict[str, Any]) -> None:
-        pass
-
-    def states(self, tickets: set[Ticket]) -> dict[Ticket, State]:
+    def states(self, submissions: dict[str, Submission], parameters: dict[str, Any]) -> dict[str, State]:
         commands = [process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"])]
         folders = [command[-1] for command in commands if "submitit.local._local" in command]
         alive = {name for folder in folders for name in folder.split("/")}
-        return {ticket: State.QUEUED if ticket.submission in alive else State.ENDED for ticket in tickets}
+        return {job: State.QUEUED if last.name in alive else State.ENDED for job, last in submissions.items()}

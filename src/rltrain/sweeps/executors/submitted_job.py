@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.runs.files import write_atomically
-from rltrain.sweeps.executors.queues import Ticket
 from rltrain.system.exit_codes import PAUSED
 from rltrain.system.terminal import say
 
@@ -20,14 +19,10 @@ class Submission:
     """The latest submission of a run, which is kept in its folder."""
 
     queue: str
-    name: str
-    position: int
+    name: str  # of the submission's folder
+    position: int  # in its job array
     goal: int  # the step that it trains to
     exit_code: int | None = None  # it stays None if the job is killed
-
-    @property
-    def ticket(self) -> Ticket:
-        return Ticket(self.name, self.position)
 
     @classmethod
     def read(cls, run_dir: Path) -> "Submission | None":

@@ -24,14 +24,14 @@ from rltrain.sweeps.jobs import Job
 from rltrain.system.terminal import counted, say
 
 _PLUGIN = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
-QUEUES: dict[str, type[Slurm | Local]] = {f"{_PLUGIN}.SlurmLauncher": Slurm, f"{_PLUGIN}.LocalLauncher": Local}
+QUEUES: dict[str, Slurm | Local] = {f"{_PLUGIN}.SlurmLauncher": Slurm(), f"{_PLUGIN}.LocalLauncher": Local()}
 SHORTEST_POLL_SECONDS = 0.5
 
 
 class Submitter:
-    def __init__(self, launcher: Any, queue: type[Slurm | Local], root: Path, batch_size: int | None) -> None:
+    def __init__(self, launcher: Any, queue: Slurm | Local, root: Path, batch_size: int | None) -> None:
         self.launcher = launcher
-        self.queue = queue(launcher.params)
+        self.queue = queue
         self.root = root
         self.batch_size = batch_size
         self.numbers = itertools.count()
@@ -51,18 +51,14 @@ class Submitter:
                     if busy:
                         say(f"Jobs that are queued or training already are not submitted again: {len(busy)}.")
                     self._submit(batch)
-                waiting = idle[len(batch) :] + [job for job in busy if self._has_smaller_budget(job)]
+                waiting = idle[len(batch) :]
+                # A job that an earlier command submitted with a smaller budget is followed by another.
+                waiting += [job for job in busy if (last := Submission.read(job.folder.path)) and last.goal < job.goal]
                 waiting += [job for job in self._wait_for(busy + batch, board) if job not in waiting]
         except KeyboardInterrupt:
             say("Jobs that are in the queue stay there. The same command waits for them again.")
             raise
         return 0
-
-    @staticmethod
-    def _has_smaller_budget(job: Job) -> bool:
-        """Return whether an earlier command submitted the job with a smaller budget, so that it needs another."""
-        submission = Submission.read(job.folder.path)
-        return submission is not None and submission.goal < _goal(job)
 
     def _submit(self, jobs: list[Job]) -> None:
         if not jobs:
@@ -72,7 +68,7 @@ class Submitter:
             name = uuid.uuid4().hex[:12]
             tasks = []
             for position, job in enumerate(array):
-                submission = Submission(self.queue.name, name, position, _goal(job))
+                submission = Submission(self.queue.name, name, position, job.goal)
                 submission.write(job.folder.path)
                 number = next(self.numbers)
                 arguments = overrides_of(job), "hydra.sweep.dir", number, f"job_id_for_{number}", Singleton.get_state()
@@ -105,18 +101,17 @@ class Submitter:
 
     def _states(self, jobs: list[Job]) -> dict[str, State]:
         """Return each job's state by its name. A run that is training counts as queued, whoever started it."""
-        submissions = {job.name: Submission.read(job.folder.path) for job in jobs}
-        tickets = {name: last.ticket for name, last in submissions.items() if last and last.queue == self.queue.name}
-        by_ticket = {}
+        latest = {job.name: Submission.read(job.folder.path) for job in jobs}
+        submissions = {name: last for name, last in latest.items() if last and last.queue == self.queue.name}
+        states = dict.fromkeys(latest, State.REMOVED)
         for attempt in itertools.count():
             try:
-                by_ticket = self.queue.states(set(tickets.values())) if tickets else {}
+                states |= self.queue.states(submissions, self.launcher.params) if submissions else {}
                 break
             except subprocess.CalledProcessError as error:
                 if not attempt:
                     say(f"Waiting for the queue to answer: {error.stderr.strip()}", "yellow")
                 time.sleep(min(SHORTEST_POLL_SECONDS * attempt, self.queue.longest_poll_seconds))
-        states = {name: by_ticket[tickets[name]] if name in tickets else State.REMOVED for name in submissions}
         return states | {job.name: State.QUEUED for job in jobs if job.folder.is_locked()}
 
     def _wait_for(self, jobs: list[Job], board: Board) -> list[Job]:
@@ -141,8 +136,3 @@ class Submitter:
                 board.change(job, job.folder.status())
             jobs = [job for job in jobs if states[job.name] is State.QUEUED]
         return orphans
-
-
-def _goal(job: Job) -> int:
-    settings = job.request.settings
-    return min(settings.total_steps, settings.stop_at_step or settings.total_steps)

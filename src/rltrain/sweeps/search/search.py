@@ -132,10 +132,6 @@ class Search:
 
     def _plan_jobs(self, trial: Any, target: int) -> bool:
         """Prepare a trial's jobs. If its values are not allowed together, fail it and return False."""
-        if "settings" not in trial.user_attrs:  # a kill cut its start short
-            trial.set_user_attr("settings", {})
-            self._tell(trial, "FAIL", "failed: it has no settings")
-            return False
         values = trial.user_attrs["settings"]
         planned = self.jobs.get(trial.number)
         jobs = []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from rltrain.errors import InputError
@@ -12,16 +13,8 @@ from rltrain.runs.migrations.searches import convert_database
 from rltrain.system.imports import import_extra
 
 NAME = "rltrain"
-
-
-class _AlreadyLocked:
-    """Only the holder of study.lock writes. Optuna's own lock would outlive a kill, and stall the next search."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
+# Only the holder of study.lock writes. Optuna's own lock would outlive a kill, and stall the next search.
+_NO_LOCK = SimpleNamespace(acquire=lambda: True, release=lambda: None)
 
 
 @contextmanager
@@ -42,7 +35,7 @@ def open_study(root: Path, goal: str = "max") -> Iterator[Any]:
 
 def _storage(journal: Path) -> Any:
     storages = import_extra("optuna", "search").storages
-    return storages.JournalStorage(storages.journal.JournalFileBackend(str(journal), _AlreadyLocked()))
+    return storages.JournalStorage(storages.journal.JournalFileBackend(str(journal), _NO_LOCK))
 
 
 def _drop_torn_line(journal: Path) -> None:
