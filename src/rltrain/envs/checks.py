@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 from gymnasium.utils.env_checker import check_env
 
-from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
+from rltrain.envs.adapters.base import Adapter, AdapterWrapper, Outcome
 from rltrain.envs.backends.sync import SyncEnvs, interfere_in_process
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.random_play import random_steps

@@ -11,12 +11,13 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from rltrain.envs import catalog, old_gym
-from rltrain.envs.adapters import Adapter, GymnasiumAdapter, PettingZooAdapter, ReturnRecorder, find_agents
-from rltrain.envs.constructors import INDEX, call_with_index, hides_index
+from rltrain.envs import catalog
+from rltrain.envs.adapters import old_gym
+from rltrain.envs.adapters.base import Adapter, GymnasiumAdapter, PettingZooAdapter, ReturnRecorder, find_agents
+from rltrain.envs.building.constructors import INDEX, call_with_index, hides_index
+from rltrain.envs.building.preview import Play, play_randomly, preview
 from rltrain.envs.episode_info import Reductions
 from rltrain.envs.given import GivenEnv
-from rltrain.envs.preview import Play, play_randomly, preview
 from rltrain.envs.wrappers.layers import is_batched, layers
 from rltrain.envs.wrappers.normalizers import normalizer_faults
 from rltrain.envs.wrappers.stack import Stack, check_emulator_kwargs, emulator_kwargs, wrap

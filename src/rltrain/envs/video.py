@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
+from rltrain.envs.adapters.base import Adapter, AdapterWrapper, Outcome
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.backends.workers import AsyncEnvs
 from rltrain.envs.factory import DEFAULT_FRAME_RATE, EnvFactory

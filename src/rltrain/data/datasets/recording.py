@@ -10,7 +10,7 @@ import numpy as np
 from rltrain.data.datasets.episodes import ALIVE, TRUNCATED, at_step
 from rltrain.data.datasets.loading import whole_space
 from rltrain.data.datasets.saving import save_dataset
-from rltrain.envs.adapters import Adapter, AdapterWrapper, Outcome
+from rltrain.envs.adapters.base import Adapter, AdapterWrapper, Outcome
 from rltrain.spaces.agents import find_entry
 from rltrain.spaces.observations import MASK_KEY, Arrays
 from rltrain.system.imports import import_extra

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rltrain.envs.adapters import Adapter
+from rltrain.envs.adapters.base import Adapter
 from rltrain.envs.backends.native import NATIVE_SOURCES
 from rltrain.envs.backends.sync import SyncSource, interfere_in_process
 from rltrain.envs.backends.workers import AsyncSource

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.envs.backends.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.episode_info import InfoTally, agent_numbers, info_names
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.goals.recorder import GoalRecorder
@@ -16,7 +17,6 @@ from rltrain.envs.restore.fingerprint import fingerprint, first_difference
 from rltrain.envs.restore.global_streams import GlobalStreams
 from rltrain.envs.restore.history import History
 from rltrain.envs.restore.lasting_state import read_state, write_state
-from rltrain.envs.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.envs.wrappers.layers import layers, methods

@@ -25,10 +25,10 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 
+from rltrain.envs.backends.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.backends.sync import SyncEnvs, concatenate, interfere_in_process
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.restore.calls import Call
-from rltrain.envs.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Restored, Step, VectorEnv, with_same_names
 from rltrain.errors import InputError, RunError

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rltrain.envs.constructors import parameters
+from rltrain.envs.building.constructors import parameters
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.wrappers.layers import attribute, is_batched
 from rltrain.seeding import derive_env_seed

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from rltrain.envs.constructors import call_with_index
+from rltrain.envs.building.constructors import call_with_index
 from rltrain.envs.wrappers.built_in import (
     FireReset,
     FrameSkip,

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from rltrain.envs.constructors import parameters
+from rltrain.envs.building.constructors import parameters
 from rltrain.errors import InputError
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.step_values import check_observed, read_flag, read_flags, read_reward, read_rewards
+from rltrain.envs.adapters.step_values import check_observed, read_flag, read_flags, read_reward, read_rewards
 from rltrain.envs.wrappers.built_in import LIFE_LOST, Result
 from rltrain.envs.wrappers.layers import layers
 from rltrain.errors import InputError

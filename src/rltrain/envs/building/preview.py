@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.adapters import Adapter
+from rltrain.envs.adapters.base import Adapter
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 

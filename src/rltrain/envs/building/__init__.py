@@ -1,0 +1,1 @@
+"""Constructs one copy of an env from an `EnvFactory`, wraps it, and works out its spaces."""
