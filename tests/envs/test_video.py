@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from harness import QUICK, SMALL, Parts, train
 
+from rltrain.envs.building.construction import build_env
+
 
 def frames_of(path):
     reader = imageio_ffmpeg.read_frames(str(path))
@@ -33,7 +35,7 @@ def test_mujoco_video_is_playable_or_names_the_fix_at_start_up(cli):
 
 def test_the_camera_follows_a_runner_unless_another_is_chosen():
     for kwargs, camera in (({}, 0), ({"camera_id": -1}, -1)):
-        env = replace(Parts("env=HalfCheetah").plan.source.factory, kwargs=kwargs).build("rgb_array").env
+        env = build_env(replace(Parts("env=HalfCheetah").plan.source.factory, kwargs=kwargs), "rgb_array").env
         assert env.unwrapped.mujoco_renderer.camera_id == camera
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from harness import make, train
 
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.factory import EnvFactory
 from rltrain.networks.factory import choose_encoder
 
@@ -69,7 +70,7 @@ def test_its_values_decide(name, kwargs, kind):
 )
 def test_no_step_is_taken_without_need_or_on_real_hardware(kwargs, options, monkeypatch):
     monkeypatch.setattr(Board, "steps_taken", 0)
-    EnvFactory(f"{__name__}:Board", kwargs, **options).spaces()
+    probe_spaces(EnvFactory(f"{__name__}:Board", kwargs, **options))
     assert Board.steps_taken == 0
 
 
@@ -82,7 +83,7 @@ def test_no_step_is_taken_without_need_or_on_real_hardware(kwargs, options, monk
     ],
 )
 def test_a_grid_gets_a_network_that_sees_its_last_cell(kwargs, encoder):
-    assert choose_encoder("auto", EnvFactory(f"{__name__}:Board", kwargs).spaces()) == encoder
+    assert choose_encoder("auto", probe_spaces(EnvFactory(f"{__name__}:Board", kwargs))) == encoder
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from toy_envs import SPACES, Strict
 
 import rltrain
 from rltrain.envs.batched.fields import BatchCodec
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError
 from rltrain.networks.inputs import Inputs, ObservationNormalizer
@@ -111,14 +112,14 @@ def test_a_bound_that_only_means_positive_sets_no_unit():
 
 def test_an_earlier_run_passes_an_action_with_one_bound_as_it_did():
     factory = EnvFactory("toy_envs:Strict", {"action": "unbounded"})
-    plain = spaces_to_json(factory.spaces())
+    plain = spaces_to_json(probe_spaces(factory))
     plain["action_spaces"][0] |= {"low": 3.0, "high": np.inf}
     del plain["scales_one_sided"]
     config = {"eval": {"deterministic": True}}
     upgrade(Stored(config, {"spaces": plain, "weights": {}, "steps": 0, "config": config}), 2)
     stored = spaces_from_json(plain)
     assert stored.actions[0].decode(np.array([0.0, 4.0])).tolist() == [3, 4]
-    assert not replace(factory, stored_spaces=stored).spaces().scales_one_sided
+    assert not probe_spaces(replace(factory, stored_spaces=stored)).scales_one_sided
     assert "was linear in training, and is logarithmic" in replace(stored, scales_one_sided=True).misfit(stored)
 
 

@@ -11,6 +11,7 @@ from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.envs import checks
 from rltrain.envs.backends.choice import choose_source
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.source import EnvSource
 from rltrain.errors import InputError, RunError
 from rltrain.evaluation.measures import episode_metrics
@@ -48,7 +49,7 @@ def _check_request(request: Request, arguments: list[str]) -> int:
 def _on_a_fitting_env(arguments: list[str]) -> Request:
     for name in TRIAL_ENVS:
         request = compose([*arguments, f"env={name}"])
-        if not request.settings.algorithm().incompatibility(env_factory(request.settings).spaces()):
+        if not request.settings.algorithm().incompatibility(probe_spaces(env_factory(request.settings))):
             return request
     raise InputError(f"it fits none of {', '.join(TRIAL_ENVS)}. Name an env that it does, with env=.")
 

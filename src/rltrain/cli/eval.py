@@ -20,6 +20,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.data.datasets.recording import Recorder
 from rltrain.data.datasets.saving import dataset_id
 from rltrain.envs.backends.sync import SyncEnvs
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
 from rltrain.envs.video import has_display, is_own_video
@@ -138,7 +139,7 @@ def _play_in_view(
 ) -> list[Episode]:
     """On one env in this process, where a window can show it and a recorder can keep its raw steps."""
     factory = evaluation_factory(settings, trained.algorithm.spaces)
-    spaces = check_fits(factory.spaces(), trained.algorithm.spaces)
+    spaces = check_fits(probe_spaces(factory), trained.algorithm.spaces)
     recorders: dict[int | None, Recorder] = {}
 
     def play(cap: int | None, gives_up: bool) -> list[Episode]:

@@ -15,8 +15,9 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 from gymnasium.utils.env_checker import check_env
 
-from rltrain.envs.adapters.base import Adapter, AdapterWrapper, Outcome
+from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper
 from rltrain.envs.backends.sync import SyncEnvs, interfere_in_process
+from rltrain.envs.building.construction import build_env
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.random_play import random_steps
 from rltrain.envs.vector import Episode, Step
@@ -59,7 +60,7 @@ class _Inspector(AdapterWrapper):
         self._inspect(observations)
         return observations, infos
 
-    def step(self, actions: list[Any]) -> Outcome:
+    def step(self, actions: list[Any]) -> AdapterStep:
         start = time.perf_counter()
         outcome = self.inner.step(actions)
         self.run.seconds += time.perf_counter() - start
@@ -118,7 +119,7 @@ def check_sharing(factory: EnvFactory, spaces: Spaces) -> Finding:
 
 
 def check_api(factory: EnvFactory) -> Finding:
-    with closing((adapter := factory.build()).env), warnings.catch_warnings(record=True) as caught:
+    with closing((adapter := build_env(factory)).env), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)
         name = "PettingZoo's parallel_api_test" if adapter.spaces.layout == "named" else "Gymnasium's check_env"

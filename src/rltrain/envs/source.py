@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.vector import VectorEnv
 from rltrain.spaces.agents import Spaces
@@ -34,7 +35,7 @@ class EnvSource(ABC):
 
     def describe(self) -> Spaces:
         """From a copy that is built for the purpose and closed, so that the envs that train begin untouched."""
-        return self.factory.spaces()
+        return probe_spaces(self.factory)
 
     @abstractmethod
     def build(self, num_envs: int) -> VectorEnv: ...

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.adapters.base import Adapter, AdapterWrapper, Outcome
+from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.backends.workers import AsyncEnvs
-from rltrain.envs.factory import DEFAULT_FRAME_RATE, EnvFactory
+from rltrain.envs.building.construction import DEFAULT_FRAME_RATE
+from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces
 
@@ -46,7 +47,7 @@ class _FrameWriter(AdapterWrapper):
         self._add_frame()
         return result
 
-    def step(self, actions: list[Any]) -> Outcome:
+    def step(self, actions: list[Any]) -> AdapterStep:
         outcome = self.inner.step(actions)
         self._add_frame()
         if outcome.over and self.writer and not self.finished:

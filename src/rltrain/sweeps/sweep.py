@@ -31,6 +31,7 @@ from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import parse
 from rltrain.config.request import Request
 from rltrain.config.trust import actions_to_train
+from rltrain.envs.building.description import probe_spaces
 from rltrain.errors import InputError
 from rltrain.resume.variable_changes import name_changed_variables
 from rltrain.runs.folder import RunFolder
@@ -126,7 +127,7 @@ class Sweep:
         if settings.env.family and self.is_local:
             make_plan(settings.changed({"compile": False, "eval.video": False}), Ranks()).source.close()
         elif settings.env.family:
-            check_fit(settings, factory.spaces())
+            check_fit(settings, probe_spaces(factory))
         elif self.is_local:
             choose_device(settings.device)
             factory.constructor()

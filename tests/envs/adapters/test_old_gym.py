@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from harness import SMALL, summary, train
 
+from rltrain.envs.building.construction import adapt_env
 from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError
 
@@ -64,4 +65,4 @@ def test_without_shimmy_the_error_has_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "gym", SimpleNamespace(Env=Env))
     monkeypatch.setitem(sys.modules, "shimmy", None)
     with pytest.raises(InputError, match="`pip install shimmy`"):
-        EnvFactory("any").adapt(Env())
+        adapt_env(EnvFactory("any"), Env())

@@ -55,7 +55,7 @@ def test_a_reward_normaliser_among_the_configs_wrappers_leaves_the_returns_alone
 def test_a_stored_run_with_a_normaliser_continues_exactly_with_a_warning(monkeypatch, cli):
     line = f"{TINY} env=unusual_envs:normalized env.kwargs.name=NormalizeObservation"
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("rltrain.envs.factory.normalizer_faults", lambda env: "")
+        earlier_release.setattr("rltrain.envs.building.description.normalizer_faults", lambda env: "")
         whole = train(f"{line} run_dir=whole")
         train(f"{line} stop_at_step=16")
     assert train(line)["weights_sha256"] == whole["weights_sha256"]

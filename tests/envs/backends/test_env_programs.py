@@ -13,6 +13,7 @@ from harness import slow, wait_until
 
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.backends.workers import AsyncEnvs
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.factory import EnvFactory
 from rltrain.errors import RunError
 
@@ -20,13 +21,14 @@ SCRIPT = """
 import os, signal
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.backends.workers import AsyncEnvs
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.factory import EnvFactory
-factory, spaces = EnvFactory("outside_envs:Careless"), EnvFactory("outside_envs:Short").spaces()
+factory, spaces = EnvFactory("outside_envs:Careless"), probe_spaces(EnvFactory("outside_envs:Short"))
 """
 
 
 def in_a_worker(name, **kwargs):
-    spaces = EnvFactory("outside_envs:Short").spaces()
+    spaces = probe_spaces(EnvFactory("outside_envs:Short"))
     return closing(AsyncEnvs(EnvFactory(f"outside_envs:{name}", kwargs), spaces, 1, 1, 20))
 
 
@@ -73,7 +75,7 @@ def test_the_programs_of_a_copy_in_the_trainer_end_with_it_but_no_other_does():
 
 
 def test_a_copy_that_fails_to_close_does_not_leave_the_others_open():
-    envs = SyncEnvs(EnvFactory("outside_envs:Claiming"), EnvFactory("outside_envs:Short").spaces(), [0, 1])
+    envs = SyncEnvs(EnvFactory("outside_envs:Claiming"), probe_spaces(EnvFactory("outside_envs:Short")), [0, 1])
     Path("copy_0").rmdir()
     with pytest.raises(FileNotFoundError):
         envs.close()

@@ -9,6 +9,7 @@ from harness import SMALL, Parts, rows, slow, train
 
 import rltrain
 from rltrain.envs.backends.sync import interfere_in_process
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError
 
@@ -33,7 +34,7 @@ def returns():
 )
 def test_the_trial_tells_a_shared_world_from_one_that_is_not_repeatable(name, kwargs, interfere):
     factory = EnvFactory(f"unusual_envs:{name}", kwargs)
-    assert interfere_in_process(factory, factory.spaces()) == interfere
+    assert interfere_in_process(factory, probe_spaces(factory)) == interfere
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from harness import QUICK, SMALL, slow, start_ranks, summary, train
 
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.factory import EnvFactory
 
 RUN = f"{SMALL['ppo']} total_steps=16 run_dir=r"
@@ -45,7 +46,7 @@ def test_ranks_take_turns():
 
 
 def test_a_number_among_the_kwargs_wins():
-    EnvFactory("outside_envs:Claiming", {"env_index": 9}).spaces()
+    probe_spaces(EnvFactory("outside_envs:Claiming", {"env_index": 9}))
     assert seen() == [9]
 
 

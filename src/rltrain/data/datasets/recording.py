@@ -10,7 +10,7 @@ import numpy as np
 from rltrain.data.datasets.episodes import ALIVE, TRUNCATED, at_step
 from rltrain.data.datasets.loading import whole_space
 from rltrain.data.datasets.saving import save_dataset
-from rltrain.envs.adapters.base import Adapter, AdapterWrapper, Outcome
+from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper
 from rltrain.spaces.agents import find_entry
 from rltrain.spaces.observations import MASK_KEY, Arrays
 from rltrain.system.imports import import_extra
@@ -42,7 +42,7 @@ class Recorder(AdapterWrapper):
         self.infos.append(deepcopy(infos))
         self.alive.append([each is not None and not left for each, left in zip(observations, done)])
 
-    def step(self, actions: list[Any]) -> Outcome:
+    def step(self, actions: list[Any]) -> AdapterStep:
         self.actions.append(deepcopy(actions))
         outcome = self.inner.step(actions)
         self.rewards.append(float(np.mean(outcome.rewards)))

@@ -6,8 +6,9 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from rltrain.envs.backends.info_tallies import InfoTallies
+from rltrain.envs.building.construction import build_env
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.restore.history import History
+from rltrain.envs.restore.history import ActionLog
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.envs.wrappers.built_in import fire_action
 from rltrain.envs.wrappers.stack import emulator_kwargs
@@ -24,7 +25,7 @@ class AtariEnvs(VectorEnv):
         spec = factory.spec()
         assert spec is not None
         options = spec.kwargs | factory.kwargs | emulator_kwargs(stack)
-        template = factory.build().env
+        template = build_env(factory).env
         self.fire = fire_action(template) if "fire_reset" in stack else None
         template.close()
         self.life_ends_episode = "life_loss" in stack
@@ -57,12 +58,12 @@ class AtariEnvs(VectorEnv):
         self.lengths = np.zeros(num_envs, np.int64)
         self.lives = np.zeros(num_envs, np.int64)
         self.awaits_fire = np.zeros(num_envs, bool)
-        self.histories: list[History] = []
+        self.histories: list[ActionLog] = []
         self.tallies = InfoTallies(factory.episode_info, num_envs)
         self.first_frames = np.zeros(num_envs, np.int64)  # the frame at which each game began
 
     def reset(self, seed: int) -> Arrays:
-        self.histories = [History(self.factory, seed, index) for index in range(self.num_envs)]
+        self.histories = [ActionLog(self.factory, seed, index) for index in range(self.num_envs)]
         return self._seed({index: history.seed for index, history in enumerate(self.histories)})
 
     def _seed(self, seeds: dict[int, int]) -> Arrays:
@@ -134,7 +135,7 @@ class AtariEnvs(VectorEnv):
 
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
         """The emulators can only step together, so each is seeded just in time for its replay to end with the rest."""
-        self.histories = [History.at_last_seed(self.factory, state) for state in saved]
+        self.histories = [ActionLog.at_last_seed(self.factory, state) for state in saved]
         for history, state in zip(self.histories, saved):
             history.steps = state["steps"]
             history.actions = list(state["actions"])

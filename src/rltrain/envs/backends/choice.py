@@ -12,6 +12,8 @@ from rltrain.envs.backends.sync import SyncSource, interfere_in_process
 from rltrain.envs.backends.workers import AsyncSource
 from rltrain.envs.batched.recognition import construct_either
 from rltrain.envs.batched.source import BatchedSource
+from rltrain.envs.building.construction import adapt_env
+from rltrain.envs.building.description import describe_env
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
 from rltrain.envs.wrappers.layers import is_batched
@@ -49,8 +51,8 @@ def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int
     if is_batched(env):
         return BatchedSource(factory, threads, timeout, env=env)
     # Workers give the same results, so a timing may choose.
-    with closing((probe := factory.adapt(env)).env):
-        spaces = factory.describe(probe)
+    with closing((probe := adapt_env(factory, env)).env):
+        spaces = describe_env(factory, probe)
         is_slow = _is_slow(factory, probe, spaces, num_envs)
     workers = AsyncSource(factory, threads, timeout, spaces)
     if factory.needs_sharing_trial:

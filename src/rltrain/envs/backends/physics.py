@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from rltrain.envs.backends.info_tallies import InfoTallies
+from rltrain.envs.building.construction import build_env
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.restore.history import History, ResetStream
+from rltrain.envs.restore.history import ActionLog, ResetStream
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
@@ -24,7 +25,7 @@ class PhysicsEnvs(VectorEnv):
         self.spaces = spaces
         self.num_envs = num_envs
         # Gymnasium's own env draws the starting states.
-        self.template = factory.build().env.unwrapped
+        self.template = build_env(factory).env.unwrapped
         self.time_limit = factory.outer_limit or spaces.time_limit
         self.returns = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, np.int64)
@@ -51,7 +52,7 @@ class PhysicsEnvs(VectorEnv):
         return sorted(self.info())
 
     def reset(self, seed: int) -> Arrays:
-        self.reset_streams = [ResetStream(History(self.factory, seed, index)) for index in range(self.num_envs)]
+        self.reset_streams = [ResetStream(ActionLog(self.factory, seed, index)) for index in range(self.num_envs)]
         for index in range(self.num_envs):
             self._begin_episode(index)
         return self._observation()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.restore.history import History, ResetStream
+from rltrain.envs.restore.history import ActionLog, ResetStream
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
@@ -36,7 +36,7 @@ class SpreadEnvs(VectorEnv):
         self.reset_streams: list[ResetStream] = []
 
     def reset(self, seed: int) -> Arrays:
-        self.reset_streams = [ResetStream(History(self.factory, seed, index)) for index in range(self.num_envs)]
+        self.reset_streams = [ResetStream(ActionLog(self.factory, seed, index)) for index in range(self.num_envs)]
         return self._begin_episodes()
 
     def _begin_episodes(self) -> Arrays:

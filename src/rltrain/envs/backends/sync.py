@@ -4,18 +4,21 @@ import zlib
 from array import array
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rltrain.envs.backends.sharing import ONE_COPY, copies_interfere
+from rltrain.envs.building.construction import build_env
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.episode_info import InfoTally, agent_numbers, info_names
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.goals.recorder import GoalRecorder
 from rltrain.envs.restore.calls import Call, CallLog, calls_at
 from rltrain.envs.restore.fingerprint import fingerprint, first_difference
 from rltrain.envs.restore.global_streams import GlobalStreams
-from rltrain.envs.restore.history import History
+from rltrain.envs.restore.history import ActionLog
 from rltrain.envs.restore.lasting_state import read_state, write_state
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
@@ -37,9 +40,9 @@ class EnvCopy:
         self.index = index
         self.is_users = not factory.is_bundled
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
-        self.adapter = self.streams.call(factory.for_copy(index).build, render_mode)
+        self.adapter = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
         self.adapter.spaces = spaces
-        self.history = History(factory, 0, index)
+        self.history = ActionLog(factory, 0, index)
         self.calls = CallLog(factory.replay_actions)
         self.reductions = factory.episode_info
         self.info_keys = factory.info_keys
@@ -141,7 +144,7 @@ class SyncEnvs(VectorEnv):
     def reset(self, seed: int) -> Arrays:
         observation = self.spaces.blank(self.num_envs)
         for row, copy in enumerate(self.copies):
-            copy.history = History(self.factory, seed, copy.index)
+            copy.history = ActionLog(self.factory, seed, copy.index)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, row)
         return observation
 
@@ -187,7 +190,7 @@ class SyncEnvs(VectorEnv):
             copy.calls.repeat_earlier(state, copy.make)
             _guarded(copy, copy.set_progress, state.get("progress_at_seed"))
             _guarded(copy, write_state, copy.adapter.env, state.get("state_at_seed", {}))
-            copy.history = History.at_last_seed(self.factory, state)
+            copy.history = ActionLog.at_last_seed(self.factory, state)
             observation = self.spaces.blank(1)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, 0)
             progress = state.get("progress", {})
@@ -237,7 +240,7 @@ class SyncSource(EnvSource):
 
     def describe(self) -> Spaces:
         factory = self.factory
-        spaces = factory.spaces()
+        spaces = probe_spaces(factory)
         if factory.needs_sharing_trial and interfere_in_process(factory, spaces):
             raise InputError(
                 f"the copies of {factory.id} share one world: they are one object, or keep their state in a module or "

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rltrain.envs.building.construction import construct_env
 from rltrain.envs.building.constructors import parameters
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.wrappers.layers import attribute, is_batched
@@ -23,7 +24,7 @@ def construct_batched(factory: EnvFactory) -> Any:
     arguments = {name: value for name, value in offered.items() if name in names}
     if factory.device.startswith("cuda"):
         seed_cuda(factory.device, factory.seed)
-    return factory.construct(arguments | factory.kwargs, vectorized=has_vector_entry)
+    return construct_env(factory, arguments | factory.kwargs, vectorized=has_vector_entry)
 
 
 def construct_either(factory: EnvFactory) -> Any:
@@ -32,10 +33,10 @@ def construct_either(factory: EnvFactory) -> Any:
     has_both = bool(spec and spec.entry_point and spec.vector_entry_point)
     names, takes_any = (set(), True) if has_both else parameters(factory.entry_point(vectorized=True))
     is_announced = "num_envs" in names or bool(spec and not spec.entry_point)
-    env = construct_batched(factory) if is_announced else factory.construct(factory.kwargs)
+    env = construct_batched(factory) if is_announced else construct_env(factory, factory.kwargs)
     if is_announced and not is_batched(env):
         close(env)
-        return factory.construct(factory.kwargs)
+        return construct_env(factory, factory.kwargs)
     if not is_announced and takes_any and is_batched(env):
         close(env)
         return construct_batched(factory)

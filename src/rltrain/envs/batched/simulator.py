@@ -21,7 +21,7 @@ from rltrain.system.cudnn import cudnn_switches
 TIME_LIMIT_KEYS = ("time_outs", "truncation", "TimeLimit.truncated", "truncated")
 
 
-class Outcome(NamedTuple):
+class SimulatorStep(NamedTuple):
     """`observation` and `info` are as the simulator gave them. The rest are [envs], and copies."""
 
     observation: Any
@@ -94,7 +94,7 @@ class Simulator:
     def as_its_own(self, tensor: Tensor) -> Any:
         return tensor.numpy() if self.tensor_device is None else tensor
 
-    def step(self, action: Any) -> Outcome:
+    def step(self, action: Any) -> SimulatorStep:
         result = self.env.step(action)
         if len(result) == 5:
             observation, reward, terminated, truncated, info = result
@@ -115,7 +115,7 @@ class Simulator:
             terminated = terminated | truncated
             truncated = torch.zeros_like(truncated)
         precision = torch.float64 if self.device.type == "cpu" else torch.float32
-        return Outcome(observation, self._column("reward", reward, precision), terminated, truncated, info)
+        return SimulatorStep(observation, self._column("reward", reward, precision), terminated, truncated, info)
 
     def _column(self, name: str, value: Any, dtype: torch.dtype) -> Tensor:
         try:

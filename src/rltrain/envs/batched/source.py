@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from rltrain.envs.batched.recognition import close, construct_batched
+from rltrain.envs.building.description import apply_settings, check_normalizers
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import VectorEnv
@@ -51,7 +52,7 @@ class BatchedSource(EnvSource):
         try:
             self._refuse_what_cannot_apply(env)
             simulator = Simulator(wrap(env, factory.wrappers, lambda _: False, factory.env_index))
-            factory.check_normalizers(simulator.env)
+            check_normalizers(factory, simulator.env)
             self.described = self._describe(simulator)
         except BaseException:
             close(env)
@@ -92,7 +93,7 @@ class BatchedSource(EnvSource):
         self.note = f"{arrays}, resets {_MODES[simulator.mode.value]}, {saving}"
         # Steps would leave one that cannot be reset partway into its episodes.
         play = partial(play_randomly, self.factory, simulator) if simulator.can_reset else None
-        return replace(self.factory.complete(spaces, *first, play), time_limit=None)
+        return replace(apply_settings(self.factory, spaces, *first, play), time_limit=None)
 
     def size(self, asked: int) -> int:
         return self.num_envs

@@ -13,7 +13,7 @@ from rltrain.envs.batched.episodes import EpisodeTally, LogTally
 from rltrain.envs.batched.fields import BatchCodec, Fields, choose_rows
 from rltrain.envs.batched.goal_recorder import BatchedGoalRecorder
 from rltrain.envs.batched.recognition import close
-from rltrain.envs.batched.simulator import Outcome, Simulator
+from rltrain.envs.batched.simulator import SimulatorStep, Simulator
 from rltrain.envs.batched.values import info_column, to_tensor
 from rltrain.envs.episode_info import info_names
 from rltrain.envs.factory import EnvFactory
@@ -131,7 +131,7 @@ class BatchedEnvs(VectorEnv):
             **self._hand_over({name: column[:, None] for name, column in columns.items()}),
         )
 
-    def _advance(self, actions: Tensor, is_real: Tensor | None) -> tuple[Outcome, Fields, Fields]:
+    def _advance(self, actions: Tensor, is_real: Tensor | None) -> tuple[SimulatorStep, Fields, Fields]:
         """Returns the outcome, what the actions led to before any reset, and the factory's `info_keys`."""
         simulator = self.simulator
         if self.keeps_history:
@@ -164,7 +164,7 @@ class BatchedEnvs(VectorEnv):
         self.fields = fields
         return outcome, next_fields, info
 
-    def _without_idle_rows(self, outcome: Outcome, is_real: Tensor) -> Outcome:
+    def _without_idle_rows(self, outcome: SimulatorStep, is_real: Tensor) -> SimulatorStep:
         if self.simulator.declared_mode is None:
             acted = (outcome.reward != 0) | outcome.terminated | outcome.truncated
             if "final_obs" in outcome.info or (acted & ~is_real).any():
@@ -178,7 +178,7 @@ class BatchedEnvs(VectorEnv):
             truncated=outcome.truncated & is_real,
         )
 
-    def _final_fields(self, outcome: Outcome, done: Tensor, fields: Fields) -> Fields:
+    def _final_fields(self, outcome: SimulatorStep, done: Tensor, fields: Fields) -> Fields:
         """Where they are lost, the observations before the step stand in, as in rsl_rl."""
         final = outcome.info.get("final_obs", outcome.info.get("final_observation"))
         if final is not None:

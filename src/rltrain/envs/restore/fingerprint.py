@@ -20,7 +20,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.adapters.base import ReturnRecorder
+from rltrain.envs.adapters.returns import ReturnRecorder
 from rltrain.envs.catalog import BUNDLED_PACKAGES
 from rltrain.envs.wrappers.layers import layers
 from rltrain.system.imports import is_users_module

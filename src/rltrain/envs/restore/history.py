@@ -11,7 +11,7 @@ from rltrain.seeding import derive_env_seed
 MAX_ACTIONS = 200_000
 
 
-class History:
+class ActionLog:
     def __init__(self, factory: EnvFactory, seed: int, index: int) -> None:
         self.reseed_every = factory.reseed_every
         self.keep_actions = factory.replay_actions
@@ -49,7 +49,7 @@ class History:
         return counts | {"actions": actions, "progress": self.progress}
 
     @classmethod
-    def at_last_seed(cls, factory: EnvFactory, saved: dict[str, Any]) -> "History":
+    def at_last_seed(cls, factory: EnvFactory, saved: dict[str, Any]) -> "ActionLog":
         history = cls(factory, saved["stream"][0], saved["stream"][1])
         history.reseeds = saved["reseeds"]
         return history
@@ -58,7 +58,7 @@ class History:
 class ResetStream:
     """The random stream of an env's starting states, for a backend that saves its physics and replays nothing."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: ActionLog) -> None:
         self.history = history
         self.generator = np_random(history.seed)[0]
 
@@ -72,7 +72,7 @@ class ResetStream:
 
     @classmethod
     def restore(cls, factory: EnvFactory, saved: dict[str, Any]) -> "ResetStream":
-        stream = cls(History.at_last_seed(factory, saved["history"]))
+        stream = cls(ActionLog.at_last_seed(factory, saved["history"]))
         stream.history.steps = saved["history"]["steps"]
         stream.generator.bit_generator.state = saved["generator"]
         return stream

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers import vector
 
-from rltrain.envs.adapters.base import ReturnRecorder
+from rltrain.envs.adapters.returns import ReturnRecorder
 from rltrain.envs.wrappers.layers import layers
 
 OBSERVATION = (

@@ -1,0 +1,142 @@
+"""Adapts a Gymnasium env, which has one agent, or several whose values come in a Tuple or in stacked arrays."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.envs.adapters.base import Adapter, AdapterStep
+from rltrain.envs.adapters.returns import OLD_GYM, ReturnRecorder
+from rltrain.envs.adapters.step_values import (
+    check_observed,
+    read_flag,
+    read_flags,
+    read_reward,
+    read_rewards,
+    vector_reward_error,
+)
+from rltrain.envs.wrappers.built_in import LIFE_LOST
+from rltrain.errors import InputError
+from rltrain.spaces.agents import Layout, Spaces
+from rltrain.spaces.observations import MASK_KEY
+
+
+class GymnasiumAdapter(Adapter):
+    """One agent; or several, with a Tuple entry each or with arrays stacked by agent."""
+
+    def __init__(
+        self, env: gym.Env, recorder: ReturnRecorder, num_agents: int | None, calls_action_masks: bool
+    ) -> None:
+        self.env = env
+        self.recorder = recorder
+        self.spaces = find_agents(env, num_agents)
+        # The method by which sb3-contrib asks for a mask.
+        has_method = calls_action_masks and env.has_wrapper_attr("action_masks")
+        method = env.get_wrapper_attr("action_masks") if has_method else None
+        self.action_masks = method if callable(method) and not isinstance(env.action_space, gym.spaces.Box) else None
+
+    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+        observation, info = self.env.reset(seed=seed)
+        if self.action_masks:
+            info = {MASK_KEY: self.action_masks()} | info
+        self.gone = np.zeros(self.spaces.num_agents, bool)
+        self.returns = np.zeros(self.spaces.num_agents)
+        observations = self.spaces.split(observation)
+        check_observed(self.spaces.agents, observations, ~self.gone)
+        return observations, self.spaces.split_info(info)
+
+    def step(self, actions: list[Any]) -> AdapterStep:
+        observation, reward, terminated, truncated, info = self.env.step(self.spaces.join(actions))
+        if self.action_masks and not np.all(
+            terminated
+        ):  # nothing follows a termination, and it may not expect the call
+            info = {MASK_KEY: self.action_masks()} | info
+        if self.spaces.layout == "single":
+            terminated = _one_flag(terminated, "terminated")
+            truncated = _one_flag(truncated, "truncated")
+            ended = terminated or info.get(LIFE_LOST, False)
+            return AdapterStep(
+                [observation], (self._one(reward),), (ended,), (truncated,), [info], terminated or truncated
+            )
+        gone = self.gone
+        if np.size(reward) not in (1, gone.size):
+            raise vector_reward_error(f"has {np.size(reward)} numbers for {gone.size} agents")
+        # A shared reward stays whole for an agent that has left, so that the agents' mean is the team's.
+        rewards = read_rewards(reward, gone & (np.size(reward) > 1))
+        ended = gone | read_flags(terminated, "terminated", gone)
+        cut = read_flags(truncated, "truncated", gone)
+        self.gone = ended | cut
+        score = self.recorder.episode_return(gone.size)
+        self.returns = np.where(gone & (score.size > 1), self.returns, score)
+        observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
+        check_observed(self.spaces.agents, observations, ~ended)
+        infos = self.spaces.split_info(info)
+        return AdapterStep(observations, rewards.tolist(), ended.tolist(), cut.tolist(), infos, bool(self.gone.all()))
+
+    def scores(self) -> tuple[list[float], float]:
+        score = self.recorder.episode_return(self.spaces.num_agents)
+        returns = score if self.spaces.layout == "single" else self.returns
+        return returns.tolist(), float(score[0] if score.size == 1 else returns.sum())
+
+    def _one(self, reward: Any) -> float:
+        if isinstance(reward, float):
+            return reward
+        if (size := np.size(reward)) == 1:
+            return read_reward(reward)
+        error = vector_reward_error(f"has {size} numbers")
+        try:
+            find_agents(self.env, size)
+        except InputError:
+            raise error from None
+        raise InputError(f"{error} If there is one number for each of {size} agents, set env.num_agents={size}.")
+
+
+def _one_flag(flag: Any, name: str) -> bool:
+    if flag is True or flag is False:
+        return flag
+    if np.size(flag) != 1:
+        raise InputError(f"`{name}` has {np.size(flag)} values. If the env has several agents, set env.num_agents.")
+    return read_flag(flag, name)
+
+
+def find_agents(env: gym.Env, num_agents: int | None) -> Spaces:
+    """A Gymnasium env's spaces, by agent. Without `num_agents`, they are split only if all of them can be."""
+    observation_space = env.observation_space
+    action_space = env.action_space
+    if not isinstance(observation_space, gym.Space) or not isinstance(action_space, gym.Space):
+        raise InputError(f"the env's spaces are not gymnasium.spaces: {OLD_GYM}")
+    layout: Layout = "stacked"
+    count = num_agents or getattr(env.unwrapped, "n_agents", None) or getattr(env.unwrapped, "num_agents", None)
+    if (
+        isinstance(action_space, gym.spaces.Tuple)
+        and isinstance(observation_space, gym.spaces.Tuple)
+        and len(action_space) == len(observation_space)
+    ):
+        layout = "tuple"
+        count = len(action_space)
+    if count and (num_agents != 1 or (layout, count) == ("tuple", 1)):
+        try:
+            agents = tuple(f"agent_{index}" for index in range(count))
+            return Spaces(layout, agents, _unstack_space(observation_space, count), _unstack_space(action_space, count))
+        except InputError:
+            if num_agents:
+                raise
+    return Spaces("single", ("agent_0",), (observation_space,), (action_space,))
+
+
+def _unstack_space(space: gym.Space, count: int) -> tuple[gym.Space, ...]:
+    spaces = gym.spaces
+    if isinstance(space, spaces.Tuple) and len(space) == count:
+        return space.spaces
+    if isinstance(space, spaces.Dict):
+        parts = {key: _unstack_space(part, count) for key, part in space.spaces.items()}
+        return tuple(spaces.Dict({key: part[agent] for key, part in parts.items()}) for agent in range(count))
+    if (space.shape or ())[:1] == (count,):
+        if isinstance(space, spaces.Box):
+            bounds = zip(space.low, space.high)
+            return tuple(spaces.Box(np.array(low), np.array(high), dtype=low.dtype.type) for low, high in bounds)
+        if isinstance(space, spaces.MultiDiscrete):
+            return tuple(space[(agent,)] for agent in range(count))
+        if isinstance(space, spaces.MultiBinary):
+            return (spaces.MultiBinary(space.shape[1:]) if space.shape[1:] else spaces.Discrete(2),) * count
+    raise InputError(f"{space} does not have one entry for each of {count} agents. Check env.num_agents.")

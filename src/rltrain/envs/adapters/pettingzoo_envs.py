@@ -1,0 +1,67 @@
+"""Adapts a PettingZoo env with the Parallel API, whose agents may leave and join during an episode."""
+
+from typing import Any
+
+from rltrain.envs.adapters.base import Adapter, AdapterStep
+from rltrain.envs.adapters.step_values import check_observed, read_agent_reward, read_flag
+from rltrain.errors import InputError
+from rltrain.spaces.agents import Spaces
+
+
+class PettingZooAdapter(Adapter):
+    def __init__(self, env: Any, time_limit: int | None) -> None:
+        self.env = env
+        self.time_limit = time_limit
+        agents = tuple(env.possible_agents)
+        observation_spaces = tuple(map(env.observation_space, agents))
+        self.spaces = Spaces("named", agents, observation_spaces, tuple(map(env.action_space, agents)))
+
+    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+        observations, infos = self.env.reset(seed=seed)
+        self.returns = [0.0] * self.spaces.num_agents
+        self.steps = 0
+        self.lingering: set[Any] = set()
+        self.acting: set[Any] = set(self.env.agents)
+        present = {agent: observations[agent] for agent in self.acting}
+        check_observed(list(present), list(present.values()), [True] * len(present))
+        return self.spaces.split(present), self.spaces.split_info(infos)
+
+    def step(self, actions: list[Any]) -> AdapterStep:
+        agents = self.spaces.agents
+        acting = self.acting
+        chosen = {agent: action for agent, action in zip(agents, actions) if agent in acting}
+        try:
+            observations, rewards, terminated, truncated, infos = self.env.step(chosen)
+        except KeyError as error:
+            if error.args and error.args[0] in self.lingering:
+                raise InputError(
+                    f"agent {error.args[0]} has ended, but the env still wants its action. To bring an agent back, "
+                    "leave it out of `agents` for the step on which it ends."
+                ) from error
+            raise
+        self.steps += 1
+        for agent in acting:
+            read_flag(terminated.get(agent, False), "terminated")
+            read_flag(truncated.get(agent, False), "truncated")
+        # Some envs go on listing an agent that is done. One that they report as under way again is back.
+        finished = {agent for agent in agents if terminated.get(agent) or truncated.get(agent)}
+        under_way = {agent for agent in self.lingering if agent in observations and agent in terminated}
+        self.lingering = ((self.lingering - under_way) | finished) & set(self.env.agents)
+        staying = self.acting = set(self.env.agents) - self.lingering
+        out_of_time = self.steps == self.time_limit
+        earned = [read_agent_reward(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
+        self.returns = [total + reward for total, reward in zip(self.returns, earned)]
+        cut = [agent in acting and (out_of_time or bool(truncated.get(agent))) for agent in agents]
+        ended = [
+            agent not in acting or bool(terminated.get(agent)) or not (agent in staying or was_cut)
+            for agent, was_cut in zip(agents, cut)
+        ]
+        seen = [observations.get(agent) if agent in acting or agent in staying else None for agent in agents]
+        check_observed(agents, seen, [agent in staying and not out_of_time for agent in agents])
+        return AdapterStep(seen, earned, ended, cut, self.spaces.split_info(infos), out_of_time or not staying)
+
+    def scores(self) -> tuple[list[float], float]:
+        return self.returns, sum(self.returns)
+
+    def acts_next(self, agent: Any) -> bool:
+        return agent in self.acting

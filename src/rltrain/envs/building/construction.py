@@ -1,0 +1,152 @@
+"""Constructs one copy of an env, puts the configured wrappers on it, and adapts it."""
+
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+from rltrain.envs import catalog
+from rltrain.envs.adapters import old_gym
+from rltrain.envs.adapters.base import Adapter
+from rltrain.envs.adapters.gymnasium_envs import GymnasiumAdapter, find_agents
+from rltrain.envs.adapters.pettingzoo_envs import PettingZooAdapter
+from rltrain.envs.adapters.returns import ReturnRecorder
+from rltrain.envs.building.constructors import call_with_index
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.wrappers.layers import is_batched
+from rltrain.envs.wrappers.stack import check_emulator_kwargs, emulator_kwargs, wrap
+from rltrain.errors import InputError
+from rltrain.system.imports import import_extra, install_hint
+from rltrain.system.programs import programs_end_at_exit
+from rltrain.system.tracebacks import describe_error
+
+DEFAULT_FRAME_RATE = 30
+
+
+def build_env(factory: EnvFactory, render_mode: str | None = None) -> Adapter:
+    modes = getattr(factory.constructor(), "metadata", {}).get("render_modes", ()) if render_mode == "human" else ()
+    if "rgb_array" in modes and "human" not in modes:
+        return adapt_env(
+            factory, _in_a_window(construct_env(factory, factory.kwargs | {"render_mode": "rgb_array"})), render_mode
+        )
+    return adapt_env(
+        factory,
+        construct_env(factory, factory.kwargs | ({"render_mode": render_mode} if render_mode else {})),
+        render_mode,
+    )
+
+
+@programs_end_at_exit()
+def adapt_env(factory: EnvFactory, env: Any, render_mode: str | None = None) -> Adapter:
+    """Wrap a single env that has just been constructed. It is closed if that fails."""
+    try:
+        return _adapt(factory, env, render_mode)
+    except BaseException:
+        with suppress(Exception):
+            env.close()
+        raise
+
+
+def _adapt(factory: EnvFactory, env: Any, render_mode: str | None) -> Adapter:
+    if is_batched(env):
+        raise InputError(f"{factory.id} is a batched simulator, which only env.backend=auto or batched can run.")
+    if hasattr(env, "possible_agents"):
+        env = wrap(_as_parallel(factory, env), factory.wrappers, lambda _: True, factory.env_index)
+        return PettingZooAdapter(env, factory.outer_limit)
+    if old_gym.is_gym_env(env):
+        env = old_gym.as_gymnasium(env)
+    if not isinstance(env, gym.Env):
+        raise InputError(
+            f"{factory.id} gave a {type(env).__name__}, which is neither a gymnasium.Env nor a PettingZoo env. "
+            "Subclass one of those."
+        )
+    if render_mode and not any("camera" in key for key in factory.kwargs):
+        _follow_the_body(env)
+    spec = factory.spec()
+    recorder = ReturnRecorder(env)
+    env = recorder
+    if spec and spec.max_episode_steps and not factory.max_episode_steps:
+        env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
+    stored = factory.stored_spaces
+    num_agents = stored.num_agents if stored and stored.layout == "tuple" else factory.num_agents
+    env = wrap(
+        env, factory.wrappers, lambda inner: find_agents(inner, num_agents).layout != "single", factory.env_index
+    )
+    if any("_target_" in options for options in factory.wrappers.values()):
+        recorder.watch_wrappers(env)
+    if factory.outer_limit:
+        env = gym.wrappers.TimeLimit(env, factory.outer_limit)
+    return GymnasiumAdapter(env, recorder, num_agents, calls_action_masks=not stored or stored.masked)
+
+
+@programs_end_at_exit()
+def construct_env(factory: EnvFactory, kwargs: dict[str, Any], vectorized: bool = False) -> Any:
+    """With no wrappers. `vectorized` asks for a registered id's `vector_entry_point`."""
+    factory.import_modules()
+    if factory.id.startswith("mpe2."):
+        import_extra("mpe2", "multiagent")
+    spec = factory.spec()
+    entry_point = str(spec.entry_point) if spec else ""
+    if spec and entry_point.startswith("ale_py"):
+        if not factory.stored_spaces:
+            check_emulator_kwargs(factory.wrappers, kwargs, spec.kwargs)
+        kwargs = kwargs | emulator_kwargs(factory.wrappers)
+    constructor = factory.constructor()
+    make: Any
+    if "mujoco" in entry_point or "mujoco" in sys.modules:
+        catalog.quieten_mujoco()
+    try:
+        if spec and vectorized:
+            make = partial(gym.make_vec, spec, vectorization_mode="vector_entry_point")
+        elif spec:
+            # The time limit goes above the ReturnRecorder, which must be first to see an old API.
+            bare = replace(spec, order_enforce=False, max_episode_steps=None)
+            make = partial(gym.make, bare, disable_env_checker=True)
+        elif constructor:
+            make = constructor
+        else:
+            zoo = import_extra("pettingzoo", "multiagent")
+            make = partial(zoo.make, "parallel" if factory.id in zoo.parallel_registry else "aec", factory.id)
+        return call_with_index(make, kwargs, factory.env_index, factory.entry_point(vectorized))
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, gym.error.DependencyNotInstalled) and "box2d" in entry_point:
+            raise InputError(f"{factory.id} needs the box2d extra. {install_hint('box2d')}") from error
+        # Gymnasium raises a constructor's TypeError anew, without its frames.
+        cause = error.__context__ if "from the environment creator" in str(error) and error.__context__ else error
+        text = describe_error(cause)
+        remedy = ("\n" if "\n" in text else ". ") + "Check env.kwargs."
+        is_about_arguments = bool(factory.kwargs) or isinstance(error, TypeError)
+        raise InputError(f"building {factory.id} raised{text}{remedy * is_about_arguments}") from error
+
+
+def _as_parallel(factory: EnvFactory, env: Any) -> Any:
+    if not hasattr(env, "agent_iter"):
+        return env
+    if not getattr(env, "metadata", {}).get("is_parallelizable"):
+        raise InputError(
+            f"{factory.id} is turn-based: each agent's move changes what the next one sees, so it cannot be made "
+            "parallel. rltrain needs PettingZoo's Parallel API, in which all agents act at once."
+        )
+    return import_extra("pettingzoo.utils", "multiagent").aec_to_parallel(env)
+
+
+def _in_a_window(env: Any) -> gym.Env:
+    """For one that only draws pictures."""
+    if not isinstance(env, gym.Env):
+        raise InputError("this env has no render_mode='human'. Use video=true.")
+    env.render_mode = "rgb_array"
+    env.metadata = {"render_fps": DEFAULT_FRAME_RATE} | env.metadata
+    return gym.wrappers.HumanRendering(env)
+
+
+def _follow_the_body(env: gym.Env) -> None:
+    """Gymnasium's default MuJoCo camera stands still, so a runner leaves the picture. Take the model's own."""
+    if renderer := getattr(env.unwrapped, "mujoco_renderer", None):
+        names = [renderer.model.camera(index).name for index in range(renderer.model.ncam)]
+        if "track" in names:
+            renderer.camera_id = names.index("track")

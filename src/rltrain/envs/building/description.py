@@ -1,0 +1,123 @@
+"""Works out an env's `Spaces`, from its declared spaces, its first observations and the run's settings."""
+
+import logging
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.envs.adapters.base import Adapter
+from rltrain.envs.building.construction import build_env
+from rltrain.envs.building.constructors import INDEX, hides_index
+from rltrain.envs.building.preview import Play, play_randomly, preview
+from rltrain.envs.factory import EnvFactory
+from rltrain.envs.wrappers.layers import layers
+from rltrain.envs.wrappers.normalizers import normalizer_faults
+from rltrain.errors import InputError, RunError
+from rltrain.spaces.actions import with_bound
+from rltrain.spaces.agents import Spaces, find_entry
+from rltrain.spaces.kinds import check_keys, choose_kinds, without_keys
+from rltrain.spaces.observations import MASK_KEY
+from rltrain.system.programs import programs_end_at_exit
+from rltrain.system.tracebacks import describe_error
+
+log = logging.getLogger("rltrain")
+
+
+def probe_spaces(factory: EnvFactory) -> Spaces:
+    """Of a copy built for the purpose."""
+    with closing((probe := build_env(factory)).env):
+        return describe_env(factory, probe)
+
+
+@programs_end_at_exit()
+def describe_env(factory: EnvFactory, adapter: Adapter) -> Spaces:
+    """The spaces of a built env, with what only its first observation can tell."""
+    check_normalizers(factory, adapter.env)
+    _warn_of_hidden_index(factory, adapter.env)
+    spaces = adapter.spaces = replace(adapter.spaces, extra_key=factory.extra_key)
+    try:
+        observations, infos = adapter.reset(0)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise RunError(f"resetting {factory.id} raised{describe_error(error)}") from error
+    try:
+        state_size = adapter.state().size if factory.needs_state or factory.wants_state else 0
+    except (AttributeError, NotImplementedError, TypeError) as error:
+        if factory.needs_state:
+            message = f"{factory.id} has no state() for the critic to read. Use algo.critic=transformer."
+            raise InputError(message) from error
+        state_size = 0
+    return apply_settings(
+        factory, replace(spaces, state_size=state_size), observations, infos, partial(play_randomly, adapter)
+    )
+
+
+def _warn_of_hidden_index(factory: EnvFactory, env: Any) -> None:
+    *_, inner = layers(env)
+    if INDEX not in factory.kwargs and not factory.evaluating and hides_index(factory.entry_point(), type(inner)):
+        log.warning(
+            "%s takes env_index, but gets none, because %s does not name that argument. Add it there.",
+            type(inner).__name__,
+            factory.id,
+        )
+
+
+def check_normalizers(factory: EnvFactory, env: Any) -> None:
+    """A stored run is only warned, since it must still open."""
+    if faults := normalizer_faults(env):
+        if not factory.stored_spaces:
+            raise InputError(faults)
+        log.warning("%s", faults)
+
+
+def apply_settings(
+    factory: EnvFactory, spaces: Spaces, observations: list[Any], infos: list[Any], play: Play | None
+) -> Spaces:
+    """Apply the settings to an env's own spaces, given each agent's first observation and info."""
+    seen = [pair for pair in zip(observations, infos) if pair[0] is not None]
+    has_choices = not all(slot.continuous for slot in spaces.action_slots)
+    masked = has_choices and any(find_entry(MASK_KEY, *pair) is not None for pair in seen)
+    extras = [find_entry(factory.extra_key, *pair) for pair in seen] if factory.extra_key else []
+    if any(extra is None for extra in extras):
+        raise InputError(f"{factory.id} has no {factory.extra_key!r} in its observation, or in its info at reset.")
+    check_keys("env.ignore_keys", factory.ignore_keys, spaces.observation_spaces)
+    observation_spaces = tuple(without_keys(space, factory.ignore_keys) for space in spaces.observation_spaces)
+    spaces = replace(
+        spaces,
+        observation_spaces=observation_spaces,
+        scales_one_sided=(factory.stored_spaces or spaces).scales_one_sided,
+        masked=masked,
+        action_spaces=_bounded_action_spaces(factory, spaces),
+        extra_key=factory.extra_key,
+        extra_size=max((np.size(extra) for extra in extras), default=0),
+        frame_stack=factory.wrappers.get("frame_stack", {}).get("frames", 1),
+        time_limit=factory.time_limit(),
+    )
+    if not any(spaces.observations):
+        raise InputError(f"{factory.id} has an empty observation space.")
+    return replace(spaces, kinds=_observation_kinds(factory, spaces, observations, infos, play))
+
+
+def _bounded_action_spaces(factory: EnvFactory, spaces: Spaces) -> tuple[gym.Space, ...]:
+    if factory.action_bound is None:
+        return spaces.action_spaces
+    bounded = tuple(with_bound(space, factory.action_bound) for space in spaces.action_spaces)
+    if bounded == spaces.action_spaces:
+        raise InputError(f"every action of {factory.id} has its bounds already. Leave out env.action_bound.")
+    return bounded
+
+
+def _observation_kinds(
+    factory: EnvFactory, spaces: Spaces, first: list[Any], infos: list[Any], play: Play | None
+) -> tuple[Any, ...]:
+    if factory.stored_spaces and factory.stored_spaces.num_agents == spaces.num_agents:
+        return factory.stored_spaces.kinds
+    if not isinstance(factory.observation_kind, str):
+        check_keys("env.observation_kind", factory.observation_kind, spaces.observation_spaces)
+    batches = preview(spaces, first, infos, None if factory.is_hardware else play)
+    return choose_kinds(spaces, batches, factory.observation_kind, factory.convolves)
