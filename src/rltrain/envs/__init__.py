@@ -1,1 +1,1 @@
-"""Envs, batched over copies and agents. Nothing here imports torch, so that workers start quickly."""
+"""Builds envs and steps them in batches. Only `batched/` imports torch, so that worker processes start quickly."""

@@ -1,4 +1,4 @@
-"""Finds the env that a name means."""
+"""Resolves the name in `env=NAME` to an env id, and to the name and family by which presets are found."""
 
 import importlib
 import importlib.util
@@ -27,9 +27,9 @@ _FAMILY_OF_PACKAGE = {
     "minatar": "minatar",
     "minigrid": "minigrid",
 }
-# A seeded reset is known to restore the envs of these packages whole.
+# A seeded reset is known to restore the whole state of the envs in these packages.
 BUNDLED_PACKAGES = ("gymnasium.envs.", "ale_py.", "mpe2.")
-# Two spellings of a game have one id, and differ in this argument.
+# `env=Pong` and `env=ALE/Pong-v5` have the same id, and differ only in this argument.
 STICKINESS = "repeat_action_probability"
 
 
@@ -41,14 +41,14 @@ class Entry:
     kwargs: dict[str, Any] = field(default_factory=dict)
 
     def identity(self) -> dict[str, Any]:
-        """The settings that choosing this env fixes, by dotted key."""
+        """Return the config keys that choosing this env sets, with their values."""
         sticky = {f"env.kwargs.{STICKINESS}": self.kwargs.get(STICKINESS)}
         return {"env.id": self.id} | (sticky if self.family == "atari" else {})
 
 
 @cache
 def prepare_simulators() -> None:
-    """Register the bundled envs, and keep the simulators' chatter off the screen and out of the working folder."""
+    """Register the Atari envs, and turn off the start-up messages of ALE and pygame."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     import ale_py
 
@@ -56,20 +56,20 @@ def prepare_simulators() -> None:
 
 
 def quieten_mujoco() -> None:
-    """Without a handler, MuJoCo prints each warning and drops MUJOCO_LOG.TXT in the working folder."""
+    """Send MuJoCo's warnings to the log. By default it prints them, and writes MUJOCO_LOG.TXT in the working folder."""
     import mujoco
 
-    def pass_on(text: str) -> None:
+    def log_warning(text: str) -> None:
         if "deprecated" not in text.lower():
             log.debug("MuJoCo: %s", text)
 
-    mujoco.set_mju_user_warning(pass_on)
+    mujoco.set_mju_user_warning(log_warning)
 
 
 def find(name: str) -> Entry:
-    """Resolve a Gymnasium id, with or without its version, a game, a PettingZoo id, or `module:Name`.
+    """Resolve a Gymnasium id (the version is optional), a PettingZoo id, or `module:Name`.
 
-    Letter case matters only in the last. A user's module is not imported here.
+    Only `module:Name` is case-sensitive. The user's module is not imported here.
     """
     if ":" in name:
         module, _, attribute = name.partition(":")
@@ -87,7 +87,7 @@ def find(name: str) -> Entry:
     if spec := _find_spec_in_any_case(name):
         entry_point = spec.entry_point if isinstance(spec.entry_point, str) else ""
         family = next((family for start, family in _FAMILY_OF_PACKAGE.items() if entry_point.startswith(start)), None)
-        if family == "minatar":  # whose games have the names of Atari's
+        if family == "minatar":  # its games have the same names as Atari's
             return Entry(spec.id, f"MinAtar-{spec.name}", family)
         return Entry(spec.id, spec.name.removesuffix("NoFrameskip") if family == "atari" else spec.name, family)
     if lower.startswith("simple"):
@@ -97,10 +97,10 @@ def find(name: str) -> Entry:
 
 
 def find_choice(name: str) -> Entry:
-    """As `find`, for `env=NAME`, where a bare game means the setting of most published scores: no sticky actions."""
+    """Resolve `env=NAME`. A bare Atari game has no sticky actions, which is the setting of most published scores."""
     prepare_simulators()
     spec = None if "-v" in name.lower() else _find_spec_in_any_case(f"ALE/{name}")
-    # A registered env that is spelled exactly so comes before a game that is not.
+    # An exact match with a registered env takes precedence over a game whose name differs in case.
     if spec and (spec.name == name or not find_spec(name)):
         return Entry(spec.id, spec.name, "atari", {STICKINESS: 0.0})
     return find(name)
@@ -114,12 +114,12 @@ def find_spec(name: str) -> gym.envs.registration.EnvSpec | None:
 
 
 def _find_spec_in_any_case(name: str) -> gym.envs.registration.EnvSpec | None:
-    spellings = (each for key in gym.registry for each in (key, _without_version(key)))
-    return find_spec(name) or find_spec(next((each for each in spellings if each.lower() == name.lower()), name))
+    spellings = (spelling for key in gym.registry for spelling in (key, _without_version(key)))
+    return find_spec(name) or find_spec(next((known for known in spellings if known.lower() == name.lower()), name))
 
 
 def default_stack(entry: Entry, family: str | None, kwargs: Mapping[Any, Any]) -> str | None:
-    """The name of the stack that `wrappers=auto` stands for, if there is a stack of that name."""
+    """Return the name of the wrapper stack that `wrappers=auto` selects. There may be no stack of that name."""
     spec = find_spec(entry.id)
     if family == "atari" and kwargs.get("obs_type", spec and spec.kwargs.get("obs_type")) == "ram":
         return "atari_ram"
@@ -146,12 +146,12 @@ def _find_particle_env(name: str) -> Entry:
 def _find_pettingzoo_id(name: str) -> str:
     known = list(gym.registry) if re.search(r"-v\d+$", name) else [*map(_without_version, gym.registry), *games()]
     if importlib.util.find_spec("pettingzoo"):
-        ids = sorted(importlib.import_module("pettingzoo").aec_registry)
-        ids += sorted(importlib.import_module("pettingzoo").parallel_registry)
+        zoo = importlib.import_module("pettingzoo")
+        ids = sorted(zoo.aec_registry) + sorted(zoo.parallel_registry)
         for key in reversed(ids):
             if name.lower() in (key, _without_version(key), _without_version(key).rpartition("/")[2]):
                 return str(key)
         known += map(_without_version, ids)
     elif re.fullmatch(r"[a-z]+/[a-z_]+(-v\d+)?", name.lower()):
         import_extra("pettingzoo", "multiagent")
-    raise InputError(f"unknown env {name}. {suggest(name, known)} Your own is named as module:Class.")
+    raise InputError(f"unknown env {name}. {suggest(name, known)} Name your own env as module:Class.")

@@ -1,4 +1,4 @@
-"""Tries a single env for the faults that spoil training without an error."""
+"""Tests a single env for faults that spoil training without raising an error, for `rltrain check`."""
 
 import contextlib
 import copy
@@ -29,7 +29,7 @@ MAX_STEPS = 12_000
 MAX_SECONDS = 3.0
 REPEATED_STEPS = 100
 RESUME_TRIALS = 4
-# What the official checkers remark on, but is no fault here.
+# Warnings of Gymnasium's and PettingZoo's checkers that do not matter to rltrain.
 _HARMLESS = "infinity|symmetric|render|from the unwrapped|not having a spec|actual type: <class '(list|numpy.nd)"
 
 
@@ -41,12 +41,12 @@ class Finding(NamedTuple):
 
 @dataclass
 class RandomRun:
-    """What a random policy saw."""
+    """The results of playing the env with random actions."""
 
     steps: int = 0
     seconds: float = 0.0
     episodes: list[Episode] = field(default_factory=list)
-    faults: dict[str, str] = field(default_factory=dict)  # the first of each kind
+    faults: dict[str, str] = field(default_factory=dict)  # the first message for each kind of fault
 
 
 class _Inspector(AdapterWrapper):
@@ -62,17 +62,15 @@ class _Inspector(AdapterWrapper):
 
     def step(self, actions: list[Any]) -> AdapterStep:
         start = time.perf_counter()
-        outcome = self.inner.step(actions)
+        step = self.inner.step(actions)
         self.run.seconds += time.perf_counter() - start
         self.run.steps += 1
-        self._inspect(outcome.observations)
-        if not np.isfinite(outcome.rewards).all():
-            self._note(
-                "finite", f"the reward is {outcome.rewards[0] if len(outcome.rewards) == 1 else outcome.rewards}"
-            )
-        return outcome
+        self._inspect(step.observations)
+        if not np.isfinite(step.rewards).all():
+            self._record_fault("finite", f"the reward is {step.rewards[0] if len(step.rewards) == 1 else step.rewards}")
+        return step
 
-    def _note(self, kind: str, text: str) -> None:
+    def _record_fault(self, kind: str, text: str) -> None:
         self.run.faults.setdefault(kind, f"{text} at step {self.run.steps}")
 
     def _inspect(self, observations: list[Any]) -> None:
@@ -84,16 +82,16 @@ class _Inspector(AdapterWrapper):
                 if isinstance(raw, np.ndarray):
                     earlier = self.previous.get((agent, part.name))
                     if earlier is not None and np.shares_memory(earlier, raw):
-                        self._note("reuse", f"{part.name} is the same array as before")
+                        self._record_fault("reuse", f"{part.name} is the same array as before")
                     self.previous[agent, part.name] = raw
                 if not isinstance(space, gym_spaces.Box) or value.shape != space.shape:
                     continue
                 if value.dtype != space.dtype:
-                    self._note("dtype", f"{part.name} is {value.dtype}, not {space.dtype},")
+                    self._record_fault("dtype", f"{part.name} is {value.dtype}, not {space.dtype},")
                 if not np.isfinite(value).all():
-                    self._note("finite", f"{part.name} holds {value[~np.isfinite(value)].flat[0]}")
+                    self._record_fault("finite", f"{part.name} holds {value[~np.isfinite(value)].flat[0]}")
                 elif (outside := (value < space.low) | (value > space.high)).any():
-                    self._note("bounds", f"{part.name} holds {value[outside].flat[0]:.4g}, outside its bounds,")
+                    self._record_fault("bounds", f"{part.name} holds {value[outside].flat[0]:.4g}, outside its bounds,")
 
 
 def same_steps(first: list[Step], second: list[Step]) -> bool:
@@ -130,9 +128,9 @@ def check_api(factory: EnvFactory) -> Finding:
                 else:
                     check_env(adapter.env.unwrapped, skip_render_check=True, skip_close_check=True)
         except Exception as error:
-            # It knows only one agent and fresh arrays; the checks that follow judge what matters to training.
+            # Gymnasium's checker rejects several agents and reused arrays, which rltrain supports, so this only warns.
             return Finding("API", "warning", f"{name}: {_one_line(error) or type(error).__name__}")
-    remarks = [text for each in caught if not re.search(_HARMLESS, text := _one_line(each.message))]
+    remarks = [text for warning in caught if not re.search(_HARMLESS, text := _one_line(warning.message))]
     return Finding("API", "warning", f"{name}: {remarks[0]}") if remarks else Finding("API", "ok", f"passes {name}")
 
 
@@ -150,14 +148,14 @@ def run_randomly(factory: EnvFactory, spaces: Spaces) -> RandomRun:
 
 
 def judge_run(run: RandomRun, spaces: Spaces) -> Iterator[Finding]:
-    for kind, topic, fine, remedy in (
+    for kind, topic, if_ok, remedy in (
         ("dtype", "dtypes", "as declared", "Cast it, or change the space."),
         ("bounds", "bounds", "observations stay within them", "Widen the space."),
         ("reuse", "arrays", "fresh at each step", "rltrain copies it, but wrappers may not: return a copy."),
         ("finite", "NaNs", "none", "Training stops at such a value."),
     ):
         verdict: Any = "ok" if kind not in run.faults else "failed" if kind == "finite" else "warning"
-        yield Finding(topic, verdict, f"{run.faults[kind]}. {remedy}" if kind in run.faults else fine)
+        yield Finding(topic, verdict, f"{run.faults[kind]}. {remedy}" if kind in run.faults else if_ok)
     yield judge_episodes(run, spaces, "Set env.max_episode_steps.")
 
 
@@ -182,21 +180,21 @@ def check_seeding(factory: EnvFactory, spaces: Spaces) -> Finding:
 
 
 def check_resume(factory: EnvFactory, spaces: Spaces) -> Finding:
-    """Do what a resume does, from partway into an episode that is not the env's first."""
+    """Save and restore the env as a resume does, partway into a later episode, and compare the steps that follow."""
     if not factory.replay_actions:
         return Finding("resume", "warning", "not exact, since env.replay_actions is false")
     factory = replace(factory, reseed_every=1, step_cap=REPEATED_STEPS // 2)
-    tried = 0
-    with contextlib.ExitStack() as live:  # one copy at a time, since two might share a world
-        envs = live.enter_context(closing(SyncEnvs(factory, spaces, [0])))
+    total = 0
+    with contextlib.ExitStack() as open_envs:  # only one copy exists at a time, since two might share state
+        envs = open_envs.enter_context(closing(SyncEnvs(factory, spaces, [0])))
         observation = envs.reset(3)
         for attempt in range(RESUME_TRIALS):
             steps = list(random_steps(envs, observation, attempt, REPEATED_STEPS + 3, MAX_SECONDS / 4))
             observation = steps[-1].observation
             saved = copy.deepcopy(envs.save())
             unbroken = list(random_steps(envs, observation, 9, 10, np.inf))
-            live.close()
-            envs = live.enter_context(closing(SyncEnvs(factory, spaces, [0])))
+            open_envs.close()
+            envs = open_envs.enter_context(closing(SyncEnvs(factory, spaces, [0])))
             restored, difference = envs.restore(saved)
             resumed = list(random_steps(envs, observation, 9, 10, np.inf))
             is_same = restored is not None and all(
@@ -207,5 +205,5 @@ def check_resume(factory: EnvFactory, spaces: Spaces) -> Finding:
             if difference:
                 return Finding("resume", "warning", f"not exact: {difference}")
             observation = resumed[-1].observation
-            tried += len(steps) + len(resumed)
-    return Finding("resume", "ok", f"exact at {RESUME_TRIALS} points within {tried:,} steps; each resume checks again")
+            total += len(steps) + len(resumed)
+    return Finding("resume", "ok", f"exact at {RESUME_TRIALS} points within {total:,} steps; each resume checks again")

@@ -1,4 +1,4 @@
-"""What an episode's `info` entries come to: the user's own measures, and whether it was a success."""
+"""Reduces the `info` entries of an episode to the numbers that are logged: the user's measures, and success."""
 
 import math
 import operator
@@ -18,7 +18,7 @@ SUCCESS_RATE = "success_rate"  # at an episode's last step
 SUCCESS_ONCE = "success_once"  # at any of its steps
 SUCCESS_MEASURES = (SUCCESS_RATE, SUCCESS_ONCE)
 
-# How a step's number joins the total so far. A mean is divided at the end.
+# How each reduction combines a step's value with the running total. A mean is divided by the count at the end.
 _COMBINE: dict[Reduction, Callable[[float, float], float]] = {
     "last": lambda _, number: number,
     "sum": operator.add,
@@ -29,7 +29,7 @@ _COMBINE: dict[Reduction, Callable[[float, float], float]] = {
 
 
 def holder_of(info: Any, key: str) -> tuple[Mapping[str, Any], str] | None:
-    """The mapping that has this entry, and its name there. Dots lead into nested mappings."""
+    """Return the mapping that holds a dotted key, and the key's name in it, or None if the info has no such entry."""
     if not isinstance(info, Mapping):
         return None
     if key in info:
@@ -39,7 +39,7 @@ def holder_of(info: Any, key: str) -> tuple[Mapping[str, Any], str] | None:
 
 
 def info_names(info: Any, prefix: str = "") -> Iterator[str]:
-    """Without Gymnasium's masks."""
+    """Yield the dotted key of every entry, except Gymnasium's `_key` masks and rltrain's own entries."""
     for name, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(value, Mapping):
             yield from info_names(value, f"{prefix}{name}.")
@@ -52,7 +52,7 @@ def not_a_number(key: str, value: Any) -> InputError:
 
 
 def agent_numbers(infos: Sequence[Any], key: str) -> list[float]:
-    """NaN where it is not given. Agents that share an info may share a number, or have one each."""
+    """Return each agent's value of `key`, or NaN if it has none. An entry is a scalar or has a value per agent."""
     numbers = []
     for agent, info in enumerate(infos):
         holder, name = holder_of(info, key) or ({key: None}, key)
@@ -63,19 +63,19 @@ def agent_numbers(infos: Sequence[Any], key: str) -> list[float]:
     return numbers
 
 
-def _mean_of_given(numbers: Sequence[float]) -> float | None:
-    given = [number for number in numbers if not math.isnan(number)]
-    return sum(given) / len(given) if given else None
+def _mean_without_nan(numbers: Sequence[float]) -> float | None:
+    present = [number for number in numbers if not math.isnan(number)]
+    return sum(present) / len(present) if present else None
 
 
 def _successes(infos: Sequence[Any]) -> list[float]:
-    """One for each agent, or an empty list if none says. This runs at every step, so the usual cases come first."""
+    """Return each agent's success flag, or [] if there are none. It runs at every step, so common cases are first."""
     for key in SUCCESS_KEYS:
         for info in infos:
             if isinstance(info, dict) and key in info:
                 if len(infos) == 1 and isinstance(info[key], bool | np.bool_):
                     return [float(info[key])]
-                with suppress(InputError):  # nobody asked for it, so it may mean something else
+                with suppress(InputError):  # the user did not ask for this key, so a non-number is no error
                     if not all(map(math.isnan, numbers := agent_numbers(infos, key))):
                         return numbers
                 break
@@ -83,7 +83,7 @@ def _successes(infos: Sequence[Any]) -> list[float]:
 
 
 class InfoTally:
-    """For one episode of one env. Steps that lack a key do not count toward it."""
+    """Accumulates the info entries of one episode of one env. A step that lacks a key does not count toward it."""
 
     def __init__(self, reductions: Reductions) -> None:
         self.reductions = reductions
@@ -94,7 +94,7 @@ class InfoTally:
 
     def add(self, infos: Sequence[Any]) -> None:
         for key, reduction in self.reductions.items():
-            if (number := _mean_of_given(agent_numbers(infos, key))) is not None:
+            if (number := _mean_without_nan(agent_numbers(infos, key))) is not None:
                 self.totals[key] = _COMBINE[reduction](self.totals[key], number) if self.counts[key] else number
                 self.counts[key] += 1
         self.last_successes = _successes(infos)
@@ -103,12 +103,12 @@ class InfoTally:
                 self.best_successes[agent] = success
 
     def result(self) -> dict[str, float]:
-        """By the name that each is logged under."""
+        """Return the episode's measures by their log tags."""
         measures = {
             f"info/{key}": total / self.counts[key] if self.reductions[key] == "mean" else total
             for key, total in self.totals.items()
         }
         for name, numbers in zip(SUCCESS_MEASURES, (self.last_successes, list(self.best_successes.values()))):
-            if (success := _mean_of_given(numbers)) is not None:
+            if (success := _mean_without_nan(numbers)) is not None:
                 measures[name] = success
         return measures

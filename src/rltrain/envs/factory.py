@@ -22,42 +22,42 @@ class EnvFactory:
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: Stack = field(default_factory=dict)
     max_episode_steps: int | None = None
-    step_cap: int | None = None  # evaluation's own limit, on top of any other
+    step_cap: int | None = None  # evaluation's limit on an episode's length, in addition to any other
     num_agents: int | None = None
     ignore_keys: tuple[str, ...] = ()
     observation_kind: KindSetting = "auto"
     action_bound: float | None = None
-    convolves: bool = False  # whether a CNN was asked for, which makes a grid of a small map
-    # Those of a stored run, whose envs are read as they were when it began, whatever today's rules would choose.
+    convolves: bool = False  # whether the user chose a CNN, in which case even a small map is read as a grid
+    # A stored run keeps the spaces that it began with, even if this release would describe its env differently.
     stored_spaces: Spaces | None = None
-    seed: int = 0  # of the global generators while a copy is constructed
-    env_index: int = 0  # the number of its first copy among all the copies of the run
-    num_ranks: int = 1  # the ranks take turns in that numbering
-    needs_state: bool = False
-    wants_state: bool = False  # as `needs_state`, but an env without one will do
+    seed: int = 0  # seeds the global random generators while a copy is constructed
+    env_index: int = 0  # the number of this factory's first copy, among all the copies of the run
+    num_ranks: int = 1  # copies are numbered round-robin over the ranks
+    needs_state: bool = False  # whether the algorithm requires the env's global `state()`
+    wants_state: bool = False  # whether the algorithm uses `state()` if the env has one
     extra_key: str | None = None
-    info_keys: tuple[str, ...] = ()  # numbers that each step is to carry
-    episode_info: Reductions = field(default_factory=dict)  # and those that each episode is to sum up
+    info_keys: tuple[str, ...] = ()  # the info entries that each step passes to the algorithm
+    episode_info: Reductions = field(default_factory=dict)  # the info entries that are logged for each episode
     records_goals: bool = False  # whether each step also carries the columns of a `GoalRecorder`
     evaluating: bool = False
-    has_evaluation: bool = False  # whether further copies, which evaluate, live beside these
-    is_hardware: bool = False  # if so, it takes no trial steps
-    takes_calls: bool = False  # whether a callback may call its methods
-    given: GivenEnv | None = None  # what builds it, if `id` does not say
-    # What a batched simulator is asked for.
+    has_evaluation: bool = False  # whether evaluation's copies exist at the same time as these
+    is_hardware: bool = False  # real hardware must not be stepped just to test it
+    takes_calls: bool = False  # whether a callback may call the env's methods
+    given: GivenEnv | None = None  # the env or function that was passed to `rltrain.train`
+    # A batched simulator's constructor is given these two.
     num_envs: int = 1
     device: str = "cpu"
-    reseed_every: int = 2000
+    reseed_every: int = 2000  # see `ActionLog`
     replay_actions: bool = True
 
     @property
     def outer_limit(self) -> int | None:
-        """The limit on the agent's steps, counted above the wrappers."""
+        """The limit on an episode's length in agent steps, which is applied outside the wrappers."""
         return min(filter(None, (self.max_episode_steps, self.step_cap)), default=None)
 
     @property
     def is_bundled(self) -> bool:
-        """Whether the env and its wrappers all come with rltrain, and so are known to keep nothing across resets."""
+        """Whether the env and its wrappers all ship with rltrain, and so are known to keep no state across resets."""
         spec = self.spec()
         origin = str(spec.entry_point) if spec else self.id
         has_own_wrapper = any("_target_" in options for options in self.wrappers.values())
@@ -65,17 +65,17 @@ class EnvFactory:
 
     @property
     def needs_sharing_trial(self) -> bool:
-        """Whether several copies will live at once, and might share a world. A continued run has had its trial."""
+        """Whether to test that the copies are independent. A resumed run was tested when it began."""
         is_continued = self.stored_spaces is not None and not self.evaluating
         are_several = self.num_envs > 1 or (self.has_evaluation and not self.evaluating)
         return are_several and not is_continued and not self.is_bundled
 
     def for_copy(self, number: int) -> "EnvFactory":
-        """The factory whose first copy is this one's copy `number`."""
+        """Return the factory for this rank's copy `number`."""
         return replace(self, env_index=self.env_index + number * self.num_ranks)
 
     def spec(self) -> gym.envs.registration.EnvSpec | None:
-        """The Gymnasium registry's entry, if the env has one. `module:Id` names a module that registers it."""
+        """Return the env's entry in Gymnasium's registry, if any. In `module:Id`, the module registers the env."""
         if self.given:
             return None
         catalog.prepare_simulators()
@@ -83,11 +83,10 @@ class EnvFactory:
         if module and hasattr(import_user_module(module), name):
             return None
         if not module and name not in gym.registry:
-            catalog.find(name)  # imports the package of an extra
+            catalog.find(name)  # this imports the optional package that registers the env
         return catalog.find_spec(name)
 
     def import_modules(self) -> None:
-        """Those of the env and of its wrappers."""
         if (spec := self.spec()) and isinstance(spec.entry_point, str) and not self.is_bundled:
             import_user_module(spec.entry_point.partition(":")[0])
         for options in self.wrappers.values():
@@ -95,13 +94,13 @@ class EnvFactory:
                 import_object(options["_target_"])
 
     def constructor(self) -> Any:
-        """None for an id of Gymnasium's or PettingZoo's registry."""
+        """Return the user's class or function, or None for an id in Gymnasium's or PettingZoo's registry."""
         if self.given or ":" not in self.id or self.spec():
             return self.given
         return old_gym.registered_constructor(self.id.rpartition(":")[2]) or import_object(self.id)
 
     def entry_point(self, vectorized: bool = False) -> Any:
-        """What is called in the end, even for an id of Gymnasium's registry. None for one of PettingZoo's."""
+        """Return the class or function that creates the env, or None for an id in PettingZoo's registry."""
         if not (spec := self.spec()):
             return self.constructor()
         self.import_modules()

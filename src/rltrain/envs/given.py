@@ -1,4 +1,4 @@
-"""An env that was handed to `rltrain.train`, and so has no name that another process could import."""
+"""Supports an env that was passed to `rltrain.train` as an object, and so has no name that could be imported."""
 
 import copy
 import inspect
@@ -10,11 +10,12 @@ from unittest.mock import patch
 
 from gymnasium.utils import EzPickle
 
+from rltrain.envs.building.constructors import parameters
 from rltrain.envs.identity import identity_of
 from rltrain.envs.wrappers.layers import is_batched, layers
 from rltrain.errors import InputError
 
-# How such an env's id begins.
+# The `env.id` of such an env begins with this.
 PREFIX = "<python>:"
 _GIVE_A_FUNCTION = "Give a function that makes it, as in env=lambda: MyEnv()"
 
@@ -26,27 +27,27 @@ def is_env(value: Any) -> bool:
 
 
 class GivenEnv:
-    """Builds copies, from a function or a class, or from an env itself."""
+    """Calling it builds a copy of the env. `source` is a function, a class, or an env object to copy."""
 
     def __init__(self, source: Any) -> None:
         if not (is_env(source) or callable(source)):
             raise InputError(f"env= takes an env, its class or a function that makes one, but got {source!r:.60}.")
         self.source = source
-        self.is_only_one = False  # whether the run needs no second copy
+        self.is_only_one = False  # true if the run needs a single copy, so that `source` itself can be used
         self.latest: Any = None  # the innermost layer of the copy that was built last
         self.name = _name_of(source) if is_env(source) else getattr(source, "__name__", "<>")
         self.id = PREFIX + (self.name if self.name.isidentifier() else "env")
         self.module = getattr(source, "__module__", "")
-        self.identity = identity_of(source, "env")  # now, before building copies can change what it holds
+        self.identity = identity_of(source, "env")  # taken now, since building copies may change the source
 
     @property
     def __signature__(self) -> inspect.Signature:
         return inspect.Signature() if is_env(self.source) else inspect.signature(self.source)
 
     def __call__(self, **arguments: Any) -> Any:
-        parameters = self.__signature__.parameters
-        if "render_mode" not in parameters and all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-            arguments.pop("render_mode", None)  # it may have been given one already
+        names, takes_kwargs = parameters(self)
+        if "render_mode" not in names and not takes_kwargs:
+            arguments.pop("render_mode", None)  # the source may already set a render mode itself
         if not is_env(self.source):
             env = self.source(**arguments)
         elif arguments:
@@ -54,10 +55,10 @@ class GivenEnv:
         else:
             env = self.source if self.is_only_one else _copy_of(self.source)
         if is_env(env):
-            self._note(env)
+            self._remember(env)
         return env
 
-    def _note(self, env: Any) -> None:
+    def _remember(self, env: Any) -> None:
         *_, inner = layers(env)
         if inner is self.latest and not self.is_only_one:
             raise InputError("env= gave the same env twice, and a run needs several. Make a new one at each call.")
@@ -72,6 +73,7 @@ class GivenEnv:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """Make this the env that `given_env` returns, for the duration of the block."""
         with ExitStack() as self.stack:
             self.stack.callback(_current.reset, _current.set(self))
             yield
@@ -79,12 +81,12 @@ class GivenEnv:
     def prepare(self, num_envs: int, evaluates: bool) -> None:
         source = self.source
         self.is_only_one = not evaluates and (num_envs == 1 or (is_env(source) and is_batched(source)))
-        if is_env(source) and self.is_only_one and hasattr(source, "close"):  # it is the caller's to close
+        if is_env(source) and self.is_only_one and hasattr(source, "close"):  # the caller closes their own env
             self.stack.enter_context(patch.object(source, "close", lambda: None))
 
 
 def given_env(env_id: str) -> GivenEnv | None:
-    """None for any other kind of id."""
+    """Return the env that this id stands for, or None if the id is an ordinary one."""
     if not env_id.startswith(PREFIX):
         return None
     if (given := _current.get()) is None:
@@ -101,11 +103,11 @@ def _name_of(env: Any) -> str:
 
 
 def _copy_of(env: Any) -> Any:
-    """Attribute by attribute: an `EzPickle` would only call its constructor again, and lose any later change."""
-    rebuilt = [layer for layer in layers(env) if isinstance(layer, EzPickle)]
-    copies: dict[int, Any] = {id(layer): object.__new__(type(layer)) for layer in rebuilt}
+    """Deep-copy an env. An `EzPickle` is copied by attribute, since it would lose changes made after `__init__`."""
+    ez_pickles = [layer for layer in layers(env) if isinstance(layer, EzPickle)]
+    copies: dict[int, Any] = {id(layer): object.__new__(type(layer)) for layer in ez_pickles}
     try:
-        for layer in rebuilt:
+        for layer in ez_pickles:
             vars(copies[id(layer)]).update(copy.deepcopy(vars(layer), copies))
         return copy.deepcopy(env, copies)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Where a run's envs come from. The rest of rltrain asks a source for spaces and for batches, and nothing else."""
+"""The interface of an env backend. The rest of rltrain asks a source only for spaces and for batches of envs."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -10,12 +10,11 @@ from rltrain.spaces.agents import Spaces
 
 
 class EnvSource(ABC):
-    """`threads` is what a batch may use, and `timeout` the seconds after which a silent process counts as hung."""
+    """A batch may use `threads` cores. A worker that does not answer for `timeout` seconds counts as hung."""
 
-    backend: ClassVar[str]  # its value of env.backend
-    # How many envs evaluate together. None is as many as train.
-    evaluation_envs: ClassVar[int | None] = None
-    note = ""  # for the banner
+    backend: ClassVar[str]  # the value of env.backend that selects this source
+    evaluation_envs: ClassVar[int | None] = None  # the batch size for evaluation; None means the same as for training
+    note = ""  # a line about the envs, for the banner
 
     def __init__(self, factory: EnvFactory, threads: int, timeout: float, spaces: Spaces | None = None) -> None:
         self.factory = factory
@@ -25,24 +24,24 @@ class EnvSource(ABC):
 
     @classmethod
     def recognizes(cls, factory: EnvFactory) -> bool:
-        """Whether this is the kind of env that it is for."""
+        """Return whether this source is meant for this kind of env."""
         return True
 
     @classmethod
     def incompatibility(cls, factory: EnvFactory) -> str | None:
-        """Why it would not be right for an env that it recognises, or None."""
+        """Return the reason why it cannot run an env that it recognises, or None if it can."""
         return None
 
     def describe(self) -> Spaces:
-        """From a copy that is built for the purpose and closed, so that the envs that train begin untouched."""
+        """Return the spaces of a temporary copy, so that the envs that train start untouched."""
         return probe_spaces(self.factory)
 
     @abstractmethod
     def build(self, num_envs: int) -> VectorEnv: ...
 
     def size(self, asked: int) -> int:
-        """How many envs a batch will have."""
+        """Return how many envs a batch will have when `asked` are requested."""
         return asked
 
     def close(self) -> None:  # noqa: B027
-        """Whatever it holds and has not handed on in a batch."""
+        """Close any env that the source has built but not yet returned from `build`."""

@@ -1,4 +1,4 @@
-"""Films an episode as MP4. It happens in a worker process, so a renderer's crash cannot end a run."""
+"""Records an episode as MP4. It does so in a worker process, so that a crash of the renderer cannot end the run."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces
 
-# The encoder writes it last, so it also shows that a video is complete.
+# The encoder writes this comment last, so it marks a video both as rltrain's and as complete.
 COMMENT = "Filmed by rltrain"
 
 
@@ -34,7 +34,7 @@ def has_display() -> bool:
 
 
 class _FrameWriter(AdapterWrapper):
-    """Writes the first episode."""
+    """Writes the frames of the env's first episode to a video file."""
 
     def __init__(self, inner: Adapter, path: Path) -> None:
         super().__init__(inner)
@@ -48,14 +48,14 @@ class _FrameWriter(AdapterWrapper):
         return result
 
     def step(self, actions: list[Any]) -> AdapterStep:
-        outcome = self.inner.step(actions)
+        step = self.inner.step(actions)
         self._add_frame()
-        if outcome.over and self.writer and not self.finished:
+        if step.over and self.writer and not self.finished:
             self.writer.close()
             self.finished = True
             if not (self.path.exists() and is_own_video(self.path)):
                 raise self._encoder_failed()
-        return outcome
+        return step
 
     def _add_frame(self) -> None:
         import imageio_ffmpeg
@@ -92,17 +92,17 @@ def _build_recorded(
 
 
 class VideoRecorder:
-    """Creating one finds a renderer that works here, or raises with the remedy."""
+    """The constructor finds a renderer that works on this machine, or raises an error that says what to install."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, timeout: float) -> None:
         self.factory = factory
         self.spaces = spaces
         self.timeout = timeout
         uses_mujoco = "mujoco" in sys.modules
-        choices = ["egl", "osmesa"] if uses_mujoco and not has_display() and "MUJOCO_GL" not in os.environ else [None]
-        for choice in choices:
+        is_headless = uses_mujoco and not has_display() and "MUJOCO_GL" not in os.environ
+        for gl_backend in ["egl", "osmesa"] if is_headless else [None]:
             self.variables = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
-            self.variables |= {"MUJOCO_GL": choice, "PYOPENGL_PLATFORM": choice} if choice else {}
+            self.variables |= {"MUJOCO_GL": gl_backend, "PYOPENGL_PLATFORM": gl_backend} if gl_backend else {}
             try:
                 with tempfile.TemporaryDirectory() as folder, closing(self.envs(Path(folder, "trial.mp4"))) as envs:
                     envs.reset(0)
@@ -117,6 +117,6 @@ class VideoRecorder:
         raise InputError(f"cannot film {factory.id} ({cause}). {remedy}")
 
     def envs(self, path: Path) -> AsyncEnvs:
-        """One env, whose first episode is written to `path`."""
+        """Return a batch of one env, whose first episode is written to `path`."""
         build = partial(_build_recorded, path.resolve(), self.variables)
         return AsyncEnvs(self.factory, self.spaces, 1, 1, self.timeout, build, silent=True)

@@ -1,1 +1,1 @@
-"""What agents see and do, as named parts. No torch."""
+"""Describes observations and actions as named parts, for each agent. This package does not import torch."""

@@ -1,6 +1,6 @@
-"""An action's parts, and how an algorithm's action becomes one of the env's space.
+"""Splits an action into parts, and converts between an algorithm's actions and the env's.
 
-Algorithms see one flat row, part after part: values in [-1, 1] for a Box, and else an index from 0 for each choice.
+An algorithm's action is one flat row of all the parts: values in [-1, 1] for a Box, and otherwise indices from 0.
 """
 
 from collections.abc import Sequence
@@ -16,18 +16,19 @@ from rltrain.spaces.observations import MASK_KEY
 
 # Envs write "no bound" as infinity or as the largest float32.
 LARGEST_BOUND = 1e30
-# A dimension with one bound has a logarithmic scale. Exploration noise of 1 changes its exponent by this much.
+# A dimension with one bound has an exponential scale. A change of 1 in the policy's output changes the exponent by
+# this.
 GROWTH = 1 / 3
-# It reaches the bound at the first of these exponents, and stops growing at the second.
+# The action equals its bound at the least exponent, and stops growing at the greatest.
 LEAST_EXPONENT = -3
 MOST_EXPONENT = 20
 
 
 class ContinuousPart:
-    """The policy's value u becomes `centre + radius * u`, so that [-1, 1] spans a dimension's bounds.
+    """Maps the policy's output u to `centre + radius * u`, so that [-1, 1] spans a dimension's bounds.
 
-    With only a lower bound b, it becomes b + max(|b|, 1) (exp(u / 3) - exp(-3)). An upper one mirrors that.
-    It covers many orders of magnitude, and exploration does not begin in a clipped region, where nothing is learned.
+    With only a lower bound b, u maps to b + max(|b|, 1) (exp(u / 3) - exp(-3)), and an upper bound mirrors that. This
+    scale covers many orders of magnitude, and exploration does not start where actions are clipped.
     """
 
     def __init__(self, space: spaces.Box, path: Path = (), scales_one_sided: bool = True) -> None:
@@ -44,7 +45,7 @@ class ContinuousPart:
         low = np.where(self.bounded, self.low, -1.0)
         high = np.where(self.bounded, self.high, 1.0)
         bound = np.select([self.side > 0, self.side < 0], [self.low, self.high])
-        # Envs write "positive" as a bound of 0.001 or so, which says as little about the units as 0 does.
+        # A tiny bound such as 0.001 only means "positive" and says nothing about the units, so use at least 1.
         self.radius = np.where(self.side, np.maximum(np.abs(bound), 1), (high - low) / 2)
         self.centre = (high + low) / 2 + bound - self.side * self.radius * np.exp(LEAST_EXPONENT)
         self.is_integer = not np.issubdtype(space.dtype, np.floating)
@@ -93,7 +94,7 @@ class DiscretePart:
         return np.ravel(action) - self.start
 
     def restrict(self, allowed: np.ndarray, whole_mask: Any) -> None:
-        """Apply this part of the env's mask, flat or as one array per choice, to `allowed` [size, most options]."""
+        """Write this part of the env's mask into `allowed` [size, most options]. It may be flat, or one per choice."""
         try:
             mask = pick(whole_mask, self.path)
         except (KeyError, IndexError, TypeError):
@@ -103,13 +104,13 @@ class DiscretePart:
         if mask is None:
             return
         is_by_choice = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.object_
-        flat = np.concatenate([np.ravel(each) for each in mask]) if is_by_choice else np.ravel(mask)
+        flat = np.concatenate([np.ravel(choice_mask) for choice_mask in mask]) if is_by_choice else np.ravel(mask)
         if flat.size != self.choices.sum():
             raise InputError(
                 f"{dotted(MASK_KEY, self.path)} has {flat.size} entries, but {self.space} needs {self.choices.sum()}."
             )
         for row, options in zip(allowed, np.split(flat, np.cumsum(self.choices)[:-1])):
-            if options.any():  # last observations often allow nothing
+            if options.any():  # a terminal observation often allows no action
                 row[: options.size] = options != 0
 
 
@@ -117,7 +118,7 @@ ActionPart = ContinuousPart | DiscretePart
 
 
 def with_bound(space: spaces.Space, bound: float) -> spaces.Space:
-    """With ± `bound` wherever a Box has none."""
+    """Return the space with ± `bound` in place of every missing bound of a Box."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, with_bound(part, bound)) for key, part in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
@@ -126,9 +127,9 @@ def with_bound(space: spaces.Space, bound: float) -> spaces.Space:
         return space
     low = np.where(space.low > -LARGEST_BOUND, space.low, np.minimum(-bound, space.high))
     high = np.where(space.high < LARGEST_BOUND, space.high, np.maximum(bound, low))
-    if (is_closed := (low == high) & (space.low < space.high)).any():
+    if (is_empty := (low == high) & (space.low < space.high)).any():
         raise InputError(
-            f"env.action_bound={bound:g} leaves no room for an action whose own bound is {low[is_closed][0]:g}. "
+            f"env.action_bound={bound:g} leaves no room for an action whose own bound is {low[is_empty][0]:g}. "
             "Give a larger one."
         )
     return spaces.Box(low.astype(space.dtype), high.astype(space.dtype), dtype=space.dtype.type)
@@ -157,12 +158,12 @@ class ActionSlot:
 
     continuous: bool
     columns: slice  # in the flat row
-    mask_field: str  # where a batch of observations holds its mask, if any option can be disallowed
+    mask_field: str  # the key under which a batch of observations holds its action mask
     usable: np.ndarray  # [agents, *shape]: false on padding
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """What a policy outputs: [dimensions] means, or [choices made, most options of a choice] logits."""
+        """The shape of a policy's output: [dimensions] for means, or [choices, most options] for logits."""
         return self.usable.shape[1:]
 
 
@@ -189,7 +190,7 @@ def _usable(parts: Sequence[Any]) -> np.ndarray:
 
 
 class ActionCodec:
-    """Between one agent's actions and the flat row."""
+    """Converts between one agent's actions in the env and the algorithm's flat row."""
 
     def __init__(self, space: spaces.Space, parts: list[ActionPart], slots: list[ActionSlot]) -> None:
         self.space = space

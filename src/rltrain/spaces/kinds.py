@@ -1,4 +1,4 @@
-"""Decides whether each array of an observation is a vector, an image or a grid, and drops the keys to ignore."""
+"""Decides whether each array of an observation is a vector, an image or a grid, and drops ignored keys."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -13,16 +13,16 @@ from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import Path, is_within, key_of, leaves
 from rltrain.spaces.observations import Arrays, ObservationPart
 
-# One word for all parts, or one for each key.
+# The value of env.observation_kind: one kind for all parts, or a kind for each key.
 KindSetting = str | Mapping[str, str]
 
-# An array this many cells a side is large enough for the CNNs that read pictures.
+# The image CNNs need at least this height and width.
 PICTURE_SIDE = 16
-# A picture is known by a value of at least this.
+# An array counts as an image once it holds a value of at least this.
 BRIGHT = 64
-# Beside codes up to this one, 255 is a code too, as for an unknown cell.
+# If all other values are at most this, then 255 is a cell code (such as "unknown") and not a white pixel.
 SMALL_CODE = 16
-# An array of a picture's size that stays dark for this many observations holds codes.
+# An image-sized array that stays dark for this many observations is a grid of cell codes.
 MOST_OBSERVATIONS = 200
 MIN_BYTE_MAP_SIDE = 5
 MIN_MAP_SIDE = 3
@@ -44,7 +44,7 @@ def without_keys(space: spaces.Space, keys: Collection[str], path: Path = ()) ->
         kept = [key for key in space.spaces if key_of((*path, key)) not in keys]
         return spaces.Dict([(key, without_keys(space[key], keys, (*path, key))) for key in kept])
     if isinstance(space, spaces.Tuple):
-        # An empty Dict keeps the others at their indices.
+        # An empty Dict replaces an ignored entry, so that the other entries keep their indices.
         return spaces.Tuple(
             spaces.Dict() if key_of((*path, index)) in keys else without_keys(part, keys, (*path, index))
             for index, part in enumerate(space.spaces)
@@ -52,56 +52,56 @@ def without_keys(space: spaces.Space, keys: Collection[str], path: Path = ()) ->
     return space
 
 
-class _Values:
-    """What has been seen of one array, by all the agents that have it."""
+class _ValueRange:
+    """The largest values that one array has held, over all the agents that observe it."""
 
     def __init__(self) -> None:
         self.highest = 0.0
-        self.highest_but_white = 0.0
+        self.highest_below_255 = 0.0
 
     def add(self, values: np.ndarray) -> None:
         self.highest = max(self.highest, float(values.max()))
-        self.highest_but_white = max(self.highest_but_white, float(values.max(initial=0, where=values != 255)))
+        self.highest_below_255 = max(self.highest_below_255, float(values.max(initial=0, where=values != 255)))
 
     @property
     def are_pixels(self) -> bool:
-        return self.highest >= BRIGHT and not 0 < self.highest_but_white <= SMALL_CODE
+        return self.highest >= BRIGHT and not 0 < self.highest_below_255 <= SMALL_CODE
 
 
 def choose_kinds(
     described: Spaces, batches: Iterable[Arrays], setting: KindSetting, convolves: bool
 ) -> tuple[dict[str, str], ...]:
-    """Return each agent's kinds, by the name of the array. `convolves` says that a CNN was asked for.
+    """Return each agent's kinds, by the array's name. `convolves` says that the user chose a CNN.
 
-    `described` has no kinds yet, and `batches` are its observations from the first on.
-    They are drawn only while the spaces and the values so far leave a kind open.
+    `described` has no kinds yet, and `batches` yields its observations. A batch is requested only while some kind is
+    still undecided.
     """
     by_agent = [[part for part in parts if part.kind != "categorical"] for parts in described.observations]
     kinds = tuple({part.name: _kind(part, parts, setting, convolves) for part in parts} for parts in by_agent)
     undecided = [
         (agent, part) for agent, parts in enumerate(by_agent) for part in parts if kinds[agent][part.name] == "either"
     ]
-    # Agents share what they have seen of a name, since they must read their images alike.
-    seen: dict[str, _Values] = defaultdict(_Values)
+    # Agents pool their values for each name, since all of them must treat that array in the same way.
+    ranges: dict[str, _ValueRange] = defaultdict(_ValueRange)
     for number, batch in enumerate(islice(batches, MOST_OBSERVATIONS if undecided else 0)):
         for agent, part in undecided:
             if number == 0 or _is_large(part):
-                seen[part.name].add(batch[part.field][:, agent, : part.shape[0]])
-        if all(seen[part.name].are_pixels for _, part in undecided if _is_large(part)):
+                ranges[part.name].add(batch[part.field][:, agent, : part.shape[0]])
+        if all(ranges[part.name].are_pixels for _, part in undecided if _is_large(part)):
             break
     for agent, part in undecided:
-        values = seen[part.name]
-        # Where nothing has shown, only the three channels of a colour camera speak for pixels.
+        values = ranges[part.name]
+        # An array that was always 0 counts as an image only if it has three channels.
         is_dark_camera = values.highest == 0 and _is_large(part) and _sides(part)[-3:-2] == [3]
         kinds[agent][part.name] = "image" if values.are_pixels or is_dark_camera else "grid"
     return kinds
 
 
 def _kind(part: ObservationPart, parts: list[ObservationPart], setting: KindSetting, convolves: bool) -> str:
-    """`parts` are all the arrays of this agent. "either" is an image or a grid, as its values will tell."""
+    """Return a part's kind, or "either" if its values must decide between image and grid. `parts` are the agent's."""
     shape = part.space.shape
     if isinstance(setting, str):
-        # One word leaves alone the plain vectors that stand beside a map.
+        # A single setting for all parts does not apply to flat vectors if the agent also has a 2D array.
         has_map = any(len(other.space.shape) > 1 for other in parts)
         kind = "auto" if has_map and len(shape) < 2 else setting
     else:
@@ -135,7 +135,7 @@ def _kind_by_space(part: ObservationPart, convolves: bool) -> str:
 
 
 def _sides(part: ObservationPart) -> list[int]:
-    """The array's shape, with its height and width last."""
+    """Return the array's shape, with its height and width last."""
     return [part.space.shape[axis] for axis in part.axes]
 
 

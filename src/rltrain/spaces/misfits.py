@@ -1,6 +1,6 @@
-"""Compares one agent's parts with those that its policy was trained on, for `Spaces.misfit`.
+"""Compares an agent's spaces with those that its policy was trained on, for `Spaces.misfit`.
 
-A comparison is made only if all the earlier ones were equal.
+The comparisons are lazy, and the caller stops at the first difference, so each may assume that the earlier ones match.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from rltrain.spaces.actions import LARGEST_BOUND, ActionPart, ContinuousPart
 from rltrain.spaces.nested import describe_space, dotted, key_of
 from rltrain.spaces.observations import ObservationPart
 
-# What is compared, in words, with its value in training and its value here.
+# A description of what is compared, followed by its value in training and its value now.
 Comparison = tuple[str, *tuple[object, ...]]
 
 
@@ -33,7 +33,7 @@ def _names(parts: Sequence[ObservationPart | ActionPart]) -> str:
 
 
 def _compare_observation(before: ObservationPart, now: ObservationPart) -> Iterator[Comparison]:
-    """A Box's bounds matter only where they scale it."""
+    """Compare one part. A Box's bounds are compared only if they change how the part is scaled."""
     is_same = _axes(before.space.shape) == _axes(now.space.shape) and before.shape == now.shape
     if "categorical" in (before.kind, now.kind):
         is_same = is_same and before.kind == now.kind and _choices(before) == _choices(now)
@@ -70,10 +70,10 @@ def _range(part: ActionPart, index: int) -> str:
 
 
 def _number(value: float) -> str:
-    """Rounded to float32, so that the same bound in another dtype reads the same."""
+    """Format a bound as float32, so that the same bound in another dtype compares equal."""
     return str(np.float32(value + 0.0 if abs(value) < LARGEST_BOUND else value * np.inf)).removesuffix(".0")
 
 
 def _axes(shape: tuple[int, ...] | None) -> list[int]:
-    """Axes of length 1 change no meaning."""
+    """Return the shape without its axes of length 1, which do not change the meaning."""
     return [length for length in shape or () if length != 1]

@@ -12,7 +12,7 @@ SUPPORTED_IN_WORDS = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tu
 
 
 def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Keys are sorted, so that their order in the env never matters."""
+    """Yield the path and the space of each leaf. Dict keys are sorted, so that their order in the env never matters."""
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):
             yield from leaves(space[key], (*path, key))
@@ -24,7 +24,7 @@ def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def assemble(space: spaces.Space, values: Iterator[Any]) -> Any:
-    """A value of `space`, from one value for each of its `leaves`."""
+    """Build a value of `space` from one value for each of its `leaves`."""
     if isinstance(space, spaces.Dict):
         return {key: assemble(space[key], values) for key in sorted(space.spaces, key=str)}
     if isinstance(space, spaces.Tuple):
@@ -39,7 +39,7 @@ def pick(value: Any, path: Path) -> Any:
 
 
 def key_of(path: Path) -> str:
-    """As a user names it."""
+    """Return the dotted key by which a user names this path."""
     return ".".join(map(str, path))
 
 
@@ -52,7 +52,7 @@ def dotted(root: str, path: Path) -> str:
 
 
 def describe_space(space: spaces.Space) -> str:
-    """A short form: a Box's own prints every bound."""
+    """Describe a space briefly. A Box's own `repr` prints every bound."""
     if isinstance(space, spaces.Dict):
         return "{" + ", ".join(f"{key}: {describe_space(space[key])}" for key in sorted(space.spaces, key=str)) + "}"
     if isinstance(space, spaces.Tuple):

@@ -1,4 +1,4 @@
-"""An observation's named parts. Here they are only checked and copied: networks/inputs.py encodes them."""
+"""Splits an observation into named parts, and checks and copies their values. networks/inputs.py encodes them."""
 
 import math
 import shlex
@@ -14,11 +14,11 @@ from rltrain.errors import InputError
 from rltrain.spaces.nested import SUPPORTED, SUPPORTED_IN_WORDS, Path, dotted, is_within, leaves, pick
 
 MASK_KEY = "action_mask"
-# What an absent agent has for a categorical part. Its one-hot form is all zeros.
+# The value of an absent agent's categorical part. Its one-hot encoding is all zeros.
 NO_CATEGORY = -1
 
 Arrays = dict[str, np.ndarray]
-# The keys of a nested observation to read, with dots for those within others. None reads everything.
+# The dotted keys of a nested observation that a network reads. None means all of them.
 Keys = Collection[str] | None
 
 
@@ -32,7 +32,7 @@ class ObservationPart:
     path: Path
     space: Any
     kind: Literal["vector", "categorical", "image", "grid"]
-    field: str  # where a batch of observations holds it
+    field: str  # the key under which a batch of observations holds it
 
     @property
     def name(self) -> str:
@@ -47,7 +47,7 @@ class ObservationPart:
 
     @cached_property
     def axes(self) -> tuple[int, ...]:
-        """For an image or a grid, the order of axes that puts its channels and stacked frames first."""
+        """The axis order that puts the channels and stacked frames of an image or a grid first."""
         return channels_first(self.space.shape)
 
     @cached_property
@@ -69,7 +69,7 @@ class ObservationPart:
 
     @cached_property
     def full_scale(self) -> float:
-        """What a network divides it by, to bring bytes and pixels into [0, 1]."""
+        """The number by which a network divides this part, to bring bytes and pixels into [0, 1]."""
         top = float(self.space.high.max()) if isinstance(self.space, spaces.Box) else 1.0
         if self.kind == "image":
             return top if 1 < top <= 65535 else 1.0
@@ -83,9 +83,9 @@ class ObservationPart:
         except (ValueError, KeyError, IndexError, TypeError):
             raise InputError(f"{self.name} does not fit its space, {space}. Got {observation!r:.200}") from None
         if value.shape != space.shape:
-            value = self._with_own_shape(value)
+            value = self._reshaped(value)
         if value.dtype != space.dtype:
-            self._check_nothing_is_lost(value)
+            self._check_cast_is_exact(value)
         if self.is_spatial:
             target[:] = value.transpose(self.axes).reshape(target.shape)
         elif self.kind == "categorical":
@@ -96,8 +96,8 @@ class ObservationPart:
         else:
             target[: value.size] = value.ravel()
 
-    def _with_own_shape(self, value: np.ndarray) -> np.ndarray:
-        """Only axes of length 1 may differ: any other reshaping would be a guess."""
+    def _reshaped(self, value: np.ndarray) -> np.ndarray:
+        """Reshape a value to its space's shape. Only axes of length 1 may differ, since anything else is ambiguous."""
         shape = self.space.shape
         if value.squeeze().shape != tuple(length for length in shape if length != 1):
             raise InputError(
@@ -105,7 +105,7 @@ class ObservationPart:
             )
         return value.reshape(shape)
 
-    def _check_nothing_is_lost(self, value: np.ndarray) -> None:
+    def _check_cast_is_exact(self, value: np.ndarray) -> None:
         dtype = self.space.dtype
         if value.dtype.kind in "biuf":
             if dtype.kind == "f":
@@ -149,16 +149,16 @@ def _parts_of(space: spaces.Space, kinds: Mapping[str, str]) -> list[Observation
 def observation_parts(
     agent_spaces: Sequence[spaces.Space], kinds: Sequence[Mapping[str, str]]
 ) -> list[list[ObservationPart]]:
-    """Each agent's parts.
+    """Return each agent's parts, with the field that stores each.
 
-    A field is named after its part. Where agents differ, their first images or grids share a field, and so do their
-    first other parts, and their second, and so on.
+    A field is named after its part. If agents have different parts, each agent's nth image or grid shares one field,
+    and so does each agent's nth other part.
     """
     fields: dict[tuple[bool, int], str] = {}
     by_agent = []
-    for space, own_kinds in zip(agent_spaces, kinds):
+    for space, agent_kinds in zip(agent_spaces, kinds):
         placed: list[ObservationPart] = []
-        for part in _parts_of(space, own_kinds):
+        for part in _parts_of(space, agent_kinds):
             position = part.is_spatial, sum(earlier.is_spatial == part.is_spatial for earlier in placed)
             if position not in fields:
                 is_taken = part.name in fields.values()

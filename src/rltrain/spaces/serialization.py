@@ -1,4 +1,4 @@
-"""Spaces as the JSON that a checkpoint holds."""
+"""Converts `Spaces` to and from the JSON that a checkpoint holds."""
 
 from dataclasses import fields
 from typing import Any

@@ -1,4 +1,4 @@
-"""How a command's ending becomes its exit code."""
+"""Turns a command's result or error into its exit code."""
 
 import signal
 import sys
@@ -8,13 +8,13 @@ from collections.abc import Callable
 from rltrain.errors import InputError, RunError
 from rltrain.trust.secrets import hiding_secrets
 
-# Of a run that can be continued: EX_TEMPFAIL, or this plus a signal's number.
+# A run that can be resumed exits with PAUSED (EX_TEMPFAIL), or with SIGNALLED plus the signal's number.
 PAUSED = 75
 SIGNALLED = 128
 
 
 def exit_code_of(action: Callable[[], int]) -> int:
-    """Run `action`. An error becomes a message and an exit code; only an unforeseen one shows its traceback."""
+    """Run `action`, and return its exit code. An expected error prints a message, and any other a traceback."""
     try:
         with hiding_secrets():
             return action()

@@ -1,4 +1,4 @@
-"""The global random generators of Python, NumPy and torch, which users' code may draw from."""
+"""Saves, restores and seeds the global random generators of Python, NumPy and torch, which users' code may use."""
 
 import random
 import sys
@@ -14,10 +14,10 @@ States = dict[str, Any]
 
 
 def generators() -> list[str]:
-    """A worker has torch only if the user's code imports it."""
+    """Return the names of the generators in this process. A worker has torch only if the user's code imports it."""
     if not (torch := sys.modules.get("torch")):
         return ["python", "numpy"]
-    return ["python", "numpy", "torch"] + ["cuda"] * torch.cuda.is_initialized()
+    return ["python", "numpy", "torch", "cuda"] if torch.cuda.is_initialized() else ["python", "numpy", "torch"]
 
 
 def get_states(names: list[str] | None = None) -> States:
@@ -44,25 +44,25 @@ def set_states(states: States) -> None:
 
 
 def seed_generators(seed: int, names: list[str] | None = None) -> None:
+    global_seed = derive_env_seed(seed, "global")
     for name in names or generators():
-        own_seed = derive_env_seed(seed, "global")
         if name == "cuda":
-            sys.modules["torch"].cuda.manual_seed(own_seed)
+            sys.modules["torch"].cuda.manual_seed(global_seed)
         elif name == "torch":
-            sys.modules["torch"].default_generator.manual_seed(own_seed)
+            sys.modules["torch"].default_generator.manual_seed(global_seed)
         else:
-            (random if name == "python" else np.random).seed(own_seed)
+            (random if name == "python" else np.random).seed(global_seed)
 
 
 def seed_cuda(device: str, seed: int) -> None:
-    """That of a GPU exists only once the GPU is in use."""
+    """Select the GPU and seed its generator, which exists only once the GPU is in use."""
     sys.modules["torch"].cuda.set_device(device)
     seed_generators(seed, ["cuda"])
 
 
 @contextmanager
 def global_randomness(seed: int) -> Iterator[None]:
-    """Seed the global generators, and put them back afterwards."""
+    """Seed the global generators for the block, and restore their states afterwards."""
     outer = get_states()
     seed_generators(seed)
     try:

@@ -1,4 +1,4 @@
-"""Imports that can fail for a reason the user can fix: their own modules, and extras."""
+"""Imports users' modules and optional packages, with errors that say how to fix a failure."""
 
 import importlib
 import importlib.util
@@ -14,10 +14,10 @@ from rltrain.errors import InputError, suggest
 from rltrain.system.global_random import global_randomness
 from rltrain.system.tracebacks import describe_error
 
-# The packages of the modules that a config names. rltrain's own dependencies never count as the user's.
+# The packages of the modules that a config names. rltrain's own dependencies never count as the user's code.
 _named_packages: set[str] = set()
 _DEPENDENCIES = {"ale_py", "gymnasium", "mpe2", "pettingzoo", "rltrain", "torch"}
-# The packages of the envs that come with rltrain or its extras. No file in the working folder can stand in for one.
+# The packages of the envs that ship with rltrain or its extras. A file in the working folder must not shadow them.
 ENV_PACKAGES = {"ale_py", "gymnasium", "lbforaging", "minatar", "minigrid", "mpe2", "pettingzoo"}
 _EXTRAS = {
     "lbforaging": "multiagent",
@@ -40,13 +40,13 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def require_extra(module: str, extra: str) -> None:
-    """Without importing it."""
+    """Check that an optional package is installed, without importing it."""
     if importlib.util.find_spec(module) is None:
         raise InputError(f"{module} is missing: it is part of the {extra} extra. {install_hint(extra)}")
 
 
 def is_users_module(name: str) -> bool:
-    """Whether it is imported, and is neither Python's, rltrain's nor installed as a release."""
+    """Return whether a module is imported and is not part of Python, of rltrain or of an installed package."""
     file = getattr(sys.modules.get(name), "__file__", None)
     package = name.partition(".")[0]
     is_known = package == "rltrain" or package in sys.stdlib_module_names
@@ -55,7 +55,7 @@ def is_users_module(name: str) -> bool:
 
 @cache
 def _is_installed(package: str, file: str) -> bool:
-    """In an environment, or by `pip install --target`, which leaves the package's record beside it."""
+    """Return whether a file is in site-packages, or beside the dist-info that `pip install --target` writes."""
     folders = Path(file).parents
     return any(folder.name in ("site-packages", "dist-packages") for folder in folders) or any(
         folder.name == package and any(folder.parent.glob(f"{package}-*.dist-info")) for folder in folders
@@ -63,12 +63,12 @@ def _is_installed(package: str, file: str) -> bool:
 
 
 def is_named_by_user(name: str) -> bool:
-    """Whether this module's package holds an env, a wrapper or a callback that the user named, installed or not."""
+    """Return whether this module's package, installed or not, has an env, wrapper or callback that the user named."""
     return name.partition(".")[0] in _named_packages - _DEPENDENCIES
 
 
 def own_code(*classes: type) -> Callable[[str], bool]:
-    """A test, by a module's name, for the code behind these classes: a user's loose files, and their packages."""
+    """Return a function that tells whether a module is the user's, or is in the package of one of these classes."""
     packages = {base.__module__.partition(".")[0] for kind in classes for base in kind.__mro__}
     packages -= {"rltrain", "torch", *sys.stdlib_module_names}
     return cache(lambda name: name.partition(".")[0] in {*packages, "__main__"} or is_users_module(name))
@@ -85,7 +85,7 @@ def import_user_module(name: str) -> ModuleType:
     previous = sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     try:
-        with global_randomness(0):  # what it draws as it loads is then the same in every worker, and after a resume
+        with global_randomness(0):  # then random draws at import are the same in every process
             return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
@@ -98,7 +98,7 @@ def import_user_module(name: str) -> ModuleType:
 
 
 def import_object(target: str) -> Any:
-    """The object named by `module:name`, or by Hydra's spelling `module.name`."""
+    """Import the object named by `module:name`, or by Hydra's spelling `module.name`."""
     module_name, _, name = target.rpartition(":" if ":" in target else ".")
     if not module_name:
         raise InputError(f"{target} is not of the form module:Name.")

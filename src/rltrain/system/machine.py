@@ -1,4 +1,4 @@
-"""What this process may use: cores and memory, within any limit of a container, a scheduler or a shell."""
+"""Finds the cores and memory that this process may use, within any limit of a container, a scheduler or a shell."""
 
 import ctypes
 import math
@@ -16,14 +16,14 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def _read_cgroup(name: str, controller: str = "") -> list[str]:
-    """A control file of this process's cgroup and of each one above it. Only v1 has a tree for each `controller`."""
+    """Read a control file in this process's cgroup and in its ancestors. `controller` is only for cgroup v1."""
     files = []
     try:
         for line in OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if controller in controllers.split(","):
-                own = Path(path.lstrip("/"))
-                files += [CGROUP_ROOT / controller / folder / name for folder in (own, *own.parents)]
+                cgroup = Path(path.lstrip("/"))
+                files += [CGROUP_ROOT / controller / folder / name for folder in (cgroup, *cgroup.parents)]
         return [file.read_text().strip() for file in files if file.is_file()]
     except OSError:
         return []
@@ -40,7 +40,7 @@ def allowed_cores() -> int:
 
 
 def allowed_memory() -> int:
-    """Bytes of main memory. Under `ulimit -v`, no more than can still be mapped."""
+    """Return the bytes of RAM that this process may use. Under `ulimit -v`, that is what can still be mapped."""
     cgroups = _read_cgroup("memory.max") + _read_cgroup("memory.limit_in_bytes", "memory")
     limits = [int(limit) for limit in cgroups if limit != "max"]
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
@@ -50,7 +50,7 @@ def allowed_memory() -> int:
 
 
 def keep_freed_memory() -> None:
-    """glibc returns large blocks at once, so every large batch would be paged in anew. Keep up to 256 MB."""
+    """Make glibc keep up to 256 MB of freed memory. Otherwise every large batch would page-fault again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold = -1
         mmap_threshold = -3
@@ -58,21 +58,21 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
-def _about_processor(*headings: str) -> str:
+def _cpuinfo_field(*headings: str) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(headings)), "")
 
 
 def processor_name() -> str:
-    return _about_processor("model name") or platform.processor() or platform.machine()
+    return _cpuinfo_field("model name") or platform.processor() or platform.machine()
 
 
 def processor_features() -> str:
-    return _about_processor("flags", "Features")
+    return _cpuinfo_field("flags", "Features")
 
 
 @cache
 def installed_version(package: str) -> str:
-    """Of the code that this process has loaded, even if another is installed while it runs."""
+    """Return a package's version. It is cached, so that an upgrade during the run does not change the answer."""
     return version(package)

@@ -1,19 +1,19 @@
-"""Settings for a process that is rltrain's own, as opposed to a user's script that calls it."""
+"""Tunes a process that rltrain's command started. A user's script that calls rltrain keeps its own settings."""
 
 import atexit
 import gc
 import os
 import sys
 
-# Allocations between collections. At Python's 700, much of importing torch goes on walking its objects.
+# Allocations between garbage collections. At Python's default of 700, collections slow the import of torch.
 GARBAGE_THRESHOLD = 100_000
-# Turns that an idle OpenMP thread spins before it sleeps. At libgomp's 300,000, two runs that share their cores each
-# spin while the thread that they wait for cannot run, and take over ten times as long.
+# How many times an idle OpenMP thread spins before it sleeps. At libgomp's default of 300,000, two runs that share
+# cores spin while waiting for threads that cannot run, and take over ten times as long.
 SPIN_COUNT = 500
 
 
 def configure_process() -> None:
-    """Call it before torch is imported, which is when OpenMP reads its settings."""
+    """Apply the settings. Call it before importing torch, which is when OpenMP reads them."""
     gc.set_threshold(GARBAGE_THRESHOLD)
     atexit.register(_collect_once)
     if "OMP_WAIT_POLICY" not in os.environ:
@@ -21,7 +21,7 @@ def configure_process() -> None:
 
 
 def _collect_once() -> None:
-    """Spare Python its several collections at exit. One is needed, or C libraries report the envs as leaked."""
+    """Collect once, so that C libraries report no leaked envs, and skip Python's slow collections at exit."""
     gc.collect()
-    if "triton" not in sys.modules:  # which reports as leaked what only Python's last collections free
+    if "triton" not in sys.modules:  # Triton reports leaks unless Python's last collections run
         gc.freeze()

@@ -1,6 +1,6 @@
 """Finds and ends the programs that an env has started and left running.
 
-They are known by a mark: an environment variable, which they inherit even if they leave their parent's session.
+They are identified by a mark: an environment variable that they inherit, even if they leave their parent's session.
 """
 
 import atexit
@@ -24,9 +24,9 @@ def new_mark() -> str:
 
 @contextmanager
 def programs_end_at_exit() -> Iterator[None]:
-    """A program that is started in this block ends with this process, if nothing has ended it before.
+    """Mark the programs that start in this block, so that they are ended when this process exits.
 
-    It is not ended with its env, since the other copies in this process may be using it.
+    They are not ended when their env closes, since the other copies in this process may be using them.
     """
     mark = _own_mark(os.getpid())
     is_outermost = mark not in os.environ
@@ -40,7 +40,7 @@ def programs_end_at_exit() -> Iterator[None]:
 
 @cache
 def _own_mark(pid: int) -> str:
-    """A fork gets a mark of its own, and must not end its parent's programs."""
+    """Return this process's mark. A fork gets a new one, because it must not end its parent's programs."""
     mark = new_mark()
     atexit.register(lambda: end_programs([mark]) if os.getpid() == pid else None)
     return mark
@@ -57,20 +57,20 @@ def end_programs(marks: Collection[str], groups: Collection[int] = ()) -> None:
         while any(map(_is_alive, programs)) and time.monotonic() < deadline:
             time.sleep(0.01)
         if programs:
-            programs |= _find(marks, groups)  # those may have started others meanwhile
+            programs |= _find(marks, groups)  # they may have started more programs in the meantime
 
 
 def _find(marks: Collection[str], groups: Collection[int]) -> set[psutil.Process]:
-    own = psutil.Process()
-    found = set()
+    this_process = psutil.Process()
+    matches = set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if process.create_time() < own.create_time() or process in found:
+            if process.create_time() < this_process.create_time() or process in matches:
                 continue
             if os.getpgid(pid) in groups or any(name in marks for name in process.environ()):
-                found |= {process, *process.children(recursive=True)}
-    return {process for process in found - {own} if _is_alive(process) and not _ends_by_itself(process)}
+                matches |= {process, *process.children(recursive=True)}
+    return {process for process in matches - {this_process} if _is_alive(process) and not _is_resource_tracker(process)}
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -79,8 +79,8 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _ends_by_itself(process: psutil.Process) -> bool:
-    """Python's resource tracker frees the shared memory of the processes that have ended, and then follows them."""
+def _is_resource_tracker(process: psutil.Process) -> bool:
+    """Recognise Python's resource tracker, which must stay to free shared memory, and then exits by itself."""
     with suppress(psutil.Error):
         return any("multiprocessing.resource_tracker" in argument for argument in process.cmdline())
     return False

@@ -1,4 +1,4 @@
-"""Turns signals into a request to save, which the runner meets at its next update boundary."""
+"""Turns signals into a request to save and stop, which the runner handles after its current update."""
 
 import os
 import signal
@@ -10,16 +10,16 @@ from types import FrameType
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-# One request often arrives twice: sent to a whole job, and passed on by a parent.
+# A repeat within this time is the same request: a signal is often sent to a whole job and also forwarded by a parent.
 ECHO_SECONDS = 0.5
 
 
 class Interrupted(BaseException):
-    """A request to stop came during work that can be done again after a resume."""
+    """A stop signal arrived during work that a resume can repeat."""
 
 
 class Abandoned(KeyboardInterrupt):
-    """A request to stop was repeated, so the process leaves without saving."""
+    """A stop signal was repeated, so the process exits without saving."""
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
@@ -27,8 +27,10 @@ class Abandoned(KeyboardInterrupt):
 
 
 class Signals:
-    """Under submitit, SIGTERM only warns of what may come, so the run saves and goes on; and submitit's own handler
-    of SIGUSR2, which requeues the job and exits at once, is called only after the save.
+    """Handles the stop signals for the duration of a `with` block.
+
+    Under submitit, SIGTERM is only a warning, so the run saves and continues. Submitit's own SIGUSR2 handler, which
+    requeues the job and exits at once, is called only after the save.
     """
 
     def __init__(self) -> None:
@@ -56,16 +58,16 @@ class Signals:
             if self.is_interruptible:
                 self.is_interruptible = False
                 raise Interrupted
-        elif number == signal.SIGINT or not self._may_wait(number):
+        elif number == signal.SIGINT or not self._can_ignore_repeat(number):
             raise Abandoned(number)
 
-    def _may_wait(self, number: int) -> bool:
-        # A closing terminal hangs up more than once.
+    def _can_ignore_repeat(self, number: int) -> bool:
+        # A terminal that closes sends SIGHUP more than once.
         return number == signal.SIGHUP or self.is_saving or time.monotonic() - self.asked_at < ECHO_SECONDS
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Raises `Interrupted` as soon as a stop is asked for, even from within an env's own waiting."""
+        """Raise `Interrupted` in the block as soon as a stop signal arrives, even while an env is blocking."""
         self.is_interruptible = True
         try:
             if self.stop:
@@ -76,7 +78,7 @@ class Signals:
 
     @contextmanager
     def saving(self) -> Iterator[None]:
-        """Only a second Ctrl-C cuts this short."""
+        """Protect a save from repeated signals. Only a second Ctrl-C interrupts it."""
         self.is_saving = True
         self.save = False
         try:

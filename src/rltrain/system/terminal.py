@@ -1,4 +1,4 @@
-"""What reaches the screen. Everything is printed as plain text, so a name in brackets is never markup."""
+"""Prints to the terminal. Everything is plain text, so that rich never reads a name in brackets as markup."""
 
 import logging
 import math
@@ -23,16 +23,16 @@ WARNING = "warning: "
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """A reader that has gone is no reason to stop training."""
+        """Stop printing but keep training when the pipe's reader has exited."""
         self.quiet = True
 
 
-# In a notebook, plain lines share one output, where rich would give each a box of its own.
+# Without force_jupyter=False, rich would put each line in its own output box in a notebook.
 console = _Console(markup=False, highlight=False, emoji=False, force_jupyter=False)
 
 
 def plain(text: object) -> str:
-    """Text without the control characters that a terminal would obey."""
+    """Return the text with secrets masked and terminal control characters replaced."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", masked(str(text)))
 
 
@@ -60,7 +60,7 @@ def show(shown: Table) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def duration(seconds: float) -> str:
@@ -69,14 +69,14 @@ def duration(seconds: float) -> str:
 
 
 def score(value: float | None, spread: float = 0.0) -> str:
-    """A large value gets as many decimals as show its `spread`, so that close scores do not read the same."""
+    """Format a score. A large one gets enough decimals to show differences of the size of `spread`."""
     if value is None or math.isnan(value):
         return "-"
     decimals = min(6, 1 - math.floor(math.log10(spread))) if 0 < spread < 1 else 1
     return f"{value:,.{decimals}f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
-class _Screen(logging.Handler):
+class _ScreenHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             say(WARNING + record.getMessage(), "yellow")
@@ -103,11 +103,11 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 @contextmanager
 def messages_on_screen(shown: bool = True) -> Iterator[None]:
     """Show rltrain's messages and the warnings of the user's code. Libraries' warnings go to the log file."""
-    already = any(isinstance(handler, _Screen) for handler in log.handlers)
+    has_handler = any(isinstance(handler, _ScreenHandler) for handler in log.handlers)
     with (
-        logging_to(_Screen(logging.INFO) if shown and not already else logging.NullHandler()),
+        logging_to(_ScreenHandler(logging.INFO) if shown and not has_handler else logging.NullHandler()),
         warnings.catch_warnings(),
     ):
-        if not isinstance(warnings.showwarning, UserWarnings):  # an outer one remembers what it has shown
+        if not isinstance(warnings.showwarning, UserWarnings):  # keep an outer block's record of what was shown
             warnings.showwarning = UserWarnings(log_warning)
         yield

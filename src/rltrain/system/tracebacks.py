@@ -1,4 +1,4 @@
-"""Shows an error in a user's code by the user's own frames."""
+"""Formats an error in a user's code, with only the user's own frames."""
 
 import traceback
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from pathlib import Path
 
 from rltrain.errors import InputError, RunError
 
-_OWN = str(Path(__file__).parents[1])
-# Frames that only pass a call on.
-_PLUMBING = (
+_RLTRAIN_FOLDER = str(Path(__file__).parents[1])
+# Frames in these files only forward a call.
+_HIDDEN_FILES = (
     "<frozen importlib",
     "importlib/__init__.py",
     "gymnasium/envs/registration.py",
@@ -21,11 +21,11 @@ _PLUMBING = (
 
 
 def describe_error(error: BaseException) -> str:
-    """What follows "X raised": the error alone, or after the frames that are not rltrain's if there are any."""
+    """Return the text that follows "X raised": any frames from outside rltrain, and then the error."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(_OWN) and not any(name in frame.filename for name in _PLUMBING)
+        if not frame.filename.startswith(_RLTRAIN_FOLDER) and not any(name in frame.filename for name in _HIDDEN_FILES)
     ]
     last = "".join(traceback.format_exception_only(error)).strip()
     if isinstance(error, InputError | RunError):
@@ -38,10 +38,10 @@ def describe_error(error: BaseException) -> str:
 
 
 def last_own_line(error: BaseException, is_own: Callable[[str], bool]) -> str:
-    """As in " at my_ppo.py:12", or nothing. `is_own` tests a module's name."""
+    """Return the last line of the user's code, as in " at my_ppo.py:12", or "". `is_own` tests a module's name."""
     lines = [
         f" at {Path(frame.f_code.co_filename).name}:{number}"
         for frame, number in traceback.walk_tb(error.__traceback__)
-        if is_own(frame.f_globals.get("__name__") or "") and not frame.f_code.co_filename.startswith(_OWN)
+        if is_own(frame.f_globals.get("__name__") or "") and not frame.f_code.co_filename.startswith(_RLTRAIN_FOLDER)
     ]
     return lines[-1] if lines else ""

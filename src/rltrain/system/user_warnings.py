@@ -1,4 +1,4 @@
-"""Tells the warnings of a user's own code from those of libraries, and passes each of the user's on once."""
+"""Shows each warning from the user's own code once, and sends the warnings of libraries to the log file."""
 
 import inspect
 import logging
@@ -13,8 +13,8 @@ log = logging.getLogger("rltrain")
 
 # A line whose text changes at every step must not fill the screen.
 MAX_TEXTS_PER_LINE = 5
-# A warning that is raised in one of these is charged to their caller.
-_MESSENGERS = ("warnings.", "_py_warnings.", "numpy.", "gymnasium.logger.")
+# A warning that is raised in one of these modules is attributed to their caller.
+_FORWARDING_MODULES = ("warnings.", "_py_warnings.", "numpy.", "gymnasium.logger.")
 
 
 class RelayedWarning(UserWarning):
@@ -22,10 +22,7 @@ class RelayedWarning(UserWarning):
 
 
 class UserWarnings:
-    """Takes the place of `warnings.showwarning`.
-
-    `show` gets the text, file and line of each distinct warning of the user's code. The rest go to the log file.
-    """
+    """Replaces `warnings.showwarning`. It calls `show(text, file, line)` for each distinct warning in user code."""
 
     def __init__(self, show: Callable[[str, str, int], None]) -> None:
         self.show = show
@@ -48,11 +45,11 @@ def log_warning(text: str, file: str, line: int) -> None:
 
 
 def _place_in_users_code() -> tuple[str, int] | None:
-    """The file and line that raised the warning in progress, whatever its `stacklevel` says. None in a library."""
+    """Return the file and line that raised the current warning, ignoring `stacklevel`, or None in a library."""
     frame = inspect.currentframe()
     while frame:
         module = str(frame.f_globals.get("__name__"))
-        if module != __name__ and not f"{module}.".startswith(_MESSENGERS):
+        if module != __name__ and not f"{module}.".startswith(_FORWARDING_MODULES):
             is_users = module == "__main__" or is_users_module(module) or is_named_by_user(module)
             return (frame.f_code.co_filename, frame.f_lineno) if is_users else None
         frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Remembers what the user has typed or trusted, in their own state folder.
+"""Remembers, in the user's state folder, which code and arguments the user has typed or trusted.
 
 Each approval is an empty file named by a checksum. So jobs on many nodes need no lock, and no argument is stored.
 """
@@ -24,16 +24,16 @@ _UNWRITTEN_KEY = os.urandom(32)
 
 
 class Action(NamedTuple):
-    """Something that a folder asks for, beyond what rltrain ships."""
+    """Something that a run's folder would make rltrain do, beyond using the code that ships with it."""
 
-    description: str  # what follows "it would"
-    details: Any  # plain values. An approval holds only for equal ones
-    module: str = ""  # the one that it imports
+    description: str  # it completes the sentence "RUN would ..."
+    details: Any  # plain values; an approval applies only to equal details
+    module: str = ""  # the module that the action imports
 
 
 def approve(actions: Iterable[Action]) -> None:
-    """If nothing can be written, the approval holds for this process only."""
-    names = {name for action in actions for name in _names(action, remembering=True)}
+    """Record approvals for these actions. If no folder is writable, they last only as long as this process."""
+    names = {name for action in actions for name in _names(action, is_recording=True)}
     for name in names:
         for folder in _writable_folders():
             with suppress(OSError):
@@ -44,21 +44,21 @@ def approve(actions: Iterable[Action]) -> None:
 
 
 def require_approval(actions: Sequence[Action], source: Path | str) -> None:
-    """Refuse, unless the user has approved all of them before or does so now."""
+    """Raise an error unless the user has approved every action before, or has given trust=true now."""
     folders = [folder for folder in _folders() if _is_usable(folder)]
 
     def is_approved(action: Action) -> bool:
-        return any(name in _unwritten or any((each / name).exists() for each in folders) for name in _names(action))
+        return any(name in _unwritten or any((path / name).exists() for path in folders) for name in _names(action))
 
-    if not os.environ.get(_TRUSTING) and (unknown := [each for each in actions if not is_approved(each)]):
+    if not os.environ.get(_TRUSTING) and (unknown := [action for action in actions if not is_approved(action)]):
         listed = ", and ".join(dict.fromkeys(" ".join(action.description.split()) for action in unknown))
         raise InputError(f"{source} would {listed}. If you trust that, add trust=true.")
-    approve(actions)  # the module may have been moved or edited
+    approve(actions)  # renew them, since a module may have been moved or edited
 
 
 @contextmanager
 def trusting(trust: bool) -> Iterator[None]:
-    """Within, `trust=true` approves whatever a folder asks for."""
+    """If `trust` is true, approve every action that is required during the block."""
     is_new = trust and _TRUSTING not in os.environ
     if is_new:
         os.environ[_TRUSTING] = "1"
@@ -71,21 +71,21 @@ def trusting(trust: bool) -> Iterator[None]:
 
 def take_trust(arguments: Sequence[str]) -> tuple[list[str], bool]:
     """Return the arguments without `trust=`, and its value. It is no config key, so that no file can set it."""
-    typed = [each for each in arguments if isinstance(each, str) and each.lstrip("+").startswith("trust=")]
-    value = typed[-1].partition("=")[2].lower() if typed else "false"
+    trust_arguments = [text for text in arguments if isinstance(text, str) and text.lstrip("+").startswith("trust=")]
+    value = trust_arguments[-1].partition("=")[2].lower() if trust_arguments else "false"
     if value not in ("true", "false"):
-        raise InputError(f"{typed[-1]} is not allowed: it should be true or false.")
-    return [each for each in arguments if each not in typed], value == "true"
+        raise InputError(f"{trust_arguments[-1]} is not allowed: it should be true or false.")
+    return [text for text in arguments if text not in trust_arguments], value == "true"
 
 
 def private_key() -> bytes:
-    """Return random bytes that only this user has. If nothing can be written, they hold for this process only."""
+    """Return a random key that only this user has. If no folder is writable, it lasts only as long as this process."""
     for folder in _writable_folders():
         with suppress(OSError):
             if not (path := folder / "key").exists():
                 with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as draft, suppress(FileExistsError):
                     draft.write(os.urandom(32))
-                    os.link(draft.name, path)  # of the jobs that start together, the first one wins
+                    os.link(draft.name, path)  # if several jobs start together, the first link wins
             return path.read_bytes()
     return _UNWRITTEN_KEY
 
@@ -99,11 +99,14 @@ def _writable_folders() -> Iterator[Path]:
             yield folder
 
 
-def _names(action: Action, remembering: bool = False) -> Iterator[str]:
-    """A module that cannot be found has no origin. Its import then fails with a better message than a refusal."""
-    found = origins(action.module, may_be_stale=remembering)
-    first = next(found, "")
-    for origin in itertools.chain([first], found, [""] if remembering else []):
+def _names(action: Action, is_recording: bool = False) -> Iterator[str]:
+    """Yield the file names that can record this action's approval: one for each origin of its module.
+
+    A missing module has the origin "", so that the user gets its import error and not a refusal.
+    """
+    module_origins = origins(action.module, may_be_stale=is_recording)
+    first = next(module_origins, "")
+    for origin in itertools.chain([first], module_origins, [""] if is_recording else []):
         yield hashlib.sha256(ascii([_ordered(action.details), origin]).encode()).hexdigest()
 
 
@@ -114,14 +117,14 @@ def _ordered(value: Any) -> Any:
 
 
 def _folders() -> list[Path]:
-    """The second is for a home that cannot be written, as in many containers."""
+    """Return the state folder, and then a temporary folder for when home is read-only, as in many containers."""
     choices = os.environ.get("XDG_STATE_HOME", ""), os.path.expanduser("~/.local/state")
-    folders = [Path(each, "rltrain", "trusted") for each in choices if os.path.isabs(each)][:1]
+    folders = [Path(base, "rltrain", "trusted") for base in choices if os.path.isabs(base)][:1]
     return [*folders, Path(tempfile.gettempdir(), f"rltrain-trusted-{os.getuid()}")]
 
 
 def _is_usable(folder: Path) -> bool:
-    """Anyone could have made the one in the temporary folder, so that one must be the user's alone."""
+    """Return whether to use a folder. Anyone can create the temporary one, so that must be private to the user."""
     try:
         status = folder.lstat()
     except OSError:

@@ -1,4 +1,4 @@
-"""Tells which code a module's name stands for, without importing it.
+"""Identifies the code that a module's name refers to, without importing it.
 
 The same name can mean the user's file in one folder, and a stranger's in another.
 """
@@ -18,9 +18,9 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def origins(name: str, may_be_stale: bool = False) -> Iterator[str]:
-    """Yield where the module's file is, which survives an edit, and a checksum of its code, which survives a move.
+    """Yield the module's path, which survives an edit, and then a checksum of its code, which survives a move.
 
-    There are none if it cannot be found. A stale checksum may miss a later edit of what the module imports.
+    It yields nothing for a missing module. `may_be_stale` allows a cached checksum, which misses edits to its imports.
     """
     name = name.removesuffix(".py").replace("/", ".")
     package = name.partition(".")[0]
@@ -54,7 +54,7 @@ def _cached_checksum(name: str, roots: tuple[str, ...], _: tuple[float, ...]) ->
 
 
 def _files_of(name: str, roots: tuple[str, ...]) -> dict[Path, str]:
-    """Return the files under `roots` that importing it would run, each with the name of its package."""
+    """Return the files under `roots` that importing the module would run, each with the name of its package."""
     files = {}
     parts = name.split(".")
     folders = list(roots)
@@ -69,7 +69,7 @@ def _files_of(name: str, roots: tuple[str, ...]) -> dict[Path, str]:
 
 
 def _checksum(name: str, roots: tuple[str, ...]) -> str:
-    """It covers the module, and the modules beside it that it imports."""
+    """Return a checksum of the module, and of the modules under `roots` that it imports."""
     contents: dict[Path, bytes] = {}
     pending = [name]
     seen = set(pending)
@@ -80,7 +80,7 @@ def _checksum(name: str, roots: tuple[str, ...]) -> str:
                     contents[file] = file.read_bytes()
                     pending += sorted(new := _imports(contents[file], package) - seen)
                     seen |= new
-    return hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in contents.values())).hexdigest()
+    return hashlib.sha256(b"".join(hashlib.sha256(code).digest() for code in contents.values())).hexdigest()
 
 
 @lru_cache(1024)

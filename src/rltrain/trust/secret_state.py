@@ -14,7 +14,7 @@ from rltrain.trust.secrets import MARK, labels, masked
 
 # The entries of a checkpoint that hold users' state.
 _USERS_ENTRIES = ("attributes", "ranks")
-# A masked value is text that begins with the name of its type.
+# A masked value is stored as a string that begins with the name of its original type.
 _PREFIX = "<masked {}>"
 _MASKED = re.compile(r"<masked (str|bytes|int|float)>(.*)", re.DOTALL)
 _TYPES: dict[str, Callable[[str], Any]] = {
@@ -30,9 +30,9 @@ def without_secrets(tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_secrets(tree: dict[str, Any], replaced: Mapping[str, str] = {}) -> dict[str, Any]:
-    """Put back the values that this command has revealed already. No environment variable is read here.
+    """Put the secrets that this command has already revealed back into a checkpoint. No variable is read here.
 
-    `replaced` has the values that have taken the place of other interpolations.
+    `replaced` maps an interpolation that the settings no longer use to the value that has replaced it.
     """
     values = {label: str(secret) for secret, label in labels.items()} | dict(replaced)
     return _convert_users_state(tree, partial(_unmask, values)) if values else tree
@@ -43,7 +43,7 @@ def _convert_users_state(tree: dict[str, Any], convert: Callable[[Any, bool], An
 
 
 def _convert(value: Any, convert: Callable[[Any, bool], Any], is_users: bool) -> Any:
-    """`is_users` is false among rltrain's own counters, which may equal a numeric secret by chance."""
+    """Apply `convert` to every leaf. `is_users` is false for rltrain's counters, which may equal a secret by chance."""
     if isinstance(value, dict):
         result = copy.copy(value)
         result.clear()
@@ -72,9 +72,9 @@ def _unmask(values: dict[str, str], value: Any, _: bool) -> Any:
         return value
     kind, text = match.groups()
     pattern = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
-    if MARK in re.sub(pattern, "", text):  # a variable has not been revealed yet
+    if MARK in re.sub(pattern, "", text):  # it needs a variable that has not been revealed yet
         return value
     try:
         return _TYPES[kind](re.sub(pattern, lambda label: values[label[0]], text))
-    except ValueError:  # its new value is no number
+    except ValueError:  # the variable's new value is not a number
         return value

@@ -1,7 +1,7 @@
-"""Reads the arguments that come from environment variables, and keeps their values out of sight.
+"""Resolves the arguments that come from environment variables, and keeps their values out of all output.
 
 Settings hold such an argument as its interpolation, such as `${oc.env:TOKEN}`. Only the code that builds an env, a
-wrapper, an encoder or a callback reveals it. From then on, `masked` puts the interpolation in the place of the value.
+wrapper, an encoder or a callback reveals its value. From then on, `masked` replaces that value with the interpolation.
 """
 
 import json
@@ -20,14 +20,14 @@ from rltrain.errors import InputError, RunError
 
 log = logging.getLogger("rltrain")
 
-# Text that has this is in OmegaConf's syntax. All other text in a run's settings is literal.
+# Text that contains this is an OmegaConf interpolation. All other text in a run's settings is literal.
 MARK = "${oc.env:"
-# The resolver that takes one argument out of a mapping which a variable holds whole.
+# The name of the resolver that picks one argument from a variable that holds a whole mapping.
 ENTRY = "rltrain.entry"
 # A shorter value, such as 3 or "true", turns up in ordinary text too often to be masked there.
 SHORTEST_MASKED = 6
 
-# What is shown in place of each value that has been revealed.
+# It maps each revealed value to the text that is shown in its place.
 labels: dict[Any, str] = {}
 
 
@@ -68,13 +68,13 @@ def _resolve(text: str, key: str) -> Any:
     register_entry_resolver()
     try:
         (value,) = cast(list[Any], OmegaConf.to_container(OmegaConf.create([text]), resolve=True))
-    except OmegaConfBaseException:  # whose message may quote a part of the value
+    except OmegaConfBaseException:  # its message may quote a part of the secret
         if unset := [name for name in names if name not in os.environ]:
             raise InputError(f"{key} is {text}, but the variable {unset[0]} is not set. Export it first.") from None
         raise InputError(f"{key} is {text}, which cannot be resolved. Check the variable's value.") from None
     is_whole = not isinstance(value, dict | list)
     for number, part in enumerate(leaves(value)):
-        if str(part) not in text:  # or else it is a default
+        if str(part) not in text:  # otherwise it is the interpolation's default, which is no secret
             hide(part, text if is_whole else f"{text}[{number}]")
     return value
 
@@ -87,7 +87,7 @@ def register_entry_resolver() -> None:
 
 
 def hide(value: Any, label: str) -> None:
-    """Mask this value from now on, also in the spellings that messages give it."""
+    """Mask this value from now on, including its repr, JSON and URL encodings, and each of its lines."""
     if len(str(value)) < SHORTEST_MASKED:
         return
     labels[value] = labels.pop(value, label)  # the latest value of a label comes last
@@ -104,7 +104,7 @@ def masked(text: str) -> str:
 
 @lru_cache(1)
 def _pattern(values: tuple[Any, ...]) -> re.Pattern[str]:
-    """The longest comes first. Labels match too, so that text can be masked twice."""
+    """Match any of the values, longest first. Labels match too, so that masking a text twice changes nothing."""
     texts = sorted({*map(str, values), *labels.values()}, key=len, reverse=True)
     return re.compile("|".join(rf"(?<![\d.]){text}(?!\d)" if text.isdigit() else re.escape(text) for text in texts))
 
@@ -131,7 +131,7 @@ def _mask_record(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def hiding_secrets() -> Iterator[None]:
-    """Mask what is printed, logged or raised within. The values are forgotten at the end."""
+    """Mask secrets in whatever is printed, logged or raised during the block, and forget them afterwards."""
     if _mask_record in log.filters:
         yield
         return
@@ -145,7 +145,7 @@ def hiding_secrets() -> Iterator[None]:
         trace = "".join(traceback.format_exception(error))
         if masked(trace) == trace:
             raise
-        # Its causes quote the value too, so they are left out.
+        # The error's causes may quote the secret too, so they are dropped.
         message = masked(str(error) if isinstance(error, InputError | RunError) else trace)
         raise (InputError if isinstance(error, InputError) else RunError)(message) from None
     finally:

@@ -15,28 +15,28 @@ class AdapterStep(NamedTuple):
     terminated: Sequence[bool]  # true for an absent agent
     truncated: Sequence[bool]
     infos: list[Any]
-    over: bool  # the env needs a reset
+    over: bool  # whether the episode has ended for all agents, so that the env needs a reset
 
 
 class Adapter(ABC):
-    """`spaces` holds what is known before a reset: `describe` in factory.py adds the rest."""
+    """`spaces` starts as what is known before a reset. `describe_env` adds the rest."""
 
     env: Any
     spaces: Spaces
 
     @abstractmethod
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
-        """Observations and infos."""
+        """Start an episode, and return the observations and the infos."""
 
     @abstractmethod
     def step(self, actions: list[Any]) -> AdapterStep: ...
 
     @abstractmethod
     def scores(self) -> tuple[list[float], float]:
-        """The episode's raw return so far: each agent's, and the team's."""
+        """Return each agent's return and the team's, for the episode so far and before any reward wrapper."""
 
     def acts_next(self, agent: Any) -> bool:
-        """Asked about an agent that was absent for the last step. Only in PettingZoo's envs can one join."""
+        """Return whether an agent that was absent for the last step has joined. Only PettingZoo envs allow that."""
         return False
 
     def state(self) -> np.ndarray:
@@ -44,7 +44,7 @@ class Adapter(ABC):
 
 
 class AdapterWrapper(Adapter):
-    """Passes everything on to another adapter. A subclass watches `reset` and `step`."""
+    """Delegates to another adapter. A subclass overrides `reset` and `step` to observe them."""
 
     def __init__(self, inner: Adapter) -> None:
         self.inner = inner

@@ -22,15 +22,13 @@ from rltrain.spaces.observations import MASK_KEY
 
 
 class GymnasiumAdapter(Adapter):
-    """One agent; or several, with a Tuple entry each or with arrays stacked by agent."""
-
     def __init__(
         self, env: gym.Env, recorder: ReturnRecorder, num_agents: int | None, calls_action_masks: bool
     ) -> None:
         self.env = env
         self.recorder = recorder
         self.spaces = find_agents(env, num_agents)
-        # The method by which sb3-contrib asks for a mask.
+        # sb3-contrib's convention is that the env has an `action_masks` method.
         has_method = calls_action_masks and env.has_wrapper_attr("action_masks")
         method = env.get_wrapper_attr("action_masks") if has_method else None
         self.action_masks = method if callable(method) and not isinstance(env.action_space, gym.spaces.Box) else None
@@ -39,46 +37,48 @@ class GymnasiumAdapter(Adapter):
         observation, info = self.env.reset(seed=seed)
         if self.action_masks:
             info = {MASK_KEY: self.action_masks()} | info
-        self.gone = np.zeros(self.spaces.num_agents, bool)
+        self.has_left = np.zeros(self.spaces.num_agents, bool)
         self.returns = np.zeros(self.spaces.num_agents)
         observations = self.spaces.split(observation)
-        check_observed(self.spaces.agents, observations, ~self.gone)
+        check_observed(self.spaces.agents, observations, ~self.has_left)
         return observations, self.spaces.split_info(info)
 
     def step(self, actions: list[Any]) -> AdapterStep:
         observation, reward, terminated, truncated, info = self.env.step(self.spaces.join(actions))
-        if self.action_masks and not np.all(
-            terminated
-        ):  # nothing follows a termination, and it may not expect the call
+        # No action follows a termination, and the env may not expect the call then.
+        if self.action_masks and not np.all(terminated):
             info = {MASK_KEY: self.action_masks()} | info
         if self.spaces.layout == "single":
-            terminated = _one_flag(terminated, "terminated")
-            truncated = _one_flag(truncated, "truncated")
+            terminated = _scalar_flag(terminated, "terminated")
+            truncated = _scalar_flag(truncated, "truncated")
             ended = terminated or info.get(LIFE_LOST, False)
-            return AdapterStep(
-                [observation], (self._one(reward),), (ended,), (truncated,), [info], terminated or truncated
-            )
-        gone = self.gone
-        if np.size(reward) not in (1, gone.size):
-            raise vector_reward_error(f"has {np.size(reward)} numbers for {gone.size} agents")
-        # A shared reward stays whole for an agent that has left, so that the agents' mean is the team's.
-        rewards = read_rewards(reward, gone & (np.size(reward) > 1))
-        ended = gone | read_flags(terminated, "terminated", gone)
-        cut = read_flags(truncated, "truncated", gone)
-        self.gone = ended | cut
-        score = self.recorder.episode_return(gone.size)
-        self.returns = np.where(gone & (score.size > 1), self.returns, score)
-        observations = [None if left else part for left, part in zip(gone, self.spaces.split(observation))]
+            rewards = (self._scalar_reward(reward),)
+            return AdapterStep([observation], rewards, (ended,), (truncated,), [info], terminated or truncated)
+        return self._split_step(observation, reward, terminated, truncated, info)
+
+    def _split_step(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> AdapterStep:
+        had_left = self.has_left
+        if np.size(reward) not in (1, had_left.size):
+            raise vector_reward_error(f"has {np.size(reward)} numbers for {had_left.size} agents")
+        # An agent that has left still gets a team reward, so that the mean over agents equals the team's reward.
+        rewards = read_rewards(reward, had_left & (np.size(reward) > 1))
+        ended = had_left | read_flags(terminated, "terminated", had_left)
+        timed_out = read_flags(truncated, "truncated", had_left)
+        self.has_left = ended | timed_out
+        score = self.recorder.episode_return(had_left.size)
+        self.returns = np.where(had_left & (score.size > 1), self.returns, score)
+        observations = [None if left else part for left, part in zip(had_left, self.spaces.split(observation))]
         check_observed(self.spaces.agents, observations, ~ended)
         infos = self.spaces.split_info(info)
-        return AdapterStep(observations, rewards.tolist(), ended.tolist(), cut.tolist(), infos, bool(self.gone.all()))
+        is_over = bool(self.has_left.all())
+        return AdapterStep(observations, rewards.tolist(), ended.tolist(), timed_out.tolist(), infos, is_over)
 
     def scores(self) -> tuple[list[float], float]:
         score = self.recorder.episode_return(self.spaces.num_agents)
         returns = score if self.spaces.layout == "single" else self.returns
         return returns.tolist(), float(score[0] if score.size == 1 else returns.sum())
 
-    def _one(self, reward: Any) -> float:
+    def _scalar_reward(self, reward: Any) -> float:
         if isinstance(reward, float):
             return reward
         if (size := np.size(reward)) == 1:
@@ -91,7 +91,7 @@ class GymnasiumAdapter(Adapter):
         raise InputError(f"{error} If there is one number for each of {size} agents, set env.num_agents={size}.")
 
 
-def _one_flag(flag: Any, name: str) -> bool:
+def _scalar_flag(flag: Any, name: str) -> bool:
     if flag is True or flag is False:
         return flag
     if np.size(flag) != 1:
@@ -100,7 +100,7 @@ def _one_flag(flag: Any, name: str) -> bool:
 
 
 def find_agents(env: gym.Env, num_agents: int | None) -> Spaces:
-    """A Gymnasium env's spaces, by agent. Without `num_agents`, they are split only if all of them can be."""
+    """Split a Gymnasium env's spaces by agent. Without `num_agents`, spaces that cannot be split mean one agent."""
     observation_space = env.observation_space
     action_space = env.action_space
     if not isinstance(observation_space, gym.Space) or not isinstance(action_space, gym.Space):

@@ -1,4 +1,4 @@
-"""Runs the envs of OpenAI's Gym, through Shimmy. Only a user's own module ever imports Gym."""
+"""Runs envs that were written for OpenAI's Gym, through Shimmy. rltrain itself never imports Gym."""
 
 import sys
 from collections.abc import Callable
@@ -16,7 +16,7 @@ def is_gym_env(env: Any) -> bool:
 
 
 def registered_constructor(name: str) -> Callable[..., Any] | None:
-    """What builds the env of this id in Gym's own registry, if Gym has been imported and has one."""
+    """Return a function that builds this id from Gym's registry, or None if Gym is not imported or lacks the id."""
     registry = getattr(sys.modules.get("gym.envs.registration"), "registry", None)
     if not isinstance(registry, dict) or name not in registry:
         return None
@@ -24,7 +24,7 @@ def registered_constructor(name: str) -> Callable[..., Any] | None:
 
 
 def as_gymnasium(env: Any) -> gymnasium.Env:
-    """Gym 0.26 has Gymnasium's API. Before it, an env was seeded by a method, and `step` gave four values."""
+    """Convert a Gym env. Before Gym 0.26, an env had a `seed` method, and `step` returned four values."""
     try:
         import shimmy
     except ModuleNotFoundError as error:
@@ -32,11 +32,11 @@ def as_gymnasium(env: Any) -> gymnasium.Env:
             f"{type(env.unwrapped).__name__} is an env of OpenAI's Gym, which runs through Shimmy. "
             "Install it with `pip install shimmy`."
         ) from error
-    names, takes_any = parameters(env.unwrapped.reset)
-    is_older = "return_info" in names or not ("seed" in names or takes_any)
-    if is_older and hasattr(env, "seed"):
+    names, takes_kwargs = parameters(env.unwrapped.reset)
+    is_before_0_26 = "return_info" in names or not ("seed" in names or takes_kwargs)
+    if is_before_0_26 and hasattr(env, "seed"):
         converted = shimmy.GymV21CompatibilityV0(env=env)
     else:
         converted = shimmy.GymV26CompatibilityV0(env=env)
-    converted.spec = None  # Gymnasium's wrappers cannot read one of Gym's
+    converted.spec = None  # Gymnasium's wrappers cannot read a Gym spec
     return converted

@@ -20,7 +20,7 @@ class PettingZooAdapter(Adapter):
         observations, infos = self.env.reset(seed=seed)
         self.returns = [0.0] * self.spaces.num_agents
         self.steps = 0
-        self.lingering: set[Any] = set()
+        self.done_but_listed: set[Any] = set()
         self.acting: set[Any] = set(self.env.agents)
         present = {agent: observations[agent] for agent in self.acting}
         check_observed(list(present), list(present.values()), [True] * len(present))
@@ -29,11 +29,11 @@ class PettingZooAdapter(Adapter):
     def step(self, actions: list[Any]) -> AdapterStep:
         agents = self.spaces.agents
         acting = self.acting
-        chosen = {agent: action for agent, action in zip(agents, actions) if agent in acting}
+        actions_by_agent = {agent: action for agent, action in zip(agents, actions) if agent in acting}
         try:
-            observations, rewards, terminated, truncated, infos = self.env.step(chosen)
+            observations, rewards, terminated, truncated, infos = self.env.step(actions_by_agent)
         except KeyError as error:
-            if error.args and error.args[0] in self.lingering:
+            if error.args and error.args[0] in self.done_but_listed:
                 raise InputError(
                     f"agent {error.args[0]} has ended, but the env still wants its action. To bring an agent back, "
                     "leave it out of `agents` for the step on which it ends."
@@ -43,22 +43,31 @@ class PettingZooAdapter(Adapter):
         for agent in acting:
             read_flag(terminated.get(agent, False), "terminated")
             read_flag(truncated.get(agent, False), "truncated")
-        # Some envs go on listing an agent that is done. One that they report as under way again is back.
+        # Some envs keep an agent in `agents` after it is done. If they later report it as not done, it has rejoined.
         finished = {agent for agent in agents if terminated.get(agent) or truncated.get(agent)}
-        under_way = {agent for agent in self.lingering if agent in observations and agent in terminated}
-        self.lingering = ((self.lingering - under_way) | finished) & set(self.env.agents)
-        staying = self.acting = set(self.env.agents) - self.lingering
+        revived = {agent for agent in self.done_but_listed if agent in observations and agent in terminated}
+        self.done_but_listed = ((self.done_but_listed - revived) | finished) & set(self.env.agents)
+        acting_next = self.acting = set(self.env.agents) - self.done_but_listed
         out_of_time = self.steps == self.time_limit
-        earned = [read_agent_reward(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
-        self.returns = [total + reward for total, reward in zip(self.returns, earned)]
-        cut = [agent in acting and (out_of_time or bool(truncated.get(agent))) for agent in agents]
+        agent_rewards = [read_agent_reward(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
+        self.returns = [total + reward for total, reward in zip(self.returns, agent_rewards)]
+        timed_out = [agent in acting and (out_of_time or bool(truncated.get(agent))) for agent in agents]
         ended = [
-            agent not in acting or bool(terminated.get(agent)) or not (agent in staying or was_cut)
-            for agent, was_cut in zip(agents, cut)
+            agent not in acting or bool(terminated.get(agent)) or not (agent in acting_next or is_timed_out)
+            for agent, is_timed_out in zip(agents, timed_out)
         ]
-        seen = [observations.get(agent) if agent in acting or agent in staying else None for agent in agents]
-        check_observed(agents, seen, [agent in staying and not out_of_time for agent in agents])
-        return AdapterStep(seen, earned, ended, cut, self.spaces.split_info(infos), out_of_time or not staying)
+        agent_observations = [
+            observations.get(agent) if agent in acting or agent in acting_next else None for agent in agents
+        ]
+        check_observed(agents, agent_observations, [agent in acting_next and not out_of_time for agent in agents])
+        return AdapterStep(
+            agent_observations,
+            agent_rewards,
+            ended,
+            timed_out,
+            self.spaces.split_info(infos),
+            out_of_time or not acting_next,
+        )
 
     def scores(self) -> tuple[list[float], float]:
         return self.returns, sum(self.returns)

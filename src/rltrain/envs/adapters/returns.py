@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.wrappers.built_in import Result
+from rltrain.envs.wrappers.built_in import StepResult
 from rltrain.envs.wrappers.layers import layers
 from rltrain.errors import InputError
 
@@ -18,7 +18,7 @@ OLD_GYM = (
 
 
 class RewardSum:
-    """Takes the place of a wrapper's `step`, and sums its rewards. Another layer would hide it from the next one."""
+    """Replaces a wrapper's `step` to sum its rewards. Inserting a wrapper would change what the next one wraps."""
 
     def __init__(self, wrapper: Any) -> None:
         self.score: Any = 0.0
@@ -36,26 +36,25 @@ def _add(score: Any, reward: Any) -> Any:
 
 
 class ReturnRecorder(gym.Wrapper):
-    """Sits below the wrapper stack, so that logged returns are the env's own, and catches the old Gym API."""
+    """Sums the env's own rewards. As the innermost wrapper, it also detects the old Gym API."""
 
     score: Any = 0.0
-    above: Sequence[RewardSum] = ()  # innermost first
+    wrapper_sums: Sequence[RewardSum] = ()  # innermost first
 
     def watch_wrappers(self, outermost: gym.Env) -> None:
-        """Sum the rewards of each wrapper above too, in case one of them makes a number of a vector reward."""
+        """Also sum each outer wrapper's rewards, in case one of them turns a vector reward into a scalar."""
         wrappers = itertools.takewhile(lambda layer: layer is not self, layers(outermost))
-        self.above = [RewardSum(wrapper) for wrapper in wrappers][::-1]
+        self.wrapper_sums = [RewardSum(wrapper) for wrapper in wrappers][::-1]
 
     def episode_return(self, num_agents: int) -> np.ndarray:
-        """That of the innermost layer whose reward is one number, or one for each agent."""
-        if np.size(self.score) in (1, num_agents):
-            return np.ravel(self.score)
-        return np.ravel(next((each for each in self.above if np.size(each.score) in (1, num_agents)), self).score)
+        """Return the sum of the innermost layer whose reward is one number, or one number for each agent."""
+        scores = (layer.score for layer in (self, *self.wrapper_sums))
+        return np.ravel(next((score for score in scores if np.size(score) in (1, num_agents)), self.score))
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self.score = 0.0
-        for each in self.above:
-            each.score = 0.0
+        for reward_sum in self.wrapper_sums:
+            reward_sum.score = 0.0
         try:
             result = self.env.reset(**kwargs)
         except TypeError as error:
@@ -66,7 +65,7 @@ class ReturnRecorder(gym.Wrapper):
             raise InputError(OLD_GYM)
         return result
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         result = self.env.step(action)
         if len(result) != 5:
             raise InputError(OLD_GYM)

@@ -1,4 +1,4 @@
-"""Reads the rewards, endings and observations that an env returns, and refuses those that mean nothing."""
+"""Converts the rewards and done flags that an env returns, and refuses values that are invalid."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ def read_flag(value: Any, name: str) -> bool:
 
 
 def read_flags(values: Any, name: str, is_absent: np.ndarray) -> np.ndarray:
-    """Read one flag for each agent, or one for the team. Those of absent agents may be anything, and give False."""
+    """Read one flag for each agent, or one for the team. An absent agent's flag is ignored, and becomes False."""
     flags = np.ravel(values)
     if flags.dtype == np.bool_:
         return flags & ~is_absent
@@ -28,7 +28,7 @@ def read_flags(values: Any, name: str, is_absent: np.ndarray) -> np.ndarray:
 
 
 def read_reward(value: Any) -> float:
-    """One that is not finite is found later, with the whole batch."""
+    """Convert a reward to a float. NaN and infinity are checked later, for the whole batch at once."""
     if isinstance(value, float):
         return value
     if value is not None and not isinstance(value, str | bytes):
@@ -40,7 +40,7 @@ def read_reward(value: Any) -> float:
 
 
 def read_rewards(values: Any, is_absent: np.ndarray) -> np.ndarray:
-    """Read one reward for each agent, or one for the team. Those of absent agents may be anything, and give 0."""
+    """Read one reward for each agent, or one for the team. An absent agent's reward is ignored, and becomes 0."""
     rewards = np.broadcast_to(np.ravel(values), is_absent.shape)
     if rewards.dtype.kind in "biuf":
         return np.where(is_absent, 0.0, rewards)
@@ -48,7 +48,7 @@ def read_rewards(values: Any, is_absent: np.ndarray) -> np.ndarray:
 
 
 def check_observed(agents: Sequence[Any], observations: Sequence[Any], is_needed: Sequence[bool] | np.ndarray) -> None:
-    """None stands for an absent agent, so it must not be the observation of one that is present."""
+    """Refuse None as the observation of an agent that is present, because None marks an absent agent."""
     for agent, observation, needed in zip(agents, observations, is_needed):
         if observation is None and needed:
             raise InputError(f"the observation of {agent} is None or missing. Give one to each agent that takes part.")
@@ -56,7 +56,7 @@ def check_observed(agents: Sequence[Any], observations: Sequence[Any], is_needed
 
 def vector_reward_error(detail: str) -> InputError:
     return InputError(
-        f"the reward is a vector: it {detail}, and an agent learns from one. "
+        f"the reward is a vector: it {detail}, but an agent needs a scalar. "
         "Combine them in a wrapper, as in wrappers.scalar._target_=module:Class."
     )
 

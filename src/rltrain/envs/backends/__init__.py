@@ -1,1 +1,1 @@
-"""The sources of env batches: copies in this process, copies in workers, and native tasks."""
+"""The backends, which step single envs in batches: in this process, in worker processes, or natively as arrays."""

@@ -32,7 +32,7 @@ class AtariEnvs(VectorEnv):
         self.reward_limit = stack.get("clip_reward", {}).get("limit", np.inf)
 
         shared_metadata = dict(AtariVectorEnv.metadata)
-        # Rewards and lives are handled below, so that logged scores are whole games, unclipped.
+        # This class handles reward clipping and lives, so that logged scores are for whole games and unclipped.
         self.emulators = AtariVectorEnv(
             options["game"],
             num_envs,
@@ -67,7 +67,7 @@ class AtariEnvs(VectorEnv):
         return self._seed({index: history.seed for index, history in enumerate(self.histories)})
 
     def _seed(self, seeds: dict[int, int]) -> Arrays:
-        """Start the envs that are given a seed afresh, and return every env's observation."""
+        """Reset the envs in `seeds` with their seeds, and return every env's observation."""
         chosen = np.isin(np.arange(self.num_envs), list(seeds))
         ordered = np.array([seeds[index] for index in sorted(seeds)])
         frames, info = self.emulators.reset(seed=ordered, options={"reset_mask": chosen})
@@ -83,8 +83,8 @@ class AtariEnvs(VectorEnv):
             history.record(action)
         step = self._advance(actions)
         seeds = {episode.env: self.histories[episode.env].seed_for_reset() for episode in step.episodes}
-        if due := {index: seed for index, seed in seeds.items() if seed is not None}:
-            step.observation["observation"][list(due)] = self._seed(due)["observation"][list(due)]
+        if to_seed := {index: seed for index, seed in seeds.items() if seed is not None}:
+            step.observation["observation"][list(to_seed)] = self._seed(to_seed)["observation"][list(to_seed)]
         return step
 
     def _advance(self, actions: np.ndarray) -> Step:
@@ -119,7 +119,7 @@ class AtariEnvs(VectorEnv):
         )
 
     def _tally(self, info: Arrays, terminated: np.ndarray, over: np.ndarray) -> None:
-        """Where a game is over, ALE's info is already the next game's, so the last step's is worked out."""
+        """Tally the step's info. Where a game has ended, ALE gives the next game's info, so derive the final values."""
         first_frames = info["frame_number"] - info["episode_frame_number"]
         frame = np.where(over, first_frames, info["frame_number"])
         lives_left = np.where(terminated & (self.lives == 1), 0, self.lives)
@@ -134,7 +134,7 @@ class AtariEnvs(VectorEnv):
         return [history.save() for history in self.histories]
 
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
-        """The emulators can only step together, so each is seeded just in time for its replay to end with the rest."""
+        """Replay the saved actions. The emulators step together, so each is seeded so that all replays end at once."""
         self.histories = [ActionLog.at_last_seed(self.factory, state) for state in saved]
         for history, state in zip(self.histories, saved):
             history.steps = state["steps"]
@@ -142,10 +142,10 @@ class AtariEnvs(VectorEnv):
         observation = self._seed(dict.fromkeys(range(self.num_envs), 0))
         idle = np.zeros((1, 1), np.int64)
         for remaining in range(max(history.steps for history in self.histories), -1, -1):
-            if due := {index: past.seed for index, past in enumerate(self.histories) if past.steps == remaining}:
-                observation["observation"][list(due)] = self._seed(due)["observation"][list(due)]
+            if to_seed := {index: log.seed for index, log in enumerate(self.histories) if log.steps == remaining}:
+                observation["observation"][list(to_seed)] = self._seed(to_seed)["observation"][list(to_seed)]
             if remaining:
-                actions = [past.actions[-remaining] if past.steps >= remaining else idle for past in self.histories]
+                actions = [log.actions[-remaining] if log.steps >= remaining else idle for log in self.histories]
                 observation = self._advance(np.stack(actions)).observation
         return Restored(observation)
 

@@ -1,4 +1,4 @@
-"""Chooses the source of a run's envs."""
+"""Chooses the backend for a run's envs."""
 
 import time
 from contextlib import closing
@@ -14,23 +14,24 @@ from rltrain.envs.batched.recognition import construct_either
 from rltrain.envs.batched.source import BatchedSource
 from rltrain.envs.building.construction import adapt_env
 from rltrain.envs.building.description import describe_env
+from rltrain.envs.building.preview import as_batch
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
 from rltrain.envs.wrappers.layers import is_batched
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 
-# Below this many seconds for a step of all envs, talking to workers costs more than it saves.
-WORKERS_PAY_OFF = 0.001
+# If one step of all the envs takes fewer seconds than this, talking to workers costs more than it saves.
+MIN_SECONDS_FOR_WORKERS = 0.001
 TRIAL_STEPS = 20
 TRIAL_SECONDS = 0.05
 
-# `auto` takes the first that fits.
+# `auto` takes the first source that can run the env.
 SOURCES: tuple[type[EnvSource], ...] = (*NATIVE_SOURCES, SyncSource, AsyncSource, BatchedSource)
 
 
 def find_source(backend: str, factory: EnvFactory) -> type[EnvSource] | None:
-    """The first source of this backend that fits the env."""
+    """Return the first source of this backend that can run the env, or None."""
     for source in SOURCES:
         if backend in ("auto", source.backend) and source.recognizes(factory) and not source.incompatibility(factory):
             return source
@@ -41,16 +42,15 @@ def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int
     factory = replace(factory, num_envs=num_envs)
     source = find_source(backend, factory)
     if source is None:
-        raise InputError(
-            f"env.backend={backend} cannot run this env: {_why_not(backend, factory)}. Use env.backend=auto."
-        )
+        reason = _incompatibility(backend, factory)
+        raise InputError(f"env.backend={backend} cannot run this env: {reason}. Use env.backend=auto.")
     if backend != "auto" or source is not SyncSource:
         return source(factory, threads, timeout)
-    # Only once it is constructed does a name show whether it means one env or many.
+    # Whether the name means a single env or a batched simulator shows only after it is constructed.
     env = construct_either(factory)
     if is_batched(env):
         return BatchedSource(factory, threads, timeout, env=env)
-    # Workers give the same results, so a timing may choose.
+    # Workers give the same results as the sync backend, so it is safe to choose by timing.
     with closing((probe := adapt_env(factory, env)).env):
         spaces = describe_env(factory, probe)
         is_slow = _is_slow(factory, probe, spaces, num_envs)
@@ -65,7 +65,7 @@ def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int
     return SyncSource(factory, threads, timeout, spaces)
 
 
-def _why_not(backend: str, factory: EnvFactory) -> str | None:
+def _incompatibility(backend: str, factory: EnvFactory) -> str | None:
     for source in SOURCES:
         if source.backend == backend and source.recognizes(factory):
             return source.incompatibility(factory)
@@ -73,26 +73,24 @@ def _why_not(backend: str, factory: EnvFactory) -> str | None:
 
 
 def _is_slow(factory: EnvFactory, probe: Adapter, spaces: Spaces, num_envs: int) -> bool:
-    if not factory.replay_actions:  # real hardware takes no trial steps
+    if not factory.replay_actions:  # real hardware must not be stepped just to time it
         return False
     try:
-        return _seconds_per_step(probe, spaces) * num_envs > WORKERS_PAY_OFF
+        return _seconds_per_step(probe, spaces) * num_envs > MIN_SECONDS_FOR_WORKERS
     except InputError:
         raise
-    except (Exception, SystemExit):  # training will meet the same fault, and report it with the env's index
+    except (Exception, SystemExit):  # training will hit the same error, and report it with the env's index
         return False
 
 
 def _seconds_per_step(adapter: Adapter, spaces: Spaces) -> float:
-    """Time a freshly reset env under allowed actions; the median ignores one-off costs."""
+    """Return the median time of a step with a legal action. The median ignores one-off costs."""
     observations, infos = adapter.reset(0)
     times: list[float] = []
     while len(times) < TRIAL_STEPS and sum(times) < TRIAL_SECONDS:
-        batch = spaces.blank(1)
-        spaces.write(observations, infos, batch, 0)
-        action = spaces.allowed_action(batch, np.zeros)[0]
+        action = spaces.allowed_action(as_batch(spaces, observations, infos), np.zeros)[0]
         start = time.perf_counter()
-        outcome = adapter.step([codec.decode(row) for codec, row in zip(spaces.actions, action)])
+        step = adapter.step([codec.decode(row) for codec, row in zip(spaces.actions, action)])
         times.append(time.perf_counter() - start)
-        observations, infos = adapter.reset(None) if outcome.over else (outcome.observations, outcome.infos)
+        observations, infos = adapter.reset(None) if step.over else (step.observations, step.infos)
     return float(np.median(times))

@@ -12,12 +12,12 @@ from rltrain.envs.backends.physics import PhysicsEnvs
 from rltrain.envs.factory import EnvFactory
 from rltrain.spaces.agents import Spaces
 
-# One number for each env: an array, or for a single env a scalar, on which NumPy is several times as quick.
+# One number for each env: an array, or a scalar if there is a single env, because NumPy is much faster on scalars.
 Column = Any
 
 
 class ClassicEnvs(PhysicsEnvs):
-    size: ClassVar[int]  # of the state
+    size: ClassVar[int]  # the number of state variables
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int) -> None:
         super().__init__(factory, spaces, num_envs)
@@ -27,7 +27,7 @@ class ClassicEnvs(PhysicsEnvs):
 
     @abstractmethod
     def move(self, action: Column) -> tuple[Column, Column]:
-        """Change `state`. Returns the reward, and whether the episode has terminated."""
+        """Update `state`, and return the reward and whether the episode has terminated."""
 
     def copy_template(self, index: int) -> None:
         self.physics[index] = self.template.state
@@ -48,20 +48,20 @@ class ClassicEnvs(PhysicsEnvs):
 
 
 class CartPoles(ClassicEnvs):
-    """Barto et al. 1983, by Euler's method."""
+    """The cart-pole of Barto et al. 1983, integrated by Euler's method."""
 
     size = 4
 
     def move(self, action: Column) -> tuple[Column, Column]:
         task = self.template
-        _, speed, angle, spin = self.state
-        sin = np.sin(angle)
-        cos = np.cos(angle)
-        push = (2 * task.force_mag * action - task.force_mag + task.polemass_length * spin**2 * sin) / task.total_mass
+        _, speed, theta, omega = self.state
+        sin = np.sin(theta)
+        cos = np.cos(theta)
+        push = (2 * task.force_mag * action - task.force_mag + task.polemass_length * omega**2 * sin) / task.total_mass
         inertia = task.length * (4 / 3 - task.masspole * (cos * cos) / task.total_mass)
         angular = (task.gravity * sin - cos * push) / inertia
         linear = push - task.polemass_length * angular * cos / task.total_mass
-        self.state += task.tau * np.array((speed, linear, spin, angular))
+        self.state += task.tau * np.array((speed, linear, omega, angular))
         return 1.0, (abs(self.state[0]) > task.x_threshold) | (abs(self.state[2]) > task.theta_threshold_radians)
 
 
@@ -70,21 +70,21 @@ class Pendulums(ClassicEnvs):
 
     def move(self, action: Column) -> tuple[Column, Column]:
         task = self.template
-        angle, spin = self.state
+        angle, speed = self.state
         from_upright = (angle + np.pi) % (2 * np.pi) - np.pi
-        cost = from_upright**2 + 0.1 * spin**2 + 0.001 * action**2
+        cost = from_upright**2 + 0.1 * speed**2 + 0.001 * action**2
         angular = 3 * task.g / (2 * task.l) * np.sin(angle) + 3 / (task.m * task.l**2) * action
-        spin = _clip(spin + angular * task.dt, -task.max_speed, task.max_speed)
-        self.state[:] = angle + spin * task.dt, spin
+        speed = _clip(speed + angular * task.dt, -task.max_speed, task.max_speed)
+        self.state[:] = angle + speed * task.dt, speed
         return -cost, False
 
     def observe(self) -> np.ndarray:
-        angle, spin = self.state
-        return self.as_rows(np.cos(angle), np.sin(angle), spin)
+        angle, speed = self.state
+        return self.as_rows(np.cos(angle), np.sin(angle), speed)
 
 
 class MountainCars(ClassicEnvs):
-    """Moore 1990."""
+    """The mountain car of Moore 1990."""
 
     size = 2
 
@@ -100,41 +100,41 @@ class MountainCars(ClassicEnvs):
 
 
 class Acrobots(ClassicEnvs):
-    """Sutton 1996, by one step of Runge and Kutta on the env's own equations of motion."""
+    """The acrobot of Sutton 1996, integrated by one Runge-Kutta step of the env's own equations of motion."""
 
     size = 4
 
     def move(self, action: Column) -> tuple[Column, Column]:
         task = self.template
 
-        def slope(state: np.ndarray) -> np.ndarray:
+        def derivative(state: np.ndarray) -> np.ndarray:
             return np.array(task._dsdt((*state, action - 1.0))[:4])
 
-        first = slope(self.state)
-        second = slope(self.state + task.dt / 2 * first)
-        third = slope(self.state + task.dt / 2 * second)
-        fourth = slope(self.state + task.dt * third)
+        first = derivative(self.state)
+        second = derivative(self.state + task.dt / 2 * first)
+        third = derivative(self.state + task.dt / 2 * second)
+        fourth = derivative(self.state + task.dt * third)
         self.state += task.dt / 6 * (first + 2 * second + 2 * third + fourth)
         angles = self.state[:2]
-        while (is_wound := abs(angles) > np.pi).any():
-            angles -= 2 * np.pi * np.sign(angles) * is_wound
+        while (needs_wrapping := abs(angles) > np.pi).any():
+            angles -= 2 * np.pi * np.sign(angles) * needs_wrapping
         self.state[2] = _clip(self.state[2], -task.MAX_VEL_1, task.MAX_VEL_1)
         self.state[3] = _clip(self.state[3], -task.MAX_VEL_2, task.MAX_VEL_2)
         is_up = -np.cos(angles[0]) - np.cos(angles[1] + angles[0]) > 1
         return is_up - 1.0, is_up
 
     def observe(self) -> np.ndarray:
-        rows = self._show(self.state)
-        if not self.lengths.all():  # Gymnasium has a first state in single precision
+        rows = self._observation_rows(self.state)
+        if not self.lengths.all():  # Gymnasium keeps an episode's initial state in float32
             first = self.lengths == 0
-            rows[first] = self._show(self.state.astype(np.float32))[first]
+            rows[first] = self._observation_rows(self.state.astype(np.float32))[first]
         return rows
 
-    def _show(self, state: np.ndarray) -> np.ndarray:
-        upper, lower, *spins = state
-        return self.as_rows(np.cos(upper), np.sin(upper), np.cos(lower), np.sin(lower), *spins)
+    def _observation_rows(self, state: np.ndarray) -> np.ndarray:
+        upper, lower, *angular_speeds = state
+        return self.as_rows(np.cos(upper), np.sin(upper), np.cos(lower), np.sin(lower), *angular_speeds)
 
 
 def _clip(values: Column, low: float, high: float) -> Column:
-    """np.clip takes several times as long."""
+    """Clip as np.clip does, which takes several times as long."""
     return np.minimum(np.maximum(values, low), high)

@@ -1,4 +1,4 @@
-"""Reduces the `info` entries that `log.info` names, for a native backend, which has them as arrays over its envs."""
+"""Accumulates the `info` entries that `log.info` names, for native backends, whose infos are arrays over the envs."""
 
 import copy
 from typing import Any
@@ -10,7 +10,7 @@ from rltrain.spaces.observations import Arrays
 class InfoTallies:
     def __init__(self, reductions: Reductions, num_envs: int) -> None:
         self.reductions = reductions
-        # None stands for an episode whose first steps were not tallied.
+        # An entry is None if nothing is tallied for that env's current episode.
         self.tallies: list[InfoTally | None] = [None] * num_envs
 
     def begin_episode(self, index: int) -> None:
@@ -30,7 +30,7 @@ class InfoTallies:
         return {} if tally is None else {"tally": copy.deepcopy(vars(tally))}
 
     def restore(self, index: int, saved: dict[str, Any]) -> None:
-        """A resume may change `log.info`. The episode in progress then reports no entries."""
+        """Restore one env's tally. If the resume has changed `log.info`, the episode in progress reports no entries."""
         self.tallies[index] = None
         if "tally" in saved and saved["tally"]["reductions"] == self.reductions:
             self.tallies[index] = tally = InfoTally(self.reductions)

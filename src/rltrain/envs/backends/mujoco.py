@@ -1,4 +1,4 @@
-"""The `native` backend for MuJoCo's planar runners: all copies step in one threaded call."""
+"""The `native` backend for MuJoCo's 2D locomotion tasks: all copies step in one threaded call."""
 
 import inspect
 
@@ -20,7 +20,7 @@ class MujocoEnvs(PhysicsEnvs):
         parameters = inspect.signature(type(self.template)).parameters
         self.options = {name: parameter.default for name, parameter in parameters.items()} | factory.kwargs
         self.can_fall = "healthy_z_range" in self.options
-        self.skipped = int(self.options["exclude_current_positions_from_observation"])
+        self.hidden_positions = int(self.options["exclude_current_positions_from_observation"])
         self.dt = self.template.dt
         (part,) = spaces.actions[0].parts
         assert isinstance(part, ContinuousPart)
@@ -29,8 +29,8 @@ class MujocoEnvs(PhysicsEnvs):
         self.batch = mujoco.batch.Batch(self.template.model, num_envs, min(threads, num_envs))
         self.physics = self.batch.state
         self.position, self.velocity, self.control = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
-        self.never = np.zeros(num_envs, bool)
-        # What the latest step's reward was made of.
+        self.all_false = np.zeros(num_envs, bool)
+        # The terms of the latest step's reward, for `info`.
         self.speed, self.control_cost, self.survival = np.zeros((3, num_envs))
 
     def copy_template(self, index: int) -> None:
@@ -39,7 +39,7 @@ class MujocoEnvs(PhysicsEnvs):
 
     def observe(self) -> np.ndarray:
         velocity = np.minimum(np.maximum(self.velocity, -10), 10) if self.can_fall else self.velocity
-        return np.concatenate((self.position[:, self.skipped :], velocity), axis=1, dtype=np.float32)
+        return np.concatenate((self.position[:, self.hidden_positions :], velocity), axis=1, dtype=np.float32)
 
     def _healthy(self) -> np.ndarray:
         def within(values: np.ndarray, option: str) -> np.ndarray:
@@ -63,7 +63,7 @@ class MujocoEnvs(PhysicsEnvs):
 
         self.speed = (self.position[:, 0] - start) / self.dt
         reward = options["forward_reward_weight"] * self.speed
-        terminated = self.never
+        terminated = self.all_false
         if self.can_fall:
             healthy = self._healthy()
             self.survival = healthy * options["healthy_reward"]

@@ -1,6 +1,6 @@
-"""The sources of the `native` backend, which step every copy of a known task in one call, and what each of them fits.
+"""The sources of the `native` backend, which steps every copy of a known task in one call.
 
-A simulator is imported only when its envs are built.
+Each source says which tasks and settings it supports. It imports its simulator only when its envs are built.
 """
 
 from typing import ClassVar
@@ -14,7 +14,7 @@ from rltrain.envs.wrappers.stack import BUILT_IN, env_side
 class NativeSource(EnvSource):
     backend = "native"
     evaluation_envs: ClassVar[int | None] = 16
-    tasks: ClassVar[str]  # in words
+    tasks: ClassVar[str]  # the supported tasks, for error messages
     known_kwargs: ClassVar[tuple[str, ...]]
 
     @classmethod

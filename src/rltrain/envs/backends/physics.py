@@ -1,4 +1,4 @@
-"""What the native backends for single agents share: episodes, their starting states, and saving the physics."""
+"""The base class of the native single-agent backends. It handles episodes, initial states and checkpoints."""
 
 from abc import abstractmethod
 from typing import Any
@@ -17,14 +17,14 @@ from rltrain.spaces.observations import Arrays
 class PhysicsEnvs(VectorEnv):
     """Observations, rewards, endings and random streams equal those of the Gymnasium env on the `sync` backend."""
 
-    physics: np.ndarray  # [envs, size]: all that a step depends on
+    physics: np.ndarray  # the full simulator state of each env
     stays_finite = True
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int) -> None:
         self.factory = factory
         self.spaces = spaces
         self.num_envs = num_envs
-        # Gymnasium's own env draws the starting states.
+        # One real Gymnasium env samples the initial states for all the copies.
         self.template = build_env(factory).env.unwrapped
         self.time_limit = factory.outer_limit or spaces.time_limit
         self.returns = np.zeros(num_envs)
@@ -34,18 +34,18 @@ class PhysicsEnvs(VectorEnv):
 
     @abstractmethod
     def copy_template(self, index: int) -> None:
-        """Put this env where the template stands."""
+        """Copy the template env's state into env `index`."""
 
     @abstractmethod
     def advance(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Take `actions` [envs, size]. Returns each env's reward, and whether it has terminated."""
+        """Apply `actions` [envs, size], and return each env's reward and whether it has terminated."""
 
     @abstractmethod
     def observe(self) -> np.ndarray:
-        """A new array [envs, size] of float32."""
+        """Return the observations as a new float32 array [envs, size]."""
 
     def info(self) -> Arrays:
-        """The entries of the latest step's info, each with a value for every env."""
+        """Return the latest step's info entries, each with a value for every env."""
         return {}
 
     def info_names(self) -> list[str]:

@@ -1,6 +1,6 @@
-"""Finds out whether copies of an env share one world, so that stepping one of them moves the others.
+"""Detects copies of an env that share one world, so that stepping one of them changes the others.
 
-A factory may hand out one object, or the state may live in a module or a C library, as with libsumo.
+That happens when a factory returns the same object, or when the state is in a module or a C library, as with libsumo.
 """
 
 import numpy as np
@@ -9,25 +9,24 @@ from rltrain.envs.random_play import random_steps
 from rltrain.envs.vector import VectorEnv
 
 STEPS = 8
-# Whether the other copy moves during each further play. The order is irregular, so that an env which cycles through
-# its levels cannot match it. A random value matches it with a probability below 1e-9.
+# Whether the other copy is stepped in each repetition. The order is irregular, so that an env that cycles through its
+# levels cannot match it. A random value matches it with a probability below 1e-9.
 OTHER_MOVES = [digit == "1" for digit in "1001101011100010110000111101001"]
 
 ONE_COPY = "If there can be only one copy, add env.num_envs=1 eval.episodes=0."
 
 
 def copies_interfere(watched: VectorEnv, other: VectorEnv) -> bool:
-    """Play the same seed and actions many times on one copy, while a second copy either rests or moves.
+    """Repeat the same seed and actions on one copy, while a second copy is either idle or being stepped.
 
-    They interfere if some value is always the same while the other rests, and never that while it moves.
-    An env that is merely not repeatable has no such value. Independent, repeatable copies need only two plays.
-    Each batch holds one copy.
+    The copies interfere if some value repeats whenever the other is idle, and never when it is stepped. An env that is
+    only non-deterministic has no such value. Each of the two batches holds one copy.
     """
-    alone = _play(watched, None)
+    alone = _trajectory(watched, None)
     suspects = np.ones(alone.shape, bool)
     for moves in OTHER_MOVES:
         try:
-            values = _play(watched, other if moves else None)
+            values = _trajectory(watched, other if moves else None)
             is_same = (values == alone) | (np.isnan(values) & np.isnan(alone))
         except Exception:  # one copy's reset may have closed the other's connection
             is_same = np.zeros(alone.shape, bool)
@@ -37,8 +36,8 @@ def copies_interfere(watched: VectorEnv, other: VectorEnv) -> bool:
     return True
 
 
-def _play(watched: VectorEnv, other: VectorEnv | None) -> np.ndarray:
-    """Return the watched copy's observations, rewards and endings as one row. The other steps between its steps."""
+def _trajectory(watched: VectorEnv, other: VectorEnv | None) -> np.ndarray:
+    """Return the watched copy's observations, rewards and done flags as one row. `other` is stepped in between."""
     steps = random_steps(watched, watched.reset(0), 0, STEPS, np.inf)
     other_steps = random_steps(other, other.reset(1), 1, STEPS, np.inf) if other else iter(())
     values = []

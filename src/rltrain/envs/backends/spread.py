@@ -32,7 +32,7 @@ class SpreadEnvs(VectorEnv):
         self.others = np.array([[other for other in range(count) if other != agent] for agent in range(count)], int)
         self.position, self.velocity, self.landmarks = np.zeros((3, num_envs, count, 2))
         self.returns = np.zeros((num_envs, count))
-        self.length = 0  # episodes only end by time, so all end together
+        self.length = 0  # episodes end only at the time limit, so all envs share one length
         self.reset_streams: list[ResetStream] = []
 
     def reset(self, seed: int) -> Arrays:
@@ -47,15 +47,15 @@ class SpreadEnvs(VectorEnv):
         return self._observe()
 
     def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
-        """From each agent to each landmark, and to each other agent: [envs, agents, targets, 2]."""
+        """Return the vectors from each agent to each landmark and to each other agent: [envs, agents, targets, 2]."""
         origin = self.position[:, :, None]
         return self.landmarks[:, None] - origin, self.position[:, self.others] - origin
 
     def _observe(self) -> Arrays:
         observation = self.spaces.blank(self.num_envs)
         offsets = [offset.reshape(*offset.shape[:2], -1) for offset in self._offsets()]
-        seen = np.concatenate([self.velocity, self.position, *offsets], axis=2)
-        observation["observation"][..., : seen.shape[2]] = seen  # the rest is speech, and these agents are silent
+        features = np.concatenate([self.velocity, self.position, *offsets], axis=2)
+        observation["observation"][..., : features.shape[2]] = features  # the rest is communication, which is always 0
         observation["alive"][:] = True
         if "state" in observation:
             observation["state"][:] = observation["observation"].reshape(self.num_envs, 1, -1)
@@ -80,7 +80,7 @@ class SpreadEnvs(VectorEnv):
         over = self.length >= self.time_limit
         episodes = []
         if over:
-            episodes = [Episode(env, each, sum(each), self.length) for env, each in enumerate(self.returns.tolist())]
+            episodes = [Episode(env, row, sum(row), self.length) for env, row in enumerate(self.returns.tolist())]
             for stream in self.reset_streams:
                 stream.end_episode(self.length)
             observation = self._begin_episodes()

@@ -33,12 +33,12 @@ from rltrain.system.tracebacks import describe_error
 
 
 class EnvCopy:
-    """One env, which resets itself and remembers how it got where it is."""
+    """One copy of the env, with the log of its seeds, actions and calls that a resume replays."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, index: int, render_mode: str | None) -> None:
         self.spaces = spaces
         self.index = index
-        self.is_users = not factory.is_bundled
+        self.is_user_code = not factory.is_bundled
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
         self.adapter = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
         self.adapter.spaces = spaces
@@ -73,31 +73,29 @@ class EnvCopy:
             self.calls.begin()
             self.state_at_seed = read_state(self.adapter.env)
             self.progress_at_seed = self.progress
-            self.streams = GlobalStreams(seed, may_draw=self.is_users)
-            self.outcomes = 0  # a checksum of the rewards and endings since
+            self.streams = GlobalStreams(seed, may_draw=self.is_user_code)
+            self.outcomes = 0  # a checksum of the rewards and done flags since this reset
         self.length = 0
         self.tally = InfoTally(self.reductions)
-        with programs_end_at_exit() if self.is_users else nullcontext():
+        with programs_end_at_exit() if self.is_user_code else nullcontext():
             self._write(*self.streams.call(self.adapter.reset, seed), out, row)
 
     def step(self, action: np.ndarray, step: Step, row: int) -> None:
-        """Write the next observation, reward and endings into `step`, and add the episode if it is over."""
+        """Write the next observation, reward and done flags into `step`, and append the episode if it has ended."""
         self.history.record(action)
         actions = [codec.decode(action[agent]) for agent, codec in enumerate(self.spaces.actions)]
-        outcome = self.streams.call(self.adapter.step, actions)
+        result = self.streams.call(self.adapter.step, actions)
         self.length += 1
-        self._write(outcome.observations, outcome.infos, step.next_observation, row)
-        step.reward[row], step.terminated[row], step.truncated[row] = outcome[1:4]
-        self.outcomes = zlib.crc32(
-            array("d", (*outcome.rewards, *outcome.terminated, *outcome.truncated)), self.outcomes
-        )
+        self._write(result.observations, result.infos, step.next_observation, row)
+        step.reward[row], step.terminated[row], step.truncated[row] = result[1:4]
+        self.outcomes = zlib.crc32(array("d", (*result.rewards, *result.terminated, *result.truncated)), self.outcomes)
         for key in self.info_keys:
-            step.info[key][row] = agent_numbers(outcome.infos, key)
+            step.info[key][row] = agent_numbers(result.infos, key)
         if self.goals:
             self.goals.write(step, row)
-        self.tally.add(outcome.infos)
-        if outcome.over:
-            self.latest_infos = outcome.infos
+        self.tally.add(result.infos)
+        if result.over:
+            self.latest_infos = result.infos
             measures = self.tally.result()
             step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length, measures))
 
@@ -116,9 +114,9 @@ class EnvCopy:
             return None
         if name := first_difference(saved["fingerprint"], fingerprint(self.adapter.env)):
             return f"{name} is not as it was saved (state_dict and load_state_dict would keep it)"
-        return (
-            None if self.outcomes == saved["outcomes"] else "replaying the env's actions gave other rewards or endings"
-        )
+        if self.outcomes != saved["outcomes"]:
+            return "replaying the env's actions gave other rewards or endings"
+        return None
 
     def _write(self, observations: list[Any], infos: list[Any], out: Arrays, row: int) -> None:
         self.spaces.write(observations, infos, out, row)
@@ -138,7 +136,7 @@ class SyncEnvs(VectorEnv):
             for index in indices:
                 self.copies.append(EnvCopy(factory, spaces, index, render_mode))
         except BaseException:
-            self.close()  # they may hold a lock or a port
+            self.close()  # the copies that were built may hold a lock or a port
             raise
 
     def reset(self, seed: int) -> Arrays:
@@ -164,7 +162,7 @@ class SyncEnvs(VectorEnv):
 
         observation = {name: field.copy() for name, field in next_observation.items()}
         if "alive" in next_observation:
-            # An agent that was truncated is still there for its bootstrap, but acts no more.
+            # A truncated agent keeps its next observation for bootstrapping, but does not act again.
             joined = next_observation["alive"] & self._joined(copies, step)
             next_observation["alive"] &= ~step.terminated | joined
             observation["alive"] &= ~(step.terminated | step.truncated) | joined
@@ -177,7 +175,7 @@ class SyncEnvs(VectorEnv):
         return step._replace(observation=observation)
 
     def _joined(self, copies: list[EnvCopy], step: Step) -> np.ndarray:
-        """Agents that were absent for this step, so count as terminated, but will act in the next."""
+        """Return which agents were absent for this step, and so count as terminated, but will act in the next."""
         staying = [[copy.adapter.acts_next(agent) for agent in self.spaces.agents] for copy in copies]
         return step.terminated & np.array(staying)
 
@@ -200,7 +198,7 @@ class SyncEnvs(VectorEnv):
                 if action is not None:
                     _guarded(copy, copy.set_progress, progress.get(number))
                     observation = self._step([copy], action[None]).observation
-            # Something other than its own steps may have changed it.
+            # Load the latest state too, since something other than the replayed steps may have changed it.
             _guarded(copy, write_state, copy.adapter.env, state.get("state", {}))
             rows.append(observation)
         differences = (copy.difference_from(state) for copy, state in zip(self.copies, saved))
@@ -230,7 +228,7 @@ class SyncEnvs(VectorEnv):
         return [fingerprint(copy.adapter.env) for copy in self.copies]
 
     def close(self) -> None:
-        with ExitStack() as stack:  # one that fails to close must not leave the others open
+        with ExitStack() as stack:  # a copy that fails to close must not leave the others open
             for copy in reversed(self.copies):
                 stack.callback(copy.adapter.env.close)
 
@@ -254,7 +252,7 @@ class SyncSource(EnvSource):
 
 
 def interfere_in_process(factory: EnvFactory, spaces: Spaces) -> bool:
-    """Whether two copies in this process share one world. Real hardware is only looked at, and takes no step."""
+    """Return whether two copies in this process share one world. Real hardware is not stepped to find out."""
     try:
         with (
             global_randomness(0),
@@ -263,7 +261,7 @@ def interfere_in_process(factory: EnvFactory, spaces: Spaces) -> bool:
         ):
             one, other = (list(layers(envs.copies[0].adapter.env))[-1] for envs in (first, second))
             return one is other or (not factory.is_hardware and copies_interfere(first, second))
-    except Exception:  # training will meet the same fault, and report it with the env's index
+    except Exception:  # training will hit the same error, and report it with the env's index
         return False
 
 
@@ -272,6 +270,7 @@ def concatenate(parts: Sequence[Arrays]) -> Arrays:
 
 
 def _guarded(copy: EnvCopy, method: Any, *arguments: Any) -> Any:
+    """Call `method`, and add the copy's index to any error that it raises."""
     try:
         return method(*arguments)
     except InputError as error:

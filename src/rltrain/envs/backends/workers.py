@@ -1,7 +1,7 @@
-"""The `async` backend: the envs of the `sync` backend, shared out among worker processes.
+"""The `async` backend: the envs of the `sync` backend, divided among worker processes.
 
-Workers are fresh interpreters, not forks: they import neither torch nor the user's main script, and they
-end with the trainer, however it ends and whatever they are doing. So do the programs that their envs have started.
+A worker is a new interpreter and not a fork, so it imports neither torch nor the user's main script. Workers, and any
+programs that their envs start, always exit with the trainer, even if it is killed or they are hung.
 """
 
 import atexit
@@ -50,16 +50,17 @@ GRACE_SECONDS = 2
 
 class Worker:
     def __init__(self, number: int, indices: range, silent: bool) -> None:
-        self.name = f"env worker {number} (env {indices[0]}{f' to {indices[-1]}' * (len(indices) > 1)})"
+        envs = f"{indices[0]} to {indices[-1]}" if len(indices) > 1 else indices[0]
+        self.name = f"env worker {number} (env {envs})"
         self.rows = slice(indices.start, indices.stop)
-        self.warnings: list[tuple[str, str, int]] = []  # those that came with its latest reply
+        self.warnings: list[tuple[str, str, int]] = []  # the warnings that came with its latest reply
         self.mark = new_mark()
         ours, theirs = socket.socketpair()
-        lifeline, held = os.pipe()
-        self.lifeline = open(held, "wb")  # noqa: SIM115
+        lifeline, write_end = os.pipe()
+        self.lifeline = open(write_end, "wb")  # noqa: SIM115
         with theirs, open(lifeline, "rb"):
             descriptors = theirs.fileno(), lifeline
-            # The path is ours before any import, so that a user's file cannot shadow a library in the worker alone.
+            # Set the trainer's sys.path before any import, so that the worker imports the same modules as the trainer.
             arguments = *descriptors, self.mark
             code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve{arguments}"
             output = subprocess.DEVNULL if silent else None
@@ -79,7 +80,7 @@ class Worker:
             _send(self.connection, (method, arguments))
 
     def receive(self) -> Any:
-        """The reply, which may be an error that the worker survived."""
+        """Return the worker's reply, which may be an error that it caught. Raise an error if the worker has died."""
         try:
             reply, self.warnings = self.connection.recv()
         except (EOFError, OSError):
@@ -88,7 +89,7 @@ class Worker:
 
 
 def _stop(workers: list[Worker]) -> None:
-    """Let them close their envs. Then end whatever is left, of them and of the programs that those have started."""
+    """Give the workers time to close their envs, and then kill them and any programs that they started."""
     try:
         for worker in workers:
             worker.send("close")
@@ -104,7 +105,7 @@ def _stop(workers: list[Worker]) -> None:
 
 
 class AsyncEnvs(VectorEnv):
-    """Each worker holds `build(recipe, spaces, indices)`. What a `silent` one prints is dropped."""
+    """Each worker holds the result of `build(factory, spaces, indices)`. `silent` discards what the workers print."""
 
     def __init__(
         self,
@@ -120,9 +121,9 @@ class AsyncEnvs(VectorEnv):
         self.num_envs = num_envs
         self.timeout = timeout
         self.wants_progress = True  # until the workers say otherwise
-        shares = np.array_split(range(num_envs), min(processes, num_envs))
-        ranges = [range(share[0], share[-1] + 1) for share in shares]
-        # The registry's entry travels too: the calling script may have registered the env itself.
+        parts = np.array_split(range(num_envs), min(processes, num_envs))
+        ranges = [range(part[0], part[-1] + 1) for part in parts]
+        # Send the registry's entry too, since the user's script may have registered the env itself.
         setup = cloudpickle.dumps((build, factory, spaces, factory.spec() if ":" not in factory.id else None))
         setup = pickle.dumps((secrets.labels, setup))
         self.workers = [Worker(number, indices, silent) for number, indices in enumerate(ranges)]
@@ -133,10 +134,10 @@ class AsyncEnvs(VectorEnv):
             raise
 
     def _ask(self, method: str, arguments: Sequence[tuple[Any, ...]], patience: float = 1) -> list[Any]:
-        """The first workers, as many as there are `arguments`."""
+        """Call `method` in the first `len(arguments)` workers, and wait up to `patience` timeouts for replies."""
         workers = self.workers[: len(arguments)]
-        for worker, own in zip(workers, arguments):
-            worker.send(method, *own)
+        for worker, worker_arguments in zip(workers, arguments):
+            worker.send(method, *worker_arguments)
         replies = {}
         waiting = {worker.connection: worker for worker in workers}
         while waiting:
@@ -149,7 +150,7 @@ class AsyncEnvs(VectorEnv):
             for connection in [connection for connection in waiting if connection in ready]:
                 replies[connection] = waiting.pop(connection).receive()
         ordered = [replies[worker.connection] for worker in workers]
-        # Only now: a reply left unread would be taken for the answer to the next question.
+        # Raise only after reading every reply, or an unread one would be taken for the reply to the next call.
         for worker in workers:
             for text, file, line in worker.warnings:
                 warnings.warn_explicit(text, RelayedWarning, file, line)
@@ -174,18 +175,18 @@ class AsyncEnvs(VectorEnv):
         )
 
     def save(self) -> list[dict[str, Any]]:
-        return [state for share in self._ask("save", [()] * len(self.workers)) for state in share]
+        return [state for part in self._ask("save", [()] * len(self.workers)) for state in part]
 
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
-        shares = self._ask("restore", [(saved[worker.rows],) for worker in self.workers], patience=1000)
-        observations, differences = zip(*shares)
+        parts = self._ask("restore", [(saved[worker.rows],) for worker in self.workers], patience=1000)
+        observations, differences = zip(*parts)
         return Restored(concatenate(observations), next(filter(None, differences), None))
 
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
         self._ask("restore_lasting_state", [(saved[worker.rows],) for worker in self.workers])
 
     def info_names(self) -> list[str]:
-        return sorted({name for share in self._ask("info_names", [()] * len(self.workers)) for name in share})
+        return sorted({name for part in self._ask("info_names", [()] * len(self.workers)) for name in part})
 
     def set_progress(self, step: int, total_steps: int) -> bool:
         if self.wants_progress:
@@ -196,10 +197,10 @@ class AsyncEnvs(VectorEnv):
         return self._ask("ask_about_goals", [(method, *arguments)])[0]
 
     def call_all(self, call: Call) -> list[Any]:
-        return [answer for share in self._ask("call_all", [(call,)] * len(self.workers)) for answer in share]
+        return [answer for part in self._ask("call_all", [(call,)] * len(self.workers)) for answer in part]
 
     def fingerprints(self) -> list[dict[str, int]]:
-        return [each for share in self._ask("fingerprints", [()] * len(self.workers)) for each in share]
+        return [checksums for part in self._ask("fingerprints", [()] * len(self.workers)) for checksums in part]
 
     def close(self) -> None:
         workers, self.workers = self.workers, []
@@ -207,7 +208,7 @@ class AsyncEnvs(VectorEnv):
 
 
 class _SharingTrial:
-    """Stands in a worker in place of its envs, so that an env which crashes in the trial takes only that worker."""
+    """Runs the test for shared worlds in a worker, so that an env that crashes in it cannot kill the trainer."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, indices: range) -> None:
         self.factory = factory
@@ -217,12 +218,12 @@ class _SharingTrial:
         return interfere_in_process(self.factory, self.spaces)
 
     def close(self) -> None:
-        """The trial has closed its own copies."""
+        """Do nothing, since `run` closes the copies that it builds."""
 
 
 class AsyncSource(EnvSource):
     backend = "async"
-    # Whether copies in one process would share a world. It is found out when a worker would first hold several.
+    # Whether copies in one process share a world. It is None until a worker is about to hold several copies.
     shares_world: bool | None = None
 
     def build(self, num_envs: int) -> VectorEnv:
@@ -267,33 +268,34 @@ class AsyncSource(EnvSource):
         try:
             with contextlib.closing(AsyncEnvs(self.factory, self.spaces, 1, 1, self.timeout, _SharingTrial)) as trial:
                 return bool(trial._ask("run", [()], patience=10)[0])
-        except RunError:  # training will meet the same fault, and report it with the env's index
+        except RunError:  # training will hit the same error, and report it with the env's index
             return False
 
 
 def _send(connection: Connection, message: Any) -> None:
-    # A connection's own pickler would hand tensors over as shared memory, which needs a common parent.
+    # Connection.send would pass tensors through shared memory, which only works between forked processes.
     connection.send_bytes(pickle.dumps(message))
 
 
-def _end_with_the_trainer(lifeline: int, mark: str) -> None:
-    """The pipe closes when the trainer ends. A worker that is still here then is hung, and so are its children."""
+def _exit_with_the_trainer(lifeline: int, mark: str) -> None:
+    """Wait until the trainer's exit closes the pipe. Then kill this worker and its programs, if it has not exited."""
     os.read(lifeline, 1)
     time.sleep(GRACE_SECONDS)
     end_programs([mark], [os.getpid()])
     os.killpg(0, signal.SIGKILL)
 
 
-def _outlast_stop_signals() -> None:
-    """Schedulers signal every process of a job, and the trainer needs its workers to save.
+def _survive_stop_signals() -> None:
+    """Ignore stop signals: a scheduler signals every process of a job, and the trainer needs its workers to save.
 
-    An env's programs must still obey the signals. They would inherit SIG_IGN, so a handler does nothing instead.
+    An env's programs must still obey the signals. They would inherit SIG_IGN, so this installs an empty handler
+    instead.
     """
 
     def do_nothing(*_: Any) -> None:
         pass
 
-    def obey_again() -> None:
+    def restore_default_handlers() -> None:
         for number in STOP_SIGNALS:
             if signal.getsignal(number) is do_nothing:
                 signal.signal(number, signal.SIG_DFL)
@@ -302,22 +304,22 @@ def _outlast_stop_signals() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, do_nothing)
         signal.siginterrupt(number, False)
-    # A fork keeps the handler, so a signal has to wait until the child is rid of it.
+    # A fork inherits the handler, so block the signals until the child has removed it.
     os.register_at_fork(
         before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS),
         after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS),
-        after_in_child=obey_again,
+        after_in_child=restore_default_handlers,
     )
 
 
 def serve(descriptor: int, lifeline: int, mark: str) -> None:
-    """A worker's main function. It closes its envs when it is told to, or when the trainer has died."""
-    _outlast_stop_signals()
+    """Run a worker: answer the trainer's calls, and close the envs when told to or when the trainer has died."""
+    _survive_stop_signals()
     pid = os.getpid()
     atexit.register(lambda: end_programs([mark], [pid]) if os.getpid() == pid else None)
-    unsent: list[tuple[str, str, int]] = []
-    warnings.showwarning = UserWarnings(lambda *warning: unsent.append(warning))
-    threading.Thread(target=_end_with_the_trainer, args=(lifeline, mark), daemon=True).start()
+    pending_warnings: list[tuple[str, str, int]] = []
+    warnings.showwarning = UserWarnings(lambda *warning: pending_warnings.append(warning))
+    threading.Thread(target=_exit_with_the_trainer, args=(lifeline, mark), daemon=True).start()
     connection = Connection(descriptor)
     # A program that held the connection open would hide this worker's crash from the trainer.
     os.set_inheritable(descriptor, False)
@@ -336,10 +338,10 @@ def serve(descriptor: int, lifeline: int, mark: str) -> None:
                     reply = error
                 except Exception:
                     reply = RunError(traceback.format_exc().rstrip())
-                _reply(connection, reply, unsent)
-                unsent.clear()
+                _reply(connection, reply, pending_warnings)
+                pending_warnings.clear()
         if envs is not None:
-            with contextlib.suppress(Exception):  # nobody is left to tell
+            with contextlib.suppress(Exception):  # there is no trainer to report it to
                 envs.close()
 
 
@@ -352,7 +354,7 @@ def _reply(connection: Connection, reply: Any, warned: list[tuple[str, str, int]
 
 
 def _answer(envs: Any, method: str, arguments: tuple[Any, ...]) -> Any:
-    """The state of this process's own global generators travels with that of its first env."""
+    """Call a method of the envs. This process's global random states are saved and restored with its first env."""
     reply = getattr(envs, method)(*arguments)
     if method == "save":
         reply[0]["global_streams"] = get_states()
@@ -367,6 +369,6 @@ def _build(setup: bytes, indices: range) -> SyncEnvs:
     build, factory, spaces, spec = cloudpickle.loads(setup)
     if spec:
         gym.registry[spec.id] = spec
-    factory.import_modules()  # which may import torch, whose generator must be there to be seeded
+    factory.import_modules()  # this may import torch, which must happen before its generator can be seeded
     seed_generators(derive_seed(factory.seed, "worker", indices[0]))
     return build(factory, spaces, indices)

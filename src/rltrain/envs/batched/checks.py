@@ -1,4 +1,4 @@
-"""Tries a batched simulator, without ever building a second one."""
+"""Tests a batched simulator for `rltrain check`, without building a second one."""
 
 import copy
 import sys
@@ -30,12 +30,12 @@ from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 from rltrain.system.global_random import global_randomness
 
-# Of endings, enough to tell a habit from chance.
+# This many episode endings are enough to tell a pattern from chance.
 ENDINGS_TO_JUDGE = 5
 
 
 class _OnHost:
-    """Takes and gives NumPy, wherever the simulator works."""
+    """Wraps batched envs so that they take and return NumPy arrays, whatever their device."""
 
     def __init__(self, envs: BatchedEnvs) -> None:
         self.envs = envs
@@ -57,7 +57,7 @@ class _OnHost:
 
 
 def play_randomly(factory: EnvFactory, simulator: Simulator, spaces: Spaces) -> Iterator[Arrays]:
-    """Yield the observations of every row, from a reset on."""
+    """Reset the simulator, and yield the observations of all its envs under random actions."""
     host = _OnHost(BatchedEnvs(replace(factory, replay_actions=False), spaces, simulator))
     for step in random_steps(host, host.reset(0), 0, sys.maxsize, np.inf):
         yield step.observation
@@ -70,9 +70,9 @@ def _to_host(values: Any) -> Any:
 def check_simulator(envs: BatchedEnvs) -> tuple[list[Finding], RandomRun]:
     host = _OnHost(envs)
     run = RandomRun()
-    endings = silent_endings = 0
+    endings = zeros_after_ending = 0
     ended = np.zeros((envs.num_envs, 1), bool)
-    has_reward = False
+    is_dense = False
     times = []
     for step in random_steps(host, host.reset(0), 0, MAX_STEPS, MAX_SECONDS):
         times.append(time.perf_counter())
@@ -82,8 +82,8 @@ def check_simulator(envs: BatchedEnvs) -> tuple[list[Finding], RandomRun]:
             if not np.isfinite(values).all():
                 run.faults.setdefault("finite", f"{name} is not finite at step {run.steps}")
         endings += ended.sum()
-        silent_endings += (ended & (step.reward == 0)).sum()
-        has_reward |= bool((step.reward != 0).mean() > 0.9)
+        zeros_after_ending += (ended & (step.reward == 0)).sum()
+        is_dense |= bool((step.reward != 0).mean() > 0.9)
         ended = step.terminated | step.truncated
     run.seconds = float(np.median(np.diff(times))) * run.steps / envs.num_envs
     fault = run.faults.get("finite")
@@ -91,13 +91,13 @@ def check_simulator(envs: BatchedEnvs) -> tuple[list[Finding], RandomRun]:
         Finding("NaNs", "failed" if fault else "ok", fault or "none"),
         judge_episodes(run, envs.spaces, "It must keep its own time limit."),
     ]
-    pauses = has_reward and silent_endings == endings >= ENDINGS_TO_JUDGE
-    return [*findings, *_judge_resets(envs, pauses), _check_seeding(host), _check_resume(host)], run
+    seems_next_step = is_dense and zeros_after_ending == endings >= ENDINGS_TO_JUDGE
+    return [*findings, *_judge_resets(envs, seems_next_step), _check_seeding(host), _check_resume(host)], run
 
 
-def _judge_resets(envs: BatchedEnvs, pauses: bool) -> Iterator[Finding]:
-    """`pauses` says that it pays at nearly every step, but never at the one after an ending."""
-    if envs.simulator.mode is AutoresetMode.SAME_STEP and pauses:
+def _judge_resets(envs: BatchedEnvs, seems_next_step: bool) -> Iterator[Finding]:
+    """`seems_next_step` says that nearly every step has a reward, but never the first step after an ending."""
+    if envs.simulator.mode is AutoresetMode.SAME_STEP and seems_next_step:
         remedy = "If that step only resets, give it metadata = {'autoreset_mode': 'NextStep'}."
         yield Finding("resets", "warning", f"the step after an ending never pays. {remedy}")
     if envs.lost_a_final:
@@ -120,7 +120,7 @@ def _check_seeding(host: _OnHost) -> Finding:
 
 
 def _check_resume(host: _OnHost) -> Finding:
-    """It goes back to a saved state after further steps, which have changed whatever state_dict leaves out."""
+    """Save, take more steps to change whatever `state_dict` omits, restore, and compare the steps that follow."""
     envs = host.envs
     if not envs.keeps_history:
         return Finding("resume", "warning", f"not exact: {envs.restore(envs.save()).difference}")
@@ -128,9 +128,9 @@ def _check_resume(host: _OnHost) -> Finding:
         host.play(attempt, REPLAYED_STEPS + 3)
         saved = copy.deepcopy(envs.save())
         observation = host.observation
-        onward = host.play(9, 10)
+        unbroken = host.play(9, 10)
         _, difference = envs.restore(saved)
         host.observation = observation
-        if difference or not same_steps(onward, host.play(9, 10)):
+        if difference or not same_steps(unbroken, host.play(9, 10)):
             return Finding("resume", "warning", f"not exact: {difference or 'state_dict leaves something out'}")
     return Finding("resume", "ok", f"exact at {RESUME_TRIALS} points; each resume checks again")

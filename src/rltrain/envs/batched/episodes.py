@@ -1,4 +1,4 @@
-"""Adds up a simulator's episodes on its own device. The host waits for them only when it takes them."""
+"""Sums a simulator's episodes on its device, so that the host waits for the device only when it reads them."""
 
 import math
 from collections.abc import Mapping
@@ -13,15 +13,16 @@ from rltrain.envs.episode_info import SUCCESS_KEYS, SUCCESS_MEASURES, Reduction,
 from rltrain.envs.vector import Episode
 from rltrain.errors import InputError
 
-# A simulator that cannot be reset gets this many more steps to end a capped episode. Then it is taken to have no end.
+# In a simulator without `reset`, a capped episode that goes on for this many more steps is assumed to be endless.
 LONGEST_TAIL = 10_000
 
 
 class EpisodeTally:
-    """An episode that reaches the `step_cap` is counted there, and its tail is no episode.
+    """An episode that reaches `step_cap` is counted at that step, and its remaining steps are not counted.
 
-    One row cannot be made to end, so a simulator that `can_reset` is reset as a whole, once it `needs_reset`.
-    Until then the episodes under way are played out, and no new one is counted: cutting any would favour short ones.
+    A single env cannot be forced to end, so a simulator that `can_reset` is reset as a whole when `needs_reset` says
+    so. Until then, episodes in progress finish and no new ones count, since cutting any off would favour short
+    episodes.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class EpisodeTally:
         self.step_cap = step_cap
         self.can_reset = can_reset
         precision = torch.float64 if device.type == "cpu" else torch.float32
-        # The return, the length, and for each key its total and how many steps gave it: [2 + 2 × keys, envs].
+        # The rows are the return, the length, and then a total and a count for each key: [2 + 2 × keys, envs].
         self.running = torch.zeros(2 + 2 * len(reductions), num_envs, dtype=precision, device=device)
         self.is_whole = torch.ones(num_envs, dtype=torch.bool, device=device)
         self.no_success = torch.full((num_envs,), torch.nan, dtype=precision, device=device)
@@ -39,22 +40,22 @@ class EpisodeTally:
         self.begin(were_reset=True)
 
     def begin(self, were_reset: bool) -> None:
-        """Episodes that go on from before are not counted. Those that have ended can still be taken."""
+        """Start counting again. Episodes that continue from before are not counted, but finished ones are kept."""
         self.is_whole = (self.is_whole & (self.running[1] == 0)) | were_reset
         self.running = torch.zeros_like(self.running)
         self.best_success = self.no_success
         self.steps_since_begin = 0
 
     def add(self, reward: Tensor, done: Tensor, is_real: Tensor | None, info: Mapping[str, Any]) -> None:
-        """Each is [envs]. A row that is not `is_real` took no step."""
+        """Add one step. Each tensor is [envs], and `is_real` is false for an env whose step was only a reset."""
         running = self.running
         running[0].add_(reward)
         running[1].add_(1 if is_real is None else is_real)
         for total, count, (key, reduction) in zip(running[2::2], running[3::2], self.reductions.items()):
             if (values := info_column(info, key, done)) is not None:
-                is_given = ~values.isnan() if is_real is None else ~values.isnan() & is_real
-                total.copy_(torch.where(is_given, _combine(reduction, total, count, values), total))
-                count.add_(is_given)
+                is_present = ~values.isnan() if is_real is None else ~values.isnan() & is_real
+                total.copy_(torch.where(is_present, _combine(reduction, total, count, values), total))
+                count.add_(is_present)
         success = self._success(info, done, is_real)
         best = self.best_success if success is self.no_success else torch.fmax(self.best_success, success)
         self.steps_since_begin += 1
@@ -65,35 +66,35 @@ class EpisodeTally:
         self.is_whole = is_next_whole
 
     def _endings(self, done: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the rows whose tally ends here, and those whose next step belongs to an episode that counts."""
+        """Return the envs whose tally ends at this step, and those whose next step is in an episode that counts."""
         if self.step_cap is None:
             return done, self.is_whole | done
         length = self.running[1]
         is_capped = self.is_whole & ~done & (length >= self.step_cap)
-        goes_on = self.is_whole & ~is_capped
+        continues = self.is_whole & ~is_capped
         if self.can_reset:
-            return done | is_capped, goes_on & (~done | goes_on.all())
+            return done | is_capped, continues & (~done | continues.all())
         begins = done | (~self.is_whole & (length >= LONGEST_TAIL))
-        return begins | is_capped, goes_on | begins
+        return begins | is_capped, continues | begins
 
     def needs_reset(self) -> bool:
-        """Whether no row plays an episode that counts. The host does not wait until one can have been capped."""
+        """Return whether no env is in an episode that counts. It reads the device only once the cap can be reached."""
         may_be_capped = self.step_cap is not None and self.steps_since_begin >= self.step_cap
         return may_be_capped and self.can_reset and not self.is_whole.any()
 
     def _success(self, info: Mapping[str, Any], done: Tensor, is_real: Tensor | None) -> Tensor:
         for key in SUCCESS_KEYS:
-            with suppress(InputError):  # nobody asked for it, so it may mean something else
+            with suppress(InputError):  # the user did not ask for this key, so a non-number is no error
                 if (values := info_column(info, key, done)) is not None:
                     values = values.to(self.running.dtype, copy=True)
                     return values if is_real is None else values.masked_fill(~is_real, torch.nan)
         return self.no_success
 
     def take(self) -> list[Episode]:
-        """Those that have ended, in order."""
+        """Return the episodes that have ended since the last call, in order."""
         if not self.steps:
             return []
-        ended, running, last, best = (torch.stack(each) for each in zip(*self.steps))
+        ended, running, last, best = (torch.stack(column) for column in zip(*self.steps))
         self.steps = []
         steps, envs = ended.cpu().nonzero(as_tuple=True)
         totals = running.cpu()[steps, :, envs]
@@ -118,7 +119,7 @@ class EpisodeTally:
         }
 
     def load(self, saved: dict[str, Any]) -> None:
-        """If other keys are asked for now, those count from here on."""
+        """Restore the tally. If the resume has changed `log.info`, the keys' totals start again from zero."""
         rows = len(self.running) if saved["reductions"] == list(self.reductions.items()) else 2
         self.running[:rows] = saved["running"][:rows].to(self.running)
         self.is_whole = saved["is_whole"].to(self.running.device)
@@ -126,7 +127,7 @@ class EpisodeTally:
 
 
 def _combine(reduction: Reduction, total: Tensor, count: Tensor, values: Tensor) -> Tensor:
-    """Join a step's values to the totals of `count` earlier steps. A mean is divided at the end."""
+    """Combine a step's values with the totals of `count` earlier steps. A mean is divided by the count at the end."""
     if reduction in ("max", "min"):
         extreme = torch.maximum(total, values) if reduction == "max" else torch.minimum(total, values)
         return torch.where(count > 0, extreme, values)
@@ -144,20 +145,20 @@ class LogTally:
             return
         for name, value in log.items():
             if not str(name).startswith("_"):
-                with suppress(TypeError, ValueError):  # text, for one
+                with suppress(TypeError, ValueError):  # skip entries that are not numbers
                     mean = self._mean(to_tensor(value).float(), log.get(f"_{name}"))
                     self.values.setdefault(str(name).strip("/"), []).append(mean)
 
     @staticmethod
-    def _mean(values: Tensor, is_given: Any) -> Tensor:
-        return (values if is_given is None else values[to_tensor(is_given)]).mean()
+    def _mean(values: Tensor, is_present: Any) -> Tensor:
+        return (values if is_present is None else values[to_tensor(is_present)]).mean()
 
     def take(self) -> dict[str, tuple[float, int]]:
-        """Each one's sum over the steps that gave it, and their number."""
-        found = {}
+        """Return each entry's sum and count since the last call."""
+        sums = {}
         for name, means in self.values.items():
             stacked = torch.stack([mean.to(means[-1].device) for mean in means]).cpu().double()
             finite = stacked[stacked.isfinite()]
-            found[name] = finite.sum().item(), len(finite)
+            sums[name] = finite.sum().item(), len(finite)
         self.values = {}
-        return found
+        return sums

@@ -7,20 +7,20 @@ from rltrain.errors import InputError
 
 
 class Faults:
-    """A fault on the host is raised at once. One on a device is kept there until `raise_any`."""
+    """A failed check on the CPU raises at once. On a GPU, the result stays there until `raise_any` reads it."""
 
     def __init__(self) -> None:
         self.pending: dict[str, Tensor] = {}
 
     def check(self, is_wrong: Tensor, message: str) -> None:
-        found = is_wrong.any()
-        if not found.is_cpu:
-            self.pending[message] = found | self.pending[message] if message in self.pending else found
-        elif found:
+        has_failed = is_wrong.any()
+        if not has_failed.is_cpu:
+            self.pending[message] = has_failed | self.pending[message] if message in self.pending else has_failed
+        elif has_failed:
             raise InputError(message)
 
     def raise_any(self) -> None:
         pending, self.pending = self.pending, {}
-        found = torch.stack(list(pending.values())).tolist() if pending else []
-        if any(found):
-            raise InputError(list(pending)[found.index(True)])
+        failures = torch.stack(list(pending.values())).tolist() if pending else []
+        if any(failures):
+            raise InputError(list(pending)[failures.index(True)])

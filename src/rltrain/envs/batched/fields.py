@@ -1,4 +1,4 @@
-"""Between a simulator's batches and rltrain's fields, without leaving the simulator's device."""
+"""Converts between a simulator's batches and rltrain's observation fields and action rows, on its own device."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,14 +34,14 @@ class BatchCodec:
         self.constants: dict[tuple[Any, str], Tensor] = {}
 
     def _constant(self, owner: Any, name: str, dtype: torch.dtype) -> Tensor:
-        """An array of a space or a part, which goes to the device once."""
+        """Return an array attribute of a space or a part as a tensor, which is copied to the device only once."""
         key = id(owner), name
         if key not in self.constants:
             self.constants[key] = torch.tensor(np.asarray(getattr(owner, name))).to(self.device, dtype)
         return self.constants[key]
 
     def read(self, observation: Any, info: Mapping[str, Any], keys: Keys = None) -> Fields:
-        """Copies, each [envs, 1 agent, ...]. The parts that are not among `keys` are zeros."""
+        """Return a copy of each field, as [envs, 1 agent, ...]. The parts that are not among `keys` are zeros."""
         spaces = self.spaces
         fields = {
             part.field: self._read_part(observation, part) if part.is_among(keys) else self._zeros(part)
@@ -86,7 +86,7 @@ class BatchCodec:
         return value.reshape(self.num_envs, *part.shape).to(torch_type(part.dtype), copy=True)
 
     def _read_mask(self, whole_mask: Any, part: DiscretePart, slot: ActionSlot) -> Tensor:
-        """[envs, choices, most options]"""
+        """Return the allowed options, as [envs, choices, most options]."""
         usable = self._constant(slot, "usable", torch.bool).expand(self.num_envs, -1, -1)
         mask = None if whole_mask is None else pick(whole_mask, part.path)
         if mask is None:
@@ -98,7 +98,7 @@ class BatchCodec:
                 f"{dotted(MASK_KEY, part.path)} has the shape {tuple(flat.shape)}, but {self.num_envs} envs with "
                 f"{part.space} need {(self.num_envs, int(part.choices.sum()))}."
             )
-        rows = [F.pad(each, (0, slot.shape[1] - each.shape[1])) for each in flat.split(part.choices.tolist(), dim=1)]
+        rows = [F.pad(row, (0, slot.shape[1] - row.shape[1])) for row in flat.split(part.choices.tolist(), dim=1)]
         allowed = torch.stack(rows, dim=1)
         return torch.where(allowed.any(-1, keepdim=True), allowed, usable)
 
@@ -108,19 +108,19 @@ class BatchCodec:
                 self.faults.check(~field.isfinite(), f"the simulator's {name} is not finite.")
 
     def read_final(self, final: Any, info: Mapping[str, Any], done: Tensor, others: Fields) -> Fields:
-        """The observations that episodes ended on, for the rows that are `done`."""
+        """Read the final observations of the envs that are `done`. `others` are the fields of the step itself."""
         final_info = info.get("final_info", info)
         entries = {key: final_info[key] for key in (MASK_KEY, self.spaces.extra_key) if key and key in final_info}
         if not (isinstance(final, np.ndarray) and final.dtype.hasobject):
             return self.read(final, entries)
-        # Gymnasium has one object for each env.
+        # Gymnasium gives an object array, with one observation for each env.
         fields = self.spaces.blank(self.num_envs)
         for row in done.nonzero().flatten().tolist():
             self.spaces.write([final[row]], [row_of(entries, row)], fields, row)
         return {name: torch.from_numpy(fields[name]) for name in others}
 
     def action(self, rows: Tensor) -> Any:
-        """From [envs, action size] to what the simulator takes."""
+        """Convert action rows [envs, size] to the form that the simulator takes."""
         codec = self.codec
         parts = (self._decode(rows[:, slot.columns], part) for part, slot in zip(codec.parts, codec.slots))
         return assemble(codec.space, parts if self.tensor_device else map(Tensor.numpy, parts))
@@ -143,12 +143,12 @@ class BatchCodec:
 
 
 def exponentiate(values: Tensor, side: Tensor) -> Tensor:
-    """Stretch the dimensions with one bound, as `ContinuousPart.decode_flat` does in NumPy."""
+    """Apply the exponential scale to the dimensions with one bound, as `ContinuousPart.decode_flat` does in NumPy."""
     return torch.where(side != 0, side * (GROWTH * side * values).clamp(max=MOST_EXPONENT).exp(), values)
 
 
 def choose_rows(rows: Tensor, chosen: Fields, others: Fields) -> Fields:
-    """`chosen` where `rows` [envs] is true."""
+    """Return `chosen` for the envs where `rows` is true, and `others` for the rest."""
     return {
         name: torch.where(rows.reshape(-1, *[1] * (field.dim() - 1)), chosen[name], field)
         for name, field in others.items()

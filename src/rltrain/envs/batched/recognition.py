@@ -1,4 +1,4 @@
-"""Tells a batched simulator from a single env, and constructs it as few times as can be."""
+"""Finds out whether a name means a batched simulator or a single env, with as few constructions as possible."""
 
 from typing import Any
 
@@ -11,14 +11,14 @@ from rltrain.system.global_random import seed_cuda
 
 
 def construct_batched(factory: EnvFactory) -> Any:
-    """It is given `num_envs`, and `device` and `seed` if it names those."""
+    """Construct a simulator with `num_envs`, and with `device` and `seed` if its constructor has those parameters."""
     constructor = factory.entry_point(vectorized=True)
-    names, takes_any = parameters(constructor)
+    names, takes_kwargs = parameters(constructor)
     spec = factory.spec()
     has_vector_entry = bool(spec and spec.vector_entry_point)
-    if takes_any or has_vector_entry:
+    if takes_kwargs or has_vector_entry:
         names.add("num_envs")
-    if getattr(constructor, "__module__", "").startswith("envpool"):  # which takes no seed later
+    if getattr(constructor, "__module__", "").startswith("envpool"):  # EnvPool takes a seed only here
         names.add("seed")
     offered = {"num_envs": factory.num_envs, "device": factory.device, "seed": derive_env_seed(factory.seed)}
     arguments = {name: value for name, value in offered.items() if name in names}
@@ -28,22 +28,22 @@ def construct_batched(factory: EnvFactory) -> Any:
 
 
 def construct_either(factory: EnvFactory) -> Any:
-    """A single env or a batched one, whichever the name turns out to mean."""
+    """Construct a single env or a batched simulator, whichever the name turns out to mean."""
     spec = factory.spec()
     has_both = bool(spec and spec.entry_point and spec.vector_entry_point)
-    names, takes_any = (set(), True) if has_both else parameters(factory.entry_point(vectorized=True))
-    is_announced = "num_envs" in names or bool(spec and not spec.entry_point)
-    env = construct_batched(factory) if is_announced else construct_env(factory, factory.kwargs)
-    if is_announced and not is_batched(env):
+    names, takes_kwargs = (set(), True) if has_both else parameters(factory.entry_point(vectorized=True))
+    looks_batched = "num_envs" in names or bool(spec and not spec.entry_point)
+    env = construct_batched(factory) if looks_batched else construct_env(factory, factory.kwargs)
+    if looks_batched and not is_batched(env):
         close(env)
         return construct_env(factory, factory.kwargs)
-    if not is_announced and takes_any and is_batched(env):
+    if not looks_batched and takes_kwargs and is_batched(env):
         close(env)
         return construct_batched(factory)
     return env
 
 
 def close(env: Any) -> None:
-    """Not every simulator can be."""
+    """Close a simulator, if it has a `close` method."""
     if method := attribute(env, "close"):
         method()

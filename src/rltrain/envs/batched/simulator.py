@@ -17,12 +17,12 @@ from rltrain.envs.wrappers.layers import attribute, layers, methods
 from rltrain.errors import InputError
 from rltrain.system.cudnn import cudnn_switches
 
-# Where a step of four values marks its time limits: in rsl_rl, in Brax, in Gym and EnvPool, and by Gymnasium's name.
+# The info keys that mark a time limit in a four-value step: rsl_rl's, Brax's, Gym's and EnvPool's, and Gymnasium's.
 TIME_LIMIT_KEYS = ("time_outs", "truncation", "TimeLimit.truncated", "truncated")
 
 
 class SimulatorStep(NamedTuple):
-    """`observation` and `info` are as the simulator gave them. The rest are [envs], and copies."""
+    """`observation` and `info` are as the simulator returned them. The other fields are copies, of shape [envs]."""
 
     observation: Any
     reward: Tensor
@@ -37,13 +37,13 @@ class Simulator:
         self.num_envs = int(attribute(env, "num_envs"))
         self.is_maniskill = any(type(layer).__module__.startswith("mani_skill") for layer in layers(env))
         self.declared_mode = self._declared_mode()
-        is_gymnasiums = isinstance(env, gym.vector.VectorEnv)
-        self.mode = self.declared_mode or (AutoresetMode.NEXT_STEP if is_gymnasiums else AutoresetMode.SAME_STEP)
+        is_vector_env = isinstance(env, gym.vector.VectorEnv)
+        self.mode = self.declared_mode or (AutoresetMode.NEXT_STEP if is_vector_env else AutoresetMode.SAME_STEP)
         self.is_finite_horizon = bool(getattr(attribute(env, "cfg"), "is_finite_horizon", False))
         self.can_reset = hasattr(env, "reset")
         if not self.can_reset and not hasattr(env, "get_observations"):
             raise InputError("a batched simulator needs reset(seed=...), or get_observations() as in rsl_rl.")
-        self.tensor_device: torch.device | None = None  # known from its first observation; None for NumPy
+        self.tensor_device: torch.device | None = None  # set by the first observation; None for NumPy
         self.device = torch.device("cpu")
         self.faults = Faults()
 
@@ -51,7 +51,7 @@ class Simulator:
         env = self.env
         if False in (attribute(env, "auto_reset"), getattr(attribute(env, "cfg"), "auto_reset", None)):
             return AutoresetMode.DISABLED
-        # The attribute comes first, since several vector envs write their mode into metadata that others share.
+        # Prefer the attribute, since several vector envs write their mode into a metadata dict that others share.
         declared = attribute(env, "autoreset_mode")
         metadata = attribute(env, "metadata") or {}
         if declared is None and (metadata is not gym.vector.VectorEnv.metadata or "ale_py" in type(env).__module__):
@@ -69,7 +69,7 @@ class Simulator:
         return name in parameters or (name == "seed" and "kwargs" in parameters)
 
     def reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
-        """One that cannot be reset shows where it stands."""
+        """Reset all envs, and return the observation and info. Without a `reset`, return the current observation."""
         if self.can_reset:
             with cudnn_switches():  # Isaac Lab's seeded reset turns determinism off
                 result = self.env.reset(seed=seed) if self._reset_takes("seed") else self.env.reset()
@@ -84,14 +84,14 @@ class Simulator:
             self.tensor_device = self.device = value.device
 
     def reset_rows(self, done: Tensor) -> tuple[Any, Mapping[str, Any]]:
-        """For one that leaves it to its caller. Every row comes back."""
+        """Reset the envs that are `done`, in a simulator with no autoreset. Return the observations of all envs."""
         if self._reset_takes("env_ids"):
-            return _with_info(self.env.reset(env_ids=self.as_its_own(done.nonzero().flatten())))
+            return _with_info(self.env.reset(env_ids=self.to_native(done.nonzero().flatten())))
         if self.is_maniskill:
             return _with_info(self.env.reset(options={"env_idx": done.nonzero().flatten()}))
         return _with_info(self.env.reset(options={"reset_mask": done.numpy(force=True).copy()}))
 
-    def as_its_own(self, tensor: Tensor) -> Any:
+    def to_native(self, tensor: Tensor) -> Any:
         return tensor.numpy() if self.tensor_device is None else tensor
 
     def step(self, action: Any) -> SimulatorStep:
@@ -134,32 +134,32 @@ class Simulator:
         return tensor.reshape(-1).to(dtype, copy=True)
 
     def methods(self, name: str) -> list[Callable[..., Any]]:
-        """Those of its layers, or else that of the envs within one of Gymnasium's own vector envs."""
-        if (inner := self._holder_of_envs_with(name)) is None:
+        """Return the layers' methods of this name, or else a call to the envs inside a Gymnasium vector env."""
+        if (inner := self._vector_env_with_method(name)) is None:
             return methods(self.env, name)
         if name == "action_masks":
             return [lambda: np.stack(inner.call(name))]
         return [lambda *arguments: inner.call(name, *arguments)[0]]
 
-    def _holder_of_envs_with(self, name: str) -> Any:
+    def _vector_env_with_method(self, name: str) -> Any:
         *_, inner = layers(self.env)
         holds_envs = isinstance(inner, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
-        return (
-            inner if holds_envs and not methods(self.env, name) and all(inner.call("has_wrapper_attr", name)) else None
-        )
+        if holds_envs and not methods(self.env, name) and all(inner.call("has_wrapper_attr", name)):
+            return inner
+        return None
 
     def make(self, call: Call) -> list[Any]:
-        """Its one answer, or that of each env within one of Gymnasium's own vector envs."""
-        if (inner := self._holder_of_envs_with(call.name)) is not None:
+        """Make a callback's call. Return the simulator's result, or one for each env inside a Gymnasium vector env."""
+        if (inner := self._vector_env_with_method(call.name)) is not None:
             return list(inner.call(call.name, *call.arguments, **call.keywords))
-        arguments, keywords = map_values(self._on_device, (call.arguments, call.keywords))  # a checkpoint's are not
+        arguments, keywords = map_values(self._on_device, (call.arguments, call.keywords))  # a resume's are on the CPU
         return [Call(call.name, arguments, keywords).make_on(self.env)]
 
     def _on_device(self, value: Any) -> Any:
         return value.to(self.device) if isinstance(value, Tensor) else value
 
     def spaces(self, observation: Any) -> tuple[gym.Space, gym.Space]:
-        """Those of one env, for observations and for actions. What it does not declare is read off `observation`."""
+        """Return one env's observation and action spaces. An undeclared observation space is inferred from the data."""
         observation_space = attribute(self.env, "single_observation_space")
         if not isinstance(observation_space, gym.Space):
             observation_space = _space_like(observation)

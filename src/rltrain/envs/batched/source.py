@@ -1,4 +1,4 @@
-"""Describes a batched simulator, and then trains on that same one, since it may be the only one there can be."""
+"""The source for a batched simulator. It describes and trains on the same instance, since many allow only one."""
 
 from dataclasses import replace
 from functools import partial
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from rltrain.envs.batched.simulator import Simulator
 
 _MODES = {"NextStep": "on the next step", "SameStep": "in the same step", "Disabled": "when asked to"}
-# The innermost object of each simulator that is training, which evaluation must leave alone.
+# The innermost layer of each simulator that is training, so that evaluation is never given the same one.
 _in_training: WeakKeyDictionary[EnvSource, Any] = WeakKeyDictionary()
 
 
 class BatchedSource(EnvSource):
-    """`env` is the simulator, if it has been constructed already. Torch is imported only once there is one."""
+    """`env` is the simulator, if it is already constructed. This module imports torch only once a simulator exists."""
 
     backend = "batched"
 
@@ -50,7 +50,7 @@ class BatchedSource(EnvSource):
                 "or add eval.episodes=0."
             )
         try:
-            self._refuse_what_cannot_apply(env)
+            self._check_settings(env)
             simulator = Simulator(wrap(env, factory.wrappers, lambda _: False, factory.env_index))
             check_normalizers(factory, simulator.env)
             self.described = self._describe(simulator)
@@ -60,7 +60,7 @@ class BatchedSource(EnvSource):
         self.unused = simulator
         self.num_envs = simulator.num_envs
 
-    def _refuse_what_cannot_apply(self, env: Any) -> None:
+    def _check_settings(self, env: Any) -> None:
         factory = self.factory
         if not is_batched(env):
             raise InputError(f"{factory.id} is a single env, which env.backend=batched cannot run. Leave that out.")
@@ -86,12 +86,12 @@ class BatchedSource(EnvSource):
             info = with_mask(info, simulator.methods("action_masks"))
             entries = {key: info[key] for key in ("action_mask", self.factory.extra_key) if key and key in info}
             first = [row_of(observation, 0)], [row_of(entries, 0)]
-        idles = simulator.mode.value == "NextStep"
-        spaces = Spaces("single", ("agent_0",), (observation_space,), (action_space,), has_idle_steps=idles)
+        has_idle_steps = simulator.mode.value == "NextStep"
+        spaces = Spaces("single", ("agent_0",), (observation_space,), (action_space,), has_idle_steps=has_idle_steps)
         arrays = "NumPy" if simulator.tensor_device is None else f"torch on {simulator.tensor_device}"
         saving = "is saved by its state_dict" if has_state(simulator) else "has no state_dict, so no resume is exact"
         self.note = f"{arrays}, resets {_MODES[simulator.mode.value]}, {saving}"
-        # Steps would leave one that cannot be reset partway into its episodes.
+        # A simulator without `reset` is not previewed, since that would leave it partway through its episodes.
         play = partial(play_randomly, self.factory, simulator) if simulator.can_reset else None
         return replace(apply_settings(self.factory, spaces, *first, play), time_limit=None)
 

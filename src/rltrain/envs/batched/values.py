@@ -1,4 +1,4 @@
-"""A simulator's nested batches of arrays or tensors."""
+"""Converts and reads a simulator's nested batches of arrays or tensors."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from rltrain.envs.episode_info import holder_of, not_a_number
 
 
 def to_tensor(value: Any, device: torch.device | None = None) -> Tensor:
-    """It may share the simulator's own buffer."""
+    """Convert a value to a tensor, which may share memory with the simulator's own buffer."""
     if not isinstance(value, Tensor):
         array = np.asarray(value)
         is_shareable = array.flags.writeable and min(array.strides, default=0) >= 0
@@ -28,16 +28,16 @@ def map_values(function: Callable[[Any], Any], batch: Any) -> Any:
 
 
 def row_of(batch: Any, row: int) -> Any:
-    """As a single env would have given it."""
+    """Return one env's part of a batch, in NumPy, as a single env would have returned it."""
     return map_values(lambda value: value[row].numpy(force=True) if isinstance(value, Tensor) else value[row], batch)
 
 
 def info_column(info: Mapping[str, Any], key: str, done: Tensor) -> Tensor | None:
-    """[envs] for the step that ended as `done` says: NaN where an env gave none, and None if none did."""
+    """Return an info entry as [envs], with NaN for the envs that lack it, or None if all of them do."""
     column = _masked_column(info, key, done)
     if not isinstance(info.get("final_info"), Mapping):
         return column
-    # The rows that were reset have their reset's entries at the top.
+    # For an env that was reset, the top-level entry is from the reset, and the step's entry is in final_info.
     column = None if column is None else column.masked_fill(done, torch.nan)
     final = _masked_column(info["final_info"], key, done)
     if final is None or column is None:
@@ -46,18 +46,18 @@ def info_column(info: Mapping[str, Any], key: str, done: Tensor) -> Tensor | Non
 
 
 def _masked_column(info: Mapping[str, Any], key: str, like: Tensor) -> Tensor | None:
-    if (found := holder_of(info, key)) is None:
+    if (location := holder_of(info, key)) is None:
         return None
-    holder, name = found
+    holder, name = location
     try:
         values = holder[name]
-        if isinstance(values, np.ndarray) and values.dtype.hasobject:  # as Gymnasium batches NumPy's booleans
+        if isinstance(values, np.ndarray) and values.dtype.hasobject:  # Gymnasium batches np.bool_ as objects
             values = values.astype(np.float32)
         values = to_tensor(values, like.device).float().reshape(-1).expand(len(like))
     except (TypeError, ValueError, RuntimeError):
         raise not_a_number(key, holder[name]) from None
-    is_given = holder.get(f"_{name}")
-    return values if is_given is None else values.masked_fill(~to_tensor(is_given, like.device), torch.nan)
+    is_present = holder.get(f"_{name}")
+    return values if is_present is None else values.masked_fill(~to_tensor(is_present, like.device), torch.nan)
 
 
 def torch_type(dtype: Any) -> torch.dtype:

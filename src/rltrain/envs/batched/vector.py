@@ -13,7 +13,7 @@ from rltrain.envs.batched.episodes import EpisodeTally, LogTally
 from rltrain.envs.batched.fields import BatchCodec, Fields, choose_rows
 from rltrain.envs.batched.goal_recorder import BatchedGoalRecorder
 from rltrain.envs.batched.recognition import close
-from rltrain.envs.batched.simulator import SimulatorStep, Simulator
+from rltrain.envs.batched.simulator import Simulator, SimulatorStep
 from rltrain.envs.batched.values import info_column, to_tensor
 from rltrain.envs.episode_info import info_names
 from rltrain.envs.factory import EnvFactory

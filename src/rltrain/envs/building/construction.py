@@ -27,21 +27,17 @@ DEFAULT_FRAME_RATE = 30
 
 
 def build_env(factory: EnvFactory, render_mode: str | None = None) -> Adapter:
+    kwargs = factory.kwargs | ({"render_mode": render_mode} if render_mode else {})
     modes = getattr(factory.constructor(), "metadata", {}).get("render_modes", ()) if render_mode == "human" else ()
     if "rgb_array" in modes and "human" not in modes:
-        return adapt_env(
-            factory, _in_a_window(construct_env(factory, factory.kwargs | {"render_mode": "rgb_array"})), render_mode
-        )
-    return adapt_env(
-        factory,
-        construct_env(factory, factory.kwargs | ({"render_mode": render_mode} if render_mode else {})),
-        render_mode,
-    )
+        env = construct_env(factory, kwargs | {"render_mode": "rgb_array"})
+        return adapt_env(factory, _in_a_window(env), render_mode)
+    return adapt_env(factory, construct_env(factory, kwargs), render_mode)
 
 
 @programs_end_at_exit()
 def adapt_env(factory: EnvFactory, env: Any, render_mode: str | None = None) -> Adapter:
-    """Wrap a single env that has just been constructed. It is closed if that fails."""
+    """Wrap and adapt a single env that has just been constructed. Close it if that fails."""
     try:
         return _adapt(factory, env, render_mode)
     except BaseException:
@@ -72,9 +68,8 @@ def _adapt(factory: EnvFactory, env: Any, render_mode: str | None) -> Adapter:
         env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
     stored = factory.stored_spaces
     num_agents = stored.num_agents if stored and stored.layout == "tuple" else factory.num_agents
-    env = wrap(
-        env, factory.wrappers, lambda inner: find_agents(inner, num_agents).layout != "single", factory.env_index
-    )
+    index = factory.env_index
+    env = wrap(env, factory.wrappers, lambda inner: find_agents(inner, num_agents).layout != "single", index)
     if any("_target_" in options for options in factory.wrappers.values()):
         recorder.watch_wrappers(env)
     if factory.outer_limit:
@@ -84,7 +79,7 @@ def _adapt(factory: EnvFactory, env: Any, render_mode: str | None) -> Adapter:
 
 @programs_end_at_exit()
 def construct_env(factory: EnvFactory, kwargs: dict[str, Any], vectorized: bool = False) -> Any:
-    """With no wrappers. `vectorized` asks for a registered id's `vector_entry_point`."""
+    """Construct the env with no wrappers. `vectorized` selects a registered id's `vector_entry_point`."""
     factory.import_modules()
     if factory.id.startswith("mpe2."):
         import_extra("mpe2", "multiagent")
@@ -102,7 +97,7 @@ def construct_env(factory: EnvFactory, kwargs: dict[str, Any], vectorized: bool 
         if spec and vectorized:
             make = partial(gym.make_vec, spec, vectorization_mode="vector_entry_point")
         elif spec:
-            # The time limit goes above the ReturnRecorder, which must be first to see an old API.
+            # `_adapt` adds the time limit outside the ReturnRecorder, which must be the first to see the old Gym API.
             bare = replace(spec, order_enforce=False, max_episode_steps=None)
             make = partial(gym.make, bare, disable_env_checker=True)
         elif constructor:
@@ -116,12 +111,12 @@ def construct_env(factory: EnvFactory, kwargs: dict[str, Any], vectorized: bool 
     except (Exception, SystemExit) as error:
         if isinstance(error, gym.error.DependencyNotInstalled) and "box2d" in entry_point:
             raise InputError(f"{factory.id} needs the box2d extra. {install_hint('box2d')}") from error
-        # Gymnasium raises a constructor's TypeError anew, without its frames.
+        # Gymnasium re-raises a constructor's TypeError without its traceback, so report the original.
         cause = error.__context__ if "from the environment creator" in str(error) and error.__context__ else error
         text = describe_error(cause)
-        remedy = ("\n" if "\n" in text else ". ") + "Check env.kwargs."
-        is_about_arguments = bool(factory.kwargs) or isinstance(error, TypeError)
-        raise InputError(f"building {factory.id} raised{text}{remedy * is_about_arguments}") from error
+        if factory.kwargs or isinstance(error, TypeError):
+            text += ("\n" if "\n" in text else ". ") + "Check env.kwargs."
+        raise InputError(f"building {factory.id} raised{text}") from error
 
 
 def _as_parallel(factory: EnvFactory, env: Any) -> Any:
@@ -136,7 +131,7 @@ def _as_parallel(factory: EnvFactory, env: Any) -> Any:
 
 
 def _in_a_window(env: Any) -> gym.Env:
-    """For one that only draws pictures."""
+    """Show the frames of an env that has only render_mode="rgb_array" in a window."""
     if not isinstance(env, gym.Env):
         raise InputError("this env has no render_mode='human'. Use video=true.")
     env.render_mode = "rgb_array"
@@ -145,7 +140,7 @@ def _in_a_window(env: Any) -> gym.Env:
 
 
 def _follow_the_body(env: gym.Env) -> None:
-    """Gymnasium's default MuJoCo camera stands still, so a runner leaves the picture. Take the model's own."""
+    """Select the MuJoCo model's tracking camera. Gymnasium's default one stands still, so a runner leaves the frame."""
     if renderer := getattr(env.unwrapped, "mujoco_renderer", None):
         names = [renderer.model.camera(index).name for index in range(renderer.model.ncam)]
         if "track" in names:

@@ -28,14 +28,14 @@ log = logging.getLogger("rltrain")
 
 
 def probe_spaces(factory: EnvFactory) -> Spaces:
-    """Of a copy built for the purpose."""
+    """Build a temporary copy of the env, and return its spaces."""
     with closing((probe := build_env(factory)).env):
         return describe_env(factory, probe)
 
 
 @programs_end_at_exit()
 def describe_env(factory: EnvFactory, adapter: Adapter) -> Spaces:
-    """The spaces of a built env, with what only its first observation can tell."""
+    """Reset the env and return its spaces, including what only an observation shows, such as action masks."""
     check_normalizers(factory, adapter.env)
     _warn_of_hidden_index(factory, adapter.env)
     spaces = adapter.spaces = replace(adapter.spaces, extra_key=factory.extra_key)
@@ -68,7 +68,7 @@ def _warn_of_hidden_index(factory: EnvFactory, env: Any) -> None:
 
 
 def check_normalizers(factory: EnvFactory, env: Any) -> None:
-    """A stored run is only warned, since it must still open."""
+    """Refuse an env that has one of Gymnasium's running normalisers. A stored run must still open, so it only warns."""
     if faults := normalizer_faults(env):
         if not factory.stored_spaces:
             raise InputError(faults)
@@ -79,10 +79,10 @@ def apply_settings(
     factory: EnvFactory, spaces: Spaces, observations: list[Any], infos: list[Any], play: Play | None
 ) -> Spaces:
     """Apply the settings to an env's own spaces, given each agent's first observation and info."""
-    seen = [pair for pair in zip(observations, infos) if pair[0] is not None]
-    has_choices = not all(slot.continuous for slot in spaces.action_slots)
-    masked = has_choices and any(find_entry(MASK_KEY, *pair) is not None for pair in seen)
-    extras = [find_entry(factory.extra_key, *pair) for pair in seen] if factory.extra_key else []
+    present = [pair for pair in zip(observations, infos) if pair[0] is not None]
+    has_discrete_actions = not all(slot.continuous for slot in spaces.action_slots)
+    masked = has_discrete_actions and any(find_entry(MASK_KEY, *pair) is not None for pair in present)
+    extras = [find_entry(factory.extra_key, *pair) for pair in present] if factory.extra_key else []
     if any(extra is None for extra in extras):
         raise InputError(f"{factory.id} has no {factory.extra_key!r} in its observation, or in its info at reset.")
     check_keys("env.ignore_keys", factory.ignore_keys, spaces.observation_spaces)
@@ -113,11 +113,11 @@ def _bounded_action_spaces(factory: EnvFactory, spaces: Spaces) -> tuple[gym.Spa
 
 
 def _observation_kinds(
-    factory: EnvFactory, spaces: Spaces, first: list[Any], infos: list[Any], play: Play | None
+    factory: EnvFactory, spaces: Spaces, observations: list[Any], infos: list[Any], play: Play | None
 ) -> tuple[Any, ...]:
     if factory.stored_spaces and factory.stored_spaces.num_agents == spaces.num_agents:
         return factory.stored_spaces.kinds
     if not isinstance(factory.observation_kind, str):
         check_keys("env.observation_kind", factory.observation_kind, spaces.observation_spaces)
-    batches = preview(spaces, first, infos, None if factory.is_hardware else play)
+    batches = preview(spaces, observations, infos, None if factory.is_hardware else play)
     return choose_kinds(spaces, batches, factory.observation_kind, factory.convolves)

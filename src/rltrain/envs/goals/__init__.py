@@ -1,1 +1,1 @@
-"""Asks a goal-conditioned env what its steps would have earned with other goals."""
+"""Computes the rewards that a goal-conditioned env would have given for other goals, for hindsight replay (HER)."""

@@ -1,4 +1,4 @@
-"""Calls an env's `compute_reward` and `compute_terminated` on a batch of steps, in the form that they accept."""
+"""Calls an env's `compute_reward` and `compute_terminated` on a batch of steps, in whichever form they accept."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -19,10 +19,10 @@ TYPES = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float32}
 
 
 class Entry(NamedTuple):
-    """Says how to rebuild an info entry from a column of floats, which is named after it."""
+    """Describes an info entry that is stored as a column of floats. The column's name is this description, as JSON."""
 
     path: tuple[str, ...]
-    kind: str  # of its NumPy dtype
+    kind: str  # the kind of its NumPy dtype, such as "f"
     shape: tuple[int, ...]
 
 
@@ -47,7 +47,7 @@ def info_leaves(info: Mapping[Any, Any], path: tuple[str, ...] = ()) -> Iterator
 
 
 def info_columns(info: Mapping[Any, Any]) -> Arrays:
-    """Copy the numbers and small arrays of one env's info."""
+    """Return float32 copies of the numbers and small arrays in one env's info, by column name."""
     columns = {}
     for path, value in info_leaves(info):
         try:
@@ -59,16 +59,16 @@ def info_columns(info: Mapping[Any, Any]) -> Arrays:
     return columns
 
 
-def _put(info: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+def _set_nested(info: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
     for key in path[:-1]:
         info = info.setdefault(key, {})
     info[path[-1]] = value
 
 
 class GoalMethods:
-    """`find` lists the env's methods of a name, outermost first. `convert` makes an array the env's own type.
+    """`find` lists the env's methods of a name, outermost first. `convert` turns an array into the env's array type.
 
-    Goals come as flat rows, and get the shape and dtype that they have in the observation `space`.
+    Goals are passed in as flat rows, and are given the shape and dtype that they have in the observation `space`.
     """
 
     def __init__(
@@ -86,8 +86,8 @@ class GoalMethods:
     ) -> np.ndarray | None:
         """Return the method's value for each step, or None if the env does not implement it.
 
-        The infos are offered as a dict of batches, and then as an array of dicts. The last resort is a call for each
-        step. Without `may_loop`, a method that needs those calls counts as not implemented.
+        It tries the infos as a dict of batches, then as an array of dicts, and finally with one call for each step. If
+        `may_loop` is false, a method that needs one call for each step counts as not implemented.
         """
         if (method := self.methods[name]) is None:
             return None
@@ -115,7 +115,7 @@ class GoalMethods:
         return self.convert(first), self.convert(second)
 
     def _with_dict(self, method: Any, achieved: np.ndarray, desired: np.ndarray, columns: Arrays) -> Any:
-        """An entry that only some steps have is NaN in the others."""
+        """Call the method with a dict of batches. An entry is NaN for the steps that lack it."""
         merged: dict[tuple[str, ...], np.ndarray] = {}
         for name, column in columns.items():
             path, kind, _ = parse_entry(name)
@@ -127,7 +127,7 @@ class GoalMethods:
                 merged[path] = np.where(is_absent, other, column) if other.shape == column.shape else column
         info: dict[str, Any] = {}
         for path, column in merged.items():
-            _put(info, path, self.convert(column))
+            _set_nested(info, path, self.convert(column))
         return method(*self._goals(achieved, desired), info)
 
     def _with_array(self, method: Any, achieved: np.ndarray, desired: np.ndarray, columns: Arrays) -> Any:
@@ -143,7 +143,7 @@ class GoalMethods:
             path, kind, _ = parse_entry(name)
             rows = np.flatnonzero(~np.isnan(column).reshape(count, -1).all(1))
             for row, value in zip(rows.tolist(), self.convert(column[rows].astype(TYPES[kind]))):
-                _put(infos[row], path, value)
+                _set_nested(infos[row], path, value)
         return infos
 
 

@@ -1,6 +1,6 @@
-"""Records what hindsight must know of a step to work out its reward for another goal.
+"""Records what hindsight replay needs to know about a step in order to compute its reward for another goal.
 
-A frame is one step of the layer that has `compute_reward`. A wrapper such as frame_skip takes several at a time.
+A frame is one step of the layer that has `compute_reward`. A wrapper such as frame_skip takes several for each action.
 """
 
 from functools import partial
@@ -11,7 +11,7 @@ import numpy as np
 
 from rltrain.envs.goals.methods import ACHIEVED_KEY, DESIRED_KEY, GoalMethods, info_columns
 from rltrain.envs.goals.wrapper_trials import (
-    Trial,
+    WrapperTrial,
     cannot_relabel,
     checked_rewards,
     copy_of,
@@ -25,13 +25,13 @@ from rltrain.spaces.observations import Arrays
 
 
 class GoalRecorder(GoalMethods):
-    """Watches `step` in each layer, from the one that has `compute_reward` outward. Each frame F gives these columns:
+    """Hooks `step` in the layer that has `compute_reward` and in every wrapper around it. Frame F gives these columns:
 
     F/info/ENTRY  its info entries
     F/goals       [3, goal size]: the achieved goal, and the desired goal before and after the frame
     F/reward      its reward
     F/wrapper/N   for the Nth wrapper, if it changed the reward in a step that ended with this frame: the reward
-                  that it got, the reward that it paid, the slope between them, and how many frames the step took
+                  that it received, the reward that it returned, the slope between them, and its number of frames
 
     The goals and the reward are left out where the step's own observations and reward are the same.
     """
@@ -42,7 +42,7 @@ class GoalRecorder(GoalMethods):
         for layer in reversed(self.layers):
             if has_goals(getattr(layer.observation_space, "spaces", None)):
                 self.space = layer.observation_space
-        self.checked: set[int] = set()  # the wrappers that are known to change both goals alike
+        self.checked: set[int] = set()  # the wrappers that are known to transform both goals equally
         self.desired: Any = None
         self._clear()
         for number, layer in enumerate(self.layers):
@@ -51,8 +51,8 @@ class GoalRecorder(GoalMethods):
             self.layers[0].reset = partial(self._reset, self.layers[0].reset)
 
     def _clear(self) -> None:
-        self.infos: Arrays = {}
-        self.below_wrappers: Arrays = {}
+        self.info_columns: Arrays = {}
+        self.frame_columns: Arrays = {}
         self.is_changed = False
         self.frames = 0
         self.results: list[list[Any]] = [[] for _ in self.layers]
@@ -70,52 +70,52 @@ class GoalRecorder(GoalMethods):
         if number:
             self.results[number - 1] = []
         result = step(action)
-        if len(result) != 5:  # the old Gym API, which is reported above
+        if len(result) != 5:  # the old Gym API, which the ReturnRecorder reports
             return result
         observation, reward, terminated, truncated, info = result
         if type(reward) is not float:
             reward = float(np.ravel(reward)[0])
-        kept = observation
-        if has_goals(observation):  # a wrapper may write over them
-            kept = observation | {key: np.array(observation[key]) for key in (ACHIEVED_KEY, DESIRED_KEY)}
+        snapshot = observation
+        if has_goals(observation):  # copy the goals, since a wrapper may overwrite them
+            snapshot = observation | {key: np.array(observation[key]) for key in (ACHIEVED_KEY, DESIRED_KEY)}
         if not number:
-            self._record_frame(kept, reward, info)
+            self._record_frame(snapshot, reward, info)
         elif inner := self.results[number - 1]:
-            self._record_wrapper(number, action, inner, kept, reward, self.frames - first_frame)
-        self.results[number].append((kept, reward, terminated, truncated, info))
+            self._record_wrapper(number, action, inner, snapshot, reward, self.frames - first_frame)
+        self.results[number].append((snapshot, reward, terminated, truncated, info))
         return observation, reward, terminated, truncated, info
 
     def _record_frame(self, observation: Any, reward: float, info: Any) -> None:
         frame = self.frames
         self.frames += 1
-        self.infos |= {f"{frame}/info/{name}": value for name, value in info_columns(info).items()}
-        self.below_wrappers[f"{frame}/reward"] = np.asarray(reward)
+        self.info_columns |= {f"{frame}/info/{name}": value for name, value in info_columns(info).items()}
+        self.frame_columns[f"{frame}/reward"] = np.asarray(reward)
         if has_goals(observation):
             goals = observation[ACHIEVED_KEY], self.desired, observation[DESIRED_KEY]
-            self.below_wrappers[f"{frame}/goals"] = np.array([goal.ravel() for goal in goals])
+            self.frame_columns[f"{frame}/goals"] = np.array([goal.ravel() for goal in goals])
             self.desired = observation[DESIRED_KEY]
 
     def _record_wrapper(
         self, number: int, action: Any, inner: list[Any], observation: Any, reward: float, frames: int
     ) -> None:
         wrapper = self.layers[number]
-        below = inner[-1][0]
-        # A wrapper that leaves the reward alone hands on the same object. Any arithmetic makes a new one.
+        before = inner[-1][0]
+        # A wrapper that leaves the reward unchanged returns the same object, whereas any arithmetic creates a new one.
         changes_reward = len(inner) > 1 or reward is not inner[0][1] or isinstance(wrapper, gym.RewardWrapper)
         changes_goals = (
-            has_goals(below)
+            has_goals(before)
             and has_goals(observation)
-            and any(observation[key].tobytes() != below[key].tobytes() for key in (ACHIEVED_KEY, DESIRED_KEY))
+            and any(observation[key].tobytes() != before[key].tobytes() for key in (ACHIEVED_KEY, DESIRED_KEY))
         )
         self.is_changed |= changes_reward or changes_goals
         try:
             if changes_goals and number not in self.checked:
-                Trial(wrapper, action, inner).check_goals_change_alike()
+                WrapperTrial(wrapper, action, inner).check_goals_change_alike()
                 self.checked.add(number)
             if changes_reward:
-                slope = Trial(wrapper, action, inner).slope()
+                slope = WrapperTrial(wrapper, action, inner).slope()
                 record = sum(result[1] for result in inner), reward, slope, frames
-                self.below_wrappers[f"{self.frames - 1}/wrapper/{number}"] = np.array(record)
+                self.frame_columns[f"{self.frames - 1}/wrapper/{number}"] = np.array(record)
         except InputError:
             raise
         except Exception as error:
@@ -123,13 +123,13 @@ class GoalRecorder(GoalMethods):
 
     def write(self, step: Step, row: int) -> None:
         """Put the latest step's columns into this env's row of `step.info`."""
-        for name, value in (self.infos | self.below_wrappers if self.is_changed else self.infos).items():
+        for name, value in (self.info_columns | self.frame_columns if self.is_changed else self.info_columns).items():
             if name not in step.info:
                 step.info[name] = np.full((*step.reward.shape, *value.shape), np.nan, np.float32)
             step.info[name][row] = value
 
-    def wrapper_rewards(self, number: int, new: np.ndarray, got: np.ndarray, paid: np.ndarray) -> np.ndarray:
-        """Return what a reward wrapper pays for `new` rewards. For those that it `got`, it must still pay the same."""
-        twin = copy_of(self.layers[number])
-        values, places = np.unique(np.concatenate([new, got]), return_inverse=True)
-        return checked_rewards(twin, lambda: np.array([twin.reward(each) for each in values.tolist()])[places], paid)
+    def wrapper_rewards(self, number: int, new: np.ndarray, received: np.ndarray, returned: np.ndarray) -> np.ndarray:
+        """Apply a reward wrapper to `new` rewards, and check that it still maps `received` to `returned`."""
+        wrapper = copy_of(self.layers[number])
+        unique, indices = np.unique(np.concatenate([new, received]), return_inverse=True)
+        return checked_rewards(wrapper, lambda: np.array(list(map(wrapper.reward, unique.tolist())))[indices], returned)

@@ -1,4 +1,4 @@
-"""Gives each env its own stream of the global generators, which some draw from instead of their own."""
+"""Gives each env its own state of the global random generators, since some envs use those instead of `np_random`."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,16 +7,16 @@ from rltrain.system.global_random import States, generators, get_states, same_st
 
 Result = TypeVar("Result")
 
-# Swapping all three generators costs more than a small env's step, so it is kept up only for those that an env
-# has drawn from within this many calls of a seeded reset.
+# Swapping the generators' states costs more than a small env's step. So after this many calls since a seeded reset,
+# only the generators that the env has used are swapped.
 TRIAL_CALLS = 32
 
 
 class GlobalStreams:
-    """One env's own states of the global generators, from a seed.
+    """Swaps in one env's generator states around each call to that env.
 
-    What it draws then depends neither on the other envs in its process nor on a resume. An env that is known
-    not to draw from them needs no trial.
+    Its random numbers then depend neither on the other envs in the process nor on a resume. `may_draw=False` is for an
+    env that is known not to use the global generators.
     """
 
     def __init__(self, seed: int, may_draw: bool = True) -> None:
@@ -43,8 +43,5 @@ class GlobalStreams:
             self.states |= get_states(names)
             set_states(outer)
             if is_trial:
-                self.in_use = [
-                    name
-                    for name in names
-                    if name in self.in_use or not same_state(name, before[name], self.states[name])
-                ]
+                drawn_from = {name for name in names if not same_state(name, before[name], self.states[name])}
+                self.in_use = [name for name in names if name in self.in_use or name in drawn_from]

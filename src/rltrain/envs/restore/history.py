@@ -1,4 +1,4 @@
-"""What brings any env back to where it was: the seed of a recent reset, and the actions since."""
+"""Records what a resume needs to bring an env back to its state: the last reset seed, and the actions since then."""
 
 from typing import Any
 
@@ -18,17 +18,20 @@ class ActionLog:
         self.stream = seed, index
         self.reseeds = self.steps = 0
         self.actions: list[np.ndarray] = []
-        self.progress: dict[int, tuple[int, int]] = {}  # what set_progress was told, by the actions before it
+        self.progress: dict[int, tuple[int, int]] = {}  # set_progress's arguments, by the number of earlier actions
 
     @property
     def seed(self) -> int:
         return derive_env_seed(*self.stream, self.reseeds)
 
     def seed_for_reset(self) -> int | None:
-        """A fresh seed now and then, which bounds the replay. Seeding every reset would be slow on Atari."""
+        """Return a new seed once `reseed_every` steps have passed, and otherwise None.
+
+        A new seed restarts the log, which keeps the replay short. Seeding every reset would be slow on Atari.
+        """
         if self.steps < self.reseed_every:
             return None
-        self.reseeds = self.reseeds + 1
+        self.reseeds += 1
         self.steps = 0
         self.actions = []
         self.progress = {}
@@ -43,8 +46,7 @@ class ActionLog:
         self.progress[len(self.actions)] = progress
 
     def save(self) -> dict[str, Any]:
-        complete = len(self.actions) == self.steps
-        actions = np.array(self.actions) if complete else None
+        actions = np.array(self.actions) if len(self.actions) == self.steps else None
         counts = {"stream": list(self.stream), "reseeds": self.reseeds, "steps": self.steps}
         return counts | {"actions": actions, "progress": self.progress}
 
@@ -56,7 +58,7 @@ class ActionLog:
 
 
 class ResetStream:
-    """The random stream of an env's starting states, for a backend that saves its physics and replays nothing."""
+    """The random generator for an env's initial states, in a backend that saves its physics and replays no actions."""
 
     def __init__(self, history: ActionLog) -> None:
         self.history = history

@@ -1,4 +1,4 @@
-"""What an env and its wrappers keep across resets, through their `state_dict` and `load_state_dict`."""
+"""Saves and loads the state that an env and its wrappers keep across resets, through their `state_dict` methods."""
 
 import copy
 import sys
@@ -11,7 +11,7 @@ import numpy as np
 from rltrain.envs.wrappers.layers import layers
 from rltrain.errors import InputError
 
-# Gymnasium's wrappers have no such methods. These are the attributes of theirs that outlive a reset.
+# Gymnasium's wrappers have no `state_dict`. These are their attributes that survive a reset.
 _GYMNASIUM_STATE = {
     gym.wrappers.NormalizeObservation: ("obs_rms.mean", "obs_rms.var", "obs_rms.count"),
     gym.wrappers.NormalizeReward: ("return_rms.mean", "return_rms.var", "return_rms.count", "discounted_reward"),
@@ -19,55 +19,55 @@ _GYMNASIUM_STATE = {
     gym.wrappers.AtariPreprocessing: ("obs_buffer",),
 }
 
-# For each layer that has state, by its depth: its name, and that state.
+# It maps the depth of each layer that has state to that state and the layer's class name.
 LastingState = dict[str, dict[str, Any]]
 
 
 def has_state_dict(layer: Any) -> bool:
-    # Asked of the class, because some wrappers pass every other name on to what they wrap.
+    # Look at the class, because some wrappers forward unknown names to the env that they wrap.
     return all(callable(getattr(type(layer), name, None)) for name in ("state_dict", "load_state_dict"))
 
 
 def _known_attributes(layer: Any) -> Iterator[tuple[str, Any, str]]:
-    """Each one's path, holder and name."""
+    """Yield the dotted path, the owner and the name of each attribute that `_GYMNASIUM_STATE` lists for this layer."""
     for kind, paths in _GYMNASIUM_STATE.items():
         for path in paths if isinstance(layer, kind) else ():
-            holder, _, name = path.rpartition(".")
-            yield path, getattr(layer, holder) if holder else layer, name
+            owner, _, name = path.rpartition(".")
+            yield path, getattr(layer, owner) if owner else layer, name
 
 
 def read_state(env: Any) -> LastingState:
-    """A copy, which later steps leave alone."""
-    found = {}
+    """Return a copy of every layer's state."""
+    states = {}
     for depth, layer in enumerate(layers(env)):
-        entry = {path: getattr(holder, name) for path, holder, name in _known_attributes(layer)}
+        entry = {path: getattr(owner, name) for path, owner, name in _known_attributes(layer)}
         if has_state_dict(layer):
             entry["state_dict"] = layer.state_dict()
             check_plain(entry["state_dict"], f"{type(layer).__name__}.state_dict()")
         if entry:
-            found[str(depth)] = copy.deepcopy(entry) | {"class": type(layer).__name__}
-    return found
+            states[str(depth)] = copy.deepcopy(entry) | {"class": type(layer).__name__}
+    return states
 
 
 def write_state(env: Any, state: LastingState) -> None:
-    """A layer that had no state when it was saved is left as it is."""
+    """Load the state into the layers. A layer that had no state when it was saved is left unchanged."""
     for depth, layer in enumerate(layers(env)):
         entry = copy.deepcopy(state.get(str(depth), {}))
         if entry.get("class") != type(layer).__name__:
             continue
-        for path, holder, name in _known_attributes(layer):
-            setattr(holder, name, entry[path])
+        for path, owner, name in _known_attributes(layer):
+            setattr(owner, name, entry[path])
         if "state_dict" in entry and has_state_dict(layer):
-            layer.load_state_dict(_on_own_devices(entry["state_dict"], layer.state_dict()))
+            layer.load_state_dict(_to_original_devices(entry["state_dict"], layer.state_dict()))
 
 
-def _on_own_devices(saved: Any, present: Any) -> Any:
-    """A checkpoint gives every tensor back on the host."""
-    if isinstance(saved, dict) and isinstance(present, dict):
-        return {key: _on_own_devices(part, present.get(key)) for key, part in saved.items()}
-    if type(saved) in (list, tuple) and isinstance(present, list | tuple) and len(saved) == len(present):
-        return type(saved)(map(_on_own_devices, saved, present))
-    return saved.to(present.device) if _is_tensor(saved) and _is_tensor(present) else saved
+def _to_original_devices(saved: Any, current: Any) -> Any:
+    """Move each saved tensor from the CPU, where a checkpoint loads it, to the device of the layer's current one."""
+    if isinstance(saved, dict) and isinstance(current, dict):
+        return {key: _to_original_devices(part, current.get(key)) for key, part in saved.items()}
+    if type(saved) in (list, tuple) and isinstance(current, list | tuple) and len(saved) == len(current):
+        return type(saved)(map(_to_original_devices, saved, current))
+    return saved.to(current.device) if _is_tensor(saved) and _is_tensor(current) else saved
 
 
 def _is_tensor(value: Any) -> bool:
@@ -75,7 +75,7 @@ def _is_tensor(value: Any) -> bool:
 
 
 def check_plain(value: Any, where: str) -> None:
-    """Now, rather than at the first checkpoint."""
+    """Refuse a value that a checkpoint cannot hold, so that the error comes before the first checkpoint."""
     if isinstance(value, dict):
         for key, part in value.items():
             check_plain(key, f"a key of {where}")

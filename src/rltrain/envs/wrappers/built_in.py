@@ -9,15 +9,13 @@ import numpy as np
 from rltrain.errors import InputError
 from rltrain.spaces.observations import MASK_KEY
 
-# An info entry that ends the episode for the learner while the game goes on.
+# When this info entry is true, the learner sees a termination although the game continues.
 LIFE_LOST = "rltrain.life_lost"
 
-Result = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 class NoopStart(gym.Wrapper):
-    """Begins each episode with a random number of action 0."""
-
     def __init__(self, env: gym.Env, max_noops: int) -> None:
         super().__init__(env)
         self.max_noops = max_noops
@@ -32,7 +30,7 @@ class NoopStart(gym.Wrapper):
 
 
 class LastReward(gym.Wrapper):
-    """Shows the previous step's reward, or 0, as the key "last_reward". What is no Dict becomes one."""
+    """Adds the previous reward (0 after a reset) to the observation, which becomes a Dict if it is not one."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -41,28 +39,28 @@ class LastReward(gym.Wrapper):
         parts = dict(space.spaces) if isinstance(space, gym.spaces.Dict) else {"observation": space}
         self.observation_space = gym.spaces.Dict(parts | {"last_reward": gym.spaces.Box(-np.inf, np.inf, (1,))})
 
-    def _show(self, observation: Any, reward: Any) -> dict[str, Any]:
+    def _with_reward(self, observation: Any, reward: Any) -> dict[str, Any]:
         parts = observation if self.is_dict else {"observation": observation}
         return {**parts, "last_reward": np.array(reward, np.float32).reshape(1)}
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
-        return self._show(observation, 0), info
+        return self._with_reward(observation, 0), info
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._show(observation, reward), reward, terminated, truncated, info
+        return self._with_reward(observation, reward), reward, terminated, truncated, info
 
 
 class FrameSkip(gym.Wrapper):
-    """Repeats an action and sums the rewards. Atari draws some sprites on every other frame, hence `max_pool`."""
+    """Repeats an action and sums the rewards. `max_pool` is for Atari, which draws some sprites on alternate frames."""
 
     def __init__(self, env: gym.Env, frames: int, max_pool: bool) -> None:
         super().__init__(env)
         self.frames = frames
         self.max_pool = max_pool
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         total = 0.0
         observation = None
         for _ in range(self.frames):
@@ -110,9 +108,9 @@ class LifeWatcher(gym.Wrapper):
 
 
 class LifeLoss(LifeWatcher):
-    """Tells the learner that an episode has ended when `info["lives"]` falls. The game is not reset."""
+    """Ends the episode for the learner when `info["lives"]` falls. The game is not reset."""
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, reward, terminated, truncated, info | {LIFE_LOST: self.lost_a_life(info)}
 
@@ -123,23 +121,23 @@ def fire_action(env: gym.Env) -> int | None:
 
 
 class FireReset(LifeWatcher):
-    """Presses FIRE, in games that have it, after a reset and as the first action of each further life."""
+    """Presses FIRE after a reset and as the first action of each new life, in games that have that action."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.fire = fire_action(env)
-        self.waiting = False
+        self.must_fire = False
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = super().reset(**kwargs)
-        self.waiting = False
+        self.must_fire = False
         if self.fire is not None:
             observation, _, _, _, info = self.env.step(self.fire)
         return observation, info
 
-    def step(self, action: Any) -> Result:
-        result = self.env.step(self.fire if self.waiting else action)
-        self.waiting = self.lost_a_life(result[4]) and self.fire is not None
+    def step(self, action: Any) -> StepResult:
+        result = self.env.step(self.fire if self.must_fire else action)
+        self.must_fire = self.lost_a_life(result[4]) and self.fire is not None
         return result
 
 
@@ -156,7 +154,7 @@ class StickyActions(gym.Wrapper):
         self.previous = None
         return self.env.reset(**kwargs)
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         if self.previous is None or not self.probability or self.np_random.random() >= self.probability:
             self.previous = action
         return self.env.step(self.previous)
@@ -167,10 +165,10 @@ def clip_reward(env: gym.Env, limit: float) -> gym.Env:
 
 
 def frame_stack(env: gym.Env, frames: int) -> gym.Env:
-    seen = env.observation_space
-    env = gym.wrappers.TransformObservation(env, copy.deepcopy, seen)  # the env may reuse its arrays
+    single_space = env.observation_space
+    env = gym.wrappers.TransformObservation(env, copy.deepcopy, single_space)  # the env may reuse its arrays
     env = gym.wrappers.FrameStackObservation(env, frames, padding_type="zero")
-    if not isinstance(seen, gym.spaces.Dict) or MASK_KEY not in seen.spaces:
+    if not isinstance(single_space, gym.spaces.Dict) or MASK_KEY not in single_space.spaces:
         return env
     stacked: Any = env.observation_space
 
@@ -178,5 +176,5 @@ def frame_stack(env: gym.Env, frames: int) -> gym.Env:
         *_, mask = gym.vector.utils.iterate(stacked[MASK_KEY], observation[MASK_KEY])
         return observation | {MASK_KEY: mask}
 
-    space = gym.spaces.Dict(stacked.spaces | {MASK_KEY: seen[MASK_KEY]})
+    space = gym.spaces.Dict(stacked.spaces | {MASK_KEY: single_space[MASK_KEY]})
     return gym.wrappers.TransformObservation(env, with_latest_mask, space)

@@ -1,4 +1,4 @@
-"""Looks through an env's wrappers."""
+"""Looks through an env's layers, which are its wrappers and the env itself."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,7 +7,7 @@ import gymnasium as gym
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """The wrappers from the outside in, then the env. One that holds another env as `env` counts as a wrapper."""
+    """Yield the wrappers from the outside in, and then the env. Any object that holds an env counts as a wrapper."""
     seen = set()
     while hasattr(env, "step") and id(env) not in seen:
         seen.add(id(env))
@@ -17,12 +17,12 @@ def layers(env: Any) -> Iterator[Any]:
 
 
 def attribute(env: Any, name: str) -> Any:
-    """That of the outermost layer which has it, or None."""
+    """Return the attribute of the outermost layer that has it, or None."""
     return next((value for layer in layers(env) if (value := getattr(layer, name, None)) is not None), None)
 
 
 def methods(env: Any, name: str) -> list[Callable[..., Any]]:
-    """Each layer's own. It is asked of the class, because some wrappers pass every other name on to what they wrap."""
+    """Return each layer's method of this name. It looks at the class, since some wrappers forward unknown names."""
     return [getattr(layer, name) for layer in layers(env) if callable(getattr(type(layer), name, None))]
 
 
@@ -33,6 +33,6 @@ def is_batched(env: Any) -> bool:
         return False
     if not isinstance(env, gym.Env):
         return True
-    # Isaac Lab and ManiSkill are a gym.Env. Under a wrapper that takes the batch away, they are a single one.
+    # The batched envs of Isaac Lab and ManiSkill subclass gym.Env. A wrapper may turn one into a single env.
     single = attribute(env, "single_observation_space")
     return single is not None and single != getattr(env, "observation_space", None)

@@ -1,4 +1,4 @@
-"""Finds Gymnasium's running normalisers in an env. Their statistics stay in each copy, out of a policy's reach."""
+"""Finds Gymnasium's running normalisers in an env. Their statistics stay in the env, so a saved policy lacks them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,13 +21,13 @@ REWARD = (
 
 
 def normalizer_faults(env: Any) -> str:
-    """Say what goes wrong with this env's normalisers, or return no text. One that is frozen does no harm."""
+    """Return a message about the env's normalisers, or "" if it has none. A frozen normaliser is harmless."""
     return "\n".join(dict.fromkeys(_faults(env)))
 
 
 def _faults(env: Any) -> Iterator[str]:
     stack = list(layers(env))
-    # Returns are recorded below the config's wrappers, so those may change a single env's rewards.
+    # Returns are recorded inside the configured wrappers, so one of those may normalise a single env's rewards.
     recorded_at = next((depth for depth, layer in enumerate(stack) if isinstance(layer, ReturnRecorder)), 0)
     for depth, layer in enumerate(stack):
         if isinstance(layer, gym.wrappers.NormalizeObservation | vector.NormalizeObservation):
@@ -41,10 +41,10 @@ def _faults(env: Any) -> Iterator[str]:
 
 
 def _faults_of_copies(batch: gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv) -> Iterator[str]:
-    """The copies may be in other processes, so they are asked by name."""
+    """Check the copies in a Gymnasium vector env by their attributes, since they may be in other processes."""
 
-    def have(name: str) -> bool:
+    def all_have(name: str) -> bool:
         return all(batch.call("has_wrapper_attr", name))
 
-    if have("update_running_mean") and any(batch.get_attr("update_running_mean")):
-        yield from (fault for name, fault in (("obs_rms", OBSERVATION), ("return_rms", REWARD)) if have(name))
+    if all_have("update_running_mean") and any(batch.get_attr("update_running_mean")):
+        yield from (fault for name, fault in (("obs_rms", OBSERVATION), ("return_rms", REWARD)) if all_have(name))

@@ -1,4 +1,4 @@
-"""A stack of wrappers as the config names it: its entries' options, their checks, and how it is put on an env."""
+"""Checks the `wrappers` section of a config, which is called a stack, and applies it to an env."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,17 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rltrain.envs.building.constructors import call_with_index
-from rltrain.envs.wrappers.built_in import (
-    FireReset,
-    FrameSkip,
-    GreyResize,
-    LastReward,
-    LifeLoss,
-    NoopStart,
-    StickyActions,
-    clip_reward,
-    frame_stack,
-)
+from rltrain.envs.wrappers import built_in
 from rltrain.errors import InputError, suggest
 from rltrain.schema import Count, Fraction, Positive, Schema, Whole
 from rltrain.system.imports import import_object
@@ -30,83 +20,84 @@ MAX_SIDE = 4096
 Stack = dict[str, dict[str, Any]]
 
 
-class _Sticky(Schema):
+class _StickyActionsOptions(Schema):
     """Repeats the previous action with some probability."""
 
     probability: Fraction | None = None
 
 
-class _Noops(Schema):
-    """Begins each episode with a random number of action 0."""
+class _NoopStartOptions(Schema):
+    """Begins each episode with a random number of no-ops (action 0)."""
 
     max_noops: Annotated[Whole, Field(le=MAX_FRAMES)] = 30
 
 
-class _Skip(Schema):
+class _FrameSkipOptions(Schema):
     """Repeats each action, and sums the rewards."""
 
     frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
     max_pool: bool = False
 
 
-class _Resize(Schema):
-    """Makes an image grey and square."""
+class _GreyResizeOptions(Schema):
+    """Converts an image to greyscale, and resizes it to `size` × `size`."""
 
     size: Annotated[Count, Field(le=MAX_SIDE)] = 84
 
 
-class _Limit(Schema):
+class _ClipRewardOptions(Schema):
     """Clips rewards to ± `limit`."""
 
     limit: Positive = 1.0
 
 
-class _Frames(Schema):
-    """Shows the latest observations together."""
+class _FrameStackOptions(Schema):
+    """Stacks the latest `frames` observations."""
 
     frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
 
 
-class _Fire(Schema):
+class _FireResetOptions(Schema):
     """Presses FIRE after a reset and after a lost life."""
 
 
-class _Lives(Schema):
-    """A lost life ends the episode for the learner."""
+class _LifeLossOptions(Schema):
+    """Ends the episode for the learner when a life is lost, without resetting the game."""
 
 
-class _Previous(Schema):
-    """Shows the previous reward, as the key `last_reward`."""
+class _LastRewardOptions(Schema):
+    """Adds the previous reward to the observation, as the key `last_reward`."""
 
 
-class _Standardize(Schema):
-    """Standardises all but images, and scales down further to keep what training has seen within ± `clip`."""
+class _NormalizeObservationOptions(Schema):
+    """Standardises observations other than images, with a scale that keeps those seen in training within ± `clip`."""
 
     clip: Positive = 10.0
 
 
-class _Scale(_Standardize):
+class _NormalizeRewardOptions(_NormalizeObservationOptions):
     """Divides rewards by the discounted return's standard deviation, or by more to keep rewards within ± `clip`."""
 
 
-# The normalisers have no wrapper class: they run on the device, and are saved with the policy.
+# Each entry's options and wrapper. The normalisers have no wrapper: they run on the device, and are saved with the
+# policy.
 BUILT_IN: dict[str, tuple[type[Schema], Any]] = {
-    "sticky_actions": (_Sticky, StickyActions),
-    "noop_start": (_Noops, NoopStart),
-    "frame_skip": (_Skip, FrameSkip),
-    "grey_resize": (_Resize, GreyResize),
-    "fire_reset": (_Fire, FireReset),
-    "life_loss": (_Lives, LifeLoss),
-    "clip_reward": (_Limit, clip_reward),
-    "frame_stack": (_Frames, frame_stack),
-    "last_reward": (_Previous, LastReward),
-    "normalize_observation": (_Standardize, None),
-    "normalize_reward": (_Scale, None),
+    "sticky_actions": (_StickyActionsOptions, built_in.StickyActions),
+    "noop_start": (_NoopStartOptions, built_in.NoopStart),
+    "frame_skip": (_FrameSkipOptions, built_in.FrameSkip),
+    "grey_resize": (_GreyResizeOptions, built_in.GreyResize),
+    "fire_reset": (_FireResetOptions, built_in.FireReset),
+    "life_loss": (_LifeLossOptions, built_in.LifeLoss),
+    "clip_reward": (_ClipRewardOptions, built_in.clip_reward),
+    "frame_stack": (_FrameStackOptions, built_in.frame_stack),
+    "last_reward": (_LastRewardOptions, built_in.LastReward),
+    "normalize_observation": (_NormalizeObservationOptions, None),
+    "normalize_reward": (_NormalizeRewardOptions, None),
 }
 
 
 def check_stack(stack: Mapping[str, Any]) -> Stack:
-    """The stack with its defaults filled in, and without the entries set to null or false."""
+    """Return the stack with its defaults filled in, and without the entries that are null or false."""
     checked = {}
     for name, options in stack.items():
         if options is None or options is False:
@@ -121,8 +112,8 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
             if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
                 allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so has no `only`"
                 raise InputError(f"wrappers.{name}.only={only} is not allowed: it {allowed}.")
-            own = {key: value for key, value in options.items() if key != "only"}
-            checked[name] = BUILT_IN[name][0].parse(own, f"wrappers.{name}").model_dump()
+            arguments = {key: value for key, value in options.items() if key != "only"}
+            checked[name] = BUILT_IN[name][0].parse(arguments, f"wrappers.{name}").model_dump()
             checked[name] |= {"only": only} if only else {}
         else:
             raise InputError(
@@ -132,7 +123,7 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
 
 
 def stack_for(phase: str, stack: Stack) -> Stack:
-    """The entries for training or for evaluation. Any other `only` is an argument of a user's own wrapper."""
+    """Return the entries for "train" or "eval". Any other value of `only` is an argument of a user's wrapper."""
     return {
         name: {key: value for key, value in options.items() if (key, value) != ("only", phase)}
         for name, options in stack.items()
@@ -141,12 +132,12 @@ def stack_for(phase: str, stack: Stack) -> Stack:
 
 
 def env_side(stack: Stack) -> Stack:
-    """The entries that wrap the env itself."""
+    """Return the entries that wrap the env itself, which is all of them but the normalisers."""
     return {name: options for name, options in stack.items() if "_target_" in options or BUILT_IN[name][1]}
 
 
 def emulator_kwargs(stack: Stack) -> dict[str, Any]:
-    """What the stack asks of an Atari emulator, so that frames are not skipped or made grey twice."""
+    """Return the Atari emulator arguments that the stack implies, so that no frame is skipped or greyed twice."""
     kwargs: dict[str, Any] = {}
     if "frame_skip" in stack:
         kwargs["frameskip"] = 1
@@ -157,19 +148,19 @@ def emulator_kwargs(stack: Stack) -> dict[str, Any]:
     return kwargs
 
 
-def check_emulator_kwargs(stack: Stack, given: dict[str, Any], registered: dict[str, Any]) -> None:
-    """Refuse a stack that would overrule or spoil what the user has asked of an Atari emulator."""
+def check_emulator_kwargs(stack: Stack, user_kwargs: dict[str, Any], default_kwargs: dict[str, Any]) -> None:
+    """Refuse a stack that conflicts with the arguments that the user gave to an Atari emulator."""
     skip = stack.get("frame_skip", {})
-    if (registered | given).get("obs_type") == "ram" and ("grey_resize" in stack or skip.get("max_pool")):
+    if (default_kwargs | user_kwargs).get("obs_type") == "ram" and ("grey_resize" in stack or skip.get("max_pool")):
         raise InputError(
             "obs_type=ram gives bytes, which wrappers.grey_resize and wrappers.frame_skip.max_pool would treat as a "
             "picture. Use wrappers=atari_ram."
         )
-    if given.get("obs_type") == "rgb" and "grey_resize" in stack:
+    if user_kwargs.get("obs_type") == "rgb" and "grey_resize" in stack:
         raise InputError(
             "wrappers.grey_resize would overrule env.kwargs.obs_type=rgb. For colour, add wrappers.grey_resize=null."
         )
-    if skip and given.get("frameskip", 1) not in (1, skip.get("frames")):
+    if skip and user_kwargs.get("frameskip", 1) not in (1, skip.get("frames")):
         raise InputError(
             "wrappers.frame_skip would overrule env.kwargs.frameskip. "
             "Set wrappers.frame_skip.frames instead, or add wrappers.frame_skip=null."
