@@ -30,9 +30,9 @@ def train(
     `trust` lets someone else's run in `run_dir` call the code that it names.
     Wrong input raises a ValueError, and a failed run a RuntimeError.
     """
+    from rltrain.system.output import hiding_secrets
     from rltrain.training import python_run
     from rltrain.trust.approvals import take_trust, trusting
-    from rltrain.trust.secrets import hiding_secrets
 
     arguments, typed_trust = take_trust(overrides)
     with hiding_secrets(), trusting(trust or typed_trust):
@@ -45,7 +45,7 @@ def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trus
     No code that the folder names is imported, unless `trust` allows a user's own network or algorithm.
     """
     from rltrain.policies.trained import Policy, open_trained
-    from rltrain.trust.secrets import hiding_secrets
+    from rltrain.system.output import hiding_secrets
 
     with hiding_secrets():
         return Policy(open_trained(run, at, device, trust))

@@ -16,7 +16,8 @@ import rltrain
 from rltrain.config.compose import compose
 from rltrain.config.experiment import as_experiment
 from rltrain.runs.migrations.upgrade import Stored, upgrade
-from rltrain.trust.secrets import hiding_secrets, revealed
+from rltrain.system.output import hiding_secrets
+from rltrain.trust.secrets import revealed
 
 CORE = "Zq7vXk29Lm"  # which every spelling of the made-up secrets has
 TOKEN = f"{CORE}/a+b"

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 
 from rltrain.errors import InputError, RunError
-from rltrain.trust.secrets import hiding_secrets
+from rltrain.system.output import hiding_secrets
 
 # A run that can be resumed exits with PAUSED (EX_TEMPFAIL), or with SIGNALLED plus the signal's number.
 PAUSED = 75

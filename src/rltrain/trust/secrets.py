@@ -5,20 +5,14 @@ wrapper, an encoder or a callback reveals its value. From then on, `masked` repl
 """
 
 import json
-import logging
 import os
 import re
-import sys
-import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import lru_cache
 from typing import Any, cast
 from urllib.parse import quote
 
-from rltrain.errors import InputError, RunError
-
-log = logging.getLogger("rltrain")
+from rltrain.errors import InputError
 
 # Text that contains this is an OmegaConf interpolation. All other text in a run's settings is literal.
 MARK = "${oc.env:"
@@ -107,47 +101,3 @@ def _pattern(values: tuple[Any, ...]) -> re.Pattern[str]:
     """Match any of the values, longest first. Labels match too, so that masking a text twice changes nothing."""
     texts = sorted({*map(str, values), *labels.values()}, key=len, reverse=True)
     return re.compile("|".join(rf"(?<![\d.]){text}(?!\d)" if text.isdigit() else re.escape(text) for text in texts))
-
-
-class _MaskedStream:
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-    def write(self, text: str) -> int:
-        self.stream.write(masked(text))
-        return len(text)
-
-
-def _mask_record(record: logging.LogRecord) -> bool:
-    if labels:
-        record.msg, record.args = masked(record.getMessage()), None
-        if record.exc_info:
-            record.exc_text = masked(logging.Formatter().formatException(record.exc_info))
-    return True
-
-
-@contextmanager
-def hiding_secrets() -> Iterator[None]:
-    """Mask secrets in whatever is printed, logged or raised during the block, and forget them afterwards."""
-    if _mask_record in log.filters:
-        yield
-        return
-    output: Any = sys.stdout and _MaskedStream(sys.stdout)
-    errors: Any = sys.stderr and _MaskedStream(sys.stderr)
-    log.addFilter(_mask_record)
-    try:
-        with redirect_stdout(output), redirect_stderr(errors):
-            yield
-    except Exception as error:
-        trace = "".join(traceback.format_exception(error))
-        if masked(trace) == trace:
-            raise
-        # The error's causes may quote the secret too, so they are dropped.
-        message = masked(str(error) if isinstance(error, InputError | RunError) else trace)
-        raise (InputError if isinstance(error, InputError) else RunError)(message) from None
-    finally:
-        log.removeFilter(_mask_record)
-        labels.clear()
