@@ -95,9 +95,7 @@ class VideoRecorder:
     """The constructor finds a renderer that works on this machine, or raises an error that says what to install."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, timeout: float) -> None:
-        self.factory = factory
-        self.spaces = spaces
-        self.timeout = timeout
+        self.build_worker = partial(AsyncEnvs, factory, spaces, 1, 1, timeout, silent=True)
         uses_mujoco = "mujoco" in sys.modules
         is_headless = uses_mujoco and not has_display() and "MUJOCO_GL" not in os.environ
         for gl_backend in ["egl", "osmesa"] if is_headless else [None]:
@@ -118,5 +116,4 @@ class VideoRecorder:
 
     def envs(self, path: Path) -> AsyncEnvs:
         """Return a batch of one env, whose first episode is written to `path`."""
-        build = partial(_build_recorded, path.resolve(), self.variables)
-        return AsyncEnvs(self.factory, self.spaces, 1, 1, self.timeout, build, silent=True)
+        return self.build_worker(partial(_build_recorded, path.resolve(), self.variables))

@@ -1,20 +1,14 @@
 """Adapts a Gymnasium env, which has one agent, or several whose values come in a Tuple or in stacked arrays."""
 
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rltrain.envs.adapters.base import Adapter, AdapterStep
-from rltrain.envs.adapters.returns import OLD_GYM, ReturnRecorder
-from rltrain.envs.adapters.step_values import (
-    check_observed,
-    read_flag,
-    read_flags,
-    read_reward,
-    read_rewards,
-    vector_reward_error,
-)
+from rltrain.envs.adapters.returns import OLD_GYM, VECTOR_REWARD, ReturnRecorder
+from rltrain.envs.adapters.step_values import check_observed, read_flag, read_flags, read_reward, read_rewards
 from rltrain.envs.wrappers.built_in import LIFE_LOST
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Layout, Spaces
@@ -59,7 +53,7 @@ class GymnasiumAdapter(Adapter):
     def _split_step(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> AdapterStep:
         had_left = self.has_left
         if np.size(reward) not in (1, had_left.size):
-            raise vector_reward_error(f"has {np.size(reward)} numbers for {had_left.size} agents")
+            raise InputError(VECTOR_REWARD.format(f"has {np.size(reward)} numbers for {had_left.size} agents"))
         # An agent that has left still gets a team reward, so that the mean over agents equals the team's reward.
         rewards = read_rewards(reward, had_left & (np.size(reward) > 1))
         ended = had_left | read_flags(terminated, "terminated", had_left)
@@ -83,12 +77,11 @@ class GymnasiumAdapter(Adapter):
             return reward
         if (size := np.size(reward)) == 1:
             return read_reward(reward)
-        error = vector_reward_error(f"has {size} numbers")
-        try:
+        message = VECTOR_REWARD.format(f"has {size} numbers")
+        with suppress(InputError):
             find_agents(self.env, size)
-        except InputError:
-            raise error from None
-        raise InputError(f"{error} If there is one number for each of {size} agents, set env.num_agents={size}.")
+            message += f" If there is one number for each of {size} agents, set env.num_agents={size}."
+        raise InputError(message)
 
 
 def _scalar_flag(flag: Any, name: str) -> bool:

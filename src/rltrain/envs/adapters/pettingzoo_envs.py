@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from rltrain.envs.adapters.base import Adapter, AdapterStep
-from rltrain.envs.adapters.step_values import check_observed, read_agent_reward, read_flag
+from rltrain.envs.adapters.returns import VECTOR_REWARD
+from rltrain.envs.adapters.step_values import check_observed, read_flag, read_reward
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 
@@ -49,28 +52,26 @@ class PettingZooAdapter(Adapter):
         self.done_but_listed = ((self.done_but_listed - revived) | finished) & set(self.env.agents)
         acting_next = self.acting = set(self.env.agents) - self.done_but_listed
         out_of_time = self.steps == self.time_limit
-        agent_rewards = [read_agent_reward(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
+        agent_rewards = [_scalar_reward(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
         self.returns = [total + reward for total, reward in zip(self.returns, agent_rewards)]
         timed_out = [agent in acting and (out_of_time or bool(truncated.get(agent))) for agent in agents]
         ended = [
             agent not in acting or bool(terminated.get(agent)) or not (agent in acting_next or is_timed_out)
             for agent, is_timed_out in zip(agents, timed_out)
         ]
-        agent_observations = [
-            observations.get(agent) if agent in acting or agent in acting_next else None for agent in agents
-        ]
-        check_observed(agents, agent_observations, [agent in acting_next and not out_of_time for agent in agents])
-        return AdapterStep(
-            agent_observations,
-            agent_rewards,
-            ended,
-            timed_out,
-            self.spaces.split_info(infos),
-            out_of_time or not acting_next,
-        )
+        visible = [observations.get(agent) if agent in acting or agent in acting_next else None for agent in agents]
+        check_observed(agents, visible, [agent in acting_next and not out_of_time for agent in agents])
+        is_over = out_of_time or not acting_next
+        return AdapterStep(visible, agent_rewards, ended, timed_out, self.spaces.split_info(infos), is_over)
 
     def scores(self) -> tuple[list[float], float]:
         return self.returns, sum(self.returns)
 
     def acts_next(self, agent: Any) -> bool:
         return agent in self.acting
+
+
+def _scalar_reward(reward: Any) -> float:
+    if not isinstance(reward, float) and np.size(reward) != 1:
+        raise InputError(VECTOR_REWARD.format(f"has {np.size(reward)} numbers for one agent"))
+    return read_reward(reward)

@@ -15,6 +15,10 @@ OLD_GYM = (
     "this env uses the old Gym API. Return (observation, info) from reset(seed, options) and (observation, reward, "
     "terminated, truncated, info) from step, or wrap it with shimmy's GymV21CompatibilityV0."
 )
+VECTOR_REWARD = (
+    "the reward is a vector: it {}, but an agent needs a scalar. "
+    "Combine them in a wrapper, as in wrappers.scalar._target_=module:Class."
+)
 
 
 class RewardSum:

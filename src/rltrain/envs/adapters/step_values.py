@@ -52,16 +52,3 @@ def check_observed(agents: Sequence[Any], observations: Sequence[Any], is_needed
     for agent, observation, needed in zip(agents, observations, is_needed):
         if observation is None and needed:
             raise InputError(f"the observation of {agent} is None or missing. Give one to each agent that takes part.")
-
-
-def vector_reward_error(detail: str) -> InputError:
-    return InputError(
-        f"the reward is a vector: it {detail}, but an agent needs a scalar. "
-        "Combine them in a wrapper, as in wrappers.scalar._target_=module:Class."
-    )
-
-
-def read_agent_reward(reward: Any) -> float:
-    if not isinstance(reward, float) and np.size(reward) != 1:
-        raise vector_reward_error(f"has {np.size(reward)} numbers for one agent")
-    return read_reward(reward)

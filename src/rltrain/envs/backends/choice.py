@@ -13,8 +13,7 @@ from rltrain.envs.backends.workers import AsyncSource
 from rltrain.envs.batched.recognition import construct_either
 from rltrain.envs.batched.source import BatchedSource
 from rltrain.envs.building.construction import adapt_env
-from rltrain.envs.building.description import describe_env
-from rltrain.envs.building.preview import as_batch
+from rltrain.envs.building.description import as_batch, describe_env
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
 from rltrain.envs.wrappers.layers import is_batched
@@ -53,7 +52,7 @@ def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int
     # Workers give the same results as the sync backend, so it is safe to choose by timing.
     with closing((probe := adapt_env(factory, env)).env):
         spaces = describe_env(factory, probe)
-        is_slow = _is_slow(factory, probe, spaces, num_envs)
+        is_slow = not factory.is_hardware and _is_slow(probe, spaces, num_envs)
     workers = AsyncSource(factory, threads, timeout, spaces)
     if factory.needs_sharing_trial:
         workers.shares_world = False
@@ -72,9 +71,7 @@ def _incompatibility(backend: str, factory: EnvFactory) -> str | None:
     return f"it runs only {', '.join(source.tasks for source in NATIVE_SOURCES)}"
 
 
-def _is_slow(factory: EnvFactory, probe: Adapter, spaces: Spaces, num_envs: int) -> bool:
-    if not factory.replay_actions:  # real hardware must not be stepped just to time it
-        return False
+def _is_slow(probe: Adapter, spaces: Spaces, num_envs: int) -> bool:
     try:
         return _seconds_per_step(probe, spaces) * num_envs > MIN_SECONDS_FOR_WORKERS
     except InputError:

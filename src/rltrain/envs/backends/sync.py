@@ -96,8 +96,7 @@ class EnvCopy:
         self.tally.add(result.infos)
         if result.over:
             self.latest_infos = result.infos
-            measures = self.tally.result()
-            step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length, measures))
+            step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length, self.tally.result()))
 
     def save(self) -> dict[str, Any]:
         return self.history.save() | {

@@ -10,21 +10,13 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from rltrain.envs import checks
 from rltrain.envs.batched.simulator import Simulator
 from rltrain.envs.batched.values import map_values, to_tensor
 from rltrain.envs.batched.vector import REPLAYED_STEPS, BatchedEnvs
-from rltrain.envs.checks import (
-    MAX_SECONDS,
-    MAX_STEPS,
-    REPEATED_STEPS,
-    RESUME_TRIALS,
-    Finding,
-    RandomRun,
-    judge_episodes,
-    random_steps,
-    same_steps,
-)
+from rltrain.envs.checks import MAX_SECONDS, MAX_STEPS, REPEATED_STEPS, RESUME_TRIALS, Finding, RandomRun
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.random_play import random_steps
 from rltrain.envs.vector import Step
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
@@ -89,7 +81,7 @@ def check_simulator(envs: BatchedEnvs) -> tuple[list[Finding], RandomRun]:
     fault = run.faults.get("finite")
     findings = [
         Finding("NaNs", "failed" if fault else "ok", fault or "none"),
-        judge_episodes(run, envs.spaces, "It must keep its own time limit."),
+        checks.judge_episodes(run, envs.spaces, "It must keep its own time limit."),
     ]
     seems_next_step = is_dense and zeros_after_ending == endings >= ENDINGS_TO_JUDGE
     return [*findings, *_judge_resets(envs, seems_next_step), _check_seeding(host), _check_resume(host)], run
@@ -114,7 +106,7 @@ def _check_seeding(host: _OnHost) -> Finding:
         with global_randomness(1):
             host.reset(1)
             runs.append(host.play(0, REPEATED_STEPS, MAX_SECONDS / 4))
-    if same_steps(*runs):
+    if checks.same_steps(*runs):
         return Finding("seeding", "ok", "repeatable")
     return Finding("seeding", "warning", "the same seed for reset and the same actions gave different steps")
 
@@ -131,6 +123,6 @@ def _check_resume(host: _OnHost) -> Finding:
         unbroken = host.play(9, 10)
         _, difference = envs.restore(saved)
         host.observation = observation
-        if difference or not same_steps(unbroken, host.play(9, 10)):
+        if difference or not checks.same_steps(unbroken, host.play(9, 10)):
             return Finding("resume", "warning", f"not exact: {difference or 'state_dict leaves something out'}")
     return Finding("resume", "ok", f"exact at {RESUME_TRIALS} points; each resume checks again")

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rltrain.envs.batched.faults import Faults
-from rltrain.envs.batched.values import row_of, to_tensor, torch_type
+from rltrain.envs.batched.values import Faults, row_of, to_tensor, torch_type
 from rltrain.errors import InputError
 from rltrain.spaces.actions import GROWTH, MOST_EXPONENT, ActionPart, ActionSlot, ContinuousPart, DiscretePart
 from rltrain.spaces.agents import Spaces, find_entry

@@ -14,7 +14,7 @@ from rltrain.envs.batched.simulator import Simulator
 from rltrain.envs.batched.values import to_tensor
 from rltrain.envs.episode_info import holder_of
 from rltrain.envs.goals.methods import MAX_ENTRY_SIZE, TYPES, GoalMethods, entry_name, info_leaves, to_numpy
-from rltrain.envs.goals.wrapper_trials import cannot_relabel, checked_rewards, copy_of, from_reward_outward, slope_of
+from rltrain.envs.goals.wrapper_trials import cannot_relabel, checked_rewards, copy_of, reward_layers, slope_of
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
 
@@ -27,7 +27,7 @@ class BatchedGoalRecorder(GoalMethods):
     def __init__(self, simulator: Simulator, spaces: Spaces) -> None:
         super().__init__(simulator.methods, spaces.observation_spaces[0], self._to_native)
         self.simulator = simulator
-        self.layers = from_reward_outward(simulator.env)
+        self.layers = reward_layers(simulator.env)
         self.rewards: Arrays = {}
         self.inner_result: tuple[Any, ...] = ()  # the result of the last layer that was stepped
         self.inner_reward = np.zeros(0)  # a copy of its reward
@@ -50,9 +50,8 @@ class BatchedGoalRecorder(GoalMethods):
             slope = slope_of(partial(self._repeat_last_step, layer, action), self.inner_reward)
             if np.isnan(slope).any() and not isinstance(layer, gym.vector.VectorRewardWrapper):
                 raise cannot_relabel(layer, "it is no VectorRewardWrapper, and does more than scale and add a term")
-            self.rewards[f"0/wrapper/{number}"] = np.stack(
-                [self.inner_reward, returned, slope, np.ones_like(returned)], axis=1
-            )
+            record = self.inner_reward, returned, slope, np.ones_like(returned)
+            self.rewards[f"0/wrapper/{number}"] = np.stack(record, axis=1)
         self.inner_result = result
         self.inner_reward = returned
         return result

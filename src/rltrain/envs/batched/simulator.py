@@ -10,8 +10,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
-from rltrain.envs.batched.faults import Faults
-from rltrain.envs.batched.values import map_values, to_tensor
+from rltrain.envs.batched.values import Faults, map_values, to_tensor
 from rltrain.envs.restore.calls import Call
 from rltrain.envs.wrappers.layers import attribute, layers, methods
 from rltrain.errors import InputError

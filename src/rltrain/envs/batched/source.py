@@ -103,8 +103,7 @@ class BatchedSource(EnvSource):
 
         if self.unused is None:
             self._open()
-        simulator = self.unused
-        self.unused = None
+        simulator, self.unused = self.unused, None
         assert simulator is not None
         return BatchedEnvs(self.factory, self.spaces, simulator)
 

@@ -1,4 +1,4 @@
-"""Converts and reads a simulator's nested batches of arrays or tensors."""
+"""Converts, reads and checks a simulator's nested batches of arrays or tensors."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rltrain.envs.episode_info import holder_of, not_a_number
+from rltrain.errors import InputError
 
 
 def to_tensor(value: Any, device: torch.device | None = None) -> Tensor:
@@ -62,3 +63,23 @@ def _masked_column(info: Mapping[str, Any], key: str, like: Tensor) -> Tensor | 
 
 def torch_type(dtype: Any) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
+
+
+class Faults:
+    """Checks values without waiting for a GPU, where a result stays until `raise_any`. On a CPU it raises at once."""
+
+    def __init__(self) -> None:
+        self.pending: dict[str, Tensor] = {}
+
+    def check(self, is_wrong: Tensor, message: str) -> None:
+        has_failed = is_wrong.any()
+        if not has_failed.is_cpu:
+            self.pending[message] = has_failed | self.pending[message] if message in self.pending else has_failed
+        elif has_failed:
+            raise InputError(message)
+
+    def raise_any(self) -> None:
+        pending, self.pending = self.pending, {}
+        failures = torch.stack(list(pending.values())).tolist() if pending else []
+        if any(failures):
+            raise InputError(list(pending)[failures.index(True)])

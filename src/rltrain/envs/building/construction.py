@@ -81,8 +81,6 @@ def _adapt(factory: EnvFactory, env: Any, render_mode: str | None) -> Adapter:
 def construct_env(factory: EnvFactory, kwargs: dict[str, Any], vectorized: bool = False) -> Any:
     """Construct the env with no wrappers. `vectorized` selects a registered id's `vector_entry_point`."""
     factory.import_modules()
-    if factory.id.startswith("mpe2."):
-        import_extra("mpe2", "multiagent")
     spec = factory.spec()
     entry_point = str(spec.entry_point) if spec else ""
     if spec and entry_point.startswith("ale_py"):
@@ -90,12 +88,11 @@ def construct_env(factory: EnvFactory, kwargs: dict[str, Any], vectorized: bool 
             check_emulator_kwargs(factory.wrappers, kwargs, spec.kwargs)
         kwargs = kwargs | emulator_kwargs(factory.wrappers)
     constructor = factory.constructor()
-    make: Any
     if "mujoco" in entry_point or "mujoco" in sys.modules:
         catalog.quieten_mujoco()
     try:
         if spec and vectorized:
-            make = partial(gym.make_vec, spec, vectorization_mode="vector_entry_point")
+            make: Any = partial(gym.make_vec, spec, vectorization_mode="vector_entry_point")
         elif spec:
             # `_adapt` adds the time limit outside the ReturnRecorder, which must be the first to see the old Gym API.
             bare = replace(spec, order_enforce=False, max_episode_steps=None)

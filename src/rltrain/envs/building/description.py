@@ -1,7 +1,8 @@
 """Works out an env's `Spaces`, from its declared spaces, its first observations and the run's settings."""
 
 import logging
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,6 @@ import numpy as np
 from rltrain.envs.adapters.base import Adapter
 from rltrain.envs.building.construction import build_env
 from rltrain.envs.building.constructors import INDEX, hides_index
-from rltrain.envs.building.preview import Play, play_randomly, preview
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.wrappers.layers import layers
 from rltrain.envs.wrappers.normalizers import normalizer_faults
@@ -20,11 +20,14 @@ from rltrain.errors import InputError, RunError
 from rltrain.spaces.actions import with_bound
 from rltrain.spaces.agents import Spaces, find_entry
 from rltrain.spaces.kinds import check_keys, choose_kinds, without_keys
-from rltrain.spaces.observations import MASK_KEY
+from rltrain.spaces.observations import MASK_KEY, Arrays
 from rltrain.system.programs import programs_end_at_exit
 from rltrain.system.tracebacks import describe_error
 
 log = logging.getLogger("rltrain")
+
+# It takes the spaces in which to store observations, and yields batches of them under random actions, forever.
+Play = Callable[[Spaces], Iterator[Arrays]]
 
 
 def probe_spaces(factory: EnvFactory) -> Spaces:
@@ -52,19 +55,15 @@ def describe_env(factory: EnvFactory, adapter: Adapter) -> Spaces:
             message = f"{factory.id} has no state() for the critic to read. Use algo.critic=transformer."
             raise InputError(message) from error
         state_size = 0
-    return apply_settings(
-        factory, replace(spaces, state_size=state_size), observations, infos, partial(play_randomly, adapter)
-    )
+    spaces = replace(spaces, state_size=state_size)
+    return apply_settings(factory, spaces, observations, infos, partial(_play_randomly, adapter))
 
 
 def _warn_of_hidden_index(factory: EnvFactory, env: Any) -> None:
     *_, inner = layers(env)
     if INDEX not in factory.kwargs and not factory.evaluating and hides_index(factory.entry_point(), type(inner)):
-        log.warning(
-            "%s takes env_index, but gets none, because %s does not name that argument. Add it there.",
-            type(inner).__name__,
-            factory.id,
-        )
+        message = "%s takes env_index, but gets none, because %s does not name that argument. Add it there."
+        log.warning(message, type(inner).__name__, factory.id)
 
 
 def check_normalizers(factory: EnvFactory, env: Any) -> None:
@@ -100,7 +99,8 @@ def apply_settings(
     )
     if not any(spaces.observations):
         raise InputError(f"{factory.id} has an empty observation space.")
-    return replace(spaces, kinds=_observation_kinds(factory, spaces, observations, infos, play))
+    batches = _preview(spaces, observations, infos, None if factory.is_hardware else play)
+    return replace(spaces, kinds=_observation_kinds(factory, spaces, batches))
 
 
 def _bounded_action_spaces(factory: EnvFactory, spaces: Spaces) -> tuple[gym.Space, ...]:
@@ -112,12 +112,33 @@ def _bounded_action_spaces(factory: EnvFactory, spaces: Spaces) -> tuple[gym.Spa
     return bounded
 
 
-def _observation_kinds(
-    factory: EnvFactory, spaces: Spaces, observations: list[Any], infos: list[Any], play: Play | None
-) -> tuple[Any, ...]:
+def _observation_kinds(factory: EnvFactory, spaces: Spaces, batches: Iterator[Arrays]) -> tuple[Any, ...]:
     if factory.stored_spaces and factory.stored_spaces.num_agents == spaces.num_agents:
         return factory.stored_spaces.kinds
     if not isinstance(factory.observation_kind, str):
         check_keys("env.observation_kind", factory.observation_kind, spaces.observation_spaces)
-    batches = preview(spaces, observations, infos, None if factory.is_hardware else play)
     return choose_kinds(spaces, batches, factory.observation_kind, factory.convolves)
+
+
+def _preview(spaces: Spaces, observations: list[Any], infos: list[Any], play: Play | None) -> Iterator[Arrays]:
+    """Yield the first observation, and then those of `play`. The env is stepped only when a batch is requested."""
+    with suppress(Exception, SystemExit):  # training will hit the same error, and report it with the env's index
+        yield as_batch(spaces, observations, infos)
+        if play:
+            yield from play(spaces)
+
+
+def _play_randomly(adapter: Adapter, spaces: Spaces) -> Iterator[Arrays]:
+    generator = np.random.default_rng(0)
+    batch = as_batch(spaces, *adapter.reset(0))
+    while True:
+        (action,) = spaces.allowed_action(batch, lambda shape: generator.uniform(-1, 1, shape))
+        step = adapter.step([codec.decode(row) for codec, row in zip(spaces.actions, action)])
+        batch = as_batch(spaces, *(adapter.reset(None) if step.over else (step.observations, step.infos)))
+        yield batch
+
+
+def as_batch(spaces: Spaces, observations: list[Any], infos: list[Any]) -> Arrays:
+    batch = spaces.blank(1)
+    spaces.write(observations, infos, batch, 0)
+    return batch

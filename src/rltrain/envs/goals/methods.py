@@ -37,6 +37,10 @@ def parse_entry(name: str) -> Entry:
     return Entry(tuple(path), kind, tuple(shape))
 
 
+def has_goals(observation: Any) -> bool:
+    return isinstance(observation, dict) and ACHIEVED_KEY in observation and DESIRED_KEY in observation
+
+
 def info_leaves(info: Mapping[Any, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Yield each value of a nested info with the keys that lead to it."""
     for key, value in info.items():

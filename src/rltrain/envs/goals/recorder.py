@@ -9,15 +9,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.goals.methods import ACHIEVED_KEY, DESIRED_KEY, GoalMethods, info_columns
-from rltrain.envs.goals.wrapper_trials import (
-    WrapperTrial,
-    cannot_relabel,
-    checked_rewards,
-    copy_of,
-    from_reward_outward,
-    has_goals,
-)
+from rltrain.envs.goals.methods import ACHIEVED_KEY, DESIRED_KEY, GoalMethods, has_goals, info_columns
+from rltrain.envs.goals.wrapper_trials import WrapperTrial, cannot_relabel, checked_rewards, copy_of, reward_layers
 from rltrain.envs.vector import Step
 from rltrain.envs.wrappers.layers import methods
 from rltrain.errors import InputError
@@ -38,7 +31,7 @@ class GoalRecorder(GoalMethods):
 
     def __init__(self, env: Any) -> None:
         super().__init__(partial(methods, env), env.observation_space)
-        self.layers = from_reward_outward(env)
+        self.layers = reward_layers(env)
         for layer in reversed(self.layers):
             if has_goals(getattr(layer.observation_space, "spaces", None)):
                 self.space = layer.observation_space

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from rltrain.envs.episode_info import SUCCESS_KEYS
-from rltrain.envs.goals.methods import ACHIEVED_KEY, DESIRED_KEY
+from rltrain.envs.goals.methods import ACHIEVED_KEY, DESIRED_KEY, has_goals
 from rltrain.envs.wrappers.layers import layers
 from rltrain.errors import InputError
 
@@ -27,7 +27,7 @@ def cannot_relabel(wrapper: Any, cause: str) -> InputError:
     )
 
 
-def from_reward_outward(env: Any) -> list[Any]:
+def reward_layers(env: Any) -> list[Any]:
     """Return the outermost layer that has `compute_reward`, and then the wrappers around it."""
     stack = list(layers(env))
     base = next((depth for depth, layer in enumerate(stack) if hasattr(type(layer), "compute_reward")), None)
@@ -159,7 +159,3 @@ def _holds_goal(name: str, value: Any, desired: Any) -> bool:
         return False
     array = np.asarray(value if isinstance(value, np.ndarray | np.number | float | int | tuple) else None)
     return array.dtype.kind in "iuf" and array.size == np.size(desired) and np.allclose(array.flat, np.ravel(desired))
-
-
-def has_goals(observation: Any) -> bool:
-    return isinstance(observation, dict) and ACHIEVED_KEY in observation and DESIRED_KEY in observation

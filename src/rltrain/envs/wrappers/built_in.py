@@ -126,18 +126,18 @@ class FireReset(LifeWatcher):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.fire = fire_action(env)
-        self.must_fire = False
+        self.waiting = False  # for FIRE, after a lost life
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = super().reset(**kwargs)
-        self.must_fire = False
+        self.waiting = False
         if self.fire is not None:
             observation, _, _, _, info = self.env.step(self.fire)
         return observation, info
 
     def step(self, action: Any) -> StepResult:
-        result = self.env.step(self.fire if self.must_fire else action)
-        self.must_fire = self.lost_a_life(result[4]) and self.fire is not None
+        result = self.env.step(self.fire if self.waiting else action)
+        self.waiting = self.lost_a_life(result[4]) and self.fire is not None
         return result
 
 
