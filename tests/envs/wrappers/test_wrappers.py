@@ -1,7 +1,11 @@
 """Built-in wrappers and users' own."""
 
+import gymnasium as gym
+import numpy as np
 import pytest
 from harness import Parts, rows, train
+
+from rltrain.envs.wrappers.built_in import sticky_actions
 
 
 @pytest.mark.parametrize("wrapper", ["normalize_reward={}", "mine={_target_:toy_envs:Doubled,factor:5}"])
@@ -35,3 +39,28 @@ def test_the_last_reward_joins_the_observation_and_is_zero_after_a_reset():
     assert rollout.observation["observation.observation"].flatten().tolist() == [0, 1, 2, 3, 4, 5, 0]
     fields = Parts(f"{line} env=toy_envs:Masked").plan.spaces.fields
     assert set(fields) == {"observation.x", "observation.last_reward", "mask"}
+
+
+class Echo(gym.Env):
+    """Observes the action that it got."""
+
+    observation_space = action_space = gym.spaces.Discrete(1000)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return action, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("probability", [None, 0, 0.25, 1])
+def test_sticky_actions_draw_one_number_for_each_step_and_none_when_off(probability):
+    env = sticky_actions(Echo(), probability)
+    env.reset(seed=3)
+    generator = np.random.default_rng(3)
+    expected = [0]
+    for action in range(1, 200):
+        expected.append(expected[-1] if probability and generator.random() < probability else action)
+    assert [env.step(action)[0] for action in range(200)] == expected
+    assert env.np_random.random() == generator.random()

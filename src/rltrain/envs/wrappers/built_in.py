@@ -1,6 +1,7 @@
 """The built-in env wrappers."""
 
 import copy
+import math
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -75,6 +76,8 @@ class FrameSkip(gym.Wrapper):
 
 
 class GreyResize(gym.ObservationWrapper):
+    """Uses OpenCV's greyscale. Gymnasium's weights the colours differently, which would change a policy's input."""
+
     def __init__(self, env: gym.Env, size: int) -> None:
         import cv2
 
@@ -141,26 +144,16 @@ class FireReset(LifeWatcher):
         return result
 
 
-class StickyActions(gym.Wrapper):
-    """Repeats the previous action instead of the chosen one with some probability (Machado et al. 2018)."""
-
-    def __init__(self, env: gym.Env, probability: float | None) -> None:
-        super().__init__(env)
-        # An Atari emulator does this itself: see `wrapper_stack.emulator_kwargs`.
-        self.probability = 0.0 if hasattr(env.unwrapped, "ale") else probability
-        self.previous: Any = None
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self.previous = None
-        return self.env.reset(**kwargs)
-
-    def step(self, action: Any) -> StepResult:
-        if self.previous is None or not self.probability or self.np_random.random() >= self.probability:
-            self.previous = action
-        return self.env.step(self.previous)
+def sticky_actions(env: gym.Env, probability: float | None) -> gym.Env:
+    # An Atari emulator repeats actions itself: see `emulator_kwargs`. Gymnasium's wrapper draws a random number even at
+    # probability 0, which would shift the env's random stream. An empty layer keeps the depths of saved state the same.
+    if not probability or hasattr(env.unwrapped, "ale"):
+        return gym.Wrapper(env)
+    return gym.wrappers.StickyAction(env, min(probability, math.nextafter(1, 0)))  # it refuses exactly 1
 
 
 def clip_reward(env: gym.Env, limit: float) -> gym.Env:
+    # Gymnasium's ClipReward is this with np.clip, which is several times slower on one number.
     return gym.wrappers.TransformReward(env, lambda reward: min(max(float(reward), -limit), limit))
 
 

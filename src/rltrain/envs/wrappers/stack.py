@@ -82,7 +82,7 @@ class _NormalizeRewardOptions(_NormalizeObservationOptions):
 # Each entry's options and wrapper. The normalisers have no wrapper: they run on the device, and are saved with the
 # policy.
 BUILT_IN: dict[str, tuple[type[Schema], Any]] = {
-    "sticky_actions": (_StickyActionsOptions, built_in.StickyActions),
+    "sticky_actions": (_StickyActionsOptions, built_in.sticky_actions),
     "noop_start": (_NoopStartOptions, built_in.NoopStart),
     "frame_skip": (_FrameSkipOptions, built_in.FrameSkip),
     "grey_resize": (_GreyResizeOptions, built_in.GreyResize),
