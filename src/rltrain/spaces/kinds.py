@@ -33,10 +33,8 @@ def check_keys(setting: str, keys: Collection[str], agent_spaces: Collection[spa
     for key in keys:
         if not any(is_within(path, key) for path in paths):
             known = ", ".join(dict.fromkeys(map(key_of, paths)))
-            raise InputError(
-                f"{setting} names {key}, but the observation has "
-                + (f"only these keys: {known}." if known else "no keys.")
-            )
+            detail = f"only these keys: {known}" if known else "no keys"
+            raise InputError(f"{setting} names {key}, but the observation has {detail}.")
 
 
 def without_keys(space: spaces.Space, keys: Collection[str], path: Path = ()) -> spaces.Space:
@@ -55,9 +53,8 @@ def without_keys(space: spaces.Space, keys: Collection[str], path: Path = ()) ->
 class _ValueRange:
     """The largest values that one array has held, over all the agents that observe it."""
 
-    def __init__(self) -> None:
-        self.highest = 0.0
-        self.highest_below_255 = 0.0
+    highest = 0.0
+    highest_below_255 = 0.0
 
     def add(self, values: np.ndarray) -> None:
         self.highest = max(self.highest, float(values.max()))

@@ -19,13 +19,8 @@ _named_packages: set[str] = set()
 _DEPENDENCIES = {"ale_py", "gymnasium", "mpe2", "pettingzoo", "rltrain", "torch"}
 # The packages of the envs that ship with rltrain or its extras. A file in the working folder must not shadow them.
 ENV_PACKAGES = {"ale_py", "gymnasium", "lbforaging", "minatar", "minigrid", "mpe2", "pettingzoo"}
-_EXTRAS = {
-    "lbforaging": "multiagent",
-    "minatar": "minatar",
-    "minigrid": "minigrid",
-    "mpe2": "multiagent",
-    "pettingzoo": "multiagent",
-}
+_EXTRAS = dict.fromkeys(("lbforaging", "mpe2", "pettingzoo"), "multiagent")
+_EXTRAS |= {"minatar": "minatar", "minigrid": "minigrid"}
 
 
 def install_hint(extra: str) -> str:

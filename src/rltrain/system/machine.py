@@ -52,10 +52,8 @@ def allowed_memory() -> int:
 def keep_freed_memory() -> None:
     """Make glibc keep up to 256 MB of freed memory. Otherwise every large batch would page-fault again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold = -1
-        mmap_threshold = -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(-1, 256 * 2**20)  # M_TRIM_THRESHOLD
+        ctypes.CDLL(None).mallopt(-3, 32 * 2**20)  # M_MMAP_THRESHOLD
 
 
 def _cpuinfo_field(*headings: str) -> str:

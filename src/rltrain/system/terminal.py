@@ -104,10 +104,8 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 def messages_on_screen(shown: bool = True) -> Iterator[None]:
     """Show rltrain's messages and the warnings of the user's code. Libraries' warnings go to the log file."""
     has_handler = any(isinstance(handler, _ScreenHandler) for handler in log.handlers)
-    with (
-        logging_to(_ScreenHandler(logging.INFO) if shown and not has_handler else logging.NullHandler()),
-        warnings.catch_warnings(),
-    ):
+    handler = _ScreenHandler(logging.INFO) if shown and not has_handler else logging.NullHandler()
+    with logging_to(handler), warnings.catch_warnings():
         if not isinstance(warnings.showwarning, UserWarnings):  # keep an outer block's record of what was shown
             warnings.showwarning = UserWarnings(log_warning)
         yield

@@ -30,7 +30,6 @@ SOURCES: tuple[type[EnvSource], ...] = (*NATIVE_SOURCES, SyncSource, AsyncSource
 
 
 def find_source(backend: str, factory: EnvFactory) -> type[EnvSource] | None:
-    """Return the first source of this backend that can run the env, or None."""
     for source in SOURCES:
         if backend in ("auto", source.backend) and source.recognizes(factory) and not source.incompatibility(factory):
             return source

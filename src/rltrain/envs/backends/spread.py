@@ -108,4 +108,4 @@ class SpreadEnvs(VectorEnv):
         return Restored(self._observe())
 
     def close(self) -> None:
-        """Nothing is held open."""
+        """Do nothing, since these envs hold no resources."""

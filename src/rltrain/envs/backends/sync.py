@@ -57,8 +57,7 @@ class EnvCopy:
             return
         self.progress = progress
         self.history.record_progress(progress)
-        for method in self.progress_methods:
-            self.streams.call(lambda arguments, method=method: method(*arguments), progress)  # type: ignore[misc]
+        self.streams.call(lambda arguments: [method(*arguments) for method in self.progress_methods], progress)
 
     def call(self, call: Call) -> Any:
         answer = self.make(call)

@@ -244,9 +244,8 @@ class AsyncSource(EnvSource):
             with contextlib.closing(self._one_worker(0)) as first, contextlib.closing(self._one_worker(1)) as second:
                 still_interfere = copies_interfere(first, second)
         except Exception as error:
-            raise InputError(
-                f"{cause}, so each needs a process of its own, but that failed: {error}\n{ONE_COPY}"
-            ) from error
+            message = f"{cause}, so each needs a process of its own, but that failed: {error}"
+            raise InputError(f"{message}\n{ONE_COPY}") from error
         if still_interfere:
             raise InputError(
                 f"{cause}, even in separate processes: stepping one changes what another returns. "

@@ -146,12 +146,10 @@ class LogTally:
         for name, value in log.items():
             if not str(name).startswith("_"):
                 with suppress(TypeError, ValueError):  # skip entries that are not numbers
-                    mean = self._mean(to_tensor(value).float(), log.get(f"_{name}"))
-                    self.values.setdefault(str(name).strip("/"), []).append(mean)
-
-    @staticmethod
-    def _mean(values: Tensor, is_present: Any) -> Tensor:
-        return (values if is_present is None else values[to_tensor(is_present)]).mean()
+                    values = to_tensor(value).float()
+                    if (is_present := log.get(f"_{name}")) is not None:
+                        values = values[to_tensor(is_present)]
+                    self.values.setdefault(str(name).strip("/"), []).append(values.mean())
 
     def take(self) -> dict[str, tuple[float, int]]:
         """Return each entry's sum and count since the last call."""

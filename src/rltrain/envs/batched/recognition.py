@@ -44,6 +44,5 @@ def construct_either(factory: EnvFactory) -> Any:
 
 
 def close(env: Any) -> None:
-    """Close a simulator, if it has a `close` method."""
     if method := attribute(env, "close"):
         method()

@@ -62,8 +62,7 @@ def _adapt(factory: EnvFactory, env: Any, render_mode: str | None) -> Adapter:
     if render_mode and not any("camera" in key for key in factory.kwargs):
         _follow_the_body(env)
     spec = factory.spec()
-    recorder = ReturnRecorder(env)
-    env = recorder
+    env = recorder = ReturnRecorder(env)
     if spec and spec.max_episode_steps and not factory.max_episode_steps:
         env = gym.wrappers.TimeLimit(env, spec.max_episode_steps)
     stored = factory.stored_spaces

@@ -31,7 +31,6 @@ Play = Callable[[Spaces], Iterator[Arrays]]
 
 
 def probe_spaces(factory: EnvFactory) -> Spaces:
-    """Build a temporary copy of the env, and return its spaces."""
     with closing((probe := build_env(factory)).env):
         return describe_env(factory, probe)
 

@@ -116,9 +116,8 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
             checked[name] = BUILT_IN[name][0].parse(arguments, f"wrappers.{name}").model_dump()
             checked[name] |= {"only": only} if only else {}
         else:
-            raise InputError(
-                f"unknown wrapper {name}. {suggest(name, BUILT_IN)} Your own needs a _target_, as module:Class."
-            )
+            hint = suggest(name, BUILT_IN)
+            raise InputError(f"unknown wrapper {name}. {hint} Your own needs a _target_, as module:Class.")
     return checked
 
 
@@ -178,7 +177,6 @@ def wrap(env: Any, stack: Stack, has_agents: Callable[[Any], bool], env_index: i
         except InputError:
             raise
         except (Exception, SystemExit) as error:
-            raise InputError(
-                f"wrappers.{name} cannot wrap this env with {arguments}, and raised{describe_error(error)}"
-            ) from error
+            cause = describe_error(error)
+            raise InputError(f"wrappers.{name} cannot wrap this env with {arguments}, and raised{cause}") from error
     return env
