@@ -108,7 +108,7 @@ class EnvCopy:
         }
 
     def difference_from(self, saved: dict[str, Any]) -> str | None:
-        if "fingerprint" not in saved:  # format 1 had none
+        if "fingerprint" not in saved:  # a migrated checkpoint may have none
             return None
         if name := first_difference(saved["fingerprint"], fingerprint(self.adapter.env)):
             return f"{name} is not as it was saved (state_dict and load_state_dict would keep it)"

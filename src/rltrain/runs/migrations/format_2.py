@@ -79,9 +79,17 @@ def convert_training_state(checkpoint: dict[str, Any]) -> None:
             rank["callbacks"]["set_by"] = {}
         rank["compiler"] = {"eager": {}, "traces": {}}
         rank["collector"]["rewards"] = [0.0, 0.0]
+        _forget_sticky_fingerprints(rank["collector"]["envs"])
         for env in rank["collector"]["envs"]:
             if tally := env.get("start", {}).get("tally"):
                 tally["best_success"] = tally["running"][0] * math.nan
+
+
+def _forget_sticky_fingerprints(envs: list[dict[str, Any]]) -> None:
+    """wrappers.sticky_actions had a class of its own, so the checksums of its attributes can no longer match."""
+    for env in envs:
+        if any(name.startswith("StickyActions.") for name in env.get("fingerprint", {})):
+            del env["fingerprint"]
 
 
 def _convert_hindsight(state: dict[str, Any]) -> None:
