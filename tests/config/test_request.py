@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import pytest
-from harness import (
-    train,
-)
+from harness import summary, train
 
 from rltrain.config.compose import compose
+from rltrain.config.composer import sources
 from rltrain.config.request import continue_with
 from rltrain.errors import InputError
 
@@ -28,7 +27,23 @@ def test_a_game_with_and_without_sticky_actions_are_two_runs():
             continue_with(stored.settings, asked)
 
 
-def test_the_stacks_that_stored_commands_name_keep_their_entries():
-    assert list(compose(["wrappers=mujoco"]).settings.wrappers) == ["normalize_observation", "normalize_reward"]
-    atari = "sticky_actions noop_start frame_skip grey_resize fire_reset life_loss clip_reward frame_stack"
-    assert list(compose(["wrappers=atari"]).settings.wrappers) == atari.split()
+@pytest.mark.parametrize("change", [{"clip_reward": {}}, {"normalize_reward": None}], ids=["gains", "loses"])
+def test_the_same_command_keeps_a_runs_wrappers_after_their_shipped_stack_has_changed(change, cli, monkeypatch):
+    line = "env=Pendulum wrappers=mujoco env.num_envs=1 algo.horizon=8 total_steps=32 eval.episodes=0"
+    whole = train(f"{line} run_dir=whole")
+    train(f"{line} stop_at_step=16 run_dir=r")
+    read_yaml = sources.read_yaml
+
+    def read_changed_yaml(path):
+        values, text = read_yaml(path)
+        if path.parts[-2:] == ("wrappers", "mujoco.yaml"):
+            values = {name: options for name, options in (values | change).items() if options is not None}
+        return values, text
+
+    monkeypatch.setattr(sources, "read_yaml", read_changed_yaml)
+    monkeypatch.setattr(sources.Repository, "installed", {})
+    result = cli(f"{line} run_dir=r")
+    assert result.code == 0 and "(normalize_observation, normalize_reward)" in result.out
+    assert summary("r")["weights_sha256"] == whole["weights_sha256"]
+    for other in ("wrappers=none", "wrappers=atari_ram", "wrappers=mujoco wrappers.frame_stack.frames=2"):
+        assert cli(f"{other} run_dir=r").code == 2

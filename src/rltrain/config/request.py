@@ -1,5 +1,6 @@
 """A run as the user asked for it, and how that compares with a run that is already stored."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,8 @@ from rltrain.config.keys import ABSENT, find, flatten, holds_arguments, identica
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.trust.secrets import revealed, variables_in
+
+log = logging.getLogger("rltrain")
 
 # What any continuation may change, a training command too. Nothing here alters what is being learned.
 MAY_CHANGE = (
@@ -135,10 +138,22 @@ def requested_changes(
         settles_anew = request.allows_changes and key.startswith("algo.")
         if is_left_open(key, value) and not settles_anew:
             del found[key]
+    if "wrappers" in found and _may_be_the_same_stack(stored, request):
+        del found["wrappers"]
     for config in () if request.allows_changes else earlier_configs(as_json(stored.model_dump()), record):
         differing = differences(found, as_json(asked), config)
         found = {key: values for key, values in found.items() if key in differing or may_change(key)}
     return found
+
+
+def _may_be_the_same_stack(stored: RunSettings, request: Request) -> bool:
+    """Return whether the command names a shipped wrapper stack that may have changed since the run began.
+
+    A run stores its wrappers but not the stack's name, so this goes by whether the two have a shipped entry in common.
+    """
+    users_entries = {key.split(".")[1] for key in request.typed if key.startswith("wrappers.")}
+    shipped_entries = request.settings.wrappers.keys() - users_entries
+    return not request.allows_changes and bool(shipped_entries & stored.wrappers.keys())
 
 
 def continue_with(stored: RunSettings, request: Request, record: Sequence[Change] = ()) -> RunSettings:
@@ -146,6 +161,10 @@ def continue_with(stored: RunSettings, request: Request, record: Sequence[Change
     found = requested_changes(stored, request, record)
     if not request.allows_changes and not all(map(may_change, found)):
         raise ChangedKeyError(found)
+    chose_stack = "wrappers" in request.typed - request.automatic and "wrappers" not in found
+    if chose_stack and list(request.settings.wrappers) != list(stored.wrappers):
+        message = "This run keeps the wrappers that it began with (%s). The command would give a new run these: %s."
+        log.warning(message, ", ".join(stored.wrappers), ", ".join(request.settings.wrappers))
     asked = request.settings.model_dump()
     changes = {key: lookup(asked, key) for key in found}
     return stored.changed(changes | {key: getattr(request.settings, key) for key in PER_LAUNCH})
