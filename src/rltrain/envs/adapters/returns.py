@@ -52,7 +52,7 @@ class ReturnRecorder(gym.Wrapper):
 
     def episode_return(self, num_agents: int) -> np.ndarray:
         """Return the sum of the innermost layer whose reward is one number, or one number for each agent."""
-        scores = (layer.score for layer in (self, *self.wrapper_sums))
+        scores = [self.score, *(reward_sum.score for reward_sum in self.wrapper_sums)]
         return np.ravel(next((score for score in scores if np.size(score) in (1, num_agents)), self.score))
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
