@@ -59,7 +59,7 @@ def boards(num_envs, **kwargs):
         ({"shape": (20, 20, 3), "blank": 999}, "image"),
     ],
 )
-def test_its_values_decide(name, kwargs, kind):
+def test_an_arrays_values_decide_whether_it_is_an_image_or_a_grid(name, kwargs, kind):
     with make(EnvFactory(f"{__name__}:{name}", kwargs), "sync" if name == "Board" else "batched") as envs:
         assert envs.spaces.images[0].kind == kind
 

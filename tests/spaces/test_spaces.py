@@ -91,7 +91,7 @@ class Brake(gym.Env):
 
 
 @pytest.mark.slow
-def test_the_best_action_near_its_one_bound_is_learned_and_exported(cli):
+def test_an_optimal_action_near_its_one_bound_is_learned_and_exported(cli):
     train(f"env={__name__}:Brake env.kwargs.most=-400 total_steps=12000 run_dir=r")
     seen = np.ones(1, np.float32)
     assert (action := rltrain.load("r").act(seen)) == pytest.approx(-520, abs=20)
@@ -160,7 +160,7 @@ def test_key_order_and_channel_order_do_not_matter():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_nested_spaces_go_there_and_back(seed):
+def test_nested_spaces_survive_a_round_trip(seed):
     generator = np.random.default_rng(seed)
 
     def draw(depth):

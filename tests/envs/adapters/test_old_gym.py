@@ -50,7 +50,7 @@ gym.register("Late-v0", "gym_envs:Late", max_episode_steps=4)
 
 
 @pytest.mark.parametrize(("name", "expected"), [("Late", 14), ("Early", 14), ("Late-v0", 8)])
-def test_it_trains_and_resumes_through_shimmy(name, expected, cli):
+def test_a_gym_env_trains_and_resumes_through_shimmy(name, expected, cli):
     pytest.importorskip("gym")
     pytest.importorskip("shimmy")
     Path("gym_envs.py").write_text(MODULE)

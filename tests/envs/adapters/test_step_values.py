@@ -86,7 +86,7 @@ def second_step(name, backend="sync", **kwargs):
     ("place", "value"),
     [(0, None), (1, None), (1, "1"), *((place, value) for place in (2, 3) for value in (None, np.nan, 0.5, "False"))],
 )
-def test_an_env_that_gives_one_is_refused(name, place, value):
+def test_an_env_that_returns_an_invalid_value_is_refused(name, place, value):
     with pytest.raises(InputError, match=NAMES[place]):
         second_step(name, place=place, value=value)
 
@@ -94,7 +94,7 @@ def test_an_env_that_gives_one_is_refused(name, place, value):
 @pytest.mark.parametrize(
     ("place", "value"), [(0, None), (1, None), *((place, value) for place in (2, 3) for value in (None, "nan", 0.5))]
 )
-def test_so_is_a_simulator(place, value):
+def test_a_simulator_that_returns_an_invalid_value_is_refused(place, value):
     with pytest.raises(InputError, match=NAMES[place]):
         second_step("simulators:Spoiled", "batched", place=place, value=value)
 

@@ -45,7 +45,7 @@ def test_with_a_state_dict_a_killed_run_resumes_exactly(line, capsys):
 
 
 @pytest.mark.parametrize("algo", ["a2c", "dqn"])
-def test_so_does_one_that_stops_just_before_an_idle_step(algo):
+def test_a_run_that_stops_just_before_an_idle_step_resumes_exactly(algo):
     line = f"{SMALL[algo]} env=simulators:Pauses env.num_envs=2 algo.horizon=3 total_steps=60"
     train(f"{line} stop_at_step=6 run_dir=r")
     train(f"{line} stop_at_step=40 run_dir=r")
@@ -75,14 +75,14 @@ def test_a_lost_final_observation_is_pointed_out_once(cli):
     assert "warning" not in cli(f"{QUICK} {TINY} env=simulators:Ladders env.kwargs.final=final_obs").out
 
 
-def test_its_own_log_and_its_successes_need_no_setting():
+def test_a_simulators_log_and_successes_are_logged_by_default():
     train(f"{TINY} env=simulators:Ladders env.num_envs=1 algo.horizon=3 total_steps=3 run_dir=r")
     (row,) = rows("r")
     assert row["env/Reward/mean"] == pytest.approx(row["episode/return"] / 3)
     assert {"episode/success_rate", "eval/success_rate"} <= set(row)
 
 
-def test_one_that_can_exist_only_once_is_built_once_and_scored_by_its_training_episodes(cli, in_process):
+def test_a_singleton_simulator_is_built_once_and_scored_by_its_training_episodes(cli, in_process):
     line = f"{QUICK} {TINY} env=simulators:OnlyOne eval.every=32 log.every=16 total_steps=160"
     assert "add eval.episodes=0" in cli(line).err
     Path("built").unlink()
@@ -106,7 +106,7 @@ def test_an_episode_that_began_in_an_earlier_evaluation_is_not_counted():
     assert {row["eval/length"] for row in rows("whole")} == {3} and max(row["eval/length"] for row in rows("r")) == 2
 
 
-def test_bounds_can_be_given_to_its_actions(cli):
+def test_action_bound_applies_to_a_simulator(cli):
     line = f"{QUICK} {SMALL['sac']} env=simulators:NeverResets total_steps=32"
     assert "or set env.action_bound" in cli(line).err
     assert cli(f"{line} env.action_bound=2").code == 0
@@ -129,7 +129,7 @@ def test_bounds_can_be_given_to_its_actions(cli):
         ("Pauses eval.video=true", "cannot be filmed"),
     ],
 )
-def test_what_cannot_work_is_named(line, message, cli):
+def test_settings_that_a_simulator_cannot_use_are_named(line, message, cli):
     result = cli(f"{QUICK} {TINY} env=simulators:{line}")
     assert result.code == 2 and message in result.err
 
@@ -149,7 +149,7 @@ def test_what_cannot_work_is_named(line, message, cli):
         ("Pauses", 0, ["resets on the next step", "resume +ok"]),
     ],
 )
-def test_check(env, code, patterns, cli, monkeypatch):
+def test_rltrain_check_tests_a_simulator(env, code, patterns, cli, monkeypatch):
     monkeypatch.setattr("rltrain.envs.batched.checks.MAX_STEPS", 50)
     result = cli(f"check env=simulators:{env}")
     assert result.code == code, result.err

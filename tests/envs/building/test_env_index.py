@@ -27,7 +27,7 @@ def seen():
         slow("env=outside_envs:Claiming env.backend=async eval.video=true", [0, 1, 2, 3, 4]),
     ],
 )
-def test_training_comes_first_then_evaluation_then_the_video(line, numbers):
+def test_copies_are_numbered_for_training_then_evaluation_then_video(line, numbers):
     train(f"{RUN} {line}")
     assert seen() == numbers
 
@@ -39,13 +39,13 @@ def test_a_resume_gives_each_copy_its_number_again(cli):
 
 
 @pytest.mark.slow
-def test_ranks_take_turns():
+def test_copies_are_numbered_round_robin_over_ranks():
     ranks = start_ranks(f"{QUICK} {SMALL['ppo']} env=outside_envs:Claiming total_steps=64 run_dir=r")
     assert [rank.wait()[0] for rank in ranks] == [0, 0]
     assert seen() == [0, 1, 2, 3, 4, 6]
 
 
-def test_a_number_among_the_kwargs_wins():
+def test_an_env_index_in_the_kwargs_takes_precedence():
     probe_spaces(EnvFactory("outside_envs:Claiming", {"env_index": 9}))
     assert seen() == [9]
 

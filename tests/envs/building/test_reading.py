@@ -34,13 +34,13 @@ TINY = f"{SMALL['a2c']} env.backend=sync total_steps=32"
         ("env=cue_envs:ListMask total_steps=160", ""),
     ],
 )
-def test_it_learns(line, banner, capsys):
+def test_an_env_with_unusual_spaces_is_learned(line, banner, capsys):
     assert train(f"{LEARNER} {line}")["eval_return"] == 10
     assert banner in capsys.readouterr().out
 
 
 @pytest.mark.slow
-def test_a_mixed_action_with_a_mask_and_a_memory_is_learned_loaded_and_exported(cli):
+def test_a_masked_mixed_action_is_learned_loaded_and_exported_with_a_recurrent_network(cli):
     memory = "network=gru network.memory.size=16 network.memory.sequence_length=2"
     assert (
         train(f"{LEARNER} {memory} env=cue_envs:Mixed algo.initial_log_std=-1 total_steps=2560 run_dir=r")["score"] > 9
@@ -80,12 +80,12 @@ def test_a_mixed_action_with_a_mask_and_a_memory_is_learned_loaded_and_exported(
         ("wrappers.frame_stack.frames=1e9", "wrappers.frame_stack.frames"),
     ],
 )
-def test_what_cannot_be_read_is_named(line, message, cli):
+def test_an_unsupported_space_or_setting_is_named(line, message, cli):
     result = cli(f"{TINY} {line}")
     assert result.code == 2 and message in result.err and "rltrain/" not in result.err
 
 
-def test_an_agent_that_is_back_at_once_acts_again():
+def test_an_agent_that_rejoins_at_once_acts_again():
     rollout = Parts(f"{TINY} env=cue_envs:Respawns env.num_envs=1").collect(6)
     assert rollout.reward[:, 0, 0].tolist() == [1, 1, 0, 1, 1, 1]
 

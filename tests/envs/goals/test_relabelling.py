@@ -86,7 +86,7 @@ def test_a_step_gets_what_the_wrapped_env_gives_for_its_new_goal(kwargs, names):
 
 
 @pytest.mark.slow
-def test_in_worker_processes():
+def test_relabelled_rewards_are_right_in_worker_processes():
     kwargs, names = {"reads": "dicts", "ends": True}, ["Charged", "clip_reward"]
     assert_as_played(f"{command(kwargs, names)} env.backend=async env.num_envs=3 threads=2", kwargs, names)
 
@@ -99,7 +99,7 @@ def test_in_worker_processes():
         ("env=goal_envs:wrapped_belts env.kwargs.reads=key", "key", ["double", "squashed"]),
     ],
 )
-def test_on_a_batched_simulator(line, reads, names):
+def test_relabelled_rewards_are_right_on_a_batched_simulator(line, reads, names):
     assert_as_played(f"{LINE} {line} env.backend=auto env.num_envs=2", {"reads": reads}, names)
 
 
@@ -117,7 +117,7 @@ def test_trying_a_wrapper_with_other_rewards_leaves_it_as_it_was():
 
 
 @pytest.mark.slow
-def test_it_resumes_exactly_with_columns_that_come_late(capsys):
+def test_her_resumes_exactly_when_an_info_entry_first_appears_late(capsys):
     line = command({"reads": "dicts", "dense": True, "ends": True}, ["Charged", "frame_skip", "clip_reward"])
     assert_resumes_exactly(f"{line} algo.warmup_steps=16 algo.buffer_size=40", capsys)
 
@@ -176,7 +176,7 @@ def endings_after(gaps, terminated):
     return endings
 
 
-def test_between_the_farthest_ending_and_the_nearest_step_that_went_on_nothing_is_assumed():
+def test_termination_is_not_guessed_at_distances_where_no_step_was_seen():
     endings = endings_after([9, 6, 2, 4], [0, 1, 1, 0])  # the 6 looks like an arrival until the 4 goes on
     ends, is_open = endings.for_goal(np.array([0, 0, 0, 1]), Silent(4), None, np.float32([[1], [3], [5], [8]]))
     assert (ends[:, 0].tolist(), is_open[:, 0].tolist()) == ([1, 0, 0, 1], [0, 1, 0, 0])
