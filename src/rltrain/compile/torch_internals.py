@@ -1,7 +1,8 @@
-"""What rltrain takes from torch's private or experimental modules to compile.
+"""The private and experimental parts of torch that compiling uses.
 
-It is imported only when compiling begins, so a release of torch that moves one of these costs speed, and no run.
+This is imported only when compiling begins. If a release of torch moves one of these, training runs eagerly.
 """
+# ruff: noqa: F401
 
 from torch._dynamo import config as dynamo_config
 from torch._dynamo.exc import TorchDynamoException
@@ -22,30 +23,3 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._mode_utils import no_dispatch
-
-__all__ = [
-    "AsyncCompile",
-    "AttrSource",
-    "ConstantVariable",
-    "CppBuilder",
-    "CppScheduling",
-    "CppTorchDeviceOptions",
-    "FakeTensorMode",
-    "RandomVariable",
-    "ShapeEnv",
-    "TorchDynamoException",
-    "TracingContext",
-    "UserDefinedClassVariable",
-    "UserDefinedObjectVariable",
-    "VariableTracker",
-    "clear_caches",
-    "compile_fx",
-    "compile_fx_inner",
-    "dynamo_config",
-    "inductor_config",
-    "lowering_config",
-    "make_fx",
-    "no_dispatch",
-    "pick_vec_isa",
-    "tracing",
-]
