@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rltrain.envs.adapters import ReturnRecorder
+from rltrain.envs.adapters.returns import ReturnRecorder
 from rltrain.envs.catalog import BUNDLED_PACKAGES
 from rltrain.envs.wrappers.layers import layers
 from rltrain.state.checksums import attributes_of, checksum, class_state
