@@ -25,10 +25,9 @@ from rltrain.checkpoint.archive import read_archive
 from rltrain.cli.main import main
 from rltrain.collection.collector import Collector
 from rltrain.config.compose import compose, create_hydra
-from rltrain.config.composer.job_request import request_from
+from rltrain.config.composer.job_request import job_values, request_from
 from rltrain.config.composer.loader import PRIMARY
 from rltrain.config.keys import flatten, lay_over, lookup
-from rltrain.config.omega import from_omega
 from rltrain.config.overrides import parse_values, protect_paths
 from rltrain.config.request import is_left_open
 from rltrain.config.settings import RunSettings
@@ -76,9 +75,7 @@ _CHOICES = re.compile(r"[+]*(algo|env|network|wrappers|preset|env\.(id|name|fami
 @cache
 def _composed(*choices):
     cfg = create_hydra().config_loader.load_configuration(PRIMARY, protect_paths(list(choices)), RunMode.RUN)
-    values = from_omega(cfg)
-    del values["hydra"]
-    return values, request_from(cfg, cfg.hydra)
+    return job_values(cfg, cfg.hydra, resolve=False), request_from(cfg, cfg.hydra)
 
 
 def request(line):

@@ -1,2 +1,2 @@
-# A CNN for images, else an MLP. The keys of every network are in train.yaml.
+# A CNN for images, and an MLP for anything else.
 name: auto

@@ -1,27 +1,37 @@
-"""Writes the parts of docs/reference that come from the source: keys, commands and Python names.
+"""Writes what comes from the source: the keys, commands and Python names in docs/reference, and Tab's list of keys.
 
     python scripts/tools/reference.py
 
-Each lies between `<!-- begin NAME -->` and `<!-- end -->`. A test fails while one is out of date.
+Each part of a page lies between `<!-- begin NAME -->` and `<!-- end -->`. A test fails while one is out of date.
 """
 
 import inspect
+import json
 import re
 from pathlib import Path
 
 import rltrain
-from rltrain.algorithms import OffPolicy, OnPolicy
+from rltrain.algorithms import OffPolicy, OffPolicySettings, OnPolicy, OnPolicySettings
 from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.offline.base import OfflineSettings
 from rltrain.callbacks.base import Envs, Run
 from rltrain.cli import COMMANDS
-from rltrain.config import key_reference
-from rltrain.config.composer.sources import CONF, shipped_names
+from rltrain.config.compose import shipped_algorithms
+from rltrain.config.composer.presets import shipped_ancestry
+from rltrain.config.composer.sources import shipped_names
+from rltrain.config.key_reference import algorithm_keys, algorithm_title, describe_keys
+from rltrain.config.settings import SECTIONS
 from rltrain.envs.wrappers.stack import BUILT_IN
 from rltrain.policies.trained import Policy
 from rltrain.runtime.randomness import Random
 
 PAGES = Path(__file__).resolve().parents[2] / "docs" / "reference"
-FAMILIES = {"_on_policy": "On-policy", "_off_policy": "From replay", "_offline": "Offline"}
+COMPLETION_KEYS = PAGES.parents[1] / "src" / "rltrain" / "cli" / "help" / "algorithm_keys.json"
+FAMILIES = {
+    "_on_policy": ("On-policy", OnPolicySettings),
+    "_off_policy": ("From replay", OffPolicySettings),
+    "_offline": ("Offline", OfflineSettings),
+}
 FUNCTIONS = {
     "rltrain": (rltrain, "train load"),
     "policy": (Policy, "act act_batch value reset"),
@@ -47,17 +57,17 @@ def table(headings, rows):
 
 
 def key_table(keys):
-    rows = [[f"`{name}`", f"`{key.default}`", key.meaning.replace("*", r"\*")] for name, key in keys.items()]
+    rows = [[f"`{name}`", f"`{default}`", text.replace("*", r"\*")] for name, (default, text) in keys.items()]
     return table(["Key", "Default", "Meaning"], rows)
 
 
+def section_keys(heading, schema):
+    return {f"{heading}.{name}".lstrip("."): entry for name, entry in describe_keys(schema, {}).items()}
+
+
 def run_keys():
-    memory = key_reference.keys_in(CONF / "network" / "gru.yaml", "network.")
-    keys = key_reference.keys_in(CONF / "train.yaml") | {name: memory[name] for name in memory if ".memory." in name}
-    sections = {}
-    for name, key in keys.items():
-        sections.setdefault(name.partition(".")[0] if "." in name else "The run", {})[name] = key
-    return "\n\n".join(f"## {title}\n\n{key_table(own)}" for title, own in sections.items())
+    tables = {heading or "The run": key_table(section_keys(heading, schema)) for heading, schema in SECTIONS.items()}
+    return "\n\n".join(f"## {title}\n\n{text}" for title, text in tables.items())
 
 
 def wrappers():
@@ -69,15 +79,24 @@ def wrappers():
 
 
 def algorithms():
-    parts = []
-    for name in [*FAMILIES, *shipped_names("algo")]:
-        keys = key_reference.algorithm_keys(name)
-        own = {key: keys[key] for key in key_reference.keys_in(CONF / "algo" / f"{name}.yaml", "algo.") if key in keys}
-        bases = [FAMILIES.get(each, each) for each in key_reference.algorithm_parents(name)]
-        links = [f" It has the keys of [{base}](#{base.lower().replace(' ', '-')}), and these." for base in bases]
-        introduction = "" if name in FAMILIES else f"{key_reference.algorithm_title(name)}{''.join(links)}\n\n"
-        parts.append(f"### {FAMILIES.get(name, name)}\n\n{introduction}{key_table(own)}")
+    """Give each family all its keys, and each algorithm those in which it differs from its parent."""
+    keys = {name: section_keys("algo", schema) for name, (_, schema) in FAMILIES.items()}
+    parts = [f"### {title}\n\n{key_table(keys[name])}" for name, (title, _) in FAMILIES.items()]
+    keys |= {name: algorithm_keys(name) for name in shipped_names("algo")}
+    for name in shipped_names("algo"):
+        introduction = algorithm_title(name)
+        differing = keys[name]
+        for parent in shipped_ancestry(name)[1:2]:
+            title = FAMILIES[parent][0] if parent in FAMILIES else parent
+            introduction += f" It has the keys of [{title}](#{title.lower().replace(' ', '-')}), and these."
+            differing = {key: entry for key, entry in differing.items() if entry != keys[parent].get(key)}
+        parts.append(f"### {name}\n\n{introduction}\n\n{key_table(differing)}")
     return "\n\n".join(parts)
+
+
+def completion_keys():
+    defaults = {algo.kind: type(algo).defaults() for algo in shipped_algorithms()}
+    return "{\n" + ",\n".join(f'"{kind}": {json.dumps(defaults[kind])}' for kind in sorted(defaults)) + "\n}\n"
 
 
 def commands():
@@ -107,5 +126,6 @@ def updated(text):
 
 
 if __name__ == "__main__":
+    COMPLETION_KEYS.write_text(completion_keys(), "utf-8")
     for page in PAGES.glob("*.md"):
         page.write_text(updated(page.read_text("utf-8")), "utf-8")

@@ -1,7 +1,8 @@
-"""The base of every typed settings class, and the value types that they share."""
+"""The base of every settings class. Such a class is the one home of its keys' types, defaults and descriptions."""
 
+import copy
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 from pydantic import BeforeValidator, Field
@@ -31,13 +32,47 @@ Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(val
 ScheduleKind = Literal["constant", "linear", "cosine", "exponential"]
 
 
+def key(default: Any, description: str, *, needs: str | tuple[str, ...] = ()) -> Any:
+    """Declare a config key. A default of `...` means that it has none.
+
+    `needs` names the keys of the same class that must be true, or above 0, for this key to have an effect.
+    A subclass gives a key another default as plain `name: type = value`, and inherits the rest.
+    """
+    names: list[Any] = [needs] if isinstance(needs, str) else list(needs)
+    return Field(default, description=description, validate_default=True, json_schema_extra={"needs": names})
+
+
+class Declaration(NamedTuple):
+    default: Any
+    description: str
+    needs: list[str]
+
+
 class Schema(pydantic.BaseModel):
-    """Settings whose values come from YAML. The defaults live there, not here."""
+    """A set of config keys, each declared with `key`."""
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True, ser_json_inf_nan="constants")
 
-    # Keys that only matter while another key, the switch, is true or set.
     switches: ClassVar[dict[str, tuple[str, ...]]] = {}
+
+    @classmethod
+    def declarations(cls) -> dict[str, Declaration]:
+        """Return the keys that this class or a base declares with `key`, each with this class's default."""
+        declared: dict[str, Declaration] = {}
+        for base in reversed(cls.__mro__):
+            for name, field in base.model_fields.items() if issubclass(base, Schema) else ():
+                default = ... if field.is_required() else field.get_default(call_default_factory=True)
+                extra: Any = field.json_schema_extra
+                if isinstance(extra, dict) and "needs" in extra:
+                    declared[name] = Declaration(default, field.description or "", extra["needs"])
+                elif name in declared and default is not ...:
+                    declared[name] = declared[name]._replace(default=default)
+        return declared
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        declared = cls.declarations().items()
+        return {name: copy.deepcopy(entry.default) for name, entry in declared if entry.default is not ...}
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], section: str = "") -> Self:
@@ -48,33 +83,38 @@ class Schema(pydantic.BaseModel):
 
     @classmethod
     def _explain(cls, error: Mapping[str, Any], values: Any, section: str) -> str:
+        """Turn one of pydantic's errors into a message that names the dotted key."""
         path = [section] if section else []
-        known = cls.model_fields
+        fields = cls.model_fields
         for part in error["loc"]:
             if not isinstance(values, Mapping):  # the rest names a list item or a member of a union
                 break
             path.append(str(part))
             values = values.get(part)
-            if part in known:
-                known = getattr(known[part].annotation, "model_fields", known)
-        key = ".".join(path)
+            if part in fields:
+                fields = getattr(fields[part].annotation, "model_fields", fields)
+        name = ".".join(path)
         if error["type"] == "extra_forbidden":
-            return f"unknown key {key}. {suggest(path[-1], known)}"
+            return f"unknown key {name}. {suggest(path[-1], fields)}"
         if error["type"] == "missing":
-            return f"{key} is missing. Set it on the command line or in your YAML."
+            return f"{name} is missing. Set it on the command line or in your YAML."
         rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if isinstance(values, Mapping) and error["type"] == "value_error":
             return rule
-        return f"{key}={values!r:.60} is not allowed: it {rule}." if rule.startswith("should") else f"{key}: {rule}."
+        return f"{name}={values!r:.60} is not allowed: it {rule}." if rule.startswith("should") else f"{name}: {rule}."
 
     def unused_keys(self) -> dict[str, str]:
-        """The keys that the other values leave without effect, each with the reason."""
+        """Return the keys that the other values leave without effect, each with the reason."""
         unused: dict[str, str] = {}
         for base in type(self).__mro__:
             for switch, keys in vars(base).get("switches", {}).items():
                 if not getattr(self, switch):
                     unused |= dict.fromkeys(keys, f"{switch} is off")
-        for key, value in self:
-            if key.endswith("_schedule") and value in ("constant", "adaptive"):
-                unused[key.removesuffix("_schedule") + "_final"] = f"{key} is {value}"
+        for name, declaration in self.declarations().items():
+            for switch in declaration.needs:
+                if not getattr(self, switch):
+                    unused.setdefault(name, f"{switch} is off")
+        for name, value in self:
+            if name.endswith("_schedule") and value in ("constant", "adaptive"):
+                unused[name.removesuffix("_schedule") + "_final"] = f"{name} is {value}"
         return unused

@@ -1,10 +1,15 @@
-"""What Tab offers. Hydra's script for each shell asks for it with `rltrain -sc query=SHELL`."""
+"""Lists the completions for Tab. Hydra's script for each shell asks for them with `rltrain -sc query=SHELL`.
 
+Importing torch takes seconds, so the commands' options and the algorithms' keys are read from the files in `help/`.
+"""
+
+import json
 import os
 import re
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from hydra.errors import HydraException
 from hydra.plugins.completion_plugin import DefaultCompletionPlugin
@@ -13,15 +18,15 @@ from omegaconf.errors import OmegaConfBaseException
 from rltrain.cli import COMMANDS
 from rltrain.cli.list import CHOICES
 from rltrain.config.composer.loader import PRIMARY, Loader
-from rltrain.config.composer.sources import CONF
 from rltrain.config.keys import flatten, is_argument
 from rltrain.config.overrides import protect_paths
 from rltrain.config.request import MAY_CHANGE
 from rltrain.config.resume_rules import FIXED_IN_ALGORITHMS
-from rltrain.config.yaml_files import read_yaml
+from rltrain.config.settings import SECTIONS
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 
+_HELP = Path(__file__).parent / "help"
 _FLAGS = ("--cfg", "--config-dir", "--help", "--hydra-help", "--multirun", "--version")
 _SWITCHES = ("deterministic", "video", "render", "trust")
 _VALUES = {"at": ("latest", "best"), "x": ("steps", "time"), "goal": ("max", "min")} | dict.fromkeys(
@@ -30,57 +35,68 @@ _VALUES = {"at": ("latest", "best"), "x": ("steps", "time"), "goal": ("max", "mi
 _FOLDER_KEYS = ("run_dir", "init_from", "out")
 
 
+class _CompletingLoader(Loader):
+    """Takes the algorithm's keys from the copy that scripts/tools/reference.py writes, and imports no algorithm."""
+
+    def add_algorithm_defaults(self, values: dict[str, Any], is_needed: bool) -> None:
+        defaults = json.loads((_HELP / "algorithm_keys.json").read_text(encoding="utf-8"))
+        if isinstance(values.get("algo"), dict):
+            values["algo"] = defaults.get(self.state.yaml_kind, {}) | values["algo"]
+
+
 def completions(line: str) -> list[str]:
-    """For the last word of a command line."""
-    *before, word = [*line.split(), *[""] * line[-1:].isspace()][1:] or [""]
+    """Return the completions of the last word of a command line."""
+    words = line.split()[1:]
+    if line[-1:].isspace() or not words:
+        words.append("")
+    *before, word = words
     command = before[0] if before and before[0] in COMMANDS else "train"
     key, equals, value = word.partition("=")
     if equals and key.lstrip("+") in (*_FOLDER_KEYS, "experiment"):
-        found = [f"{key}={path}" for path in _paths(value, "experiment" in key)]
+        offers = [f"{key}={path}" for path in _paths(value, "experiment" in key)]
     elif word.startswith("-"):
-        found = list(_FLAGS) if command == "train" else ["--help"]
+        offers = list(_FLAGS) if command == "train" else ["--help"]
     elif command in ("train", "check"):
-        found = [*COMMANDS * (not before), *_config_keys(before, word)]
+        offers = _config_keys(before, word) + ([] if before else list(COMMANDS))
     elif command == "list":
-        found = list(CHOICES)
+        offers = list(CHOICES)
     elif equals:
-        found = [f"{key}={each}" for each in _VALUES.get(key, ())]
+        offers = [f"{key}={choice}" for choice in _VALUES.get(key, ())]
     else:
-        has_folder = any("=" not in each or Path(each).is_dir() for each in before[1:])
-        found = _options(command) if has_folder else []
-        found += _learning_keys(before[1:]) if command == "resume" else []
-        found += _paths(word) if command in ("report", "status") or not has_folder else []
-    found = sorted({each for each in found if each.startswith(word)})
-    # The script lets the shell split and expand these. Given none, the shell completes file names, and quotes them.
-    return found if all(re.fullmatch(r"[\w./=+~:,@%-]+", each) for each in found) else []
+        has_folder = any("=" not in argument or Path(argument).is_dir() for argument in before[1:])
+        offers = _options(command) if has_folder else []
+        offers += _learning_keys(before[1:]) if command == "resume" else []
+        offers += _paths(word) if command in ("report", "status") or not has_folder else []
+    offers = sorted({offer for offer in offers if offer.startswith(word)})
+    # The shell would split or expand other characters. Given no offers, it completes file names itself, with quotes.
+    return offers if all(re.fullmatch(r"[\w./=+~:,@%-]+", offer) for offer in offers) else []
 
 
 def _paths(start: str, with_yaml: bool = False) -> list[str]:
     if start.startswith("~"):
         return []
     head, stem = os.path.split(start)
-    found = []
+    paths = []
     with suppress(OSError):
         for path in Path(head).iterdir():
             is_shown = stem or not path.name.startswith(".")
             if is_shown and (path.is_dir() or (with_yaml and path.suffix.lower() in (".yaml", ".yml"))):
-                found.append(start.removesuffix(stem) + path.name + "/" * path.is_dir())
-    return found
+                paths.append(start.removesuffix(stem) + path.name + ("/" if path.is_dir() else ""))
+    return paths
 
 
 def _options(command: str) -> list[str]:
     if command == "resume":
-        defaults, _ = read_yaml(CONF / f"{PRIMARY}.yaml")
         sections = [key for key in MAY_CHANGE if key.endswith(".")]
         keys = [key for key in (*MAY_CHANGE, "trust") if key not in (*sections, "jobs")]
-        return [f"{key}=" for key in keys + [section + name for section in sections for name in defaults[section[:-1]]]]
-    # From the help, since the command's own module takes seconds to import.
-    text = (Path(__file__).parent / "help" / f"{command}.txt").read_text(encoding="utf-8")
+        keys += [section + name for section in sections for name in SECTIONS[section[:-1]].model_fields]
+        return [f"{key}=" for key in keys]
+    text = (_HELP / f"{command}.txt").read_text(encoding="utf-8")
     return [key.removesuffix("KEY=") for key in re.findall(r"(?m)^  ([\w.]+=)", text)]
 
 
 def _learning_keys(arguments: list[str]) -> list[str]:
-    """The keys of the run's algorithm, and the arguments that it gives. Its config is only read."""
+    """Return the keys of the run's algorithm and the arguments in its config, without importing any of its code."""
     for path in filter(os.path.isdir, arguments):
         with suppress(InputError):
             keys = flatten(RunFolder(path).read_config())
@@ -96,10 +112,10 @@ def _may_offer(key: str) -> bool:
 
 
 def _config_keys(before: list[str], word: str) -> list[str]:
-    """Hydra's groups and keys. A line that does not compose yet has none."""
-    overrides = protect_paths([each for each in before if "=" in each and not each.startswith("-")], sweeping=True)
+    """Return the config groups and keys that Hydra offers, or none if the line does not compose yet."""
+    overrides = protect_paths([text for text in before if "=" in text and not text.startswith("-")], sweeping=True)
     folder = next((value for flag, value in pairwise(before) if flag in ("--config-dir", "-cd")), None)
     line = " ".join(["--multirun", *overrides, word])
     with suppress(InputError, HydraException, OmegaConfBaseException, AssertionError, ValueError, OSError):
-        return DefaultCompletionPlugin(Loader(None, folder))._query(PRIMARY, line)
+        return DefaultCompletionPlugin(_CompletingLoader(None, folder))._query(PRIMARY, line)
     return []

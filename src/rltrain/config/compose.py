@@ -13,12 +13,11 @@ from rltrain.config.composer.hydra_internals import Hydra
 from rltrain.config.composer.hydra_job import as_job
 from rltrain.config.composer.job_request import request_from
 from rltrain.config.composer.loader import PRIMARY, Loader
-from rltrain.config.composer.presets import shipped_ancestry
-from rltrain.config.composer.sources import CONF, GIVEN_GROUP, GIVEN_NAME, shipped_names
+from rltrain.config.composer.sources import GIVEN_GROUP, GIVEN_NAME, shipped_names
+from rltrain.config.key_reference import algorithm_values
 from rltrain.config.omega import escaped
 from rltrain.config.overrides import protect_paths
 from rltrain.config.request import Request
-from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,8 +33,11 @@ def create_hydra(config_path: str | None = None, config_dir: str | None = None) 
 
 @contextmanager
 def composed(arguments: list[str], config: dict[str, Any] | None = None) -> Iterator[Request]:
-    """As `compose`, for a run that is to start. Its `hydra.job.env_set` holds within this."""
-    overrides = protect_paths(arguments) + [f"+{GIVEN_GROUP}={GIVEN_NAME}"] * bool(config)
+    """Compose a run that is about to start, and set the variables of its `hydra.job.env_set` within this context."""
+    overrides = protect_paths(arguments)
+    if config:
+        overrides.append(f"+{GIVEN_GROUP}={GIVEN_NAME}")
+    # A Hydra application that calls this keeps its own version_base.
     with patch.object(VersionBase.instance(), "version_base", Version(HYDRA_BASE)):
         cfg = Loader(given=escaped(config)).load_job(PRIMARY, overrides)
     if cfg.hydra.mode == RunMode.MULTIRUN:
@@ -47,17 +49,14 @@ def composed(arguments: list[str], config: dict[str, Any] | None = None) -> Iter
 
 
 def compose(arguments: list[str], config: dict[str, Any] | None = None) -> Request:
-    """`config` counts as an experiment file does. A Hydra application that calls this keeps its own version_base."""
+    """Return the request that these overrides make. `config` acts as an experiment file does."""
     with composed(arguments, config) as request:
         return request
 
 
 def shipped_algorithms() -> "list[AlgorithmSettings]":
-    """Each algorithm's settings, as its YAML has them."""
-    from rltrain.algorithms.lookup import find_algorithm
+    """Return the settings of each shipped algorithm, with no preset."""
+    from rltrain.algorithms.lookup import find_algorithm  # imported late, because it imports torch
 
-    def read(name: str) -> dict[str, Any]:
-        layers = [read_yaml(CONF / "algo" / f"{each}.yaml")[0] for each in reversed(shipped_ancestry(name))]
-        return {key: value for layer in layers for key, value in layer.items() if key != "defaults"}
-
-    return [find_algorithm(values["kind"]).parse_settings(values) for values in map(read, shipped_names("algo"))]
+    choices = map(algorithm_values, shipped_names("algo"))
+    return [find_algorithm(values["kind"]).parse_settings(values) for values in choices]

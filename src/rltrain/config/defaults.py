@@ -1,77 +1,81 @@
-"""Gives today's default to each key that a user's own YAML leaves out, where that YAML replaces one of conf/."""
+"""Fills a composed config with the defaults that the settings classes declare.
 
-import copy
-import re
+A key that the user removed with `~` is among the `explicit_keys` and yet missing. It is refused, and not filled in.
+"""
+
 from collections.abc import Collection
-from functools import cache
 from typing import Any, get_type_hints
 
-from rltrain.config.composer.presets import shipped_ancestry
-from rltrain.config.composer.sources import CONF, shipped_names
+from rltrain.config.composer.sources import shipped_names
 from rltrain.config.keys import find
-from rltrain.config.yaml_files import read_yaml
+from rltrain.config.omega import from_omega, to_omega
+from rltrain.config.settings import SECTIONS
 from rltrain.errors import InputError
+from rltrain.schema import Schema
 
 
-def add_defaults(values: dict[str, Any], typed: Collection[str]) -> None:
-    """Change `values` in place, so that such a file keeps working when a release adds a key.
+def add_run_defaults(values: dict[str, Any], explicit_keys: Collection[str] = ()) -> None:
+    """Add, in place, the default of each missing key outside `algo`."""
+    for heading, schema in SECTIONS.items():
+        if heading and "." not in heading and heading not in explicit_keys:
+            values.setdefault(heading, {})
+        section = find(values, heading) if heading else values
+        if isinstance(section, dict):
+            _fill(section, schema.defaults(), heading, explicit_keys)
 
-    A key that is `typed` and yet missing was removed with `~`. It stays missing, for the schema to refuse.
+
+def add_algorithm_defaults(values: dict[str, Any], yaml_kind: str | None, explicit_keys: Collection[str] = ()) -> None:
+    """Add, in place, the default of each missing key under `algo`. This imports the algorithm, and so torch.
+
+    `yaml_kind` is the kind in the shipped YAML that was chosen. `algo.kind` may have replaced it with another class.
     """
-
-    def fill(section: dict[str, Any], defaults: dict[str, Any], prefix: str) -> None:
-        for key, default in defaults.items():
-            if key not in section and default != "???" and f"{prefix}{key}" not in typed:
-                section[key] = copy.deepcopy(default)
-            elif isinstance(section.get(key), dict) and isinstance(default, dict):
-                fill(section[key], default, f"{prefix}{key}.")
-
-    fill(values, _read("train") | {"wrappers": {}}, "")
-    if isinstance(memory := find(values, "network.memory"), dict) and "cell" in memory:
-        fill(memory, _read("network/gru")["memory"], "network.memory.")
-    if isinstance(algo := values.get("algo"), dict):
-        _check_own_class(algo)
-        fill(algo, _algorithm_defaults(algo.get("kind"), algo.get("name")), "algo.")
-
-
-def _check_own_class(algo: dict[str, Any]) -> None:
-    """Refuse a user's class that builds on another algorithm than the one whose YAML was chosen."""
-    from rltrain.algorithms.lookup import find_algorithm
-
-    kind, name = algo.get("kind"), algo.get("name")
-    if ":" not in str(kind) or name not in shipped_names("algo"):
+    if not isinstance(algo := values.get("algo"), dict):
         return
-    own = find_algorithm(kind)
-    base = next(each for each in own.__mro__ if each.__module__.startswith("rltrain."))
-    shipped_kind = next(filter(None, (_read(f"algo/{each}").get("kind") for each in shipped_ancestry(name))))
-    own_keys, base_keys, chosen_keys = (
-        getattr(get_type_hints(each)["settings"], "model_fields", {}).keys()
-        for each in (own, base, find_algorithm(shipped_kind))
-    )
-    if own_keys and (base_keys - chosen_keys - algo.keys() or (chosen_keys - own_keys) & algo.keys()):
-        raise InputError(
-            f"algo.kind={kind} does not fit algo={name}: {own.__name__} builds on {base.__name__}. "
-            f"Choose an algo= that has that one's keys, or add algo.kind={shipped_kind} to train without your class."
-        )
+    kind = algo.get("kind")
+    if "${" in str(kind):
+        kind = from_omega(to_omega(values), resolve=True)["algo"]["kind"]
+    schema = settings_class(kind)
+    defaults = schema.defaults()
+    if yaml_kind not in (None, kind) and schema.model_fields:
+        yaml_schema = settings_class(yaml_kind)
+        if algo.get("name") in shipped_names("algo") and not _fits(schema, yaml_schema, algo):
+            raise InputError(
+                f"algo.kind={kind} does not fit algo={algo['name']}: it builds on "
+                f"{_shipped_base(schema).__name__.removesuffix('Settings')}. Choose an algo= that has that one's keys, "
+                f"or add algo.kind={yaml_kind} to train without your class."
+            )
+        # A class may repeat the keys of the chosen algorithm without being its subclass.
+        if not issubclass(schema, yaml_schema) and yaml_schema.model_fields.keys() <= schema.model_fields.keys():
+            defaults |= yaml_schema.defaults()
+    labels = {name: algo[name] for name in ("name", "kind") if name in algo}
+    _fill(algo, labels | defaults, "algo", explicit_keys)
 
 
-def _algorithm_defaults(kind: Any, name: Any) -> dict[str, Any]:
-    """Return the values of the YAML of this name, or else of the class's nearest ancestor that has a YAML."""
-    from rltrain.algorithms.lookup import find_algorithm  # it brings torch
+def settings_class(kind: Any) -> type[Schema]:
+    """Import the algorithm that `algo.kind` names, and return its settings class."""
+    from rltrain.algorithms.lookup import find_algorithm  # imported late, because it imports torch
 
-    algorithm = find_algorithm(kind)
-    shipped = [base.__name__ for base in algorithm.__mro__ if base.__module__.startswith("rltrain.")]
-    stems = [stem for base in shipped for stem in (base.lower(), re.sub("(?=[A-Z])", "_", base).lower())]
-    files = [stem for stem in stems if (CONF / "algo" / f"{stem}.yaml").is_file()]
-    if not files:
-        return {}
-    is_variant = name in shipped_names("algo") and files[0] in shipped_ancestry(name)
-    layers = [_read(f"algo/{each}") for each in reversed(shipped_ancestry(name if is_variant else files[0]))]
-    fields = get_type_hints(algorithm)["settings"].model_fields
-    required = [key for key, field in fields.items() if field.is_required()]
-    return {key: value for layer in layers for key, value in layer.items() if key in required}
+    schema = get_type_hints(find_algorithm(kind))["settings"]
+    # Parsing the settings refuses any other annotation, with the remedy.
+    return schema if isinstance(schema, type) and issubclass(schema, Schema) else Schema
 
 
-@cache
-def _read(name: str) -> dict[str, Any]:
-    return {key: value for key, value in read_yaml(CONF / f"{name}.yaml")[0].items() if key != "defaults"}
+def _fill(section: dict[str, Any], defaults: dict[str, Any], heading: str, explicit_keys: Collection[str]) -> None:
+    """Fill the section, and put its keys in the order of their declarations."""
+    for name in defaults:
+        if name not in section and (key := f"{heading}.{name}".lstrip(".")) in explicit_keys:
+            raise InputError(f"{key} is missing. Set it on the command line or in your YAML.")
+    filled = defaults | section
+    section.clear()
+    section.update(filled)
+
+
+def _shipped_base(schema: type[Schema]) -> type[Schema]:
+    return next(base for base in schema.__mro__ if issubclass(base, Schema) and base.__module__.startswith("rltrain."))
+
+
+def _fits(schema: type[Schema], yaml_schema: type[Schema], algo: dict[str, Any]) -> bool:
+    """Return whether a class has all the chosen algorithm's keys, and a user's class builds on no further ones."""
+    yaml_keys = yaml_schema.model_fields.keys()
+    further_keys = _shipped_base(schema).model_fields.keys() - yaml_keys - algo.keys()
+    return yaml_keys <= schema.model_fields.keys() and not (further_keys and ":" in algo["kind"])

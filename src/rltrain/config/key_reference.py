@@ -1,37 +1,38 @@
-"""Each config key with its default and its meaning, which is the comment beside it in the YAML."""
+"""Lists config keys with their defaults and descriptions, for `--help` and the manual."""
 
-import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from rltrain.config.composer.sources import CONF, shipped_names
+from rltrain.config.defaults import settings_class
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError, suggest
+from rltrain.schema import Schema
 
-_LINE = re.compile(r"(?P<indent> *)(?P<name>\w+):(?P<default>.*?)(?: # (?P<meaning>.*))?")
 _ALGORITHM_FOLDERS = (CONF / "algo", Path("algo"), Path("conf", "algo"))
 
 
-class Key(NamedTuple):
-    default: str
-    meaning: str
+def describe_keys(schema: type[Schema], values: dict[str, Any]) -> dict[str, tuple[str, str]]:
+    """Return each key's default, as YAML writes it, and its description. The `values` replace the class's defaults."""
+    declarations = schema.declarations()
+    descriptions = {name: declaration.description for name, declaration in declarations.items()}
+    defaults = {name: declaration.default for name, declaration in declarations.items()}
+    for name, field in schema.model_fields.items():
+        if name not in declarations and not field.is_required():  # a user's class may give a plain default
+            descriptions[name] = field.description or ""
+            defaults[name] = field.get_default(call_default_factory=True)
+    return {name: (_as_yaml(value), descriptions.get(name, "")) for name, value in (defaults | values).items()}
 
 
-def keys_in(path: Path, prefix: str = "") -> dict[str, Key]:
-    """Those that this file itself gives a value, to a depth of two."""
-    keys = {}
-    section = ""
-    for line in read_yaml(path)[1].splitlines():
-        if not (found := _LINE.fullmatch(line)) or found["name"] == "defaults":
-            continue
-        name = f"{section}.{found['name']}" if found["indent"] else found["name"]
-        section = section if found["indent"] else name
-        if default := found["default"].strip():
-            keys[prefix + name] = Key(default, found["meaning"] or "")
-    return keys
+def _as_yaml(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) and value >= 10_000:
+        return f"{value:_}"
+    return "null" if value is None else "???" if value is ... else str(value)
 
 
-def algorithm_file(name: str) -> Path:
+def _algorithm_file(name: str) -> Path:
     for folder in _ALGORITHM_FOLDERS:
         for suffix in (".yaml", ".yml"):
             if (path := folder / f"{name}{suffix}").is_file():
@@ -40,19 +41,22 @@ def algorithm_file(name: str) -> Path:
 
 
 def algorithm_title(name: str) -> str:
-    """Its file's first line, where that is a comment."""
-    line = read_yaml(algorithm_file(name))[1].partition("\n")[0]
+    """Return the comment on the first line of the algorithm's YAML, or else its name."""
+    line = read_yaml(_algorithm_file(name))[1].partition("\n")[0]
     return line.removeprefix("# ") if line.startswith("#") else name
 
 
-def algorithm_parents(name: str) -> list[str]:
-    defaults = read_yaml(algorithm_file(name))[0].get("defaults", [])
-    return [each for each in defaults if isinstance(each, str) and each not in ("_self_", name)]
+def algorithm_values(name: str) -> dict[str, Any]:
+    """Return what the algorithm's YAML sets, together with the files that it builds on."""
+    values = read_yaml(_algorithm_file(name))[0]
+    inherited: dict[str, Any] = {}
+    for parent in values.pop("defaults", []):
+        if isinstance(parent, str) and parent not in ("_self_", name):
+            inherited |= algorithm_values(parent)
+    return inherited | values
 
 
-def algorithm_keys(name: str) -> dict[str, Key]:
-    """With those that it inherits. A key keeps its first meaning."""
-    keys: dict[str, Key] = {}
-    for layer in (*map(algorithm_keys, algorithm_parents(name)), keys_in(algorithm_file(name), "algo.")):
-        keys |= {key: Key(own.default, keys.get(key, own).meaning) for key, own in layer.items()}
-    return {key: each for key, each in keys.items() if key not in ("algo.name", "algo.kind")}
+def algorithm_keys(name: str) -> dict[str, tuple[str, str]]:
+    values = algorithm_values(name)
+    keys = describe_keys(settings_class(values.get("kind")), values)
+    return {f"algo.{key}": entry for key, entry in keys.items() if key not in ("name", "kind")}

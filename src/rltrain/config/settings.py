@@ -1,4 +1,4 @@
-"""The schema behind conf/train.yaml. An algorithm's keys are checked by the schema in its own file."""
+"""The keys of a run. Those under `algo` are declared in each algorithm's own file."""
 
 import re
 import shlex
@@ -13,9 +13,9 @@ from rltrain.config.variables import ordinary_values
 from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrappers.stack import check_stack
 from rltrain.errors import suggest
-from rltrain.networks.settings import NetworkSettings
+from rltrain.networks.settings import MemorySettings, NetworkSettings
 from rltrain.runs.migrations.upgrade import without_foreign_keys
-from rltrain.schema import Count, Number, Positive, Schema, Text, Whole
+from rltrain.schema import Count, Number, Positive, Schema, Text, Whole, key
 from rltrain.trust.secrets import is_interpolation
 
 if TYPE_CHECKING:
@@ -29,20 +29,43 @@ Kind = Literal["auto", "vector", "image", "grid"]
 
 
 class EnvSettings(Schema):
-    id: str
-    name: str
-    family: str | None
-    kwargs: dict[str, Any]
-    num_envs: Annotated[Count, Field(le=MAX_ENVS)] | None
-    num_agents: Annotated[Count, Field(le=MAX_ENVS)] | None
-    ignore_keys: list[Text]
-    observation_kind: Kind | dict[Text, Kind]
-    action_bound: Positive | None
-    backend: Literal["auto", "sync", "async", "native", "batched"]
-    max_episode_steps: Count | None
-    replay_actions: bool
-    reseed_every: Count
-    timeout_seconds: Positive
+    id: str = key(..., "A Gymnasium or PettingZoo id, or module:ClassOrFactory. env= sets it.")
+    name: str = key(..., "The name that presets are looked up by first. It follows from the id unless you set it.")
+    family: str | None = key(
+        None,
+        "The family, such as mujoco or atari, which picks the wrapper stack and a preset. "
+        "With null, it follows from the id.",
+    )
+    kwargs: dict[str, Any] = key({}, "The arguments of the env's constructor.")
+    num_envs: Annotated[Count, Field(le=MAX_ENVS)] | None = key(
+        None, "How many copies of the env each rank steps together. With null, 16 on-policy, 32 for PQN, and else 1."
+    )
+    num_agents: Annotated[Count, Field(le=MAX_ENVS)] | None = key(
+        None,
+        "The number of agents in a Gymnasium env whose arrays are stacked by agent. "
+        "It is not needed if the env has n_agents or num_agents.",
+    )
+    ignore_keys: list[Text] = key([], "The keys to drop from the observation, such as [mission].")
+    observation_kind: Kind | dict[Text, Kind] = key(
+        "auto",
+        "How the observation is read: auto, vector, image (pixels, which are scaled) or grid (codes or numbers, "
+        "which are not). Give {KEY: KIND} to choose for each key.",
+    )
+    action_bound: Positive | None = key(None, "Dimensions of a Box action that have no bounds get ± this value.")
+    backend: Literal["auto", "sync", "async", "native", "batched"] = key(
+        "auto",
+        "How the copies are stepped: sync, async, native or batched. auto takes the fastest that resumes exactly.",
+    )
+    max_episode_steps: Count | None = key(
+        None, "A time limit in place of Gymnasium's. One that is built into the env, such as max_cycles, still holds."
+    )
+    replay_actions: bool = key(
+        True, "Whether a resume repeats recent actions to restore the env. Set it to false for real hardware."
+    )
+    reseed_every: Count = key(
+        2000, "The steps of one env between seeded resets. This bounds how many actions a resume has to repeat."
+    )
+    timeout_seconds: Positive = key(300, "A worker process counts as hung once it has been silent for this long.")
 
     @field_validator("observation_kind", mode="before")
     @classmethod
@@ -51,35 +74,53 @@ class EnvSettings(Schema):
 
 
 class EvalSettings(Schema):
-    every: Count | None
-    episodes: Annotated[Whole, Field(le=MAX_EPISODES)]
-    max_steps: Count | None
-    deterministic: bool | Literal["auto"]
-    video: bool
-    metric: Annotated[str, AfterValidator(lambda tag: tag.removeprefix("eval/"))]
-    goal: Literal["max", "min"]
-    kwargs: dict[str, Any]
+    every: Count | None = key(
+        None, "The steps between evaluations, or with null a tenth of total_steps. A final evaluation always runs."
+    )
+    episodes: Annotated[Whole, Field(le=MAX_EPISODES)] = key(
+        10, "The episodes in each evaluation. With 0, no second env is built, and training episodes give the score."
+    )
+    max_steps: Count | None = key(
+        None,
+        "The most steps in an evaluation episode. "
+        "With null, it plays to its end, and one that never ends is scored on 10,000 steps.",
+    )
+    deterministic: bool | Literal["auto"] = key(
+        "auto", "Evaluation takes greedy actions if true, and samples if false. auto samples if that is clearly better."
+    )
+    video: bool = key(False, "Whether each evaluation films one episode, into the run's videos/ folder.")
+    metric: Annotated[str, AfterValidator(lambda tag: tag.removeprefix("eval/"))] = key(
+        "return",
+        "The score that picks the best checkpoint and ranks runs: "
+        "return, success_rate, success_once, length or info/KEY.",
+    )
+    goal: Literal["max", "min"] = key("max", "Whether a higher eval.metric is better (max) or a lower one (min).")
+    kwargs: dict[str, Any] = key({}, "Arguments that replace those of env.kwargs in evaluation.")
 
     def is_deterministic(self, chosen: bool) -> bool:
-        """Whether the run's policy is greedy. `chosen` is what its latest evaluation found, which `auto` goes by."""
+        """Return whether the policy acts greedily. `auto` follows `chosen`, the latest evaluation's choice."""
         return chosen if self.deterministic == "auto" else self.deterministic
 
     def reaches(self, score: float | None, level: float | None) -> bool:
-        """Whether `score` is at least as good as `level`."""
+        """Return whether `score` is at least as good as `level`."""
         return score is not None and level is not None and (score >= level if self.goal == "max" else score <= level)
 
 
 class CheckpointSettings(Schema):
-    every: Count | None
-    every_minutes: Positive | None
-    keep: Count
-    replay: bool
+    every: Count | None = key(None, "The steps between checkpoints. With null, only every_minutes applies.")
+    every_minutes: Positive | None = key(2, "The minutes between checkpoints, and so the most that a kill can lose.")
+    keep: Count = key(2, "How many of the newest checkpoints are kept, besides the best one.")
+    replay: bool = key(True, "Whether the replay buffer is saved. false saves disk space, but a resume is not exact.")
 
 
 class LogSettings(Schema):
-    every: Count
-    info: dict[Text, Reduction] | list[Text] | None
-    trackers: list[Literal["wandb", "mlflow"]]
+    every: Count = key(2000, "The steps between rows of metrics.")
+    info: dict[Text, Reduction] | list[Text] | None = key(
+        None,
+        "The keys of the env's info to log for each episode. "
+        "[KEY] logs the last value, and {KEY: REDUCTION} the last, sum, mean, max or min.",
+    )
+    trackers: list[Literal["wandb", "mlflow"]] = key([], "Where logs go besides TensorBoard: wandb, mlflow or both.")
 
     @field_validator("trackers", mode="before")
     @classmethod
@@ -91,10 +132,10 @@ class LogSettings(Schema):
     def _keys_or_reductions(cls, info: Any) -> Any:
         if not isinstance(info, dict):
             return [info] if isinstance(info, str) else info
-        for key, reduction in (flat := flatten(info)).items():
+        for name, reduction in (flat := flatten(info)).items():
             if reduction not in get_args(Reduction):
                 raise ValueError(
-                    f"log.info.{key}={reduction} is not allowed: it should be last, sum, mean, max or min."
+                    f"log.info.{name}={reduction} is not allowed: it should be last, sum, mean, max or min."
                 )
         return flat
 
@@ -104,32 +145,47 @@ class LogSettings(Schema):
 
 
 class SearchSettings(Schema):
-    trials: Count | None
-    seeds: Count
-    prune: bool
-    space: dict[str, str]
+    trials: Count | None = key(
+        None, "The number of trials in a search, which needs -m. With null, an interval or a space gets 20."
+    )
+    seeds: Count = key(3, "The number of seeds that each trial's score is averaged over.")
+    prune: bool = key(True, "Whether a trial ends once an evaluation is below the median of the finished trials.")
+    space: dict[str, str] = key({}, "The keys to search, each with a sweep as the command line would write it.")
 
 
 class RunSettings(Schema):
-    seed: Whole
-    total_steps: Count
-    run_dir: Text | None
-    device: str
-    compile: bool | Literal["auto"]
-    cuda_graphs: bool | Literal["auto"]
-    threads: Annotated[Count, Field(le=4096)] | Literal["auto"]
-    jobs: Count
-    max_minutes: Positive | None
-    stop_at_step: Count | None
-    stop_at_return: Number | None
-    stop_at: Number | None
-    init_from: Text | None
+    seed: Whole = key(0, "The seed that every random stream is split from.")
+    total_steps: Count = key(1_000_000, "The budget, in env steps summed over all envs. Schedules span it.")
+    run_dir: Text | None = key(
+        None,
+        "The run's folder, or with null a new one under runs/. The same command with the same run_dir continues a run.",
+    )
+    device: str = key("auto", "Where to train: cpu, cuda, cuda:N or mps. auto is cuda if there is a GPU, and else cpu.")
+    compile: bool | Literal["auto"] = key(
+        "auto", "Whether to compile: true, false or auto, which compiles a run that is long enough to repay it."
+    )
+    cuda_graphs: bool | Literal["auto"] = key(
+        "auto",
+        "Whether a CUDA GPU replays steps as CUDA graphs: true, false or auto, which does so if they are compiled. "
+        "true also turns compile=auto on.",
+    )
+    threads: Annotated[Count, Field(le=4096)] | Literal["auto"] = key(
+        "auto", "The threads for torch and the envs. auto takes every allowed core up to 16, or a sweep job's share."
+    )
+    jobs: Count = key(1, "How many runs of a sweep train at once.")
+    max_minutes: Positive | None = key(None, "The run saves and stops after this many minutes, with exit code 75.")
+    stop_at_step: Count | None = key(
+        None, "The run saves and stops at this step, with exit code 75. Schedules still span total_steps."
+    )
+    stop_at_return: Number | None = key(None, "The run finishes once an evaluation's mean return reaches this.")
+    stop_at: Number | None = key(None, "The run finishes once eval.metric reaches this.")
+    init_from: Text | None = key(None, "The run starts from the weights and normalisers of RUN, RUN@best or RUN@STEP.")
     preset: str
     algo: dict[str, Any]
     env: EnvSettings
     network: NetworkSettings
-    wrappers: dict[str, Any]
-    callbacks: dict[str, Any]
+    wrappers: dict[str, Any] = key({}, "The wrapper stack, innermost first. wrappers= chooses a whole stack.")
+    callbacks: dict[str, Any] = key({}, "Your callbacks, each as NAME: {_target_: module:Class} with its arguments.")
     eval: EvalSettings
     checkpoint: CheckpointSettings
     log: LogSettings
@@ -167,7 +223,7 @@ class RunSettings(Schema):
 
     @model_validator(mode="after")
     def _only_arguments_read_variables(self) -> Self:
-        """The others were resolved when the run was composed, so a stored run cannot bring one back in."""
+        """Composing resolves the variables in all other keys. This keeps a stored run from bringing one back in."""
         if text := next(filter(is_interpolation, ordinary_values(self.model_dump())), None):
             raise ValueError(f"{text:.60} is not resolved here. Let the shell fill in the value.")
         return self
@@ -176,10 +232,10 @@ class RunSettings(Schema):
     def _metric_can_be_logged(self) -> Self:
         metric = self.eval.metric
         known = ["return", "return_std", "length", "team_return", *SUCCESS_MEASURES]
-        known += [f"info/{key}" for key in self.log.reductions]
+        known += [f"info/{name}" for name in self.log.reductions]
         if metric not in known and not metric.startswith("return/"):
-            key = metric.removeprefix("info/")
-            example = shlex.join([f"log.info=[{key}]", f"eval.metric=info/{key}"])
+            name = metric.removeprefix("info/")
+            example = shlex.join([f"log.info=[{name}]", f"eval.metric=info/{name}"])
             raise ValueError(
                 f"eval.metric={metric} is never logged. {suggest(metric, known)} For an entry of the info: {example}"
             )
@@ -187,7 +243,7 @@ class RunSettings(Schema):
 
     @property
     def score_tag(self) -> str:
-        """What scores the run: its metric in evaluation or, with none, over the training episodes of each period."""
+        """The log tag that scores the run. With no evaluations, the score comes from training episodes."""
         return f"eval/{self.eval.metric}" if self.eval.episodes else TRAINING_SCORE
 
     def is_solved(self, eval_return: float | None, score: float | None) -> bool:
@@ -203,9 +259,8 @@ class RunSettings(Schema):
         return self.algo["kind" if self.has_own_algorithm else "name"]
 
     def algorithm(self, num_envs: int | None = None, shares_layers: bool = False) -> "AlgorithmSettings":
-        """The arguments settle the keys that are `auto`, and are known only once the env has been built."""
-        # Imported late because it brings torch, which --help and --cfg do without.
-        from rltrain.algorithms.lookup import find_algorithm
+        """Return the algorithm's settings. The arguments, known once the env is built, settle keys that are `auto`."""
+        from rltrain.algorithms.lookup import find_algorithm  # imported late, because it imports torch
 
         kind = find_algorithm(self.algo.get("kind"))
         usual_envs = getattr(get_type_hints(kind)["settings"], "default_num_envs", 1)
@@ -215,20 +270,33 @@ class RunSettings(Schema):
         return kind.parse_settings(with_values(algo, self.total_steps, num_envs, shares_layers))
 
     def with_algo_checked(self) -> "RunSettings":
-        left_open = {key: "auto" for key in AUTOMATIC_KEYS if self.algo.get(key) == "auto"}
+        left_open = {name: "auto" for name in AUTOMATIC_KEYS if self.algo.get(name) == "auto"}
         return self.model_copy(update={"algo": self.algorithm().model_dump(mode="json") | left_open})
 
     def changed(self, changes: dict[str, Any]) -> "RunSettings":
-        """A checked copy with new values at these dotted keys."""
+        """Return a checked copy with new values at these dotted keys."""
         values = self.model_dump()
-        for key, value in changes.items():
-            assign(values, key, value)
+        for name, value in changes.items():
+            assign(values, name, value)
         return RunSettings.parse(values)
 
     def overridden(self, options: dict[str, Any]) -> "RunSettings":
-        """As `changed`, for what was typed: a mapping is merged into the one that is there."""
+        """Return a checked copy with these overrides. Unlike in `changed`, a mapping merges into the present one."""
         values = self.model_dump()
-        for key, value in options.items():
-            lay_over(values, key, value)
+        for name, value in options.items():
+            lay_over(values, name, value)
         name_secrets(values)
         return RunSettings.parse(values)
+
+
+# The classes that declare a run's keys, by the heading that the keys are under.
+SECTIONS: dict[str, type[Schema]] = {
+    "": RunSettings,
+    "env": EnvSettings,
+    "network": NetworkSettings,
+    "network.memory": MemorySettings,
+    "eval": EvalSettings,
+    "checkpoint": CheckpointSettings,
+    "log": LogSettings,
+    "search": SearchSettings,
+}

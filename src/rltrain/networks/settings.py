@@ -1,10 +1,10 @@
-"""The schema behind conf/network."""
+"""The keys under `network`."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rltrain.schema import Count, Schema, Text, Whole
+from rltrain.schema import Count, Schema, Text, Whole, key
 
 CNNS = ("small_cnn", "nature_cnn", "impala_cnn")
 ENCODERS = ("auto", "mlp", *CNNS)
@@ -18,31 +18,53 @@ KeyChoice = Annotated[
 
 
 class MemorySettings(Schema):
-    cell: Literal["gru", "lstm"]
-    size: Annotated[Count, Field(le=MAX_MEMORY)]
-    action_embedding: Annotated[Whole, Field(le=MAX_MEMORY)]
-    sequence_length: Count
-    burn_in: Whole
+    cell: Literal["gru", "lstm"] = key(..., "The recurrent cell: gru or lstm.")
+    size: Annotated[Count, Field(le=MAX_MEMORY)] = key(64, "The width of the hidden state.")
+    action_embedding: Annotated[Whole, Field(le=MAX_MEMORY)] = key(
+        16, "The width of the previous action's embedding. With 0, the network does not read that action."
+    )
+    sequence_length: Count = key(
+        16,
+        "The most steps that a gradient flows back through. "
+        "An on-policy algorithm takes the longest length up to this that divides algo.horizon.",
+    )
+    burn_in: Whole = key(8, "The steps that warm up the hidden state before each replayed sequence.")
 
 
 class NetworkSettings(Schema):
-    name: str
-    encoder: str
-    kwargs: dict[str, Any]
-    hidden: Widths | None
-    activation: Literal["tanh", "relu", "elu", "silu"] | None
-    layer_norm: bool | None
-    actor_keys: KeyChoice
-    critic_keys: KeyChoice
-    agent_embedding: Annotated[Whole, Field(le=MAX_MEMORY)]
-    memory: MemorySettings | None
+    name: str = key(..., "The network's label, which network= sets.")
+    encoder: str = key(
+        "auto",
+        "The layers that read the observation: mlp, small_cnn, nature_cnn, impala_cnn or your own module:Class. "
+        "With auto, images get a CNN and anything else an MLP.",
+    )
+    kwargs: dict[str, Any] = key({}, "The arguments of your own encoder.")
+    hidden: Widths | None = key(
+        None,
+        "The widths of the layers after the encoder. With null, they are [64, 64] on-policy, [256, 256] off-policy, "
+        "[512] after a CNN and [128] after small_cnn.",
+    )
+    activation: Literal["tanh", "relu", "elu", "silu"] | None = key(
+        None, "The activation: tanh, relu, elu or silu. With null, on-policy MLPs use tanh, and all others relu."
+    )
+    layer_norm: bool | None = key(None, "Whether layer norm comes before each activation. With null, only PQN has it.")
+    actor_keys: KeyChoice = key(
+        None,
+        "The observation's keys that the actor reads, as a list or all. "
+        "With null, it reads all but those named critic or privileged, such as privileged_state.",
+    )
+    critic_keys: KeyChoice = key(None, "The observation's keys that the critic reads. With null or all, it reads all.")
+    agent_embedding: Annotated[Whole, Field(le=MAX_MEMORY)] = key(
+        0, "The width of a learned agent-ID embedding, for agents that share weights. With 0, there is none."
+    )
+    memory: MemorySettings | None = key(None, "The recurrent layer, which network=gru and network=lstm add.")
 
     @property
     def is_custom(self) -> bool:
         return self.encoder not in ENCODERS
 
     def keys_of(self, role: Literal["actor", "critic"]) -> list[str] | None:
-        """None for all."""
+        """Return the observation's keys that this network reads, or None if it reads all of them."""
         keys = self.actor_keys if role == "actor" else self.critic_keys
         return keys if isinstance(keys, list) else None
 

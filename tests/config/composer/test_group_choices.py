@@ -37,7 +37,7 @@ def test_a_winners_class_and_its_keys_stay(algo):
 @pytest.mark.parametrize("algo", ["sac", "a2c", "gail"])
 def test_a_class_that_does_not_fit_is_refused(algo):
     write({"e.yaml": "algo: {kind: 'own_code:Aux', lr: 1e-3}"})
-    with pytest.raises(InputError, match=f"Aux builds on PPO.*algo.kind={algo}"):
+    with pytest.raises(InputError, match=f"Aux.*PPO.*algo.kind={algo}"):
         settings(f"+experiment=e.yaml algo={algo}")
 
 

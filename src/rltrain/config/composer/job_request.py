@@ -7,13 +7,10 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from rltrain.config.automatic import shorter_warm_ups
-from rltrain.config.composer.hydra_job import (
-    as_job,
-    check_references,
-)
-from rltrain.config.defaults import add_defaults
+from rltrain.config.composer.hydra_job import as_job, check_references
+from rltrain.config.defaults import add_algorithm_defaults, add_run_defaults
 from rltrain.config.keys import lookup
-from rltrain.config.omega import from_omega
+from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.secret_names import name_secrets
 from rltrain.config.settings import RunSettings
@@ -24,14 +21,20 @@ from rltrain.runs.folder import RunFolder
 # Entries of hydra.runtime.choices, in which the loader records what the user set and what they left to `auto`.
 TYPED_ENTRY = "rltrain_typed_keys"
 AUTOMATIC_ENTRY = "rltrain_automatic_groups"
+KIND_ENTRY = "rltrain_yaml_kind"  # the algo.kind in the shipped YAML that was chosen
 
 
 def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
-    """Return all but Hydra's own keys. `${now:...}` keeps the value that it first had in `cfg`."""
-    job = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
-    OmegaConf.copy_cache(cfg, job)
+    """Return all keys but Hydra's own, with their defaults. `${now:...}` keeps the value that it first had in `cfg`."""
+    choices = hydra_cfg.runtime.choices
+    values = from_omega(OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"]))
     with as_job(hydra_cfg):
-        check_references(from_omega(job), hydra_cfg)
+        check_references(values, hydra_cfg)
+        explicit_keys = dict(choices[TYPED_ENTRY])
+        add_run_defaults(values, explicit_keys)
+        add_algorithm_defaults(values, choices[KIND_ENTRY], explicit_keys)
+        job = to_omega(values)
+        OmegaConf.copy_cache(cfg, job)
         values = from_omega(job, resolve)
         name_secrets(values)
     OmegaConf.copy_cache(job, cfg)
@@ -47,7 +50,6 @@ def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
 def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     typed = dict(hydra_cfg.runtime.choices[TYPED_ENTRY])
     values = job_values(cfg, hydra_cfg)
-    add_defaults(values, typed)
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
     automatic = frozenset(hydra_cfg.runtime.choices[AUTOMATIC_ENTRY])
     written = from_omega(hydra_cfg.job.env_set).items()

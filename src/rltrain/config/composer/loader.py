@@ -1,6 +1,6 @@
-"""Hydra's composer, taught about presets, env families and rltrain's error messages.
+"""Extends Hydra's config loader with presets, env families, the keys' defaults and rltrain's error messages.
 
-Later layers win: the groups, the preset, the user's own YAML, the command line.
+Later layers win: the defaults, the groups, the preset, the user's own YAML, the command line.
 """
 
 import copy
@@ -16,7 +16,7 @@ from typing import Any
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
 from hydra.core.override_parser.types import Override
-from hydra.core.utils import setup_globals
+from hydra.core.utils import env_override, setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
@@ -50,14 +50,14 @@ from rltrain.config.composer.hydra_keys import (
     check_single_run,
     keys_in,
 )
-from rltrain.config.composer.job_request import AUTOMATIC_ENTRY, TYPED_ENTRY
+from rltrain.config.composer.job_request import AUTOMATIC_ENTRY, KIND_ENTRY, TYPED_ENTRY
 from rltrain.config.composer.presets import find_preset, is_namesake, stays_in_folder
 from rltrain.config.composer.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
-from rltrain.config.composer.sweeper_params import PARAMS, params_as_overrides, set_params
-from rltrain.config.keys import ABSENT, assign, find, flatten, holds_arguments, lay_over
+from rltrain.config.composer.sweeper_params import params_as_overrides, set_params, sets_params
+from rltrain.config.defaults import add_algorithm_defaults, add_run_defaults
+from rltrain.config.keys import ABSENT, assign, find, flatten, lay_over
 from rltrain.config.omega import escaped, from_omega, to_omega
 from rltrain.config.overrides import first_of_sweep, parse, quote, with_secrets_by_name
-from rltrain.config.variables import WITH_ARGUMENTS
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
 from rltrain.system.imports import install_hint
@@ -65,7 +65,7 @@ from rltrain.system.imports import install_hint
 log = logging.getLogger("rltrain")
 
 PRIMARY = "train"
-# The key that tells which choice a group made.
+# The key that records the choice of each group.
 _IDENTITY = {
     "algo": "algo.name",
     "env": "env.id",
@@ -78,18 +78,17 @@ _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
 
 @dataclass
 class _Composition:
-    """What one call of `load_configuration` has found out so far."""
+    """What the loader has found out so far about the config that it is composing."""
 
-    commanded: dict[str, Any] = field(default_factory=dict)  # the command line's choice for each group
-    chosen: set[str] = field(default_factory=set)  # those, and groups chosen in the user's files
-    typed: set[str] = field(default_factory=set)
-    files: dict[str, str] = field(default_factory=dict)  # which of the user's files set each key
-    family: str | None = None
-    own_keys: set[str] = field(default_factory=set)  # set by a user's algorithm, and kept from its ancestors' presets
-    stack: str | None = None  # what wrappers=auto stands for
-    hydra_keys: set[str] = field(default_factory=set)  # those of Hydra's own that files have set
+    choices: CommandedChoices
+    chosen_groups: set[str] = field(default_factory=set)  # chosen on the command line or in the user's files
+    explicit_keys: dict[str, str | None] = field(default_factory=dict)  # each with the user's file that set it, if any
+    algorithm_keys: set[str] = field(default_factory=set)  # a user's algorithm sets these over its ancestors' presets
+    hydra_keys: set[str] = field(default_factory=set)  # Hydra's own keys that the user's files set
+    family_stack: str | None = None  # the stack that wrappers=auto stands for
+    yaml_kind: str | None = None  # the algo.kind in the last shipped file
     config_name: str = PRIMARY
-    lines: list[str] = field(default_factory=list)  # the overrides, as Hydra was given them
+    hydra_overrides: list[str] = field(default_factory=list)  # the overrides that Hydra itself was given
 
 
 class Loader(ConfigLoaderImpl):
@@ -98,7 +97,7 @@ class Loader(ConfigLoaderImpl):
     def __init__(
         self, config_path: str | None = None, config_dir: str | None = None, given: dict[str, Any] | None = None
     ) -> None:
-        """`given` is a config from Python, which the override `+experiment/python=config` lays over the rest."""
+        """`given` is a config from Python, which the override `+experiment/python=config` merges in."""
         search_path = create_config_search_path(None)
         for provider, folder in (("main", config_path), (SHIPPED, CONF), ("command-line", config_dir)):
             if folder is not None:
@@ -107,9 +106,8 @@ class Loader(ConfigLoaderImpl):
                 search_path.prepend(provider, f"file://{Path(folder).resolve()}", SearchPathQuery(provider="schema"))
         super().__init__(search_path)
         self.repository = Repository(search_path, given)
-        self.now = _Composition()
-        self.choices = CommandedChoices({})
-        self.said: set[str] = set()  # a sweep composes many times
+        self.state = _Composition(CommandedChoices({}))
+        self.warned: set[str] = set()  # a sweep composes many times, and gives each warning once
         if not OmegaConf.has_resolver("hydra"):
             setup_globals()
 
@@ -121,21 +119,20 @@ class Loader(ConfigLoaderImpl):
         from_shell: bool = True,
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
-        """A multirun's own config is that of its first job. Its `hydra.mode` tells it, however it was asked for."""
-        with self._explained(), interpolating_only_where_asked():
-            parsed = [with_secrets_by_name(each) for each in parse(overrides, self)]
+        """Compose a run's config. For a sweep, compose that of its first job, with `hydra.mode` set to MULTIRUN."""
+        with self._plain_errors(), interpolating_only_where_asked():
+            parsed = [with_secrets_by_name(override) for override in parse(overrides, self)]
             if run_mode == RunMode.MULTIRUN:
                 parsed += parse(["hydra.mode=MULTIRUN"])
             cfg = self._compose_first_job(config_name or PRIMARY, parsed)
-            is_sweep = cfg.hydra.mode == RunMode.MULTIRUN
-            if not is_sweep and (swept := [each.input_line for each in parsed if each.is_sweep_override()]):
+            swept = [override.input_line for override in parsed if override.is_sweep_override()]
+            if swept and cfg.hydra.mode != RunMode.MULTIRUN:
                 raise InputError(f"{swept[0]} gives several values. Add -m to sweep, or write a list as [a,b].")
             if run_mode == RunMode.MULTIRUN and (params := params_as_overrides(cfg, parsed, self)):
                 parsed = params + parsed
                 cfg = self._compose_first_job(config_name or PRIMARY, parsed)
-            task = [each for each in parsed if not each.is_hydra_override()]
-            cfg.hydra.overrides.task = [each.input_line for each in task]
-            cfg.hydra.overrides.hydra = [each.input_line for each in parsed if each.is_hydra_override()]
+            cfg.hydra.overrides.task = [override.input_line for override in parsed if not override.is_hydra_override()]
+            cfg.hydra.overrides.hydra = [override.input_line for override in parsed if override.is_hydra_override()]
             cfg.hydra.job.config_name = config_name
             if run_mode == RunMode.MULTIRUN:  # a launcher may store this config, and each job copies them again
                 for name in cfg.hydra.job.env_copy:
@@ -146,33 +143,29 @@ class Loader(ConfigLoaderImpl):
     def load_job(self, config_name: str | None, overrides: list[str], run_mode: RunMode = RunMode.RUN) -> DictConfig:
         """Compose a single run, or a sweep's first job, with its number and its folder filled in."""
         cfg = self.load_configuration(config_name, overrides, run_mode)
-        number_job(cfg, 0, [first_of_sweep(each) for each in parse(from_omega(cfg.hydra.overrides.task), self)])
+        number_job(cfg, 0, list(map(first_of_sweep, parse(from_omega(cfg.hydra.overrides.task), self))))
         return cfg
 
     def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> Any:
-        """For `--info`: the files that a run is really composed of, its preset among them."""
+        """List, for `--info`, the files that a run is composed of, including its preset."""
         self.load_configuration(config_name, overrides, run_mode)
-        return super().compute_defaults_list(self.now.config_name, self.now.lines, RunMode.RUN)
+        return super().compute_defaults_list(self.state.config_name, self.state.hydra_overrides, RunMode.RUN)
 
     def _compose_first_job(self, config_name: str, overrides: list[Override]) -> DictConfig:
         for override in overrides:
             check_override(override)
-        # These come first, since `glob` lists the folders that they add.
-        self._extend_search_path(config_name, overrides)
-        first = parse([first_of_sweep(each) for each in overrides])
-        params = [each for each in first if f"{each.key_or_group}.".startswith(f"{PARAMS}.")]
-        cfg = self._compose(config_name, [each for each in first if each not in params])
-        for override in params:
-            set_params(cfg, override)
-        commanded = {key for each in first if "/" not in each.key_or_group for key in _keys_set_by(each)}
-        commanded = {key for key in commanded if key == "run_dir" or key.startswith("hydra")}
-        keys = {key for key in self.now.hydra_keys | commanded - {"run_dir"} if not key.startswith(LAUNCHED_KEY)}
+        self._extend_search_path(config_name, overrides)  # first, since `glob` lists the folders that this adds
+        overrides = parse(list(map(first_of_sweep, overrides)))
+        cfg = self._compose(config_name, overrides)
+        on_command_line = {key for key in _keys_set_by(overrides) if key == "run_dir" or key.startswith("hydra")}
+        keys = {key for key in self.state.hydra_keys | on_command_line if not key.startswith(("run_dir", LAUNCHED_KEY))}
         check_keys(cfg.hydra, keys)
         if cfg.hydra.mode != RunMode.MULTIRUN:
-            check_single_run(cfg.hydra, commanded)
+            check_single_run(cfg.hydra, on_command_line)
         if "hydra.job.name" not in keys:
             cfg.hydra.job.name = "rltrain"
-        choose_folder(cfg, self.now.hydra_keys | set(self.now.files), commanded)
+        in_files = {key for key, file in self.state.explicit_keys.items() if file}
+        choose_folder(cfg, self.state.hydra_keys | in_files, on_command_line)
         if was_launched(cfg.hydra):
             prepare_launched_job(cfg.hydra)
         cfg.hydra.job.chdir = False
@@ -185,106 +178,133 @@ class Loader(ConfigLoaderImpl):
         self.repository.initialize_sources(self.config_search_path)
         if not self.repository.config_exists(config_name):
             raise InputError(f"no config file named {config_name} was found. Give its folder with --config-dir.")
-        given = [each.input_line or "" for each in overrides if each.key_or_group == "hydra.searchpath"]
-        paths = parse([line.lstrip("+") for line in given[-1:]])
+        lines = [override.input_line or "" for override in overrides if override.key_or_group == "hydra.searchpath"]
+        paths = parse([line.lstrip("+") for line in lines[-1:]])
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             super()._process_config_searchpath(config_name, paths, self.repository)  # type: ignore[arg-type]
         for source in self.repository.get_sources():
             if source.provider.startswith("hydra.searchpath") and not source.available():
                 raise InputError(f"hydra.searchpath has {source.path}, which does not exist.")
         for override in parse([first_of_sweep(each) for each in overrides if each.key_or_group == "experiment"]):
-            for name in names if isinstance(names := override.value(), list) else [names]:
+            names = override.value()
+            for name in names if isinstance(names, list) else [names]:
                 if not self._has_file(f"experiment/{name}"):
                     self.repository.add_groups_beside(str(name))
 
     def _compose(self, config_name: str, overrides: list[Override]) -> DictConfig:
-        self.now = _Composition({each.key_or_group: each.value() for each in overrides if each.key_or_group in GROUPS})
-        self.choices = CommandedChoices(self.now.commanded)
-        primary = self.repository.load_config(config_name)
-        if primary and primary.provider != SHIPPED and stands_alone(primary):
-            # Such a file, as a run's config.yaml is, goes on top of the defaults, and under any experiment.
-            config_name = PRIMARY
-            overrides = [*parse([f"+{BASE_GROUP}={NamedSource.encode(primary.path)}"]), *overrides]
-        arguments = [each for each in overrides if holds_arguments(each.key_or_group)]
-        lines = [self._spell_for_hydra(each) for each in overrides if not holds_arguments(each.key_or_group)]
-        if primary and any(getattr(entry, "group", None) == "experiment" for entry in primary.defaults_list or []):
-            lines = [re.sub(r"^\+experiment=", "experiment=", line) for line in lines]  # it has a place for one
-        # Which preset applies depends on the algorithm and the env, so those are composed first, without one.
-        without_preset = [line for line in lines if not line.startswith("preset=")]
+        """Let Hydra compose the files, and then add the defaults and apply the overrides of single keys."""
+        commanded = {override.key_or_group: override.value() for override in overrides}
+        self.state = _Composition(CommandedChoices(commanded))
+        config_name, lines = self._overrides_for_hydra(config_name, overrides)
+        # The preset depends on the algorithm and the env, so a first pass composes only the files that can name those.
         repository = CachingConfigRepository(self.repository)
-        tree, files_preset = defaults_tree(config_name, parse(without_preset), repository)
+        tree, preset_in_files = defaults_tree(config_name, parse(lines), repository)
         parts = [part for part in tree.defaults if may_choose_preset(part.config_path or "", repository)]
         draft = self._compose_config_from_defaults_list(parts, repository)
-        given: dict[str, Any] = {each.key_or_group: each.value() for each in overrides}
-        choices = tree.overrides.known_choices
 
-        entry = catalog.find(str(given.get("env.id", OmegaConf.select(draft, "env.id"))))
-        names: list[Any] = [
-            given.get(f"env.{key}", OmegaConf.select(draft, f"env.{key}")) for key in ("name", "family")
-        ]
-        name = names[0] or entry.name
-        self.now.family = names[1] or entry.family
-        with open_dict(draft):
-            _set_arguments(
-                draft, [each for each in arguments if each.key_or_group.startswith("env.") and not each.is_delete()]
-            )
-        kwargs = OmegaConf.select(draft, "env.kwargs")
-        self.now.stack = catalog.default_stack(entry, self.now.family, kwargs if isinstance(kwargs, DictConfig) else {})
-        asked = str(given.get("preset", files_preset) or "none")
+        env = _env_keys(draft, overrides)
+        entry = catalog.find(str(env.get("id")))
+        name = env.get("name") or entry.name
+        family = env.get("family") or entry.family
+        kwargs = env.get("kwargs")
+        self.state.family_stack = catalog.default_stack(entry, family, kwargs if isinstance(kwargs, DictConfig) else {})
+        asked = str(commanded.get("preset", preset_in_files) or "none")
         asked = asked.lower() if asked.lower() in shipped_names("preset") else asked
         algo = str(OmegaConf.select(draft, "algo.name"))
         files = [part.config_path or "" for part in reversed(tree.defaults)]
         ancestry = [algo, *(path.removeprefix("algo/") for path in files if path.startswith("algo/"))]
-        preset_name = name if names[0] or not is_namesake(entry, ancestry) else None
-        preset = find_preset(asked, ancestry, preset_name, self.now.family, repository)
+        is_other_env = not env.get("name") and is_namesake(entry, ancestry)
+        preset = find_preset(asked, ancestry, None if is_other_env else name, family, repository)
         if algo not in shipped_names("algo") and not preset.startswith(f"{algo}/"):
-            self.now.own_keys = {key.split(".")[1] for key in self.now.typed if key.startswith("algo.")}
-        self.now.chosen |= set(self.now.commanded)
-        chose = {"preset": asked, "wrappers": choices.get("wrappers")}
-        if "preset" in choices:
-            without_preset.append(f"preset={preset}")
+            keys = self.state.explicit_keys
+            self.state.algorithm_keys = {key.split(".")[1] for key in keys if key.startswith("algo.")}
+        self.state.chosen_groups |= commanded.keys() & GROUPS
+        if "preset" in tree.overrides.known_choices:
+            lines.append(f"preset={preset}")
 
-        self.now.config_name, self.now.lines = config_name, without_preset
-        self.choices = CommandedChoices(self.now.commanded)
+        self.state.choices = CommandedChoices(commanded)
+        cfg = self._compose_files(config_name, lines)
+        # The preset is named for this algorithm, even an ancestor's, so that moving its file changes no run.
+        label = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
+        self._set_keys(cfg, overrides, {"preset": label, "env.id": entry.id, "env.name": name, "env.family": family})
+        if "env" in self.state.chosen_groups:
+            self.state.explicit_keys = dict.fromkeys(entry.identity()) | self.state.explicit_keys
+        self._record_choices(
+            cfg, overrides, {"preset": asked, "wrappers": tree.overrides.known_choices.get("wrappers")}
+        )
+        return cfg
+
+    def _overrides_for_hydra(self, config_name: str, overrides: list[Override]) -> tuple[str, list[str]]:
+        """Return the primary config's name, and the overrides that Hydra applies itself, except for the preset."""
+        lines = [self._spell_for_hydra(each) for each in overrides if not (_sets_key(each) or sets_params(each))]
+        primary = self.repository.load_config(config_name)
+        assert primary is not None
+        if primary.provider != SHIPPED and stands_alone(primary):
+            # Such a file, as a run's config.yaml is, goes on top of the defaults and under any experiment.
+            config_name = PRIMARY
+            lines.insert(0, f"+{BASE_GROUP}={NamedSource.encode(primary.path)}")
+        if any(getattr(entry, "group", None) == "experiment" for entry in primary.defaults_list or []):
+            lines = [re.sub(r"^\+experiment=", "experiment=", line) for line in lines]  # it has a place for one
+        return config_name, [line for line in lines if not line.startswith("preset=")]
+
+    def _compose_files(self, config_name: str, lines: list[str]) -> DictConfig:
+        self.state.config_name = config_name
+        self.state.hydra_overrides = lines
         try:
-            cfg = super().load_configuration(config_name, without_preset, RunMode.RUN)
+            cfg = super().load_configuration(config_name, lines, RunMode.RUN)
         except KeyError as error:
-            if isinstance(error, OmegaConfBaseException):
-                raise
             raise InputError(f"hydra.job.env_copy names {error.args[0]}, which is not set.") from None
-        for notice in self.choices.notices:
-            if notice not in self.said:
-                self.said.add(notice)
+        for notice in self.state.choices.notices:
+            if notice not in self.warned:
+                self.warned.add(notice)
                 log.warning("%s", notice)
+        return cfg
+
+    def _set_keys(self, cfg: DictConfig, overrides: list[Override], labels: dict[str, Any]) -> None:
+        """Add the defaults, the overrides of single keys and the `labels` to the composed files."""
+        for override in filter(sets_params, overrides):
+            set_params(cfg, override)
+        values = from_omega(cfg)
+        hydra = values.pop("hydra")
+        add_run_defaults(values)
+        changing_defaults = [override for override in overrides if _changes_algorithm_default(override)]
+        _apply(values, [override for override in overrides if override not in changing_defaults])
+        is_needed = bool(changing_defaults or re.search(r"\$\{[^}]*algo", repr([values, hydra])))
+        variables = {name: str(text) for name, text in hydra["job"]["env_set"].items() if "${" not in str(text)}
+        with env_override(variables):  # a user's algorithm may read them as it is imported
+            self.add_algorithm_defaults(values, is_needed)
+        _apply(values, changing_defaults)
+        for key, label in labels.items():
+            assign(values, key, label)
         with open_dict(cfg):
-            # It is named for this algorithm wherever it is kept, so that the same command continues an older run.
-            cfg.preset = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
-            cfg.env.id = entry.id
-            cfg.env.name = name
-            cfg.env.family = self.now.family
-            _set_arguments(cfg, arguments)
-        self.now.typed |= {_IDENTITY[group] for group in self.now.chosen & set(_IDENTITY)}
-        if "env" in self.now.chosen:
-            self.now.typed |= set(entry.identity())
-        for key, value in given.items():
-            if key not in (*GROUPS, "experiment") and not key.startswith(("hydra", "experiment/")):
-                self.now.typed |= set(flatten({key: value}))
-                self.now.files.pop(key, None)
+            for key in [key for key in cfg if key != "hydra"]:
+                del cfg[key]
+            cfg.merge_with(to_omega(values))
+
+    def add_algorithm_defaults(self, values: dict[str, Any], is_needed: bool) -> None:
+        """This imports torch, so it is left to `job_values` unless an override or an interpolation needs them now."""
+        if is_needed:
+            add_algorithm_defaults(values, self.state.yaml_kind)
+
+    def _record_choices(self, cfg: DictConfig, overrides: list[Override], options: dict[str, Any]) -> None:
+        """Write what the user chose and set into `hydra.runtime.choices`, where a launcher's job finds it too."""
+        identities = [_IDENTITY[group] for group in self.state.chosen_groups & set(_IDENTITY)]
+        on_command_line = _keys_set_by([override for override in overrides if _sets_key(override)])
+        explicit_keys = dict.fromkeys(identities) | self.state.explicit_keys | dict.fromkeys(on_command_line)
+        choices = cfg.hydra.runtime.choices
         with open_dict(cfg.hydra):
             for group in ("env", "network", "experiment"):
-                if isinstance(option := cfg.hydra.runtime.choices.get(group), str) and option.startswith("_"):
-                    written = NamedSource.decode(option)
-                    cfg.hydra.runtime.choices[group] = escaped(Path(written).stem if group == "experiment" else written)
-            cfg.hydra.runtime.choices[TYPED_ENTRY] = [[key, self.now.files.get(key)] for key in sorted(self.now.typed)]
-            cfg.hydra.runtime.choices[AUTOMATIC_ENTRY] = [
-                group for group in ("preset", "wrappers") if chose[group] == "auto"
-            ]
-        return cfg
+                if isinstance(option := choices.get(group), str) and option.startswith("_"):
+                    name = NamedSource.decode(option)
+                    choices[group] = escaped(Path(name).stem if group == "experiment" else name)
+            choices[TYPED_ENTRY] = [[key, explicit_keys[key]] for key in sorted(explicit_keys)]
+            choices[AUTOMATIC_ENTRY] = [group for group, option in options.items() if option == "auto"]
+            choices[KIND_ENTRY] = self.state.yaml_kind
 
     def _parse_overrides_and_create_caching_repo(
         self, config_name: str | None, overrides: list[str]
     ) -> tuple[list[Override], CachingConfigRepository]:
-        """As Hydra's, with the parser that remembers. The search path has been extended already."""
+        """Use the caching parser, and skip the search path, which has been extended already."""
         return parse(overrides), CachingConfigRepository(self.repository)
 
     def _spell_for_hydra(self, override: Override) -> str:
@@ -292,16 +312,11 @@ class Loader(ConfigLoaderImpl):
         line = override.input_line or ""
         if key.startswith("hydra.job.env_set."):
             return f"++{line.lstrip('+')}"
-        if override.is_delete() or key.startswith("hydra") or "/" in key:
+        if override.is_delete() or override.package or key not in (*GROUPS, "experiment"):
             return line
-        if key in ("algo.name", "network.name"):
-            raise InputError(f"{key} only labels what is chosen. Write {line.lstrip('+').replace('.name', '', 1)}.")
-        if key not in (*GROUPS, "experiment"):
-            # The schemas judge keys, so none needs a `+`, and a mistyped one gets the nearest name.
-            return f"++{line.lstrip('+')}"
         if key == "experiment" and isinstance(names := override.value(), list):
             return f"+experiment=[{','.join(quote(self._option(key, str(name))) for name in names)}]"
-        if isinstance(override.value(), dict | list):
+        if isinstance(override.value(), list):
             return line
         name = "none" if override.value() is None else str(override.value())
         if key == "algo" and ":" in name:
@@ -310,50 +325,50 @@ class Loader(ConfigLoaderImpl):
             name = name.lower()
         if key in ("env", "network", "experiment"):
             name = self._option(key, name)
-        return f"{'+' * (key == 'experiment')}{key}={quote(name) if key != 'preset' else name}"
+        prefix = "+" if key == "experiment" else ""
+        return f"{prefix}{key}={name if key == 'preset' else quote(name)}"
 
     def _option(self, group: str, name: str) -> str:
         return name if self._has_file(f"{group}/{name}") else NamedSource.encode(name)
 
     def _has_file(self, config_path: str) -> bool:
         sources = self.repository.get_sources()
-        return any(each.is_config(config_path) for each in sources if not isinstance(each, NamedSource))
+        return any(source.is_config(config_path) for source in sources if not isinstance(source, NamedSource))
 
     def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
         path = default.config_path or ""
-        family_stack = f"wrappers/{self.now.stack}"
+        family_stack = f"wrappers/{self.state.family_stack}"
         if path == "wrappers/auto" and stays_in_folder(family_stack) and repo.config_exists(family_stack):
             default = copy.copy(default)
             default.config_path = family_stack
         result = copy.copy(super()._load_single_config(default, repo))
         if result.provider not in ("hydra", SHIPPED):
-            self.now.hydra_keys |= keys_in(from_omega(result.config))
+            self.state.hydra_keys |= keys_in(from_omega(result.config))
         if path.startswith("hydra/"):
             return result
         if (cached := repo.load_config(path)) and result.config is cached.config:  # merging would change it
             result.config = copy.deepcopy(result.config)
-        self.choices.read_choice(path, result)
+        self.state.choices.read_choice(path, result)
         if result.provider != SHIPPED:
             if path.startswith(("experiment/", "preset/")):
-                self.choices.prevail_over(result, repo)
-            self._note_typed(result)
+                self.state.choices.prevail_over(result, repo)
+            keys = [key for key in flatten(from_omega(result.config)) if not key.startswith(("hydra", "defaults"))]
+            self.state.explicit_keys |= dict.fromkeys(keys, result.path)
+            self.state.chosen_groups |= {
+                getattr(entry, "group", "").lstrip("/") for entry in result.defaults_list or []
+            }
+        elif path.startswith("algo/"):
+            self.state.yaml_kind = OmegaConf.select(result.config, "algo.kind", default=self.state.yaml_kind)
         elif path.startswith("preset/") and isinstance(result.config, DictConfig):
-            # A preset's widths were tuned for its own network: a group that the user chose is theirs, whole.
-            for group in self.now.chosen & {"network", "wrappers"}:
+            # Choosing a group replaces the preset's values for it: a preset's widths were tuned for its own network.
+            for group in self.state.chosen_groups & {"network", "wrappers"}:
                 result.config.pop(group, None)
-            for key in self.now.own_keys:
+            for key in self.state.algorithm_keys:
                 result.config.get("algo", {}).pop(key, None)
         return result
 
-    def _note_typed(self, result: ConfigResult) -> None:
-        values: Any = from_omega(result.config)
-        keys = {key for key in flatten(values) if not key.startswith(("hydra", "defaults"))}
-        self.now.typed |= keys
-        self.now.files |= dict.fromkeys(keys, result.path)
-        self.now.chosen |= {getattr(each, "group", "").lstrip("/") for each in result.defaults_list or []}
-
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _plain_errors(self) -> Iterator[None]:
         try:
             yield
         except MissingConfigException as error:
@@ -368,29 +383,51 @@ class Loader(ConfigLoaderImpl):
                 hint = f"It is part of the slurm extra. {install_hint('slurm')}"
             raise InputError(f"unknown {group or 'config'} {name}. {hint}") from None
         except (HydraException, OmegaConfBaseException) as error:
-            causes = [str(each).strip().replace(":\n", ": ", 1) for each in (error, error.__cause__) if each]
+            causes = [str(cause).strip().replace(":\n", ": ", 1) for cause in (error, error.__cause__) if cause]
             detail = [cause.splitlines()[0] for cause in causes if cause]
             raise InputError(": ".join(detail)) from None
 
 
-def _set_arguments(cfg: DictConfig, overrides: list[Override]) -> None:
-    """Hydra would take `bonus.0` for the text "0", beside the user's own key 0."""
-    if not overrides:
-        return
-    values = {section: from_omega(cfg[section]) for section in WITH_ARGUMENTS if section in cfg}
-    for override in overrides:
+def _sets_key(override: Override) -> bool:
+    """Return whether the override sets or removes one of rltrain's keys, rather than a group or a key of Hydra's."""
+    key = override.key_or_group
+    is_choice = key in (*GROUPS, "experiment") and not isinstance(override.value(), dict)
+    return not (is_choice or key.startswith("hydra") or "/" in key or override.package)
+
+
+def _changes_algorithm_default(override: Override) -> bool:
+    """Return whether the override removes a key of the algorithm, or sets only a part of its value."""
+    key = override.key_or_group
+    return key.startswith("algo.") and (override.is_delete() or key.count(".") > 1)
+
+
+def _env_keys(draft: DictConfig, overrides: list[Override]) -> Any:
+    """Return the `env` section of the first pass, with the command line's values."""
+    values = from_omega(draft)
+    _apply(values, [each for each in overrides if each.key_or_group.startswith("env.") and not each.is_delete()])
+    env = to_omega(values).get("env")
+    return env if isinstance(env, DictConfig) else {}
+
+
+def _apply(values: dict[str, Any], overrides: list[Override]) -> None:
+    """Apply the overrides of single keys. Hydra would take the 0 of `bonus.0` for text, beside a user's own key 0.
+
+    No key needs a `+`, since the settings classes refuse an unknown one, and suggest the nearest name.
+    """
+    for override in filter(_sets_key, overrides):
         key = override.key_or_group
-        if not override.is_delete():
-            lay_over(values, key, override.value())
-        elif find(values, key) is ABSENT:
-            raise InputError(f"there is no {key} to remove. `rltrain --cfg job` shows what is set.")
-        elif override.value() not in (None, find(values, key)):
-            raise InputError(f"{override.input_line} removes nothing, since {key} has another value.")
-        else:
+        if override.is_delete():
+            if find(values, key) is ABSENT:
+                raise InputError(f"there is no {key} to remove. `rltrain --cfg job` shows what is set.")
+            if override.value() not in (None, find(values, key)):
+                raise InputError(f"{override.input_line} removes nothing, since {key} has another value.")
             assign(values, key, ABSENT)
-    for section, own in values.items():
-        cfg[section] = to_omega(own)
+        elif key in ("algo.name", "network.name"):
+            raise InputError(f"{key} only labels what is chosen. Write {key.removesuffix('.name')}={override.value()}.")
+        else:
+            lay_over(values, key, override.value())
 
 
-def _keys_set_by(override: Override) -> set[str]:
-    return set(flatten({override.key_or_group: override.value()}))
+def _keys_set_by(overrides: list[Override]) -> set[str]:
+    values = {override.key_or_group: override.value() for override in overrides if "/" not in override.key_or_group}
+    return set(flatten(values))

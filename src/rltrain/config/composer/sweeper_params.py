@@ -12,6 +12,10 @@ from rltrain.errors import InputError
 PARAMS = "hydra.sweeper.params"
 
 
+def sets_params(override: Override) -> bool:
+    return f"{override.key_or_group}.".startswith(f"{PARAMS}.")
+
+
 def set_params(cfg: DictConfig, override: Override) -> None:
     """Apply an override of them. Their keys hold dots, which Hydra would take for nesting."""
     given = {} if override.value() is None else flatten({override.key_or_group: override.value()})
