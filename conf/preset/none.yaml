@@ -1,1 +1,1 @@
-# No env's preset, but the general defaults: the nearest default.yaml along the algorithm's ancestry.
+# Takes only the general defaults, which are the nearest default.yaml along the algorithm's ancestry.

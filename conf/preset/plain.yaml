@@ -1,1 +1,1 @@
-# The values in conf/algo alone, which are the papers' or the usual ones.
+# Takes only the algorithm's own defaults, which are the papers' or the usual ones.

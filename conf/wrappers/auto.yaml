@@ -1,1 +1,1 @@
-# The stack named after the env's family, or none.
+# Takes the stack that is named after the env's family, if there is one.

@@ -1,4 +1,5 @@
-# The general defaults of every algorithm, your own too. Each shipped one adds values that scripts/benchmarks/untuned.py chose.
+# The general defaults of every algorithm, including a user's own.
+# Each shipped algorithm's default.yaml adds values that were chosen with scripts/benchmarks/untuned.py.
 wrappers:
   normalize_observation: {}
   normalize_reward: {}

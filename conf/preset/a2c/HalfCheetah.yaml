@@ -1,4 +1,4 @@
-# With more noise or a faster actor, it falls over in its first episodes, and then learns to travel on its back.
+# Little noise and a slow actor keep the cheetah from falling over early, and then learning to travel on its back.
 defaults:
   - /preset/a2c/mujoco
   - _self_

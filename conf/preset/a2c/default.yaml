@@ -1,4 +1,4 @@
-# It takes one gradient step for each rollout, so it needs small rollouts, a fast critic and a nearer view than PPO.
+# A2C takes one gradient step for each rollout, so it needs small rollouts, a fast critic and a lower gamma than PPO.
 defaults:
   - /preset/_algorithm/default
   - _self_
@@ -11,7 +11,7 @@ algo:
   critic_lr: 0.004
   entropy_coef: 0.003
   lr_schedule: linear
-  max_grad_norm: null  # in so small a rollout, clipping the gradient would clip a rare prize
+  max_grad_norm: null  # in so small a rollout, clipping the gradient would clip a rare large reward
   horizon: auto
   value_coef: auto
   gamma: 0.97

@@ -6,4 +6,4 @@ algo:
   value_min: null
   value_max: null
 wrappers:
-  normalize_reward: null  # its atoms follow the returns
+  normalize_reward: null  # the atoms follow the returns

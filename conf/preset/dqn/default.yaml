@@ -6,7 +6,7 @@ algo:
   n_step: 3
   lr: 0.001
   lr_schedule: linear
-  loss: squared  # the Huber loss discounts a rare prize, as clipping would
+  loss: squared  # the Huber loss underweights a rare large reward, as clipping would
   target_every: 250
   epsilon_span: 0.2
   epsilon_final: 0.02

@@ -1,4 +1,4 @@
-# For short episodes that pay only at a goal. Name it: preset=goals.
+# For short episodes that pay only at a goal. Choose it with preset=goals.
 total_steps: 30_000
 wrappers:
   normalize_observation: {}

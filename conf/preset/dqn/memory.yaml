@@ -1,4 +1,4 @@
-# For a small task that shows only part of its state. Nothing picks it: give preset=memory.
+# For a small, partially observed task. Choose it with preset=memory.
 defaults:
   - /preset/dqn/classic_control
   - override /network: gru

@@ -9,4 +9,4 @@ algo:
   batch_size: 128
   gamma: 0.98
   gae_lambda: 0.9
-  entropy_coef: 0.02  # with much less, a seed can park the paddle in a corner for good
+  entropy_coef: 0.02  # keeps the policy from parking the paddle in a corner

@@ -1,4 +1,4 @@
-# With shorter rollouts, it can learn a gait that noise topples, and spend a third of its steps on its back.
+# Long rollouts keep the cheetah from learning a gait that exploration noise topples.
 defaults:
   - /preset/ppo/mujoco
   - _self_

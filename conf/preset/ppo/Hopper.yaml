@@ -1,4 +1,4 @@
-# Nearby values can stall: at a few hops with a lower λ, or standing still with a higher γ and an entropy bonus.
+# These values are sensitive. A lower λ stalls at a few hops, and a higher γ with an entropy bonus at standing still.
 defaults:
   - /preset/ppo/mujoco
   - _self_

@@ -1,4 +1,4 @@
-# Its strokes pay off slowly.
+# A stroke pays off slowly, so gamma is close to 1.
 defaults:
   - /preset/ppo/mujoco
   - _self_

@@ -1,4 +1,4 @@
-# Its seeds differ widely, so judge a change on many.
+# Scores differ widely between seeds, so judge a change on many of them.
 defaults:
   - /preset/ppo/mujoco
   - _self_

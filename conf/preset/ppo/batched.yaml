@@ -1,4 +1,4 @@
-# For a fast batched simulator: many short rollouts, in four minibatches. Name it: preset=batched.
+# For a fast batched simulator: many short rollouts, in four minibatches. Choose it with preset=batched.
 defaults:
   - override /wrappers: mujoco
   - _self_

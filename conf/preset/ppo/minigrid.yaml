@@ -6,4 +6,4 @@ algo:
   epochs: 4
   entropy_coef: 0.01
 eval:
-  deterministic: false  # with a partial view, the best action alone can turn in circles
+  deterministic: false  # with a partial view, a greedy policy can turn in circles

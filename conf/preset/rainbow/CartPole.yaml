@@ -1,4 +1,3 @@
-# With c51's values alone, some seeds stall far below 500.
 defaults:
   - /preset/c51/CartPole
   - _self_

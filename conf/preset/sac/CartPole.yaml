@@ -8,7 +8,7 @@ wrappers:
   normalize_observation:
     clip: 10.0
 algo:
-  lr: 0.0002  # with a faster actor, some seeds settle on a drift off the track
+  lr: 0.0002  # a slow actor does not settle on drifting off the track
   critic_lr: 0.003
   lr_schedule: linear
   horizon: 4
@@ -17,4 +17,4 @@ algo:
   tau: 0.1
   n_step: 16
   alpha: 2.0
-  learn_alpha: false  # a learned one overshoots here, and the cart then drifts off the track
+  learn_alpha: false  # a learned alpha overshoots here, and the cart then drifts off the track

@@ -1,4 +1,4 @@
-# For short episodes that pay only at a goal, such as Gymnasium-Robotics'. Name it: preset=goals.
+# For short episodes that pay only at a goal, such as Gymnasium-Robotics'. Choose it with preset=goals.
 total_steps: 20_000
 wrappers:
   normalize_observation: {}

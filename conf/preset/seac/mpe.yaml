@@ -1,4 +1,4 @@
-# The paper's weight of 1 scores far lower on simple_spread, perhaps because it keeps agents from taking different roles.
+# On simple_spread, a small weight scores far better than the paper's 1, perhaps because agents need different roles.
 defaults:
   - /preset/a2c/mpe
   - _self_

@@ -1,4 +1,4 @@
-# An untrained actor throws it on its back, where some seeds stay. So it learns from random steps before it acts.
+# An untrained actor throws the cheetah on its back, where it can stay. So the actor first learns from random steps.
 defaults:
   - override /wrappers: none
 network:

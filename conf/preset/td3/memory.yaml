@@ -1,4 +1,4 @@
-# For a small task that shows only part of its state. Nothing picks it: give preset=memory.
+# For a small, partially observed task. Choose it with preset=memory.
 defaults:
   - override /network: gru
 total_steps: 60_000
@@ -8,7 +8,7 @@ network:
   memory:
     size: 32
     action_embedding: 8
-    # With 4 and 3, as SAC has, some seeds learn the task and then lose it.
+    # TD3 needs longer sequences than SAC, or it can forget the task after learning it.
     sequence_length: 8
     burn_in: 8
 wrappers:
@@ -17,7 +17,7 @@ wrappers:
   normalize_observation:
     clip: 10.0
 algo:
-  # A faster actor saturates before the memory is of any use, and then sees only its own constant action.
+  # A faster actor saturates before the hidden state is of any use, and then sees only its own constant action.
   lr: 0.0002
   critic_lr: 0.0015
   random_steps: 10_000

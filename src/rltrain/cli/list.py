@@ -12,9 +12,7 @@ from rltrain.system.terminal import console, say, show, table
 
 
 def _algorithms() -> None:
-    rows = []
-    for algo in shipped_algorithms():
-        rows.append([algo.name, algorithm_title(algo.name).partition(" (")[0], algo.takes])
+    rows = [[algo.name, algorithm_title(algo.name).partition(" (")[0], algo.takes] for algo in shipped_algorithms()]
     show(table(["algo", "", "takes"], rows))
 
 

@@ -1,4 +1,4 @@
-"""Training and sweeps: a Hydra application."""
+"""The training command, which is a Hydra application. It runs one run or a sweep."""
 
 import logging
 import os
@@ -37,20 +37,20 @@ def _train(cfg: DictConfig, hydra_cfg: DictConfig) -> int:
 
 
 def train_job(cfg: DictConfig) -> int:
-    """Hydra's task function, which a launcher calls for each job of a sweep. Returns the exit code."""
+    """Train one job of a sweep, and return its exit code. This is the task function that a Hydra launcher calls."""
     hydra_cfg: Any = HydraConfig.get()
     restore_job_number(hydra_cfg)
     return exit_code_of(lambda: _train(cfg, hydra_cfg))
 
 
 def _show(cfg: DictConfig, which: str, package: str | None, resolve: bool) -> None:
-    """As Hydra does, but so that a job's text gives the same values when it is read as an experiment."""
+    """Print the config for `--cfg`, in a form that gives the same values when it is read as an experiment."""
     values: Any = {}
     if which != "job":
         with as_job(cfg.hydra):
-            own = from_omega(cfg.hydra, resolve)
-        del own["help"], own["hydra_help"]
-        values["hydra"] = map_tree(own, lambda value: value.name if isinstance(value, RunMode) else value)
+            hydra_keys = from_omega(cfg.hydra, resolve)
+        del hydra_keys["help"], hydra_keys["hydra_help"]
+        values["hydra"] = map_tree(hydra_keys, lambda value: value.name if isinstance(value, RunMode) else value)
     if which != "hydra":
         values |= job_values(cfg, cfg.hydra, resolve)
     is_part = package not in (None, "_global_")
@@ -59,12 +59,14 @@ def _show(cfg: DictConfig, which: str, package: str | None, resolve: bool) -> No
     if not isinstance(values, dict | list):
         print(values)
         return
-    print(f"# @package {package}\n" * is_part + to_yaml(escaped(values) if resolve else values), end="")
+    if is_part:
+        print(f"# @package {package}")
+    print(to_yaml(escaped(values) if resolve else values), end="")
 
 
 @contextmanager
 def _keeping_root_logger() -> Iterator[None]:
-    """Hydra prints `--info` through a handler that it adds there."""
+    """Restore the root logger afterwards. Hydra adds a handler to it in order to print `--info`."""
     root = logging.getLogger()
     level, handlers = root.level, list(root.handlers)
     try:
@@ -95,7 +97,7 @@ def run(arguments: list[str]) -> int:
         raise InputError(
             f"unknown command {args.overrides[0]}. {suggest(args.overrides[0], COMMANDS)} To train, give key=value."
         )
-    if args.shell_completion and any(each.startswith("query=") for each in args.overrides):
+    if args.shell_completion and any(argument.startswith("query=") for argument in args.overrides):
         line = os.environ.get("COMP_LINE", "")
         print(*completions(line[: int(os.environ.get("COMP_POINT") or len(line))]), sep="\n")
         return 0
@@ -113,7 +115,7 @@ def run(arguments: list[str]) -> int:
     sweeping = args.multirun or "hydra.mode=MULTIRUN" in args.overrides
     with redirect_stdout(sys.stderr if args.cfg else sys.stdout):  # a warning must not end up in the printed YAML
         if not sweeping:
-            overrides = protect_paths(args.overrides) + ["hydra.mode=RUN"] * args.run
+            overrides = protect_paths(args.overrides) + (["hydra.mode=RUN"] if args.run else [])
             cfg = loader.load_job(name, overrides)
             sweeping = cfg.hydra.mode == RunMode.MULTIRUN  # a file has asked for it
         if sweeping:

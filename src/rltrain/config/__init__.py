@@ -1,1 +1,1 @@
-"""From YAML and overrides to checked, plain settings."""
+"""Turns YAML files and overrides into checked settings."""

@@ -13,7 +13,7 @@ MOST_MINIBATCHES = 16
 
 
 def with_values(algo: dict[str, Any], total_steps: int, num_envs: int, shares_layers: bool = False) -> dict[str, Any]:
-    """The algorithm's keys, with a value in place of each `auto`."""
+    """Return the algorithm's keys, with a value in place of each `auto`."""
     algo = dict(algo)
     # In layers that actor and critic share, the value loss would otherwise drown the policy's.
     if algo.get("normalize_advantage") == "auto":
@@ -30,7 +30,7 @@ def with_values(algo: dict[str, Any], total_steps: int, num_envs: int, shares_la
 
 
 def _horizon(total_steps: int, num_envs: int, has_epochs: bool) -> int:
-    """A power of two. A short run needs many updates, and a long one gains more from steadier ones."""
+    """Return a power of two. A short run needs many updates, and a long one gains more from larger rollouts."""
     if has_epochs:
         rollout = min(max(total_steps / 200, 512), total_steps / 16, 4096)
         shortest = 16
@@ -41,6 +41,6 @@ def _horizon(total_steps: int, num_envs: int, has_epochs: bool) -> int:
 
 
 def shorter_warm_ups(algo: dict[str, Any], total_steps: int) -> dict[str, int]:
-    """New values, by dotted key, for the warm-ups that would take too much of the budget."""
+    """Return new values, by dotted key, for the warm-ups that would take too much of the budget."""
     longest = int(LONGEST_WARM_UP * total_steps)
     return {f"algo.{key}": longest for key in WARM_UP_KEYS if (algo.get(key) or 0) > longest}

@@ -9,10 +9,10 @@ from rltrain.config.settings import RunSettings
 from rltrain.config.yaml_files import to_yaml
 
 
-def as_experiment(settings: RunSettings, typed: Iterable[str]) -> str:
-    """The values at the `typed` keys, with the choices that they rest on. Arguments are written whole."""
+def as_experiment(settings: RunSettings, explicit_keys: Iterable[str]) -> str:
+    """Return YAML that sets the `explicit_keys`, the algorithm, the env, the preset and all of the user's arguments."""
     values = settings.model_dump()
-    keys = {*typed, "algo.name", "env.id", "preset"}
+    keys = {*explicit_keys, "algo.name", "env.id", "preset"}
     experiment: dict[str, Any] = {}
     if any(key.startswith("wrappers") for key in keys):
         experiment = {"defaults": [{"override /wrappers": "none"}], "wrappers": values["wrappers"]}
@@ -21,7 +21,7 @@ def as_experiment(settings: RunSettings, typed: Iterable[str]) -> str:
     keys |= {"algo.kind"} if settings.has_own_algorithm else set()
     keys |= {f"{section}.kwargs" for section in ("env", "eval", "network") if values[section]["kwargs"]}
     keys |= {"network.encoder"} if settings.network.is_custom else set()
-    # A list or a mapping is written whole too, where one of its items was typed.
+    # A list or a mapping is written whole too, if the user set one of its items.
     for key in sorted({".".join(key.split(".")[:2]) for key in keys}):
         assign(experiment, key, find(values, key))
     return "# @package _global_\n" + to_yaml(escaped(experiment))

@@ -1,4 +1,4 @@
-"""Dotted keys into nested values, where a user's own mappings may have keys that are numbers or hold dots.
+"""Reads and writes nested values by dotted key. A user's own mappings may have keys that are numbers or hold dots.
 
 An "argument" is an entry of a section's kwargs, of a wrapper or of a callback: no schema says what it may be.
 """
@@ -15,24 +15,24 @@ class _Absent:
         return "not given"
 
 
-# Unlike None, which is a value that an argument may have.
+# Stands for a missing key. None cannot, since an argument may have that value.
 ABSENT = _Absent()
 
 
 def holds_arguments(key: str) -> bool:
-    """Whether this is a mapping of arguments, or lies within one."""
+    """Return whether the key names a mapping of arguments, or something within one."""
     return f"{key}.".startswith(("env.kwargs.", "eval.kwargs.", "network.kwargs.")) or key.startswith(
         ("wrappers.", "callbacks.")
     )
 
 
 def is_argument(key: str) -> bool:
-    """Or a part of one."""
+    """Return whether the key names an argument, or a part of one."""
     return holds_arguments(key) and key.count(".") > 1
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one, with dotted keys. An argument is one value whatever it holds, as is an empty mapping."""
+    """Flatten nested mappings into one with dotted keys. An argument or an empty mapping stays a single value."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -42,13 +42,13 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def path_of(values: Any, key: str) -> list[Any]:
-    """The keys and indices that a dotted key stands for: those that are there, and beyond them its own words."""
+    """Split a dotted key into keys and indices, matching the ones in `values` for as long as there are any."""
     words = key.split(".")
     path = []
     while words:
-        own = list(values) if isinstance(values, dict) else range(len(values)) if isinstance(values, list) else []
-        names = {spell(each): each for each in own if not isinstance(each, str) for spell in (str, json.dumps)}
-        names |= {each: each for each in own if isinstance(each, str)}
+        parts = list(values) if isinstance(values, dict) else range(len(values)) if isinstance(values, list) else []
+        names = {spell(part): part for part in parts if not isinstance(part, str) for spell in (str, json.dumps)}
+        names |= {part: part for part in parts if isinstance(part, str)}
         count = next((count for count in range(len(words), 0, -1) if ".".join(words[:count]) in names), 0)
         if not count:
             break
@@ -59,14 +59,14 @@ def path_of(values: Any, key: str) -> list[Any]:
 
 
 def find(values: Any, key: str) -> Any:
-    """The value at a dotted key, or ABSENT."""
+    """Return the value at a dotted key, or ABSENT."""
     for part in path_of(values, key):
         values = _entry(values, part)
     return values
 
 
 def lookup(values: Any, key: str) -> Any:
-    """As `find`, but a setting that is not there is None, as one that is left open is."""
+    """Return the value at a dotted key. A missing setting gives None, and a missing argument ABSENT."""
     value = find(values, key)
     return None if value is ABSENT and not is_argument(key) else value
 
@@ -78,11 +78,11 @@ def _entry(holder: Any, part: Any) -> Any:
 
 
 def assign(values: dict[str, Any], key: str, value: Any) -> None:
-    """In place. ABSENT deletes."""
+    """Set the value at a dotted key, in place. The value ABSENT deletes the key."""
     if value is ABSENT and find(values, key) is ABSENT:
         return
     if re.match(r"log\.info\.(?!\d+$)", key) and isinstance(listed := find(values, "log.info"), list):
-        values["log"]["info"] = dict.fromkeys(listed, "last")  # which is what a list of the info's keys stands for
+        values["log"]["info"] = dict.fromkeys(listed, "last")  # a list of keys logs their last values
     path = path_of(values, key)
     holder: Any = values
     for depth, part in enumerate(path, 1):
@@ -99,22 +99,22 @@ def assign(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 def lay_over(values: dict[str, Any], key: str, value: Any) -> None:
-    """As `key=value` does: a mapping is merged into the one that is there, unless it is an empty argument."""
+    """Apply the override `key=value`. A mapping is merged into the present one, but `{}` empties an argument."""
     empties = value == {} and is_argument(key)
     assign(values, key, value if empties else merged(find(values, key), value))
 
 
 def merged(under: Any, over: Any) -> Any:
-    """Mappings are merged at any depth. Anything else is replaced."""
+    """Return `over`, merged into `under` at any depth where both are mappings."""
     if not (isinstance(under, dict) and isinstance(over, dict)):
         return over
     return under | {name: merged(under.get(name), value) for name, value in over.items()}
 
 
 def identical(first: Any, second: Any) -> bool:
-    """Equal as an env would see them: 1, 1.0 and true all differ, and a NaN is a NaN."""
+    """Return whether an env would see the same value: 1, 1.0 and true all differ, and NaN equals NaN."""
     if isinstance(first, dict) and isinstance(second, dict):
-        return identical(*(sorted([repr(name), part] for name, part in each.items()) for each in (first, second)))
+        first, second = (sorted([repr(name), part] for name, part in tree.items()) for tree in (first, second))
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(identical, first, second))
     return repr(first) == repr(second)

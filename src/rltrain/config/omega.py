@@ -1,4 +1,4 @@
-"""Takes plain values through OmegaConf, which has no null key and reads `${` in text as an interpolation."""
+"""Converts plain values to and from OmegaConf, which has no null key and reads `${` in text as an interpolation."""
 
 import re
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def map_tree(values: Any, on_value: Callable[[Any], Any] | None, on_key: Callabl
 
 
 def escaped(values: Any) -> Any:
-    """Values that interpolation turns into these. Text that reads an environment variable stays an interpolation."""
+    """Escape each `${` in the values, except in text that reads an environment variable."""
 
     def escape(value: Any) -> Any:
         is_literal = isinstance(value, str) and not is_interpolation(value)
@@ -44,7 +44,7 @@ def to_omega(values: dict[str, Any]) -> DictConfig:
 
 
 def from_omega(config: Any, resolve: bool = False) -> Any:
-    """`resolve` leaves out the arguments that read an environment variable, since those may be secrets."""
+    """Return plain values. Arguments that read an environment variable are never resolved, as they may be secrets."""
     try:
         values = resolve_but_secrets(config) if resolve else OmegaConf.to_container(config)
     except OmegaConfBaseException as error:
@@ -52,18 +52,18 @@ def from_omega(config: Any, resolve: bool = False) -> Any:
     return map_tree(values, None, lambda key: None if key is _Key.NULL else key)
 
 
-def resolved_over(config: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
-    """Return the values that were typed for these dotted keys, with their interpolations resolved against `config`."""
-    if "${" not in repr(typed):
-        return typed
+def resolved_over(config: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return the overrides, by dotted key, with their interpolations resolved against `config`."""
+    if "${" not in repr(overrides):
+        return overrides
     values = escaped(config)
-    for key, value in typed.items():
+    for key, value in overrides.items():
         lay_over(values, key, value)
     values = from_omega(to_omega(values), resolve=True)
-    return {key: find(values, key) if "${" in repr(value) else value for key, value in typed.items()}
+    return {key: find(values, key) if "${" in repr(value) else value for key, value in overrides.items()}
 
 
 def _explained(error: OmegaConfBaseException) -> InputError:
     is_about_text = isinstance(error, GrammarParseError | InterpolationKeyError)
-    remedy = ". If it is plain text, write \\${ for ${." * is_about_text
+    remedy = ". If it is plain text, write \\${ for ${." if is_about_text else ""
     return InputError(f"{error.full_key}: {str(error).splitlines()[0]}{remedy}")

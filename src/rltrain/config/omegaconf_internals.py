@@ -9,7 +9,7 @@ __all__ = ["get_yaml_loader", "resolvers"]
 
 
 def resolvers() -> dict[str, Any]:
-    """Return them by name. Each is called with the root, the parent, the node, its arguments, and those as text.
+    """Return the resolvers by name. Each takes the root, the parent, the node, its arguments, and those as text.
 
     Do not keep the dict: a launcher's job replaces it with the sweep's.
     """

@@ -32,7 +32,7 @@ def quote(text: str) -> str:
 
 
 def spell(value: Any, is_literal: bool = True) -> str:
-    """A plain value as it would be typed. Unless it `is_literal`, a `${` in its text begins an interpolation."""
+    """Write a plain value in the override grammar. With `is_literal`, a `${` in its text is escaped."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{spell(part, is_literal)}" for key, part in value.items()) + "}"
     if isinstance(value, list):
@@ -43,7 +43,7 @@ def spell(value: Any, is_literal: bool = True) -> str:
 
 
 def protect_paths(arguments: list[str], sweeping: bool = False) -> list[str]:
-    """Quotes paths, and any other plain text that the grammar would reject."""
+    """Quote paths, and any other plain text that the grammar would reject."""
     protected = []
     for argument in arguments:
         key, equals, value = argument.partition("=")
@@ -71,8 +71,8 @@ def _with_text_quoted(value: str) -> str:
 def _as_text(word: str) -> str:
     if number := re.fullmatch(r"([-+]?)\.(nan|inf)\s*", word, re.IGNORECASE):  # as YAML spells them
         return number[1] + number[2]
-    is_half_of_something = word[0] in "'\"" or any(word.count(a) != word.count(b) for a, b in ("()", "[]", "{}"))
-    return word if is_half_of_something or _is_readable(word) else quote(word.strip())
+    is_unbalanced = word[0] in "'\"" or any(word.count(a) != word.count(b) for a, b in ("()", "[]", "{}"))
+    return word if is_unbalanced or _is_readable(word) else quote(word.strip())
 
 
 def _is_readable(value: str) -> bool:
@@ -84,7 +84,7 @@ def _is_readable(value: str) -> bool:
 
 
 def parse(arguments: list[str], loader: ConfigLoader | None = None) -> list[Override]:
-    """The `loader` lets `glob(*)` list a group."""
+    """Parse the overrides. With a `loader`, `glob(*)` can list a group's options."""
     parsed = []
     for argument in arguments:
         try:
@@ -120,13 +120,13 @@ def _remedy(argument: str) -> str:
 
 
 def with_secrets_by_name(override: Override) -> Override:
-    """A sweep stores and prints its overrides, and names folders by them. So a secret's value must not stay in one."""
+    """Replace each secret with the variable that holds it, since a sweep stores and prints its overrides."""
     key = override.key_or_group
     if not holds_arguments(key) or (override.is_sweep_override() and not override.is_choice_sweep()):
         return override
     is_sweep = override.is_sweep_override()
-    choices = parse([f"key={each}" for each in override.sweep_string_iterator()]) if is_sweep else [override]
-    values = [each.value() for each in choices]
+    choices = parse([f"key={text}" for text in override.sweep_string_iterator()]) if is_sweep else [override]
+    values = [choice.value() for choice in choices]
     named = [by_name(key, value) for value in values]
     if identical(named, values):
         return override
@@ -135,7 +135,7 @@ def with_secrets_by_name(override: Override) -> Override:
 
 
 def parse_values(arguments: list[str]) -> dict[str, Any]:
-    """The arguments of a command other than training, by key."""
+    """Return the `key=value` arguments of a command other than training, by key."""
     values = {}
     for override in parse(protect_paths(arguments)):
         if override.is_sweep_override() or override.is_delete():
@@ -145,14 +145,14 @@ def parse_values(arguments: list[str]) -> dict[str, Any]:
 
 
 def check_tags(override: Override) -> None:
-    """A tag is a note to the sweeper, and rltrain's knows only one."""
+    """Refuse any sweep tag but `log` on an interval, which is the only one that rltrain's sweeper reads."""
     tags: set[str] = getattr(override.value(), "tags", set()) if override.is_sweep_override() else set()
     if unused := sorted(tags - ({"log"} if override.is_interval_sweep() else set())):
         raise InputError(f"{override.input_line}: the tag {unused[0]} has no effect. Only an interval takes one, log.")
 
 
 def first_of_sweep(override: Override) -> str:
-    """The override as a line with one value."""
+    """Return the override's text, with only the first value if it is a sweep."""
     if not override.is_sweep_override():
         return override.input_line or ""
     if override.is_interval_sweep():

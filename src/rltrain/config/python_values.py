@@ -1,4 +1,4 @@
-"""A config as Python writes it, in the plain values that YAML would have given."""
+"""Converts a config from Python into the plain values that YAML would have given."""
 
 import os
 import sys
@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.config.keys import holds_arguments, is_argument
+from rltrain.config.keys import holds_arguments
 from rltrain.errors import InputError
 
 
 def importable_name(value: Any) -> str | None:
-    """`module:Name`, for a class or a function that stands at the top of its module."""
+    """Return `module:Name` for a class or function at the top level of its module, and otherwise None."""
     name = getattr(value, "__qualname__", "")
     module = getattr(value, "__module__", "")
     return f"{module}:{name}" if name and getattr(sys.modules.get(module), name, None) is value else None
@@ -48,30 +48,30 @@ def _plain(value: Any, key: str) -> Any:
 
 
 def _plain_mapping(mapping: Mapping[Any, Any], key: str) -> dict[Any, Any]:
-    """A dotted key counts as nested ones, except among a user's own arguments."""
+    """Convert a mapping, and nest its dotted keys, except among a user's own arguments."""
     result: dict[Any, Any] = {}
     for name, part in mapping.items():
-        own_key = f"{key}.{name}".lstrip(".")
-        is_users = holds_arguments(key) or is_argument(key) or key == "search.space"
-        if isinstance(name, str) and "." in name and not is_users:
+        full_key = f"{key}.{name}".lstrip(".")
+        keeps_dots = holds_arguments(key) or key == "search.space"
+        if isinstance(name, str) and "." in name and not keeps_dots:
             first, _, rest = name.partition(".")
             _merge(result, _plain_mapping({first: {rest: part}}, key), key)
         else:
-            _merge(result, {name: _plain(part, own_key)}, key)
+            _merge(result, {name: _plain(part, full_key)}, key)
     return result
 
 
 def _merge(target: dict[Any, Any], values: dict[Any, Any], key: str) -> None:
     for name, value in values.items():
-        own_key = f"{key}.{name}".lstrip(".")
+        full_key = f"{key}.{name}".lstrip(".")
         if name not in target:
             target[name] = value
         elif isinstance(value, dict) and isinstance(target[name], dict):
-            _merge(target[name], value, own_key)
-        elif own_key in ("algo", "network", "env") and {type(value), type(target[name])} == {str, dict}:
+            _merge(target[name], value, full_key)
+        elif full_key in ("algo", "network", "env") and {type(value), type(target[name])} == {str, dict}:
             # As in {"algo": "sac", "algo.lr": 1e-3}.
             choice, keys = (value, target[name]) if isinstance(value, str) else (target[name], value)
             target[name] = keys
             target.setdefault("defaults", []).append({f"override /{name}": choice})
         else:
-            raise InputError(f"config= gives {own_key} twice. Leave one out.")
+            raise InputError(f"config= gives {full_key} twice. Leave one out.")

@@ -1,4 +1,4 @@
-"""Tells a secret by its name, so that one which was passed by value is stored as the variable that holds it."""
+"""Recognises a secret by its name, so that a run stores the variable that holds it, and not its value."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from typing import Any
 from rltrain.config.variables import argument_mappings
 from rltrain.trust.secrets import MARK, SHORTEST_MASKED, is_interpolation
 
-# How such a name ends. `token_file` and `max_tokens` are no secrets.
+# A secret's name ends like this. `token_file` and `max_tokens` are no secrets.
 _SECRET = re.compile(
     r"(token|pass(word|wd|phrase|code)|secret|credentials?|(api|access|secret|private|auth|licen[cs]e)[_-]?key"
     r"|(\b|_)(auth|authorization|bearer|login|pin|pwd))$",
@@ -36,16 +36,17 @@ def _single_values(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def is_bare_secret(key: str, value: Any) -> bool:
-    """A small number is more likely a part of the task, as in a guessing game."""
+    """Return whether a secret is given by value. A small number is more likely part of the task, as in a game."""
     is_text = isinstance(value, str) and value != "" and not is_interpolation(value)
     return (is_text or (type(value) is int and len(str(value)) >= SHORTEST_MASKED)) and is_secret_name(key)
 
 
 def _interpolation_for(key: str, value: Any) -> str | None:
-    """Return the one that gives this secret. A short value may equal that of an unrelated variable by chance."""
+    """Return the interpolation that reads this secret from the environment, or None if no variable holds it."""
     if not is_bare_secret(key, value):
         return None
     names = [name for name, text in os.environ.items() if text == str(value) and re.fullmatch(r"[A-Za-z]\w*", name)]
+    # A short value may equal that of an unrelated variable by chance.
     names = [*filter(is_secret_name, names)] or (names if len(str(value)) >= SHORTEST_MASKED else [])
     if not names:
         return None

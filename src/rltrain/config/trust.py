@@ -21,7 +21,6 @@ from rltrain.trust.secrets import is_interpolation, variables_in
 
 # These ids have a module, but only name an env of one of rltrain's extras.
 _SHIPPED_IDS = re.compile(r"mpe2\.simple\w*:(parallel_env|env|raw_env)|(ale_py|minigrid|lbforaging):[\w/-]+-v\d+")
-# Text that can be neither a path nor the name of a function.
 _WORDS = re.compile(r"[\w +-]*|[-+]?\d*\.\d+(e[-+]?\d+)?")
 
 
@@ -34,9 +33,9 @@ def actions_to_evaluate(settings: RunSettings) -> list[Action]:
 
 
 def actions_to_repeat(values: dict[str, Any]) -> list[Action]:
-    """For a run's config as an experiment. It may have been edited, so it need not be whole or valid.
+    """List the actions of a run's config that is used as an experiment. It may have been edited, and be invalid.
 
-    These approvals hold whatever the numbers among the arguments are, since those are what people edit.
+    Numbers are left out of the arguments, so that an approval still holds after the user edits them.
     """
     actions = []
     for action in _actions(values):
@@ -48,18 +47,18 @@ def actions_to_repeat(values: dict[str, Any]) -> list[Action]:
 
 def additions_to(values: dict[str, Any]) -> list[Action]:
     """List what a run's config has beyond what rltrain writes there, if that could name code, a file or a variable."""
-    found = {key: values[key] for key in ("defaults", "hydra") if values.get(key)}
+    additions = {key: values[key] for key in ("defaults", "hydra") if values.get(key)}
     for group, definition in (("algo", "kind"), ("network", "encoder"), ("env", ""), ("search", "")):
         choice = values.get(group)
         if isinstance(choice, dict):
             choice = choice.get("name") if definition and definition not in choice else None
         if choice is not None and not re.fullmatch(r"[A-Za-z][\w-]*", str(choice)):
-            found[group] = choice
+            additions[group] = choice
     if space := _section(values, "search").get("space"):
-        found["search.space"] = space
+        additions["search.space"] = space
     if re.search(r"^[/~]|\.\.", str(values.get("run_dir"))):
-        found["run_dir"] = values["run_dir"]
-    actions = [Action(f"set {_shown({key: value})}", ["config", key, value]) for key, value in found.items()]
+        additions["run_dir"] = values["run_dir"]
+    actions = [Action(f"set {_shown({key: value})}", ["config", key, value]) for key, value in additions.items()]
     texts = filter(is_interpolation, ordinary_values(values))
     return actions + [Action(f"read {text:.300}", ["config", text]) for text in texts]
 
@@ -71,7 +70,7 @@ def _section(values: Any, *path: str) -> dict[Any, Any]:
 
 
 def _actions(values: dict[str, Any]) -> list[Action]:
-    """The details of each end with its arguments."""
+    """List the actions that a config implies. The last of each action's details is its arguments."""
     env_id = str(_section(values, "env").get("id", "its env"))
     env_kwargs, eval_kwargs, network_kwargs = (_section(values, name, "kwargs") for name in ("env", "eval", "network"))
     actions = [*_env(env_id, env_kwargs), *_env(env_id, merged(env_kwargs, eval_kwargs))]
@@ -81,17 +80,19 @@ def _actions(values: dict[str, Any]) -> list[Action]:
     elif names := variables_in(network_kwargs):
         actions.append(Action(f"read the variable {', '.join(names)}", ["variables", network_kwargs]))
     algo = _section(values, "algo")
-    if ":" in (kind := str(algo.get("kind"))):  # its numbers change as they are settled, and can name nothing
+    if ":" in (kind := str(algo.get("kind"))):  # only text can name code, and numbers change as a run starts
         texts = {key: value for key, value in algo.items() if key not in ("kind", "name") and _texts(value)}
-        own = {key: value for key, value in texts.items() if value not in ("auto", *_shipped_choices().get(key, ()))}
-        actions.append(_call("algo.kind", kind, own))
+        arguments = {
+            key: value for key, value in texts.items() if value not in ("auto", *_shipped_choices().get(key, ()))
+        }
+        actions.append(_call("algo.kind", kind, arguments))
     return [*actions, *_entries("callbacks", _section(values, "callbacks"))]
 
 
 @cache
 def _shipped_choices() -> dict[str, list[str]]:
     """Return the words that the shipped algorithms choose among, by key."""
-    from rltrain import algorithms  # it brings torch, as the user's algorithm will
+    from rltrain import algorithms  # this imports torch, as the user's algorithm will anyway
 
     def words(annotation: Any) -> list[str]:
         parts = get_args(annotation)
@@ -117,7 +118,7 @@ def links_out_of(folder: Path, patterns: Sequence[str]) -> list[Action]:
 
 
 def is_plain(values: Any) -> bool:
-    """Whether all the text in it, keys included, is mere words."""
+    """Return whether all the text, keys included, is plain words that can name neither a path nor a function."""
     return all(_WORDS.fullmatch(text) and text != "_target_" for text in _texts(values))
 
 
@@ -134,7 +135,7 @@ def _env(env_id: str, kwargs: dict[str, Any]) -> Iterator[Action]:
     elif ":" in env_id and not _SHIPPED_IDS.fullmatch(env_id):
         yield _call("env", env_id, kwargs)
         return
-    elif _is_foreign(env_id):  # there, even one word may be a module or a file
+    elif _is_registered_by_caller(env_id):  # such an env may take even one word for a module or a file
         unsafe = {key: value for key, value in kwargs.items() if _texts(value) or key == "_target_"}
     else:
         unsafe = {key: value for key, value in kwargs.items() if not is_plain({key: value})}
@@ -142,8 +143,8 @@ def _env(env_id: str, kwargs: dict[str, Any]) -> Iterator[Action]:
         yield Action(f"give {env_id} {_shown(unsafe)}", ["env", env_id, kwargs])
 
 
-def _is_foreign(env_id: str) -> bool:
-    """Whether the caller's script registered it. An extra's envs may not be in the registry yet."""
+def _is_registered_by_caller(env_id: str) -> bool:
+    """Return whether the caller's script registered the env. An extra's envs may not be in the registry yet."""
     pattern = re.compile(rf"{re.escape(env_id)}(-v\d+)?")
     specs = [spec for key, spec in gym.registry.items() if pattern.fullmatch(key)]
     return any(re.split("[.:]", str(spec.entry_point))[0] not in ENV_PACKAGES for spec in specs)

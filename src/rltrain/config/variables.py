@@ -47,8 +47,8 @@ def argument_mappings(values: Any) -> Iterator[tuple[dict[Any, Any], Any]]:
         if section in ("env", "eval", "network") and isinstance(holder, dict) and "kwargs" in holder:
             yield holder, "kwargs"
         elif section in ("wrappers", "callbacks") and isinstance(holder, dict):
-            own = [name for name, entry in holder.items() if not isinstance(entry, dict) or "_target_" in entry]
-            yield from ((holder, name) for name in own)
+            names = [name for name, entry in holder.items() if not isinstance(entry, dict) or "_target_" in entry]
+            yield from ((holder, name) for name in names)
 
 
 def ordinary_values(values: Any) -> Iterator[Any]:
@@ -64,18 +64,18 @@ def ordinary_values(values: Any) -> Iterator[Any]:
 
 
 class _DeferredCalls:
-    """Each call of a resolver that depends on a secret gives a placeholder, and is noted in place of being made."""
+    """Records each resolver call that depends on a secret, and returns a placeholder instead of making the call."""
 
     def __init__(self, public: set[str]) -> None:
         self.public = public
         self.stem = f"secret{uuid.uuid4().hex}"
         self.placeholder = re.compile(rf"{self.stem}x\d+x")
         self.interpolations: dict[str, str] = {}  # by placeholder
-        self.names: dict[str, set[str]] = {}  # of the variables behind each
+        self.names: dict[str, set[str]] = {}  # the variables that each placeholder depends on
 
     def resolve(self, config: Any) -> Any:
         # oc.select reads the config, which is gone by the time that a secret is revealed.
-        deferring = {name: partial(self._call, name, each) for name, each in resolvers().items() if name != "oc.select"}
+        deferring = {name: partial(self._call, name, call) for name, call in resolvers().items() if name != "oc.select"}
         with patch.dict(resolvers(), deferring):
             values = OmegaConf.to_container(config, resolve=True)
         for holder, key in argument_mappings(values):
@@ -99,7 +99,7 @@ class _DeferredCalls:
         return placeholder
 
     def _split(self, placeholder: str, key: Any) -> Any:
-        """Where one variable holds all the arguments, each gets an interpolation of its own."""
+        """Give each argument its own interpolation, where one variable holds all of them."""
         whole = self.interpolations[placeholder]
         mapping = revealed(whole, str(key))
         if not isinstance(mapping, dict) or (key != "kwargs" and "_target_" not in mapping):
@@ -112,8 +112,8 @@ class _DeferredCalls:
         }
 
     def variables(self, values: Any) -> set[str]:
-        texts = [each for each in leaves(values) if isinstance(each, str)]
-        return {name for text in texts for found in self.placeholder.findall(text) for name in self.names[found]}
+        texts = [leaf for leaf in leaves(values) if isinstance(leaf, str)]
+        return {name for text in texts for mark in self.placeholder.findall(text) for name in self.names[mark]}
 
     def _spell(self, value: Any) -> str:
         """Write a resolver's argument in OmegaConf's syntax."""

@@ -1,12 +1,12 @@
 """Reads YAML as people save it, and writes it so that it reads back the same."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 from yaml.constructor import ConstructorError
+from yaml.reader import Reader, ReaderError
 
 from rltrain.config.omega import map_tree
 from rltrain.config.omegaconf_internals import get_yaml_loader
@@ -22,13 +22,13 @@ _PLAIN_TAGS = [f"{_TAG}{name}" for name in ("null", "bool", "int", "float", "str
 
 
 class _Loader(get_yaml_loader()):  # type: ignore[misc]
-    """OmegaConf's, which reads 1e3 as a number and a date as text, held to the values that a run can store."""
+    """OmegaConf's loader, which reads 1e3 as a number and a date as text, limited to values that a run can store."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        own = [key for key, _ in node.value if key.tag != f"{_TAG}merge"]
+        keys = [key for key, _ in node.value if key.tag != f"{_TAG}merge"]
         mapping = super().construct_mapping(node, deep)
         seen = set()
-        for key in own:  # OmegaConf looks only at text, while 1, 1.0 and true are one key too
+        for key in keys:  # OmegaConf looks only at text, while 1, 1.0 and true are one key too
             if (name := self.construct_object(key)) in seen:
                 raise ConstructorError(None, None, f"found duplicate key {key.value}", key.start_mark)
             seen.add(name)
@@ -46,17 +46,16 @@ _Loader.add_implicit_resolver(f"{_TAG}float", re.compile(r"[-+]?\.[0-9]+([eE][-+
 
 
 def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
-    """A file's mapping and its text, whatever editor saved it."""
+    """Return a file's mapping and its text."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is larger than 1 MB, the limit for a config file.")
     data = path.read_bytes()
     try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            text = data.decode("utf-16")
-        else:
-            text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 text (byte {error.start}). Save it as UTF-8.") from None
+        text = data.decode(Reader(data).encoding or "utf-8").removeprefix("\ufeff")
+    except ReaderError as error:
+        raise InputError(
+            f"{path} is not UTF-8 or UTF-16 text at position {error.position}. Save it as UTF-8."
+        ) from None
     try:
         values, text = _parse(text, path)
     except RecursionError:
@@ -71,7 +70,7 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def _parse(text: str, path: Path) -> tuple[Any, str]:
-    """Return the values, and the text with plain spaces. Beside spaces, a tab is read if only one meaning is valid."""
+    """Return the values, and the text with plain spaces. Tabs mixed with spaces must have only one valid reading."""
     tab_line = first_mixed_tab(text)
     readings = []
     for tab_width in TAB_WIDTHS if tab_line else TAB_WIDTHS[:1]:
@@ -94,7 +93,7 @@ def too_large(source: Path | str) -> InputError:
 
 
 def check_size(values: Any, source: Path | str, depth: int = 0) -> None:
-    """A few YAML aliases can stand for billions of values."""
+    """Refuse too many or too deeply nested values. A few YAML aliases can stand for billions of them."""
     pending = [(values, depth)]
     count = 0
     while pending:
@@ -114,7 +113,7 @@ yaml.SafeDumper.add_representer(_Quoted, lambda dumper, text: dumper.represent_s
 
 
 def with_text_quoted(values: Any) -> Any:
-    """For `yaml.safe_dump`, which would leave the text 1e3 bare, and fold some line breaks into spaces."""
+    """Mark the text that `yaml.safe_dump` must quote. It would leave "1e3" bare, and fold some line breaks."""
     loader = _Loader("")
 
     def mark(value: Any) -> Any:

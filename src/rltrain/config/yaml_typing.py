@@ -1,4 +1,4 @@
-"""Reads the spaces, and names the slips, that editors, web pages and chat tools leave in YAML."""
+"""Repairs the odd spaces that editors, web pages and chat tools leave in YAML, and explains their other mistakes."""
 
 import re
 from typing import Any
@@ -9,13 +9,13 @@ TAB_WIDTHS = (4, 2, 8)
 # The no-break space, and Unicode's other spaces that have a width.
 _ODD_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _INDENT = re.compile(r"(?m)^[ \t]+(?=[^\s#])")
-# Slips that YAML would take for a part of a name or a value, each with what to say.
-_SLIPS = {
+# YAML would take these characters for a part of a name or a value. Each pattern has its message.
+_STRAY_CHARACTERS = {
     "[\u200b\u2060\ufeff]": "an invisible character stands in {}. Type it again",
     "^[\u2018\u201c\u201e].*[\u2019\u201c\u201d]$": "{} has curly quotes. Use straight ones, or none",
     "^[\u2013\u2014\u2212][ .\\d]": "{} begins with a typographic dash. Use a plain -",
 }
-# By the parser's own words.
+# Plainer messages, by the words in the parser's own.
 _CAUSES = {
     "found character '`'": "remove the ``` lines, which belong to Markdown",
     "could not find expected ':'": "write `key: value`, with a plain colon and a space after it",
@@ -40,17 +40,17 @@ def with_plain_spaces(text: str, tab_width: int) -> str:
     if text.isascii() and "\t" not in text:
         return text
     characters = list(_ODD_SPACES.sub(" ", text).replace("\t", " "))
-    scalars: list[Any] = [each for each in yaml.scan("".join(characters)) if isinstance(each, yaml.ScalarToken)]
+    scalars: list[Any] = [token for token in yaml.scan("".join(characters)) if isinstance(token, yaml.ScalarToken)]
     for token in scalars:
         span = slice(token.start_mark.index, token.end_mark.index)
         characters[span] = text[span].replace("\t", " ") if token.plain else text[span]
         if token.plain:
-            _refuse_slips(token)
+            _refuse_stray_characters(token)
     return "".join(characters)
 
 
-def _refuse_slips(token: Any) -> None:
-    for pattern, problem in _SLIPS.items():
+def _refuse_stray_characters(token: Any) -> None:
+    for pattern, problem in _STRAY_CHARACTERS.items():
         if re.search(pattern, token.value):
             raise yaml.MarkedYAMLError(problem=problem.format(f"{token.value!r:.40}"), problem_mark=token.start_mark)
 

@@ -10,7 +10,7 @@ log = logging.getLogger("rltrain")
 def warn_of_env_settings(plan: Plan, typed: frozenset[str]) -> None:
     settings = plan.settings
     spaces = plan.spaces
-    # A whole config, such as a stored one, names every key without meaning each.
+    # A whole config, such as a stored one, sets every key, so setting one shows no intent.
     if {"algo.kind", "env.reseed_every", "env.replay_actions", "env.timeout_seconds"} <= typed:
         return
     if "env.timeout_seconds" in typed and settings.env.backend != "async" and not settings.eval.video:

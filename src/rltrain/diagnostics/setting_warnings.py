@@ -27,32 +27,32 @@ def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
             math.ceil(rollouts),
             f"{rollout:,}",
         )
-    # A whole config, such as a stored one, names every key without meaning each.
+    # A whole config, such as a stored one, sets every key, so setting one shows no intent.
     if {"algo.kind", "algo.optimizer"} <= typed:
         return
     for key, reason in _unused_keys(plan, in_sweep).items():
-        if any(each == key or each.startswith(f"{key}.") for each in typed):
+        if any(f"{name}.".startswith(f"{key}.") for name in typed):
             log.warning("%s has no effect while %s.", key, reason)
 
 
 def warn_of_own_algorithm(algorithm: Algorithm) -> None:
-    """Of the ways in which what a user has added goes unused."""
+    """Warn of the methods, optimisers and parameters of a user's algorithm that training will never use."""
     for name in OVERRIDDEN:
         if hasattr(algorithm, name) and not mentions([algorithm], name):
             log.warning("%s.%s is never called: it belongs to another algorithm.", type(algorithm).__name__, name)
-    by_name = {name: each for name, each in vars(algorithm).items() if isinstance(each, torch.optim.Optimizer)}
-    optimizers = list(by_name.values())
+    optimizers = {name: value for name, value in vars(algorithm).items() if isinstance(value, torch.optim.Optimizer)}
     if optimizers and not any(mentions([algorithm], name) for name in ("backward", "zero_grad")):
         log.warning(
             "%s.%s is a torch optimiser, which rltrain never steps. Step it in your update, or use self.optimize.",
             type(algorithm).__name__,
-            next(iter(by_name)),
+            next(iter(optimizers)),
         )
     if optimizers and algorithm.context.ranks.count > 1:
         log.warning("a torch.optim optimiser's gradients are not averaged over ranks. Use self.optimize.")
     trained = {parameter for optimizer in algorithm.optimizers for parameter in optimizer.parameters}
-    trained |= {parameter for each in optimizers for group in each.param_groups for parameter in group["params"]}
-    idle = [name for name, each in algorithm.named_parameters() if each.requires_grad and each not in trained]
+    for optimizer in optimizers.values():
+        trained |= {parameter for group in optimizer.param_groups for parameter in group["params"]}
+    idle = [name for name, weight in algorithm.named_parameters() if weight.requires_grad and weight not in trained]
     if idle:
         log.warning(
             "no optimiser trains %s. Give it to self.optimize, or freeze it with requires_grad_(False).",
@@ -61,8 +61,9 @@ def warn_of_own_algorithm(algorithm: Algorithm) -> None:
 
 
 def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
+    """Return the keys that have no effect in this run, each with the reason."""
     settings = plan.settings
-    algo = plan.settings.algo
+    algo = settings.algo
     unused = {f"algo.{key}": reason for key, reason in plan.algo.unused_keys().items()}
     unused |= {f"network.{key}": reason for key, reason in settings.network.unused_keys().items()}
     if plan.spaces.num_agents == 1:
@@ -76,6 +77,7 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         unused["network.critic_keys"] = "no critic of its own reads the observation"
     if "buffer_size" not in algo:
         unused["network.memory.burn_in"] = f"{plan.algo.name} replays no sequences"
+        unused["checkpoint.replay"] = f"{plan.algo.name} has no replay"
     if plan.algo.is_offline:
         for_training = ("env.reseed_every", "env.replay_actions")
         unused |= dict.fromkeys(for_training, f"{plan.algo.name} steps envs only to evaluate")
@@ -85,12 +87,10 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         unused |= dict.fromkeys(("eval.kwargs", "eval.max_steps", "eval.deterministic"), "eval.episodes is 0")
     if settings.env.backend == "batched":
         unused["env.reseed_every"] = "the simulator is batched"
-    if "buffer_size" not in algo:
-        unused["checkpoint.replay"] = f"{plan.algo.name} has no replay"
     if settings.wrappers.get("sticky_actions") == {"probability": None} and settings.env.family != "atari":
         unused["wrappers.sticky_actions"] = "its probability is unset"
     if settings.init_from:
-        learned = ("algo.initial_log_std", "algo.noisy_sigma", *["algo.alpha"] * bool(algo.get("learn_alpha")))
+        learned = ["algo.initial_log_std", "algo.noisy_sigma"] + (["algo.alpha"] if algo.get("learn_alpha") else [])
         unused |= dict.fromkeys(learned, "init_from gives the weights")
     if settings.cuda_graphs is True and not (plan.device.type == "cuda" and settings.compile):
         unused["cuda_graphs"] = "training is eager" if plan.device.type == "cuda" else f"the device is {plan.device}"

@@ -8,14 +8,8 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import MissingConfigException
 from hydra.plugins.config_source import ConfigResult
 
-from rltrain.config.composer.hydra_internals import (
-    IConfigRepository,
-    create_defaults_list,
-    defaults_list,
-)
-from rltrain.config.composer.hydra_keys import (
-    check_choices,
-)
+from rltrain.config.composer.hydra_internals import IConfigRepository, create_defaults_list, defaults_list
+from rltrain.config.composer.hydra_keys import check_choices
 from rltrain.config.composer.sources import SHIPPED
 from rltrain.config.overrides import parse
 
@@ -25,7 +19,7 @@ _NO_PRESET = "preset=none"
 
 def defaults_tree(config_name: str, overrides: list[Override], repository: IConfigRepository) -> tuple[Any, Any]:
     """Return Hydra's defaults list, and the preset that the files choose. That may be a name with no file."""
-    check_choices({each.key_or_group: each.value() for each in overrides})
+    check_choices({override.key_or_group: override.value() for override in overrides})
     try:
         tree = create_defaults_list(repository, config_name, overrides, prepend_hydra=True, skip_missing=False)
     except MissingConfigException as error:
@@ -38,19 +32,19 @@ def defaults_tree(config_name: str, overrides: list[Override], repository: IConf
 
 
 def stands_alone(primary: ConfigResult) -> bool:
-    """Whether a primary config brings in no defaults of its own, but at most changes the choices."""
+    """Return whether a primary config's defaults list includes no files, and at most overrides some choices."""
     return all(entry.is_self() or entry.is_override() for entry in primary.defaults_list or [])
 
 
 def may_choose_preset(path: str, repository: IConfigRepository) -> bool:
-    """Whether this file may name the algorithm or the env."""
-    if path.startswith("hydra/") or not (found := repository.load_config(path)):
+    """Return whether this file may name the algorithm or the env."""
+    if path.startswith("hydra/") or not (file := repository.load_config(path)):
         return False
-    return found.provider != SHIPPED or (path.startswith(("algo/", "env/")) and not path.startswith("algo/_"))
+    return file.provider != SHIPPED or (path.startswith(("algo/", "env/")) and not path.startswith("algo/_"))
 
 
 def interpolating_only_where_asked() -> AbstractContextManager[Any]:
-    """For every defaults list, Hydra builds the config that a `${...}` in it could refer to."""
+    """Save Hydra the time of building a config for interpolations, for each defaults list that has none."""
 
     def build(overrides: Any, entries: list[Any], self_added: bool) -> Any:
         is_needed = any(entry.is_interpolation() for entry in entries)

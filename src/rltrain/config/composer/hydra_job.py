@@ -1,4 +1,4 @@
-"""What Hydra's config says about one job: its folder, its number and its environment variables.
+"""Works out a job's folder, number and environment variables from Hydra's config.
 
 Hydra itself creates no folder. Its keys for one become `run_dir`, so a mistake leaves nothing behind.
 """
@@ -40,44 +40,46 @@ _STAND_IN = "rltrain_stand_in"
 _NAMED_FOLDER = "runs/${hydra:job.name}_${now:%Y%m%d-%H%M%S-%f}"
 
 
-def choose_folder(cfg: DictConfig, in_files: Collection[str], commanded: Collection[str]) -> None:
+def choose_folder(cfg: DictConfig, in_files: Collection[str], on_command_line: Collection[str]) -> None:
     """Make `run_dir` say where the run or the sweep goes, whichever key the user gave for that."""
     hydra = cfg.hydra
     is_sweep = hydra.mode == RunMode.MULTIRUN
-    own_key = "hydra.sweep.dir" if is_sweep else "hydra.run.dir"
+    mode_key = "hydra.sweep.dir" if is_sweep else "hydra.run.dir"
     templates = {
         "run_dir": _template(cfg, "run_dir"),
         "hydra.run.dir": _template(hydra.run, "dir"),
         "hydra.sweep.dir": _template(hydra.sweep, "dir"),
     }
-    given = {*in_files, *commanded}
+    explicit_keys = {*in_files, *on_command_line}
     # A sweep with no folder of its own puts each job where it would go alone.
-    hydras_key = own_key if own_key in given else "hydra.run.dir"
-    rivals = {"run_dir", hydras_key}
-    keys = rivals & set(commanded) or {key for key in rivals & set(in_files) if templates[key] is not None}
+    hydras_key = mode_key if mode_key in explicit_keys else "hydra.run.dir"
+    folder_keys = {"run_dir", hydras_key}
+    keys = folder_keys & set(on_command_line) or {
+        key for key in folder_keys & set(in_files) if templates[key] is not None
+    }
     if _HYDRAS_FOLDER.search(str(templates["run_dir"])) and "run_dir" in keys:
-        inner = templates[hydras_key if hydras_key in given else own_key]
+        inner = templates[hydras_key if hydras_key in explicit_keys else mode_key]
         templates["run_dir"] = _HYDRAS_FOLDER.sub(lambda _: inner, templates["run_dir"])
     elif (
         len(keys) > 1 and templates[hydras_key] not in ("${run_dir}", templates["run_dir"]) and not was_launched(hydra)
     ):
         raise InputError(f"run_dir and {hydras_key} name different folders. Leave one out.")
-    if is_sweep and "hydra.run.dir" in commanded and hydras_key != "hydra.run.dir":
+    if is_sweep and "hydra.run.dir" in on_command_line and hydras_key != "hydra.run.dir":
         raise InputError("hydra.run.dir is for a single run, and this sweep has hydra.sweep.dir. Set that instead.")
 
     key = max(keys, default="run_dir")
     template = templates[key]
-    if template is None and "hydra.job.name" in given:
+    if template is None and "hydra.job.name" in explicit_keys:
         template = _NAMED_FOLDER
-    if template is None and not is_sweep and hydra.mode is None and "hydra.sweep.dir" in given:
+    if template is None and not is_sweep and hydra.mode is None and "hydra.sweep.dir" in explicit_keys:
         log.warning("hydra.sweep.dir has no effect on a single run. Add -m, or set hydra.run.dir.")
     with open_dict(cfg):
         # The job's own keys are resolved without the hydra node, so they reach it through the resolver.
         cfg.run_dir = re.sub(r"(?<!\\)\$\{hydra\.", "${hydra:", template) if isinstance(template, str) else template
         hydra.runtime.choices[_FOLDER_KEY] = key
-        hydra.runtime.choices[_HAS_SUBDIR] = is_sweep and "hydra.sweep.subdir" in given
+        hydra.runtime.choices[_HAS_SUBDIR] = is_sweep and "hydra.sweep.subdir" in explicit_keys
     if template is not None:
-        hydra[own_key.split(".")[1]].dir = "${run_dir}"
+        hydra[mode_key.split(".")[1]].dir = "${run_dir}"
 
 
 def _template(section: DictConfig, key: str) -> Any:
@@ -97,7 +99,7 @@ def folder_to_repeat(cfg: DictConfig) -> str | None:
 
 
 def was_launched(hydra: DictConfig) -> bool:
-    """Whether this is a job's config as a launcher composes it again, where the job runs."""
+    """Return whether a launcher is composing this job's config again, on the machine where the job runs."""
     return _LAUNCHED in hydra.runtime.choices
 
 
@@ -108,7 +110,7 @@ def launch_override(hydra: DictConfig) -> str:
 
 
 def number_job(cfg: DictConfig, number: int, overrides: list[str]) -> None:
-    """Fill in the keys that tell the job from the others of its sweep. A single run is job 0."""
+    """Fill in the keys that distinguish the job from the others of its sweep. A single run is job 0."""
     hydra = cfg.hydra
     naming = hydra.job.config.override_dirname
     excluded = {*naming.exclude_keys, *PER_LAUNCH, GIVEN_GROUP}
@@ -127,15 +129,15 @@ def number_job(cfg: DictConfig, number: int, overrides: list[str]) -> None:
 def folders_of(cfg: DictConfig) -> tuple[str | None, str | None]:
     """Return the job's `run_dir` and `hydra.sweep.subdir`, each None unless the user gave it."""
     try:
-        found = _folders(cfg)
+        folders = _folders(cfg)
     except OmegaConfBaseException as error:
         raise InputError(f"the run's folder cannot be worked out: {str(error).splitlines()[0]}") from None
-    if any(found) and _is_named_by_a_secret(cfg):
+    if any(folders) and _is_named_by_a_secret(cfg):
         raise InputError(
             "the run's folder would be named by an argument that reads a variable, which may be a secret. "
             "Leave it out of the name. If it is no secret, give the argument as $NAME, for the shell to fill in."
         )
-    return None if found[0] is None else str(found[0]), found[1]
+    return None if folders[0] is None else str(folders[0]), folders[1]
 
 
 def _folders(cfg: DictConfig) -> tuple[Any, Any]:
@@ -144,7 +146,7 @@ def _folders(cfg: DictConfig) -> tuple[Any, Any]:
 
 
 def _is_named_by_a_secret(cfg: DictConfig) -> bool:
-    """Work the folder out again, with a stand-in for each argument that reads a variable."""
+    """Return whether the folder's name depends on an argument that reads a variable, by trying a stand-in for each."""
     sections = {name: _template(cfg, name) for name in WITH_ARGUMENTS if name in cfg}
     if not variables_in(sections):
         return False
@@ -161,12 +163,12 @@ def _is_named_by_a_secret(cfg: DictConfig) -> bool:
 
 @contextmanager
 def as_job(hydra: DictConfig) -> Iterator[None]:
-    """Within this, `${hydra:...}` and `HydraConfig.get()` read this job's config, and its `env_set` holds.
+    """Make `${hydra:...}` and `HydraConfig.get()` read this job's config, and set the variables of its `env_set`.
 
     A Hydra application that calls rltrain gets its own config back afterwards.
     """
     if HydraConfig.initialized() and HydraConfig.get() is hydra:
-        yield  # or a variable that extends its own value would do so twice
+        yield  # setting them again would extend a variable such as PATH twice
         return
     with patch.object(HydraConfig.instance(), "cfg", SimpleNamespace(hydra=hydra)):
         variables = from_omega(hydra.job.env_set, resolve=True)
@@ -194,7 +196,7 @@ def check_references(values: Any, hydra: DictConfig) -> None:
 
 
 def prepare_launched_job(hydra: DictConfig) -> None:
-    """Hydra creates the job's folder on the node, and reads `env_set` from a copy that can reach no other key."""
+    """Keep Hydra from adding a subfolder on the node, and resolve `env_set`, which it reads without the other keys."""
     restore_job_number(hydra)
     hydra.sweep.subdir = "."
     hydra.job.env_set = escaped(variables_of(hydra))

@@ -16,7 +16,7 @@ OTHER_SWEEPERS = (
     "rltrain has its own sweeper. To search with Optuna, give -m, an interval or choices, and search.trials."
 )
 
-# These and the keys within them work, given without their `hydra.`.
+# These keys of `hydra` work, and so do the keys within them.
 SUPPORTED = (
     "mode",
     "searchpath",
@@ -84,7 +84,7 @@ def check_override(override: Override) -> None:
 
 
 def check_choices(choices: Mapping[str, object]) -> None:
-    """`choices` are the groups that the user has overridden."""
+    """Refuse the user's choices for Hydra's own groups, where they would have no effect."""
     for group in ("hydra/job_logging", "hydra/hydra_logging"):
         if choices.get(group) not in _SILENT_LOGGING:
             raise InputError(f"{group}={choices[group]} is not supported: {_LOGGING}")
@@ -93,7 +93,7 @@ def check_choices(choices: Mapping[str, object]) -> None:
 
 
 def check_keys(hydra: DictConfig, keys: Collection[str]) -> None:
-    """`keys` are the dotted keys that the user has set."""
+    """Refuse those of the dotted `keys`, which the user has set, that would have no effect."""
     for key in sorted(keys):
         if refused := next((name for name in REFUSED if _within(key, name)), None):
             accepted, reason = REFUSED[refused]
@@ -107,10 +107,10 @@ def check_keys(hydra: DictConfig, keys: Collection[str]) -> None:
         raise InputError("hydra.sweeper.max_batch_size should be at least 1, or null.")
 
 
-def check_single_run(hydra: DictConfig, commanded: Collection[str]) -> None:
+def check_single_run(hydra: DictConfig, on_command_line: Collection[str]) -> None:
     """Refuse the keys of a sweep in a command that starts none. A file may still say where its sweeps would go."""
-    if typed := sorted(key for key in commanded if _within(key, "sweep") or key == "hydra.sweeper.max_batch_size"):
-        raise InputError(f"{typed[0]} is for a sweep. Add -m, or leave it out.")
+    if keys := sorted(key for key in on_command_line if _within(key, "sweep") or key == "hydra.sweeper.max_batch_size"):
+        raise InputError(f"{keys[0]} is for a sweep. Add -m, or leave it out.")
     if hydra.mode != RunMode.RUN and (hydra.sweeper.params or not is_local(hydra)):
         key = "hydra.sweeper.params" if hydra.sweeper.params else "hydra/launcher"
         raise InputError(f"{key} is for a sweep. Add -m, or hydra.mode=RUN for one run on this machine.")

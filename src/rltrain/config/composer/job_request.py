@@ -42,8 +42,8 @@ def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> 
 
 
 def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
-    """The checked, plain form of a composed config."""
-    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read `env_set` as it is
+    """Check a composed config, and return it as a request."""
+    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read the variables of `env_set`
         return _request_from(cfg, hydra_cfg)
 
 
@@ -63,7 +63,7 @@ def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
 
 
 def _within_budget(settings: RunSettings, typed: frozenset[str]) -> RunSettings:
-    """A preset's warm-up gives way to a short budget. The user's own does not, nor a textbook baseline's."""
+    """Shorten the warm-ups to fit a short budget, unless the user set them or chose `preset=plain`."""
     shorter = {} if settings.preset == "plain" else shorter_warm_ups(settings.algo, settings.total_steps)
     return settings.changed({key: steps for key, steps in shorter.items() if key not in typed})
 
@@ -72,7 +72,7 @@ def _checked(values: dict[str, Any], typed: frozenset[str]) -> RunSettings:
     try:
         return RunSettings.parse(values).with_algo_checked()
     except InputError:
-        # What was typed may clash only with today's defaults, which a stored run does not use.
+        # The user's keys may clash only with today's defaults, which a stored run does not use.
         folder = RunFolder(str(values.get("run_dir")))
         with suppress(InputError):
             if values.get("run_dir") and folder.holds_run():

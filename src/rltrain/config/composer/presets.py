@@ -15,7 +15,7 @@ COMMON_ANCESTOR = "_algorithm"
 def find_preset(
     asked: str, ancestry: list[str], env_name: str | None, family: str | None, repository: IConfigRepository
 ) -> str:
-    """The preset's place under conf/preset. `ancestry` begins with the algorithm itself.
+    """Return the preset's path under conf/preset. `ancestry` begins with the algorithm itself.
 
     `auto` tries the env's name and then its family for each algorithm in turn, so that an algorithm's own preset
     for a family comes before its parent's for one env. The general defaults come last.
@@ -27,21 +27,21 @@ def find_preset(
         raise InputError(f"preset {asked} is not for {algo}. Use one of {algo}'s, or preset=none.")
     ancestry = ancestry[ancestry.index(owner) :] if owner else ancestry
     names = [env_name, family] if asked == "auto" else [name]
-    candidates = [f"{ancestor}/{each}" for ancestor in ancestry for each in names if each]
+    candidates = [f"{ancestor}/{stem}" for ancestor in ancestry for stem in names if stem]
     general = [f"{ancestor}/default" for ancestor in (*ancestry, COMMON_ANCESTOR)]
     candidates += general if asked in ("auto", "none") else [asked]
     for candidate in filter(stays_in_folder, candidates):
         if repository.config_exists(f"preset/{candidate}"):
             return candidate
-        if asked != "auto" and (found := _in_any_case(candidate, repository)):
-            return found
-    groups = [group for group in ("preset", *(f"preset/{each}" for each in ancestry)) if repository.group_exists(group)]
+        if asked != "auto" and (respelled := _in_any_case(candidate, repository)):
+            return respelled
+    groups = [group for group in ("preset", *(f"preset/{name}" for name in ancestry)) if repository.group_exists(group)]
     known = [option for group in groups for option in repository.get_group_options(group)]
     raise InputError(f"{algo} has no preset {asked}. {suggest(asked, list(dict.fromkeys(known)))}")
 
 
 def stays_in_folder(name: str) -> bool:
-    """The names of an env, its family and an algorithm are any text, which must not lead a lookup elsewhere."""
+    """Return whether a name is safe to use in a path. An env, a family or an algorithm may be named by any text."""
     return ".." not in name.split("/")
 
 
@@ -53,7 +53,7 @@ def _in_any_case(preset: str, repository: IConfigRepository) -> str | None:
 
 
 def is_namesake(env: Entry, ancestry: list[str]) -> bool:
-    """Whether a user's class or function only shares its name with a shipped preset, which would not know its units.
+    """Return whether a user's env only shares its name with a shipped preset, which would not know its units.
 
     A registered id, such as FetchReach-v4, is the env that its preset was tuned on. So is one that Python hands over.
     """
@@ -62,12 +62,9 @@ def is_namesake(env: Entry, ancestry: list[str]) -> bool:
 
 
 def shipped_ancestry(algo: str) -> list[str]:
-    """The algorithm, its parent and so on."""
-    own, _ = read_yaml(CONF / "algo" / f"{algo}.yaml")
-    return [
-        algo,
-        *(name for parent in own.get("defaults", []) if parent != "_self_" for name in shipped_ancestry(parent)),
-    ]
+    """Return the names of the algorithm, its parent, and so on."""
+    parents = read_yaml(CONF / "algo" / f"{algo}.yaml")[0].get("defaults", [])
+    return [algo, *(name for parent in parents if parent != "_self_" for name in shipped_ancestry(parent))]
 
 
 def shipped_presets(algo: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Where Hydra finds YAML: folders, read as people save their files, and names that need no file."""
+"""The sources that Hydra reads configs from: folders of YAML, and names that need no file, such as an env's id."""
 
 import copy
 import os
@@ -21,10 +21,10 @@ from rltrain.trust.approvals import require_approval
 
 GROUPS = ("algo", "env", "network", "wrappers", "preset", "search")
 SHIPPED = "rltrain"
-# Where a config from Python stands, as if it were a file.
+# A config from Python is composed as if it were this file.
 GIVEN_GROUP = "experiment/python"
 GIVEN_NAME = "config"
-# And where a primary config does that stands alone, by its path.
+# A primary config with no defaults list is composed as an option of this group, named by its path.
 BASE_GROUP = "experiment/base"
 # The groups whose files are also found in ./GROUP and ./conf/GROUP.
 _LOCAL_GROUPS = ("experiment", "algo", "env", "network", "wrappers", "search")
@@ -40,7 +40,7 @@ def shipped_names(group: str) -> list[str]:
 
 
 def _stored_run(values: dict[str, Any], path: Path) -> dict[str, Any]:
-    """A run's own config.yaml repeats that run, whichever release wrote it. Its text is no interpolation."""
+    """Upgrade a run's config.yaml so that it repeats that run, and escape its text, which holds no interpolations."""
     version = values.pop("format_version")
     if not isinstance(version, int):
         raise InputError(f"{path}: format_version should be a whole number, as rltrain wrote it.")
@@ -56,11 +56,11 @@ def _stored_run(values: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def _drop_empty_headings(values: dict[str, Any], is_global: bool) -> None:
-    """A heading with nothing under it, such as `kwargs:`, is null in YAML, and sets nothing."""
+    """Remove each heading with nothing under it, such as `kwargs:`. YAML reads it as null, but it means no change."""
     holders = [values.get(name) for name in ("env", "eval", "network")] if is_global else [values]
     headings = [(holder, "kwargs") for holder in holders] + [(values, name) for name in _SECTIONS if is_global]
-    if is_global and isinstance(own := values.get("hydra"), dict):
-        headings += [(own, name) for name in ("run", "sweep", "sweeper", "launcher", "job", "callbacks")]
+    if is_global and isinstance(hydra := values.get("hydra"), dict):
+        headings += [(hydra, name) for name in ("run", "sweep", "sweeper", "launcher", "job", "callbacks")]
     for holder, name in headings:
         if isinstance(holder, dict) and name in holder and holder[name] is None:
             del holder[name]
@@ -84,7 +84,7 @@ def _choose_groups(values: dict[str, Any], is_stored_run: bool) -> None:
 
 
 def _as_experiment(values: dict[str, Any]) -> None:
-    """A primary config names its groups from the top, and the loader has already used its search path."""
+    """Rewrite a primary config as an experiment. Its groups get absolute paths, and its search path is used up."""
     if isinstance(values.get("hydra"), dict):
         values["hydra"].pop("searchpath", None)
     for index, entry in enumerate(values.get("defaults", [])):
@@ -126,7 +126,7 @@ def _load(source: ConfigSource, values: dict[str, Any], text: str, path: Path, c
 
 
 def _with_live_hydra_keys(given: dict[str, Any]) -> dict[str, Any]:
-    """Text from Python comes with its `${` escaped, but Hydra's own keys are there to hold interpolations."""
+    """Unescape the `${` in Hydra's own keys. Text from Python is escaped, but those keys need interpolations."""
     values = copy.deepcopy(given)
     if "hydra" in values:
         values["hydra"] = map_tree(
@@ -155,8 +155,8 @@ class FolderSource(FileConfigSource):
 
 
 class NamedSource(FolderSource):
-    """The last resort: any env by its id, a user's network by `module:Class`, an experiment by its path, a group's
-    YAML in the working folder, and a config from Python.
+    """The source that is tried last. It finds any env by its id, a user's network by `module:Class`, an experiment
+    by its path, a group's YAML in the working folder, and a config from Python.
 
     The loader writes such a name in hex after `_`, because Hydra reads `/`, `.` and `@` in a choice as syntax.
     """
@@ -225,11 +225,11 @@ class Repository(ConfigRepository):
         super().__init__(config_search_path)
 
     def __deepcopy__(self, memo: Any) -> "Repository":
-        """Hydra copies it for each composition, only so that it can replace the list of sources."""
+        """Make a shallow copy, since Hydra copies the repository only to replace its list of sources."""
         return copy.copy(self)
 
     def load_config(self, config_path: str) -> ConfigResult | None:
-        source = next((each for each in self.sources if each.is_config(config_path)), None)
+        source = next((source for source in self.sources if source.is_config(config_path)), None)
         providers = ("hydra", "schema") if config_path.startswith("hydra/") else (SHIPPED,)
         if source is None or source.provider not in providers:
             return super().load_config(config_path)
@@ -239,7 +239,7 @@ class Repository(ConfigRepository):
         return self.installed[key]
 
     def add_groups_beside(self, experiment: str) -> None:
-        """For DIR/experiment/NAME.yaml, look in DIR as `--config-dir DIR` would. A run's folder is no such place."""
+        """For DIR/experiment/NAME.yaml, add DIR as `--config-dir DIR` would, unless the file is a run's config."""
         *folders, named, schemas = self.sources
         assert isinstance(named, NamedSource)
         if (file := named._file("experiment", experiment)) and file != RunFolder(file.parent).config_file:
@@ -250,7 +250,7 @@ class Repository(ConfigRepository):
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)
         *sources, schemas = self.sources
-        folders = [FolderSource(each.provider, each.path) if each.scheme() == "file" else each for each in sources]
+        folders = [FolderSource(old.provider, old.path) if old.scheme() == "file" else old for old in sources]
         named = NamedSource("working folder", ".")
         named.given = self.given
         self.sources = [*folders, named, schemas]

@@ -1,4 +1,4 @@
-"""`hydra.sweeper.params`, which is a sweep's overrides written in its config."""
+"""Reads `hydra.sweeper.params`, which holds a sweep's overrides in its config."""
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.types import Override
@@ -17,16 +17,16 @@ def sets_params(override: Override) -> bool:
 
 
 def set_params(cfg: DictConfig, override: Override) -> None:
-    """Apply an override of them. Their keys hold dots, which Hydra would take for nesting."""
-    given = {} if override.value() is None else flatten({override.key_or_group: override.value()})
-    if PARAMS in given and given.pop(PARAMS) != {}:
+    """Apply an override of the params. Their keys hold dots, which Hydra would take for nesting."""
+    changes = {} if override.value() is None else flatten({override.key_or_group: override.value()})
+    if PARAMS in changes and changes.pop(PARAMS) != {}:
         raise InputError(f"{override.input_line}: give a key and its values, as in {PARAMS}.seed=\"'0,1'\".")
-    kept = (from_omega(cfg.hydra.sweeper).get("params") or {}) if given else {}
-    cfg.hydra.sweeper.params = kept | {key.removeprefix(f"{PARAMS}."): value for key, value in given.items()}
+    kept = (from_omega(cfg.hydra.sweeper).get("params") or {}) if changes else {}
+    cfg.hydra.sweeper.params = kept | {key.removeprefix(f"{PARAMS}."): value for key, value in changes.items()}
 
 
-def params_as_overrides(cfg: DictConfig, commanded: list[Override], loader: ConfigLoader) -> list[Override]:
-    """Return them without those that the command line replaces."""
+def params_as_overrides(cfg: DictConfig, on_command_line: list[Override], loader: ConfigLoader) -> list[Override]:
+    """Return the params as overrides, without those that the command line replaces."""
     lines = []
     for key, value in flatten(from_omega(cfg.hydra.sweeper).get("params") or {}).items():
         text = value if isinstance(value, str) else spell(value)
@@ -34,5 +34,6 @@ def params_as_overrides(cfg: DictConfig, commanded: list[Override], loader: Conf
         if "${" in text and "${hydra:" not in text and not (holds_arguments(key.lstrip("+")) and "oc.env:" in text):
             text = OmegaConf.create({"text": text}, parent=cfg).text
         lines.append(f"{key}={text}")
-    replaced = {each.key_or_group for each in commanded}
-    return [each for each in parse(protect_paths(lines, sweeping=True), loader) if each.key_or_group not in replaced]
+    replaced = {override.key_or_group for override in on_command_line}
+    params = parse(protect_paths(lines, sweeping=True), loader)
+    return [override for override in params if override.key_or_group not in replaced]
