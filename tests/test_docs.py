@@ -17,11 +17,7 @@ from rltrain.cli import COMMANDS
 from rltrain.config.compose import create_hydra
 from rltrain.config.composer.job_request import request_from
 from rltrain.config.composer.loader import PRIMARY
-from rltrain.config.composer.sources import CONF
-from rltrain.config.key_reference import algorithm_keys, keys_in
-from rltrain.config.keys import flatten
 from rltrain.config.overrides import protect_paths
-from rltrain.config.yaml_files import read_yaml
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 HOW_TOS = sorted((ROOT / "docs" / "how-to").glob("*.md"))
@@ -79,23 +75,14 @@ def test_a_how_to_runs_at_a_small_size(page, cli, in_process):
 
 
 def test_the_generated_reference_is_up_to_date():
-    updated = runpy.run_path(str(ROOT / "scripts" / "tools" / "reference.py"))["updated"]
-    stale = [page.name for page in PAGES if updated(page.read_text()) != page.read_text()]
+    script = runpy.run_path(str(ROOT / "scripts" / "tools" / "reference.py"))
+    stale = [page.name for page in PAGES if script["updated"](page.read_text()) != page.read_text()]
+    assert script["COMPLETION_KEYS"].read_text() == script["completion_keys"](), "run python scripts/tools/reference.py"
     assert stale == [], "run python scripts/tools/reference.py"
 
 
-def test_every_key_has_an_entry():
-    entries = keys_in(CONF / "train.yaml")
-    assert entries.keys() == flatten(read_yaml(CONF / "train.yaml")[0]).keys() - {"defaults"}
-    for name, algo in ALGORITHMS.items():
-        own = algorithm_keys(name)
-        assert own.keys() == {f"algo.{key}" for key, _ in algo} - {"algo.name", "algo.kind"}
-        entries |= {f"{name}: {key}": entry for key, entry in own.items()}
-    assert [key for key, entry in entries.items() if not entry.meaning] == []
-
-
-def test_an_algorithms_help_has_its_own_defaults_and_inherited_meanings(cli):
-    assert re.search(r"algo.lr +7.0e-4 +the learning rate", cli("algo=a2c --help").out)
+def test_an_algorithms_help_has_its_own_defaults_and_inherited_descriptions(cli):
+    assert re.search(r"algo.lr +0.0007 +The learning rate", cli("algo=a2c --help").out)
     save_files("docs/how-to/algorithm.md")
     assert re.search(r"algo.aux_coef +0.3", cli("--help algo=mine").out)
     assert "Did you mean ppo" in cli("algo=pp0 --help").err

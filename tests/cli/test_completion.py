@@ -1,5 +1,7 @@
 """What Tab offers."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,9 @@ import pytest
         ("rltrain resume runs/a total", ["total_steps="]),
         ("rltrain algo=ppo run_dir=runs/b", ["run_dir=runs/b/"]),
         ("rltrain algo=ppo algo.epo", ["algo.epochs="]),
+        ("rltrain algo=c51 preset=plain algo.atoms=", ["algo.atoms=51"]),
+        ("rltrain eval.epi", ["eval.episodes="]),
+        ("rltrain resume runs/a eval.epi", ["eval.episodes="]),
         ("rltrain algo=sa", ["algo=sac"]),
         ("rltrain list al", ["algos"]),
         ("rltrain algo=nonsense algo.", []),
@@ -26,3 +31,8 @@ def test_tab(line, offered, cli, monkeypatch):
     monkeypatch.setenv("COMP_LINE", line)
     result = cli("-sc query=bash")
     assert (result.code, result.err, result.out.split()) == (0, "", offered)
+
+
+def test_completing_an_algorithms_keys_does_not_import_torch():
+    code = "import sys, rltrain.cli.train as cli; print(*cli.completions('rltrain algo.epo'), 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["algo.epochs=", "False"]

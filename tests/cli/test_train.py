@@ -14,11 +14,6 @@ def test_hydras_flags(cli):
     assert "complete -o" in cli("-sc install=bash").out
 
 
-def test_tab_completion(cli, monkeypatch):
-    monkeypatch.setenv("COMP_LINE", "rltrain algo=s")
-    assert cli("-sc query=bash").out.split() == ["algo=sac", "algo=seac", "algo=sil", "algo=snac"]
-
-
 def test_help_does_not_import_torch():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "rltrain", "--help"], capture_output=True, text=True

@@ -42,7 +42,7 @@ def add_algorithm_defaults(values: dict[str, Any], yaml_kind: str | None, explic
             raise InputError(
                 f"algo.kind={kind} does not fit algo={algo['name']}: it builds on "
                 f"{_shipped_base(schema).__name__.removesuffix('Settings')}. Choose an algo= that has that one's keys, "
-                f"or add algo.kind={yaml_kind} to train without your class."
+                f"or add algo.kind={yaml_kind} to train without that class."
             )
         # A class may repeat the keys of the chosen algorithm without being its subclass.
         if not issubclass(schema, yaml_schema) and yaml_schema.model_fields.keys() <= schema.model_fields.keys():

@@ -30,7 +30,7 @@ Kind = Literal["auto", "vector", "image", "grid"]
 
 class EnvSettings(Schema):
     id: str = key(..., "A Gymnasium or PettingZoo id, or module:ClassOrFactory. env= sets it.")
-    name: str = key(..., "The name that presets are looked up by first. It follows from the id unless you set it.")
+    name: str = key(None, "The name that presets are first looked up by. With null, it follows from the id.")
     family: str | None = key(
         None,
         "The family, such as mujoco or atari, which picks the wrapper stack and a preset. "

@@ -274,8 +274,8 @@ class Loader(ConfigLoaderImpl):
         with env_override(variables):  # a user's algorithm may read them as it is imported
             self.add_algorithm_defaults(values, is_needed)
         _apply(values, changing_defaults)
-        for key, label in labels.items():
-            assign(values, key, label)
+        for key in labels.keys() - {override.key_or_group for override in overrides if override.is_delete()}:
+            assign(values, key, labels[key])
         with open_dict(cfg):
             for key in [key for key in cfg if key != "hydra"]:
                 del cfg[key]
