@@ -56,7 +56,6 @@ def compose(arguments: list[str], config: dict[str, Any] | None = None) -> Reque
 
 def shipped_algorithms() -> "list[AlgorithmSettings]":
     """Return the settings of each shipped algorithm, with no preset."""
-    from rltrain.algorithms.lookup import find_algorithm  # imported late, because it imports torch
+    from rltrain.algorithms.lookup import parse_settings  # imported late, because it imports torch
 
-    choices = map(algorithm_values, shipped_names("algo"))
-    return [find_algorithm(values["kind"]).parse_settings(values) for values in choices]
+    return [parse_settings(algorithm_values(name)) for name in shipped_names("algo")]
