@@ -2,6 +2,3 @@
 defaults: [dqn, _self_]
 name: qrdqn
 kind: qrdqn
-optimizer_eps: 3.125e-4
-max_grad_norm: null
-quantiles: 200  # of each action's return

@@ -2,4 +2,3 @@
 defaults: [iac, _self_]
 name: seac
 kind: seac
-shared_experience_coef: 1.0  # the weight of the other agents' steps; 0 is iac

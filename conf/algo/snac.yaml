@@ -2,5 +2,5 @@
 defaults: [a2c, _self_]
 name: snac
 lr: 3.0e-4
-gae_lambda: 0.95  # 0 gives the one-step TD advantage
+gae_lambda: 0.95
 entropy_coef: 0.01

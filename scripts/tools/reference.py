@@ -13,13 +13,14 @@ from pathlib import Path
 import rltrain
 from rltrain.algorithms import OffPolicy, OffPolicySettings, OnPolicy, OnPolicySettings
 from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.lookup import EXTENSIONS, extension_keys, possible_extensions
 from rltrain.algorithms.offline.base import OfflineSettings
 from rltrain.callbacks.base import Envs, Run
 from rltrain.cli import COMMANDS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.composer.presets import shipped_ancestry
 from rltrain.config.composer.sources import shipped_names
-from rltrain.config.key_reference import algorithm_keys, algorithm_title, describe_keys
+from rltrain.config.key_reference import algorithm_keys, algorithm_title, class_keys, describe_keys
 from rltrain.config.settings import SECTIONS
 from rltrain.envs.wrappers.stack import BUILT_IN
 from rltrain.policies.trained import Policy
@@ -80,7 +81,7 @@ def wrappers():
 
 def algorithms():
     """Give each family all its keys, and each algorithm those in which it differs from its parent."""
-    keys = {name: section_keys("algo", schema) for name, (_, schema) in FAMILIES.items()}
+    keys = {name: class_keys(schema, {}) for name, (_, schema) in FAMILIES.items()}
     parts = [f"### {title}\n\n{key_table(keys[name])}" for name, (title, _) in FAMILIES.items()]
     keys |= {name: algorithm_keys(name) for name in shipped_names("algo")}
     for name in shipped_names("algo"):
@@ -95,8 +96,14 @@ def algorithms():
 
 
 def completion_keys():
-    defaults = {algo.kind: type(algo).defaults() for algo in shipped_algorithms()}
-    return "{\n" + ",\n".join(f'"{kind}": {json.dumps(defaults[kind])}' for kind in sorted(defaults)) + "\n}\n"
+    """Return, as JSON, the defaults of each family, each kind of algorithm and each extension."""
+    schemas = {name: schema for name, (_, schema) in FAMILIES.items()}
+    schemas |= {algo.kind: type(algo) for algo in shipped_algorithms()}
+    keys = {
+        name: schema.defaults() | dict.fromkeys(possible_extensions(schema), False) for name, schema in schemas.items()
+    }
+    keys |= {f"algo.{switch}": extension_keys(switch).defaults() for switch in EXTENSIONS}
+    return "{\n" + ",\n".join(f'"{name}": {json.dumps(keys[name])}' for name in sorted(keys)) + "\n}\n"
 
 
 def commands():

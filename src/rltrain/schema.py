@@ -1,8 +1,9 @@
 """The base of every settings class. Such a class is the one home of its keys' types, defaults and descriptions."""
 
 import copy
+import inspect
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pydantic
 from pydantic import BeforeValidator, Field
@@ -53,14 +54,14 @@ class Schema(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, defer_build=True, ser_json_inf_nan="constants")
 
-    switches: ClassVar[dict[str, tuple[str, ...]]] = {}
-
     @classmethod
     def declarations(cls) -> dict[str, Declaration]:
         """Return the keys that this class or a base declares with `key`, each with this class's default."""
         declared: dict[str, Declaration] = {}
         for base in reversed(cls.__mro__):
-            for name, field in base.model_fields.items() if issubclass(base, Schema) else ():
+            fields = base.model_fields if issubclass(base, Schema) else {}
+            for name in [name for name in inspect.get_annotations(base) if name in fields]:
+                field = fields[name]
                 default = ... if field.is_required() else field.get_default(call_default_factory=True)
                 extra: Any = field.json_schema_extra
                 if isinstance(extra, dict) and "needs" in extra:
@@ -106,15 +107,8 @@ class Schema(pydantic.BaseModel):
     def unused_keys(self) -> dict[str, str]:
         """Return the keys that the other values leave without effect, each with the reason."""
         unused: dict[str, str] = {}
-        for base in type(self).__mro__:
-            for switch, keys in vars(base).get("switches", {}).items():
-                if not getattr(self, switch):
-                    unused |= dict.fromkeys(keys, f"{switch} is off")
         for name, declaration in self.declarations().items():
             for switch in declaration.needs:
                 if not getattr(self, switch):
                     unused.setdefault(name, f"{switch} is off")
-        for name, value in self:
-            if name.endswith("_schedule") and value in ("constant", "adaptive"):
-                unused[name.removesuffix("_schedule") + "_final"] = f"{name} is {value}"
         return unused

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from harness import STORED, settings
 
+from rltrain.algorithms.lookup import settings_class
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.composer.presets import shipped_ancestry
 from rltrain.config.composer.sources import CONF, shipped_names
-from rltrain.config.defaults import settings_class
 from rltrain.config.key_reference import algorithm_values
 from rltrain.config.keys import find
 from rltrain.config.settings import SECTIONS
@@ -62,7 +62,7 @@ def test_every_key_is_described_in_whole_sentences_and_needs_only_keys_that_exis
 
 @pytest.mark.parametrize("name", shipped_names("algo"))
 def test_an_algorithms_yaml_repeats_no_value_that_it_would_have_anyway(name):
-    inherited = settings_class(algorithm_values(name)["kind"]).defaults()
+    inherited = settings_class(algorithm_values(name)).defaults()
     for parent in shipped_ancestry(name)[1:2]:
         inherited |= algorithm_values(parent)
     values, _ = read_yaml(CONF / "algo" / f"{name}.yaml")
@@ -73,7 +73,7 @@ def test_an_algorithms_yaml_repeats_no_value_that_it_would_have_anyway(name):
 def test_a_stored_run_never_takes_a_default_of_today(path):
     """A key that is missing here needs a line in ADDED_KEYS, with the value that such runs used."""
     config = RunFolder(path.parent).read_config()
-    for heading, schema in (SECTIONS | {"algo": settings_class(config["algo"]["kind"])}).items():
+    for heading, schema in (SECTIONS | {"algo": settings_class(config["algo"])}).items():
         section = find(config, heading) if heading else config
         assert section is None or schema.model_fields.keys() - section.keys() == set(), heading
 

@@ -9,8 +9,9 @@ import pydantic
 
 import rltrain.algorithms
 from rltrain.algorithms.base import Algorithm, Context
-from rltrain.algorithms.settings import AlgorithmSettings
+from rltrain.algorithms.settings import AlgorithmSettings, ExtensionKeys
 from rltrain.errors import InputError, suggest
+from rltrain.schema import key
 from rltrain.system.imports import import_object
 
 
@@ -20,12 +21,28 @@ class _Extension(NamedTuple):
     feature: str  # the name of its class, which is built from the algorithm
     joins: str  # the list of `Extensions` that it is added to
     applied_by: str  # the method of the algorithm that applies it
+    description: str  # of the key that switches it on
 
 
 # The key `algo.NAME=true` adds each of these to an algorithm.
 EXTENSIONS = {
-    "gail": _Extension("gail", "GAILKeys", "GAILReward", "reward_transforms", "learning_reward"),
-    "sil": _Extension("self_imitation", "SILKeys", "SelfImitation", "extra_updates", "update"),
+    "gail": _Extension(
+        "gail",
+        "GAILKeys",
+        "GAILReward",
+        "reward_transforms",
+        "learning_reward",
+        "Learn from GAIL's reward for resembling algo.demonstrations, in place of the env's. "
+        "It adds the keys of algo=gail.",
+    ),
+    "sil": _Extension(
+        "self_imitation",
+        "SILKeys",
+        "SelfImitation",
+        "extra_updates",
+        "update",
+        "Add self-imitation updates to an on-policy actor-critic. It adds the keys of algo=sil.",
+    ),
 }
 
 
@@ -72,6 +89,19 @@ def parse_settings(values: Mapping[str, Any]) -> AlgorithmSettings:
         raise InputError(f"{error}{_advice_on_keys(values, schema)}") from None
 
 
+def extension_keys(switch: str) -> type[ExtensionKeys]:
+    return _member(EXTENSIONS[switch], EXTENSIONS[switch].keys)
+
+
+def possible_extensions(schema: type[AlgorithmSettings]) -> dict[str, str]:
+    """Return the keys that would add an extension to an algorithm with this schema, each with its description."""
+    return {
+        switch: extension.description
+        for switch, extension in EXTENSIONS.items()
+        if not issubclass(schema, extension_keys(switch)) and not extension_keys(switch).why_not_for(schema)
+    }
+
+
 def _own_schema(algorithm: type[Algorithm]) -> type[AlgorithmSettings]:
     schema = get_type_hints(algorithm)["settings"]
     if not (isinstance(schema, type) and issubclass(schema, AlgorithmSettings)):
@@ -86,30 +116,26 @@ def _member(extension: _Extension, name: str) -> Any:
 @cache
 def _extended(schema: type[AlgorithmSettings], switch: str, is_on: bool) -> type[AlgorithmSettings]:
     """While the switch is off, the extension's keys are still accepted, so that a sweep can compare on with off."""
-    keys = _member(EXTENSIONS[switch], EXTENSIONS[switch].keys)
+    keys = extension_keys(switch)
     if issubclass(schema, keys):
         raise InputError(f"this algorithm has {switch} already. Leave out algo.{switch}.")
     if reason := keys.why_not_for(schema):
         raise InputError(f"algo.{switch} {reason}. Leave it out, or choose another algo.")
-    fields: dict[str, Any] = {switch: (pydantic.StrictBool, ...)}
+    fields: dict[str, Any] = {switch: (pydantic.StrictBool, key(..., EXTENSIONS[switch].description))}
     if not is_on:
-        fields |= {name: (field.annotation, field) for name, field in keys.model_fields.items()}
-    bases = (keys, schema) if is_on else schema
+        for name, (default, description, _) in keys.declarations().items():
+            fields[name] = (keys.model_fields[name].rebuild_annotation(), key(default, description, needs=switch))
+    bases: Any = (keys, schema) if is_on else schema
     extended = pydantic.create_model(schema.__name__, __base__=bases, __module__=schema.__module__, **fields)
-    extended.switches = {switch: tuple(keys.model_fields)}
     extended.switched_on = (*schema.switched_on, switch) if is_on else schema.switched_on
     return extended
 
 
 def _advice_on_keys(values: Mapping[str, Any], schema: type[AlgorithmSettings]) -> str:
-    """Explain a missing or unknown key to the author of a class, whose keys partly come from a shipped YAML."""
+    """Explain an unknown key to the author of a class that has no settings class of its own."""
     algorithm = find_algorithm(values["kind"])
     base = next(parent for parent in algorithm.__mro__ if parent.__module__.startswith("rltrain."))
-    if base is algorithm:
-        return ""
-    shipped_keys = _own_schema(base).model_fields.keys()
-    if shipped_keys - values.keys():
-        return f" {algorithm.__name__} builds on {base.__name__}, so choose an algo= that has that one's keys."
-    if values.keys() - schema.model_fields.keys() and schema.model_fields.keys() == shipped_keys:
+    keys = schema.model_fields.keys()
+    if base is not algorithm and values.keys() - keys and keys == _own_schema(base).model_fields.keys():
         return f" Put a key of your own in a settings class, and give {algorithm.__name__} `settings: MySettings`."
     return ""

@@ -10,32 +10,45 @@ from rltrain.data.replay.storage import Layout
 from rltrain.errors import InputError
 from rltrain.networks.replay_encoders import carried_sizes
 from rltrain.networks.settings import NetworkSettings
-from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema, Text
+from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema, Text, key
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
 
 Decay = Annotated[Fraction, Field(lt=1)]
 Demonstrations = Text | list[Text] | None
-# Of the exponent of importance weights, in every algorithm that has priorities.
-BETA_KEYS = ("priority_beta", "priority_beta_schedule", "priority_beta_final")
+Betas = Annotated[list[Decay], Field(min_length=2, max_length=2)]
+Optimizer = Literal["adam", "radam", "rmsprop"]
+
+
+def schedule_key(name: str, default: ScheduleKind, needs: str | tuple[str, ...] = ()) -> Any:
+    """Declare the key `NAME_schedule`."""
+    return key(default, f"How {name} moves to {name}_final: constant, linear, cosine or exponential.", needs=needs)
+
+
+def final_key(name: str, default: float | None, needs: str | tuple[str, ...] = ()) -> Any:
+    """Declare the key `NAME_final`."""
+    meaning = f"The value that {name}'s schedule ends at. null is 0, or a hundredth of {name} if it is exponential."
+    return key(default, meaning, needs=needs)
 
 
 class AlgorithmSettings(Schema):
-    """An algorithm's keys, and what can be said about it before it is built."""
+    """An algorithm's keys, and the checks and estimates that need only those, before any network is built."""
 
-    name: str
-    kind: str
-    lr: Positive
-    lr_schedule: ScheduleKind
-    lr_final: NonNegative | None
-    optimizer: Literal["adam", "radam", "rmsprop"]
-    optimizer_eps: Positive
-    adam_betas: Annotated[list[Decay], Field(min_length=2, max_length=2)]
-    rmsprop_alpha: Decay
-    max_grad_norm: Positive | None
-    gamma: Fraction
-    horizon: Count
-    batch_size: Count | None
+    name: str = key(..., "The algorithm's label, which algo= sets.")
+    kind: str = key(..., "The class that trains: a shipped one by its name, or your own as module:Class.")
+    lr: Positive = key(3e-4, "The learning rate.")
+    lr_schedule: ScheduleKind = schedule_key("lr", "constant")
+    lr_final: NonNegative | None = final_key("lr", None)
+    optimizer: Optimizer = key("adam", "The optimiser: adam, radam or rmsprop.")
+    optimizer_eps: Positive = key(1e-8, "The optimiser adds this to the gradient's root mean square before dividing.")
+    adam_betas: Betas = key([0.9, 0.999], "The decay rates of Adam's averages of the gradient and of its square.")
+    rmsprop_alpha: Decay = key(0.99, "The decay rate of RMSprop's average of the squared gradient.")
+    max_grad_norm: Positive | None = key(None, "The gradient's norm is clipped to this. With null, it is not clipped.")
+    gamma: Fraction = key(0.99, "The discount factor. Rewards count for about 1 / (1 - gamma) steps.")
+    horizon: Count = key(1, "The steps of each env between updates. With auto, it follows total_steps and num_envs.")
+    batch_size: Count = key(
+        256, "The env steps in a minibatch, each with all its agents. auto is a 16th of the rollout, but at least 128."
+    )
 
     takes: ClassVar[str]  # the envs that it fits, in words
     default_num_envs: ClassVar[int]
@@ -49,27 +62,31 @@ class AlgorithmSettings(Schema):
 
     @model_validator(mode="after")
     def _exponential_stays_positive(self) -> Self:
-        for key, curve in self:
-            name = key.removesuffix("_schedule")
+        for name, curve in self._schedules().items():
             if curve == "exponential" and 0 in (getattr(self, name, None), getattr(self, f"{name}_final", None)):
-                raise ValueError(f"algo.{key}=exponential needs algo.{name} and algo.{name}_final above 0.")
+                raise ValueError(f"algo.{name}_schedule=exponential needs algo.{name} and algo.{name}_final above 0.")
         return self
+
+    def _schedules(self) -> dict[str, Any]:
+        """Return the kind of each schedule, by the name of the value that follows it."""
+        return {name.removesuffix("_schedule"): curve for name, curve in self if name.endswith("_schedule")}
 
     def unused_keys(self) -> dict[str, str]:
         unused = super().unused_keys()
         unused["adam_betas" if self.optimizer == "rmsprop" else "rmsprop_alpha"] = f"optimizer is {self.optimizer}"
-        for key, curve in self:
-            name = key.removesuffix("_schedule")
-            if name != key and curve in ("linear", "cosine", "exponential") and self.stays_constant(name):
-                unused[key] = f"{name} starts and ends at {getattr(self, name):g}"
+        for name, curve in self._schedules().items():
+            if curve in ("constant", "adaptive"):
+                unused[f"{name}_final"] = f"{name}_schedule is {curve}"
+            elif curve in ("linear", "cosine", "exponential") and self.stays_constant(name):
+                unused[f"{name}_schedule"] = f"{name} starts and ends at {getattr(self, name):g}"
         return unused
 
     def stays_constant(self, name: str) -> bool:
-        """Whether the scheduled value `name` ends where it starts."""
+        """Return whether the scheduled value `name` ends where it starts."""
         return getattr(self, name) == (getattr(self, f"{name}_final") or 0)
 
     def env_requests(self) -> dict[str, Any]:
-        """What the algorithm reads from the env besides its observations, as fields of an `EnvFactory`."""
+        """Return what the algorithm reads from the env besides observations, as fields of an `EnvFactory`."""
         return {}
 
     def replay_columns(self, spaces: Spaces) -> Columns:
@@ -77,38 +94,38 @@ class AlgorithmSettings(Schema):
         return {}
 
     def reads_critic_keys(self, has_state: bool) -> bool:
-        """`has_state` says whether the env's global state is read."""
+        """Return whether `network.critic_keys` has an effect. A critic that reads the global state ignores it."""
         return self.has_critic_keys and not has_state
 
     def shares_layers(self, network: NetworkSettings, spaces: Spaces) -> bool:
-        """Whether the actor's loss and the critic's train the same layers."""
+        """Return whether the actor's loss and the critic's train the same layers."""
         return False
 
     def needs_goals(self) -> bool:
-        """Whether it asks what a step would have earned with another goal."""
+        """Return whether the algorithm asks the env what a step would have earned with another goal."""
         return False
 
     def incompatibility(self, spaces: Spaces) -> str | None:
-        """Why the algorithm cannot learn in these spaces, or None."""
+        """Return why the algorithm cannot learn in these spaces, or None if it can."""
         return None
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         """Raise an InputError if the values do not suit this env and network."""
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
-        """Warnings about values that are allowed, but are unlikely to be meant."""
+        """Return warnings about values that are allowed, but are unlikely to be meant."""
         return []
 
     def extensions(self) -> list[str]:
-        """The switches that are on and make it another algorithm than its name says, for the banner."""
+        """Return, for the banner, the options that are on and that change the algorithm from what its name says."""
         return list(self.switched_on)
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
-        """`network.hidden` and `network.activation`, where nothing sets them."""
+        """Return the values that `network.hidden` and `network.activation` take when they are null."""
         raise NotImplementedError
 
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
-        """Roughly how many gradient steps a run takes, which decides `compile=auto`."""
+        """Estimate how many gradient steps a run takes, which decides `compile=auto`."""
         raise NotImplementedError
 
     def refuse_recurrence(self, network: NetworkSettings) -> None:
@@ -131,8 +148,23 @@ class AlgorithmSettings(Schema):
         Layout(spaces, size, num_envs, carried=carried_sizes(network.memory, spaces)).check_memory()
 
 
-# At run time, the keys of an extension are mixed into an algorithm's settings, and must not repeat any of those.
+# A mixin is type-checked as an algorithm's settings. At run time it has none of their keys, so it resets no default.
 _MixedIntoSettings: Any = AlgorithmSettings if TYPE_CHECKING else Schema
+
+
+class EpsilonGreedyKeys(_MixedIntoSettings):
+    epsilon: Fraction = key(1.0, "The probability of a random action, at the start of its schedule.")
+    epsilon_schedule: ScheduleKind = schedule_key("epsilon", "linear")
+    epsilon_final: Fraction | None = final_key("epsilon", 0.05)
+    epsilon_span: Positive = key(0.1, "The share of total_steps that epsilon's schedule takes.")
+
+    def unused_keys(self) -> dict[str, str]:
+        unused = super().unused_keys()
+        if self.epsilon_schedule == "constant":
+            unused["epsilon_span"] = "epsilon_schedule is constant"
+        elif self.stays_constant("epsilon"):
+            unused["epsilon_span"] = f"epsilon starts and ends at {self.epsilon:g}"
+        return unused
 
 
 class ExtensionKeys(_MixedIntoSettings):
@@ -145,8 +177,8 @@ class ExtensionKeys(_MixedIntoSettings):
 
 
 def action_incompatibility(spaces: Spaces, box: bool = False, discrete: bool = False) -> str | None:
-    """For an algorithm that takes a bounded Box, a Discrete space, or either."""
-    kinds = " or ".join(["bounded Box"] * box + ["Discrete"] * discrete)
+    """Return why an algorithm that takes a bounded Box, a Discrete space or either cannot take these actions."""
+    kinds = " or ".join(kind for kind, is_taken in (("bounded Box", box), ("Discrete", discrete)) if is_taken)
     for codec in spaces.actions:
         part, *others = codec.parts
         if others or not (box if spaces.continuous else discrete and part.size == 1):
@@ -167,11 +199,3 @@ def sequence_batch_warnings(batch_size: int, length: int) -> list[str]:
         f"a minibatch holds whole sequences of {length} steps, so algo.batch_size={batch_size} "
         f"acts as {max(1, batch_size // length) * length}."
     ]
-
-
-def unused_epsilon_keys(settings: Any) -> dict[str, str]:
-    if settings.epsilon_schedule == "constant":
-        return {"epsilon_span": "epsilon_schedule is constant"}
-    if settings.stays_constant("epsilon"):
-        return {"epsilon_span": f"epsilon starts and ends at {settings.epsilon:g}"}
-    return {}

@@ -40,8 +40,11 @@ class _CompletingLoader(Loader):
 
     def add_algorithm_defaults(self, values: dict[str, Any], is_needed: bool) -> None:
         defaults = json.loads((_HELP / "algorithm_keys.json").read_text(encoding="utf-8"))
-        if isinstance(values.get("algo"), dict):
-            values["algo"] = defaults.get(self.state.yaml_kind, {}) | values["algo"]
+        if isinstance(algo := values.get("algo"), dict):
+            keys = next((defaults[name] for name in reversed(self.state.algorithm_files) if name in defaults), {})
+            for switch in algo:
+                keys |= defaults.get(f"algo.{switch}", {})
+            values["algo"] = keys | algo
 
 
 def completions(line: str) -> list[str]:

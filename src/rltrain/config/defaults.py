@@ -4,7 +4,7 @@ A key that the user removed with `~` is among the `explicit_keys` and yet missin
 """
 
 from collections.abc import Collection
-from typing import Any, get_type_hints
+from typing import Any
 
 from rltrain.config.composer.sources import shipped_names
 from rltrain.config.keys import find
@@ -29,15 +29,17 @@ def add_algorithm_defaults(values: dict[str, Any], yaml_kind: str | None, explic
 
     `yaml_kind` is the kind in the shipped YAML that was chosen. `algo.kind` may have replaced it with another class.
     """
+    from rltrain.algorithms.lookup import settings_class
+
     if not isinstance(algo := values.get("algo"), dict):
         return
     kind = algo.get("kind")
     if "${" in str(kind):
         kind = from_omega(to_omega(values), resolve=True)["algo"]["kind"]
-    schema = settings_class(kind)
-    defaults = schema.defaults()
-    if yaml_kind not in (None, kind) and schema.model_fields:
-        yaml_schema = settings_class(yaml_kind)
+    defaults = settings_class(algo | {"kind": kind}).defaults()
+    if yaml_kind not in (None, kind):
+        schema = settings_class({"kind": kind})  # without the keys of extensions
+        yaml_schema = settings_class({"kind": yaml_kind})
         if algo.get("name") in shipped_names("algo") and not _fits(schema, yaml_schema, algo):
             raise InputError(
                 f"algo.kind={kind} does not fit algo={algo['name']}: it builds on "
@@ -49,15 +51,6 @@ def add_algorithm_defaults(values: dict[str, Any], yaml_kind: str | None, explic
             defaults |= yaml_schema.defaults()
     labels = {name: algo[name] for name in ("name", "kind") if name in algo}
     _fill(algo, labels | defaults, "algo", explicit_keys)
-
-
-def settings_class(kind: Any) -> type[Schema]:
-    """Import the algorithm that `algo.kind` names, and return its settings class."""
-    from rltrain.algorithms.lookup import find_algorithm  # imported late, because it imports torch
-
-    schema = get_type_hints(find_algorithm(kind))["settings"]
-    # Parsing the settings refuses any other annotation, with the remedy.
-    return schema if isinstance(schema, type) and issubclass(schema, Schema) else Schema
 
 
 def _fill(section: dict[str, Any], defaults: dict[str, Any], heading: str, explicit_keys: Collection[str]) -> None:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.config.composer.sources import CONF, shipped_names
-from rltrain.config.defaults import settings_class
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError, suggest
 from rltrain.schema import Schema
@@ -57,6 +56,17 @@ def algorithm_values(name: str) -> dict[str, Any]:
 
 
 def algorithm_keys(name: str) -> dict[str, tuple[str, str]]:
+    from rltrain.algorithms.lookup import settings_class  # imported late, because it imports torch
+
     values = algorithm_values(name)
-    keys = describe_keys(settings_class(values.get("kind")), values)
+    return class_keys(settings_class(values), values)
+
+
+def class_keys(schema: Any, values: dict[str, Any]) -> dict[str, tuple[str, str]]:
+    """Describe the keys of an algorithm's settings class, and those that would add an extension to it."""
+    from rltrain.algorithms.lookup import possible_extensions
+
+    keys = describe_keys(schema, values)
+    for switch, description in possible_extensions(schema).items():
+        keys.setdefault(switch, ("false", description))
     return {f"algo.{key}": entry for key, entry in keys.items() if key not in ("name", "kind")}

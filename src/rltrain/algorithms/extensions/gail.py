@@ -12,7 +12,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations, ExtensionKeys
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    Demonstrations,
+    ExtensionKeys,
+    final_key,
+)
 from rltrain.data.datasets.endings import ExpertEndings, find_endings
 from rltrain.data.datasets.loading import has_masks, load_dataset
 from rltrain.data.replay.samplers import uniform_indices
@@ -25,7 +30,7 @@ from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import NetworkSettings, Widths
 from rltrain.optim.rules import ADAM_BETAS
 from rltrain.runtime.transfers import host_copy, send
-from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind
+from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, key
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
 
@@ -34,26 +39,34 @@ NEUTRAL_REWARD = math.log(2)
 
 
 class GAILKeys(ExtensionKeys):
-    demonstrations: Demonstrations = None
-    use_actions: bool = True
-    use_masks: bool = True
-    absorbing_states: bool = True
-    observation_key: str | None = None
-    task_reward_share: Fraction = 0.0
-    discriminator_hidden: Widths = [100, 100]  # noqa: RUF012
-    discriminator_lr: Positive = 3e-4
-    discriminator_lr_schedule: ScheduleKind | None = None
-    discriminator_lr_final: NonNegative | None = None
-    discriminator_updates: Count = 10
-    discriminator_batch_size: Count = 64
-    gradient_penalty_coef: NonNegative = 0.0
+    demonstrations: Demonstrations = key(None, "The expert's Minari dataset, as a local id, a path or a list of them.")
+    use_actions: bool = key(
+        True, "Whether the discriminator judges (s, a). If false, it judges (s, s'), and the expert needs no actions."
+    )
+    use_masks: bool = key(True, "Whether the discriminator also sees which actions were legal.", needs="use_actions")
+    absorbing_states: bool = key(
+        True, "Whether the discriminator judges where and how often episodes terminate. false favours staying alive."
+    )
+    observation_key: str | None = key(None, "An entry of the observation or info that the discriminator reads as s.")
+    task_reward_share: Fraction = key(
+        0.0, "The env's share of the reward, from 0 (imitation only) to 1. normalize_reward scales only that share."
+    )
+    discriminator_hidden: Widths = key([100, 100], "The widths of the discriminator's layers.")
+    discriminator_lr: Positive = key(3e-4, "The discriminator's learning rate, for plain Adam with no gradient clip.")
+    discriminator_lr_schedule: ScheduleKind | None = key(
+        None,
+        "How discriminator_lr moves to discriminator_lr_final: constant, linear, cosine or exponential. "
+        "With null, it is constant, or adapts with lr if lr_schedule=adaptive.",
+    )
+    discriminator_lr_final: NonNegative | None = final_key("discriminator_lr", None, needs="discriminator_lr_schedule")
+    discriminator_updates: Count = key(10, "The discriminator's gradient steps for each rollout.")
+    discriminator_batch_size: Count = key(64, "The discriminator's batch has this many steps from each side.")
+    gradient_penalty_coef: NonNegative = key(
+        0.0, "The weight of a penalty on the discriminator's squared gradient at the expert's steps."
+    )
 
     data_parallel: ClassVar = False
     changes_reward: ClassVar = True
-    switches: ClassVar[dict[str, tuple[str, ...]]] = {
-        "discriminator_lr_schedule": ("discriminator_lr_final",),
-        "use_actions": ("use_masks",),
-    }
 
     @classmethod
     def why_not_for(cls, schema: type[AlgorithmSettings]) -> str | None:

@@ -7,7 +7,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rltrain.algorithms.on_policy.base import OnPolicy, OnPolicySettings
-from rltrain.algorithms.settings import BETA_KEYS, AlgorithmSettings, ExtensionKeys
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    ExtensionKeys,
+    final_key,
+    schedule_key,
+)
 from rltrain.data.replay.priorities import Priorities
 from rltrain.data.replay.ring import Columns
 from rltrain.data.replay.samplers import ended_episodes
@@ -16,40 +21,30 @@ from rltrain.errors import InputError
 from rltrain.maths.returns import discounted_sum
 from rltrain.maths.trees import Tensors, take
 from rltrain.networks.settings import NetworkSettings
-from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Whole
+from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Whole, key
 from rltrain.spaces.agents import Spaces
 
 # Dividing by the count of valid samples alone would let a handful of them take a full-sized step.
 MIN_VALID = 64
 
+_ON = "imitation_updates"
+_PRIORITIES = (_ON, "priority_alpha")
+
 
 class SILKeys(ExtensionKeys):
-    buffer_size: Count = 100_000
-    imitation_updates: Whole = 4
-    imitation_batch_size: Count = 512
-    imitation_entropy_coef: NonNegative = 0.01
-    imitation_value_coef: NonNegative = 0.005
-    advantage_clip: Positive | None = 1.0
-    only_rewarded: bool = False
-    priority_alpha: Fraction = 0.6
-    priority_beta: Fraction = 0.1
-    priority_beta_schedule: ScheduleKind = "constant"
-    priority_beta_final: Fraction | None = 1.0
+    imitation_updates: Whole = key(4, "The self-imitation gradient steps after each on-policy update.")
+    buffer_size: Count = key(100_000, "The number of env steps that the replay buffer keeps.", needs=_ON)
+    imitation_batch_size: Count = key(512, "The number of env steps in a self-imitation batch.", needs=_ON)
+    imitation_entropy_coef: NonNegative = key(0.01, "The weight of the entropy bonus in self-imitation.", needs=_ON)
+    imitation_value_coef: NonNegative = key(0.005, "The weight of the critic's loss in self-imitation.", needs=_ON)
+    advantage_clip: Positive | None = key(1.0, "The return minus the value is clipped to this, unless null.", needs=_ON)
+    only_rewarded: bool = key(False, "Whether only episodes with a positive reward are imitated.", needs=_ON)
+    priority_alpha: Fraction = key(0.6, "The exponent of priorities. With 0, sampling is uniform.", needs=_ON)
+    priority_beta: Fraction = key(0.1, "The exponent of importance weights. 1 removes all bias.", needs=_PRIORITIES)
+    priority_beta_schedule: ScheduleKind = schedule_key("priority_beta", "constant", needs=_PRIORITIES)
+    priority_beta_final: Fraction | None = final_key("priority_beta", 1.0, needs=_PRIORITIES)
 
     data_parallel: ClassVar = False
-    switches: ClassVar = {
-        "priority_alpha": BETA_KEYS,
-        "imitation_updates": (
-            "buffer_size",
-            "imitation_batch_size",
-            "imitation_entropy_coef",
-            "imitation_value_coef",
-            "advantage_clip",
-            "only_rewarded",
-            "priority_alpha",
-            *BETA_KEYS,
-        ),
-    }
 
     @classmethod
     def why_not_for(cls, schema: type[AlgorithmSettings]) -> str | None:

@@ -10,7 +10,13 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.extensions.hooks import ActorOutput
-from rltrain.algorithms.settings import BETA_KEYS, AlgorithmSettings, action_incompatibility, sequence_batch_warnings
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    action_incompatibility,
+    final_key,
+    schedule_key,
+    sequence_batch_warnings,
+)
 from rltrain.data.hindsight.sampler import HindsightSampler, check_goals
 from rltrain.data.replay.buffer import ReplayBuffer
 from rltrain.data.replay.samplers import NStepSampler, Transitions
@@ -23,40 +29,38 @@ from rltrain.networks.replay_encoders import HISTORY, RecurrentEncoder, ReplayEn
 from rltrain.networks.settings import NetworkSettings
 from rltrain.networks.targets import Network, Targets
 from rltrain.optim.optimizer import Optimizer
-from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole
+from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole, key
 from rltrain.spaces.agents import Spaces
 
 # Reward transforms, such as GAIL's discriminator, train once in so many updates, on a sample of so many stored steps.
 UPDATES_PER_REWARD_FIT = 128
 STEPS_PER_REWARD_FIT = 1024
 
+_PRIORITIES = ("prioritized", "priority_alpha")
+
 
 class OffPolicySettings(AlgorithmSettings):
-    batch_size: Count
-    buffer_size: Count
-    warmup_steps: Whole
-    random_steps: Whole | None
-    updates_per_step: Positive
-    tau: Fraction
-    n_step: Count
-    her: bool
-    her_goals: Count
-    prioritized: bool
-    priority_alpha: Fraction
-    priority_beta: Fraction
-    priority_beta_schedule: ScheduleKind
-    priority_beta_final: Fraction | None
+    buffer_size: Count = key(1_000_000, "The number of env steps that the replay buffer keeps.")
+    warmup_steps: Whole = key(1000, "The env steps before the first update.")
+    random_steps: Whole | None = key(None, "The first env steps, which take random actions. null is warmup_steps.")
+    updates_per_step: Positive = key(1.0, "The gradient steps for each env step, whatever env.num_envs is.")
+    tau: Fraction = key(0.005, "How far a target network moves at each of its updates. With 1, it is copied.")
+    n_step: Count = key(1, "The number of rewards that a target sums before it bootstraps.")
+    her: bool = key(
+        False, "Whether steps are relabelled with goals that were reached later (Andrychowicz et al. 2017)."
+    )
+    her_goals: Count = key(4, "The relabelled transitions for each real one (HER's k).", needs="her")
+    prioritized: bool = key(False, "Whether steps with large errors are replayed more often (Schaul et al. 2016).")
+    priority_alpha: Fraction = key(0.6, "The exponent of priorities. With 0, sampling is uniform.", needs="prioritized")
+    priority_beta: Fraction = key(0.4, "The exponent of importance weights. 1 removes all bias.", needs=_PRIORITIES)
+    priority_beta_schedule: ScheduleKind = schedule_key("priority_beta", "linear", needs=_PRIORITIES)
+    priority_beta_final: Fraction | None = final_key("priority_beta", 1.0, needs=_PRIORITIES)
 
     default_num_envs = 1
     learns_from_replay = True
     takes_box: ClassVar[bool] = False
     takes_discrete: ClassVar[bool] = False
     replays_sequences: ClassVar[bool] = True
-    switches: ClassVar = {
-        "prioritized": ("priority_alpha", *BETA_KEYS),
-        "priority_alpha": BETA_KEYS,
-        "her": ("her_goals",),
-    }
 
     def env_requests(self) -> dict[str, Any]:
         return {"info_keys": ("is_success",), "records_goals": True} if self.her else {}
@@ -87,12 +91,12 @@ class OffPolicySettings(AlgorithmSettings):
             check_goals(spaces)
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
-        found = sequence_batch_warnings(self.batch_size, network.memory.sequence_length if network.memory else 1)
+        warnings = sequence_batch_warnings(self.batch_size, network.memory.sequence_length if network.memory else 1)
         if total_steps <= self.warmup_steps:
-            found.append(
+            warnings.append(
                 f"nothing is learned within algo.warmup_steps={self.warmup_steps}. Lower it, or raise total_steps."
             )
-        return found
+        return warnings
 
     def extensions(self) -> list[str]:
         switches = {"hindsight": self.her, "prioritized": self.prioritized, f"{self.n_step}-step": self.n_step > 1}

@@ -6,20 +6,25 @@ from torch import Tensor
 from rltrain.algorithms.base import training_mode
 from rltrain.algorithms.off_policy.base import critic_regression
 from rltrain.algorithms.off_policy.sac import SAC, SACSettings
+from rltrain.algorithms.settings import Betas
 from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.trees import Tensors
 from rltrain.networks.batch_renorm import RenormalizedMLP
 from rltrain.networks.layers import MLP
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.settings import Widths
-from rltrain.schema import Count, Fraction, Whole
+from rltrain.schema import Count, Fraction, Positive, Whole, key
 
 
 class CrossQSettings(SACSettings):
-    critic_hidden: Widths | None
-    actor_delay: Count
-    batch_norm_momentum: Fraction
-    batch_norm_warmup: Whole
+    lr: Positive = 1e-3
+    adam_betas: Betas = [0.5, 0.999]  # noqa: RUF012
+    critic_hidden: Widths | None = key(
+        [1024, 1024], "The widths of the critics' layers. null is network.hidden. The paper's [2048, 2048] need a GPU."
+    )
+    actor_delay: Count = key(3, "The critic updates for each update of the actor and of alpha.")
+    batch_norm_momentum: Fraction = key(0.01, "A batch's share of the running statistics. Flax would call it 0.99.")
+    batch_norm_warmup: Whole = key(100_000, "The batches of plain batch norm before batch renormalisation begins.")
 
     takes = "bounded Box actions; one agent"
     takes_discrete = False

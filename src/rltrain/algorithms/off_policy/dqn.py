@@ -1,6 +1,6 @@
 """Deep Q-learning (Mnih et al. 2015), with each extension in Rainbow (Hessel et al. 2018) as a switch of its own."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings
-from rltrain.algorithms.settings import unused_epsilon_keys
+from rltrain.algorithms.settings import EpsilonGreedyKeys
 from rltrain.data.replay.return_range import return_range
 from rltrain.data.replay.samplers import Transitions
 from rltrain.data.rollout import Rollout
@@ -20,7 +20,7 @@ from rltrain.networks.q_networks import QNetwork
 from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder
 from rltrain.networks.settings import NetworkSettings
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Count, Fraction, Number, Positive, ScheduleKind
+from rltrain.schema import Count, Fraction, Number, Positive, key
 
 # Above this share of the targets' probability beyond the atoms, the user is warned.
 MAX_CLIPPED_TARGETS = 0.1
@@ -29,27 +29,35 @@ ATOM_MARGIN = 1.25
 STEPS_BETWEEN_FITS = 1024
 
 
-class DQNSettings(OffPolicySettings):
-    target_every: Count
-    loss: Literal["huber", "squared"]
-    epsilon: Fraction
-    epsilon_schedule: ScheduleKind
-    epsilon_final: Fraction | None
-    epsilon_span: Positive
-    double: bool
-    dueling: bool
-    noisy: bool
-    noisy_sigma: Positive
-    categorical: bool
-    atoms: Annotated[Count, Field(ge=2, le=1024)]
-    value_min: Number | None
-    value_max: Number | None
-    value_rescaling: bool
+class DQNSettings(EpsilonGreedyKeys, OffPolicySettings):
+    max_grad_norm: Positive | None = 10.0
+    horizon: Count = 4
+    batch_size: Count = 64
+    buffer_size: Count = 100_000
+    updates_per_step: Positive = 0.25
+    tau: Fraction = 1.0
+    target_every: Count = key(500, "The env steps between updates of the target network. Lower it if tau is below 1.")
+    loss: Literal["huber", "squared"] = key("huber", "The loss on the TD error: huber or squared.")
+    double: bool = key(False, "Whether the online network chooses the target's next action (van Hasselt et al. 2016).")
+    dueling: bool = key(False, "Whether the value and the advantages have separate streams (Wang et al. 2016).")
+    noisy: bool = key(False, "Whether the policy explores with noisy layers (Fortunato et al. 2018).")
+    noisy_sigma: Positive = key(0.5, "The initial scale of the noisy layers' noise.", needs="noisy")
+    categorical: bool = key(False, "Whether the network learns the return's distribution over atoms, as in C51.")
+    atoms: Annotated[Count, Field(ge=2, le=1024)] = key(51, "The number of atoms in C51.", needs="categorical")
+    value_min: Number | None = key(
+        -10.0, "The lowest discounted return that the atoms cover. null follows those in replay.", needs="categorical"
+    )
+    value_max: Number | None = key(
+        10.0, "The highest discounted return that the atoms cover. null follows those in replay.", needs="categorical"
+    )
+    value_rescaling: bool = key(
+        False,
+        "Whether the network learns about the value's square root, for widely varying rewards (Pohlen et al. 2018).",
+    )
 
     takes = "Discrete actions; one agent"
     takes_discrete = True
     has_critic_keys = False
-    switches: ClassVar = {"noisy": ("noisy_sigma",), "categorical": ("atoms", "value_min", "value_max")}
 
     @model_validator(mode="after")
     def _support_has_width(self) -> Self:
@@ -60,23 +68,25 @@ class DQNSettings(OffPolicySettings):
         return self
 
     def unused_keys(self) -> dict[str, str]:
-        unused = super().unused_keys() | unused_epsilon_keys(self)
+        unused = super().unused_keys()
         if self.categorical:
             unused["loss"] = "categorical is on"
         return unused
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
-        found = super().warnings(total_steps, network, num_envs)
+        warnings = super().warnings(total_steps, network, num_envs)
         if not (self.noisy or self.epsilon or (self.epsilon_final and self.epsilon_schedule != "constant")):
-            found.append("nothing explores after the warm-up. Set algo.epsilon and algo.epsilon_final, or algo.noisy.")
+            warnings.append(
+                "nothing explores after the warm-up. Set algo.epsilon and algo.epsilon_final, or algo.noisy."
+            )
         if self.tau < 1 and (lag := self.target_every / self.tau) > total_steps / 20:
-            found.append(
+            warnings.append(
                 f"the target network will lag by about {lag:,.0f} steps. With algo.tau, lower algo.target_every."
             )
-        return found
+        return warnings
 
     def extensions(self) -> list[str]:
-        switched_on = [key for key in ("double", "dueling", "noisy", "categorical") if getattr(self, key)]
+        switched_on = [name for name in ("double", "dueling", "noisy", "categorical") if getattr(self, name)]
         return switched_on + super().extensions()
 
     def outputs_per_action(self) -> int:

@@ -11,12 +11,12 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.layers import MLP, Linear, Nonlinearity
 from rltrain.networks.settings import Widths
-from rltrain.schema import Count
+from rltrain.schema import Count, key
 
 
 class QMIXSettings(VDNSettings):
-    mixing_width: Annotated[Count, Field(le=8192)]
-    hypernetwork_hidden: Widths
+    mixing_width: Annotated[Count, Field(le=8192)] = key(32, "The width of the mixer's hidden layer.")
+    hypernetwork_hidden: Widths = key([64], "The layer widths of the hypernetworks, which give the mixer its weights.")
 
     has_critic_keys = True
 

@@ -10,11 +10,13 @@ from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.quantiles import quantile_huber_loss
 from rltrain.maths.returns import rescale_value, unscale_value
 from rltrain.maths.trees import Tensors
-from rltrain.schema import Count
+from rltrain.schema import Count, Positive, key
 
 
 class QRDQNSettings(DQNSettings):
-    quantiles: Annotated[Count, Field(le=1024)]
+    optimizer_eps: Positive = 3.125e-4
+    max_grad_norm: Positive | None = None
+    quantiles: Annotated[Count, Field(le=1024)] = key(200, "The number of quantiles of each action's return.")
 
     @model_validator(mode="after")
     def _has_one_kind_of_distribution(self) -> Self:

@@ -15,7 +15,7 @@ from rltrain.networks.layers import MLP
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Number, Positive
+from rltrain.schema import Number, Positive, key
 
 LOG_STD_BOUNDS = (-20.0, 2.0)
 # The discrete paper asks for 0.98 of the most entropy, which keeps a policy with few actions close to random.
@@ -23,16 +23,20 @@ DISCRETE_ENTROPY_SHARE = 0.5
 
 
 class SACSettings(OffPolicySettings):
-    critic_lr: Positive | None
-    critic_max_grad_norm: Positive | None
-    alpha: Positive
-    learn_alpha: bool
-    target_entropy: Number | None
+    critic_lr: Positive | None = key(None, "The critics' learning rate, on lr's schedule. With null, it is lr.")
+    critic_max_grad_norm: Positive | None = key(None, "The critics' gradient clip. With null, it is max_grad_norm.")
+    alpha: Positive = key(1.0, "The weight of the entropy, or its initial value if it is learned.")
+    learn_alpha: bool = key(True, "Whether alpha is tuned so that the policy's entropy meets target_entropy.")
+    target_entropy: Number | None = key(
+        None,
+        "The entropy that alpha is tuned for. "
+        "null is minus the action's dimensions, or half of the highest possible entropy for discrete actions.",
+        needs="learn_alpha",
+    )
 
     takes = "bounded Box or Discrete actions; one agent"
     takes_box = True
     takes_discrete = True
-    switches: ClassVar = {"learn_alpha": ("target_entropy",)}
 
 
 class SAC(OffPolicy):

@@ -18,24 +18,33 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Count, NonNegative, Positive
+from rltrain.schema import Count, NonNegative, Positive, key
 
 
-class TD3Settings(OffPolicySettings):
-    critic_lr: Positive | None
-    critic_max_grad_norm: Positive | None
-    num_critics: Count
-    actor_delay: Count
-    bounds_coef: NonNegative
-    target_noise: NonNegative
-    target_noise_clip: NonNegative
-    noise: Literal["gaussian", "ou"]
-    noise_sigma: NonNegative
-    noise_theta: NonNegative
-    noise_dt: Positive
+class DeterministicActorSettings(OffPolicySettings):
+    """The keys that TD3 and TD7 share."""
+
+    actor_delay: Count = key(2, "The critic updates for each update of the actor, and in TD3 of the target networks.")
+    bounds_coef: NonNegative = key(
+        0.0, "The weight of a penalty on actor outputs beyond ±2.5 before the tanh, where the gradient vanishes."
+    )
+    target_noise: NonNegative = key(0.2, "The standard deviation of the noise that smooths the target's action.")
+    target_noise_clip: NonNegative = key(0.5, "The target action's noise is clipped to ± this.", needs="target_noise")
+    noise_sigma: NonNegative = key(0.1, "The scale of the exploration noise, in half-widths of the action space.")
 
     takes = "bounded Box actions; one agent"
     takes_box = True
+
+
+class TD3Settings(DeterministicActorSettings):
+    critic_lr: Positive | None = key(None, "The critics' learning rate, on lr's schedule. With null, it is lr.")
+    critic_max_grad_norm: Positive | None = key(None, "The critics' gradient clip. With null, it is max_grad_norm.")
+    num_critics: Count = key(2, "The number of critics. A target takes the lowest of their values.")
+    noise: Literal["gaussian", "ou"] = key(
+        "gaussian", "The exploration noise: gaussian, or ou for Ornstein-Uhlenbeck.", needs="noise_sigma"
+    )
+    noise_theta: NonNegative = key(0.15, "How strongly OU noise is pulled toward 0.", needs="noise_sigma")
+    noise_dt: Positive = key(1.0, "The time that passes for OU noise in one env step.", needs="noise_sigma")
 
     @model_validator(mode="after")
     def _ou_noise_does_not_overshoot(self) -> Self:
@@ -47,10 +56,6 @@ class TD3Settings(OffPolicySettings):
         unused = super().unused_keys()
         if self.noise == "gaussian":
             unused |= dict.fromkeys(("noise_theta", "noise_dt"), "noise is gaussian")
-        if not self.noise_sigma:
-            unused |= dict.fromkeys(("noise", "noise_theta", "noise_dt"), "noise_sigma is 0")
-        if not self.target_noise:
-            unused["target_noise_clip"] = "target_noise is 0"
         return unused
 
 

@@ -4,7 +4,7 @@ Actions are in [-1, 1] here.
 """
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -13,40 +13,47 @@ from torch.nn import functional as F
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.extensions.action_bounds import TANH_SATURATION, ActionBounds
-from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings
+from rltrain.algorithms.off_policy.base import OffPolicy
+from rltrain.algorithms.off_policy.td3 import DeterministicActorSettings
 from rltrain.data.replay.samplers import Transitions, ended_episodes
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors
 from rltrain.networks.sale import Actor, Embeddings, TwinCritics
 from rltrain.networks.targets import copy_weights, frozen_copy
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Count, Fraction, NonNegative, Whole
+from rltrain.schema import Count, Fraction, ScheduleKind, Whole, key
 
 # An env whose episodes never end would never learn. This many steps of it count as one, which passes.
 LONGEST_EPISODE = 10_000
 NO_TARGET_YET = 1e8
 
 
-class TD7Settings(OffPolicySettings):
-    embedding_size: Annotated[Count, Field(le=8192)]
-    target_every: Count
-    actor_delay: Count
-    bounds_coef: NonNegative
-    target_noise: NonNegative
-    target_noise_clip: NonNegative
-    noise_sigma: NonNegative
-    policy_checkpoints: bool
-    assessment_episodes: Count
-    assessment_after: Whole
-    record_discount: Fraction
+class TD7Settings(DeterministicActorSettings):
+    warmup_steps: Whole = 25_000
+    tau: Fraction = 1.0
+    prioritized: bool = key(
+        True,
+        "Whether steps with large errors are replayed more often. Errors below 1 count as 1 (loss-adjusted replay).",
+    )
+    priority_alpha: Fraction = 0.4
+    priority_beta: Fraction = 0.0
+    priority_beta_schedule: ScheduleKind = "constant"
+    embedding_size: Annotated[Count, Field(le=8192)] = key(256, "The width of the state and state-action embeddings.")
+    target_every: Count = key(250, "The targets and the fixed embeddings move after this many env steps' updates.")
+    policy_checkpoints: bool = key(
+        True, "Whether updates wait for episodes to end, and evaluation uses the policy whose worst return was best."
+    )
+    assessment_episodes: Count = key(
+        20, "The episodes that a policy must pass to become the policy checkpoint.", needs="policy_checkpoints"
+    )
+    assessment_after: Whole = key(
+        750_000, "Until this many env steps, one episode is enough to assess a policy.", needs="policy_checkpoints"
+    )
+    record_discount: Fraction = key(
+        0.9, "The return to beat is multiplied by this once, at assessment_after.", needs="policy_checkpoints"
+    )
 
-    takes = "bounded Box actions; one agent"
-    takes_box = True
     replays_sequences = False
-    switches: ClassVar = {
-        "target_noise": ("target_noise_clip",),
-        "policy_checkpoints": ("assessment_episodes", "assessment_after", "record_discount"),
-    }
 
 
 class TD7(OffPolicy):

@@ -12,14 +12,18 @@ from rltrain.maths.quantiles import quantile_huber_loss
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.settings import Widths
-from rltrain.schema import Count, Whole
+from rltrain.schema import Count, Whole, key
 
 
 class TQCSettings(SACSettings):
-    num_critics: Annotated[Count, Field(le=64)]
-    critic_hidden: Widths | None
-    quantiles: Annotated[Count, Field(ge=2, le=1024)]
-    dropped_quantiles: Whole
+    num_critics: Annotated[Count, Field(le=64)] = key(2, "The number of critics. The paper has 5.")
+    critic_hidden: Widths | None = key(
+        None, "The widths of the critics' layers. null is network.hidden. The paper has [512, 512, 512]."
+    )
+    quantiles: Annotated[Count, Field(ge=2, le=1024)] = key(25, "The number of quantiles that each critic learns.")
+    dropped_quantiles: Whole = key(
+        2, "A target drops this many of the highest pooled atoms for each critic. More makes it more pessimistic."
+    )
 
     takes = "bounded Box actions; one agent"
     takes_discrete = False

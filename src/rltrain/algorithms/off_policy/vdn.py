@@ -3,20 +3,30 @@
 The sum rises with each agent's value, so the team's best action is every agent's own best.
 """
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 from torch import Tensor
 
 from rltrain.algorithms.off_policy.dqn import DQN, DQNSettings
-from rltrain.algorithms.settings import action_incompatibility
+from rltrain.algorithms.settings import (
+    action_incompatibility,
+)
 from rltrain.data.replay.samplers import Transitions
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
+from rltrain.schema import Count, Positive
 from rltrain.spaces.agents import Spaces
 
 
 class VDNSettings(DQNSettings):
+    lr: Positive = 5e-4
+    batch_size: Count = 256
+    updates_per_step: Positive = 0.05
+    target_every: Count = 2000
+    loss: Literal["huber", "squared"] = "squared"
+    double: bool = True
+
     takes = "Discrete actions; several agents"
 
     @model_validator(mode="after")

@@ -3,13 +3,16 @@
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, Context
-from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    Demonstrations,
+)
 from rltrain.data.datasets.loading import load_dataset
 from rltrain.data.replay.storage import Storage
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors
 from rltrain.networks.settings import NetworkSettings
-from rltrain.schema import Count
+from rltrain.schema import Count, key
 from rltrain.spaces.agents import Spaces
 
 # Observations go into the normaliser's statistics this many at a time, which bounds the memory.
@@ -17,8 +20,8 @@ STEPS_AT_ONCE = 4096
 
 
 class OfflineSettings(AlgorithmSettings):
-    batch_size: Count
-    demonstrations: Demonstrations
+    horizon: Count = key(100, "The gradient steps between checks for whether to evaluate, log or save.")
+    demonstrations: Demonstrations = key(None, "The Minari dataset, as a local id, a path or a list of them.")
 
     default_num_envs = 1
     is_offline = True

@@ -14,11 +14,15 @@ from rltrain.maths.trees import Tensors, masked_mean
 from rltrain.networks.actor_critic import Torso
 from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Fraction
+from rltrain.schema import Fraction, Positive, ScheduleKind, key
 
 
 class BCSettings(OfflineSettings):
-    validation_share: Annotated[Fraction, Field(lt=1)]
+    lr: Positive = 1e-3
+    lr_schedule: ScheduleKind = "cosine"
+    validation_share: Annotated[Fraction, Field(lt=1)] = key(
+        0.1, "The share of the episodes, rounded down, that is held out from training and gives loss/validation."
+    )
 
     takes = "any actions; one agent or several; needs demonstrations"
     has_critic_keys = False

@@ -1,7 +1,7 @@
 """Implicit Q-learning: Kostrikov et al. 2022. It improves on a dataset without ever valuing an action outside it."""
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -11,7 +11,11 @@ from rltrain.algorithms.base import Context
 from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.off_policy.base import critic_regression
 from rltrain.algorithms.offline.base import Offline, OfflineSettings
-from rltrain.algorithms.settings import action_incompatibility
+from rltrain.algorithms.settings import (
+    action_incompatibility,
+    final_key,
+    schedule_key,
+)
 from rltrain.data.replay.samplers import NStepSampler, Transitions, uniform_indices
 from rltrain.maths.distributions import Categorical, Gaussian
 from rltrain.maths.quantiles import expectile_loss
@@ -19,26 +23,31 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.targets import Targets
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Fraction, NonNegative, Number, Positive, ScheduleKind
+from rltrain.schema import Fraction, NonNegative, Number, Positive, ScheduleKind, key
 from rltrain.spaces.agents import Spaces
 
 LOG_STD_BOUNDS = (-5.0, 2.0)
 
 
 class IQLSettings(OfflineSettings):
-    actor_lr: Positive
-    actor_lr_schedule: ScheduleKind
-    actor_lr_final: NonNegative | None
-    tau: Annotated[Positive, Field(le=1)]
-    expectile: Fraction
-    beta: NonNegative
-    max_weight: Positive
-    return_range: Positive | None
-    least_return_spread: Fraction
-    reward_shift: Number
+    actor_lr: Positive = key(3e-4, "The actor's learning rate. Q and V learn at lr.")
+    actor_lr_schedule: ScheduleKind = schedule_key("actor_lr", "cosine")
+    actor_lr_final: NonNegative | None = final_key("actor_lr", None)
+    tau: Annotated[Positive, Field(le=1)] = key(0.005, "How far the target critics move at each gradient step.")
+    expectile: Fraction = key(0.7, "The expectile that V learns. 0.5 values the data's policy, and 1 its best actions.")
+    beta: NonNegative = key(3.0, "The inverse temperature of the advantage weights. 0 is behaviour cloning.")
+    max_weight: Positive = key(100.0, "An advantage weight is clipped to this.")
+    return_range: Positive | None = key(
+        1000.0, "Rewards are scaled so that the data's best and worst returns are this far apart. null scales nothing."
+    )
+    least_return_spread: Fraction = key(
+        0.1,
+        "The data's best and worst returns count as at least this far apart, as a share of the most an episode pays.",
+        needs="return_range",
+    )
+    reward_shift: Number = key(0.0, "This is added to each reward, after return_range has scaled it.")
 
     takes = "bounded Box or Discrete actions; one agent; needs demonstrations"
-    switches: ClassVar = {"return_range": ("least_return_spread",)}
 
     def incompatibility(self, spaces: Spaces) -> str | None:
         if spaces.num_agents > 1:

@@ -7,12 +7,18 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.on_policy.base import OnPolicy, OnPolicySettings, Samples
+from rltrain.algorithms.settings import Optimizer
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors
+from rltrain.schema import Count, Fraction, Positive
 
 
 class A2CSettings(OnPolicySettings):
-    """It has no keys of its own."""
+    lr: Positive = 7e-4
+    optimizer: Optimizer = "rmsprop"
+    horizon: Count = 5
+    gae_lambda: Fraction = 1.0
+    normalize_advantage: bool = False
 
 
 class A2C(OnPolicy):

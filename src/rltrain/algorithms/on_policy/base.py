@@ -10,7 +10,13 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.extensions.hooks import ActorOutput
-from rltrain.algorithms.settings import AlgorithmSettings, action_incompatibility, sequence_batch_warnings
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    action_incompatibility,
+    final_key,
+    schedule_key,
+    sequence_batch_warnings,
+)
 from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
 from rltrain.maths.distributions import Distribution
@@ -23,41 +29,68 @@ from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHe
 from rltrain.networks.settings import NetworkSettings
 from rltrain.optim.optimizer import SeparateClip
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Count, Fraction, NonNegative, Number, Positive, ScheduleKind
+from rltrain.schema import Count, Fraction, NonNegative, Number, Positive, ScheduleKind, key
 from rltrain.spaces.actions import ActionSlot
 from rltrain.spaces.agents import Spaces
 
 
 class OnPolicySettings(AlgorithmSettings):
-    gae_lambda: Fraction
-    normalize_advantage: bool
-    value_coef: NonNegative
-    entropy_coef: NonNegative
-    entropy_coef_schedule: ScheduleKind
-    entropy_coef_final: NonNegative | None
-    critic_lr: Positive | None
-    critic_max_grad_norm: Positive | None
-    initial_log_std: Number | None
-    squash: bool
-    gsde: bool
-    gsde_every: Count | None
-    share_torso: bool | None
-    share_weights: bool
-    critic: Literal["own", "transformer", "state"]
-    critic_layers: Count
-    critic_heads: Count
-    team_value: bool
+    optimizer_eps: Positive = 1e-5
+    max_grad_norm: Positive | None = 0.5
+    horizon: Count = 128
+    batch_size: Count | None = key(  # type: ignore[assignment]
+        None,
+        "The env steps in a minibatch, each with all its agents. "
+        "null is the whole rollout, and auto a 16th of it, but at least 128.",
+    )
+    gae_lambda: Fraction = key(0.95, "GAE's λ. With 0 it bootstraps after one step, and with 1 it uses whole returns.")
+    normalize_advantage: bool = key(
+        True, "Whether advantages are standardised in each minibatch. auto does so if actor and critic share layers."
+    )
+    value_coef: NonNegative = key(
+        0.5, "The weight of the critic's loss. auto is 0.5, or 0.1 if actor and critic share layers."
+    )
+    entropy_coef: NonNegative = key(0.0, "The weight of the entropy bonus, which keeps the policy exploring.")
+    entropy_coef_schedule: ScheduleKind = schedule_key("entropy_coef", "constant")
+    entropy_coef_final: NonNegative | None = final_key("entropy_coef", None)
+    critic_lr: Positive | None = key(
+        None, "The critic's learning rate, on lr's schedule. With null, it is lr.", needs="value_coef"
+    )
+    critic_max_grad_norm: Positive | None = key(
+        None,
+        "A separate gradient clip for the critic. max_grad_norm then covers only the actor and any shared layers.",
+        needs="value_coef",
+    )
+    initial_log_std: Number | None = key(
+        None,
+        "The initial log standard deviation of continuous actions. null is 0, or -2 with gsde. "
+        "{gaussian: x} or {gsde: x} sets it for that kind of noise only.",
+    )
+    squash: bool = key(False, "Whether continuous actions pass through tanh, instead of being clipped.")
+    gsde: bool = key(False, "Whether continuous actions explore with state-dependent noise (Raffin et al. 2021).")
+    gsde_every: Count | None = key(
+        None, "The steps of each env between draws of gSDE's noise. With null, it draws once a rollout.", needs="gsde"
+    )
+    share_torso: bool | None = key(None, "Whether actor and critic share their layers. With null, only CNNs do.")
+    share_weights: bool = key(True, "Whether agents share weights. If false, each has its own network, loss and clip.")
+    critic: Literal["own", "transformer", "state"] = key(
+        "own",
+        "What the critic reads: its agent's observation (own), all agents' observations (transformer), "
+        "or the env's state() (state).",
+    )
+    critic_layers: Count = key(1, "The number of layers in the transformer critic.")
+    critic_heads: Count = key(2, "The number of attention heads in the transformer critic.")
+    team_value: bool = key(False, "Whether a central critic learns one value, of the team's mean reward.")
 
     takes = "any actions; one agent or several"
     default_num_envs = 16
     data_parallel = True
     continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde")
-    switches: ClassVar = {"gsde": ("gsde_every",), "value_coef": ("critic_lr", "critic_max_grad_norm")}
 
     @model_validator(mode="before")
     @classmethod
     def _log_std_of_this_noise(cls, values: Any) -> Any:
-        """A preset's is {gaussian: x} or {gsde: x}: a scale that was tuned for one noise is wrong for the other."""
+        """Pick this run's value from {gaussian: x, gsde: y}. A scale tuned for one noise is wrong for the other."""
         by_noise = values.get("initial_log_std")
         if not isinstance(by_noise, dict):
             return values
@@ -88,9 +121,9 @@ class OnPolicySettings(AlgorithmSettings):
         return network.encoder.endswith("_cnn") and self.critic != "state" and not is_asymmetric(network, spaces)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
-        for key in self.continuous_keys:
-            if getattr(self, key) and not spaces.continuous:
-                raise InputError(f"algo.{key} is for continuous actions, and this env's are discrete. Leave it out.")
+        for name in self.continuous_keys:
+            if getattr(self, name) and not spaces.continuous:
+                raise InputError(f"algo.{name} is for continuous actions, and this env's are discrete. Leave it out.")
         if self.share_torso and is_asymmetric(network, spaces):
             raise InputError("actor and critic read different keys, so they can share no layer: drop algo.share_torso.")
         if self.sequence_length(network) == 1 < self.longest_sequence(network):
@@ -100,24 +133,24 @@ class OnPolicySettings(AlgorithmSettings):
             raise InputError(f"algo.critic_heads={self.critic_heads} must divide the network's last width, {width}.")
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
-        found = []
+        warnings = []
         if self.gsde and (self.gsde_every or 0) > self.horizon:
-            found.append(f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}.")
+            warnings.append(f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}.")
         length = self.sequence_length(network)
         if 2 * length <= self.longest_sequence(network):
-            found.append(
+            warnings.append(
                 f"gradients flow back {length} steps, because sequences must divide algo.horizon={self.horizon}. "
                 f"For longer ones, set network.memory.sequence_length={self.horizon}."
             )
         if self.batch_size and self.batch_size < self.horizon * num_envs:
-            found += sequence_batch_warnings(self.batch_size, length)
-        return found
+            warnings += sequence_batch_warnings(self.batch_size, length)
+        return warnings
 
     def longest_sequence(self, network: NetworkSettings) -> int:
         return min(network.memory.sequence_length, self.horizon) if network.memory else 1
 
     def sequence_length(self, network: NetworkSettings) -> int:
-        """The longest that divides the horizon, within what the network asks for."""
+        """Return the longest sequence length that divides the horizon, up to `network.memory.sequence_length`."""
         return max(length for length in range(1, self.longest_sequence(network) + 1) if self.horizon % length == 0)
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:

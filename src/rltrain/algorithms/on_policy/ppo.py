@@ -3,7 +3,7 @@
 With several agents it is IPPO (`critic: own`) or MAPPO (a central critic), of Yu et al. 2022.
 """
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -11,26 +11,38 @@ from torch import Tensor
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.extensions.action_bounds import BEYOND_CLIP, ActionBounds
 from rltrain.algorithms.on_policy.base import OnPolicy, OnPolicySettings, Samples
+from rltrain.algorithms.settings import final_key, schedule_key
 from rltrain.data.rollout import Rollout
 from rltrain.maths.schedules import adapt_rate
 from rltrain.maths.trees import Tensors, take
-from rltrain.schema import Count, NonNegative, Positive, ScheduleKind
+from rltrain.schema import Count, NonNegative, Positive, ScheduleKind, key
 
 
 class PPOSettings(OnPolicySettings):
-    lr_schedule: ScheduleKind | Literal["adaptive"]  # type: ignore[assignment]
-    epochs: Count
-    clip_range: Positive
-    clip_range_schedule: ScheduleKind
-    clip_range_final: NonNegative | None
-    value_clip_range: Positive | None
-    target_kl: Positive | None
-    adaptive_kl: Positive
-    recompute_advantage: bool
-    bounds_coef: NonNegative
+    lr_schedule: ScheduleKind | Literal["adaptive"] = key(  # type: ignore[assignment]
+        "constant",
+        "How lr moves to lr_final: constant, linear, cosine or exponential. With adaptive, lr follows adaptive_kl.",
+    )
+    batch_size: Count | None = 256
+    epochs: Count = key(10, "The number of passes over each rollout.")
+    clip_range: Positive = key(0.2, "How far an action's probability ratio may move from 1 before it is clipped.")
+    clip_range_schedule: ScheduleKind = schedule_key("clip_range", "constant")
+    clip_range_final: NonNegative | None = final_key("clip_range", None)
+    value_clip_range: Positive | None = key(
+        None, "How far a value may move in one update before it is clipped. null never clips.", needs="value_coef"
+    )
+    target_kl: Positive | None = key(None, "An update ends early once a minibatch's KL(old, new) exceeds this.")
+    adaptive_kl: Positive = key(
+        0.01, "With lr_schedule=adaptive, lr changes after each epoch to keep the KL near this."
+    )
+    recompute_advantage: bool = key(False, "Whether advantages are computed again before each epoch, with new values.")
+    bounds_coef: NonNegative = key(
+        0.0,
+        "The weight of a penalty on action means beyond ±1.1, where the action's bounds are ±1. "
+        "With squash, it applies before the tanh.",
+    )
 
     continuous_keys = (*OnPolicySettings.continuous_keys, "bounds_coef")
-    switches: ClassVar = {"value_coef": ("value_clip_range",)}
 
     def unused_keys(self) -> dict[str, str]:
         unused = super().unused_keys()

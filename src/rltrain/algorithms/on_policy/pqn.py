@@ -6,7 +6,12 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, Context
-from rltrain.algorithms.settings import AlgorithmSettings, action_incompatibility, unused_epsilon_keys
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    EpsilonGreedyKeys,
+    Optimizer,
+    action_incompatibility,
+)
 from rltrain.data.rollout import Rollout
 from rltrain.maths.distributions import allowed_actions, epsilon_greedy, mask_out, one_hot
 from rltrain.maths.returns import q_lambda_returns
@@ -15,29 +20,26 @@ from rltrain.networks.layers import normalize_convolutions
 from rltrain.networks.q_networks import QNetwork
 from rltrain.networks.settings import NetworkSettings
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Count, Fraction, Positive, ScheduleKind
+from rltrain.schema import Count, Fraction, Positive, ScheduleKind, key
 from rltrain.spaces.agents import Spaces
 
 # Observation, action, target, and a weight that is 0 for an idle step: [samples, 1 agent, ...].
 Samples = tuple[Tensors, Tensor, Tensor, Tensor]
 
 
-class PQNSettings(AlgorithmSettings):
-    batch_size: Count
-    epochs: Count
-    q_lambda: Fraction
-    epsilon: Fraction
-    epsilon_schedule: ScheduleKind
-    epsilon_final: Fraction | None
-    epsilon_span: Positive
+class PQNSettings(EpsilonGreedyKeys, AlgorithmSettings):
+    lr_schedule: ScheduleKind = "linear"
+    optimizer: Optimizer = "radam"
+    max_grad_norm: Positive | None = 10.0
+    horizon: Count = 32
+    batch_size: Count = 128
+    epochs: Count = key(2, "The number of passes over each rollout.")
+    q_lambda: Fraction = key(0.65, "The λ of Q(λ). 0 is one-step Q-learning, and 1 uses the rollout's whole return.")
 
     takes = "Discrete actions; one agent"
     default_num_envs = 32
     default_layer_norm = True
     has_critic_keys = False
-
-    def unused_keys(self) -> dict[str, str]:
-        return super().unused_keys() | unused_epsilon_keys(self)
 
     def incompatibility(self, spaces: Spaces) -> str | None:
         return "it takes one agent" if spaces.num_agents > 1 else action_incompatibility(spaces, discrete=True)

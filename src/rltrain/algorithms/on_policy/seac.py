@@ -14,14 +14,15 @@ from rltrain.algorithms.on_policy.a2c import A2C, A2CSettings
 from rltrain.algorithms.on_policy.base import Samples
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors, Tree, tree_map
-from rltrain.schema import NonNegative
+from rltrain.schema import NonNegative, key
 from rltrain.spaces.agents import Spaces
 
 
 class SEACSettings(A2CSettings):
-    share_weights: Literal[False]
-    normalize_advantage: Literal[False]  # a learner's own spread says nothing of its advantages on others' steps
-    shared_experience_coef: NonNegative
+    share_weights: Literal[False] = False
+    # The standard deviation of an agent's own advantages is no scale for its advantages on other agents' steps.
+    normalize_advantage: Literal[False] = False
+    shared_experience_coef: NonNegative = key(1.0, "The weight of the other agents' steps. With 0, this is IAC.")
 
     takes = "any actions; several agents"
 

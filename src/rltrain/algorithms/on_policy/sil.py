@@ -3,9 +3,12 @@
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.extensions.self_imitation import SelfImitation, SILKeys
 from rltrain.algorithms.on_policy.a2c import A2C, A2CSettings
+from rltrain.schema import NonNegative
 
 
 class SILSettings(SILKeys, A2CSettings):
+    entropy_coef: NonNegative = 0.01
+
     takes = "any actions; one agent"
 
 

@@ -86,6 +86,7 @@ class _Composition:
     algorithm_keys: set[str] = field(default_factory=set)  # a user's algorithm sets these over its ancestors' presets
     hydra_keys: set[str] = field(default_factory=set)  # Hydra's own keys that the user's files set
     family_stack: str | None = None  # the stack that wrappers=auto stands for
+    algorithm_files: list[str] = field(default_factory=list)  # the shipped ones, such as _on_policy and ppo
     yaml_kind: str | None = None  # the algo.kind in the last shipped file
     config_name: str = PRIMARY
     hydra_overrides: list[str] = field(default_factory=list)  # the overrides that Hydra itself was given
@@ -358,6 +359,7 @@ class Loader(ConfigLoaderImpl):
                 getattr(entry, "group", "").lstrip("/") for entry in result.defaults_list or []
             }
         elif path.startswith("algo/"):
+            self.state.algorithm_files.append(path.removeprefix("algo/"))
             self.state.yaml_kind = OmegaConf.select(result.config, "algo.kind", default=self.state.yaml_kind)
         elif path.startswith("preset/") and isinstance(result.config, DictConfig):
             # Choosing a group replaces the preset's values for it: a preset's widths were tuned for its own network.
