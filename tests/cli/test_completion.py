@@ -18,6 +18,8 @@ import pytest
         ("rltrain algo=ppo run_dir=runs/b", ["run_dir=runs/b/"]),
         ("rltrain algo=ppo algo.epo", ["algo.epochs="]),
         ("rltrain algo=c51 preset=plain algo.atoms=", ["algo.atoms=51"]),
+        ("rltrain algo=sac algo.gai", ["algo.gail="]),
+        ("rltrain algo=sac algo.gail=true algo.use_m", ["algo.use_masks="]),
         ("rltrain eval.epi", ["eval.episodes="]),
         ("rltrain resume runs/a eval.epi", ["eval.episodes="]),
         ("rltrain algo=sa", ["algo=sac"]),

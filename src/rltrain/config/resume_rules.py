@@ -1,6 +1,6 @@
 """Which of a run's settings a resume may change, and why it may not change the others."""
 
-from typing import Any, get_type_hints
+from typing import Any
 
 from rltrain.config.keys import holds_arguments
 from rltrain.config.settings import RunSettings
@@ -19,6 +19,7 @@ FIXED_IN_ALGORITHMS = {
     **dict.fromkeys(("learn_alpha", "num_critics", "critic_hidden", "embedding_size", "policy_checkpoints"), _SHAPES),
     **dict.fromkeys(("mixing_width", "hypernetwork_hidden", "discriminator_hidden"), _SHAPES),
     **dict.fromkeys(("use_actions", "use_masks", "absorbing_states", "observation_key"), _SHAPES),
+    **dict.fromkeys(("gail", "sil"), "it decides which networks and buffers the checkpoint holds"),
     "optimizer": "the stored moments belong to that optimiser",
     "validation_share": "it decides which episodes the weights have been trained on",
 }
@@ -38,11 +39,10 @@ def _shipped_key(key: str, settings: RunSettings) -> str | None:
     section, _, name = key.partition(".")
     if section != "algo":
         return None
-    from rltrain.algorithms.lookup import find_algorithm  # it brings torch
+    from rltrain.algorithms.lookup import EXTENSIONS, settings_class  # it brings torch
 
-    schema = get_type_hints(find_algorithm(settings.algo["kind"]))["settings"]
-    shipped = next(base for base in schema.__mro__ if base.__module__.startswith("rltrain."))
-    return name if name in shipped.model_fields else None
+    shipped = [base for base in settings_class(settings.algo).__mro__ if base.__module__.startswith("rltrain.")]
+    return name if name in EXTENSIONS or any(name in getattr(base, "model_fields", ()) for base in shipped) else None
 
 
 def alters_steps(key: str) -> bool:

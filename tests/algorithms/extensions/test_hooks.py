@@ -6,13 +6,14 @@ import pytest
 import torch
 from by_hand import rollout_of
 from dataset_envs import Ledge, write_dataset
-from harness import Parts, assert_resumes_exactly, rows, slow, train
+from harness import Parts, assert_resumes_exactly, rows, settings, slow, train
 from pytest import approx
 from recipes import ALGORITHMS, LEARNING, SMALL, demonstrate, first_fit, keys
 from toy_envs import Recall
 
 import rltrain
 from rltrain.collection.offline_collector import NoEnvs, OfflineCollector
+from rltrain.runs.folder import RunFolder
 
 GAIL = "algo.gail=true algo.demonstrations=shown"
 QUICK_DISCRIMINATOR = "algo.discriminator_lr=1e-2 algo.discriminator_updates=30 algo.discriminator_hidden=[16]"
@@ -132,3 +133,29 @@ def test_a_pair_that_cannot_work_is_refused(line, named, cli):
     show_cartpole()
     result = cli(f"env=CartPole env.backend=sync algo.horizon=4 total_steps=8 {line}")
     assert result.code != 0 and named in " ".join(result.err.split())
+
+
+@pytest.mark.parametrize(("name", "switch", "fixed"), [("sac", GAIL, "use_masks"), ("ppo", "algo.sil=true", "gsde")])
+def test_a_run_with_an_extension_continues_and_repeats_but_keeps_its_switch(name, switch, fixed, cli):
+    show_cartpole()
+    line = f"{small(name)} {switch} threads=1 compile=false run_dir=r"
+    assert cli(f"{line} total_steps=32").code == cli(f"{line} total_steps=64").code == 0
+    assert cli("resume r total_steps=96 algo.lr=1e-4").code == 0
+    stored = RunFolder("r").read_config()["algo"]
+    assert settings("+experiment=r/config.yaml").algo == stored
+    for key in (switch.partition("=")[0].removeprefix("algo."), fixed):
+        result = cli(f"resume r total_steps=128 algo.{key}={not stored[key]}")
+        assert result.code == 2 and f"algo.{key}" in result.err
+
+
+def test_a_resume_cannot_add_an_extension(cli):
+    train(f"{small('a2c')} total_steps=32 run_dir=r")
+    result = cli("resume r total_steps=64 algo.sil=true")
+    assert result.code == 2 and "algo.sil" in result.err and "checkpoint" in result.err
+
+
+def test_help_lists_the_extensions_that_an_algorithm_can_take(cli):
+    def switches(name):
+        return {"algo.gail", "algo.sil"} & set(cli(f"algo={name} --help").out.split())
+
+    assert [switches(name) for name in ("ppo", "sac", "bc")] == [{"algo.gail", "algo.sil"}, {"algo.gail"}, set()]
