@@ -176,7 +176,7 @@ def new_defaults(monkeypatch):
     def changed(path):
         values, text = read_yaml(path)
         if path.name == "_on_policy.yaml":
-            values |= {"value_coef": 0.123, "normalize_advantage": not values["normalize_advantage"]}
+            values |= {"value_coef": 0.123, "normalize_advantage": False}
         elif "preset" in path.parts and "algo" in values:
             values["algo"]["gamma"] = 0.5
         elif path.name == "mujoco.yaml" and "wrappers" in path.parts:
