@@ -82,11 +82,12 @@ def test_interpolations_and_overrides_of_list_items_reach_defaults():
     assert settings("preset=plain run_dir=${algo.epochs}_${eval.episodes}").run_dir == "10_10"
     assert settings("network=gru hydra.run.dir=size${network.memory.size}").run_dir == "size64"
     assert settings("preset=plain algo.critic_lr=${.lr}").algo["critic_lr"] == 3e-4
+    assert settings("env.name=task${seed}").env.name == "task0"
     assert settings("algo.adam_betas.0=0.5").algo["adam_betas"] == [0.5, 0.999]
     assert settings("").algo["adam_betas"] == [0.9, 0.999]
 
 
-@pytest.mark.parametrize("name", ["seed", "eval.episodes", "env.id", "algo.epochs", "algo.lr"])
+@pytest.mark.parametrize("name", ["seed", "eval.episodes", "algo.epochs", "algo.lr"])
 def test_a_key_that_was_removed_is_refused_and_does_not_take_its_default(name):
     with pytest.raises(InputError, match=f"{name} is missing"):
         settings(f"~{name}")

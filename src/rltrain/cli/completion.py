@@ -41,7 +41,7 @@ class _CompletingLoader(Loader):
     def add_algorithm_defaults(self, values: dict[str, Any], is_needed: bool) -> None:
         defaults = json.loads((_HELP / "algorithm_keys.json").read_text(encoding="utf-8"))
         if isinstance(algo := values.get("algo"), dict):
-            keys = next((defaults[name] for name in reversed(self.state.algorithm_files) if name in defaults), {})
+            keys: Any = next((defaults[name] for name in reversed(self.state.algorithm_files) if name in defaults), {})
             for switch in algo:
                 keys |= defaults.get(f"algo.{switch}", {})
             values["algo"] = keys | algo

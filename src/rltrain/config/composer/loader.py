@@ -16,7 +16,7 @@ from typing import Any
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.default_element import ResultDefault
 from hydra.core.override_parser.types import Override
-from hydra.core.utils import env_override, setup_globals
+from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
@@ -51,12 +51,13 @@ from rltrain.config.composer.hydra_keys import (
     keys_in,
 )
 from rltrain.config.composer.job_request import AUTOMATIC_ENTRY, KIND_ENTRY, TYPED_ENTRY
+from rltrain.config.composer.key_overrides import env_kwargs, keys_set_by, set_keys, sets_key
 from rltrain.config.composer.presets import find_preset, is_namesake, stays_in_folder
 from rltrain.config.composer.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
 from rltrain.config.composer.sweeper_params import params_as_overrides, set_params, sets_params
-from rltrain.config.defaults import add_algorithm_defaults, add_run_defaults
-from rltrain.config.keys import ABSENT, assign, find, flatten, lay_over
-from rltrain.config.omega import escaped, from_omega, to_omega
+from rltrain.config.defaults import add_algorithm_defaults
+from rltrain.config.keys import flatten
+from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import first_of_sweep, parse, quote, with_secrets_by_name
 from rltrain.envs import catalog
 from rltrain.errors import InputError, suggest
@@ -73,6 +74,7 @@ _IDENTITY = {
     "wrappers": "wrappers",
     "preset": "preset",
 }
+_ENV_LABELS = ("id", "name", "family")
 _NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
 
 
@@ -158,7 +160,7 @@ class Loader(ConfigLoaderImpl):
         self._extend_search_path(config_name, overrides)  # first, since `glob` lists the folders that this adds
         overrides = parse(list(map(first_of_sweep, overrides)))
         cfg = self._compose(config_name, overrides)
-        on_command_line = {key for key in _keys_set_by(overrides) if key == "run_dir" or key.startswith("hydra")}
+        on_command_line = {key for key in keys_set_by(overrides) if key == "run_dir" or key.startswith("hydra")}
         keys = {key for key in self.state.hydra_keys | on_command_line if not key.startswith(("run_dir", LAUNCHED_KEY))}
         check_keys(cfg.hydra, keys)
         if cfg.hydra.mode != RunMode.MULTIRUN:
@@ -203,18 +205,17 @@ class Loader(ConfigLoaderImpl):
         parts = [part for part in tree.defaults if may_choose_preset(part.config_path or "", repository)]
         draft = self._compose_config_from_defaults_list(parts, repository)
 
-        env = _env_keys(draft, overrides)
-        entry = catalog.find(str(env.get("id")))
-        name = env.get("name") or entry.name
-        family = env.get("family") or entry.family
-        kwargs = env.get("kwargs")
-        self.state.family_stack = catalog.default_stack(entry, family, kwargs if isinstance(kwargs, DictConfig) else {})
+        env = {key: commanded.get(f"env.{key}", OmegaConf.select(draft, f"env.{key}")) for key in _ENV_LABELS}
+        entry = catalog.find(str(env["id"]))
+        name: Any = env["name"] or entry.name
+        family: Any = env["family"] or entry.family
+        self.state.family_stack = catalog.default_stack(entry, family, env_kwargs(draft, overrides))
         asked = str(commanded.get("preset", preset_in_files) or "none")
         asked = asked.lower() if asked.lower() in shipped_names("preset") else asked
         algo = str(OmegaConf.select(draft, "algo.name"))
         files = [part.config_path or "" for part in reversed(tree.defaults)]
         ancestry = [algo, *(path.removeprefix("algo/") for path in files if path.startswith("algo/"))]
-        is_other_env = not env.get("name") and is_namesake(entry, ancestry)
+        is_other_env = not env["name"] and is_namesake(entry, ancestry)
         preset = find_preset(asked, ancestry, None if is_other_env else name, family, repository)
         if algo not in shipped_names("algo") and not preset.startswith(f"{algo}/"):
             keys = self.state.explicit_keys
@@ -225,19 +226,22 @@ class Loader(ConfigLoaderImpl):
 
         self.state.choices = CommandedChoices(commanded)
         cfg = self._compose_files(config_name, lines)
-        # The preset is named for this algorithm, even an ancestor's, so that moving its file changes no run.
-        label = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
-        self._set_keys(cfg, overrides, {"preset": label, "env.id": entry.id, "env.name": name, "env.family": family})
+        for override in filter(sets_params, overrides):
+            set_params(cfg, override)
+        set_keys(cfg, overrides, self.add_algorithm_defaults)
+        with open_dict(cfg):
+            # The preset is named for this algorithm, even an ancestor's, so that moving its file changes no run.
+            cfg.preset = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
+            cfg.env.update(id=entry.id, name=name, family=family)
         if "env" in self.state.chosen_groups:
             self.state.explicit_keys = dict.fromkeys(entry.identity()) | self.state.explicit_keys
-        self._record_choices(
-            cfg, overrides, {"preset": asked, "wrappers": tree.overrides.known_choices.get("wrappers")}
-        )
+        wrappers = tree.overrides.known_choices.get("wrappers")
+        self._record_choices(cfg, overrides, {"preset": asked, "wrappers": wrappers})
         return cfg
 
     def _overrides_for_hydra(self, config_name: str, overrides: list[Override]) -> tuple[str, list[str]]:
         """Return the primary config's name, and the overrides that Hydra applies itself, except for the preset."""
-        lines = [self._spell_for_hydra(each) for each in overrides if not (_sets_key(each) or sets_params(each))]
+        lines = [self._spell_for_hydra(each) for each in overrides if not (sets_key(each) or sets_params(each))]
         primary = self.repository.load_config(config_name)
         assert primary is not None
         if primary.provider != SHIPPED and stands_alone(primary):
@@ -261,36 +265,15 @@ class Loader(ConfigLoaderImpl):
                 log.warning("%s", notice)
         return cfg
 
-    def _set_keys(self, cfg: DictConfig, overrides: list[Override], labels: dict[str, Any]) -> None:
-        """Add the defaults, the overrides of single keys and the `labels` to the composed files."""
-        for override in filter(sets_params, overrides):
-            set_params(cfg, override)
-        values = from_omega(cfg)
-        hydra = values.pop("hydra")
-        add_run_defaults(values)
-        changing_defaults = [override for override in overrides if _changes_algorithm_default(override)]
-        _apply(values, [override for override in overrides if override not in changing_defaults])
-        is_needed = bool(changing_defaults or re.search(r"\$\{[^}]*algo", repr([values, hydra])))
-        variables = {name: str(text) for name, text in hydra["job"]["env_set"].items() if "${" not in str(text)}
-        with env_override(variables):  # a user's algorithm may read them as it is imported
-            self.add_algorithm_defaults(values, is_needed)
-        _apply(values, changing_defaults)
-        for key in labels.keys() - {override.key_or_group for override in overrides if override.is_delete()}:
-            assign(values, key, labels[key])
-        with open_dict(cfg):
-            for key in [key for key in cfg if key != "hydra"]:
-                del cfg[key]
-            cfg.merge_with(to_omega(values))
-
     def add_algorithm_defaults(self, values: dict[str, Any], is_needed: bool) -> None:
-        """This imports torch, so it is left to `job_values` unless an override or an interpolation needs them now."""
+        """Add the algorithm's defaults if they are needed now. Otherwise `job_values` adds them, and imports torch."""
         if is_needed:
             add_algorithm_defaults(values, self.state.yaml_kind)
 
     def _record_choices(self, cfg: DictConfig, overrides: list[Override], options: dict[str, Any]) -> None:
         """Write what the user chose and set into `hydra.runtime.choices`, where a launcher's job finds it too."""
         identities = [_IDENTITY[group] for group in self.state.chosen_groups & set(_IDENTITY)]
-        on_command_line = _keys_set_by([override for override in overrides if _sets_key(override)])
+        on_command_line = keys_set_by([override for override in overrides if sets_key(override)])
         explicit_keys = dict.fromkeys(identities) | self.state.explicit_keys | dict.fromkeys(on_command_line)
         choices = cfg.hydra.runtime.choices
         with open_dict(cfg.hydra):
@@ -388,48 +371,3 @@ class Loader(ConfigLoaderImpl):
             causes = [str(cause).strip().replace(":\n", ": ", 1) for cause in (error, error.__cause__) if cause]
             detail = [cause.splitlines()[0] for cause in causes if cause]
             raise InputError(": ".join(detail)) from None
-
-
-def _sets_key(override: Override) -> bool:
-    """Return whether the override sets or removes one of rltrain's keys, rather than a group or a key of Hydra's."""
-    key = override.key_or_group
-    is_choice = key in (*GROUPS, "experiment") and not isinstance(override.value(), dict)
-    return not (is_choice or key.startswith("hydra") or "/" in key or override.package)
-
-
-def _changes_algorithm_default(override: Override) -> bool:
-    """Return whether the override removes a key of the algorithm, or sets only a part of its value."""
-    key = override.key_or_group
-    return key.startswith("algo.") and (override.is_delete() or key.count(".") > 1)
-
-
-def _env_keys(draft: DictConfig, overrides: list[Override]) -> Any:
-    """Return the `env` section of the first pass, with the command line's values."""
-    values = from_omega(draft)
-    _apply(values, [each for each in overrides if each.key_or_group.startswith("env.") and not each.is_delete()])
-    env = to_omega(values).get("env")
-    return env if isinstance(env, DictConfig) else {}
-
-
-def _apply(values: dict[str, Any], overrides: list[Override]) -> None:
-    """Apply the overrides of single keys. Hydra would take the 0 of `bonus.0` for text, beside a user's own key 0.
-
-    No key needs a `+`, since the settings classes refuse an unknown one, and suggest the nearest name.
-    """
-    for override in filter(_sets_key, overrides):
-        key = override.key_or_group
-        if override.is_delete():
-            if find(values, key) is ABSENT:
-                raise InputError(f"there is no {key} to remove. `rltrain --cfg job` shows what is set.")
-            if override.value() not in (None, find(values, key)):
-                raise InputError(f"{override.input_line} removes nothing, since {key} has another value.")
-            assign(values, key, ABSENT)
-        elif key in ("algo.name", "network.name"):
-            raise InputError(f"{key} only labels what is chosen. Write {key.removesuffix('.name')}={override.value()}.")
-        else:
-            lay_over(values, key, override.value())
-
-
-def _keys_set_by(overrides: list[Override]) -> set[str]:
-    values = {override.key_or_group: override.value() for override in overrides if "/" not in override.key_or_group}
-    return set(flatten(values))
