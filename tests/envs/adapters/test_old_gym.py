@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from harness import SMALL, summary, train
 
+from rltrain.envs.building.construction import adapt_env
 from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError
 
@@ -49,7 +50,7 @@ gym.register("Late-v0", "gym_envs:Late", max_episode_steps=4)
 
 
 @pytest.mark.parametrize(("name", "expected"), [("Late", 14), ("Early", 14), ("Late-v0", 8)])
-def test_it_trains_and_resumes_through_shimmy(name, expected, cli):
+def test_a_gym_env_trains_and_resumes_through_shimmy(name, expected, cli):
     pytest.importorskip("gym")
     pytest.importorskip("shimmy")
     Path("gym_envs.py").write_text(MODULE)
@@ -64,4 +65,4 @@ def test_without_shimmy_the_error_has_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "gym", SimpleNamespace(Env=Env))
     monkeypatch.setitem(sys.modules, "shimmy", None)
     with pytest.raises(InputError, match="`pip install shimmy`"):
-        EnvFactory("any").adapt(Env())
+        adapt_env(EnvFactory("any"), Env())
