@@ -89,8 +89,8 @@ def convert_training_state(checkpoint: dict[str, Any]) -> None:
 def _forget_sticky_fingerprints(envs: list[dict[str, Any]]) -> None:
     """wrappers.sticky_actions had a class of its own, so the checksums of its attributes can no longer match."""
     for env in envs:
-        if any(name.startswith("StickyActions.") for name in env.get("fingerprint", {})):
-            del env["fingerprint"]
+        if any(name.startswith("StickyActions.") for name in env.get("fingerprint") or ()):
+            env["fingerprint"] = None
 
 
 def _convert_hindsight(state: dict[str, Any]) -> None:

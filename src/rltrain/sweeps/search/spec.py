@@ -96,8 +96,8 @@ class SearchSpec:
             if study.trials:
                 raise InputError(f"the study in {root} is not one of rltrain's. Choose another run_dir.")
             settings = self.first_job.request.settings.changed({"run_dir": None, "search.space": {}})
-            config = yaml.safe_dump({"format_version": FORMAT_VERSION} | settings.model_dump(), sort_keys=False)
-            study.set_user_attr("config", {"values": self.first_values, "yaml": config})
+            text = yaml.safe_dump({"format_version": FORMAT_VERSION} | settings.model_dump(), sort_keys=False)
+            study.set_user_attr("config", {"values": self.first_values, "yaml": text})
             study.set_user_attr("spec", self._record())
             return
         self._adopt(stored["spec"])
