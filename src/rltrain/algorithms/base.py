@@ -1,4 +1,4 @@
-"""What the runner asks of every algorithm, and the services that it gives them."""
+"""The base class of every algorithm: the methods that the runner calls, and the helpers that subclasses use."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ from rltrain.spaces.agents import Spaces
 
 State = TypeVar("State", bound=nn.Module | Tensor)
 
-# The attributes that the run has set and goes on using, each with what to do in place of assigning it.
+# These attributes cannot be reassigned. Each maps to the remedy that the error message gives.
 _FIXED = {
     "settings": "Set the keys in the config, or pass other settings to super().__init__.",
     "spaces": "Change the env's spaces with a wrapper.",
@@ -52,7 +52,7 @@ class Context:
     ranks: Ranks
     training: bool  # false for a policy that only acts, which needs no replay or demonstrations
     replay_placement: Placement | None = None  # where a resumed run kept its replay
-    goals: GoalTask | None = None  # for one that `needs_goals`, while it trains
+    goals: GoalTask | None = None  # set during training, if the settings' `needs_goals` is true
 
 
 class Algorithm(nn.Module):
@@ -62,7 +62,7 @@ class Algorithm(nn.Module):
     """
 
     settings: AlgorithmSettings  # a subclass narrows this, and so names the schema of its YAML
-    # The parts of the carried state that the best action does not depend on. An export leaves them out.
+    # These parts of the hidden state do not affect the greedy action, so an export leaves them out.
     training_state: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, settings: Any, context: Context) -> None:
@@ -74,7 +74,7 @@ class Algorithm(nn.Module):
         self.random = context.random
         self.normalize_observation = context.networks.normalizer
         self.normalize_reward = context.normalize_reward
-        self.steps = 0  # env steps before the rollout in hand
+        self.steps = 0  # the env steps before the current rollout
         self.schedules: dict[str, tuple[Tensor, float]] = {}
         self.optimizers: list[Optimizer] = []
         self.gradient_steps: list[GradientStep] = []
@@ -86,14 +86,14 @@ class Algorithm(nn.Module):
         self.adaptive_rates = [self.lr]  # the learning rates that lr_schedule=adaptive moves
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Refuse to replace something that training holds, since the new value would be ignored."""
+        """Refuse to replace an attribute that training holds a reference to, since the new value would be ignored."""
         old = getattr(self, name, None) if "gradient_steps" in vars(self) else None
         if old is not None and old is not value and (remedy := self._remedy_for_replacing(name, old, value)):
             raise InputError(f"{type(self).__name__}.{name} cannot be assigned: training would ignore it. {remedy}")
         super().__setattr__(name, value)
 
     def _remedy_for_replacing(self, name: str, old: Any, new: Any) -> str | None:
-        """None if the assignment takes effect."""
+        """Return what to do instead of this assignment, or None if the assignment would take effect."""
         if any(old is value for value, _ in self.schedules.values()):
             return f"Change it in place: {name}.fill_(value)."
         if any(old is step.optimizer for step in self.gradient_steps):
@@ -118,31 +118,31 @@ class Algorithm(nn.Module):
         return self.settings.horizon
 
     def initial_state(self, num_envs: int) -> Tensors:
-        """What acting carries from step to step: zeros [envs, agents, ...], zeroed again when an episode ends."""
+        """Return the hidden state as zeros [envs, agents, ...]. It is zeroed again whenever an episode ends."""
         return {}
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
-        """All the randomness for `steps` calls of `act`: `[steps, envs, agents, ...]`."""
+        """Draw all the randomness for `steps` calls of `act`: `[steps, envs, agents, ...]`."""
         raise NotImplementedError
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        """The action `[envs, agents, size]`, and the next state. A `noise` of None asks for the best action."""
+        """Return the action `[envs, agents, size]` and the next hidden state. With no `noise`, act greedily."""
         raise NotImplementedError
 
     def env_action(self, action: Tensor) -> Tensor:
-        """What to send the env for an action that `act` returned."""
+        """Return what to send the env for an action that `act` returned."""
         return action
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
-        """The critic's estimate [envs, agents] of the discounted sum of the rewards that it learns from."""
+        """Return the critic's estimate [envs, agents] of the discounted sum of the rewards that it learns from."""
         raise InputError(f"{self.settings.name} has no critic, so its policy has no value.")
 
     def update(self, rollout: Rollout) -> Tensors:
-        """Learn from a rollout. Returns a dict of numbers to log, besides those that losses report."""
+        """Learn from a rollout. Return a dict of numbers to log, besides those that losses report."""
         raise NotImplementedError
 
     def build_encoder(self) -> nn.Module:
-        """A new module from an observation to `size` features: the kind that `network` chose, with no hidden layers."""
+        """Build a module from an observation to `size` features, of the kind `network` chose, with no hidden layers."""
         networks = self.context.networks
         return networks.encoder(keys=networks.actor_keys)
 
@@ -165,7 +165,7 @@ class Algorithm(nn.Module):
         return reward
 
     def schedule(self, name: str, span: float = 1.0) -> Tensor:
-        """A tensor that follows the keys `name`, `name_schedule` and `name_final` over this share of the run."""
+        """Return a tensor that follows the keys `name`, `name_schedule` and `name_final` over this share of the run."""
         if missing := [key for key in (name, f"{name}_schedule", f"{name}_final") if not hasattr(self.settings, key)]:
             raise InputError(f"schedule({name!r}) needs {' and '.join(missing)} among the settings.")
         # A second call changes only the span, since an optimiser may hold the tensor.
@@ -174,11 +174,11 @@ class Algorithm(nn.Module):
         return value
 
     def is_moving(self, name: str) -> bool:
-        """Whether `advance` sets this schedule's tensor."""
+        """Return whether `advance` changes this schedule's tensor."""
         return getattr(self.settings, f"{name}_schedule") not in (None, "constant", "adaptive")
 
     def advance(self, steps: int, total_steps: int) -> None:
-        """Called before each rollout."""
+        """Set the step count and the scheduled values. The runner calls this before each rollout."""
         vars(self)["steps"] = steps
         for name, (value, span) in self.schedules.items():
             if self.is_moving(name):
@@ -188,7 +188,7 @@ class Algorithm(nn.Module):
                 value.fill_(scheduled_value(curve, start, final, steps / (total_steps * span)))
 
     def optimize(self, parameters: Iterable[Tensor], lr: Tensor | None = None, **options: Any) -> Optimizer:
-        """An optimiser like the run's. `lr` is a tensor, and `options` include `eps`, `betas` and `max_grad_norm`."""
+        """Build an optimiser like the run's. `lr` is a tensor. `options` include `eps`, `betas`, `max_grad_norm`."""
         settings = self.settings
         defaults: dict[str, Any] = {
             "kind": settings.optimizer,
@@ -224,7 +224,7 @@ class Algorithm(nn.Module):
         return self.replay
 
     def gradient_step(self, loss: Loss, optimizer: Optimizer, name: str = "") -> GradientStep:
-        """A function that takes one step on `loss(*arguments)`.
+        """Return a function that takes one gradient step on `loss(*arguments)`.
 
         A loss returns a tensor and a dict of tensors, which the step returns. Up to 63 named with a `/` are logged.
         """
@@ -245,7 +245,7 @@ def _parameters_of(value: Any) -> set[Tensor]:
 
 @contextmanager
 def training_mode(network: nn.Module) -> Iterator[None]:
-    """For the part of a loss in which `network` is to use, and update, batch statistics."""
+    """Put `network` in training mode within the block, so that it uses and updates batch statistics."""
     modes = {module: module.training for module in network.modules()}
     network.train()
     try:

@@ -25,7 +25,7 @@ from rltrain.system.global_random import get_states, set_states
 
 
 class Collector:
-    """A `deterministic` collector takes the actor's greedy actions. With a `compiler`, acting is compiled."""
+    """Steps envs with an actor, taking greedy actions if `deterministic`. With a `compiler`, acting is compiled."""
 
     def __init__(
         self, actor: Actor, envs: VectorEnv, seed: int, compiler: Compiler | None = None, deterministic: bool = False
@@ -41,9 +41,9 @@ class Collector:
         self.act = compiler(self._act, f"{type(actor).__name__}.act") if compiler else self._act
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
         self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
-        self.log: dict[str, tuple[float, int]] = {}  # the same for a simulator's own numbers: sums and counts
+        self.log: dict[str, tuple[float, int]] = {}  # the sum and count of each number that a simulator logs
         self.rewards = RewardTally()
-        self.steps = 0  # of each env
+        self.steps = 0  # the steps that each env has taken
         self.env_seconds = 0.0
 
     def restart(self, attempt: int = 0) -> None:
@@ -74,7 +74,7 @@ class Collector:
         return action, step
 
     def _take_step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
-        """A simulator on a device is checked only once the rollout is whole, since that makes the host wait."""
+        """Act, and step the envs. A simulator on a device is not checked for NaNs here, since that needs a sync."""
         action, env_action, self.state = self.act(self.on_device, self.state, noise)
         self.steps += 1
         envs = self.envs
@@ -92,7 +92,7 @@ class Collector:
         return action, step
 
     def _receive(self, step: Step, *columns: Group) -> list[Tensors]:
-        """Bring what the next action depends on to the device, and in the same copy any `columns`."""
+        """Move the next observation and any `columns` to the device in one copy, and reset ended hidden states."""
         self.observation = step.observation
         if not (self.state or columns):
             self.on_device = to_device(step.observation, self.device)
@@ -130,7 +130,7 @@ class Collector:
         return episodes
 
     def take_log(self) -> dict[str, float]:
-        """The mean of each of a simulator's own numbers, since the last call."""
+        """Return the mean of each number that the simulator has logged since the last call."""
         means = {f"env/{name}": total / count for name, (total, count) in self.log.items() if count}
         self.log = {}
         return means
@@ -177,7 +177,7 @@ class Collector:
         }
 
     def restore(self, saved: dict[str, Any], may_replay: bool, has_changed: bool = False) -> tuple[str | None, bool]:
-        """Go back to a saved state. Returns why that is not exact, or None, and whether the envs must `restart`."""
+        """Restore a saved state. Return why the result is inexact (or None), and whether the envs must `restart`."""
         self.random.load(saved)
         self.steps = saved["steps"]
         self.episodes = [Episode(*episode) for episode in saved["episodes"]]
@@ -197,7 +197,7 @@ class Collector:
             return too_long if may_replay else "env.replay_actions is false", True
         try:
             observation, difference = self.envs.restore(saved["envs"])
-        except RunError:  # an env that has gone another way may well reject the stored actions
+        except RunError:  # an env that has diverged may reject the stored actions
             return "the env failed while its actions were replayed", True
         if observation is None:
             return difference, True
@@ -213,5 +213,5 @@ def on_host(fields: Any) -> Arrays:
 
 
 def _finite(array: np.ndarray) -> bool:
-    # The sum of squares is the quick test; only an overflow needs the second.
+    # The sum of squares is a fast test. The second test is needed only if that sum overflows.
     return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())

@@ -1,4 +1,4 @@
-"""Stands in for the envs and their collector where an algorithm learns from a dataset alone."""
+"""Replaces the envs and their collector for an algorithm that learns from a dataset alone."""
 
 from typing import Any
 
@@ -35,12 +35,12 @@ class NoEnvs(VectorEnv):
         return Restored(self.spaces.blank(1))
 
     def close(self) -> None:
-        """Nothing is held open."""
+        """Do nothing, since there is nothing to release."""
 
 
 class OfflineCollector(Collector):
     def collect(self, horizon: int) -> Rollout:
-        """A rollout with a length and no observations, so that budgets and periods count as for any other."""
+        """Return a rollout of this length with no data, so that steps are counted as in any other run."""
         zeros = torch.zeros(horizon, 1, 1)
         never = zeros.bool()
         nowhere = torch.zeros(0, dtype=torch.int64)

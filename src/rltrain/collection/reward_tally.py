@@ -1,11 +1,11 @@
-"""Adds up the rewards of training's steps, whether or not their episodes end."""
+"""Adds up the rewards of training steps, whether or not their episodes end."""
 
 from typing import Any
 
 import numpy as np
 import torch
 
-# Reducing each rollout on its own would slow an algorithm whose rollouts are single steps.
+# Rollouts are summed this many at a time, because summing each alone would slow down single-step rollouts.
 MOST_PENDING = 64
 
 
@@ -38,6 +38,6 @@ class RewardTally:
         self.pending = []
         rewards = np.array(pending) if isinstance(pending[0], np.ndarray) else torch.stack(pending).numpy(force=True)
         self.largest = max(self.largest, float(np.abs(rewards).max()))
-        # One rollout at a time, so that the rounding does not depend on when a checkpoint was saved.
+        # Add one rollout at a time, so that the rounding does not depend on when a checkpoint was saved.
         for total in rewards.reshape(len(rewards), -1).sum(1, dtype=np.float64).tolist():
             self.total += total

@@ -1,4 +1,4 @@
-"""One rollout, gathered a step at a time."""
+"""Gathers one rollout, a step at a time."""
 
 from typing import Any
 
@@ -14,16 +14,16 @@ from rltrain.spaces.observations import Arrays
 
 
 class RolloutBuffer:
-    """`observation` is what the first action is taken on. All is [envs, agents, ...]."""
+    """Starts from the `observation` that the first action is taken on. Values are [envs, agents, ...]."""
 
     def __init__(self, observation: Arrays) -> None:
         self.first = observation
-        self.states: list[Tensors] = []  # before each step
+        self.states: list[Tensors] = []  # the hidden state before each step
         self.actions: list[Tensor] = []
         self.steps: list[Step] = []
 
     def columns(self) -> list[Group]:
-        """What the envs gave, stacked where it is: in NumPy, or on a simulator's own device."""
+        """Stack the envs' outputs where they already are: in NumPy, or on a simulator's device."""
         observations, next_observations, reward, terminated, truncated, infos, _, valid = zip(*self.steps)
         is_numpy = isinstance(reward[0], np.ndarray)
         stack: Any = np.array if is_numpy else torch.stack
@@ -37,7 +37,7 @@ class RolloutBuffer:
         return [*({name: stack([row[name] for row in rows]) for name in rows[0]} for rows in fields), outcomes]
 
     def finish(self, observation: Tensors, next_observation: Tensors, info: Tensors, outcomes: Tensors) -> Rollout:
-        """From the `columns`, once they are on the device."""
+        """Build the rollout from the `columns`, once they are on the device."""
         return Rollout(
             observation=observation,
             action=torch.stack(self.actions),

@@ -1,4 +1,4 @@
-"""What the runner hands an algorithm."""
+"""The rollout that the runner hands to an algorithm's `update`."""
 
 from typing import NamedTuple
 
@@ -30,11 +30,11 @@ class Rollout(NamedTuple):
     truncated: Tensor
     next_observation: Tensors  # what each action led to, before any reset
     info: Tensors  # the entries that the algorithm asked for; NaN where the env gave none
-    state: Tensors  # the carried state before the first step: [envs, agents, ...]
+    state: Tensors  # the hidden state before the first step: [envs, agents, ...]
     # The (step, env) pairs whose next observation is needed for a bootstrap, and is not the following step's
     # observation: the last step, and truncations. They are found on the host, to spare the device a sync.
     bootstrap_indices: tuple[Tensor, Tensor]
-    states: tuple[Tensors, ...] = ()  # the carried state before each step
+    states: tuple[Tensors, ...] = ()  # the hidden state before each step
     # Whether each step is a transition to learn from. It is false for an absent agent, and for an idle step, on which
     # a simulator only resets that env. None means that all are.
     valid: Tensor | None = None

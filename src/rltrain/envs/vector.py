@@ -19,11 +19,11 @@ class Episode(NamedTuple):
     returns: list[float]  # one for each agent
     team_return: float
     length: int
-    measures: dict[str, float] = {}  # noqa: RUF012  from its info: "success_rate" and "info/KEY"
+    measures: dict[str, float] = {}  # noqa: RUF012  from the info: "success_rate" and "info/KEY"
 
 
 class Step(NamedTuple):
-    """Arrays are [envs, agents, ...], and are never written to again. On a device, they are tensors."""
+    """One step of all envs. Arrays are [envs, agents, ...], are never overwritten, and are tensors on a device."""
 
     observation: Arrays  # to act on next: after a reset where an episode ended
     next_observation: Arrays  # what the action led to, before any reset
@@ -31,12 +31,12 @@ class Step(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     info: Arrays  # the factory's `info_keys` and goal columns; NaN where the env gave none
-    episodes: list[Episode]  # those that are not left for `take_episodes`
+    episodes: list[Episode]  # the episodes that ended, unless the envs report them through `take_episodes`
     valid: np.ndarray | None = None  # false where the step was idle. It is None unless `spaces.has_idle_steps`
 
 
 def with_same_names(infos: Sequence[Arrays], rows: Sequence[Any]) -> list[Arrays]:
-    """Give each info NaN for the entries that only others have. Each of `rows` is that info's reward [envs, agents]."""
+    """Fill each info with NaN for the entries that only other infos have. Its entry in `rows` gives its env count."""
     examples = {name: column for info in infos for name, column in info.items()}
     return [
         {name: info[name] if name in info else _absent(column, len(row)) for name, column in examples.items()}
@@ -74,26 +74,26 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def save(self) -> list[dict[str, Any]]:
-        """The state of each env, as plain values and arrays."""
+        """Return the state of each env, as plain values and arrays."""
 
     @abstractmethod
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
-        """Go back to a saved state."""
+        """Restore the state that `save` returned."""
 
     def take_episodes(self) -> list[Episode]:
-        """Those that have ended since the last call, where finding them at each step would make the host wait."""
+        """Return the episodes that ended since the last call, for envs where finding them at each step needs a sync."""
         return []
 
     def take_log(self) -> dict[str, tuple[float, int]]:
-        """A simulator's own numbers since the last call: each one's sum, and how many were added."""
+        """Return the sum and the count of each number that a simulator has logged since the last call."""
         return {}
 
     def info_names(self) -> list[str]:
-        """What the latest info held."""
+        """Return the names of the entries in the latest info."""
         return []
 
     def set_progress(self, step: int, total_steps: int) -> bool:
-        """Tell every env and wrapper that has a method of this name. Returns whether there is any."""
+        """Call `set_progress` on every env and wrapper that has it. Return whether any does."""
         return False
 
     def ask_about_goals(self, method: str, *arguments: Any) -> Any:
@@ -101,14 +101,14 @@ class VectorEnv(ABC):
         raise NotImplementedError
 
     def call_all(self, call: Call) -> list[Any]:
-        """Each env's answer. It may change them, so a resume makes it again."""
-        raise InputError(f"these envs are no Python objects, so they have no {call.name}. Use env.backend=sync.")
+        """Make a call on every env, and return the results. A resume repeats the call, since it may change the envs."""
+        raise InputError(f"these envs are not Python objects, so they have no {call.name}. Use env.backend=sync.")
 
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:  # noqa: B027
-        """Where the episodes cannot be restored: take back only what outlives a reset."""
+        """Restore only the state that outlives a reset. It is called when the episodes cannot be restored."""
 
     def fingerprints(self) -> list[dict[str, int]]:
-        """Checksums of what each env holds in Python."""
+        """Return checksums of each env's Python attributes."""
         return []
 
     @abstractmethod

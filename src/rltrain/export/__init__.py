@@ -1,1 +1,1 @@
-"""A policy as one ONNX file."""
+"""Exports a policy as one ONNX file."""

@@ -23,7 +23,7 @@ from rltrain.system.imports import import_extra
 
 CHECKED_OBSERVATIONS = 100
 CHECKED_STEPS = 3
-# As a share of an action's half-range. Extreme observations make the largest rounding errors.
+# This is a share of an action's half-range. Extreme observations cause the largest rounding errors.
 TOLERANCE = 1e-4
 
 
@@ -49,7 +49,7 @@ def to_onnx(policy: RawPolicy, notes: dict[str, Any]) -> bytes:
     model = program.model_proto
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    # The exporter notes each node's source file, which is nobody else's business.
+    # The exporter records each node's source file, which would leak local paths.
     for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
         del part.metadata_props[:]
     model.metadata_props.add(key="rltrain", value=json.dumps(notes))
@@ -57,7 +57,7 @@ def to_onnx(policy: RawPolicy, notes: dict[str, Any]) -> bytes:
 
 
 def verify(data: bytes, policy: RawPolicy) -> float:
-    """Run the file beside the trainer's own path, over a few steps. Returns the largest difference in an action."""
+    """Compare the file with the trained policy over a few steps. Return the largest difference in an action."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     runtime = import_extra("onnxruntime", "export")
     runtime.set_default_logger_severity(3)
@@ -86,7 +86,7 @@ def verify(data: bytes, policy: RawPolicy) -> float:
         for name in policy.state_names:
             gap = np.abs(outputs[f"next_state.{name}"] - state[name].numpy())
             agrees &= gap.reshape(len(gap), -1).max(axis=1) <= 10 * TOLERANCE
-        # Rounding may tip a near tie between two choices, but not often.
+        # Rounding may occasionally flip a near tie between two discrete actions.
         if (~agrees).sum() > sum(not slot.continuous for slot in spaces.action_slots):
             raise RunError(
                 f"the exported file disagrees with the checkpoint on {(~agrees).sum()} of {len(agrees)} observations "
@@ -96,7 +96,7 @@ def verify(data: bytes, policy: RawPolicy) -> float:
 
 
 def _draw_inputs(policy: RawPolicy, generator: np.random.Generator) -> tuple[Arrays, Arrays]:
-    """Raw inputs for the file, and the same as a batch for training. Every tenth is extreme."""
+    """Draw random inputs for the file, and the same values as a training batch. Every tenth row is extreme."""
     spaces = policy.spaces
     columns = dict[str, list[Any]]()
     batch = spaces.blank(CHECKED_OBSERVATIONS)

@@ -15,7 +15,7 @@ from rltrain.spaces.observations import MASK_KEY, ObservationPart
 
 
 class RawPolicy(nn.Module):
-    """With several agents, each one's inputs and outputs start with its name, as in `agent_0.observation`."""
+    """Wraps an algorithm for export. A team's inputs and outputs start with the agent, as in `agent_0.observation`."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class RawPolicy(nn.Module):
         self.output_names += [f"next_state.{name}" for name in self.state_names]
 
     def examples(self, batch: int) -> Tensors:
-        """A batch of zeros for each input."""
+        """Return a batch of zeros for each input."""
         inputs = {}
         for prefix, parts, codec in zip(self.prefixes, self.parts, self.spaces.actions):
             for part in parts:
@@ -62,10 +62,10 @@ class RawPolicy(nn.Module):
         return *actions, *(state[name] for name in self.state_names)
 
     def _fields(self, inputs: Tensors, agent: int, batch: int) -> Tensors:
-        """One agent's row of a batch of observations, as `Spaces.write` would fill it."""
+        """Build one agent's observation fields, as `Spaces.write` would fill them."""
         spaces = self.spaces
         prefix = self.prefixes[agent]
-        # What no input gives is read by the critic alone, or by other agents.
+        # Fields without an input stay zero. Only the critic or other agents read them.
         fields = {
             name: torch.zeros(batch, *shape) for name, (shape, dtype) in spaces.fields.items() if dtype != np.bool_
         }
@@ -81,7 +81,7 @@ class RawPolicy(nn.Module):
 
 
 def _arrange(value: Tensor, part: ObservationPart) -> Tensor:
-    """[batch, *the space's shape] to [batch, *the part's shape]."""
+    """Reshape a raw input from [batch, *the space's shape] to [batch, *the part's shape]."""
     if part.is_spatial:
         value = value.float().permute(0, *(axis + 1 for axis in part.axes))
     elif part.kind == "categorical":
@@ -90,7 +90,7 @@ def _arrange(value: Tensor, part: ObservationPart) -> Tensor:
 
 
 def _mask(given: Tensor | None, part: ActionPart, slot: ActionSlot, agent: int, batch: int) -> Tensor:
-    """[batch, all options] to [batch, *the slot's shape]."""
+    """Convert a mask from [batch, all options] to [batch, *the slot's shape]."""
     usable = torch.from_numpy(slot.usable[agent])
     if given is None or not isinstance(part, DiscretePart):
         return usable.expand(batch, *usable.shape)
@@ -101,7 +101,7 @@ def _mask(given: Tensor | None, part: ActionPart, slot: ActionSlot, agent: int, 
 
 
 def _decode(env_action: Tensor, part: ActionPart) -> Tensor:
-    """[batch, size] to [batch, *the space's shape]."""
+    """Convert actions [batch, size] to the env's own values, [batch, *the space's shape]."""
     if isinstance(part, DiscretePart):
         action = env_action.long() + torch.from_numpy(part.start)
     else:

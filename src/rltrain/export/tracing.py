@@ -1,4 +1,4 @@
-"""Keeps the batch size free while a user's code is traced for export, and finds the line that fixes it."""
+"""Keeps the batch size symbolic while a user's code is traced for export, and finds any line that makes it constant."""
 
 import inspect
 import sys
@@ -18,13 +18,13 @@ from rltrain.system.tracebacks import last_own_line
 
 
 def _symbolic_len(value: Any) -> int:
-    """Python's `len` must return a plain integer, and so would fix the size that it was traced with."""
+    """Return a symbolic length. Python's `len` returns a plain integer, which would make the size a constant."""
     return value.shape[0] if isinstance(value, Tensor) else len(value)
 
 
 @contextmanager
 def tracing(policy: nn.Module) -> Iterator[None]:
-    """Surround the export of `policy`. A failure becomes a message that names the user's line, where there is one."""
+    """Wrap the export of `policy`, and turn a failure into a message that names the user's line, if there is one."""
     is_own = own_code(*(type(module) for module in policy.modules()))
     fixing_lines: list[str] = []
     callers = {frame for frame, _ in traceback.walk_stack(inspect.currentframe())}

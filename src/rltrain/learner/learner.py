@@ -1,4 +1,4 @@
-"""An algorithm with its normalisers, built from settings, and all of its state."""
+"""Runs an algorithm's updates, reports their metrics, and saves and loads the algorithm's state."""
 
 from typing import Any
 
@@ -89,7 +89,7 @@ def _construct(algo: AlgorithmSettings, context: Context) -> Algorithm:
 
 
 def first_mismatch(names: set[str], saved: Tensors, own: Tensors) -> tuple[str, object, object] | None:
-    """A name whose shape differs, with the saved shape and the present one."""
+    """Return the first name whose shapes differ, with its saved shape and its present one."""
     for name in sorted(names):
         before, now = (list(each[name].shape) if name in each else "absent" for each in (saved, own))
         if before != now:
@@ -113,7 +113,7 @@ class Learner:
         self.algorithm = algorithm
         self.context = algorithm.context
         self.latest: Tensors = {}
-        # Left to themselves, the shipped algorithms keep all their state in buffers and counters.
+        # Without user code, the shipped algorithms keep all their state in buffers and counters.
         is_open = has_callbacks or ":" in algorithm.settings.kind or self.context.networks.settings.is_custom
         self.attributes = Attributes(algorithm, self.context.device) if is_open else None
         self.statistics = InputStatistics(algorithm)
@@ -121,7 +121,7 @@ class Learner:
         self.may_be_infinite = {name for name, tensor in self.weights().items() if not tensor.isfinite().all()}
         named = self.parameter_names()
         if any(each not in named for optimizer in algorithm.optimizers for each in optimizer.parameters):
-            raise InputError("optimize was given a tensor that is no parameter. Keep it on self, as an nn.Parameter.")
+            raise InputError("optimize was given a tensor that is not a parameter. Keep it on self as an nn.Parameter.")
 
     def weights(self) -> Tensors:
         return dict(self.algorithm.state_dict())
@@ -164,7 +164,7 @@ class Learner:
                 )
 
     def parameter_names(self) -> dict[Tensor, str]:
-        """Of those that are trained."""
+        """Return the name of each trained parameter."""
         return {parameter: name for name, parameter in self.algorithm.named_parameters() if parameter.requires_grad}
 
     def _optimizer_states(self) -> list[dict[str, Any]]:
@@ -172,7 +172,7 @@ class Learner:
         return [optimizer.state_by_name(names) for optimizer in self.algorithm.optimizers]
 
     def save(self, chunks: Chunks | None) -> dict[str, Any]:
-        """What every rank has in common, besides the weights. Without `chunks`, the replay is left out."""
+        """Return the state that all ranks share, apart from the weights. Without `chunks`, leave out the replay."""
         replay = self.algorithm.replay
         return {
             "optimizers": self._optimizer_states(),
@@ -183,7 +183,7 @@ class Learner:
 
     def load(self, weights: Tensors, state: dict[str, Any], chunks: Chunks) -> None:
         load_weights(self.algorithm, weights)
-        # An optimiser is known by its parameters, not by its place.
+        # Optimisers are matched by their parameters, so their order may change.
         saved = {parameters_in(each): each for each in state["optimizers"]}
         for own in self._optimizer_states():
             if parameters_in(own) not in saved:
@@ -200,10 +200,10 @@ class Learner:
             self.algorithm.replay.load(state["replay"], chunks)
 
     def save_own(self) -> dict[str, Any]:
-        """What differs between ranks."""
+        """Return the state that differs between ranks."""
         running = self.algorithm.normalize_reward.running
         state = self.context.random.save() | {"running_return": running.cpu()}
-        if self.attributes and not self.context.ranks.is_main:  # the first rank's are part of the policy
+        if self.attributes and not self.context.ranks.is_main:  # rank 0's attributes are saved with the policy
             return state | {"attributes": self.attributes.save(), "tensors": self._changing_tensors()}
         return state
 
@@ -211,7 +211,7 @@ class Learner:
         return {"buffers": dict(self.algorithm.named_buffers()), "counters": self.algorithm.counters}
 
     def load_attributes(self, saved: dict[str, Any] | None) -> str | None:
-        """Returns the name of something that is not as it was saved."""
+        """Restore the algorithm's saved attributes. Return the name of one that could not be restored, if any."""
         if saved is None:
             return None
         self.attributes = self.attributes or Attributes(self.algorithm, self.context.device)
@@ -224,7 +224,7 @@ class Learner:
         self.algorithm.normalize_reward.running.copy_(state["running_return"])
 
     def end_episodes(self) -> None:
-        """The envs could not be restored, so the next steps start new episodes."""
+        """Forget the running episodes, because the envs could not be restored and will start new ones."""
         self.algorithm.normalize_reward.running.zero_()
         if self.algorithm.replay is not None:
             self.algorithm.replay.storage.end_episodes()

@@ -1,4 +1,4 @@
-"""The values of an algorithm's schedules that training really used, for the log."""
+"""Records the scheduled values that training really used, and warns of writes that a schedule will undo."""
 
 import logging
 
@@ -16,7 +16,7 @@ def moving_values(algorithm: Algorithm) -> Tensors:
 
 
 def undone_writes(algorithm: Algorithm, before: Tensors, writer: str) -> list[str]:
-    """Return a warning for each of the `moving_values` that is no longer what it was `before`."""
+    """Return a warning for each of the `moving_values` that has changed since `before`."""
     return [
         f"{writer} changed {name}, which its schedule sets back. Use algo.{name}_schedule=constant."
         for name, value in before.items()
@@ -25,7 +25,7 @@ def undone_writes(algorithm: Algorithm, before: Tensors, writer: str) -> list[st
 
 
 class ScheduledValues:
-    """A callback or a subclass may change a value after its last use, so the log needs a copy."""
+    """Keeps copies of the scheduled values for the log, since user code may change one after its last use."""
 
     def __init__(self, algorithm: Algorithm, has_callbacks: bool) -> None:
         self.algorithm = algorithm

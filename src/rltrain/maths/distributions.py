@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
-# Finite, so that p · log p is 0 for a masked action.
+# The logit of a masked action is finite, so that p · log p is 0 for it.
 IMPOSSIBLE = -1e9
 
 _NODES, _WEIGHTS = (values.tolist() for values in np.polynomial.hermite_e.hermegauss(7))
@@ -25,17 +25,17 @@ def mask_out(values: Tensor, allowed: Tensor | None) -> Tensor:
 
 
 def allowed_actions(observation: dict[str, Tensor]) -> Tensor | None:
-    """[..., actions] for a Discrete space with a mask."""
+    """Return the mask [..., actions] of a Discrete action space, or None if there is none."""
     return observation["mask"].squeeze(-2) if "mask" in observation else None
 
 
 def greedy(values: Tensor, allowed: Tensor | None) -> Tensor:
-    """The best allowed action [..., 1], from `values` [..., actions]."""
+    """Return the allowed action [..., 1] with the highest of `values` [..., actions]."""
     return mask_out(values, allowed).argmax(-1, keepdim=True)
 
 
 def epsilon_greedy(values: Tensor, allowed: Tensor | None, epsilon: Tensor, normal: Tensor | None) -> Tensor:
-    """With chance ε, any allowed action. `normal` is [..., 1 + actions]: whether to explore, and what to try."""
+    """Act greedily, or with probability ε at random. `normal` [..., 1 + actions] decides whether, and which action."""
     if normal is None:
         return greedy(values, allowed)
     explores = torch.special.ndtr(normal[..., :1]) < epsilon
@@ -43,7 +43,7 @@ def epsilon_greedy(values: Tensor, allowed: Tensor | None, epsilon: Tensor, norm
 
 
 def log_tanh_slope(x: Tensor) -> Tensor:
-    """log(1 − tanh² x), in a form that stays finite for large x."""
+    """Return log(1 − tanh² x), in a form that stays finite for large x."""
     return 2 * (math.log(2) - x - F.softplus(-2 * x))
 
 
@@ -70,7 +70,7 @@ class Categorical(NamedTuple):
         return -(self.log_probs.exp() * self.log_probs).sum((-2, -1))
 
     def kl(self, other: "Categorical") -> Tensor:
-        """KL(self ‖ other)."""
+        """Return KL(self ‖ other)."""
         return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum((-2, -1))
 
 
@@ -99,7 +99,7 @@ class Gaussian(NamedTuple):
         return self.total(self.log_std + HALF_LOG_2PI + 0.5)
 
     def kl(self, other: "Gaussian") -> Tensor:
-        """KL(self ‖ other)."""
+        """Return KL(self ‖ other)."""
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) * (-other.log_std).exp()
         return self.total(0.5 * ((2 * log_ratio).exp() + shift**2 - 1) - log_ratio)
@@ -112,14 +112,14 @@ class TanhGaussian(Gaussian):
         return super().log_prob(action) - self.total(log_tanh_slope(action))
 
     def entropy(self) -> Tensor:
-        """H(u) + E log(1 − tanh² u), the expectation by Gauss-Hermite quadrature."""
+        """Return H(u) + E log(1 − tanh² u), with the expectation taken by Gauss-Hermite quadrature."""
         std = self.log_std.exp()
         terms = [weight * log_tanh_slope(self.mean + std * node) for node, weight in zip(_NODES, _WEIGHTS)]
         return super().entropy() + self.total(torch.stack(terms).sum(0)) / sum(_WEIGHTS)
 
 
 class Joint(NamedTuple):
-    """Independent distributions, one for each part of an action. The parts stand side by side in its vector."""
+    """Independent distributions, one for each part of an action. The action vector concatenates the parts."""
 
     parts: tuple[Categorical | Gaussian, ...]
 
@@ -131,7 +131,7 @@ class Joint(NamedTuple):
         return _sum(part.entropy() for part in self.parts)
 
     def kl(self, other: Any) -> Tensor:
-        """KL(self ‖ other)."""
+        """Return KL(self ‖ other)."""
         return _sum(part.kl(others) for part, others in zip(self.parts, other.parts))
 
 
@@ -139,7 +139,7 @@ Distribution = Categorical | Gaussian | Joint
 
 
 def gaussians(distribution: Distribution) -> list[Gaussian]:
-    """Those of the continuous parts."""
+    """Return the distributions of the continuous action parts."""
     parts = distribution.parts if isinstance(distribution, Joint) else (distribution,)
     return [part for part in parts if isinstance(part, Gaussian)]
 
@@ -149,5 +149,5 @@ def _sum(terms: Iterable[Tensor]) -> Tensor:
 
 
 def one_hot(index: Tensor, count: int) -> Tensor:
-    """[...] to [..., count]. Unlike torch's own, this reads no value on the host, and its gradient needs no scatter."""
+    """Encode [...] as [..., count]. Unlike torch's own, this needs no device sync, and no scatter in its gradient."""
     return (index[..., None] == torch.arange(count, device=index.device)).float()

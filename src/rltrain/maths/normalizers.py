@@ -1,7 +1,7 @@
 """Running statistics, kept on the device.
 
-Both normalisers are linear on everything that training has seen. Clipping would hide a rare prize or merge two rare
-states, and so change which policy is best. Where a value lies far out, they lower their scale instead.
+Both normalisers are linear on every value that training has seen. Clipping would hide a rare large reward or merge two
+rare states, and so change the optimal policy. When a value lies far out, they lower their scale instead.
 """
 
 from typing import Protocol
@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from rltrain.maths.returns import discounted_sum
 
-# As a share of its mean, a standard deviation this small is only float32's rounding of a constant.
+# A standard deviation below this share of the mean is only float32 rounding error in a constant.
 ROUNDING = 2 * torch.finfo(torch.float32).eps
-# The most that a normalised return may be, as a multiple of the most that a reward may be.
+# A normalised return may be this many times larger than the largest normalised reward.
 RETURN_TO_REWARD = 10
 # Inherited statistics are dropped if the first rewards are this many times smaller than those were.
 STALE_RATIO = 100
@@ -28,13 +28,13 @@ class Reducer(Protocol):
 
 
 class Moments(nn.Module):
-    """The mean and variance of all that it has seen (Chan et al. 1979).
+    """Tracks the mean and variance of all the values so far (Chan et al. 1979).
 
-    With s the new batch's share of the count and δ its mean less the old one:
+    With s the new batch's share of the count, and δ its mean minus the old mean:
     μ ← μ + sδ,  σ² ← (1 − s)σ² + sσ²_batch + s(1 − s)δ²
 
-    The variance has a floor, which rises so that no value is more than `limit` standard deviations from the mean.
-    For values that are scaled but not `centred`, that distance is from zero.
+    The variance has a floor, which rises so that no value is more than `limit` standard deviations from the mean. For
+    values that are scaled but not `centred`, that distance is from zero.
     """
 
     mean: Tensor
@@ -51,7 +51,7 @@ class Moments(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
     def update(self, values: Tensor, valid: Tensor | None, ranks: Reducer) -> None:
-        """`values` is [..., size], and `valid` [...] says which of them count."""
+        """Add `values` [..., size] to the statistics, counting only those where `valid` [...] is true."""
         values = values.reshape(-1, len(self.mean))
         weight = values.new_ones(len(values), 1) if valid is None else valid.reshape(-1, 1).float()
         count = ranks.sum(weight.sum())
@@ -74,7 +74,7 @@ class Moments(nn.Module):
         self.floor.clamp_(min=(furthest / self.limit) ** 2)
 
     def inverse_std(self, if_constant: float = 0.0) -> Tensor:
-        """`if_constant` stands in where the values have never varied."""
+        """Return 1/σ, or `if_constant` where the values have never varied."""
         variance = torch.maximum(self.variance, self.floor)
         return torch.where(variance > (ROUNDING * self.mean) ** 2, variance.rsqrt(), if_constant)
 
@@ -99,7 +99,7 @@ class RewardNormalizer(nn.Module):
         return reward if self.moments is None else reward * self.scale()
 
     def update(self, reward: Tensor, done: Tensor, valid: Tensor | None, ranks: Reducer) -> None:
-        """Each tensor is [steps, envs, agents]."""
+        """Add a rollout's running returns to the statistics. Each tensor is [steps, envs, agents]."""
         assert self.moments is not None
         # The sum runs forward in time, so it is a discounted sum over the reversed rollout.
         keep = self.gamma * ~done
@@ -110,7 +110,7 @@ class RewardNormalizer(nn.Module):
         self.make_room_for(ranks.max((reward if valid is None else reward * valid).abs().amax()))
 
     def restart_if_far_too_large(self, magnitude: Tensor) -> None:
-        """Forget another run's statistics where they would make this one's rewards, of this size, all but vanish."""
+        """Reset statistics inherited from another run, if they would scale rewards of this `magnitude` to almost 0."""
         if self.moments is not None:
             usual = (1 - self.gamma) / self.moments.inverse_std(if_constant=1.0)
             is_stale = (magnitude > 0) & (magnitude < usual / STALE_RATIO)
@@ -118,6 +118,6 @@ class RewardNormalizer(nn.Module):
                 statistic.masked_fill_(is_stale[0], 0)
 
     def make_room_for(self, magnitude: Tensor) -> None:
-        """Lower the scale, if a reward of this size would otherwise pass the limit."""
+        """Lower the scale, if a reward of this `magnitude` would otherwise exceed `clip`."""
         if self.moments is not None:
             self.moments.floor.clamp_(min=(magnitude * (RETURN_TO_REWARD / self.moments.limit)) ** 2)

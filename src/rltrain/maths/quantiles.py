@@ -5,19 +5,19 @@ from torch import Tensor
 
 
 def quantile_huber_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
-    """meanⱼ |τᵢ − 1[u < 0]| Huber(u), with u = targetⱼ − θᵢ and τᵢ = (i + ½)/N (Dabney et al. 2018, eq. 10).
+    """Return the loss [..., N] of `quantiles` θ [..., N] against `targets` [..., M] (Dabney et al. 2018, eq. 10).
 
-    From `quantiles` θ [..., N] and `targets` [..., M], to [..., N].
+    meanⱼ |τᵢ − 1[u < 0]| Huber(u), with u = targetⱼ − θᵢ and τᵢ = (i + ½)/N
     """
     count = quantiles.shape[-1]
     levels = ((torch.arange(count, device=quantiles.device) + 0.5) / count)[:, None]
     error = targets[..., None, :] - quantiles[..., None]
-    # The slope is the clipped error. Written so, the backward pass needs no second look at the signs.
+    # The Huber slope is the clipped error. In this form, the backward pass does not recompute the signs.
     slope = error.detach().clamp(-1, 1)
     huber = slope * (error - slope / 2)
     return (torch.where(error < 0, 1 - levels, levels) * huber).mean(-1)
 
 
 def expectile_loss(error: Tensor, expectile: float) -> Tensor:
-    """|τ − 1[u < 0]| u², for u = target − prediction (Kostrikov et al. 2022, eq. 5)."""
+    """Return |τ − 1[u < 0]| u², for u = target − prediction (Kostrikov et al. 2022, eq. 5)."""
     return torch.where(error < 0, 1 - expectile, expectile) * error**2

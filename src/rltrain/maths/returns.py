@@ -7,7 +7,7 @@ RESCALING_SLOPE = 1e-3
 
 
 def discounted_sum(values: Tensor, decay: Tensor) -> Tensor:
-    """yₜ = valuesₜ + decayₜ · yₜ₊₁, in log₂(T) vector operations: each doubles the steps that an entry has summed."""
+    """Return yₜ = valuesₜ + decayₜ · yₜ₊₁. It takes log₂(T) vector operations, each doubling the steps summed."""
     assert values.shape == decay.shape
     total = values.clone()
     decay = decay.clone()
@@ -22,7 +22,7 @@ def discounted_sum(values: Tensor, decay: Tensor) -> Tensor:
 def generalized_advantage(
     reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, done: Tensor, gamma: float, lambda_: float
 ) -> Tensor:
-    """GAE (Schulman et al. 2016). A time limit bootstraps from the true last observation; a termination does not.
+    """Return GAE (Schulman et al. 2016). A truncation bootstraps from the last observation, and a termination does not.
 
     δ = r + γ(1 − terminated)V(s′) − V(s),  Â = δ + γλ(1 − done)Â′
     """
@@ -34,26 +34,26 @@ def generalized_advantage(
 def q_lambda_returns(
     reward: Tensor, next_max_q: Tensor, terminated: Tensor, done: Tensor, gamma: float, lambda_: float
 ) -> Tensor:
-    """Peng's Q(λ): G = r + γ[(1 − λ) max Q(s′) + λG′]. Where no G′ follows, max Q(s′) stands alone."""
+    """Return Peng's Q(λ): G = r + γ[(1 − λ) max Q(s′) + λG′]. Where no G′ follows, max Q(s′) has the full weight."""
     assert reward.shape == next_max_q.shape == terminated.shape == done.shape
     trace = torch.cat([lambda_ * ~done[:-1], torch.zeros_like(reward[-1:])])
     return discounted_sum(reward + gamma * ~terminated * (1 - trace) * next_max_q, gamma * trace)
 
 
 def rescale_value(x: Tensor) -> Tensor:
-    """h(x) = sign(x)(√(|x| + 1) − 1) + εx (Pohlen et al. 2018)."""
+    """Return h(x) = sign(x)(√(|x| + 1) − 1) + εx (Pohlen et al. 2018)."""
     return x.sign() * ((x.abs() + 1).sqrt() - 1) + RESCALING_SLOPE * x
 
 
 def unscale_value(y: Tensor) -> Tensor:
-    """h⁻¹(y). √(|x| + 1) is the root of εz² + z = 1 + ε + |y|, in the form that does not cancel."""
+    """Return h⁻¹(y). √(|x| + 1) is the root of εz² + z = 1 + ε + |y|, written so as to avoid cancellation."""
     constant = 1 + RESCALING_SLOPE + y.abs()
     root = 2 * constant / (1 + (1 + 4 * RESCALING_SLOPE * constant).sqrt())
     return y.sign() * (root**2 - 1)
 
 
 def project_onto_atoms(probabilities: Tensor, positions: Tensor, atoms: Tensor) -> Tensor:
-    """The categorical projection Φ (Bellemare et al. 2017, eq. 7).
+    """Apply the categorical projection Φ (Bellemare et al. 2017, eq. 7).
 
     The mass at each of `positions` [batch, atoms] goes to its two nearest `atoms`, in proportion to their nearness.
     """
@@ -63,7 +63,7 @@ def project_onto_atoms(probabilities: Tensor, positions: Tensor, atoms: Tensor) 
 
 
 def mass_beyond_atoms(probabilities: Tensor, positions: Tensor, atoms: Tensor) -> Tensor:
-    """The probability [batch] that the projection has to clip, from `probabilities` at `positions` [batch, atoms]."""
+    """Return the probability [batch] that the projection clips, given `probabilities` at `positions` [batch, atoms]."""
     # A range that is exactly r / (1 − γ) fits, whichever way its edge is rounded.
     rounding = 1e-3 * (atoms[1] - atoms[0])
     is_beyond = (positions < atoms[0] - rounding) | (positions > atoms[-1] + rounding)
@@ -71,7 +71,7 @@ def mass_beyond_atoms(probabilities: Tensor, positions: Tensor, atoms: Tensor) -
 
 
 def explained_variance(value: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-    """1 − Var[target − value] / Var[target] over the samples of weight 1; 0 when the targets do not vary."""
+    """Return 1 − Var[target − value] / Var[target] over the samples of weight 1, or 0 if the targets are constant."""
 
     def variance(x: Tensor) -> Tensor:
         return (weight * (x - (weight * x).sum() / weight.sum()) ** 2).sum()

@@ -9,7 +9,7 @@ KL_RATE_BOUNDS = (1e-5, 1e-2)
 
 
 def scheduled_value(curve: str, start: float, final: float | None, progress: float) -> float:
-    """The value at `progress`, from 0 to 1. Without a `final`, it ends at 0 (exponential: a hundredth of `start`)."""
+    """Return the value at `progress`, from 0 to 1. Without a `final`, it ends at 0, or start / 100 if exponential."""
     progress = min(max(progress, 0.0), 1.0)
     if curve == "exponential":
         return start * (0.01 if final is None else final / start) ** progress
@@ -18,6 +18,6 @@ def scheduled_value(curve: str, start: float, final: float | None, progress: flo
 
 
 def adapt_rate(lr: Tensor, kl: Tensor, target: float) -> None:
-    """Lower `lr`, in place, when the policy moved more than twice `target`, and raise it below half of it."""
+    """Lower `lr` in place if `kl` is above twice the `target`, and raise it if `kl` is below half the `target`."""
     factor = 1 + (kl > 2 * target) * (1 / KL_RATE_FACTOR - 1) + (kl < target / 2) * (KL_RATE_FACTOR - 1)
     lr.copy_((lr * factor).clamp(*KL_RATE_BOUNDS))

@@ -22,7 +22,7 @@ def tree_map(function: Callable[[Tensor], Any], tree: Tree) -> Tree:
 
 
 def flatten(tree: Any, leaves: list[Tensor], form: list[Any]) -> None:
-    """Append every tensor to `leaves`, in the order of `tree_map`, and all else about the tree to `form`."""
+    """Append every tensor to `leaves`, in the order of `tree_map`, and the tree's structure and shapes to `form`."""
     is_dict = isinstance(tree, dict)
     form.append(tuple(tree) if is_dict else (type(tree), len(tree)))
     for value in tree.values() if is_dict else tree:
@@ -38,18 +38,18 @@ def flatten(tree: Any, leaves: list[Tensor], form: list[Any]) -> None:
 
 
 def collect_leaves(tree: Any, found: list[Tensor]) -> list[Tensor]:
-    """Append every tensor to `found`, in the order of `tree_map`."""
+    """Append every tensor to `leaves`, in the order of `tree_map`, and return that list."""
     flatten(tree, found, [])
     return found
 
 
 def with_leaves(tree: Tree, tensors: Iterable[Tensor]) -> Tree:
-    """A tree of the same form that holds these tensors: the inverse of `collect_leaves`."""
+    """Return a tree of the same structure that holds these tensors. This is the inverse of `collect_leaves`."""
     return builder_of(tree)(iter(tensors))
 
 
 def builder_of(tree: Any) -> Callable[[Iterator[Tensor]], Any]:
-    """`with_leaves` for one form, worked out once: a compiled call rebuilds its result every time."""
+    """Return a fast `with_leaves` for this tree's structure. A compiled call uses it to rebuild every result."""
     if isinstance(tree, Tensor):
         return next
     if isinstance(tree, dict):
@@ -80,7 +80,7 @@ def masked_mean(values: Tensor, valid: Tensor | None) -> Tensor:
 
 
 def copy_into(tree: Any, source: Any) -> None:
-    """Overwrite every tensor in place, which is how compiled graphs see the change."""
+    """Overwrite every tensor in place, so that compiled graphs see the change."""
     if isinstance(tree, Tensor):
         tree.detach().copy_(source)
     else:

@@ -17,9 +17,9 @@ from rltrain.spaces.observations import Keys
 
 
 class Torso(nn.Module):
-    """The observation's features, mixed with embeddings of the previous action and of the agent where there are any.
+    """Encodes the observation, and mixes in any embeddings of the previous action and of the agent's ID.
 
-    With `reads_state`, the env's global state stands in for the observation.
+    With `reads_state`, it encodes the env's global state instead of the observation.
     """
 
     def __init__(self, networks: Networks, copies: int, keys: Keys = None, reads_state: bool = False) -> None:
@@ -39,7 +39,7 @@ class Torso(nn.Module):
         self.mix = Linear(self.size + extra, self.size, copies, HIDDEN_GAIN) if extra else None
 
     def forward(self, observation: Tensors, previous_action: Tensor | None) -> Tensor:
-        """[..., agents, size]. `previous_action` is embedded already: [..., agents, action width]."""
+        """Return features [..., agents, size]. `previous_action` is already embedded: [..., agents, action width]."""
         inputs = self.encoder(observation) if self.encoder else self.normalize(observation["state"], "state")
         features = self.mlp(inputs)
         if self.mix is None:
@@ -64,7 +64,7 @@ def feature_size(networks: Networks, torso: Torso) -> int:
 
 
 class ActorCritic(nn.Module):
-    """Without a `critic_torso`, the critic shares the actor's. Each has its own recurrent core."""
+    """An actor and a critic, which share a torso unless there is a `critic_torso`. Recurrent cores are never shared."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class ActorCritic(nn.Module):
         self.value_head = Linear(feature_size(networks, critic_torso or actor_torso), 1, copies, gain=1.0)
 
     def critic_parameters(self) -> list[nn.Parameter]:
-        """Those that the actor does not use."""
+        """Return the parameters that the actor does not use."""
         own = ("critic_torso", "memories.critic", "attention", "value_head")
         return [parameter for name, parameter in self.named_parameters() if name.startswith(own)]
 
@@ -104,11 +104,11 @@ class ActorCritic(nn.Module):
         return {name: zeros(num_envs, self.spaces.num_agents, size) for name, size in self.state_sizes.items()}
 
     def carry(self, hidden: Tensors, action: Tensor) -> Tensors:
-        """The state that follows a step, before any reset."""
+        """Return the hidden state that follows a step, before any reset."""
         return hidden | {"previous_action": self.head.embed(action)} if hidden else {}
 
     def step(self, observation: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:
-        """The actor's features and both hidden states, for one step of acting."""
+        """Return the actor's features and the new hidden states of actor and critic, for one step of acting."""
         if not state:
             return self.actor_torso(observation, None), {}
         features, _, hidden = self._features(take(observation, None), state)

@@ -13,7 +13,7 @@ MAX_SHIFT = 5.0
 
 
 class BatchRenorm(nn.Module):
-    """In training mode: (x − μ_B)/σ_B · sg(r) + sg(d), with r = σ_B/σ and d = (μ_B − μ)/σ, both clipped.
+    """Computes (x − μ_B)/σ_B · sg(r) + sg(d) in training mode, with r = σ_B/σ and d = (μ_B − μ)/σ, both clipped.
 
     For its first `warmup` batches it is plain batch normalisation: r = 1 and d = 0. In eval mode it is (x − μ)/σ.
     """
@@ -33,7 +33,7 @@ class BatchRenorm(nn.Module):
         self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
 
     def forward(self, x: Tensor) -> Tensor:
-        """`x` is [batch, copies, size], or [batch, size] for one copy."""
+        """Normalise `x`, which is [batch, copies, size], or [batch, size] for one copy."""
         std = (self.variance + EPSILON).sqrt()
         if not self.training:
             return (x - self.mean) * (self.weight / std) + self.bias

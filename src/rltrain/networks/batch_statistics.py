@@ -17,7 +17,7 @@ class BatchStatistics:
         self.layers = {encoder: layers for encoder in encoders if (layers := _layers_of(encoder))}
 
     def update(self, observation: Tensors, ranks: Reducer) -> None:
-        """`observation` is [batch, agents, ...]. Layers that are frozen, as a target network's are, stand still."""
+        """Update the layers on `observation` [batch, agents, ...], except frozen ones such as a target network's."""
         if len(next(iter(observation.values()))) < 2:
             return
         for encoder, layers in self.layers.items():
@@ -37,5 +37,5 @@ def _layers_of(encoder: CustomEncoder) -> list[nn.Module]:
 
 
 def _learns(layer: nn.Module, encoder: CustomEncoder) -> bool:
-    """A layer without weights of its own is frozen if its whole encoder is."""
+    """Return whether the layer is trained. One without weights of its own is frozen if its whole encoder is."""
     return any(parameter.requires_grad for parameter in [*layer.parameters()] or encoder.parameters())

@@ -20,7 +20,7 @@ class AgentAttention(nn.Module):
         self.narrow = Linear(2 * width, width)
 
     def forward(self, tokens: Tensor, alive: Tensor | None) -> Tensor:
-        """`tokens` is [..., agents, width]. Absent agents are not attended to."""
+        """Mix `tokens` [..., agents, width], attending only to the agents that are present."""
         parts = self.query_key_value(F.layer_norm(tokens, tokens.shape[-1:])).unflatten(-1, (3, self.heads, -1))
         query, key, value = parts.unbind(-3)
         scores = torch.einsum("...ihd,...jhd->...hij", query, key) * query.shape[-1] ** -0.5

@@ -18,7 +18,7 @@ from rltrain.trust.secrets import revealed
 
 
 class CustomEncoder(nn.Module):
-    """A user's module: built as `Class(shapes, **kwargs)`, it maps a dict of [batch, *shape] to [batch, features]."""
+    """Wraps a module, built as `Class(shapes, **kwargs)`, from a dict of [batch, *shape] to [batch, features]."""
 
     def __init__(self, inputs: Inputs, settings: NetworkSettings, copies: int) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class CustomEncoder(nn.Module):
                 parameter.data = torch.stack([parameter, *others])
 
     def _read(self, observation: Tensors) -> tuple[Tensors, torch.Size]:
-        """The module's inputs as [batch, copies, *shape], and the axes that its features are to have."""
+        """Return the module's inputs as [batch, copies, *shape], and the leading axes to give its features."""
         shapes = self.inputs.shapes
         inputs = {name: torch.mul(*self.inputs.image(observation, name)) for name in self.inputs.images}
         if "vector" in shapes:
@@ -74,7 +74,7 @@ class CustomEncoder(nn.Module):
 
 
 def _move(module: nn.Module, device: torch.device) -> None:
-    """With the tensors that it holds as plain attributes, which `Module.to` leaves behind."""
+    """Move a module to the device, including tensors in plain attributes, which `Module.to` leaves behind."""
     if device.type == "cpu":
         return
     module.to(device)
@@ -94,9 +94,9 @@ def _moved(value: Any, device: torch.device) -> Any:
 
 
 def _keep_from_cudnn(layer: nn.RNNBase) -> None:
-    """cuDNN's recurrent layers have no backward pass in eval mode, and take their weights from the optimiser's vector.
+    """Turn cuDNN off for a layer: it has no backward pass in eval mode, and moves weights out of the flat vector.
 
-    Partials, unlike closures, follow the layer into a target network's copy.
+    Partials are used because, unlike closures, they are rebound when the layer is copied into a target network.
     """
     layer.forward = partial(_without_cudnn, type(layer).forward, layer)
     layer.flatten_parameters = partial(_without_cudnn, type(layer).flatten_parameters, layer)  # type: ignore[method-assign]

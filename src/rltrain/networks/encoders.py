@@ -1,4 +1,4 @@
-"""From a network's inputs to one feature vector."""
+"""Encodes a network's inputs as one feature vector."""
 
 import math
 from typing import Any
@@ -15,7 +15,7 @@ from rltrain.spaces.kinds import MIN_MAP_SIDE, PICTURE_SIDE
 from rltrain.spaces.observations import ObservationPart
 
 NATURE_MIN_SIDE = 36
-# Without gradients, a whole rollout's images go through in slices of this many, which bounds the memory.
+# Without gradients, a rollout's images are encoded this many at a time, which bounds memory use.
 IMAGES_AT_ONCE = 256
 
 
@@ -40,7 +40,7 @@ class SmallCNN(nn.Module):
         self.size = channels * height * width
 
     def forward(self, x: Tensor, scale: float) -> Tensor:
-        """`x` is [batch, copies × channels, height, width], and is multiplied by `scale` first."""
+        """Encode `x` · `scale`, where `x` is [batch, copies × channels, height, width]."""
         for index, (layer, padding) in enumerate(zip(self.layers, self.paddings)):
             x = layer(x, padding, scale=1.0 if index else scale).relu_()
         return x
@@ -83,7 +83,7 @@ class ImpalaCNN(nn.Module):
         self.size = channels * height * width
 
     def forward(self, x: Tensor, scale: float) -> Tensor:
-        """`x` is [batch, copies × channels, height, width], and is multiplied by `scale` first."""
+        """Encode `x` · `scale`, where `x` is [batch, copies × channels, height, width]."""
         stage: Any
         for index, stage in enumerate(self.stages):
             entry, *blocks = stage
@@ -94,7 +94,7 @@ class ImpalaCNN(nn.Module):
 
 
 class Encoder(nn.Module):
-    """The vector, joined with each image's features: [..., agents, size]."""
+    """Joins the vector with each image's features, to give [..., agents, size]."""
 
     def __init__(self, inputs: Inputs, settings: NetworkSettings, copies: int, gain: float | None) -> None:
         super().__init__()
@@ -122,7 +122,7 @@ class Encoder(nn.Module):
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 
     def _encode_image(self, name: str, images: Tensor, scale: float) -> Tensor:
-        """[..., channels, height, width] to [..., features]."""
+        """Encode [..., channels, height, width] as [..., features]."""
         if name not in self.cnns:
             return images.flatten(-3) * scale
         batch = images.reshape(-1, self.copies * images.shape[-3], *images.shape[-2:])

@@ -1,4 +1,4 @@
-"""What an algorithm builds its networks from."""
+"""Chooses encoders and observation keys, and builds the networks that an algorithm asks for."""
 
 import re
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from rltrain.spaces.kinds import MIN_MAP_SIDE, PICTURE_SIDE, check_keys
 from rltrain.spaces.nested import key_of
 from rltrain.spaces.observations import Keys, ObservationPart
 
-# The names of what only a critic may read, such as critic, critic_obs and privileged_state.
+# Observation keys with these names, such as critic, critic_obs and privileged_state, are hidden from the actor.
 PRIVILEGED = re.compile(r"privileged|critic(?![a-z])", re.IGNORECASE)
 LARGEST_UNPOOLED = 24  # cells on a side
 
@@ -45,7 +45,7 @@ def choose_encoder(name: str, spaces: Spaces) -> str:
 
 
 def _suits_small_cnn(part: ObservationPart) -> bool:
-    """Pooling would blur the cells of a grid, so it is left to those that are too large to do without."""
+    """Return whether this is a grid that is small enough to encode without pooling, which would blur its cells."""
     sides = part.shape[1:]
     return is_small_grid(part) or (
         part.kind == "grid" and min(sides) >= MIN_MAP_SIDE and max(sides) <= LARGEST_UNPOOLED
@@ -67,7 +67,7 @@ def choose_keys(settings: NetworkSettings, spaces: Spaces) -> dict[str, Any]:
 
 
 def _unprivileged_keys(spaces: Spaces) -> list[str] | str:
-    """The keys that a deployed policy can count on, each as high in the nesting as it can be."""
+    """Return the keys that are not privileged, naming a whole nested Dict wherever nothing in it is privileged."""
     paths = [part.path for parts in spaces.observations for part in parts]
     privileged = [path for path in paths if any(PRIVILEGED.match(str(name)) for name in path)]
     if not privileged:
@@ -84,14 +84,14 @@ def _unprivileged_keys(spaces: Spaces) -> list[str] | str:
 
 
 def is_asymmetric(settings: NetworkSettings, spaces: Spaces) -> bool:
-    """Whether actor and critic read different parts, and so can share no layer."""
+    """Return whether actor and critic read different observation parts, and so can share no layer."""
     actors, critics = (spaces.parts_among(keys) for keys in (settings.keys_of("actor"), settings.keys_of("critic")))
     return [[part.path for part in parts] for parts in actors] != [[part.path for part in parts] for parts in critics]
 
 
 @dataclass(frozen=True)
 class Networks:
-    """A `gain` asks for orthogonal weights; without one they are torch's default."""
+    """Builds networks from the run's settings. A `gain` asks for orthogonal weights instead of torch's default."""
 
     spaces: Spaces
     settings: NetworkSettings
@@ -115,7 +115,7 @@ class Networks:
         return self.settings.hidden
 
     def with_hidden(self, hidden: list[int] | None) -> "Networks":
-        """With other widths, if any are given."""
+        """Return a factory with these hidden widths, or this one if `hidden` is None."""
         return self if hidden is None else replace(self, settings=self.settings.model_copy(update={"hidden": hidden}))
 
     def nonlinearity(self) -> Nonlinearity:

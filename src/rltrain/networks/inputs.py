@@ -1,7 +1,4 @@
-"""From an observation's named parts to what an encoder reads: the one place that picks, encodes and normalises them.
-
-Training, a loaded policy and an exported one all come through here.
-"""
+"""Selects, encodes and normalises an observation's parts, for training, loaded policies and exports alike."""
 
 import math
 from typing import Any
@@ -19,25 +16,25 @@ from rltrain.spaces.observations import Keys, ObservationPart
 
 
 class _FlatPart:
-    """A part that is no image or grid, as numbers: categories become one-hot, and bytes go into [0, 1]."""
+    """Encodes a part that is not an image or a grid: categories become one-hot, and bytes are scaled to [0, 1]."""
 
     def __init__(self, part: ObservationPart) -> None:
         self.part = part
         self.width = flatdim(part.space)
         if part.kind == "categorical":
-            # For each column of the result: which entry it is about, and which category it stands for.
+            # These give, for each output column, the entry that it reads and the category that it stands for.
             self.entry = torch.tensor(np.repeat(np.arange(len(part.categories)), part.categories))
             self.category = torch.tensor(np.concatenate([np.arange(count, dtype="f") for count in part.categories]))
 
     def __call__(self, values: Tensor) -> Tensor:
-        """[..., size] to [..., width]."""
+        """Encode [..., size] as [..., width]."""
         if self.part.kind == "categorical":
             return (values.index_select(-1, self.entry) == self.category).float()
         return values if self.part.full_scale == 1 else values / self.part.full_scale
 
 
 class Vector:
-    """Joins the picked parts other than images and grids: [..., agents, size]. Agents with fewer are padded."""
+    """Joins the selected parts, other than images and grids, into [..., agents, size]. Shorter rows are padded."""
 
     def __init__(self, spaces: Spaces, keys: Keys = None) -> None:
         self.by_agent: list[list[_FlatPart]] = []
@@ -48,7 +45,7 @@ class Vector:
             picked = np.array([each.part.is_among(keys) for each in flat], bool)
             columns.append(np.flatnonzero(np.repeat(picked, np.array([each.width for each in flat], int))))
         self.size = max(map(len, columns))
-        # [agents, size]: where each column stands in the vector of all the parts.
+        # This is [agents, size], and gives each column's position in the vector of all the parts.
         self.columns = None
         if keys is not None:
             self.columns = torch.tensor(np.array([np.pad(each, (0, self.size - len(each))) for each in columns]))
@@ -70,7 +67,7 @@ class Vector:
 
 
 def _encoding(flat: list[_FlatPart]) -> tuple[Any, ...]:
-    """Equal for agents whose parts can be encoded together. A last vector may be shorter: its field is padded."""
+    """Return a key that is equal for agents that can be encoded together. The last part may differ, as it is padded."""
     steps = []
     for each in flat:
         part = each.part
@@ -82,9 +79,8 @@ def _encoding(flat: list[_FlatPart]) -> tuple[Any, ...]:
 class ObservationNormalizer(nn.Module):
     """Standardises the vector of all the parts, each grid, "state" and "extra". With no `clip` it does nothing.
 
-    What training has seen stays within ± `clip`, so only a value far beyond all of that is clipped.
-    An input that has never varied gives 0, whatever it is later.
-    All networks share one, target networks too, so rollouts and replay hold raw observations.
+    Every value seen in training stays within ± `clip`, and an input that has never varied always gives 0. All networks
+    share one normaliser, target networks too, so rollouts and replay hold raw observations.
     """
 
     def __init__(self, spaces: Spaces, clip: float | None = None) -> None:
@@ -98,7 +94,7 @@ class ObservationNormalizer(nn.Module):
         self.moments = nn.ModuleDict(self.by_name)
 
     def forward(self, values: Tensor, name: str, columns: Tensor | None = None) -> Tensor:
-        """`values` is [..., agents, size]: all of `name`, or these `columns` of it."""
+        """Normalise `values` [..., agents, size], which are the whole input `name`, or these `columns` of it."""
         if self.clip is None:
             return values
         mean = self.by_name[name].mean
@@ -124,7 +120,7 @@ class ObservationNormalizer(nn.Module):
 
 
 class Inputs:
-    """What one encoder reads: "vector", and "image0", "image1" and so on for images and grids, whichever it picks."""
+    """Provides one encoder's inputs: "vector", and "image0", "image1" and so on for its images and grids."""
 
     def __init__(self, spaces: Spaces, normalizer: ObservationNormalizer, keys: Keys = None) -> None:
         self.spaces = spaces
@@ -136,13 +132,13 @@ class Inputs:
         self.shapes |= {name: part.shape for name, part in self.images.items()}
 
     def vector(self, observation: Tensors) -> Tensor:
-        """[..., agents, size], normalised."""
+        """Return the normalised vector, [..., agents, size]."""
         return self.normalizer.forward(self.joined(observation), "vector", self.joined.columns)
 
     def image(self, observation: Tensors, name: str) -> tuple[Tensor, float]:
-        """[..., agents, channels, height, width], and the factor that brings it into [0, 1].
+        """Return an image [..., agents, channels, height, width], and the factor that scales it to [0, 1].
 
-        They come apart because a convolution can scale its weights instead, which saves a pass over the pixels.
+        The factor is separate because a convolution can scale its weights instead, which saves a pass over the pixels.
         """
         part = self.images[name]
         values = observation[part.field]

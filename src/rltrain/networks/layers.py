@@ -16,7 +16,7 @@ HIDDEN_GAIN = math.sqrt(2)
 
 
 def new_weight(copies: int, shape: Sequence[int], gain: float | None) -> nn.Parameter:
-    """Orthogonal with this `gain`; or, with none, uniform within ±1/√fan-in. Drawn on the CPU for every device."""
+    """Create orthogonal weights with this `gain`, or else uniform ones within ±1/√fan-in. They are drawn on the CPU."""
     weight = torch.empty(copies, *shape, device="cpu")
     for copy in weight:
         if gain is None:
@@ -63,7 +63,7 @@ class NoisyLinear(Linear):
 
 
 class Conv(nn.Module):
-    """Takes [batch, copies × channels, height, width], which may be bytes. `kernel` is a multiple of `stride`."""
+    """Convolves [batch, copies × channels, height, width], which may be bytes. `kernel` is a multiple of `stride`."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, copies: int, gain: float | None) -> None:
         super().__init__()
@@ -74,11 +74,11 @@ class Conv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(copies, outputs))
 
     def forward(self, x: Tensor, padding: int = 0, scale: float = 1.0) -> Tensor:
-        """The convolution of `x` · `scale`. Scaling the weights instead saves a pass over the images."""
+        """Convolve `x` · `scale`. The weights are scaled instead of `x`, which saves a pass over the images."""
         weight = self.weight.flatten(0, 1) * scale
         stride = self.stride
         if stride > 1 and not padding and x.is_cpu and not torch.compiler.is_exporting():
-            # The same sums over more channels and with no stride, which takes a CPU a fifth less time.
+            # Folding gives the same sums over more channels with no stride, which is a fifth faster on a CPU.
             planar = x.stride(-1) == 1
             x = _fold(x, stride, self.copies, planar)
             weight = _fold(weight, stride, 1, planar)
@@ -90,7 +90,7 @@ class Conv(nn.Module):
 
 
 def normalize_convolutions(network: nn.Module) -> None:
-    """Give each of its convolutions a layer norm, without weights, over the channels of each pixel."""
+    """Add a layer norm without weights, over each pixel's channels, to every convolution of the network."""
     for module in network.modules():
         if isinstance(module, Conv):
             assert module.copies == 1
@@ -109,7 +109,7 @@ def _fold(images: Tensor, side: int, copies: int, planar: bool) -> Tensor:
 
 
 class Nonlinearity(nn.Module):
-    """The activation, after a layer norm without weights if one is asked for."""
+    """Applies the activation, after an optional layer norm without weights."""
 
     def __init__(self, activation: str, layer_norm: bool) -> None:
         super().__init__()

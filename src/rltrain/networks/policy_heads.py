@@ -1,6 +1,6 @@
-"""From an actor's features [..., agents, width] to a distribution over actions, and to a draw from it.
+"""Turns an actor's features [..., agents, width] into a distribution over actions, and samples from it.
 
-Each part of an action has a head. It finds its own mask among the observation's fields.
+Each part of an action has its own head, which finds its mask among the observation's fields.
 """
 
 import math
@@ -41,12 +41,12 @@ class CategoricalHead(nn.Module):
         return action
 
     def embed(self, action: Tensor) -> Tensor:
-        """An action as a network's input."""
+        """Encode an action as a one-hot input for a network."""
         return one_hot(action, self.slot.shape[1]).flatten(-2)
 
 
 class GaussianHead(nn.Module):
-    """A learned standard deviation that does not depend on the state."""
+    """Outputs a Gaussian whose learned standard deviation does not depend on the state."""
 
     def __init__(self, inputs: int, slot: ActionSlot, copies: int, log_std: float, squash: bool) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class GaussianHead(nn.Module):
         return action.tanh() if self.squash else action
 
     def embed(self, action: Tensor) -> Tensor:
-        """An action as the env took it, as a network's input."""
+        """Return an action as the env executed it, as an input for a network."""
         return self.env_action(action).clamp(-1, 1)
 
 
@@ -105,7 +105,7 @@ class StateDependentHead(GaussianHead):
 
 
 class JointHead(nn.Module):
-    """For an action of several parts. Their actions stand side by side in one row, and so does their noise."""
+    """Combines the heads of an action with several parts. Their actions are concatenated, and so is their noise."""
 
     def __init__(self, heads: Sequence[CategoricalHead | GaussianHead]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Networks that value actions."""
+"""Networks that estimate action values."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -14,7 +14,7 @@ from rltrain.networks.replay_encoders import replay_encoder
 
 
 class QNetwork(nn.Module):
-    """Gives [..., actions, atoms]: each action's value, or its distribution's logits or quantiles.
+    """Outputs [..., actions, atoms]: each action's value, or its distribution's logits or quantiles.
 
     If `dueling` (Wang et al. 2016), `layers` give advantages, and the state's value has a last hidden layer of its own.
     """
@@ -67,7 +67,7 @@ class Critics(nn.Module):
         quantiles: int = 1,
         build_mlp: Callable[[int, int, int], MLP] | None = None,
     ) -> None:
-        """`build_mlp` takes the counts of inputs, outputs and copies."""
+        """Build the critics. `build_mlp` takes the numbers of inputs, outputs and copies."""
         super().__init__()
         spaces = networks.spaces
         self.count = count
@@ -79,13 +79,13 @@ class Critics(nn.Module):
             self.mlp = build_mlp(self.encoder.size, spaces.action_shape[1], count)
 
     def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
-        """[batch, count] or [batch, count, quantiles] for a continuous `action`; else [batch, count, actions]."""
+        """Return [batch, count] or [batch, count, quantiles] for an `action`, and else [batch, count, actions]."""
         inputs = features if action is None else torch.cat([features, action], dim=-1)
         values = self.mlp(inputs[:, None].expand(-1, self.count, -1))
         return values if action is None else values.squeeze(-1)
 
     def of_action(self, observation: Tensors, action: Tensor) -> Tensor:
-        """[batch, count], for a stored `action` [batch, size] of either kind."""
+        """Return the values [batch, count] of a stored `action` [batch, size], which is continuous or discrete."""
         features = self.encoder(observation)
         if action.is_floating_point():
             return self(features, action)

@@ -21,7 +21,7 @@ class RecurrentCore(nn.Module):
         self.from_state = Linear(self.size, gates, copies, gain=1.0)
 
     def forward(self, inputs: Tensor, state: Tensor, done: Tensor | None) -> Tensor:
-        """The state after each step of `inputs` [steps, ...], before the reset that follows where `done`."""
+        """Return the hidden state after each step of `inputs` [steps, ...], before it is reset where `done`."""
         states = []
         for step, projected in enumerate(self.from_input(inputs).unbind()):
             if step and done is not None:

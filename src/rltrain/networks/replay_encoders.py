@@ -1,4 +1,4 @@
-"""The encoders of algorithms that learn from replay: with a name for each agent, and with a memory."""
+"""The encoders of algorithms that learn from replay, which add agent-ID embeddings and recurrence."""
 
 from typing import Any, NamedTuple
 
@@ -17,24 +17,24 @@ from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Keys
 
 HISTORY = "history"
-# Agents that share a Q-network must be able to act apart, so they get names even if none is asked for.
+# Agents that share a Q-network must be able to act differently, so they get an agent-ID embedding by default.
 AGENT_EMBEDDING = 16
 
 
 class History(NamedTuple):
-    """Consecutive steps of one env each: [steps, sequences, ...]. A team's have an agent axis after those."""
+    """Sequences of consecutive steps, [steps, sequences, ...]. A team's have an agent axis after those two."""
 
     observation: Tensors
     action: Tensor
-    done: Tensor  # whether the memory is cleared after the step
-    state: Tensors  # what the actor carried into the first step: [sequences, ...]
-    # For next observations: the step that led to each, counted from the end of the burn-in. [length, sequences]
+    done: Tensor  # whether the hidden state is reset after the step
+    state: Tensors  # the actor's hidden state before the first step: [sequences, ...]
+    # For next observations, this is the step that led to each, counted from the burn-in's end: [length, sequences].
     last: Tensor | None = None
     valid: Tensor | None = None  # false for an idle step among those to learn from: [length × sequences]
 
 
 class NamedAgents(nn.Module):
-    """An encoder's features [..., agents, size], and a learned name for each agent."""
+    """Appends a learned agent-ID embedding to an encoder's features [..., agents, size]."""
 
     def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder) -> None:
         super().__init__()
@@ -50,17 +50,17 @@ class NamedAgents(nn.Module):
 
 
 def carried_sizes(memory: MemorySettings | None, spaces: Spaces) -> dict[str, int]:
-    """The widths of what a `RecurrentEncoder` carries from step to step."""
+    """Return the width of each part of a `RecurrentEncoder`'s hidden state."""
     if memory is None:
         return {}
     return {"actor": memory.size * (2 if memory.cell == "lstm" else 1), "previous_action": spaces.action_width}
 
 
 class RecurrentEncoder(nn.Module):
-    """A memory of observations and previous actions. Its features are its output, beside the present observation's.
+    """Runs a recurrent core over observations and previous actions, and joins its output to the latest embedding.
 
-    One that `acts` begins a replayed sequence from the state that it had there (Kapturowski et al. 2019). A critic's
-    does not run while acting, and begins from zeros.
+    An encoder that `acts` starts a replayed sequence from the stored hidden state (Kapturowski et al. 2019). A critic's
+    encoder does not run while acting, so it starts from zeros.
     """
 
     def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder | NamedAgents, acts: bool) -> None:
@@ -78,16 +78,16 @@ class RecurrentEncoder(nn.Module):
         self.size: int = memory.size + self.embedding.size
 
     def step(self, observation: Tensors, state: Tensors) -> tuple[Tensor, Tensor]:
-        """The features, and the hidden state after this step."""
+        """Return the features, and the hidden state after this step."""
         features, hidden = self._unroll(take(observation, None), state["previous_action"][None], state["actor"], None)
         return features[0], hidden[0]
 
     def carry(self, hidden: Tensor, action: Tensor) -> Tensors:
-        """The state that follows a step, before any reset."""
+        """Return the hidden state that follows a step, before any reset."""
         return {"actor": hidden, "previous_action": self._embed(action)}
 
     def forward(self, observation: dict[str, Any]) -> Tensor:
-        """[length × sequences, ..., size], for either observation of transitions from a `SequenceSampler`."""
+        """Encode a `SequenceSampler`'s observations or next observations, as [length × sequences, ..., size]."""
         history: History = observation[HISTORY]
         if history.last is None:
             features, _ = self._replay(history, self.burn_in + self.length)
@@ -100,7 +100,7 @@ class RecurrentEncoder(nn.Module):
         return features
 
     def _replay(self, history: History, stop: int) -> tuple[Tensor, Tensor]:
-        """The features and hidden states of the steps from the end of the burn-in to `stop`."""
+        """Return the features and hidden states of the steps from the end of the burn-in to `stop`."""
         done = history.done
         previous = zero_where(done[:-1], self._embed(history.action[:-1]))
         previous = torch.cat([history.state["previous_action"][None], previous])
@@ -116,7 +116,7 @@ class RecurrentEncoder(nn.Module):
     def _unroll(
         self, observation: Tensors, previous_action: Tensor, state: Tensor, done: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """All are [steps, ...], but `state`, which is the one before the first."""
+        """Return features and hidden states for inputs [steps, ...], starting from the hidden `state`."""
         seen = self.embedding(self.encoder(observation))
         inputs = torch.cat([seen, self.action(previous_action)], dim=-1) if self.action else seen
         hidden = self.core(inputs, state, done)

@@ -9,7 +9,7 @@ from rltrain.networks.layers import MLP, Linear, Nonlinearity
 
 
 def avg_l1_norm(x: Tensor) -> Tensor:
-    """x / mean|x|, which keeps an embedding from growing or collapsing."""
+    """Return x / mean|x|, which keeps an embedding from growing or collapsing."""
     return x / x.abs().mean(-1, keepdim=True).clamp(min=1e-8)
 
 
@@ -18,7 +18,7 @@ def _elu_mlp(networks: Networks, inputs: int, outputs: int, copies: int = 1) -> 
 
 
 class Embeddings(nn.Module):
-    """zˢ = AvgL1Norm(f(s)) and zˢᵃ = g(zˢ, a). The actor reads zˢ, so they see only its keys."""
+    """Computes zˢ = AvgL1Norm(f(s)) and zˢᵃ = g(zˢ, a). The actor reads zˢ, so both see only the actor's keys."""
 
     def __init__(self, networks: Networks, size: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Embeddings(nn.Module):
 
 
 class Actor(nn.Module):
-    """π(AvgL1Norm(Linear(s)), zˢ), in [-1, 1]."""
+    """Computes the action π(AvgL1Norm(Linear(s)), zˢ), in [-1, 1]."""
 
     def __init__(self, networks: Networks, size: int) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class Actor(nn.Module):
 
 
 class TwinCritics(nn.Module):
-    """Qᵢ(AvgL1Norm(Linearᵢ(s, a)), zˢᵃ, zˢ), as [batch, 2]."""
+    """Computes Qᵢ(AvgL1Norm(Linearᵢ(s, a)), zˢᵃ, zˢ), as [batch, 2]."""
 
     def __init__(self, networks: Networks, size: int) -> None:
         super().__init__()

@@ -14,21 +14,21 @@ def frozen_copy(network: Network) -> Network:
 
 
 def copy_weights(target: nn.Module, source: nn.Module) -> None:
-    """In place, which is how compiled graphs see the change."""
+    """Copy the weights in place, so that compiled graphs see the change."""
     for own, given in zip(target.state_dict().values(), source.state_dict().values(), strict=True):
         own.copy_(given)
 
 
 class Targets:
     def __init__(self) -> None:
-        # Pairs of a target network's tensor and the online one's.
+        # Each pair holds a target network's tensor and the online network's.
         self.averaged: list[tuple[Tensor, Tensor]] = []
         self.copied: list[tuple[Tensor, Tensor]] = []
 
     def add(self, network: Network, buffers: Literal["copy", "average"] = "copy") -> Network:
-        """A frozen copy, which `update` moves toward `network`.
+        """Return a frozen copy, which `update` moves toward `network`.
 
-        `buffers` says how running statistics follow: at once, or as the weights do. Counts are always copied.
+        `buffers` says whether running statistics are copied, or averaged like the weights. Counts are always copied.
         """
         target = frozen_copy(network)
         self.averaged += zip(target.parameters(), network.parameters())
@@ -38,7 +38,7 @@ class Targets:
         return target
 
     def update(self, tau: float) -> None:
-        """θ′ ← θ′ + τ(θ − θ′)"""
+        """Move each target toward its online network: θ′ ← θ′ + τ(θ − θ′)."""
         target, online = zip(*self.averaged)
         torch._foreach_lerp_(target, online, tau)
         for target_buffer, online_buffer in self.copied:

@@ -1,4 +1,4 @@
-"""The one way that any algorithm changes its weights."""
+"""The gradient step through which every algorithm changes its weights."""
 
 import logging
 import math
@@ -22,7 +22,7 @@ MAX_METRICS = 64
 
 
 class _Outputs(dict[str, Tensor]):
-    """What a loss returned. An algorithm may need an entry that a user's own loss has left out."""
+    """The dict that a loss returned. It explains the error if a user's loss omits an entry that the algorithm reads."""
 
     loss_name: str
 
@@ -34,12 +34,11 @@ class _Outputs(dict[str, Tensor]):
 
 
 class GradientStep:
-    """Loss, gradients, the average over ranks, clipping and the optimiser: one graph when compiled.
+    """Computes a loss and its gradient, averages over ranks, clips, and steps the optimiser, all in one graph.
 
-    `loss(*arguments)` returns the loss, one entry for each copy of the weights, and named tensors. Those named
-    like a log tag ("loss/critic") are averaged on the device until `report` is called. All are returned.
-
-    A loss must keep its shapes fixed, never call `.item()` or branch on a tensor, and take its noise as an argument.
+    `loss(*arguments)` returns the loss, with one entry for each copy of the weights, and a dict of tensors, which the
+    step returns. Those named like a log tag ("loss/critic") are also averaged on the device until `report` is called. A
+    loss must keep its shapes fixed, never call `.item()` or branch on a tensor, and take its noise as an argument.
     """
 
     def __init__(self, loss: Loss, optimizer: Optimizer, norm_tag: str, compiler: Compiler, ranks: Ranks) -> None:
@@ -102,7 +101,7 @@ class GradientStep:
         return norm
 
     def check(self) -> dict[str, float]:
-        """The mean of each metric since the last report. Raises if one is not finite."""
+        """Return the mean of each metric since the last report. Raise if one is not finite."""
         if not self.calls:
             return {}
         totals, calls = self.totals.tolist(), self.calls
@@ -117,7 +116,7 @@ class GradientStep:
         return means
 
     def warn_above(self, tag: str, limit: float, advice: str) -> None:
-        """Warn, once, when a reported mean exceeds `limit`. Watching it there costs no host sync."""
+        """Warn once when the reported mean of `tag` exceeds `limit`. Checking only at reports needs no device sync."""
         self.limits[tag] = limit, advice
 
     def report(self) -> dict[str, float]:

@@ -15,7 +15,7 @@ NEGLIGIBLE = 1e-30
 
 
 class Adam(Optimizer):
-    """Kingma and Ba 2015."""
+    """Adam (Kingma and Ba 2015)."""
 
     def __init__(self, *arguments: Any, eps: float = 1e-8, betas: Sequence[float] = ADAM_BETAS, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -59,7 +59,7 @@ class RAdam(Adam):
 
 
 class RMSprop(Optimizer):
-    """Tieleman and Hinton 2012."""
+    """RMSprop (Tieleman and Hinton 2012)."""
 
     def __init__(self, *arguments: Any, eps: float = 1e-8, rmsprop_alpha: float = 0.99, **options: Any) -> None:
         super().__init__(*arguments, **options)

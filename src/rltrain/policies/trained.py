@@ -1,4 +1,4 @@
-"""A trained policy, opened from a run folder without its env."""
+"""Opens a trained policy from a run folder, without its env."""
 
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -40,11 +40,11 @@ class Trained:
     settings: RunSettings
     steps: int
     deterministic: bool = True  # whether the run's policy takes greedy actions, and does not sample
-    lengths: Progress = field(default_factory=Progress)  # holds only what is known of the length of episodes
+    lengths: Progress = field(default_factory=Progress)  # holds only what training found out about episode lengths
 
 
 def open_trained(run: str | Path, at: str | int, device: str, trust: bool, to_evaluate: bool = False) -> Trained:
-    """`to_evaluate` checks its env and wrappers too, and accepts what the user has typed or trusted before."""
+    """Open a checkpoint. With `to_evaluate`, the env and wrappers need approval too, and earlier approvals count."""
     folder = RunFolder.existing(run)
     tree = Checkpoints(folder.checkpoints).read(at)
     settings = with_true_keys(RunSettings.parse(tree["config"]), folder)
@@ -60,7 +60,7 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool, to_ev
             "If you trust it, add trust=true, or trust=True in Python. Export and load ask this for your own runs too."
         )
     algorithm = build_algorithm(settings, spaces_from_json(tree["spaces"]), choose_device(device), Ranks(), False)
-    tree = with_secrets(tree)  # building a user's network has revealed its arguments
+    tree = with_secrets(tree)  # building a user's network has resolved the secrets in its arguments
     load_weights(algorithm, tree["weights"])
     if (saved := tree.get("attributes")) and (
         lost := Attributes(algorithm, algorithm.context.device).load_to_act(saved)
@@ -82,7 +82,7 @@ def _check_finite(fields: Tensors) -> None:
 
 
 class Policy:
-    """Raw observations in, env-ready actions out."""
+    """Maps raw observations to actions that the env accepts."""
 
     def __init__(self, trained: Trained) -> None:
         self._algorithm = trained.algorithm
@@ -94,7 +94,7 @@ class Policy:
         self._codec = cache(partial(BatchCodec, self._spaces))
 
     def reset(self, done: Any = None) -> None:
-        """Forget the past, at an episode's start. With `act_batch`, `done` has a boolean for each env."""
+        """Reset the hidden state at an episode's start. With `act_batch`, `done` has a boolean for each env."""
         if done is None or not self._state:
             self._state = None
             return
@@ -104,19 +104,18 @@ class Policy:
         self._state = zero_where(rows.bool(), self._state)
 
     def act(self, observation: Any, info: Any = None, *, deterministic: bool | None = None) -> Any:
-        """The action for an observation as the wrapped env gives it. `info` is needed if the action mask is there.
+        """Return the action for an observation as the wrapped env gives it. Pass `info` if it holds the action mask.
 
         By default it acts as the run was scored. `deterministic=True` gives the greedy action, and `False` a sample.
-        Keys that only the critic reads may be left out.
-        For a PettingZoo env, the observation, the info and the action are dicts by agent,
-        and hold the agents that are present.
+        Keys that only the critic reads may be left out. For a PettingZoo env, the observation, the info and the action
+        are dicts by agent, and hold the agents that are present.
         """
         return self._act_on_each([observation], [info], deterministic)[0]
 
     def act_batch(self, observations: Any, info: Any = None, *, deterministic: bool | None = None) -> Any:
-        """The actions of many envs at once. Arrays or tensors, or a dict of them, give a batch of the same kind.
+        """Return the actions of many envs at once. Arrays or tensors, or a dict of them, give a batch of that kind.
 
-        A list of observations, with a list of infos, gives a list of actions, and is the form for several agents.
+        A list of observations, with a list of infos, gives a list of actions. Use lists for several agents.
         """
         if isinstance(observations, list):
             return self._act_on_each(observations, info or [None] * len(observations), deterministic)
@@ -129,7 +128,7 @@ class Policy:
         return codec.action(self._step(fields, deterministic)[:, 0].to(codec.device))
 
     def value(self, observation: Any, info: Any = None) -> Any:
-        """The critic's discounted return from here, for each agent, in the env's units. Call it before `act`."""
+        """Return the critic's estimate of each agent's discounted return, in the env's units. Call it before `act`."""
         if missing := self._missing_part(observation, self._algorithm.context.networks.critic_keys):
             raise InputError(f"the critic reads {missing}, which this observation lacks.")
         _check_finite(fields := self._read([observation], [info]))
@@ -157,7 +156,7 @@ class Policy:
         return to_device(batch, self._device)
 
     def _keys_in(self, observation: Any) -> Keys:
-        """The actor's, and the critic's too where they are given, since it may have a memory to feed."""
+        """Return the keys to read: the actor's, and the critic's if present, since a recurrent critic needs them."""
         networks = self._algorithm.context.networks
         if networks.actor_keys is None or self._missing_part(observation, networks.critic_keys):
             return networks.actor_keys
@@ -189,7 +188,7 @@ class Policy:
         return self._state
 
     def _step(self, fields: Tensors, deterministic: bool | None) -> Tensor:
-        """What to send the envs: [envs, agents, size]."""
+        """Act, update the hidden state, and return the env's actions as [envs, agents, size]."""
         algorithm = self._algorithm
         _check_finite(fields)
         num_envs = len(next(iter(fields.values())))
@@ -197,6 +196,6 @@ class Policy:
         noise = None if deterministic else algorithm.noise(self._random, 1, num_envs)[0]
         with torch.no_grad():
             action, state = algorithm.act(fields, self._state_for(num_envs), noise)
-            # As in training, an agent that joins starts with no memory.
+            # As in training, an agent that joins starts with a hidden state of zeros.
             self._state = zero_where(~fields["alive"], state) if "alive" in fields else state
             return algorithm.env_action(action)

@@ -1,4 +1,4 @@
-"""All that the rest of rltrain knows about an env: its agents, and the parts of what they see and do."""
+"""Describes an env to the rest of rltrain: its agents, and the parts of their observations and actions."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from rltrain.spaces.misfits import Comparison, compare_actions, compare_observat
 from rltrain.spaces.nested import describe_space
 from rltrain.spaces.observations import MASK_KEY, NO_CATEGORY, Arrays, Keys, ObservationPart, observation_parts
 
-# How the env lays out its agents' values: only one, by name (PettingZoo), in a tuple, or along a first axis.
+# An env has a single agent, or gives its agents' values by name (PettingZoo), in a tuple, or along a first axis.
 Layout = Literal["single", "named", "tuple", "stacked"]
 
 
@@ -46,11 +46,11 @@ class Spaces:
     extra_size: int = 0
     frame_stack: int = 1
     time_limit: int | None = None
-    # For each agent, "vector", "image" or "grid" by the name of each array. One that is left out is a vector.
+    # For each agent, this maps an array's name to "vector", "image" or "grid". The default is "vector".
     kinds: tuple[dict[str, str], ...] = ()
     # Whether an env takes a step of its own to reset. Such an idle step is not `valid`, so it is not learned from.
     has_idle_steps: bool = False
-    # Whether an action with only one bound has a logarithmic scale, or none. A run keeps what it began with.
+    # Whether an action with only one bound is on a logarithmic scale. A resumed run keeps its original choice.
     scales_one_sided: bool = True
 
     @property
@@ -59,7 +59,7 @@ class Spaces:
 
     @cached_property
     def observations(self) -> list[list[ObservationPart]]:
-        """Each agent's parts."""
+        """The parts of each agent's observation."""
         return observation_parts(self.observation_spaces, self.kinds or [{}] * self.num_agents)
 
     def parts_among(self, keys: Keys) -> list[list[ObservationPart]]:
@@ -67,12 +67,12 @@ class Spaces:
 
     @property
     def images(self) -> list[ObservationPart]:
-        """And grids. Every agent has the same."""
+        """The observation parts that are images or grids. Every agent has the same ones."""
         return [part for part in self.observations[0] if part.is_spatial]
 
     @cached_property
     def actions(self) -> list[ActionCodec]:
-        """One for each agent."""
+        """The action codec of each agent."""
         by_agent = [action_parts(space, self.scales_one_sided) for space in self.action_spaces]
         slots = action_slots(by_agent)
         return [ActionCodec(space, parts, slots) for space, parts in zip(self.action_spaces, by_agent)]
@@ -83,7 +83,7 @@ class Spaces:
 
     @cached_property
     def continuous(self) -> bool:
-        """Whether any part of an action is. The flat row then holds floats."""
+        """Whether any part of the action is continuous. If so, the flat action holds floats."""
         return any(slot.continuous for slot in self.action_slots)
 
     @property
@@ -92,23 +92,23 @@ class Spaces:
 
     @property
     def action_size(self) -> int:
-        """The length of the flat row."""
+        """The length of the flat action."""
         return self.action_slots[-1].columns.stop
 
     @property
     def action_shape(self) -> tuple[int, ...]:
-        """What a policy outputs, for an action of one part."""
+        """The shape of a policy's output, for an action of one part."""
         (slot,) = self.action_slots
         return slot.shape
 
     @property
     def action_width(self) -> int:
-        """The length of the row once each choice is one-hot."""
+        """The length of the flat action once each discrete choice is one-hot."""
         return sum(math.prod(slot.shape) for slot in self.action_slots)
 
     @cached_property
     def action_limits(self) -> np.ndarray:
-        """[2, agents, action size]: the least and most of each continuous column that reaches the env unclipped."""
+        """The lowest and highest value of each continuous column that the env does not clip: [2, agents, size]."""
         limits = np.zeros((2, self.num_agents, self.action_size), np.float32)
         for agent, codec in enumerate(self.actions):
             for part, slot in zip(codec.parts, codec.slots):
@@ -118,7 +118,7 @@ class Spaces:
 
     @cached_property
     def fields(self) -> dict[str, Field]:
-        """For one agent."""
+        """The shape and type of each observation field, for one agent."""
         found: dict[str, Field] = {}
         for parts in self.observations:
             for part in parts:
@@ -135,9 +135,9 @@ class Spaces:
         return found
 
     def misfit(self, trained: "Spaces", only_weights: bool = False) -> str | None:
-        """Say why a policy that was trained on `trained` would mean something else here. None says that it fits.
+        """Return why a policy that was trained on the spaces `trained` does not fit these, or None if it fits.
 
-        Where `only_weights` are taken over, the team may have another size, and masks may come or go.
+        If `only_weights` are reused, the number of agents may differ, and so may the presence of action masks.
         """
         for subject, *values in self._compare_with(trained, only_weights):
             before, now = values
@@ -151,7 +151,7 @@ class Spaces:
             yield "the number of agents", trained.num_agents, self.num_agents
             yield "the env", *("a single agent's" if side.layout == "single" else "a team's" for side in both)
         old_names, names = ([str(agent) for agent in side.agents] for side in both)
-        # Agents are known by their place, so they may be renamed but not moved.
+        # Agents are identified by their position, so they may be renamed but not reordered.
         if any(old != name and name in old_names for old, name in zip(old_names, names)):
             yield "the order of the agents", ", ".join(old_names), ", ".join(names)
         for agent, name in enumerate(names[: trained.num_agents]):
@@ -170,7 +170,7 @@ class Spaces:
 
     @cached_property
     def _defaults(self) -> Arrays:
-        """[agents, ...] for each field that does not start as zeros."""
+        """The initial value [agents, ...] of each field that does not start as zeros."""
         defaults = {slot.mask_field: slot.usable for slot in self.action_slots if slot.mask_field in self.fields}
         for agent, parts in enumerate(self.observations):
             for part in parts:
@@ -180,7 +180,7 @@ class Spaces:
         return defaults
 
     def blank(self, num_envs: int) -> Arrays:
-        """A batch in which every agent is absent."""
+        """Return a batch of observations in which every agent is absent."""
         out: Arrays = {
             name: np.zeros((num_envs, self.num_agents, *shape), dtype) for name, (shape, dtype) in self.fields.items()
         }
@@ -214,7 +214,7 @@ class Spaces:
             part.restrict(out[slot.mask_field][env, agent], mask)
 
     def allowed_action(self, observation: Arrays, draw: Callable[[tuple[int, ...]], np.ndarray]) -> np.ndarray:
-        """[envs, agents, size], from numbers in [-1, 1] that `draw` gives: for a choice, the highest allowed wins."""
+        """Return an action [envs, agents, size] from `draw`'s numbers in [-1, 1]. The highest allowed option wins."""
         batch = next(iter(observation.values())).shape[:2]
         parts = []
         for slot in self.action_slots:
@@ -224,14 +224,14 @@ class Spaces:
         return np.concatenate(parts, axis=-1).astype(self.action_field.dtype)
 
     def name_at(self, field: str, agent: int, column: int) -> str:
-        """Which entry of the raw observation a value of a batch came from."""
+        """Return the name of the raw observation entry that a value in a batch came from."""
         for part in self.observations[agent]:
             if part.field == field:
                 return part.name if part.is_spatial else f"{part.name}[{column}]"
         return field
 
     def split(self, value: Any) -> list[Any]:
-        """An observation or action in the env's layout, as one value per agent."""
+        """Split an observation or action from the env's layout into one value per agent."""
         if self.layout == "single":
             return [value]
         if value is None:
@@ -241,14 +241,14 @@ class Spaces:
         return [_unstack(value, agent) for agent in range(self.num_agents)]
 
     def split_info(self, info: dict[Any, Any]) -> list[Any]:
-        """An env's info as one per agent. Where agents share it, the entries that rltrain reads are taken apart."""
+        """Split an env's info into one per agent. In a shared info, only the entries that rltrain reads are split."""
         if self.layout in ("single", "named"):
             return self.split(info)
         keys = [key for key in (MASK_KEY, self.extra_key) if key in info and _length(info[key]) == self.num_agents]
         return [info | {key: info[key][agent] for key in keys} for agent in range(self.num_agents)]
 
     def join(self, actions: Sequence[Any]) -> Any:
-        """One action per agent (None if it is absent), in the env's layout."""
+        """Join one action per agent (None if it is absent) into the env's layout."""
         if self.layout == "single":
             return actions[0]
         if self.layout == "named":
@@ -256,7 +256,7 @@ class Spaces:
         return tuple(actions) if self.layout == "tuple" else _stack(actions)
 
     def describe_kinds(self) -> str:
-        """For the arrays of more than one axis, where there was a choice."""
+        """Say which kind was chosen for each observation array that has more than one axis."""
         chosen = {
             f"{part.name} is {'an' if part.kind == 'image' else 'a'} {part.kind}": None
             for parts in self.observations

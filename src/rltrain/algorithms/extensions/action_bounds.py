@@ -10,13 +10,13 @@ from rltrain.maths.trees import Tensors
 
 # The env clips actions at ±1, so nothing pulls back a mean that lies further out.
 BEYOND_CLIP = 1.1
-# Far beyond this, tanh passes no gradient, and a deterministic actor stays at its bound for good.
+# Far beyond this, tanh passes no gradient, and a deterministic actor is stuck at its bound.
 TANH_SATURATION = 2.5
 
 
 @dataclass(frozen=True)
 class ActionBounds:
-    """c Σ (|μ| − limit)₊², summed over the continuous dimensions of an action."""
+    """Adds the penalty c Σ (|μ| − limit)₊², summed over the continuous dimensions of an action."""
 
     coefficient: float
     limit: float

@@ -29,7 +29,7 @@ from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
 
-# The reward, softplus(0), of a step that the discriminator cannot tell from the expert's.
+# This is softplus(0), the reward of a step that the discriminator cannot tell from the expert's.
 NEUTRAL_REWARD = math.log(2)
 
 
@@ -70,7 +70,7 @@ class GAILKeys(ExtensionKeys):
 
 
 class Pairs(NamedTuple):
-    """What the discriminator judges. Every tensor is [..., agents, ...]."""
+    """The steps that the discriminator judges. Every tensor is [..., agents, ...]."""
 
     observation: Tensors
     outcome: Any  # the action that the env took there, or else the next observation
@@ -78,7 +78,7 @@ class Pairs(NamedTuple):
 
 
 class GAILReward:
-    """softplus(f) = −log(1 − D), where the discriminator's logit f says how much a step looks like the expert's."""
+    """Rewards softplus(f) = −log(1 − D), where the discriminator's logit f says how expert-like a step looks."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         settings: Any = algorithm.settings
@@ -108,7 +108,7 @@ class GAILReward:
             optimizer = algorithm.optimize(network.parameters(), lr, **adam)
             self.discriminate_endings = algorithm.gradient_step(self.ending_loss, optimizer, "ending_discriminator")
             self.steps_since_ending = algorithm.keep("steps_since_ending", torch.zeros(()))
-            # log(ρ_expert / ρ_learner). It has to outlast an update only where steps are replayed.
+            # This is log(ρ_expert / ρ_learner). It needs saving only with replay, where it outlasts an update.
             self.ending_log_ratio = torch.zeros(())
             if settings.learns_from_replay:
                 algorithm.keep("ending_log_ratio", self.ending_log_ratio)
@@ -135,7 +135,7 @@ class GAILReward:
         imitation = F.softplus(self.discriminator(self.features(self.pairs_of(steps))))[..., 0] * valid
         self.mean_reward.copy_(imitation.mean())
         if self.expert_endings:
-            # A constant that every state pays changes no policy. Without it, an ending like the expert's is worth 0.
+            # Subtracting a constant reward changes no policy, and makes a termination like the expert's worth 0.
             imitation = imitation - NEUTRAL_REWARD * valid
             imitation = imitation + self.absorbing_return(steps, self.expert_endings) * valid
         return imitation.lerp(reward, self.settings.task_reward_share)
@@ -151,7 +151,7 @@ class GAILReward:
             self.learn_endings(steps, self.expert_endings)
 
     def discriminator_loss(self, expert: Pairs, learner: Pairs) -> tuple[Tensor, Tensors]:
-        """−E_expert log σ(f) − E_learner log(1 − σ(f)) + c E_expert ‖∇f‖²"""
+        """Return the discriminator's loss: −E_expert log σ(f) − E_learner log(1 − σ(f)) + c E_expert ‖∇f‖²."""
         expert_features = self.features(expert).requires_grad_()
         expert_logit = self.discriminator(expert_features)[..., 0]
         learner_logit = self.discriminator(self.features(learner))[..., 0]
@@ -197,7 +197,7 @@ class GAILReward:
         self.steps_since_ending.zero_()
 
     def ending_loss(self, expert: Tensor, learner: Tensor) -> tuple[Tensor, Tensors]:
-        """−E_expert log σ(g) − E_learner log(1 − σ(g)) + c E_expert ‖∇g‖², for features [batch, width]."""
+        """Return −E_expert log σ(g) − E_learner log(1 − σ(g)) + c E_expert ‖∇g‖², for features [batch, width]."""
         expert = expert.detach().requires_grad_()
         expert_logit = self.ending_discriminator(expert)
         loss = F.softplus(-expert_logit).mean() + F.softplus(self.ending_discriminator(learner)).mean()
@@ -223,7 +223,7 @@ class GAILReward:
     def features(self, pairs: Pairs) -> Tensor:
         """Return the discriminator's input, [..., agents, width]."""
         encode_outcome = self.embed if self.settings.use_actions else self.encode
-        # Masks that only the learner has would give it away.
+        # If the expert has no masks, the learner's are hidden too, or the discriminator could tell the two apart.
         masks = [(pairs.observation[slot.mask_field] & self.expert_has_masks).flatten(-2) for slot in self.masked_slots]
         return torch.cat([self.encode(pairs.observation), encode_outcome(pairs.outcome), *masks], -1)
 

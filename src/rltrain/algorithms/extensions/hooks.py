@@ -23,7 +23,7 @@ class RewardTransform(Protocol):
 
 
 class ActorOutput(NamedTuple):
-    """What a loss term is given."""
+    """The actor's output on a minibatch, which every loss term receives."""
 
     observation: Tensors
     # The actor's distribution. That of a deterministic actor is a Gaussian around its output before the tanh.

@@ -19,7 +19,7 @@ from rltrain.networks.settings import NetworkSettings
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Whole
 from rltrain.spaces.agents import Spaces
 
-# Dividing by the count of valid samples alone would let a handful of them take a full-sized step.
+# The loss is divided by at least this many samples, so that a few valid ones cannot cause a full-sized step.
 MIN_VALID = 64
 
 
@@ -134,7 +134,7 @@ class SelfImitation:
     def imitation_loss(
         self, observation: Tensors, action: Tensor, returns: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensors]:
-        """Σ w [−Â log π(a|s) − c₁ m H(π) + c₂ Huber((R − V)₊)] / max(Σm, 64), where m = 1[R > V]
+        """Return Σ w [−Â log π(a|s) − c₁ m H(π) + c₂ Huber((R − V)₊)] / max(Σm, 64), where m = 1[R > V].
 
         `observation` and `action` are [batch, 1 agent, ...], and `returns` and `weight` are [batch].
         """

@@ -1,4 +1,4 @@
-"""What the DQN, TD3 and SAC families share: a replay buffer, a warm-up, a pace of updates, and target networks."""
+"""The base of the DQN, TD3 and SAC families: a replay buffer, a warm-up, an update ratio and target networks."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ from rltrain.optim.optimizer import Optimizer
 from rltrain.schema import Count, Fraction, Positive, ScheduleKind, Whole
 from rltrain.spaces.agents import Spaces
 
-# Reward transforms, such as GAIL's discriminator, train once in so many updates, on a sample of so many stored steps.
+# A reward transform, such as GAIL's discriminator, trains at this interval, on a sample of this many stored steps.
 UPDATES_PER_REWARD_FIT = 128
 STEPS_PER_REWARD_FIT = 1024
 
@@ -148,26 +148,26 @@ class OffPolicy(Algorithm):
         self.warming_up.fill_(self.context.training and steps < random_steps)
 
     def normalize_relabelled(self, reward: Tensor) -> Tensor:
-        """Hindsight can pay long before the env does, so its rewards set the normaliser's scale too."""
+        """Normalise relabelled rewards. They can appear long before real ones, so they adjust the scale too."""
         self.normalize_reward.make_room_for(reward.abs().amax())
         return self.normalize_reward(reward)
 
     def target_of(self, network: Network, buffers: Literal["copy", "average"] = "copy") -> Network:
-        """A frozen copy, which `update_targets` moves toward `network`."""
+        """Return a frozen copy, which `update_targets` moves toward `network`."""
         return self.targets.add(network, buffers)
 
     def update_targets(self) -> None:
-        """Move every such copy by `algo.tau`."""
+        """Move every target network toward its online network by `algo.tau`."""
         self.targets.update(self.settings.tau)
 
     def optimize_critic(self, critics: nn.Module, lr: float | None, max_grad_norm: float | None) -> Optimizer:
-        """With the critics' own rate and clip, where those are set. The rate follows the schedule of `algo.lr`."""
+        """Build the critics' optimiser, with their own `lr` and clip if set. The rate follows `algo.lr`'s schedule."""
         factors = dict.fromkeys(critics.parameters(), lr / self.settings.lr) if lr else None
         max_grad_norm = max_grad_norm or self.settings.max_grad_norm
         return self.optimize(critics.parameters(), rate_factors=factors, max_grad_norm=max_grad_norm)
 
     def own_actor_encoder(self) -> ReplayEncoder | None:
-        """For an actor that has a memory, or reads other keys than its critics. Any other reads their features."""
+        """Build an encoder for an actor that is recurrent or has its own keys. Any other actor shares the critics'."""
         networks = self.context.networks
         needs_its_own = networks.is_asymmetric or networks.settings.memory
         return replay_encoder(networks, networks.actor_keys, acts=True) if needs_its_own else None
@@ -185,14 +185,14 @@ class OffPolicy(Algorithm):
         return action, state | encoder.carry(hidden, action)
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
-        """That of the policy's best action."""
+        """Return the value of the policy's greedy action."""
         if self.context.networks.settings.memory:
-            raise InputError(f"{self.settings.name}'s critics have a memory that does not run while acting.")
+            raise InputError(f"{self.settings.name}'s critics are recurrent, and do not run while the policy acts.")
         action, _ = self.act(observation, state, None)
         return self.action_value(take(observation, (slice(None), 0)), action[:, 0])[:, None]
 
     def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
-        """Q(s, a), as [batch]."""
+        """Return Q(s, a), as [batch]."""
         raise InputError(f"{type(self).__name__} has no action_value, so its policy has no value.")
 
     def acting_encoder(self) -> ReplayEncoder:
@@ -201,11 +201,11 @@ class OffPolicy(Algorithm):
     def choose(
         self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
     ) -> tuple[Tensor, Tensors]:
-        """As `act`, given the features [envs, agents, size] of the acting encoder."""
+        """Return what `act` does, given the acting encoder's features [envs, agents, size]."""
         raise NotImplementedError
 
     def unless_warming_up(self, action: Tensor, normal: Tensor) -> Tensor:
-        """A continuous `action`, or during the warm-up a uniform one made from the same noise."""
+        """Return the continuous `action`, or during the warm-up a uniform one that is made from the same noise."""
         return torch.where(self.warming_up, torch.erf(normal / math.sqrt(2)), action)
 
     def update(self, rollout: Rollout) -> Tensors:
@@ -234,15 +234,15 @@ class OffPolicy(Algorithm):
         return {}
 
     def due_updates(self, rollout: Rollout) -> range:
-        """The numbers of the updates to take after this rollout."""
+        """Return the numbers of the updates to take after this rollout."""
         return range(self._updates_by(self.steps), self._updates_by(self.steps + rollout.count_transitions()))
 
     def _updates_by(self, steps: int) -> int:
-        """The count follows from the env steps alone, so neither `num_envs` nor a resume can change it."""
+        """Return how many updates are due by this env step. Neither `num_envs` nor a resume can change the count."""
         return math.floor(max(0, steps - self.settings.warmup_steps) * self.settings.updates_per_step + 1e-6)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
-        """Take the update with this number, counted from 0. Returns the errors `[batch]`, for priorities."""
+        """Take the update with this number, counted from 0. Return the errors `[batch]`, which set the priorities."""
         raise NotImplementedError
 
     def with_loss_terms(
@@ -263,7 +263,7 @@ def mean_of_valid_steps(values: Tensor, observation: dict[str, Any]) -> Tensor:
 
 
 def critic_regression(q: Tensor, target: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-    """The importance-weighted squared error of `q` [batch, critics] from `target` [batch], summed over the critics."""
+    """Return the importance-weighted squared error of `q` [batch, critics] from `target`, summed over the critics."""
     error = q - target[:, None]
     loss = (batch.weight * (error**2).sum(1)).mean()
     return loss, {"loss/critic": loss, "train/mean_q": q, "error": error.abs().mean(1)}

@@ -55,10 +55,10 @@ class CrossQ(SAC):
         return error
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against sg(r + γ(minᵢ Qᵢ(s′, a′) − α log π(a′|s′))).
+        """Regress each Qᵢ(s, a) toward sg(r + γ(minᵢ Qᵢ(s′, a′) − α log π(a′|s′))).
 
-        (s, a) and (s′, a′) cross the critics as one batch, so that both are normalised by their mixture's statistics.
-        `noise` is [batch, action size], and draws the next action.
+        (s, a) and (s′, a′) pass through the critics as one batch, so that both are normalised by the same statistics.
+        `noise` is [batch, action size], and samples the next action.
         """
         with torch.no_grad():
             next_policy = self.policy(batch.next_observation)
@@ -70,6 +70,6 @@ class CrossQ(SAC):
         return critic_regression(q, batch.reward + batch.discount * next_value, batch)
 
     def actor_loss(self, observation: Tensors, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """SAC's. The actor uses the batch's statistics, and the critics their running ones."""
+        """Return SAC's actor loss. The actor uses batch statistics, and the critics use their running statistics."""
         with training_mode(self.actor):
             return super().actor_loss(observation, noise)

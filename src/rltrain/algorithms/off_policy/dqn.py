@@ -24,7 +24,7 @@ from rltrain.schema import Count, Fraction, Number, Positive, ScheduleKind
 
 # Above this share of the targets' probability beyond the atoms, the user is warned.
 MAX_CLIPPED_TARGETS = 0.1
-# Atoms that follow the returns reach this far beyond them, for a better policy's. They are fitted this often.
+# Fitted atoms extend beyond the returns so far by this factor, to fit a better policy. They are refitted this often.
 ATOM_MARGIN = 1.25
 STEPS_BETWEEN_FITS = 1024
 
@@ -88,7 +88,7 @@ class DQNSettings(OffPolicySettings):
 
 class DQN(OffPolicy):
     settings: DQNSettings
-    return_range: Tensor  # the least and the most of the returns in replay so far, in the env's units
+    return_range: Tensor  # the minimum and maximum return in replay so far, in the env's units
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -111,7 +111,7 @@ class DQN(OffPolicy):
             self.step.warn_above("train/target_clip_fraction", MAX_CLIPPED_TARGETS, advice)
 
     def build_networks(self) -> list[nn.Module]:
-        """Returns those that are trained."""
+        """Build the networks, and return those that are trained."""
         settings = self.settings
         sigma = settings.noisy_sigma if settings.noisy else None
         self.q = QNetwork(self.context.networks, settings.outputs_per_action(), settings.dueling, sigma)
@@ -119,7 +119,7 @@ class DQN(OffPolicy):
         return [self.q]
 
     def expectation(self, output: Tensor) -> Tensor:
-        """Q [..., actions], from the network's output [..., actions, atoms]."""
+        """Return Q [..., actions], given the network's output [..., actions, atoms]."""
         return (output.softmax(-1) * self.atoms).sum(-1) if self.settings.categorical else output.squeeze(-1)
 
     def acting_encoder(self) -> ReplayEncoder:
@@ -143,7 +143,7 @@ class DQN(OffPolicy):
         return unscale_value(value) if self.settings.value_rescaling else value
 
     def best_value(self, observation: Tensors, state: Tensors) -> Tensor:
-        """maxₐ Q(s, a), as [envs, agents]."""
+        """Return maxₐ Q(s, a), as [envs, agents]."""
         encoder = self.q.encoder
         features = (
             encoder.step(observation, state)[0] if isinstance(encoder, RecurrentEncoder) else encoder(observation)
@@ -160,7 +160,7 @@ class DQN(OffPolicy):
         return metrics
 
     def fit_atoms(self, steps: int) -> None:
-        """Spread the atoms over the returns in replay, at whichever end the settings leave open."""
+        """Fit the atoms to the range of returns in replay, at whichever end the settings leave open."""
         settings = self.settings
         has_doubled = steps.bit_length() > self.steps.bit_length()
         if not has_doubled and steps // STEPS_BETWEEN_FITS == self.steps // STEPS_BETWEEN_FITS:
@@ -186,7 +186,7 @@ class DQN(OffPolicy):
         return self.step(batch, noise)["error"]
 
     def loss(self, batch: Transitions, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`.
+        """Regress Q(s, a) toward r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`.
 
         `noise` is [3, size]: one draw of the noisy layers for each pass through a network.
         """
@@ -200,13 +200,13 @@ class DQN(OffPolicy):
         return self.regression(output, next_output, batch)
 
     def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The importance-weighted loss, from the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
+        """Return the importance-weighted loss, given the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
         losses, outputs = self.losses(output, next_output, batch)
         loss = (batch.weight * losses).mean()
         return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output)} | outputs
 
     def losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The Huber or squared TD error [batch]."""
+        """Return each transition's Huber or squared TD error, [batch]."""
         if self.settings.categorical:
             return self.categorical_losses(output, next_output, batch)
         q = output.squeeze(-1)
@@ -216,14 +216,14 @@ class DQN(OffPolicy):
         return losses, {"error": error}
 
     def backup(self, next_values: Tensor, batch: Transitions) -> Tensor:
-        """r + γⁿ Q′, for `next_values` [batch, count]; with `value_rescaling`, h(r + γⁿ h⁻¹(Q′))."""
+        """Return r + γⁿ Q′ for `next_values` [batch, count], or h(r + γⁿ h⁻¹(Q′)) with `value_rescaling`."""
         rescales = self.settings.value_rescaling
         next_values = unscale_value(next_values) if rescales else next_values
         returns = batch.reward[:, None] + batch.discount[:, None] * next_values
         return rescale_value(returns) if rescales else returns
 
     def categorical_losses(self, logits: Tensor, next_logits: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
+        """Return the cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
         returns = batch.reward[:, None] + batch.discount[:, None] * self.atoms
         probabilities = next_logits.softmax(-1)
         target = project_onto_atoms(probabilities, returns, self.atoms)
@@ -233,5 +233,5 @@ class DQN(OffPolicy):
         return cross_entropy, {"error": kl, "train/target_clip_fraction": clipped}
 
     def of_action(self, output: Tensor, action: Tensor) -> Tensor:
-        """[..., actions, atoms] to [..., atoms]."""
+        """Select the output [..., atoms] of `action` from [..., actions, atoms]."""
         return (output * one_hot(action, self.num_actions).mT).sum(-2)

@@ -25,9 +25,9 @@ class QMIXSettings(VDNSettings):
 
 
 class Mixer(nn.Module):
-    """|w₂|ᵀ ELU(|W₁| q + b) + V, where hypernetworks make W₁, b, w₂ and V from the state.
+    """Computes |w₂|ᵀ ELU(|W₁| q + b) + V, where hypernetworks make W₁, b, w₂ and V from the global state.
 
-    Where the env has no global state, all the agents' observations together stand in for it.
+    If the env has no global state, the agents' concatenated observations are used instead.
     """
 
     def __init__(self, networks: Networks, width: int, hidden: list[int]) -> None:
@@ -43,7 +43,7 @@ class Mixer(nn.Module):
         self.value = MLP(inputs, [width], relu, 1)
 
     def forward(self, q: Tensor, observation: Tensors) -> Tensor:
-        """[batch, agents] to [batch]."""
+        """Mix the agents' values [batch, agents] into the team's value [batch]."""
         if self.encoder:
             state = self.encoder(observation).flatten(1)
         else:

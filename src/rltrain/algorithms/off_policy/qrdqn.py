@@ -33,10 +33,10 @@ class QRDQN(DQN):
     settings: QRDQNSettings
 
     def expectation(self, output: Tensor) -> Tensor:
-        """meanᵢ θᵢ. Rescaled quantiles are averaged as returns, h(meanᵢ h⁻¹(θᵢ)), or a gamble would look too poor."""
+        """Return meanᵢ θᵢ. For rescaled quantiles return h(meanᵢ h⁻¹(θᵢ)), or risky actions would be undervalued."""
         return rescale_value(unscale_value(output).mean(-1)) if self.settings.value_rescaling else output.mean(-1)
 
     def losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """Σᵢ meanⱼ ρ_τᵢ(r + γⁿ θ′ⱼ(s′, a*) − θᵢ(s, a)), from the quantiles θ and θ′, both [batch, N]."""
+        """Return Σᵢ meanⱼ ρ_τᵢ(r + γⁿ θ′ⱼ(s′, a*) − θᵢ(s, a)), given the quantiles θ and θ′, both [batch, N]."""
         targets = self.backup(next_output, batch)
         return quantile_huber_loss(output, targets).sum(-1), {"error": (output - targets).mean(-1)}

@@ -18,7 +18,7 @@ from rltrain.runtime.randomness import Random
 from rltrain.schema import Number, Positive
 
 LOG_STD_BOUNDS = (-20.0, 2.0)
-# The discrete paper asks for 0.98 of the most entropy, which keeps a policy with few actions close to random.
+# The discrete paper targets 0.98 of the maximum entropy, which keeps a policy with few actions close to random.
 DISCRETE_ENTROPY_SHARE = 0.5
 
 
@@ -70,7 +70,7 @@ class SAC(OffPolicy):
         return self.log_alpha.detach().exp()
 
     def policy(self, observation: Tensors, features: Tensor | None = None) -> TanhGaussian | Categorical:
-        """`features` are the acting encoder's, if they have been worked out already."""
+        """Return the policy's distribution. Pass the acting encoder's `features` if they are already computed."""
         output = self.actor(self.acting_encoder()(observation) if features is None else features)
         if not self.continuous:
             return Categorical.from_logits(output[..., None, :], observation.get("mask"))
@@ -106,7 +106,7 @@ class SAC(OffPolicy):
     def soft_value(
         self, critics: Critics, features: Tensor, policy: TanhGaussian | Categorical, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """E_π[minᵢ Qᵢ(s, a)] + αH(π), and H(π), both [batch]: from one draw, or summed over discrete actions."""
+        """Return E_π[minᵢ Qᵢ(s, a)] + αH(π) and H(π), both [batch], from one sample or a sum over discrete actions."""
         if isinstance(policy, Categorical):
             q = (policy.log_probs[:, 0].exp() * critics(features).amin(1)).sum(-1)
             entropy = policy.entropy()
@@ -117,9 +117,9 @@ class SAC(OffPolicy):
         return q + self.alpha() * entropy, entropy
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against r + γ V′(s′), the soft value under the target critics.
+        """Regress each Qᵢ(s, a) toward r + γ V′(s′), where V′ is the soft value under the target critics.
 
-        `noise` is [batch, action size], and draws the next action.
+        `noise` is [batch, action size], and samples the next action.
         """
         with torch.no_grad():
             next_policy = self.policy(batch.next_observation)
@@ -129,9 +129,9 @@ class SAC(OffPolicy):
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
 
     def actor_loss(self, observation: Tensors, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """−V(s) + log α · sg(H(π) − target): the policy maximises the soft value, and α rises while H is too low.
+        """Return −V(s) + log α · sg(H(π) − target). The policy maximises the soft value, and α rises while H is low.
 
-        `observation` is [batch, ...], and `noise` [batch, action size].
+        `observation` is [batch, ...], and `noise` is [batch, action size].
         """
         with torch.no_grad():
             features = self.critics.encoder(observation)
@@ -146,7 +146,7 @@ class SAC(OffPolicy):
         return self.with_loss_terms(loss, metrics, observation, policy)
 
     def target_entropy(self, observation: Tensors) -> Tensor | float:
-        """−dimensions, or a share of the most entropy that the allowed actions can have."""
+        """Return the target entropy. The default is −dimensions, or a share of the allowed actions' maximum entropy."""
         if self.settings.target_entropy is not None:
             return self.settings.target_entropy
         if self.continuous:

@@ -98,7 +98,7 @@ class TD3(OffPolicy):
         return self.unless_warming_up((action + offset).clamp(-1, 1), noise), state
 
     def ou_step(self, offset: Tensor, normal: Tensor) -> Tensor:
-        """The Ornstein-Uhlenbeck process, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
+        """Take an Ornstein-Uhlenbeck step, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
         settings = self.settings
         kept = 1 - settings.noise_theta * settings.noise_dt
         return kept * offset + settings.noise_sigma * math.sqrt(settings.noise_dt) * normal
@@ -114,7 +114,7 @@ class TD3(OffPolicy):
         return error
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise). `noise` is [batch, action size]."""
+        """Regress each Qᵢ(s, a) toward r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise). `noise` is [batch, action size]."""
         settings = self.settings
         with torch.no_grad():
             next_features = self.target_critics.encoder(batch.next_observation)
@@ -127,7 +127,7 @@ class TD3(OffPolicy):
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
 
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
-        """−Q₁(s, π(s)), for `observation` [batch, ...]."""
+        """Return −Q₁(s, π(s)), for `observation` [batch, ...]."""
         with torch.no_grad():
             features = self.critics.encoder(observation)
         output = self.actor(self.actor_encoder(observation) if self.actor_encoder else features)

@@ -22,7 +22,7 @@ from rltrain.networks.targets import copy_weights, frozen_copy
 from rltrain.runtime.randomness import Random
 from rltrain.schema import Count, Fraction, NonNegative, Whole
 
-# An env whose episodes never end would never learn. This many steps of it count as one, which passes.
+# An env whose episodes never end would never be assessed, so this many steps count as one successful episode.
 LONGEST_EPISODE = 10_000
 NO_TARGET_YET = 1e8
 
@@ -51,7 +51,7 @@ class TD7Settings(OffPolicySettings):
 
 class TD7(OffPolicy):
     settings: TD7Settings
-    target_range: Tensor  # the least and the most of all value targets so far
+    target_range: Tensor  # the minimum and maximum of all value targets so far
     clip_range: Tensor  # the same, as of the last update of the target networks
 
     def __init__(self, settings: TD7Settings, context: Context) -> None:
@@ -60,7 +60,7 @@ class TD7(OffPolicy):
         self.embeddings = Embeddings(networks, settings.embedding_size)
         self.actor = Actor(networks, settings.embedding_size)
         self.critics = TwinCritics(networks, settings.embedding_size)
-        # Actor and critics read embeddings that stand still between target updates, and their targets older ones.
+        # The actor and critics read embeddings that are fixed between target updates. Their targets read older ones.
         self.fixed_embeddings = frozen_copy(self.embeddings)
         self.target_embeddings = frozen_copy(self.embeddings)
         self.target_actor = self.target_of(self.actor)
@@ -71,9 +71,9 @@ class TD7(OffPolicy):
             self.checkpoint_actor = frozen_copy(self.actor)
             self.checkpoint_embeddings = frozen_copy(self.embeddings)
             self.record = torch.tensor(-math.inf, device="cpu")  # the checkpoint's worst return
-            self.worst = torch.tensor(math.inf, device="cpu")  # that of the policy under assessment
-            self.assessed = torch.tensor(0, device="cpu")  # its episodes so far
-            self.waiting = torch.tensor(0, device="cpu")  # updates that are put off until it is judged
+            self.worst = torch.tensor(math.inf, device="cpu")  # the worst return of the policy under assessment
+            self.assessed = torch.tensor(0, device="cpu")  # how many episodes that policy has played
+            self.waiting = torch.tensor(0, device="cpu")  # how many updates are postponed until its assessment ends
             self.counters = {
                 "train/checkpoint_return": self.record,
                 "train/assessed_return": self.worst,
@@ -104,7 +104,7 @@ class TD7(OffPolicy):
         return self.critics(observation, action, zs, self.fixed_embeddings.state_action(zs, action)).amin(1)
 
     def due_updates(self, rollout: Rollout) -> range:
-        """With checkpoints, the policy stands still until its episodes have been judged, and then catches up."""
+        """Return the updates to take. With policy checkpoints, they wait until the policy's assessment ends."""
         due = super().due_updates(rollout)
         if not self.settings.policy_checkpoints:
             return due
@@ -117,7 +117,7 @@ class TD7(OffPolicy):
         return range(due.stop - waiting, due.stop)
 
     def assess(self, rollout: Rollout) -> bool:
-        """Whether the policy has been judged. It becomes the checkpoint if its worst return matches the record."""
+        """Return whether the assessment is over. If its worst return reaches the record, save the policy."""
         settings = self.settings
         storage = self.replay.storage
         for _, _, indices in ended_episodes(storage, rollout):
@@ -157,14 +157,14 @@ class TD7(OffPolicy):
             self.replay.priorities.reset_highest()
 
     def embedding_loss(self, observation: Tensors, action: Tensor, next_observation: Tensors) -> tuple[Tensor, Tensors]:
-        """(g(zˢ, a) − sg(zˢ′))²"""
+        """Return the embeddings' prediction error, (g(zˢ, a) − sg(zˢ′))²."""
         with torch.no_grad():
             next_zs = self.embeddings.state(next_observation)
         loss = F.mse_loss(self.embeddings.state_action(self.embeddings.state(observation), action), next_zs)
         return loss, {"loss/embedding": loss}
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Huber(Qᵢ(s, a) − r − γ clip(minᵢ Qᵢ′(s′, π′(s′) + clipped noise))). `noise` is [batch, action size]."""
+        """Return Huber(Qᵢ(s, a) − r − γ clip(minᵢ Qᵢ′(s′, π′(s′) + clipped noise))). `noise` is shaped like actions."""
         settings = self.settings
         with torch.no_grad():
             next_zs = self.target_embeddings.state(batch.next_observation)
@@ -180,12 +180,12 @@ class TD7(OffPolicy):
         q = self.critics(batch.observation, batch.action, zs, zsa)
         target = target[:, None].expand_as(q)
         loss = (batch.weight * F.huber_loss(q, target, reduction="none").sum(1)).mean()
-        # Errors within the Huber loss's square part are all drawn alike, which leaves the fit unbiased there.
+        # Errors in the Huber loss's quadratic part all get the same priority, which leaves the fit unbiased there.
         priority = (q - target).abs().amax(1).clamp(min=1)
         return loss, {"loss/critic": loss, "train/mean_q": q, "priority": priority}
 
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
-        """−meanᵢ Qᵢ(s, π(s)). The gradient reaches the action through zˢᵃ too."""
+        """Return −meanᵢ Qᵢ(s, π(s)). The gradient reaches the action through zˢᵃ too."""
         zs = self.fixed_embeddings.state(observation)
         output = self.actor.before_tanh(observation, zs)
         action = output.tanh()

@@ -43,15 +43,15 @@ class TQC(SAC):
         return self.critics.of_action(observation, action).mean((1, 2))
 
     def soft_value(self, critics: Critics, features: Tensor, policy: Any, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """What the actor maximises: the mean of all the critics' atoms, with none dropped, plus αH(π)."""
+        """Return the actor's objective, which is the mean of all the critics' atoms plus αH(π), and also H(π)."""
         draw = policy.sample(noise)
         entropy = -policy.log_prob(draw)
         return critics(features, draw.tanh()).mean((1, 2)) + self.alpha() * entropy, entropy
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Every critic's quantiles against r + γ(zᵢ − α log π(a′|s′)), for the lowest of all critics' atoms z.
+        """Regress every critic's quantiles toward r + γ(zᵢ − α log π(a′|s′)), for the lowest of the pooled atoms z.
 
-        `noise` is [batch, action size], and draws the next action.
+        `noise` is [batch, action size], and samples the next action.
         """
         settings = self.settings
         with torch.no_grad():

@@ -1,6 +1,6 @@
-"""Value decomposition networks: Sunehag et al. 2018. DQN for a team, whose value is the sum of its agents'.
+"""Value decomposition networks: Sunehag et al. 2018. DQN for a team, whose value is the sum of its agents' values.
 
-The sum rises with each agent's value, so the team's best action is every agent's own best.
+The sum rises with each agent's value, so the team acts greedily when every agent does.
 """
 
 from typing import Self
@@ -34,18 +34,18 @@ class VDN(DQN):
     settings: VDNSettings
 
     def team_value(self, q: Tensor, observation: Tensors, is_target: bool) -> Tensor:
-        """Σᵢ Qᵢ, from [batch, agents] to [batch]."""
+        """Return the team's value Σᵢ Qᵢ as [batch], given `q` [batch, agents]."""
         return q.sum(-1)
 
     def best_value(self, observation: Tensors, state: Tensors) -> Tensor:
-        """The team's, for each agent."""
+        """Return the team's greedy value, repeated for each agent."""
         if self.spaces.state_size:
             raise InputError("this mixer reads the env's global state, so an observation has no value.")
         q = super().best_value(observation, state) * observation["alive"]
         return self.team_value(q, observation, is_target=False)[:, None].expand_as(q)
 
     def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """One TD error for the team, from each agent's Qᵢ(sᵢ, aᵢ) and Qᵢ′(sᵢ′, aᵢ*), both [batch, agents, 1].
+        """Return the team's TD loss, given each agent's Qᵢ(sᵢ, aᵢ) and Qᵢ′(sᵢ′, aᵢ*), both [batch, agents, 1].
 
         An absent agent's value counts as 0.
         """

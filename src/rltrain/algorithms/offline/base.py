@@ -1,4 +1,4 @@
-"""What BC and IQL share: a dataset in place of the env. A step is one gradient step."""
+"""The base of BC and IQL, which learn from a dataset instead of an env. Their steps are gradient steps."""
 
 from torch import Tensor
 
@@ -12,7 +12,7 @@ from rltrain.networks.settings import NetworkSettings
 from rltrain.schema import Count
 from rltrain.spaces.agents import Spaces
 
-# Observations go into the normaliser's statistics this many at a time, which bounds the memory.
+# Observations are added to the normaliser's statistics this many at a time, which bounds memory use.
 STEPS_AT_ONCE = 4096
 
 
@@ -45,7 +45,7 @@ class Offline(Algorithm):
             self.fit_normalizers()
 
     def fit_normalizers(self) -> None:
-        """Once, on the whole dataset."""
+        """Fit the observation and reward normalisers once, on the whole dataset."""
         dataset = self.dataset
         ranks = self.context.ranks
         every = dataset.indices(0, len(dataset))
@@ -57,11 +57,11 @@ class Offline(Algorithm):
             self.normalize_reward.update(reward, done[:, None, None].expand_as(reward), None, ranks)
 
     def episode_of_each_step(self) -> Tensor:
-        """[steps], counted from 0, on the dataset's device."""
+        """Return each step's episode number, counted from 0, on the dataset's device."""
         return (~self.dataset.steps.columns["follows"]).cumsum(0) - 1
 
     def update(self, rollout: Rollout) -> Tensors:
-        """The rollout is empty: it only says how many steps to take."""
+        """Take as many gradient steps as the rollout is long. The rollout holds no data."""
         for _ in range(len(rollout.reward)):
             self.learn()
         return {}

@@ -1,4 +1,4 @@
-"""Behaviour cloning: Pomerleau 1989. The policy under which the dataset's actions are most likely."""
+"""Behaviour cloning: Pomerleau 1989. It maximises the likelihood of the dataset's actions."""
 
 from functools import partial
 from typing import Annotated
@@ -45,7 +45,7 @@ class BC(Offline):
             self.trained_on, self.held_out = self.split_episodes()
 
     def split_episodes(self) -> tuple[Tensor, Tensor]:
-        """Indices to train and to validate on. Neighbouring steps are near copies, so whole episodes are held out."""
+        """Return training and validation indices. Whole episodes are held out, as neighbouring steps are so alike."""
         episode = self.episode_of_each_step()
         count = int(episode[-1]) + 1
         rank = self.random.permutation(count).to(episode.device)
@@ -70,7 +70,7 @@ class BC(Offline):
         self.step(*self.sample(self.trained_on))
 
     def loss(self, observation: Tensors, action: Tensor) -> tuple[Tensor, Tensors]:
-        """−log π(a|s), over the agents that are present. Both are [batch, agents, ...]."""
+        """Return −log π(a|s), averaged over the agents that are present. Both inputs are [batch, agents, ...]."""
         policy = self.head(self.torso(observation, None), observation)
         mean = partial(masked_mean, valid=observation.get("alive"))
         loss = -mean(policy.log_prob(action))

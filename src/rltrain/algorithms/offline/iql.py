@@ -71,7 +71,7 @@ class IQL(Offline):
             self.weight = torch.ones(settings.batch_size)
 
     def scale_of_rewards(self) -> float:
-        """What puts the dataset's best and worst returns `return_range` apart, unless they are much alike."""
+        """Return the factor that puts the dataset's best and worst returns `return_range` apart, within a limit."""
         episode = self.episode_of_each_step().cpu()
         reward = self.normalize_reward(self.dataset.read("reward", self.dataset.indices(0, len(episode))))
         returns = torch.bincount(episode, reward.flatten().cpu().double())
@@ -108,14 +108,14 @@ class IQL(Offline):
         self.targets.update(self.settings.tau)
 
     def value_loss(self, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """|τ − 1[u < 0]| u², with u = minᵢ Qᵢ′(s, a) − V(s): V becomes an upper expectile of the data's actions."""
+        """Fit V to an upper expectile of Q, by the loss |τ − 1[u < 0]| u² with u = minᵢ Qᵢ′(s, a) − V(s)."""
         q = self.target_critics.of_action(batch.observation, batch.action).amin(1)
         value = self.value(batch.observation)
         loss = expectile_loss(q - value, self.settings.expectile).mean()
         return loss, {"loss/value": loss, "train/mean_value": value, "q": q}
 
     def actor_loss(self, batch: Transitions, q: Tensor) -> tuple[Tensor, Tensors]:
-        """−min(exp(β(Q′(s, a) − V(s))), max_weight) log π(a|s), for Q′ [batch]."""
+        """Return −min(exp(β(Q′(s, a) − V(s))), max_weight) log π(a|s), where `q` [batch] is Q′."""
         with torch.no_grad():
             exponent = self.settings.beta * (q - self.value(batch.observation))
             weight = exponent.clamp(max=math.log(self.settings.max_weight)).exp()
@@ -125,7 +125,7 @@ class IQL(Offline):
         return self.extensions.add_loss_terms(loss, logs, ActorOutput(batch.observation, policy, torch.mean))
 
     def critic_loss(self, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against r + γ V(s′)."""
+        """Regress each Qᵢ(s, a) toward r + γ V(s′)."""
         with torch.no_grad():
             target = batch.reward + batch.discount * self.value(batch.next_observation)
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)

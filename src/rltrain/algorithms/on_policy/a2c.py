@@ -31,7 +31,7 @@ class A2C(OnPolicy):
         return self.diagnostics(sequences) | self.extensions.after_update()
 
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
-        """−Â log π(a|s) + c₁ (V(s) − R)² − c₂ H(π)
+        """Return the actor-critic loss, −Â log π(a|s) + c₁ (V(s) − R)² − c₂ H(π).
 
         `sequences` is [steps, sequences, agents, ...], and `indices` [batch] picks the minibatch.
         """

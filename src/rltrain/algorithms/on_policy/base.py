@@ -1,4 +1,4 @@
-"""What A2C and PPO share: an actor-critic, advantages for a rollout, and minibatches of sequences."""
+"""The base of A2C and PPO: an actor-critic, advantages for a rollout, and minibatches of sequences."""
 
 import math
 from functools import partial
@@ -130,10 +130,10 @@ class OnPolicySettings(AlgorithmSettings):
 
 
 class Samples(NamedTuple):
-    """A rollout and what the network made of it: [steps, envs or sequences, agents, ...]."""
+    """A rollout with the network's outputs and the advantages. Tensors are [steps, envs or sequences, agents, ...]."""
 
     observation: Tensors
-    state: Tensors  # before each step
+    state: Tensors  # the hidden state before each step
     action: Tensor
     done: Tensor
     weight: Tensor  # 1 where the step is valid, and 0 elsewhere
@@ -167,7 +167,7 @@ class OnPolicy(Algorithm):
             self.extensions.batch_transforms.append(self.normalize_advantage)
 
     def build_networks(self) -> list[nn.Module]:
-        """Returns the modules that `optimizer` trains."""
+        """Build the networks, and return the modules that `optimizer` trains."""
         self.network = self._build_network()
         return [self.network]
 
@@ -215,11 +215,11 @@ class OnPolicy(Algorithm):
         return self.network(take(observation, None), state).value[0]
 
     def learning_reward(self, rollout: Rollout) -> Tensor:
-        """The reward to learn from: `[steps, envs, agents]`."""
+        """Return the reward to learn from: `[steps, envs, agents]`."""
         return self.transformed_reward(rollout)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
-        """The rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
+        """Return the rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
         observation = rollout.observation
         action = rollout.action
         done = rollout.done
@@ -250,18 +250,18 @@ class OnPolicy(Algorithm):
         return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
 
     def sequences(self, samples: Tree) -> Tree:
-        """Cut `[steps, envs]` into `[length, sequences]`, of one step each without a memory. Agents stay together."""
+        """Cut `[steps, envs]` into `[length, sequences]`. The length is 1 unless the network is recurrent."""
         length = self.sequence_length
         return tree_map(lambda x: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2).contiguous(), samples)
 
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
-        """Shuffled indices into the sequences, for one pass over them."""
+        """Return shuffled indices into the sequences, for one pass over them."""
         count = sequences.value.shape[1]
         size = max(1, self.settings.batch_size // self.sequence_length) if self.settings.batch_size else count
         return self.random.minibatches(count, size)
 
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
-        """The samples at `indices`, with Â ← (Â − mean) / std if that is asked for, and the network's prediction."""
+        """Return the samples at `indices`, with Â ← (Â − mean) / std if that is on, and the network's prediction."""
         batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
         batch = self.extensions.transform_batch(batch)
         return batch, self.predict(batch)
@@ -272,13 +272,13 @@ class OnPolicy(Algorithm):
         return batch._replace(advantage=centred / (std + 1e-8))
 
     def predict(self, sequences: Samples) -> Prediction:
-        """The present network's view of sequences, each from the state that it began with."""
+        """Run the present network over the sequences, each from its stored hidden state."""
         return self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done)
 
     def mean(self, values: Tensor, batch: Samples) -> Tensor:
-        """The mean of `values` `[steps, batch, agents]` over the agents that are present.
+        """Average `values` `[steps, batch, agents]` over the valid steps of the agents that are present.
 
-        There is one for each copy of the weights, so no loss mixes them.
+        It returns one mean for each copy of the weights, so that no loss mixes the copies.
         """
         axes = (0, 1) if self.copies > 1 else (0, 1, 2)
         return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)

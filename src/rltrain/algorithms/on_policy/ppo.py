@@ -72,7 +72,7 @@ class PPO(OnPolicy):
         return self.diagnostics(collected) | self.extensions.after_update()
 
     def train_epoch(self, sequences: Samples) -> bool:
-        """One pass over the rollout. Returns false if the policy has moved too far to go on."""
+        """Take one pass over the rollout. Return false if the KL divergence has exceeded `target_kl`."""
         target_kl = self.settings.target_kl
         for indices in self.minibatches(sequences):
             outputs = self.step(sequences, indices)
@@ -85,19 +85,19 @@ class PPO(OnPolicy):
         return True
 
     def adapt_rates(self, sequences: Samples) -> None:
-        """By the KL(old ‖ new) of the whole rollout. A loss's own is taken before its step, so the first is 0."""
+        """Adapt the learning rates to the whole rollout's KL(old ‖ new). A loss's KL lags, as it precedes its step."""
         kl = self._kl(sequences)
         for lr in self.adaptive_rates:
             adapt_rate(lr, kl, self.settings.adaptive_kl)
 
     def _kl(self, sequences: Samples) -> Tensor:
-        """The mean KL(old ‖ new) under the present weights, over all ranks."""
+        """Return the mean KL(old ‖ new) under the present weights, over all ranks."""
         ranks = self.context.ranks
         own_kl = self.mean(sequences.policy.kl(self.predict(sequences).policy), sequences).mean()
         return ranks.sum(own_kl) / ranks.count
 
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
-        """−min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), where ρ = π(a|s) / π_old(a|s)
+        """Return the clipped loss, −min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), with ρ = π / π_old.
 
         `sequences` is [steps, sequences, agents, ...], and `indices` [batch] picks the minibatch.
         """

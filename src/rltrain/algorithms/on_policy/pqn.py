@@ -18,7 +18,7 @@ from rltrain.runtime.randomness import Random
 from rltrain.schema import Count, Fraction, Positive, ScheduleKind
 from rltrain.spaces.agents import Spaces
 
-# Observation, action, target, and a weight that is 0 for an idle step: [samples, 1 agent, ...].
+# These are the observation, action, target, and a weight that is 0 for an idle step: [samples, 1 agent, ...].
 Samples = tuple[Tensors, Tensor, Tensor, Tensor]
 
 
@@ -85,14 +85,14 @@ class PQN(Algorithm):
         return {}
 
     def returns(self, rollout: Rollout) -> Tensor:
-        """The targets [steps, envs, 1 agent], which stay as they are through all the epochs."""
+        """Return the Q(λ) targets [steps, envs, 1 agent], which stay fixed through all the epochs."""
         next_value = self.state_value(rollout.next_observation, {})
         reward = self.transformed_reward(rollout)
         settings = self.settings
         return q_lambda_returns(reward, next_value, rollout.terminated, rollout.done, settings.gamma, settings.q_lambda)
 
     def loss(self, samples: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
-        """½ (Q(s, a) − G)², over the samples at `indices` [batch]."""
+        """Return ½ (Q(s, a) − G)², averaged over the samples at `indices` [batch]."""
         observation, action, target, weight = tree_map(lambda tensor: tensor.index_select(0, indices), samples)
         q = (self.q(observation).squeeze(-1) * one_hot(action[..., 0], self.num_actions)).sum(-1)
         loss = 0.5 * (weight * (q - target) ** 2).sum() / weight.sum().clamp(min=1)

@@ -1,8 +1,8 @@
 """Shared experience actor-critic: Christianos et al. 2020.
 
-Each agent has its own weights, and also learns from the others' steps, weighted by how likely it would have been to
-take them. Every learner therefore runs on every agent's stream: tensors [envs, agents] are crossed into
-[envs × streams, learners], which the network treats as more envs.
+Each agent has its own weights, and also learns from the other agents' steps, with importance weights. A stream is one
+agent's experience, and a learner is one agent's network. Every learner runs on every stream: tensors [envs, agents] are
+expanded to [envs × streams, learners], which the network treats as more envs.
 """
 
 from typing import Literal
@@ -33,7 +33,7 @@ class SEAC(A2C):
     settings: SEACSettings
 
     def cross(self, tree: Tree, env_axis: int) -> Tree:
-        """[envs, agents] to [envs × streams, learners]: each learner gets a copy of each stream."""
+        """Expand [envs, agents] to [envs × streams, learners], so that each learner gets a copy of each stream."""
 
         def for_each_learner(tensor: Tensor) -> Tensor:
             streams = tensor.flatten(env_axis, env_axis + 1)
@@ -42,12 +42,12 @@ class SEAC(A2C):
         return tree_map(for_each_learner, tree)
 
     def own(self, crossed: Tensor, env_axis: int) -> Tensor:
-        """[envs × streams, learners] to [envs, agents]: each learner on its own stream."""
+        """Reduce [envs × streams, learners] to [envs, agents], by keeping each learner's result on its own stream."""
         pairs = crossed.unflatten(env_axis, (-1, self.copies)).flatten(env_axis + 1, env_axis + 2)
         return pairs.index_select(env_axis + 1, torch.arange(self.copies, device=pairs.device) * (self.copies + 1))
 
     def split_streams(self, state: Tensors) -> Tensors:
-        """[envs × streams, learners, ...] to [envs, streams, learners, ...]."""
+        """Reshape [envs × streams, learners, ...] to [envs, streams, learners, ...]."""
         return tree_map(lambda tensor: tensor.unflatten(0, (-1, self.copies)), state)
 
     @staticmethod
@@ -55,7 +55,7 @@ class SEAC(A2C):
         return tree_map(lambda tensor: tensor.flatten(0, 1), state)
 
     def initial_state(self, num_envs: int) -> Tensors:
-        """[envs, streams, learners, ...], so that an episode's end resets every learner on that stream."""
+        """Return zeros [envs, streams, learners, ...], so that an episode's end resets every learner on that stream."""
         return self.split_streams(super().initial_state(num_envs * self.copies))
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
@@ -70,7 +70,7 @@ class SEAC(A2C):
         return self.own(super().state_value(self.cross(observation, 0), self.merge_streams(state)), 0)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
-        """Each learner's advantages on each stream, with the log-probability under the agent that acted."""
+        """Return each learner's advantages on each stream, with the log-probability under the agent that acted."""
         steps, envs = rollout.bootstrap_indices
         agents = torch.arange(self.copies, device=envs.device)
         streams = (envs[:, None] * self.copies + agents).flatten()
@@ -85,13 +85,13 @@ class SEAC(A2C):
         return samples._replace(weight=samples.weight * is_own, log_prob=behaviour_log_prob)
 
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
-        """An env's streams stay together."""
+        """Return shuffled minibatches that keep each env's streams together."""
         by_env = super().minibatches(sequences._replace(value=sequences.value[:, :: self.copies]))
         streams = torch.arange(self.copies, device=sequences.value.device)
         return tuple((indices[:, None] * self.copies + streams).flatten() for indices in by_env)
 
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
-        """A2C's losses on learner i's own steps, plus c · sg[πᵢ(aₖ|oₖ) / πₖ(aₖ|oₖ)] times them on agent k's.
+        """Return A2C's losses on learner i's own steps, plus c · sg[πᵢ(aₖ|oₖ) / πₖ(aₖ|oₖ)] times those on agent k's.
 
         `sequences` is [steps, sequences × streams, learners, ...], and the loss is [learners].
         """

@@ -1,4 +1,4 @@
-"""Where a dataset's episodes terminate."""
+"""Finds the steps at which a dataset's episodes terminate."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,9 @@ from rltrain.data.replay.storage import Storage
 
 
 class ExpertEndings(NamedTuple):
-    indices: Tensor  # [endings]: the step of each, in the dataset
+    indices: Tensor  # [endings]: the index in the dataset of each terminating step
     agents: Tensor  # [endings]: the agent that terminated
-    share: float  # of all the steps that agents took
+    share: float  # the share of all agent steps that terminate
     episode_length: int  # the mean, over all episodes
 
     def discounted_length(self, gamma: float) -> float:
@@ -20,7 +20,7 @@ class ExpertEndings(NamedTuple):
 
 
 def find_endings(dataset: Storage) -> ExpertEndings | None:
-    """Return None if no agent ever terminates."""
+    """Return the dataset's terminations, or None if no agent ever terminates."""
     columns = dataset.steps.columns
     alive = columns.get("alive", torch.ones_like(columns["terminated"]))
     indices, agents = (columns["terminated"] & alive).nonzero(as_tuple=True)

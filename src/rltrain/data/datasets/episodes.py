@@ -1,7 +1,7 @@
 """Turns one episode of a Minari dataset into a rollout.
 
-A PettingZoo env's spaces are Dicts by agent. For a team, `infos["alive"]` [steps + 1, agents] says who was present, and
-`infos["agent_truncated"]` who ran out of time.
+A PettingZoo env's spaces are Dicts keyed by agent. For a team, `infos["alive"]` [steps + 1, agents] says which agents
+were present, and `infos["agent_truncated"]` says which were truncated.
 """
 
 from typing import Any
@@ -35,7 +35,7 @@ def at_step(value: Any, step: int) -> Any:
 
 
 def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.device) -> Rollout:
-    """A dataset has one reward for the team, which every agent gets."""
+    """Convert an episode. A dataset holds one reward for the whole team, and every agent gets that reward."""
     shape = (len(episode.rewards), spaces.num_agents)
     seen = _observations(episode, spaces)
     is_present = seen["alive"][:-1] if "alive" in seen else np.ones(shape, bool)
@@ -76,19 +76,19 @@ def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.d
 
 
 def _executed(part: ActionPart, values: np.ndarray) -> np.ndarray:
-    """Encode `values` [steps, size] as the env took them: a Box clips them to its bounds."""
+    """Encode the actions `values` [steps, size] as the env executed them, so a Box is clipped to its bounds."""
     if isinstance(part, ContinuousPart):
         values = np.clip(values, part.low, part.high)
         is_valid = np.isfinite(values)
     else:
         is_valid = (part.start <= values) & (values < part.start + part.choices)
     if not is_valid.all():
-        raise InputError(f"its action {values[~is_valid][0]} is not one of {part.space}. Mend or drop that episode.")
+        raise InputError(f"its action {values[~is_valid][0]} is not one of {part.space}. Fix or drop that episode.")
     return np.reshape([part.encode(row) for row in values], values.shape)
 
 
 def _observations(episode: Any, spaces: Spaces) -> Arrays:
-    """[steps + 1, agents, ...]"""
+    """Return the episode's observation fields, each [steps + 1, agents, ...]."""
     count = len(episode.rewards) + 1
     out = spaces.blank(count)
     for agent, parts in enumerate(spaces.observations):
@@ -107,7 +107,7 @@ def _observations(episode: Any, spaces: Spaces) -> Arrays:
 
 
 def _entry(key: str, episode: Any, spaces: Spaces, agent: int) -> Any:
-    """Find one agent's entry in the observations or the infos. A team's infos go by agent above the key, or below."""
+    """Find one agent's entry in the observations or infos. A team's infos nest as [agent][key] or [key][agent]."""
     seen = agent_part(spaces, episode.observations, agent)
     infos = episode.infos or {}
     if isinstance(seen, dict) and key in seen:
@@ -150,7 +150,7 @@ def _read_masks(
                 f"its {MASK_KEY} has the shape {flat.shape}, but needs {(count, int(part.choices.sum()))}."
             )
         chosen = action[:, slot.columns][:, : part.size, None].astype(np.int64)
-        # With one mask too few, each came with the step's result, or else was kept beside the step's action.
+        # If one mask is missing, each was stored with the step's result or with its action. Try both alignments.
         for first in (0,) if len(flat) == count else (1, 0):
             allowed = np.repeat(slot.usable[None, agent], count, axis=0)
             for choice, options in enumerate(np.split(flat != 0, np.cumsum(part.choices)[:-1], axis=1)):

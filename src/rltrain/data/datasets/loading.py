@@ -23,7 +23,7 @@ log = logging.getLogger("rltrain")
 
 
 def whole_space(spaces: Spaces, parts: tuple[gym.Space, ...]) -> gym.Space:
-    """The agents' spaces as one, as a dataset holds them."""
+    """Combine the agents' spaces into the single space that a dataset stores."""
     if spaces.layout == "single":
         return parts[0]
     if spaces.layout == "named":
@@ -51,7 +51,7 @@ def _open(name: str) -> Any:
 
 
 def _check_names_no_code(name: str, metadata_file: Path) -> None:
-    """Where a dataset lacks its spaces, Minari finds them by calling the entry point that the dataset names."""
+    """Require approval if the dataset lacks its spaces, because Minari then calls the entry point that it names."""
     metadata = json.loads(metadata_file.read_bytes())
     if not {"observation_space", "action_space"} <= metadata.keys():
         spec = metadata.get("env_spec")
@@ -59,7 +59,7 @@ def _check_names_no_code(name: str, metadata_file: Path) -> None:
 
 
 def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, device: torch.device) -> Storage:
-    """All episodes, one after another, as one env's. With an `extra_key`, that entry stands in for the observation."""
+    """Store all episodes in order, as if from one env. An `extra_key` entry replaces the observation."""
     datasets = [(name, _open(name)) for name in ([names] if isinstance(names, str) else names)]
     for name, dataset in datasets:
         _check_spaces(name, dataset, spaces, with_actions)
@@ -87,7 +87,7 @@ def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, dev
 
 
 def has_masks(dataset: Storage, spaces: Spaces) -> bool:
-    """Whether any step disallows an action."""
+    """Return whether any step of the dataset forbids an action."""
     columns = dataset.steps.columns
     return any(
         (columns[slot.mask_field].numpy(force=True) != slot.usable).any()

@@ -17,7 +17,7 @@ from rltrain.system.imports import import_extra
 
 
 class Recorder(AdapterWrapper):
-    """Keeps the raw steps of one env's finished episodes."""
+    """Wraps one env, and records the raw steps of its finished episodes."""
 
     def __init__(self, inner: Adapter) -> None:
         super().__init__(inner)
@@ -47,7 +47,7 @@ class Recorder(AdapterWrapper):
         outcome = self.inner.step(actions)
         self.rewards.append(float(np.mean(outcome.rewards)))
         self.truncated.append(np.logical_and(outcome.truncated, np.logical_not(outcome.terminated)))
-        # An agent that joins counts as terminated for the step that it missed.
+        # The env reports an agent that has just joined as terminated, for the step that it missed.
         joins = [ended and self.acts_next(agent) for agent, ended in zip(self.spaces.agents, outcome.terminated)]
         done = np.logical_or(outcome.terminated, outcome.truncated) & np.logical_not(joins)
         self._see(outcome.observations, outcome.infos, done)
@@ -84,7 +84,7 @@ class Recorder(AdapterWrapper):
         return stacked[0] if self.spaces.layout == "single" else tuple(stacked)
 
     def _masks(self) -> Any:
-        """Return the masks in one form, whichever the env gave them in, and at whichever steps."""
+        """Return the episode's action masks in one standard form, however and whenever the env gave them."""
         by_agent = [self._masks_of(agent) for agent in range(self.spaces.num_agents)]
         if self.spaces.layout == "single":
             return by_agent[0]
@@ -93,7 +93,7 @@ class Recorder(AdapterWrapper):
         return dict(zip(map(str, self.spaces.agents), by_agent))
 
     def _masks_of(self, agent: int) -> Any:
-        """Return [steps + 1, options] for each discrete part, nested as the action is."""
+        """Return one agent's masks: [steps + 1, options] for each discrete action part, nested as the action is."""
         masks: dict[str, Any] = {}
         for part, slot in self.spaces.actions[agent].discrete_parts():
             allowed = np.repeat(slot.usable[None, agent], len(self.seen), axis=0)
@@ -108,7 +108,7 @@ class Recorder(AdapterWrapper):
         return masks[MASK_KEY]
 
     def _numeric_infos(self) -> Arrays:
-        """The info entries that are numbers of one shape from the reset on; zeros where an agent has left."""
+        """Return the info entries that are numbers of one shape at every step. An absent agent gets zeros."""
         kept = {}
         for key, first in next(info for info in self.infos[0] if info is not None).items():
             if key == MASK_KEY and self.spaces.masked:

@@ -1,7 +1,7 @@
-"""Writes a Minari dataset whole or not at all.
+"""Writes a Minari dataset atomically.
 
-HDF5 can crash its process when a write fails. So a child process writes the dataset into a hidden folder, and it gets
-its name only once it is complete.
+HDF5 can crash its process when a write fails. So a child process writes the dataset into a hidden folder, which is
+renamed once it is complete.
 """
 
 import os
@@ -21,14 +21,14 @@ _REMEDY = "Free some space, or choose another folder with MINARI_DATASETS_PATH."
 
 
 def dataset_id(name: str) -> str:
-    """The id that a recording called `name` gets. Raises if it is malformed or taken, or cannot be written."""
+    """Return the Minari id for a recording called `name`. Raise if it is malformed, taken or not writable."""
     minari = import_extra("minari", "imitation")
     identifier = name if name.rpartition("-v")[2].isdigit() else f"{name}-v0"
     try:
         minari.dataset.minari_dataset.parse_dataset_id(identifier)
     except (ValueError, TypeError):
         raise InputError(
-            f"record={name} is no Minari id. Use letters, digits, - and _, as in cheetah/expert."
+            f"record={name} is not a Minari id. Use letters, digits, - and _, as in cheetah/expert."
         ) from None
     path = minari.storage.get_dataset_path() / identifier
     if os.path.lexists(path):
@@ -40,10 +40,10 @@ def dataset_id(name: str) -> str:
 
 
 def save_dataset(identifier: str, episodes: list[Any], **options: Any) -> Path:
-    """Return the dataset's folder. `options` are those of Minari's `create_dataset_from_buffers`."""
+    """Write the dataset and return its folder. `options` go to Minari's `create_dataset_from_buffers`."""
     minari = import_extra("minari", "imitation")
     path = minari.storage.get_dataset_path() / identifier
-    # The outermost folder that is new: the dataset's own, or that of a namespace.
+    # This is the outermost folder that does not exist yet: the dataset's own, or that of its namespace.
     new = next((folder for folder in reversed(path.parents) if not folder.exists()), path)
     inner = new.relative_to(minari.storage.get_dataset_path())
     try:
@@ -62,7 +62,7 @@ def save_dataset(identifier: str, episodes: list[Any], **options: Any) -> Path:
 
 
 def _failure_in_a_child(work: Callable[[], None]) -> str:
-    """Return why the work failed, or "". A fork needs no second copy of the episodes."""
+    """Run `work` in a forked process, which needs no copy of the episodes. Return why it failed, or else ""."""
     reading, writing = os.pipe()
     with warnings.catch_warnings(action="ignore"):  # Minari asks for an author and a link
         if not (child := os.fork()):
@@ -98,7 +98,7 @@ def _work_and_exit(work: Callable[[], None], pipe: int) -> NoReturn:
 
 
 def _describe(error: BaseException | None) -> str:
-    """HDF5 gives the system's error number within a long text."""
+    """Describe a failed write in one line. HDF5 buries the system's error number in a long text."""
     if number := re.search(r"(?i)errno(?: =)? (\d+)", str(error)):
         return f"{os.strerror(int(number[1]))}. {_REMEDY}"
     return " ".join(f"{type(error).__name__}: {error}".split())

@@ -1,6 +1,6 @@
-"""What an env's real steps show about its goals, beyond what `compute_reward` and `compute_terminated` say.
+"""Infers from real steps what `compute_reward` and `compute_terminated` do not say about an env's goals.
 
-The state is a dict of tensors in main memory, which is saved with the replay buffer.
+Each class keeps its state as a dict of CPU tensors, which is saved with the replay buffer.
 """
 
 import math
@@ -12,10 +12,10 @@ from rltrain.data.hindsight.goal_steps import GoalSteps
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
 
-# Nothing is refused on fewer frames or terminations than these.
+# An env is rejected only on the evidence of at least this many frames or terminations.
 ENOUGH_FRAMES = 500
 ENOUGH_ENDINGS = 20
-# Gaps whose ratio is above this count as equal.
+# Two gaps count as equal if their ratio is above this.
 ALIKE = 0.999
 
 
@@ -24,10 +24,10 @@ def _numbers(**values: float) -> Tensors:
 
 
 class RewardFit:
-    """Finds the factor by which `step` scales `compute_reward`. The rest of its reward is a term for any goal."""
+    """Fits the env's reward as scale · `compute_reward` + a term that does not depend on the goal."""
 
     def __init__(self) -> None:
-        # The sums of the products of 1, the computed reward and the paid one.
+        # This holds the sums of the pairwise products of 1, the computed reward x and the paid reward y.
         self.state = {"reward_products": torch.zeros(3, 3, dtype=torch.float64, device="cpu")}
         self.products = self.state["reward_products"].numpy()
 
@@ -40,6 +40,7 @@ class RewardFit:
         self.products += values @ values.T
 
     def scale(self) -> float:
+        """Return the scale if y = x, y = a·x or y = a·x + b fits exactly, and otherwise 1."""
         (count, x, y), (_, xx, xy), (_, _, yy) = self.products.tolist()
         if xx - 2 * xy + yy <= 1e-10 * yy or not xx:
             return 1.0
@@ -52,7 +53,7 @@ class RewardFit:
         unexplained = yy - y * y / count - slope**2 * variance
         if slope > 0 and unexplained <= 1e-10 * yy:
             return slope
-        # Here nine tenths of the other term's variance would follow the goal.
+        # The reward cannot be relabelled if nine tenths of the variance of y − x follows the goal.
         if count >= ENOUGH_FRAMES and (slope - 1) ** 2 * variance > max(9 * unexplained, 1e-6 * variance):
             raise InputError(
                 "the env's step pays a reward that depends on the goal in another way than its compute_reward does, "
@@ -63,9 +64,9 @@ class RewardFit:
 
 
 class Endings:
-    """Finds how near to its goal an episode ends, in terms of the gap that `GoalSteps.compute` gives.
+    """Infers how near to its goal an episode ends, in terms of the gap that `GoalSteps.compute` returns.
 
-    A termination is due to the goal if it is a success, or if it came nearer than any episode that went on.
+    A termination is due to the goal if it is a success, or if its gap is smaller than that of any continuing step.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -77,15 +78,15 @@ class Endings:
             endings_at_goal=0,
             endings_elsewhere=0,
             has_terminated=0,
-            is_overruled=0,  # whether an episode went on where compute_terminated said that it ends
+            is_overruled=0,  # whether an episode continued where compute_terminated said that it ends
         )
         self.seen = {name: tensor.numpy() for name, tensor in self.state.items()}
-        # For each step that terminated without compute_terminated's saying so: its gap, or infinity for a failure.
+        # This is the gap of each termination that compute_terminated did not predict, or infinity for a failure.
         self.state["ending_gap"] = torch.full((capacity,), torch.nan, device="cpu")
         self.ending_gap = self.state["ending_gap"].numpy()
 
     def _declared(self, steps: GoalSteps, goal: np.ndarray) -> np.ndarray:
-        # A call for each step is slow, so a task that never terminates is spared it.
+        # Calling an unbatched compute_terminated is slow, so it is skipped until the env has terminated once.
         return steps.compute_terminated(goal, bool(self.seen["has_terminated"])) & (not self.seen["is_overruled"])
 
     def add(
@@ -97,7 +98,7 @@ class Endings:
         done: np.ndarray,
         success: np.ndarray,
     ) -> None:
-        """`gap` is [steps, frames], and the other arrays are [steps]. `success` is NaN where the env does not say."""
+        """Learn from real steps. `gap` is [steps, frames], the rest are [steps], and `success` is NaN if unknown."""
         seen = self.seen
         went_on = steps.is_played.copy()
         went_on[np.arange(len(done)), steps.last_frame] = ~done
@@ -143,7 +144,7 @@ class Endings:
     def for_goal(
         self, indices: np.ndarray, steps: GoalSteps, goal: np.ndarray, gap: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return whether each frame would have ended its episode, and whether real steps leave that open."""
+        """Return whether each frame would have ended its episode under `goal`, and whether that is uncertain."""
         (farthest,), (nearest,) = self.seen["farthest_ending"], self.seen["nearest_going_on"]
         is_near = gap <= farthest
         is_far = gap >= ALIKE * nearest

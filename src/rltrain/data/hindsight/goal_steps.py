@@ -1,4 +1,4 @@
-"""Steps as the env's `compute_reward` saw them, below any wrappers. `GoalRecorder` says what the columns hold."""
+"""Recomputes the rewards of stored steps for other goals. `GoalRecorder` defines the columns that are read here."""
 
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from rltrain.spaces.observations import Arrays
 
 ACHIEVED = "observation.achieved_goal"
 DESIRED = "observation.desired_goal"
-# A difference between two rewards is rounding if it is under this share of them.
+# Two rewards whose relative difference is below this differ only by rounding.
 ROUNDING = 1e-5
 
 
@@ -31,15 +31,16 @@ class GoalTask(Protocol):
 
 
 def along_line(new: np.ndarray, got: np.ndarray, paid: np.ndarray, slope: np.ndarray | float) -> np.ndarray:
-    """Return a·new + b, where paid = a·got + b."""
+    """Return slope · new + b, with the offset b for which paid = slope · received + b."""
     term = paid - slope * got
     return slope * new + np.where(np.abs(term) > ROUNDING * np.abs(paid), term, 0)
 
 
 class GoalSteps:
-    """A batch of steps, each of one frame or several. Attributes and results are [steps, frames, ...].
+    """A batch of steps as `compute_reward` saw them, below all wrappers. Arrays are [steps, frames, ...].
 
-    `goals` [steps, 3, goal size] and `reward` [steps] are the steps' own, for those that no wrapper changed.
+    An action repeat gives a step several frames. The stored `goals` [steps, 3, goal size] and `reward` [steps] are used
+    for steps that no wrapper changed.
     """
 
     def __init__(self, task: GoalTask, columns: Arrays, goals: np.ndarray, reward: np.ndarray) -> None:
@@ -75,24 +76,26 @@ class GoalSteps:
         return spread
 
     def _rewards(self, *pairs: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
-        """Ask `compute_reward` about each pair of achieved and desired goals, in one call."""
+        """Return the rewards for each pair of achieved and desired goals, from one call of `compute_reward`."""
         achieved, desired = (np.concatenate([goals[self.is_played] for goals in side]) for side in zip(*pairs))
         info = {entry: np.concatenate([column] * len(pairs)) for entry, column in self.info.items()}
         return [self._spread(part) for part in self.task.reward(achieved, desired, info).reshape(len(pairs), -1)]
 
     def compute(self, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the computed reward for the real goal and for `goal`, and the gap to `goal`.
+        """Return the computed reward for the real goal, that for `goal`, and the gap to `goal`.
 
-        The gap is how much less the frame earns than it would exactly at the goal.
+        The gap is how much less reward a frame earns than it would exactly at the goal.
         """
         real, new, best = self._rewards((self.achieved, self.desired), (self.achieved, goal), (goal, goal))
-        if (self.desired != self.desired_after)[self.is_played].any():  # the env may have paid for either
+        if (self.desired != self.desired_after)[
+            self.is_played
+        ].any():  # the goal moved, so the env may have used either
             (after,) = self._rewards((self.achieved, self.desired_after))
             real = np.where(np.abs(after - self.reward) < np.abs(real - self.reward), after, real)
         return real, new, np.maximum(best - new, 0).astype(np.float32)
 
     def check_that_success_is_not_read(self) -> None:
-        """The info's success flag is about the real goal, so a reward that depends on it cannot be relabelled."""
+        """Raise if the reward depends on the info's success flag, which holds only for the real goal."""
         flags = [entry for entry in self.info if parse_entry(entry).path[0] in SUCCESS_KEYS]
         if not flags:
             return
@@ -109,7 +112,7 @@ class GoalSteps:
         return np.zeros_like(self.is_played) if ends is None else self._spread(ends)
 
     def through_wrappers(self, reward: np.ndarray, is_played: np.ndarray) -> np.ndarray:
-        """Return each step's reward [steps], had only the frames that `is_played` marks been played, for `reward`."""
+        """Sum the frames' `reward` where `is_played`, apply the env's reward wrappers, and return [steps]."""
         reward = np.where(is_played, reward, 0)
         frames = np.arange(reward.shape[1])
         names = (name.partition("/wrapper/") for name in self.columns)

@@ -74,7 +74,7 @@ class HindsightSampler:
         }
 
     def add(self, rollout: Rollout) -> None:
-        """Call it once the storage has the rollout."""
+        """Track the episodes of a rollout that has just been added to the storage."""
         storage = self.storage
         state = self.state
         numbers = torch.arange(storage.written - rollout.reward.numel(), storage.written, device=storage.device)
@@ -105,7 +105,7 @@ class HindsightSampler:
         return GoalSteps(self.task, columns, _on_host(goals), _on_host(storage.read("reward", indices))[:, 0])
 
     def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
-        """Both are [batch]. As in `NStepSampler`, but a new goal's rewards and endings are worked out anew."""
+        """Return n-step transitions for `indices` [batch], with rewards and terminations recomputed for new goals."""
         storage = self.storage
         device = storage.learning_device
         choice, how_far = self.random.uniform(2, len(indices))
@@ -113,7 +113,7 @@ class HindsightSampler:
         goal = storage.read(f"next_{ACHIEVED}", source).squeeze(1)
 
         later, is_stored = following_steps(storage, indices, self.n_step - 1)
-        # A step beyond the episode counts for nothing, and may not have been written, so the first stands in for it.
+        # Steps beyond the episode are masked out later, and may be unwritten, so the first step is read instead.
         window = torch.cat([indices[:, None], torch.where(is_stored, later, indices[:, None])], dim=1)  # [batch, n]
         reward, terminated, is_known = self._outcomes(window, source)
         is_relabelled = ((choice < self.share) & is_known)[:, None]
@@ -133,7 +133,7 @@ class HindsightSampler:
         return Transitions(observation, action, reward, discount, next_observation, weight)
 
     def _later_step(self, indices: Tensor, uniform: Tensor) -> Tensor:
-        """Draw the index of a step from each of these to its episode's latest."""
+        """Draw, for each index, a step between it and the latest step of its episode."""
         storage = self.storage
         last = self.state["last_step"][self.state["slot"][indices]]
         remaining = (last - indices) % storage.capacity // storage.num_envs
@@ -144,17 +144,14 @@ class HindsightSampler:
         return self.storage.read(name, window.flatten()).view(window.shape)
 
     def _goal_below_wrappers(self, indices: Tensor) -> np.ndarray:
-        """Return what these steps achieved, as `compute_reward` takes it."""
+        """Return the goals that these steps achieved, in the form that `compute_reward` takes."""
         if f"{INFO}0/goals" not in self.storage.steps.columns:
             return self.task.as_given(_on_host(self.storage.read(f"next_{ACHIEVED}", indices))[:, 0])
         steps = self._goal_steps(indices)
         return steps.at_last_frame(steps.achieved)
 
     def _outcomes(self, window: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the rewards and terminations [batch, n] for the goals that the `source` steps achieved.
-
-        The third result says for which rows [batch] those are known.
-        """
+        """Return the rewards and terminations [batch, n] for the goals of `source`, and which rows are known."""
         indices = window.flatten()
         steps = self._goal_steps(indices)
         goal = self._goal_below_wrappers(source).repeat(window.shape[1], axis=0)

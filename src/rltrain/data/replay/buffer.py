@@ -1,4 +1,4 @@
-"""A replay buffer: a storage, drawn from uniformly or by priority."""
+"""A replay buffer, which samples a storage uniformly or by priority."""
 
 from typing import Any
 
@@ -15,9 +15,9 @@ from rltrain.runtime.randomness import Random
 
 
 class ReplayBuffer:
-    """With a `priority_alpha`, it is prioritised. `columns` hold what the algorithm fills in after a step is stored.
+    """Samples by priority if it has a `priority_alpha`. `columns` hold values that the algorithm fills in later.
 
-    Idle steps keep their place in the storage, where every env has as many, but are never drawn.
+    Idle steps are stored, so that every env has the same number of steps, but they are never sampled.
     """
 
     def __init__(
@@ -37,10 +37,10 @@ class ReplayBuffer:
             name: torch.zeros(storage.capacity, *shape, dtype=dtype, device=storage.device)
             for name, (shape, dtype) in (columns or {}).items()
         }
-        self.sampler_state: Tensors = {}  # what its sampler keeps about the steps, which is saved with them
+        self.sampler_state: Tensors = {}  # the sampler's own data about the steps, which is saved with them
 
     def add(self, rollout: Rollout, ready: bool = True) -> None:
-        """Steps that are not `ready` are not drawn until they are admitted to the priorities."""
+        """Store a rollout. Unless it is `ready`, its steps are not sampled until `priorities.admit` is called."""
         storage = self.storage
         first = storage.written
         oldest = storage.oldest
@@ -54,13 +54,13 @@ class ReplayBuffer:
             self.priorities.exclude(new)
         if self.has_idle_steps and rollout.valid is not None:
             self.priorities.keep_only(new, rollout.valid.flatten().to(storage.device))
-        # A step that has lost a frame goes before another takes its place.
+        # A step whose image frames were overwritten is dropped before a new step takes its place.
         first_kept = max(oldest, storage.written - storage.capacity)
         if storage.oldest > first_kept:
             self.priorities.exclude(storage.indices(first_kept, storage.oldest))
 
     def sample(self, count: int, random: Random, beta: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
-        """Indices and their importance weights, both [count]."""
+        """Return `count` indices and their importance weights."""
         device = self.storage.learning_device
         if self.priorities is None:
             return uniform_indices(self.storage, count, random), torch.ones(count, device=device)

@@ -10,25 +10,24 @@ from rltrain.data.replay.ring import Chunks, Columns, Ring
 
 
 class Frames(Ring):
-    """A step refers to frames by their index here: `stack` for its observation, then `stack` for the next one.
+    """A ring of image frames. A step holds `stack` indices for its observation, and `stack` for the next one.
 
-    A stream is one agent of one env.
-    What can be shared is found by comparing bytes, never assumed from the wrappers, so any env is stored right.
+    A stream is one agent of one env. Shared frames are found by comparing bytes, so this is correct for any wrappers.
     """
 
     def __init__(self, capacity: int, columns: Columns, stack: int, streams: int, device: torch.device) -> None:
         super().__init__(capacity, columns, device)
         self.stack = stack
         self.frame_shape = columns["frame"][0]
-        # The row numbers of each stream's newest stack; -1 before there is one.
+        # These are the frame numbers of each stream's newest stack, or -1 before it has one.
         self.latest = np.full((streams, stack), -1)
-        self.newest: Tensor | None = None  # those stacks, where they were given: a device's are slow to read back
+        self.newest: Tensor | None = None  # a copy of those stacks, because reading them from a device is slow
         self.numbered = 0
 
     def number(self, observation: Tensor, next_observation: Tensor) -> tuple[np.ndarray, Tensor]:
-        """For one step, [streams, channels, height, width]: its frames' numbers [streams, 2 × stack], and the new ones.
+        """Number one step's frames, given as [streams, channels, height, width].
 
-        Those are for the caller to `append`, in order, once it has brought them to the device.
+        Return the numbers [streams, 2 × stack] and the new frames, which the caller must `append` in order.
         """
         before, after = (
             each.reshape(len(each), self.stack, *self.frame_shape) for each in (observation, next_observation)
@@ -54,7 +53,7 @@ class Frames(Ring):
         return np.arange(self.numbered - len(frames), self.numbered)
 
     def _number_stack(self, frames: Tensor, new: list[Tensor]) -> np.ndarray:
-        """An episode's first stack is mostly padding, which is stored once."""
+        """Number a whole stack. Repeated frames, such as the padding at an episode's start, are stored once."""
         is_new = np.concatenate([[True], ~_equal(frames[1:], frames[:-1])])
         return self._number(frames[torch.from_numpy(is_new)], new)[np.cumsum(is_new) - 1]
 
@@ -64,7 +63,7 @@ class Frames(Ring):
         self.newest = None
 
     def read(self, indices: Tensor) -> Tensor:
-        """[..., stack] to [..., stack, channels, height, width]."""
+        """Return the frames at `indices` [..., stack], as [..., stack, channels, height, width]."""
         frames = self.columns["frame"]
         return frames.index_select(0, indices.flatten().to(frames.device)).unflatten(0, indices.shape)
 

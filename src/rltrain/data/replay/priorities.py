@@ -1,4 +1,4 @@
-"""Sampling in proportion to priority (Schaul et al. 2016)."""
+"""Samples in proportion to priority (Schaul et al. 2016)."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ class SumTree:
         return self.levels[0].view(-1)[index]
 
     def __setitem__(self, index: Tensor, priority: Tensor) -> None:
-        """An index given twice gets the larger priority, whatever the order."""
+        """Set priorities. An index that appears twice gets the larger one, whatever the order."""
         self.levels[0].view(-1).scatter_reduce_(0, index, priority.expand(index.shape), "amax", include_self=False)
         for below, level in zip(self.levels, self.levels[1:]):
             # Sums are taken afresh, never adjusted, so rounding cannot build up.
@@ -33,7 +33,7 @@ class SumTree:
             level.view(-1)[index] = below.index_select(0, index).sum(1)
 
     def sample(self, uniform: Tensor) -> Tensor:
-        """An index for each of `uniform` [count], from as many equal slices of the total. Priority 0 is not drawn."""
+        """Sample one index per number in `uniform`, from equal slices of the total. Priority 0 is never sampled."""
         count = len(uniform)
         mass = ((torch.arange(count, device=uniform.device) + uniform) / count * self.levels[-1].sum())[:, None]
         index = torch.zeros(count, dtype=torch.int64, device=uniform.device)
@@ -63,22 +63,22 @@ class Priorities:
         self.tree[indices] = torch.zeros_like(self.highest)
 
     def keep_only(self, indices: Tensor, is_kept: Tensor) -> None:
-        """Both are [count]. Picking the others out to exclude them would make the host wait."""
+        """Exclude the `indices` where `is_kept` is false. Selecting them first would force a device sync."""
         self.tree[indices] = self.tree[indices] * is_kept
 
     def update(self, indices: Tensor, error: Tensor) -> None:
-        """Both are [batch]."""
+        """Set the priorities at `indices` from their errors. Both are [batch]."""
         # A NaN loss is reported by name elsewhere; here it must not break the tree first.
         priority = (error.to(self.highest.device).nan_to_num(0, 0, 0).abs() + MIN_PRIORITY) ** self.alpha
         self.tree[indices] = priority
         self.highest = torch.maximum(self.highest, priority.max())
 
     def reset_highest(self) -> None:
-        """To the highest that a step has now."""
+        """Lower the priority that new steps get to the highest one in the tree."""
         self.highest = self.tree.levels[0].max()
 
     def importance_weights(self, indices: Tensor, beta: Tensor | float, device: torch.device) -> Tensor:
-        """(N·P)^−β, scaled so that the batch's largest is 1."""
+        """Return (N·P)^−β, scaled so that the batch's largest weight is 1."""
         priority = send(self.tree[indices], device)
         return (priority.min() / priority) ** beta
 

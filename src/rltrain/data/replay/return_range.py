@@ -11,9 +11,9 @@ LONGEST_WINDOW = 1000
 
 
 def return_range(storage: Storage, gamma: float) -> Tensor:
-    """The least and the most of the stored rewards, and of the returns from evenly spaced steps: [2].
+    """Return the minimum and maximum [2] of the stored rewards and of the returns from evenly spaced steps.
 
-    Where an episode was cut short, its return goes on at the mean reward, as a bootstrapped value would.
+    The return of an unfinished episode continues at the mean reward, as a bootstrapped value would.
     """
     columns = storage.steps.columns
     rewards = columns["reward"][: storage.written, 0]

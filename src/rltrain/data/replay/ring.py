@@ -13,7 +13,7 @@ Columns = dict[str, tuple[tuple[int, ...], torch.dtype]]
 
 class Chunks(Protocol):
     def put(self, tensors: Tensors) -> str:
-        """Store the tensors for good, and return their name."""
+        """Store the tensors permanently, and return the chunk's name."""
 
     def get(self, name: str) -> Tensors: ...
 
@@ -23,7 +23,7 @@ def bytes_per_row(columns: Columns) -> int:
 
 
 class Ring:
-    """Rows are numbered from 0 for ever, and row n is kept at n % capacity. A row never changes once written."""
+    """A circular table. Row numbers count up from 0, row n is kept at n % capacity, and a row never changes."""
 
     def __init__(self, capacity: int, columns: Columns, device: torch.device) -> None:
         self.capacity = capacity
@@ -36,7 +36,7 @@ class Ring:
         self.saved: list[tuple[int, int, str]] = []
 
     def append(self, rows: Tensors) -> None:
-        """Columns of floats may come and go. Such a column is NaN in the rows that were written without it."""
+        """Append rows. A float column may be new or missing, and is NaN in the rows that were written without it."""
         count = len(next(iter(rows.values())))
         assert count <= self.capacity
         if rows.keys() != self.columns.keys():

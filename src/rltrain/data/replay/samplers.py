@@ -1,4 +1,4 @@
-"""Ways to read a storage: which steps to take, and what to make of them."""
+"""Chooses steps from a storage, and turns them into transitions or episodes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,19 +15,19 @@ from rltrain.runtime.transfers import host_copy, send
 
 
 def uniform_indices(storage: Storage, count: int, random: Random) -> Tensor:
-    """[count], drawn with replacement."""
+    """Return `count` indices, drawn uniformly with replacement."""
     return random.integers(storage.oldest, storage.written, count, device=storage.device) % storage.capacity
 
 
 def following_steps(storage: Storage, indices: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The indices of the `count` steps after each of `indices` [batch], and which are valid: both [batch, count].
+    """Return the indices of the `count` steps after each of `indices`, and which are valid. Both are [batch, count].
 
-    A step is valid until its episode has ended, or the newest step has passed.
+    A later step is valid if it has been stored, and belongs to the same episode.
     """
     offsets = torch.arange(1, count + 1, device=storage.device) * storage.num_envs
     later = (indices[:, None] + offsets) % storage.capacity
     is_stored = offsets <= ((storage.newest - indices) % storage.capacity)[:, None]
-    # A cumulative product would say the same, but would keep the compiled sampler from being linked.
+    # A cumulative product would give the same result, but the compiled sampler could then not be linked.
     goes_on = is_stored & storage.steps.columns["follows"][later]
     if not count:
         return later, goes_on
@@ -36,7 +36,7 @@ def following_steps(storage: Storage, indices: Tensor, count: int) -> tuple[Tens
 
 
 def episode_ending_at(storage: Storage, number: int) -> Tensor:
-    """The indices, in order, of what is stored of the episode whose last step has this number."""
+    """Return, in order, the indices of the stored part of the episode whose last step has this number."""
     start = min(number, storage.oldest + number % storage.num_envs)
     indices = storage.indices(start, number + 1, storage.num_envs)
     beginnings = (~storage.steps.columns["follows"][indices]).nonzero()
@@ -44,7 +44,7 @@ def episode_ending_at(storage: Storage, number: int) -> Tensor:
 
 
 def ended_episodes(storage: Storage, rollout: Rollout) -> Iterator[tuple[int, int, Tensor]]:
-    """For each episode that ends in one agent's `rollout`, the last stored: the step, the env, and its indices."""
+    """Yield the step, env and indices of each episode that ends in `rollout`, the last stored. It has one agent."""
     first = storage.written - rollout.reward.numel()
     ended = host_copy(rollout.terminated).cpu() | host_copy(rollout.truncated).cpu()
     if rollout.valid is not None:
@@ -54,10 +54,10 @@ def ended_episodes(storage: Storage, rollout: Rollout) -> Iterator[tuple[int, in
 
 
 class Transitions(NamedTuple):
-    """[batch, ...]. The value target is `reward + discount · V(next_observation)`.
+    """A batch of transitions, [batch, ...]. The value target is `reward + discount · V(next_observation)`.
 
-    A team's observations and actions have an agent axis, and its reward is its agents' mean. That counts absent
-    agents too, who get 0 of their own, but the whole of a shared reward.
+    A team's observations and actions have an agent axis, and its reward is the mean over all agents. An absent agent
+    counts too: its individual reward is 0, but it gets a shared reward in full.
     """
 
     observation: Tensors
@@ -70,7 +70,7 @@ class Transitions(NamedTuple):
 
 @dataclass(frozen=True)
 class NStepSampler:
-    """Transitions with the reward Σₖ γᵏ rₜ₊ₖ over k < n, or as far as `following_steps` goes."""
+    """Builds transitions with the reward Σₖ γᵏ rₜ₊ₖ over k < n, or over as many steps as the episode has."""
 
     storage: Storage
     gamma: float
@@ -79,17 +79,17 @@ class NStepSampler:
     reward_transforms: Sequence[Callable[[Steps, Tensor], Tensor]] = ()
 
     def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
-        """Both are [batch]."""
+        """Return the transitions that start at `indices` [batch], with these importance weights."""
         return self._gather(indices, weight)[0]
 
     def with_further_steps(self, indices: Tensor, weight: Tensor) -> tuple[Transitions, Tensor]:
-        """And how many steps after its first each transition took: [batch]."""
+        """Return the transitions, and how many steps each one spans beyond its first: [batch]."""
         batch, last = self._gather(indices, weight)
         storage = self.storage
         return batch, ((last - indices) % storage.capacity // storage.num_envs).to(storage.learning_device)
 
     def for_learner(self, stored: Tree) -> Tree:
-        """Tensors [batch, agents, ...] lose their agent axis if there is one agent."""
+        """Remove the agent axis from tensors [batch, agents, ...] if there is only one agent."""
         return tree_map(lambda tensor: tensor.squeeze(1), stored)
 
     def _gather(self, indices: Tensor, weight: Tensor) -> tuple[Transitions, Tensor]:
@@ -102,7 +102,7 @@ class NStepSampler:
             last = indices
         else:
             later, valid = following_steps(storage, indices, self.n_step - 1)
-            # A step beyond the episode counts for nothing, and may not have been written. The first stands in for it.
+            # Steps beyond the episode are masked out, and may be unwritten, so the first step is read instead.
             rewards = self._rewards(torch.cat([indices[:, None], torch.where(valid, later, indices[:, None])], dim=1))
             powers = self.gamma ** torch.arange(1, self.n_step, device=device)
             reward = rewards[:, 0] + (torch.where(send(valid, device), rewards[:, 1:], 0) * powers).sum(1)

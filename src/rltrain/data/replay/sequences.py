@@ -1,4 +1,4 @@
-"""Transitions in sequences, for networks with a memory (Kapturowski et al. 2019)."""
+"""Samples sequences of transitions, for recurrent networks (Kapturowski et al. 2019)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +10,15 @@ from rltrain.data.replay.samplers import NStepSampler, Transitions
 from rltrain.maths.trees import tree_map
 from rltrain.networks.replay_encoders import HISTORY, History
 
-# The share of a sequence's priority that is its largest error. The rest is its mean.
+# A sequence's priority weighs its largest error by this share, and its mean error by the rest.
 MAX_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class SequenceSampler:
-    """A sequence is `burn_in` steps that only fill the memory, `length` to learn from, and n − 1 for their targets.
+    """Samples `burn_in` steps that warm up the hidden state, `length` to learn from, and n − 1 for their targets.
 
-    It runs on through the end of an episode, where the memory is cleared, so none needs padding.
+    A sequence continues past the end of an episode, where the hidden state is reset, so it needs no padding.
     """
 
     transitions: NStepSampler
@@ -30,9 +30,9 @@ class SequenceSampler:
         return self.burn_in + self.length + self.transitions.n_step - 1
 
     def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
-        """The sequences that end at `indices` [sequences], as [length × sequences] transitions.
+        """Return the sequences that end at `indices` [sequences], as [length × sequences] transitions.
 
-        Both observations have the sequences' `History` under the name "history".
+        The observation and the next observation each hold the `SequenceBatch` under the key `HISTORY`.
         """
         sampler = self.transitions
         storage = sampler.storage
@@ -41,7 +41,7 @@ class SequenceSampler:
         batch, further = sampler.with_further_steps(learned, weight.repeat(self.length))
 
         flat = steps.flatten()
-        # An agent that has left starts afresh if it comes back.
+        # An agent that has left starts with a fresh hidden state if it comes back.
         done = ~storage.read("follows", steps.roll(-1, 0).flatten())[:, None] | storage.read("terminated", flat)
         stored = sampler.for_learner((storage.observations(flat), storage.read("action", flat), done))
         observation, action, done = tree_map(lambda tensor: tensor.unflatten(0, steps.shape), stored)
@@ -59,7 +59,7 @@ class SequenceSampler:
         )
 
     def _steps(self, indices: Tensor) -> Tensor:
-        """[span, sequences]. One that would begin before its env's oldest step begins there instead."""
+        """Return the sequences' indices, [span, sequences]. No sequence begins before its env's oldest step."""
         storage = self.transitions.storage
         number = storage.newest - (storage.newest - indices) % storage.capacity
         oldest = storage.oldest + number % storage.num_envs
@@ -67,7 +67,7 @@ class SequenceSampler:
         return (start + torch.arange(self.span, device=storage.device)[:, None] * storage.num_envs) % storage.capacity
 
     def priorities(self, error: Tensor, batch: Transitions) -> Tensor:
-        """η max|δ| + (1 − η) mean|δ| for each sequence, from the errors of its transitions."""
+        """Return η max|δ| + (1 − η) mean|δ| for each sequence, from the errors δ of its transitions."""
         is_real = (batch.weight > 0).view(self.length, -1)
         size = error.view(self.length, -1).abs() * is_real
         return MAX_SHARE * size.amax(0) + (1 - MAX_SHARE) * size.sum(0) / is_real.sum(0).clamp(min=1)

@@ -1,4 +1,4 @@
-"""The one store of past steps, for replay and for datasets. Samplers decide what is read from it."""
+"""Stores past steps, for replay buffers and datasets. Samplers decide what is read from it."""
 
 import zlib
 from collections.abc import Mapping
@@ -18,25 +18,25 @@ from rltrain.runtime.transfers import all_to_device, host_copy, send
 from rltrain.spaces.agents import Field, Spaces
 from rltrain.system.machine import allowed_memory
 
-# What a storage may take of main memory, of a GPU's free memory, and of that to go back where it was saved from.
+# A storage may use these shares of main memory and of a GPU's free memory. A resumed one may use more of the GPU.
 HOST_SHARE = 0.9
 DEVICE_SHARE = 0.7
 RESUMED_DEVICE_SHARE = 0.9
 # Before torch 2.14, index_select on MPS gives zeros for whatever lies past this many elements.
 MPS_MAX_BYTES = 2**31
 
-# The names of the columns that hold a rollout's info begin with this.
+# These column names are stored in checkpoints. The first two are prefixes.
 INFO = "info."
 
-# On the learning device, whichever that is, or apart from it in main memory.
+# A storage lives either on the learning device, whichever that is, or apart from it in main memory.
 Placement = Literal["device", "host"]
 
 
 class Layout:
-    """The columns of a storage, and so its size, before anything is allocated.
+    """Describes the columns of a storage, and so its size, before anything is allocated.
 
-    `fields` are those of the observation to keep: by default, all. A `lossless` one has room for `size` steps however
-    few frames they share. `carried` gives the widths of a recurrent actor's state, which is kept for every step.
+    `fields` are the observation fields to keep (by default, all). A `lossless` storage has room for `size` steps even
+    if they share no image frames. `state_sizes` are the widths of a recurrent actor's hidden state.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Layout:
         self.num_envs = num_envs
         self.num_agents = agents = spaces.num_agents
         self.capacity = size // num_envs * num_envs
-        # An episode's first stack takes extra frames. Where this spare room runs out, the oldest steps go early.
+        # An episode's first frame stack needs extra frames. If this spare room runs out, the oldest steps are dropped.
         spare = self.capacity // 128 + 8 * num_envs * spaces.frame_stack
         self.frame_capacity = agents * (2 * spaces.frame_stack * self.capacity if lossless else self.capacity + spare)
         self.steps: Columns = {
@@ -62,7 +62,7 @@ class Layout:
             "terminated": ((agents,), torch.bool),
             "follows": ((), torch.bool),  # whether the step continues the episode of its env's previous one
         }
-        if carried and spaces.has_idle_steps:  # single idle steps are never drawn, but a sequence cannot skip them
+        if carried and spaces.has_idle_steps:  # a sampled sequence cannot skip idle steps, so it has to mask them
             self.steps["valid"] = ((agents,), torch.bool)
         self.steps |= {f"carried.{name}": ((agents, size), torch.float32) for name, size in self.carried.items()}
         self.images: dict[str, tuple[Columns, int]] = {}
@@ -85,7 +85,7 @@ class Layout:
             )
 
     def choose_device(self, learning_device: torch.device, saved: Placement | None = None) -> torch.device:
-        """Where it was `saved` from, if it can be, because drawing from it rounds differently on each."""
+        """Choose where to keep the storage. Prefer the `saved` placement, since sampling rounds differently on each."""
         fits = True
         if learning_device.type == "cuda":
             share = RESUMED_DEVICE_SHARE if saved == "device" else DEVICE_SHARE
@@ -96,10 +96,10 @@ class Layout:
 
 
 class Storage:
-    """Steps are numbered in the order they came, every env's in turn, so step n + num_envs is the one after n.
+    """Holds steps in the order they arrived, env by env, so step n + num_envs is the successor of step n.
 
-    Step n is at the index n % capacity, with all its agents. Indices live on `device`, as the steps do, and what is
-    read arrives on the `learning_device`. One that is to load a checkpoint is given that checkpoint's `placement`.
+    Step n is at index n % capacity, with all its agents. Indices and steps live on `device`, and reads return tensors
+    on `learning_device`. To load a checkpoint, pass that checkpoint's `placement`.
     """
 
     def __init__(self, layout: Layout, learning_device: torch.device, placement: Placement | None = None) -> None:
@@ -115,9 +115,9 @@ class Storage:
             name: Frames(layout.frame_capacity, columns, stack, self.num_envs * layout.num_agents, self.device)
             for name, (columns, stack) in layout.images.items()
         }
-        # For each image and each step of all envs, the oldest frame that it refers to.
+        # For each image field and each step of the batch of envs, this is the oldest frame that the step uses.
         self.oldest_frame = {name: np.zeros(self.capacity // self.num_envs, np.int64) for name in self.frames}
-        self.oldest = 0  # the number of the first step that is still whole
+        self.oldest = 0  # the number of the oldest step that still has all its frames
         self.newest = torch.tensor(-1, device=self.device)  # a tensor, so that a sampler can be compiled
         self.continuing = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
 
@@ -126,7 +126,7 @@ class Storage:
 
     @property
     def written(self) -> int:
-        """How many steps it was ever given."""
+        """The number of steps that were ever added."""
         return self.steps.written
 
     @property
@@ -160,7 +160,7 @@ class Storage:
             self.oldest += self.num_envs
 
     def _add_frames(self, name: str, rollout: Rollout) -> Tensor:
-        """Returns the frames' indices, [steps, envs, agents, 2 × stack]."""
+        """Store an image field's new frames, and return every frame's index: [steps, envs, agents, 2 × stack]."""
         frames = self.frames[name]
         images = (host_copy(each[name]).flatten(1, 2) for each in (rollout.observation, rollout.next_observation))
         by_step, new = zip(*(frames.number(*pair) for pair in zip(*images)))
@@ -179,19 +179,19 @@ class Storage:
         return any(self.oldest_frame[name][row] < ring.written - ring.capacity for name, ring in self.frames.items())
 
     def end_episodes(self) -> None:
-        """The envs were restarted: the next steps do not follow the stored ones."""
+        """Record that the envs were restarted, so that the next steps begin new episodes."""
         self.continuing = torch.zeros_like(self.continuing)
 
     def indices(self, start: int, stop: int, stride: int = 1) -> Tensor:
-        """Of the steps with these numbers."""
+        """Return the indices of the steps whose numbers are in this range."""
         return torch.arange(start, stop, stride, device=self.device) % self.capacity
 
     def read(self, name: str, indices: Tensor) -> Tensor:
-        """A column at `indices` [batch]: [batch, agents, ...]."""
+        """Return a column at `indices` [batch], as [batch, agents, ...]."""
         return send(self.steps.columns[name].index_select(0, indices), self.learning_device)
 
     def valid(self, indices: Tensor) -> Tensor | None:
-        """Return which of these steps are transitions, as [batch, agents], or None if the storage does not tell."""
+        """Return which of these steps are valid transitions, as [batch, agents], or None if all of them are."""
         name = next((name for name in ("valid", "alive") if name in self.steps.columns), None)
         return None if name is None else self.read(name, indices)
 
@@ -205,12 +205,12 @@ class Storage:
         return tree_map(lambda tensor: tensor.unflatten(0, indices.shape), steps)
 
     def info(self, indices: Tensor) -> Tensors:
-        """The entries that the algorithm's `env_requests` asked for: [batch, agents, ...], and NaN for none."""
+        """Return the info entries that the algorithm requested, as [batch, agents, ...]. Missing ones are NaN."""
         names = sorted(name for name in self.steps.columns if name.startswith(INFO))
         return {name.removeprefix(INFO): self.read(name, indices) for name in names}
 
     def carried(self, indices: Tensor) -> Tensors:
-        """The actor's state before these steps: [batch, agents, size]."""
+        """Return the actor's hidden state before these steps, as [batch, agents, size]."""
         return {name: self.read(f"carried.{name}", indices) for name in self.carried_names}
 
     def observations(self, indices: Tensor) -> Tensors:
@@ -235,7 +235,7 @@ class Storage:
         return {"steps": self.steps, **self.frames}
 
     def _bookkeeping(self) -> dict[str, Any]:
-        """The small parts that change after they are written, and so are saved whole each time."""
+        """Return the small tensors that change in place, and so are saved whole in every checkpoint."""
         return {
             "continuing": self.continuing,
             "oldest_frame": {name: torch.from_numpy(numbers) for name, numbers in self.oldest_frame.items()},
@@ -261,7 +261,7 @@ class Storage:
         copy_into(self._bookkeeping(), state)
 
     def why_inexact(self, state: dict[str, Any]) -> str | None:
-        """Why drawing from it may not give what it would have given where `state` was saved, or None."""
+        """Return why sampling may differ from that of the run which saved `state`, or None if it will not."""
         saved = state.get("placement")
         if saved == self.placement or self.learning_device.type == "cpu":
             return None
@@ -271,5 +271,5 @@ class Storage:
 
 
 def saved_placement(replay: dict[str, Any] | None) -> Placement | None:
-    """From what a `ReplayBuffer` saved, in any format. Early checkpoints do not say."""
+    """Return the placement in a `ReplayBuffer`'s saved state, or None if the state has none."""
     return (replay or {}).get("storage", {}).get("placement")

@@ -31,8 +31,8 @@ from rltrain.system.tracebacks import describe_error
 
 log = logging.getLogger("rltrain")
 
-# A resume loads a state from up to this many steps before its checkpoint, and takes those steps again. If they do not
-# lead where they led, state_dict has left something out.
+# A resume loads a state from up to this many steps before its checkpoint, and replays those steps. If the result
+# differs from the checkpoint, state_dict has left something out.
 REPLAYED_STEPS = 32
 NO_STATE = "the simulator has no state_dict and load_state_dict"
 
@@ -56,10 +56,10 @@ def with_mask(info: Mapping[str, Any], mask_methods: list[Any]) -> Mapping[str, 
 
 
 class BatchedEnvs(VectorEnv):
-    """In next-step mode, the step on which an env resets is idle: it is not valid, and counts as terminated."""
+    """Adapts a simulator. In next-step autoreset mode, an env's reset step is idle: invalid, and marked terminated."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, simulator: Simulator) -> None:
-        """The simulator has been reset once."""
+        """Wrap a simulator that has already been reset once."""
         self.factory = factory
         self.spaces = spaces
         self.simulator = simulator
@@ -79,7 +79,7 @@ class BatchedEnvs(VectorEnv):
         self.has_warned = factory.evaluating
         self.keeps_history = has_state(simulator) and factory.replay_actions
         self.actions: list[Tensor] = []
-        self.progress_calls: dict[int, tuple[int, int]] = {}  # by how many of the actions came before
+        self.progress_calls: dict[int, tuple[int, int]] = {}  # keyed by the number of actions before the call
         self.calls = CallLog(factory.replay_actions)
         self.state_when_new = read_state(simulator.env) if factory.evaluating and has_state(simulator) else None
 
@@ -131,7 +131,7 @@ class BatchedEnvs(VectorEnv):
         )
 
     def _advance(self, actions: Tensor, is_real: Tensor | None) -> tuple[Outcome, Fields, Fields]:
-        """Returns the outcome, what the actions led to before any reset, and the factory's `info_keys`."""
+        """Step the simulator. Return its result, the observations before any reset, and the requested info columns."""
         simulator = self.simulator
         if self.keeps_history:
             self.actions.append(actions)
@@ -141,7 +141,7 @@ class BatchedEnvs(VectorEnv):
         done = outcome.terminated | outcome.truncated
         fields = next_fields = self._read(outcome.observation, outcome.info)
 
-        # Before any reset, which may write over the same info.
+        # Read the info before any reset, which may overwrite it.
         self.latest_info = outcome.info
         self.tally.add(outcome.reward, done, is_real, outcome.info)
         self.log.add(outcome.info)
@@ -178,7 +178,7 @@ class BatchedEnvs(VectorEnv):
         )
 
     def _final_fields(self, outcome: Outcome, done: Tensor, fields: Fields) -> Fields:
-        """Where they are lost, the observations before the step stand in, as in rsl_rl."""
+        """Return the final observations. If the simulator drops them, use those before the step, as rsl_rl does."""
         final = outcome.info.get("final_obs", outcome.info.get("final_observation"))
         if final is not None:
             return self.codec.read_final(final, outcome.info, done, fields)
