@@ -6,7 +6,7 @@ import torch
 
 from rltrain.data.replay.buffer import ReplayBuffer
 from rltrain.data.replay.samplers import NStepSampler
-from rltrain.data.replay.storage import Layout, Storage
+from rltrain.data.replay.storage import Storage, StorageLayout
 
 CPU = torch.device("cpu")
 
@@ -18,7 +18,7 @@ def everything(replay, gamma=0.5, n_step=1):
 
 
 def new_buffer(parts, size, priority_alpha=None):
-    return ReplayBuffer(Storage(Layout(parts.plan.spaces, size, parts.plan.num_envs), CPU), priority_alpha)
+    return ReplayBuffer(Storage(StorageLayout(parts.plan.spaces, size, parts.plan.num_envs), CPU), priority_alpha)
 
 
 class TwoScreens(gym.Env):

@@ -34,7 +34,8 @@ from rltrain.config.request import is_left_open
 from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import choose_source
 from rltrain.errors import InputError, RunError
-from rltrain.learner.learner import Learner, build_algorithm
+from rltrain.learner.build import build_algorithm
+from rltrain.learner.learner import Learner
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import make_plan
 from rltrain.system.process import configure_process

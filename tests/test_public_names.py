@@ -10,7 +10,7 @@ from harness import ROOT, SMALL, Parts
 import rltrain
 from rltrain import algorithms
 from rltrain.callbacks.hooks import Hooks
-from rltrain.policies.trained import Policy
+from rltrain.policies.policy import Policy
 
 ALGORITHMS = "A2C BC CrossQ DQN GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD7 TQC VDN OnPolicy OffPolicy"
 # By owner. A name without brackets is an attribute.

@@ -31,7 +31,8 @@ import torch
 import rltrain
 from rltrain.collection.collector import Collector
 from rltrain.config.compose import compose
-from rltrain.learner.learner import Learner, build_algorithm
+from rltrain.learner.build import build_algorithm
+from rltrain.learner.learner import Learner
 from rltrain.maths.trees import tree_map
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks

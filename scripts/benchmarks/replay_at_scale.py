@@ -18,7 +18,8 @@ import torch
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.collection.collector import Collector
 from rltrain.config.compose import compose
-from rltrain.learner.learner import Learner, build_algorithm
+from rltrain.learner.build import build_algorithm
+from rltrain.learner.learner import Learner
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import make_plan
 

@@ -17,7 +17,7 @@ from rltrain.cli import COMMANDS
 from rltrain.config import key_reference
 from rltrain.config.composer.sources import CONF, shipped_names
 from rltrain.envs.wrappers.stack import BUILT_IN
-from rltrain.policies.trained import Policy
+from rltrain.policies.policy import Policy
 from rltrain.runtime.randomness import Random
 
 PAGES = Path(__file__).resolve().parents[2] / "docs" / "reference"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rltrain.callbacks.base import Callback
 
 if TYPE_CHECKING:
-    from rltrain.policies.trained import Policy
+    from rltrain.policies.policy import Policy
 
 __all__ = ["Callback", "load", "train"]
 
@@ -44,7 +44,8 @@ def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trus
 
     No code that the folder names is imported, unless `trust` allows a user's own network or algorithm.
     """
-    from rltrain.policies.trained import Policy, open_trained
+    from rltrain.policies.policy import Policy
+    from rltrain.policies.trained import open_trained
     from rltrain.trust.secrets import hiding_secrets
 
     with hiding_secrets():

@@ -11,7 +11,7 @@ from torch import tensor
 from rltrain.algorithms.on_policy.base import Samples
 from rltrain.data.replay.samplers import Transitions
 from rltrain.data.rollout import Rollout
-from rltrain.learner.learner import build_algorithm
+from rltrain.learner.build import build_algorithm
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.ranks import Ranks
 from rltrain.spaces.agents import Spaces

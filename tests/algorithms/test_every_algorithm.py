@@ -12,7 +12,8 @@ from toy_envs import Recall
 import rltrain
 from rltrain.collection.offline_collector import NoEnvs, OfflineCollector
 from rltrain.export.raw_policy import RawPolicy
-from rltrain.policies.trained import Policy, Trained
+from rltrain.policies.policy import Policy
+from rltrain.policies.trained import Trained
 
 # One that is only another's YAML runs the same code, so it is left to the slow tests.
 NAMES = [name if name == algo.kind else slow(name) for name, algo in ALGORITHMS.items()]

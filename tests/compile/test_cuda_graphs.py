@@ -20,7 +20,7 @@ def record(function, device):
 @pytest.fixture
 def capturing(monkeypatch, only_tracing):
     monkeypatch.setattr(cuda_graphs, "record", record)
-    monkeypatch.setattr("rltrain.learner.learner.Compiler", lambda enabled, captures: Compiler(enabled, True))
+    monkeypatch.setattr("rltrain.learner.build.Compiler", lambda enabled, captures: Compiler(enabled, True))
 
 
 def test_each_replay_takes_one_step_on_its_own_arguments_and_its_result_lasts(capturing):
@@ -38,7 +38,7 @@ def test_a_run_with_graphs_resumes_to_the_weights_of_one_without(algo, capturing
     train(f"{line} stop_at_step=48 run_dir=r")
     weights = train(f"{line} run_dir=r")["weights_sha256"]
     assert "CUDA graphs" in Path("r/train.log").read_text() and "failed" not in Path("r/train.log").read_text()
-    monkeypatch.setattr("rltrain.learner.learner.Compiler", Compiler)
+    monkeypatch.setattr("rltrain.learner.build.Compiler", Compiler)
     assert weights == train(line)["weights_sha256"]
 
 

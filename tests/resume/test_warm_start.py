@@ -9,7 +9,8 @@ from harness import train
 import rltrain
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
-from rltrain.policies.trained import Policy, Trained
+from rltrain.policies.policy import Policy
+from rltrain.policies.trained import Trained
 from rltrain.runs.folder import RunFolder
 
 STILL = "total_steps=1 seed=7 init_from=source run_dir=r"

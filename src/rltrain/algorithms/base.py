@@ -13,14 +13,14 @@ from rltrain.algorithms.settings import AlgorithmSettings
 from rltrain.compile.compiler import Compiler
 from rltrain.data.hindsight.goal_steps import GoalTask
 from rltrain.data.replay.buffer import ReplayBuffer
-from rltrain.data.replay.storage import Layout, Placement, Storage
+from rltrain.data.replay.storage import Placement, Storage, StorageLayout
 from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.schedules import scheduled_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
-from rltrain.networks.replay_encoders import carried_sizes
+from rltrain.networks.replay_encoders import hidden_state_sizes
 from rltrain.optim.gradient_step import GradientStep, Loss
 from rltrain.optim.optimizer import Optimizer
 from rltrain.optim.rules import build_optimizer
@@ -203,10 +203,8 @@ class Algorithm(nn.Module):
         if self.context.training:
             earlier = sum(optimizer.weights.numel() for optimizer in self.optimizers)
             weights = earlier + sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
-            remedy = "Use a smaller network."
-            check_memory(
-                weights * BYTES_PER_TRAINED_WEIGHT, f"training {weights:,} weights", remedy, self.context.device
-            )
+            needed = weights * BYTES_PER_TRAINED_WEIGHT
+            check_memory(needed, f"training {weights:,} weights", "Use a smaller network.", self.context.device)
         optimizer = build_optimizer(parameters, self.lr if lr is None else lr, **defaults | options)
         if self.context.training:
             optimizer.allocate()
@@ -216,8 +214,8 @@ class Algorithm(nn.Module):
     def build_replay(self, size: int, priority_alpha: float | None) -> ReplayBuffer:
         """Give the algorithm a replay buffer, which checkpoints then hold."""
         context = self.context
-        carried = carried_sizes(context.networks.settings.memory, self.spaces)
-        layout = Layout(self.spaces, size, context.num_envs, carried=carried)
+        state_sizes = hidden_state_sizes(context.networks.settings.memory, self.spaces)
+        layout = StorageLayout(self.spaces, size, context.num_envs, state_sizes=state_sizes)
         storage = Storage(layout, context.device, context.replay_placement)
         columns = self.settings.replay_columns(self.spaces)
         self.replay = ReplayBuffer(storage, priority_alpha, columns, self.spaces.has_idle_steps)

@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rltrain.data.replay.ring import Columns
-from rltrain.data.replay.storage import Layout
+from rltrain.data.replay.storage import StorageLayout
 from rltrain.errors import InputError
-from rltrain.networks.replay_encoders import carried_sizes
+from rltrain.networks.replay_encoders import hidden_state_sizes
 from rltrain.networks.settings import NetworkSettings
 from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema, Text
 from rltrain.spaces.actions import ContinuousPart
@@ -128,7 +128,7 @@ class AlgorithmSettings(Schema):
     def check_replay(self, size: int, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         if size < (least := 2 * self.horizon * num_envs):
             raise InputError(f"algo.buffer_size={size} is too small: it must hold two rollouts, {least} steps.")
-        Layout(spaces, size, num_envs, carried=carried_sizes(network.memory, spaces)).check_memory()
+        StorageLayout(spaces, size, num_envs, state_sizes=hidden_state_sizes(network.memory, spaces)).check_memory()
 
 
 # At run time, the keys of an extension are mixed into an algorithm's settings, and must not repeat any of those.

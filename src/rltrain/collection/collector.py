@@ -51,11 +51,11 @@ class Collector:
         self.reset_envs(derive_seed(self.seed, "envs", attempt))
 
     def reset_envs(self, seed: int) -> None:
-        self._begin_at(self.envs.reset(seed))
+        self._set_observation(self.envs.reset(seed))
         self._check_observation(on_host(self.observation))
         self.state = self.actor.initial_state(self.envs.num_envs)
 
-    def _begin_at(self, observation: Arrays) -> None:
+    def _set_observation(self, observation: Arrays) -> None:
         self.observation = observation
         self.on_device = to_device(observation, self.device)
 
@@ -85,7 +85,7 @@ class Collector:
         step = envs.step(env_action)
         self.env_seconds += time.perf_counter() - start
         if self.is_on_host and not envs.stays_finite:
-            self._check_outcome(step.next_observation, step.reward)
+            self._check_step(step.next_observation, step.reward)
             if step.observation is not step.next_observation:
                 self._check_observation(step.observation)
         self.episodes += step.episodes
@@ -99,10 +99,10 @@ class Collector:
             return []
         done = step.terminated | step.truncated if self.state else None
         endings = {} if done is None or (self.is_on_host and not done.any()) else {"done": done}
-        self.on_device, ended, *arrived = all_to_device([step.observation, endings, *columns], self.device)
+        self.on_device, ended, *device_columns = all_to_device([step.observation, endings, *columns], self.device)
         if ended:
             self.state = zero_where(ended["done"], self.state)
-        return arrived
+        return device_columns
 
     def collect(self, horizon: int) -> Rollout:
         buffer = RolloutBuffer(self.observation)
@@ -136,21 +136,22 @@ class Collector:
         return means
 
     def _check_rollout(self, rollout: Rollout) -> None:
-        seen = [each[name] for each in (rollout.observation, rollout.next_observation) for name in self.float_fields]
-        columns = [*seen, rollout.action, rollout.reward]
+        """Check a whole rollout on its device with one sync, and report its first step that is not finite."""
+        sides = rollout.observation, rollout.next_observation
+        columns = [*(side[name] for side in sides for name in self.float_fields), rollout.action, rollout.reward]
         is_finite = torch.stack([column.isfinite().flatten(1).all(1) for column in columns]).all(0).tolist()
         if not all(is_finite):
             index = is_finite.index(False)
             self.steps -= len(is_finite) - 1 - index
             self._check_observation(on_host(take(rollout.observation, index)))
-            self._check_action(rollout.action[index].numpy(force=True))
-            self._check_outcome(on_host(take(rollout.next_observation, index)), rollout.reward[index].numpy(force=True))
+            self._check_action(on_host(rollout.action[index]))
+            self._check_step(on_host(take(rollout.next_observation, index)), on_host(rollout.reward[index]))
 
     def _check_action(self, action: np.ndarray) -> None:
         if self.spaces.continuous and not _finite(action):
             raise DivergedError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
 
-    def _check_outcome(self, next_observation: Arrays, reward: np.ndarray) -> None:
+    def _check_step(self, next_observation: Arrays, reward: np.ndarray) -> None:
         self._check_observation(next_observation)
         if not _finite(reward):
             env, agent = np.argwhere(~np.isfinite(reward))[0]
@@ -159,7 +160,8 @@ class Collector:
     def _check_observation(self, observation: Arrays) -> None:
         for name in self.float_fields:
             if not _finite(observation[name]):
-                env, agent, column, *_ = index = tuple(np.argwhere(~np.isfinite(observation[name]))[0])
+                index = tuple(np.argwhere(~np.isfinite(observation[name]))[0])
+                env, agent, column = index[:3]
                 field = self.spaces.name_at(name, agent, column)
                 raise RunError(f"env {env} gave {observation[name][index]} in {field} at its step {self.steps}.")
 
@@ -201,14 +203,14 @@ class Collector:
             return "the env failed while its actions were replayed", True
         if observation is None:
             return difference, True
-        self._begin_at(observation)
-        found = on_host(observation)
-        if all(np.array_equal(found[name], field) for name, field in saved["observation"].items()):
+        self._set_observation(observation)
+        restored = on_host(observation)
+        if all(np.array_equal(restored[name], field) for name, field in saved["observation"].items()):
             return difference, False
         return " and ".join(filter(None, [difference, "replaying the env's actions led to another observation"])), True
 
 
-def on_host(fields: Any) -> Arrays:
+def on_host(fields: Any) -> Any:
     return tree_map(lambda tensor: tensor.numpy(force=True), fields)
 
 

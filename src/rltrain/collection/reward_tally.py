@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 # Rollouts are summed this many at a time, because summing each alone would slow down single-step rollouts.
-MOST_PENDING = 64
+MAX_PENDING = 64
 
 
 class RewardTally:
@@ -18,7 +18,7 @@ class RewardTally:
     def add(self, reward: Any) -> None:
         """Count one rollout's rewards, as an array or a tensor."""
         self.pending.append(reward)
-        if len(self.pending) == MOST_PENDING:
+        if len(self.pending) == MAX_PENDING:
             self._reduce()
 
     def take(self) -> tuple[float, float]:

@@ -131,9 +131,8 @@ def _draw(space: gym_spaces.Space, generator: np.random.Generator, extreme: bool
     if isinstance(space, gym_spaces.Tuple):
         return tuple(_draw(part, generator, extreme) for part in space.spaces)
     if isinstance(space, gym_spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return np.clip(generator.normal(size=space.shape) * (100 if extreme else 1), space.low, space.high).astype(
-            space.dtype
-        )
+        values = generator.normal(size=space.shape) * (100 if extreme else 1)
+        return np.clip(values, space.low, space.high).astype(space.dtype)
     seeded = copy.copy(space)
     seeded.seed(int(generator.integers(2**31)))
     return seeded.sample()

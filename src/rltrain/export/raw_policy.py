@@ -75,8 +75,8 @@ class RawPolicy(nn.Module):
             fields[part.field] = F.pad(value, (0, padding)) if padding else value
         for action_part, slot in zip(spaces.actions[agent].parts, spaces.action_slots):
             if slot.mask_field in spaces.fields:
-                given = inputs.get(prefix + dotted(MASK_KEY, action_part.path))
-                fields[slot.mask_field] = _mask(given, action_part, slot, agent, batch)
+                mask = inputs.get(prefix + dotted(MASK_KEY, action_part.path))
+                fields[slot.mask_field] = _mask(mask, action_part, slot, agent, batch)
         return fields
 
 
@@ -89,12 +89,12 @@ def _arrange(value: Tensor, part: ObservationPart) -> Tensor:
     return value.float().reshape(value.shape[0], *part.shape)
 
 
-def _mask(given: Tensor | None, part: ActionPart, slot: ActionSlot, agent: int, batch: int) -> Tensor:
+def _mask(mask: Tensor | None, part: ActionPart, slot: ActionSlot, agent: int, batch: int) -> Tensor:
     """Convert a mask from [batch, all options] to [batch, *the slot's shape]."""
     usable = torch.from_numpy(slot.usable[agent])
-    if given is None or not isinstance(part, DiscretePart):
+    if mask is None or not isinstance(part, DiscretePart):
         return usable.expand(batch, *usable.shape)
-    choices = given.float().split(part.choices.tolist(), 1)
+    choices = mask.float().split(part.choices.tolist(), 1)
     rows = [F.pad(options, (0, usable.shape[1] - options.shape[1])) for options in choices]
     padded = F.pad(torch.stack(rows, dim=1), (0, 0, 0, len(usable) - len(rows))).abs()
     return ((padded > 0) | (padded.sum(-1, keepdim=True) == 0)) & usable

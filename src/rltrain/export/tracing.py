@@ -25,15 +25,15 @@ def _symbolic_len(value: Any) -> int:
 @contextmanager
 def tracing(policy: nn.Module) -> Iterator[None]:
     """Wrap the export of `policy`, and turn a failure into a message that names the user's line, if there is one."""
-    is_own = own_code(*(type(module) for module in policy.modules()))
-    fixing_lines: list[str] = []
+    is_user_module = own_code(*(type(module) for module in policy.modules()))
+    constant_size_lines: list[str] = []
     callers = {frame for frame, _ in traceback.walk_stack(inspect.currentframe())}
 
-    def noting_the_line(convert: Callable[[torch.SymInt], int]) -> Callable[[torch.SymInt], int]:
+    def record_user_line(convert: Callable[[torch.SymInt], int]) -> Callable[[torch.SymInt], int]:
         def to_integer(size: torch.SymInt) -> int:
             for frame, number in traceback.walk_stack(inspect.currentframe()):
-                if is_own(frame.f_globals.get("__name__") or "") and frame not in callers:
-                    fixing_lines.append(f"{Path(frame.f_code.co_filename).name}:{number}")
+                if is_user_module(frame.f_globals.get("__name__") or "") and frame not in callers:
+                    constant_size_lines.append(f"{Path(frame.f_code.co_filename).name}:{number}")
                     break
             return convert(size)
 
@@ -41,21 +41,21 @@ def tracing(policy: nn.Module) -> Iterator[None]:
 
     with ExitStack() as stack:
         for name, module in list(sys.modules.items()):
-            if is_own(name) and "len" not in getattr(module, "__dict__", ["len"]):
+            if is_user_module(name) and "len" not in getattr(module, "__dict__", ["len"]):
                 stack.enter_context(patch.object(module, "len", _symbolic_len, create=True))
         for name in ("__int__", "__index__"):
-            stack.enter_context(patch.object(torch.SymInt, name, noting_the_line(getattr(torch.SymInt, name))))
+            stack.enter_context(patch.object(torch.SymInt, name, record_user_line(getattr(torch.SymInt, name))))
         try:
             yield
         except Exception as error:
-            raise RunError(_explain(error.__cause__ or error, fixing_lines, is_own)) from error
+            raise RunError(_explain(error.__cause__ or error, constant_size_lines, is_user_module)) from error
 
 
-def _explain(cause: BaseException, fixing_lines: list[str], is_own: Callable[[str], bool]) -> str:
-    where = last_own_line(cause, is_own)
-    if fixing_lines and not where:
+def _explain(cause: BaseException, constant_size_lines: list[str], is_user_module: Callable[[str], bool]) -> str:
+    where = last_own_line(cause, is_user_module)
+    if constant_size_lines and not where:
         return (
-            f"torch cannot export this network: {fixing_lines[0]} turns the batch size into a Python number. "
+            f"torch cannot export this network: {constant_size_lines[0]} turns the batch size into a Python number. "
             "Use tensor operations on the whole batch there, with x.shape[0] or -1 for its size."
         )
     first, *others = str(cause).strip().splitlines() or [type(cause).__name__]

@@ -17,8 +17,8 @@ class InputStatistics:
         self.ranks = algorithm.context.ranks
         self.is_online = not algorithm.settings.is_offline  # an offline one fits its normalisers to its dataset
         self.batch_statistics = BatchStatistics(algorithm)
-        self.may_be_empty = True
-        self.has_seen_rollout = False
+        self.is_first_update = True
+        self.fitted_before_update = False
 
     def before_update(self, rollout: Rollout) -> None:
         algorithm = self.algorithm
@@ -29,14 +29,14 @@ class InputStatistics:
                 algorithm.normalize_reward.restart_if_far_too_large(self.ranks.max(rollout.reward.abs().amax()))
             algorithm.normalize_reward.update(rollout.reward, rollout.done, rollout.valid, self.ranks)
         # Without statistics, normalised observations are all zeros, so the first update needs them beforehand.
-        self.has_seen_rollout = self.may_be_empty and algorithm.normalize_observation.is_empty()
-        self.may_be_empty = False
-        if self.has_seen_rollout:
+        self.fitted_before_update = self.is_first_update and algorithm.normalize_observation.is_empty()
+        self.is_first_update = False
+        if self.fitted_before_update:
             self._fit_observations(rollout)
 
     def after_update(self, rollout: Rollout) -> None:
         """Fit the observations only now, so that the update normalised them exactly as the acting policy did."""
-        if self.is_online and not self.has_seen_rollout:
+        if self.is_online and not self.fitted_before_update:
             self._fit_observations(rollout)
         if self.batch_statistics.layers:
             self.batch_statistics.update(self._sample(rollout), self.ranks)

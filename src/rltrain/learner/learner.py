@@ -2,104 +2,31 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from rltrain.algorithms.base import Algorithm, Context
-from rltrain.algorithms.lookup import construct
-from rltrain.algorithms.settings import AlgorithmSettings
+from rltrain.algorithms.base import Algorithm
 from rltrain.checkpoint.attributes import Attributes
-from rltrain.compile.compiler import Compiler
-from rltrain.config.settings import RunSettings
 from rltrain.data.replay.ring import Chunks
-from rltrain.data.replay.storage import Placement
 from rltrain.data.rollout import Rollout
-from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
-from rltrain.learner.goals import EnvGoals
 from rltrain.learner.input_statistics import InputStatistics
 from rltrain.learner.scheduled_values import ScheduledValues
-from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.trees import Tensors, copy_into
-from rltrain.networks.factory import Networks
-from rltrain.networks.inputs import ObservationNormalizer
 from rltrain.optim.optimizer import parameters_in
-from rltrain.runtime.randomness import Random
-from rltrain.runtime.ranks import Ranks
-from rltrain.seeding import derive_seed
-from rltrain.spaces.agents import Spaces
-from rltrain.system.tracebacks import describe_error
 
 
-def build_algorithm(
-    settings: RunSettings,
-    spaces: Spaces,
-    device: torch.device,
-    ranks: Ranks,
-    training: bool = True,
-    placement: Placement | None = None,
-    envs: VectorEnv | None = None,
-) -> Algorithm:
-    algo = settings.algorithm()
-    num_envs = envs.num_envs if envs else settings.env.num_envs or 1
-    goals = EnvGoals(envs) if envs and algo.needs_goals() else None
-    built_in = {name: options for name, options in settings.wrappers.items() if "_target_" not in options}
-    for_observations = built_in.get("normalize_observation", {})
-    for_rewards = built_in.get("normalize_reward", {})
-    compiles = training and settings.compile is True
-    threads = torch.get_num_threads()
-    # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
-    torch.set_num_threads(1)
-    try:
-        gpus = [device.index or 0] if device.type == "cuda" else []
-        with torch.random.fork_rng(devices=gpus), device:
-            # torch.manual_seed would also reseed every other GPU of the caller's.
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-                generator.manual_seed(derive_seed(settings.seed, "weights"))
-            context = Context(
-                spaces,
-                Networks(spaces, settings.network, ObservationNormalizer(spaces, **for_observations)),
-                RewardNormalizer(num_envs, spaces.num_agents, algo.gamma, **for_rewards),
-                num_envs,
-                device,
-                Random(derive_seed(settings.seed, "sampling", ranks.rank), device),
-                Compiler(compiles, captures=compiles and settings.cuda_graphs is not False and device.type == "cuda"),
-                ranks,
-                training,
-                placement,
-                goals,
-            )
-            algorithm = _construct(algo, context).eval()
-    finally:
-        torch.set_num_threads(threads)
-    if training and gpus:  # dropout draws from this generator, and each rank needs a stream of its own
-        torch.cuda.default_generators[gpus[0]].manual_seed(derive_seed(settings.seed, "gpu", ranks.rank))
-    if settings.has_own_algorithm or settings.network.is_custom:
-        context.compiler.guard()
-    return algorithm
-
-
-def _construct(algo: AlgorithmSettings, context: Context) -> Algorithm:
-    try:
-        return construct(algo, context)
-    except Exception as error:
-        if ":" not in algo.kind or isinstance(error, InputError | RunError):
-            raise
-        raise InputError(f"building {algo.kind} raised{describe_error(error)}") from error
-
-
-def first_mismatch(names: set[str], saved: Tensors, own: Tensors) -> tuple[str, object, object] | None:
+def first_mismatch(names: set[str], saved: Tensors, current: Tensors) -> tuple[str, object, object] | None:
     """Return the first name whose shapes differ, with its saved shape and its present one."""
     for name in sorted(names):
-        before, now = (list(each[name].shape) if name in each else "absent" for each in (saved, own))
+        before, now = (list(tensors[name].shape) if name in tensors else "absent" for tensors in (saved, current))
         if before != now:
             return name, before, now
     return None
 
 
 def load_weights(algorithm: Algorithm, weights: Tensors) -> None:
-    own = algorithm.state_dict()
-    if mismatch := first_mismatch({*own, *weights}, weights, own):
+    current = algorithm.state_dict()
+    if mismatch := first_mismatch({*current, *weights}, weights, current):
         name, before, now = mismatch
         raise InputError(
             f"{name} was {before} when this run was saved, and is {now} now. Build every network in "
@@ -112,15 +39,15 @@ class Learner:
     def __init__(self, algorithm: Algorithm, has_callbacks: bool = False) -> None:
         self.algorithm = algorithm
         self.context = algorithm.context
-        self.latest: Tensors = {}
+        self.update_metrics: Tensors = {}
         # Without user code, the shipped algorithms keep all their state in buffers and counters.
-        is_open = has_callbacks or ":" in algorithm.settings.kind or self.context.networks.settings.is_custom
-        self.attributes = Attributes(algorithm, self.context.device) if is_open else None
+        has_user_code = has_callbacks or ":" in algorithm.settings.kind or self.context.networks.settings.is_custom
+        self.attributes = Attributes(algorithm, self.context.device) if has_user_code else None
         self.statistics = InputStatistics(algorithm)
         self.scheduled = ScheduledValues(algorithm, has_callbacks)
         self.may_be_infinite = {name for name, tensor in self.weights().items() if not tensor.isfinite().all()}
-        named = self.parameter_names()
-        if any(each not in named for optimizer in algorithm.optimizers for each in optimizer.parameters):
+        trained = self.parameter_names()
+        if any(parameter not in trained for optimizer in algorithm.optimizers for parameter in optimizer.parameters):
             raise InputError("optimize was given a tensor that is not a parameter. Keep it on self as an nn.Parameter.")
 
     def weights(self) -> Tensors:
@@ -129,7 +56,7 @@ class Learner:
     def learn(self, rollout: Rollout) -> None:
         self.statistics.before_update(rollout)
         self.scheduled.begin_update()
-        self.latest = self.algorithm.update(rollout)
+        self.update_metrics = self.algorithm.update(rollout)
         if awaited := self.algorithm.extensions.awaited:
             method, key = awaited.popitem()
             raise InputError(f"{key} would have no effect, because your class never calls its base's {method}.")
@@ -147,7 +74,7 @@ class Learner:
         self._check_losses()
         algorithm = self.algorithm
         metrics = {tag: mean for step in algorithm.gradient_steps for tag, mean in step.report().items()}
-        others = (self.latest or {}) | algorithm.counters | self.scheduled.report()
+        others = (self.update_metrics or {}) | algorithm.counters | self.scheduled.report()
         for tag, value in others.items():
             try:
                 metrics[tag] = float(value)
@@ -184,14 +111,14 @@ class Learner:
     def load(self, weights: Tensors, state: dict[str, Any], chunks: Chunks) -> None:
         load_weights(self.algorithm, weights)
         # Optimisers are matched by their parameters, so their order may change.
-        saved = {parameters_in(each): each for each in state["optimizers"]}
-        for own in self._optimizer_states():
-            if parameters_in(own) not in saved:
+        saved = {parameters_in(entry): entry for entry in state["optimizers"]}
+        for current in self._optimizer_states():
+            if parameters_in(current) not in saved:
                 raise InputError(
                     "the network trains other weights than it did when this run was saved. Restore its code, "
                     "or start a new run with init_from."
                 )
-            copy_into(own, saved[parameters_in(own)])
+            copy_into(current, saved[parameters_in(current)])
         copy_into(self.algorithm.counters, state["counters"])
         for step in self.algorithm.gradient_steps:
             if saved_sums := state["unreported"].get(step.norm_tag):
@@ -199,7 +126,7 @@ class Learner:
         if self.algorithm.replay is not None and state["replay"]:
             self.algorithm.replay.load(state["replay"], chunks)
 
-    def save_own(self) -> dict[str, Any]:
+    def save_rank_state(self) -> dict[str, Any]:
         """Return the state that differs between ranks."""
         running = self.algorithm.normalize_reward.running
         state = self.context.random.save() | {"running_return": running.cpu()}
@@ -217,7 +144,7 @@ class Learner:
         self.attributes = self.attributes or Attributes(self.algorithm, self.context.device)
         return self.attributes.load(saved)
 
-    def load_own(self, state: dict[str, Any]) -> None:
+    def load_rank_state(self, state: dict[str, Any]) -> None:
         if "tensors" in state:
             copy_into(self._changing_tensors(), state["tensors"])
         self.context.random.load(state)

@@ -29,12 +29,12 @@ class ScheduledValues:
 
     def __init__(self, algorithm: Algorithm, has_callbacks: bool) -> None:
         self.algorithm = algorithm
-        self.is_own = ":" in algorithm.settings.kind
+        self.is_user_class = ":" in algorithm.settings.kind
         self.used: Tensors = {name: value for name, (value, _) in algorithm.schedules.items()}
-        self.keeps_copies = has_callbacks or self.is_own
+        self.keeps_copies = has_callbacks or self.is_user_class
         self.before_update: Tensors = {}
         self.warned: set[str] = set()
-        if self.is_own:
+        if self.is_user_class:
             for step in algorithm.gradient_steps:
                 step.before_call = self._copy
             moving = moving_values(algorithm)
@@ -47,7 +47,7 @@ class ScheduledValues:
     def begin_update(self) -> None:
         if self.keeps_copies:
             self._copy()
-        if self.is_own:
+        if self.is_user_class:
             self.before_update = moving_values(self.algorithm)
 
     def end_update(self) -> None:

@@ -89,6 +89,7 @@ class RewardNormalizer(nn.Module):
     def __init__(self, num_envs: int, num_agents: int, gamma: float, clip: float | None = None) -> None:
         super().__init__()
         self.gamma = gamma
+        self.clip = clip
         self.moments = Moments(1, RETURN_TO_REWARD * clip, centred=False) if clip else None
         self.running = torch.zeros(num_envs, num_agents)
 
@@ -119,5 +120,5 @@ class RewardNormalizer(nn.Module):
 
     def make_room_for(self, magnitude: Tensor) -> None:
         """Lower the scale, if a reward of this `magnitude` would otherwise exceed `clip`."""
-        if self.moments is not None:
-            self.moments.floor.clamp_(min=(magnitude * (RETURN_TO_REWARD / self.moments.limit)) ** 2)
+        if self.moments is not None and self.clip:
+            self.moments.floor.clamp_(min=(magnitude * (1 / self.clip)) ** 2)

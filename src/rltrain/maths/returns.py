@@ -76,5 +76,5 @@ def explained_variance(value: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     def variance(x: Tensor) -> Tensor:
         return (weight * (x - (weight * x).sum() / weight.sum()) ** 2).sum()
 
-    spread = variance(target)
-    return torch.where(spread > 0, 1 - variance(target - value) / spread, 0)
+    target_variance = variance(target)
+    return torch.where(target_variance > 0, 1 - variance(target - value) / target_variance, 0)

@@ -37,10 +37,10 @@ def flatten(tree: Any, leaves: list[Tensor], form: list[Any]) -> None:
             raise TypeError(f"a step takes tensors, None, and dicts and tuples of them, but got {value!r:.40}.")
 
 
-def collect_leaves(tree: Any, found: list[Tensor]) -> list[Tensor]:
+def collect_leaves(tree: Any, leaves: list[Tensor]) -> list[Tensor]:
     """Append every tensor to `leaves`, in the order of `tree_map`, and return that list."""
-    flatten(tree, found, [])
-    return found
+    flatten(tree, leaves, [])
+    return leaves
 
 
 def with_leaves(tree: Tree, tensors: Iterable[Tensor]) -> Tree:

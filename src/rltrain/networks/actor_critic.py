@@ -31,8 +31,9 @@ class Torso(nn.Module):
         self.mlp = networks.mlp(self.encoder.size if self.encoder else spaces.state_size, None, copies, HIDDEN_GAIN)
         self.size = self.mlp.size
         action_width = settings.memory.action_embedding if settings.memory else 0
-        # Agents with their own weights need no name. A critic of the global state cannot do without one.
-        agent_width = settings.agent_embedding or 16 * reads_state if copies == 1 < spaces.num_agents else 0
+        agent_width = 0
+        if copies == 1 and spaces.num_agents > 1:  # agents with their own weights need no agent-ID embedding
+            agent_width = settings.agent_embedding or (16 if reads_state else 0)  # a global state is the same for all
         self.action = Linear(spaces.action_width, action_width, copies, 1.0) if action_width else None
         self.agent = nn.Embedding(spaces.num_agents, agent_width) if agent_width else None
         extra = action_width + agent_width
@@ -96,8 +97,8 @@ class ActorCritic(nn.Module):
 
     def critic_parameters(self) -> list[nn.Parameter]:
         """Return the parameters that the actor does not use."""
-        own = ("critic_torso", "memories.critic", "attention", "value_head")
-        return [parameter for name, parameter in self.named_parameters() if name.startswith(own)]
+        prefixes = ("critic_torso", "memories.critic", "attention", "value_head")
+        return [parameter for name, parameter in self.named_parameters() if name.startswith(prefixes)]
 
     def initial_state(self, num_envs: int) -> Tensors:
         zeros = self.value_head.weight.new_zeros

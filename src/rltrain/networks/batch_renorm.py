@@ -1,11 +1,10 @@
 """Batch renormalisation (Ioffe 2017), and an MLP that has it before every layer."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
-from rltrain.networks.layers import MLP, Nonlinearity
+from rltrain.networks.factory import Networks
+from rltrain.networks.layers import MLP
 
 EPSILON = 1e-3
 MAX_RATIO = 3.0
@@ -53,17 +52,10 @@ class BatchRenorm(nn.Module):
 
 class RenormalizedMLP(MLP):
     def __init__(
-        self,
-        inputs: int,
-        hidden: Sequence[int],
-        nonlinearity: Nonlinearity,
-        outputs: int,
-        copies: int,
-        momentum: float,
-        warmup: int,
+        self, networks: Networks, inputs: int, outputs: int, copies: int, momentum: float, warmup: int
     ) -> None:
-        super().__init__(inputs, hidden, nonlinearity, outputs, copies)
-        self.norms = nn.ModuleList(BatchRenorm(size, copies, momentum, warmup) for size in (inputs, *hidden))
+        super().__init__(inputs, networks.hidden, networks.nonlinearity(), outputs, copies)
+        self.norms = nn.ModuleList(BatchRenorm(size, copies, momentum, warmup) for size in (inputs, *networks.hidden))
 
     def forward(self, x: Tensor) -> Tensor:
         assert self.output is not None

@@ -58,8 +58,10 @@ class CustomEncoder(nn.Module):
         """Run the copies one after another, so that each can update the buffers that they share."""
         inputs, _ = self._read(observation)
         for copy in range(self.copies):
-            weights = {name: each[copy] for name, each in self.module.named_parameters() if self.copies > 1}
-            torch.func.functional_call(self.module, weights, ({name: each[:, copy] for name, each in inputs.items()},))
+            weights = {name: value[copy] for name, value in self.module.named_parameters() if self.copies > 1}
+            torch.func.functional_call(
+                self.module, weights, ({name: value[:, copy] for name, value in inputs.items()},)
+            )
 
     def forward(self, observation: Tensors) -> Tensor:
         inputs, leading = self._read(observation)
@@ -87,9 +89,9 @@ def _move(module: nn.Module, device: torch.device) -> None:
 
 def _moved(value: Any, device: torch.device) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(_moved(each, device) for each in value)
+        return type(value)(_moved(item, device) for item in value)
     if type(value) is dict:
-        return {key: _moved(each, device) for key, each in value.items()}
+        return {key: _moved(item, device) for key, item in value.items()}
     return value.to(device) if isinstance(value, Tensor) else value
 
 

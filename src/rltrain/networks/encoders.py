@@ -15,6 +15,9 @@ from rltrain.spaces.kinds import MIN_MAP_SIDE, PICTURE_SIDE
 from rltrain.spaces.observations import ObservationPart
 
 NATURE_MIN_SIDE = 36
+# Each layer is (channels, kernel, stride). The first list is from Mnih et al. 2015, and the second is for small grids.
+NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+SMALL_LAYERS = ((16, 3, 1), (32, 3, 1))
 # Without gradients, a rollout's images are encoded this many at a time, which bounds memory use.
 IMAGES_AT_ONCE = 256
 
@@ -23,47 +26,27 @@ def is_small_grid(part: ObservationPart) -> bool:
     return part.kind == "grid" and MIN_MAP_SIDE <= min(part.shape[1:]) < PICTURE_SIDE
 
 
-class SmallCNN(nn.Module):
-    """Two 3 × 3 convolutions with no pooling, since each cell of a small grid counts. The smallest are padded."""
+class PlainCNN(nn.Module):
+    """Convolutions with no pooling. They have `NATURE_LAYERS`, or if `small`, `SMALL_LAYERS` that pad tiny grids."""
 
-    def __init__(self, shape: tuple[int, ...], copies: int, gain: float | None) -> None:
+    def __init__(self, shape: tuple[int, ...], copies: int, gain: float | None, small: bool) -> None:
         super().__init__()
         channels, height, width = shape
         self.layers = nn.ModuleList()
         self.paddings = []
-        for outputs in (16, 32):
-            self.layers.append(Conv(channels, outputs, 3, 1, copies, gain))
-            self.paddings.append(int(min(height, width) < 5))
+        for outputs, kernel, stride in SMALL_LAYERS if small else NATURE_LAYERS:
+            padding = 1 if small and min(height, width) < 5 else 0
+            self.layers.append(Conv(channels, outputs, kernel, stride, copies, gain))
+            self.paddings.append(padding)
             channels = outputs
-            height += 2 * self.paddings[-1] - 2
-            width += 2 * self.paddings[-1] - 2
+            height = (height + 2 * padding - kernel) // stride + 1
+            width = (width + 2 * padding - kernel) // stride + 1
         self.size = channels * height * width
 
     def forward(self, x: Tensor, scale: float) -> Tensor:
         """Encode `x` · `scale`, where `x` is [batch, copies × channels, height, width]."""
         for index, (layer, padding) in enumerate(zip(self.layers, self.paddings)):
             x = layer(x, padding, scale=1.0 if index else scale).relu_()
-        return x
-
-
-class NatureCNN(nn.Module):
-    """The convolutions of Mnih et al. 2015."""
-
-    def __init__(self, shape: tuple[int, ...], copies: int, gain: float | None) -> None:
-        super().__init__()
-        channels, height, width = shape
-        self.layers = nn.ModuleList()
-        for outputs, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-            self.layers.append(Conv(channels, outputs, kernel, stride, copies, gain))
-            channels = outputs
-            height = (height - kernel) // stride + 1
-            width = (width - kernel) // stride + 1
-        self.size = channels * height * width
-
-    def forward(self, x: Tensor, scale: float) -> Tensor:
-        """`x` is [batch, copies × channels, height, width], and is multiplied by `scale` first."""
-        for index, layer in enumerate(self.layers):
-            x = layer(x, scale=1.0 if index else scale).relu_()
         return x
 
 
@@ -107,12 +90,10 @@ class Encoder(nn.Module):
             if name not in inputs.images or settings.encoder not in CNNS:
                 self.size += math.prod(shape)
                 continue
-            cnn: SmallCNN | NatureCNN | ImpalaCNN
-            # A small grid gets its own, beside a picture that has chosen a larger one.
-            if settings.encoder == "small_cnn" or (is_small_grid(inputs.images[name]) and has_picture):
-                cnn = SmallCNN(shape, copies, gain)
-            else:
-                cnn = NatureCNN(shape, copies, gain) if settings.encoder == "nature_cnn" else ImpalaCNN(shape, copies)
+            # Beside a picture, a small grid gets the small CNN, whichever CNN was chosen for the picture.
+            small = settings.encoder == "small_cnn" or (is_small_grid(inputs.images[name]) and has_picture)
+            is_plain = small or settings.encoder == "nature_cnn"
+            cnn = PlainCNN(shape, copies, gain, small) if is_plain else ImpalaCNN(shape, copies)
             self.cnns[name] = cnn
             self.size += cnn.size
 
@@ -128,5 +109,5 @@ class Encoder(nn.Module):
         batch = images.reshape(-1, self.copies * images.shape[-3], *images.shape[-2:])
         all_at_once = torch.is_grad_enabled() or torch.compiler.is_exporting()
         slices = [batch] if all_at_once else batch.split(IMAGES_AT_ONCE)
-        features = [self.cnns[name](each, scale).flatten(1) for each in slices]
+        features = [self.cnns[name](chunk, scale).flatten(1) for chunk in slices]
         return (features[0] if len(features) == 1 else torch.cat(features)).reshape(*images.shape[:-3], -1)

@@ -30,8 +30,10 @@ def choose_encoder(name: str, spaces: Spaces) -> str:
     is_cropped = any(length % 8 != 4 for part in pictures if part.kind == "grid" for length in part.shape[1:])
     if name == "auto" and is_cropped and side >= PICTURE_SIDE:
         return "impala_cnn"
+    if name == "auto" and side < NATURE_MIN_SIDE:
+        return "impala_cnn" if side >= PICTURE_SIDE else "mlp"
     if name == "auto":
-        return "nature_cnn" if side >= NATURE_MIN_SIDE else "impala_cnn" if side >= PICTURE_SIDE else "mlp"
+        return "nature_cnn"
     if name in CNNS and not side:
         raise InputError(
             f"network {name} needs images or grids, but this env has {spaces.describe()}. "
@@ -47,9 +49,8 @@ def choose_encoder(name: str, spaces: Spaces) -> str:
 def _suits_small_cnn(part: ObservationPart) -> bool:
     """Return whether this is a grid that is small enough to encode without pooling, which would blur its cells."""
     sides = part.shape[1:]
-    return is_small_grid(part) or (
-        part.kind == "grid" and min(sides) >= MIN_MAP_SIDE and max(sides) <= LARGEST_UNPOOLED
-    )
+    fits_unpooled = min(sides) >= MIN_MAP_SIDE and max(sides) <= LARGEST_UNPOOLED
+    return is_small_grid(part) or (part.kind == "grid" and fits_unpooled)
 
 
 def choose_keys(settings: NetworkSettings, spaces: Spaces) -> dict[str, Any]:
@@ -72,9 +73,9 @@ def _unprivileged_keys(spaces: Spaces) -> list[str] | str:
     privileged = [path for path in paths if any(PRIVILEGED.match(str(name)) for name in path)]
     if not privileged:
         return "all"
-    holders = {path[:depth] for path in privileged for depth in range(len(path))}
+    privileged_parents = {path[:depth] for path in privileged for depth in range(len(path))}
     keys = {
-        key_of(next(path[:depth] for depth in range(1, len(path) + 1) if path[:depth] not in holders)): None
+        key_of(next(path[:depth] for depth in range(1, len(path) + 1) if path[:depth] not in privileged_parents)): None
         for path in paths
         if path not in privileged
     }

@@ -41,26 +41,29 @@ class Vector:
         columns = []
         for parts in spaces.observations:
             flat = [_FlatPart(part) for part in parts if not part.is_spatial]
-            self.by_agent.append([each for each in flat if each.part.is_among(keys)])
-            picked = np.array([each.part.is_among(keys) for each in flat], bool)
-            columns.append(np.flatnonzero(np.repeat(picked, np.array([each.width for each in flat], int))))
+            self.by_agent.append([encoder for encoder in flat if encoder.part.is_among(keys)])
+            picked = np.array([encoder.part.is_among(keys) for encoder in flat], bool)
+            columns.append(np.flatnonzero(np.repeat(picked, np.array([encoder.width for encoder in flat], int))))
         self.size = max(map(len, columns))
         # This is [agents, size], and gives each column's position in the vector of all the parts.
         self.columns = None
         if keys is not None:
-            self.columns = torch.tensor(np.array([np.pad(each, (0, self.size - len(each))) for each in columns]))
+            self.columns = torch.tensor(np.array([np.pad(row, (0, self.size - len(row))) for row in columns]))
         self.agents_are_alike = len({_encoding(flat) for flat in self.by_agent}) == 1
 
     def __call__(self, observation: Tensors) -> Tensor:
         if self.agents_are_alike:
-            pieces = [each(observation[each.part.field]) for each in self.by_agent[0]]
+            pieces = [encoder(observation[encoder.part.field]) for encoder in self.by_agent[0]]
             return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=-1)
         return torch.stack([self._of_agent(observation, agent) for agent in range(len(self.by_agent))], dim=-2)
 
     def _of_agent(self, observation: Tensors, agent: int) -> Tensor:
-        pieces = [each(observation[each.part.field][..., agent, : each.part.shape[0]]) for each in self.by_agent[agent]]
+        pieces = [
+            encoder(observation[encoder.part.field][..., agent, : encoder.part.shape[0]])
+            for encoder in self.by_agent[agent]
+        ]
         if not pieces:
-            field = next(each.part.field for flat in self.by_agent for each in flat)
+            field = next(encoder.part.field for flat in self.by_agent for encoder in flat)
             pieces = [observation[field][..., agent, :0]]
         joined = torch.cat(pieces, dim=-1)
         return F.pad(joined, (0, self.size - joined.shape[-1]))
@@ -69,9 +72,9 @@ class Vector:
 def _encoding(flat: list[_FlatPart]) -> tuple[Any, ...]:
     """Return a key that is equal for agents that can be encoded together. The last part may differ, as it is padded."""
     steps = []
-    for each in flat:
-        part = each.part
-        size = None if each is flat[-1] else each.width
+    for encoder in flat:
+        part = encoder.part
+        size = None if encoder is flat[-1] else encoder.width
         steps.append((part.field, tuple(part.categories) if part.kind == "categorical" else size, part.full_scale))
     return tuple(steps)
 
@@ -143,7 +146,6 @@ class Inputs:
         part = self.images[name]
         values = observation[part.field]
         if part.kind == "grid":
-            values = self.normalizer.forward(values.flatten(-3), self.normalizer.grids[part.field]).reshape(
-                values.shape
-            )
+            flat = self.normalizer.forward(values.flatten(-3), self.normalizer.grids[part.field])
+            values = flat.reshape(values.shape)
         return values, 1 / part.full_scale

@@ -122,7 +122,8 @@ class JointHead(nn.Module):
         if noise is not None:
             pieces = noise.split([math.prod(head.noise_shape) for head in self.parts], dim=-1)
             noises = [piece.unflatten(-1, head.noise_shape) for head, piece in zip(self.parts, pieces)]
-        return _side_by_side([head.sample(features, observation, own) for head, own in zip(self.parts, noises)])
+        actions = [head.sample(features, observation, part_noise) for head, part_noise in zip(self.parts, noises)]
+        return torch.cat(actions, dim=-1)  # beside a continuous part, indices are promoted to floats
 
     def env_action(self, action: Tensor) -> Tensor:
         return torch.cat([head.env_action(action[..., head.slot.columns]) for head in self.parts], dim=-1)
@@ -132,10 +133,3 @@ class JointHead(nn.Module):
 
 
 PolicyHead = CategoricalHead | GaussianHead | JointHead
-
-
-def _side_by_side(actions: list[Tensor]) -> Tensor:
-    """Indices become floats beside a continuous part."""
-    if any(action.is_floating_point() for action in actions):
-        actions = [action.float() for action in actions]
-    return torch.cat(actions, dim=-1)

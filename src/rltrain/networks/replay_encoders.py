@@ -21,7 +21,7 @@ HISTORY = "history"
 AGENT_EMBEDDING = 16
 
 
-class History(NamedTuple):
+class SequenceBatch(NamedTuple):
     """Sequences of consecutive steps, [steps, sequences, ...]. A team's have an agent axis after those two."""
 
     observation: Tensors
@@ -33,7 +33,7 @@ class History(NamedTuple):
     valid: Tensor | None = None  # false for an idle step among those to learn from: [length × sequences]
 
 
-class NamedAgents(nn.Module):
+class AgentIdEncoder(nn.Module):
     """Appends a learned agent-ID embedding to an encoder's features [..., agents, size]."""
 
     def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder) -> None:
@@ -45,11 +45,11 @@ class NamedAgents(nn.Module):
 
     def forward(self, observation: Tensors) -> Tensor:
         features = self.encoder(observation)
-        names = self.names(torch.eye(features.shape[-2], device=features.device))
-        return torch.cat([features, names.expand(*features.shape[:-1], -1)], dim=-1)
+        embeddings = self.names(torch.eye(features.shape[-2], device=features.device))
+        return torch.cat([features, embeddings.expand(*features.shape[:-1], -1)], dim=-1)
 
 
-def carried_sizes(memory: MemorySettings | None, spaces: Spaces) -> dict[str, int]:
+def hidden_state_sizes(memory: MemorySettings | None, spaces: Spaces) -> dict[str, int]:
     """Return the width of each part of a `RecurrentEncoder`'s hidden state."""
     if memory is None:
         return {}
@@ -63,7 +63,7 @@ class RecurrentEncoder(nn.Module):
     encoder does not run while acting, so it starts from zeros.
     """
 
-    def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder | NamedAgents, acts: bool) -> None:
+    def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder | AgentIdEncoder, acts: bool) -> None:
         super().__init__()
         memory = networks.settings.memory
         assert memory is not None
@@ -88,18 +88,18 @@ class RecurrentEncoder(nn.Module):
 
     def forward(self, observation: dict[str, Any]) -> Tensor:
         """Encode a `SequenceSampler`'s observations or next observations, as [length × sequences, ..., size]."""
-        history: History = observation[HISTORY]
+        history: SequenceBatch = observation[HISTORY]
         if history.last is None:
-            features, _ = self._replay(history, self.burn_in + self.length)
+            features, _ = self._unroll_sequences(history, self.burn_in + self.length)
             return features.flatten(0, 1)
         # The next observation may be an episode's last, which no sequence holds, so it takes a step of its own.
-        _, hidden = self._replay(history, len(history.action))
+        _, hidden = self._unroll_sequences(history, len(history.action))
         where = history.last, torch.arange(hidden.shape[1], device=hidden.device)
         state = self.carry(hidden[where].flatten(0, 1), history.action[self.burn_in :][where].flatten(0, 1))
         features, _ = self.step({name: field for name, field in observation.items() if name != HISTORY}, state)
         return features
 
-    def _replay(self, history: History, stop: int) -> tuple[Tensor, Tensor]:
+    def _unroll_sequences(self, history: SequenceBatch, stop: int) -> tuple[Tensor, Tensor]:
         """Return the features and hidden states of the steps from the end of the burn-in to `stop`."""
         done = history.done
         previous = zero_where(done[:-1], self._embed(history.action[:-1]))
@@ -117,19 +117,19 @@ class RecurrentEncoder(nn.Module):
         self, observation: Tensors, previous_action: Tensor, state: Tensor, done: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Return features and hidden states for inputs [steps, ...], starting from the hidden `state`."""
-        seen = self.embedding(self.encoder(observation))
-        inputs = torch.cat([seen, self.action(previous_action)], dim=-1) if self.action else seen
+        embedded = self.embedding(self.encoder(observation))
+        inputs = torch.cat([embedded, self.action(previous_action)], dim=-1) if self.action else embedded
         hidden = self.core(inputs, state, done)
-        return torch.cat([hidden[..., : self.core.size], seen], dim=-1), hidden
+        return torch.cat([hidden[..., : self.core.size], embedded], dim=-1), hidden
 
     def _embed(self, action: Tensor) -> Tensor:
         return action if self.spaces.continuous else one_hot(action[..., 0], self.spaces.action_width)
 
 
-ReplayEncoder = Encoder | CustomEncoder | NamedAgents | RecurrentEncoder
+ReplayEncoder = Encoder | CustomEncoder | AgentIdEncoder | RecurrentEncoder
 
 
 def replay_encoder(networks: Networks, keys: Keys, acts: bool) -> ReplayEncoder:
     plain = networks.encoder(keys=keys)
-    encoder = NamedAgents(networks, plain) if networks.spaces.num_agents > 1 else plain
+    encoder = AgentIdEncoder(networks, plain) if networks.spaces.num_agents > 1 else plain
     return RecurrentEncoder(networks, encoder, acts) if networks.settings.memory else encoder

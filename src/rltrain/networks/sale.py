@@ -46,8 +46,8 @@ class Actor(nn.Module):
         return self.before_tanh(observation, zs).tanh()
 
     def before_tanh(self, observation: Tensors, zs: Tensor) -> Tensor:
-        own = avg_l1_norm(self.linear(self.encoder(observation)))
-        return self.mlp(torch.cat([own, zs], dim=-1))
+        features = avg_l1_norm(self.linear(self.encoder(observation)))
+        return self.mlp(torch.cat([features, zs], dim=-1))
 
 
 class TwinCritics(nn.Module):
@@ -60,8 +60,8 @@ class TwinCritics(nn.Module):
         self.mlp = _elu_mlp(networks, 3 * size, 1, copies=2)
 
     def forward(self, observation: Tensors, action: Tensor, zs: Tensor, zsa: Tensor) -> Tensor:
-        def for_both(*parts: Tensor) -> Tensor:
+        def for_both_critics(*parts: Tensor) -> Tensor:
             return torch.cat(parts, dim=-1)[:, None].expand(-1, 2, -1)
 
-        own = avg_l1_norm(self.linear(for_both(self.encoder(observation), action)))
-        return self.mlp(torch.cat([own, for_both(zsa, zs)], dim=-1)).squeeze(-1)
+        features = avg_l1_norm(self.linear(for_both_critics(self.encoder(observation), action)))
+        return self.mlp(torch.cat([features, for_both_critics(zsa, zs)], dim=-1)).squeeze(-1)

@@ -15,8 +15,8 @@ def frozen_copy(network: Network) -> Network:
 
 def copy_weights(target: nn.Module, source: nn.Module) -> None:
     """Copy the weights in place, so that compiled graphs see the change."""
-    for own, given in zip(target.state_dict().values(), source.state_dict().values(), strict=True):
-        own.copy_(given)
+    for target_tensor, source_tensor in zip(target.state_dict().values(), source.state_dict().values(), strict=True):
+        target_tensor.copy_(source_tensor)
 
 
 class Targets:

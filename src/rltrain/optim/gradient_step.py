@@ -104,7 +104,8 @@ class GradientStep:
         """Return the mean of each metric since the last report. Raise if one is not finite."""
         if not self.calls:
             return {}
-        totals, calls = self.totals.tolist(), self.calls
+        totals = self.totals.tolist()
+        calls = self.calls
         if self.loaded and self.loaded[0] != self.tags:  # the loss was edited, so the checkpoint's share is left out
             _, earlier_totals, earlier_calls = self.loaded
             totals = [total - earlier for total, earlier in zip(totals, earlier_totals)]

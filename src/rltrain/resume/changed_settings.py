@@ -19,7 +19,8 @@ from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import choose_source
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError
-from rltrain.learner.learner import build_algorithm, first_mismatch
+from rltrain.learner.build import build_algorithm
+from rltrain.learner.learner import first_mismatch
 from rltrain.resume.admission import admit_checkpoint
 from rltrain.resume.renamed_variables import replaced_secrets, stand_ins
 from rltrain.resume.state_merge import LearnedError, Path, StateMerge

@@ -116,7 +116,11 @@ class Snapshots:
 
     def save(self, progress: Progress) -> None:
         """Every rank calls this, and the first writes."""
-        parts = {"collector": self.collector.save(), "learner": self.learner.save_own(), "callbacks": self.hooks.save()}
+        parts = {
+            "collector": self.collector.save(),
+            "learner": self.learner.save_rank_state(),
+            "callbacks": self.hooks.save(),
+        }
         own = self.ranks.gather(
             parts | {"hardware": self._hardware(), "compiler": self.learner.context.compiler.save()}
         )
@@ -228,7 +232,7 @@ class Snapshots:
         must_restart = True
         if self.ranks.rank < len(saved_ranks):
             saved = saved_ranks[self.ranks.rank]
-            self.learner.load_own(saved["learner"])
+            self.learner.load_rank_state(saved["learner"])
             may_replay = self.plan.source.factory.replay_actions
             reason, must_restart = self.collector.restore(saved["collector"], may_replay, have_changed)
         if must_restart:

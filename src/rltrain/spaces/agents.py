@@ -119,20 +119,20 @@ class Spaces:
     @cached_property
     def fields(self) -> dict[str, Field]:
         """The shape and type of each observation field, for one agent."""
-        found: dict[str, Field] = {}
+        fields: dict[str, Field] = {}
         for parts in self.observations:
             for part in parts:
-                if part.field not in found or part.shape > found[part.field].shape:
-                    found[part.field] = Field(part.shape, part.dtype)
+                if part.field not in fields or part.shape > fields[part.field].shape:
+                    fields[part.field] = Field(part.shape, part.dtype)
         for name, size in (("state", self.state_size), ("extra", self.extra_size)):
             if size:
-                found[name] = Field((size,), np.float32)
+                fields[name] = Field((size,), np.float32)
         for slot in self.action_slots:
             if (self.masked and not slot.continuous) or not slot.usable.all():
-                found[slot.mask_field] = Field(slot.shape, np.bool_)
+                fields[slot.mask_field] = Field(slot.shape, np.bool_)
         if self.layout != "single":
-            found["alive"] = Field((), np.bool_)
-        return found
+            fields["alive"] = Field((), np.bool_)
+        return fields
 
     def misfit(self, trained: "Spaces", only_weights: bool = False) -> str | None:
         """Return why a policy that was trained on the spaces `trained` does not fit these, or None if it fits.

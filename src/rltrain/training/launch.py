@@ -26,7 +26,8 @@ from rltrain.diagnostics.setting_warnings import warn_of_own_algorithm, warn_of_
 from rltrain.envs.given import PREFIX
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import DivergedError, InputError, RunError
-from rltrain.learner.learner import Learner, build_algorithm
+from rltrain.learner.build import build_algorithm
+from rltrain.learner.learner import Learner
 from rltrain.monitoring.display import announce, final_result
 from rltrain.monitoring.monitor import Monitor
 from rltrain.progress import Progress

@@ -12,7 +12,7 @@ from harness import SMALL, Parts, record, train
 from pytest import approx
 
 from rltrain.algorithms.extensions.gail import Pairs
-from rltrain.data.replay.storage import Layout, Storage
+from rltrain.data.replay.storage import Storage, StorageLayout
 from rltrain.maths.distributions import Categorical
 
 
@@ -101,7 +101,7 @@ def test_the_reward_mixes_the_softplus_of_the_trained_discriminator_with_the_tas
         now, then = ({"observation": column(*each), "alive": alive} for each in (state, next_state))
         return rollout_of(now, column(*action), column(8, 4)[..., 0] * alive, then)
 
-    gail.dataset = Storage(Layout(gail.algorithm.spaces, 2, 2), CPU)
+    gail.dataset = Storage(StorageLayout(gail.algorithm.spaces, 2, 2), CPU)
     gail.dataset.add(rollout((7, 7), (0.25, 0.25), (6, 6)))
     batches = []
     gail.discriminate = lambda *both: batches.append(both) or set_layer(gail.discriminator.output, [1.0, 2])
@@ -142,7 +142,7 @@ def steps_that_end(last, terminated):
 def test_a_termination_earns_the_return_of_its_absorbing_state(expert_terminates):
     """f = 0 and g = s′. One step in two ends the expert's episodes, and two in ten the learner's."""
     gail = linear_gail(gamma=0.5, discriminator_hidden=[])
-    dataset = Storage(Layout(gail.algorithm.spaces, 4, 1), CPU)
+    dataset = Storage(StorageLayout(gail.algorithm.spaces, 4, 1), CPU)
     dataset.add(steps_that_end([0, 7, 0, 7], [0, expert_terminates] * 2))
     gail.use_dataset(dataset)
     set_layer(gail.ending_discriminator.output, 1)

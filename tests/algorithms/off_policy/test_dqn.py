@@ -12,7 +12,8 @@ from torch import tensor
 from torch.testing import assert_close
 
 import rltrain
-from rltrain.learner.learner import Learner, build_algorithm
+from rltrain.learner.build import build_algorithm
+from rltrain.learner.learner import Learner
 from rltrain.runtime.ranks import Ranks
 
 

@@ -7,7 +7,7 @@ from harness import ROOT, SMALL, Parts, assert_resumes_exactly, slow, train
 
 from rltrain.data.hindsight.goal_steps import ACHIEVED, DESIRED
 from rltrain.data.hindsight.sampler import HindsightSampler
-from rltrain.data.replay.storage import Layout, Storage
+from rltrain.data.replay.storage import Storage, StorageLayout
 from rltrain.errors import InputError
 from rltrain.maths.trees import take
 from rltrain.runtime.randomness import Random
@@ -118,7 +118,7 @@ class Exact:
     def __init__(self, says):
         self.says = says
 
-    def as_given(self, stored):
+    def to_env_values(self, stored):
         return stored
 
     def reward(self, achieved, desired, info):
@@ -132,7 +132,7 @@ def filled(achieved, terminated, says=False, success=None):
     """A sampler over steps [steps, envs] toward the goal 9, added one at a time."""
     achieved = torch.tensor(achieved).float()[..., None, None]
     spaces = Parts(f"{TRAIL} env=research_envs:Trail").plan.spaces
-    storage = Storage(Layout(spaces, achieved.numel(), achieved.shape[1]), CPU)
+    storage = Storage(StorageLayout(spaces, achieved.numel(), achieved.shape[1]), CPU)
     sampler = HindsightSampler(storage, Exact(says), 10**6, 0.5, 1, lambda reward: reward, Random(0, CPU))
     observation = dict.fromkeys(storage.fields, achieved) | {DESIRED: torch.full_like(achieved, 9)}
     reward = (achieved[..., 0] == 9).float() - 1

@@ -9,14 +9,14 @@ from harness import SMALL, Parts, read_checkpoint, train
 from simulated_device import simulate
 from torch.torch_version import TorchVersion
 
-from rltrain.data.replay.storage import Layout, Storage, saved_placement
+from rltrain.data.replay.storage import Storage, StorageLayout, saved_placement
 
 CUDA = torch.device("cuda", 0)
 
 
 @pytest.fixture
 def layout():
-    return Layout(Parts(f"{SMALL['dqn']} env=toy_envs:Film").plan.spaces, 16, 1)
+    return StorageLayout(Parts(f"{SMALL['dqn']} env=toy_envs:Film").plan.spaces, 16, 1)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_storage_that_has_moved_or_cannot_tell_says_so(layout):
 
 def train_with_a_full_device(line):
     one_stream = patch("rltrain.runtime.randomness.device_generator", lambda _: None)  # as the CPU's run has
-    with one_stream, patch.object(Layout, "choose_device", lambda *_: torch.device("cpu")):
+    with one_stream, patch.object(StorageLayout, "choose_device", lambda *_: torch.device("cpu")):
         train(f"{line} stop_at_step=16")
         return train(line)
 

@@ -25,10 +25,12 @@ def acted(parts, steps):
         rollout = parts.collect(1)
         parts.algorithm.replay.add(rollout)
         features, hidden = encoder.step(take(rollout.observation, 0), state)
-        carried = encoder.carry(hidden, rollout.action[0])
-        assert_close(zero_where(rollout.done[0], carried), {name: parts.collector.state[name] for name in carried})
+        next_state = encoder.carry(hidden, rollout.action[0])
+        assert_close(
+            zero_where(rollout.done[0], next_state), {name: parts.collector.state[name] for name in next_state}
+        )
         now.append(features)
-        then.append(encoder.step(take(rollout.next_observation, 0), carried)[0])
+        then.append(encoder.step(take(rollout.next_observation, 0), next_state)[0])
     return torch.cat(now).squeeze(1), torch.cat(then).squeeze(1)
 
 

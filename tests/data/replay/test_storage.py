@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from rltrain.checkpoint.store import Checkpoints, ChunkStore
 from rltrain.data.replay import ring
-from rltrain.data.replay.storage import Layout, Storage
+from rltrain.data.replay.storage import Storage, StorageLayout
 from rltrain.errors import InputError
 from rltrain.maths.trees import take, tree_map
 from rltrain.runtime.randomness import Random
@@ -54,7 +54,7 @@ def test_images_that_share_no_frames_are_still_stored_right():
 
 def test_a_million_atari_steps_take_7_gb_or_are_refused(monkeypatch):
     spaces = Parts("algo=dqn env=Pong algo.buffer_size=100 env.num_envs=1").plan.spaces
-    assert Layout(spaces, 1_000_000, 4).bytes == pytest.approx(7.1e9, rel=0.01)
+    assert StorageLayout(spaces, 1_000_000, 4).bytes == pytest.approx(7.1e9, rel=0.01)
     monkeypatch.setattr("rltrain.data.replay.storage.allowed_memory", lambda: 4e9)
     with pytest.raises(InputError, match=r"needs 7\.2 GB.*4\.0 GB"):
         train("algo=dqn env=Pong")
@@ -112,7 +112,7 @@ def add_one_by_one(storage, rollout):
 
 def test_a_step_is_stored_with_all_its_agents_and_its_episode_lasts_until_all_are_done():
     parts = Parts("algo=ippo env=toy_envs:Leavers env.num_envs=2 env.backend=sync")
-    storage, rollout = Storage(Layout(parts.plan.spaces, 13, 2), CPU), parts.collect(9)
+    storage, rollout = Storage(StorageLayout(parts.plan.spaces, 13, 2), CPU), parts.collect(9)
     add_one_by_one(storage, rollout)
     assert (storage.oldest, len(storage)) == (6, 12)
     assert storage.read("follows", storage.indices(6, 18, 2)).tolist() == [True, False, True, True, True, False]
@@ -120,7 +120,7 @@ def test_a_step_is_stored_with_all_its_agents_and_its_episode_lasts_until_all_ar
 
 def test_each_agents_frames_are_stored_once():
     parts = Parts("algo=ippo env=buffers:TwoScreens env.num_envs=2 env.backend=sync network=mlp")
-    storage, rollout = Storage(Layout(parts.plan.spaces, 8, 2), CPU), parts.collect(21)
+    storage, rollout = Storage(StorageLayout(parts.plan.spaces, 8, 2), CPU), parts.collect(21)
     add_one_by_one(storage, rollout)
     frames = storage.frames["observation.screen"]
     assert len(storage) == 8 and frames.written == 2 * 2 * 7 * 4 > frames.capacity  # envs, agents, episodes, frames
@@ -132,7 +132,7 @@ def test_only_a_lossless_storage_keeps_every_step_when_no_frames_are_shared(loss
     rollout = parts.collect(20)
     for images in (rollout.observation, rollout.next_observation):
         images["observation"].random_(256)
-    storage = Storage(Layout(parts.plan.spaces, 20, 1, lossless=lossless), CPU)
+    storage = Storage(StorageLayout(parts.plan.spaces, 20, 1, lossless=lossless), CPU)
     add_one_by_one(storage, rollout)
     assert len(storage) == (20 if lossless else (20 + 16) // 4)  # a step takes 4 frames, and there are 16 to spare
 
@@ -180,7 +180,7 @@ def test_a_step_that_has_lost_a_frame_or_is_not_ready_cannot_be_drawn():
 
 
 def test_a_layout_counts_the_bytes_that_its_storage_takes_and_refuses_too_many(monkeypatch):
-    layout = Layout(Parts(FILM).plan.spaces, 20, 1)
+    layout = StorageLayout(Parts(FILM).plan.spaces, 20, 1)
     columns = [column for each in Storage(layout, CPU)._rings().values() for column in each.columns.values()]
     assert layout.bytes == sum(column.nbytes for column in columns)
     monkeypatch.setattr("rltrain.data.replay.storage.allowed_memory", lambda: layout.bytes / 0.85)

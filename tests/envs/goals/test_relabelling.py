@@ -9,7 +9,7 @@ import torch
 from harness import SMALL, Parts, assert_resumes_exactly, train
 from simulated_device import simulate
 
-from rltrain.data.hindsight.goal_evidence import Endings, RewardFit
+from rltrain.data.hindsight.goal_evidence import RewardFit, TerminationRule
 from rltrain.data.hindsight.goal_steps import ACHIEVED, DESIRED
 from rltrain.envs.wrappers.built_in import FrameSkip, clip_reward
 from rltrain.errors import InputError
@@ -170,7 +170,7 @@ class Silent:
 
 
 def endings_after(gaps, terminated):
-    endings = Endings(100)
+    endings = TerminationRule(100)
     for index, (gap, ends) in enumerate(zip(gaps, np.array(terminated, bool)[:, None])):
         endings.add(np.array([index]), Silent(1), np.float32([[gap]]), ends, ends, np.array([np.nan]))
     return endings

@@ -161,7 +161,7 @@ class GAILReward:
         learner_accuracy = masked_mean((learner_logit < 0).float(), learner.valid)
         logs = {"loss/discriminator": loss, "train/discriminator_accuracy": (expert_accuracy + learner_accuracy) / 2}
         if self.settings.gradient_penalty_coef:
-            logs["loss/gradient_penalty"] = masked_mean(_squared_slope(expert_logit, expert_features), expert.valid)
+            logs["loss/gradient_penalty"] = masked_mean(_squared_gradient(expert_logit, expert_features), expert.valid)
             loss = loss + self.settings.gradient_penalty_coef * logs["loss/gradient_penalty"]
         return loss, logs
 
@@ -203,7 +203,7 @@ class GAILReward:
         loss = F.softplus(-expert_logit).mean() + F.softplus(self.ending_discriminator(learner)).mean()
         logs = {"loss/ending_discriminator": loss}
         if self.settings.gradient_penalty_coef:
-            loss = loss + self.settings.gradient_penalty_coef * _squared_slope(expert_logit, expert).mean()
+            loss = loss + self.settings.gradient_penalty_coef * _squared_gradient(expert_logit, expert).mean()
         return loss, logs
 
     def ending_features(self, last_observation: Tensors, agents: Tensor) -> Tensor:
@@ -248,7 +248,7 @@ class GAILReward:
         return torch.cat(parts, dim=-1)
 
 
-def _squared_slope(logit: Tensor, features: Tensor) -> Tensor:
+def _squared_gradient(logit: Tensor, features: Tensor) -> Tensor:
     (gradient,) = torch.autograd.grad(logit.sum(), features, create_graph=True)
     return (gradient**2).sum(-1)
 

@@ -19,7 +19,13 @@ from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
 from rltrain.maths.distributions import Distribution, Gaussian
 from rltrain.maths.trees import Tensors, masked_mean, take
-from rltrain.networks.replay_encoders import HISTORY, RecurrentEncoder, ReplayEncoder, carried_sizes, replay_encoder
+from rltrain.networks.replay_encoders import (
+    HISTORY,
+    RecurrentEncoder,
+    ReplayEncoder,
+    hidden_state_sizes,
+    replay_encoder,
+)
 from rltrain.networks.settings import NetworkSettings
 from rltrain.networks.targets import Network, Targets
 from rltrain.optim.optimizer import Optimizer
@@ -128,8 +134,15 @@ class OffPolicy(Algorithm):
         context = self.context
         storage = self.replay.storage
         if context.goals:
-            n_step = settings.gamma, settings.n_step, self.normalize_relabelled
-            self.hindsight = HindsightSampler(storage, context.goals, settings.her_goals, *n_step, self.random)
+            self.hindsight = HindsightSampler(
+                storage,
+                context.goals,
+                settings.her_goals,
+                settings.gamma,
+                settings.n_step,
+                self.normalize_relabelled,
+                self.random,
+            )
             self.replay.sampler_state = self.hindsight.state
             return self.hindsight
         transforms = self.extensions.reward_transforms
@@ -173,7 +186,7 @@ class OffPolicy(Algorithm):
         return replay_encoder(networks, networks.actor_keys, acts=True) if needs_its_own else None
 
     def initial_state(self, num_envs: int) -> Tensors:
-        sizes = carried_sizes(self.context.networks.settings.memory, self.spaces)
+        sizes = hidden_state_sizes(self.context.networks.settings.memory, self.spaces)
         return {name: self.lr.new_zeros(num_envs, self.spaces.num_agents, size) for name, size in sizes.items()}
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:

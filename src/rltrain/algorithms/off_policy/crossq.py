@@ -45,7 +45,7 @@ class CrossQ(SAC):
     def renormalized_mlp(self, inputs: int, hidden: list[int] | None, outputs: int, copies: int) -> MLP:
         networks = self.context.networks.with_hidden(hidden)
         norm = self.settings.batch_norm_momentum, self.settings.batch_norm_warmup
-        return RenormalizedMLP(inputs, networks.hidden, networks.nonlinearity(), outputs, copies, *norm)
+        return RenormalizedMLP(networks, inputs, outputs, copies, *norm)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
         critic_noise, actor_noise = self.random.normal(2, *batch.action.shape)

@@ -173,15 +173,15 @@ class DQN(OffPolicy):
         fitted = low + (high - low) * torch.linspace(0, 1, settings.atoms, device=low.device)
         self.atoms.copy_(torch.where(low < high, fitted, self.atoms))
 
-    def widen_return_range(self, least: Tensor, most: Tensor) -> None:
-        self.return_range[0].clamp_(max=least)
-        self.return_range[1].clamp_(min=most)
+    def widen_return_range(self, low: Tensor, high: Tensor) -> None:
+        self.return_range[0].clamp_(max=low)
+        self.return_range[1].clamp_(min=high)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
         # Relabelled and transformed rewards are not among the stored ones.
         if self.fits_atoms and (self.hindsight or self.extensions.reward_transforms):
-            if_repeated = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
-            self.widen_return_range(*if_repeated.aminmax())
+            repeated_return = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
+            self.widen_return_range(*repeated_return.aminmax())
         noise = self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None
         return self.step(batch, noise)["error"]
 
@@ -194,8 +194,8 @@ class DQN(OffPolicy):
         with torch.no_grad():
             next_output = self.target_q(batch.next_observation, target_noise)
             selecting_output = self.q(batch.next_observation, choice_noise) if self.settings.double else next_output
-            best = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
-            next_output = self.of_action(next_output, best)
+            next_action = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
+            next_output = self.of_action(next_output, next_action)
         output = self.of_action(self.q(batch.observation, online_noise), batch.action)
         return self.regression(output, next_output, batch)
 

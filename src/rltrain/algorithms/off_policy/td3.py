@@ -118,10 +118,10 @@ class TD3(OffPolicy):
         settings = self.settings
         with torch.no_grad():
             next_features = self.target_critics.encoder(batch.next_observation)
-            own_encoder = self.target_actor_encoder
-            next_seen = own_encoder(batch.next_observation) if own_encoder else next_features
+            encoder = self.target_actor_encoder
+            actor_features = encoder(batch.next_observation) if encoder else next_features
             smoothing = (settings.target_noise * noise).clamp(-settings.target_noise_clip, settings.target_noise_clip)
-            next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
+            next_action = (self.target_actor(actor_features).tanh() + smoothing).clamp(-1, 1)
             next_q = self.target_critics(next_features, next_action).amin(1)
             target = batch.reward + batch.discount * next_q
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)

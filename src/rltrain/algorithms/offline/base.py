@@ -5,7 +5,7 @@ from torch import Tensor
 from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations
 from rltrain.data.datasets.loading import load_dataset
-from rltrain.data.replay.storage import Storage
+from rltrain.data.replay.storage import CONTINUES_EPISODE, Storage
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors
 from rltrain.networks.settings import NetworkSettings
@@ -48,17 +48,17 @@ class Offline(Algorithm):
         """Fit the observation and reward normalisers once, on the whole dataset."""
         dataset = self.dataset
         ranks = self.context.ranks
-        every = dataset.indices(0, len(dataset))
-        for indices in every.split(STEPS_AT_ONCE) if self.normalize_observation.by_name else ():
+        all_indices = dataset.indices(0, len(dataset))
+        for indices in all_indices.split(STEPS_AT_ONCE) if self.normalize_observation.by_name else ():
             self.normalize_observation.update(dataset.observations(indices), dataset.valid(indices), ranks)
         if self.normalize_reward.moments:
-            reward = dataset.read("reward", every)[:, None]
-            done = ~dataset.read("follows", every).roll(-1)
+            reward = dataset.read("reward", all_indices)[:, None]
+            done = ~dataset.read(CONTINUES_EPISODE, all_indices).roll(-1)
             self.normalize_reward.update(reward, done[:, None, None].expand_as(reward), None, ranks)
 
     def episode_of_each_step(self) -> Tensor:
         """Return each step's episode number, counted from 0, on the dataset's device."""
-        return (~self.dataset.steps.columns["follows"]).cumsum(0) - 1
+        return (~self.dataset.steps.columns[CONTINUES_EPISODE]).cumsum(0) - 1
 
     def update(self, rollout: Rollout) -> Tensors:
         """Take as many gradient steps as the rollout is long. The rollout holds no data."""

@@ -75,10 +75,10 @@ class IQL(Offline):
         episode = self.episode_of_each_step().cpu()
         reward = self.normalize_reward(self.dataset.read("reward", self.dataset.indices(0, len(episode))))
         returns = torch.bincount(episode, reward.flatten().cpu().double())
-        spread = (returns.max() - returns.min()).item()
-        size = torch.bincount(episode, reward.flatten().abs().cpu().double()).max().item()
-        spread = max(spread, self.settings.least_return_spread * size)
-        return self.settings.return_range / spread if self.settings.return_range and spread else 1.0
+        return_gap = (returns.max() - returns.min()).item()
+        largest_sum = torch.bincount(episode, reward.flatten().abs().cpu().double()).max().item()
+        return_gap = max(return_gap, self.settings.least_return_spread * largest_sum)
+        return self.settings.return_range / return_gap if self.settings.return_range and return_gap else 1.0
 
     def learning_reward(self, reward: Tensor) -> Tensor:
         return self.reward_scale * self.normalize_reward(reward) + self.settings.reward_shift

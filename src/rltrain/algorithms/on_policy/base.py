@@ -152,7 +152,7 @@ class OnPolicy(Algorithm):
         super().__init__(settings, context)
         self.copies = 1 if settings.share_weights else self.spaces.num_agents
         trained = nn.ModuleList(self.build_networks())
-        if self.copies > 1 and any(each.shape[:1] != (self.copies,) for each in trained.parameters()):
+        if self.copies > 1 and any(weight.shape[:1] != (self.copies,) for weight in trained.parameters()):
             raise InputError("a network of your own is shared by all agents. Set algo.share_weights=true.")
         self.sequence_length = settings.sequence_length(context.networks.settings)
         self.entropy_coef = self.schedule("entropy_coef")
@@ -190,7 +190,9 @@ class OnPolicy(Algorithm):
         settings = self.settings
         if not slot.continuous:
             return CategoricalHead(width, slot, self.copies)
-        log_std = -2.0 * settings.gsde if settings.initial_log_std is None else settings.initial_log_std
+        log_std = settings.initial_log_std
+        if log_std is None:
+            log_std = -2.0 if settings.gsde else 0.0
         if settings.gsde:
             return StateDependentHead(width, slot, self.copies, log_std, settings.squash, settings.gsde_every)
         return GaussianHead(width, slot, self.copies, log_std, settings.squash)
@@ -225,8 +227,8 @@ class OnPolicy(Algorithm):
         done = rollout.done
         policy, value, hidden, _ = self.network(observation, rollout.state, action, done)
         next_state = self.network.carry(hidden, action)
-        carried = zero_where(done[:-1], take(next_state, slice(-1)))
-        state = {name: torch.cat([rollout.state[name][None], carried[name]]) for name in next_state}
+        later_states = zero_where(done[:-1], take(next_state, slice(-1)))
+        state = {name: torch.cat([rollout.state[name][None], later_states[name]]) for name in next_state}
 
         # Except where it bootstraps, the next observation is the following step's, whose value is known.
         next_value = value.roll(-1, 0)
@@ -284,11 +286,11 @@ class OnPolicy(Algorithm):
         return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)
 
     def diagnostics(self, samples: Samples) -> Tensors:
-        found = {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
+        metrics = {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
         if self.clips_actions:
             is_clipped = (samples.action.abs() > 1).float().mean(-1)
-            found["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
-        return found
+            metrics["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
+        return metrics
 
     def combine(
         self, policy_loss: Tensor, value_loss: Tensor, policy: Distribution, batch: Samples

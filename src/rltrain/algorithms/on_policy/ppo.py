@@ -93,8 +93,8 @@ class PPO(OnPolicy):
     def _kl(self, sequences: Samples) -> Tensor:
         """Return the mean KL(old ‖ new) under the present weights, over all ranks."""
         ranks = self.context.ranks
-        own_kl = self.mean(sequences.policy.kl(self.predict(sequences).policy), sequences).mean()
-        return ranks.sum(own_kl) / ranks.count
+        rank_kl = self.mean(sequences.policy.kl(self.predict(sequences).policy), sequences).mean()
+        return ranks.sum(rank_kl) / ranks.count
 
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """Return the clipped loss, −min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), with ρ = π / π_old.

@@ -19,7 +19,7 @@ from rltrain.schema import Count, Fraction, Positive, ScheduleKind
 from rltrain.spaces.agents import Spaces
 
 # These are the observation, action, target, and a weight that is 0 for an idle step: [samples, 1 agent, ...].
-Samples = tuple[Tensors, Tensor, Tensor, Tensor]
+QSamples = tuple[Tensors, Tensor, Tensor, Tensor]
 
 
 class PQNSettings(AlgorithmSettings):
@@ -91,7 +91,7 @@ class PQN(Algorithm):
         settings = self.settings
         return q_lambda_returns(reward, next_value, rollout.terminated, rollout.done, settings.gamma, settings.q_lambda)
 
-    def loss(self, samples: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
+    def loss(self, samples: QSamples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """Return ½ (Q(s, a) − G)², averaged over the samples at `indices` [batch]."""
         observation, action, target, weight = tree_map(lambda tensor: tensor.index_select(0, indices), samples)
         q = (self.q(observation).squeeze(-1) * one_hot(action[..., 0], self.num_actions)).sum(-1)

@@ -41,7 +41,7 @@ class SEAC(A2C):
 
         return tree_map(for_each_learner, tree)
 
-    def own(self, crossed: Tensor, env_axis: int) -> Tensor:
+    def diagonal(self, crossed: Tensor, env_axis: int) -> Tensor:
         """Reduce [envs × streams, learners] to [envs, agents], by keeping each learner's result on its own stream."""
         pairs = crossed.unflatten(env_axis, (-1, self.copies)).flatten(env_axis + 1, env_axis + 2)
         return pairs.index_select(env_axis + 1, torch.arange(self.copies, device=pairs.device) * (self.copies + 1))
@@ -62,12 +62,12 @@ class SEAC(A2C):
         if not state:
             return super().act(observation, state, noise)
         features, hidden = self.network.step(self.cross(observation, 0), self.merge_streams(state))
-        action = self.network.head.sample(self.own(features, 0), observation, noise)
+        action = self.network.head.sample(self.diagonal(features, 0), observation, noise)
         state = self.network.carry(hidden, self.cross(action, 0))
         return action, self.split_streams(state)
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
-        return self.own(super().state_value(self.cross(observation, 0), self.merge_streams(state)), 0)
+        return self.diagonal(super().state_value(self.cross(observation, 0), self.merge_streams(state)), 0)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
         """Return each learner's advantages on each stream, with the log-probability under the agent that acted."""
@@ -81,7 +81,7 @@ class SEAC(A2C):
         )
         samples = super().compute_advantages(crossed, self.cross(reward, 1))
         is_own = (agents[:, None] == agents).repeat(reward.shape[1], 1)
-        behaviour_log_prob = self.cross(self.own(samples.log_prob, 1), 1)
+        behaviour_log_prob = self.cross(self.diagonal(samples.log_prob, 1), 1)
         return samples._replace(weight=samples.weight * is_own, log_prob=behaviour_log_prob)
 
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rltrain.data.replay.storage import Storage
+from rltrain.data.replay.storage import CONTINUES_EPISODE, Storage
 
 
 class ExpertEndings(NamedTuple):
@@ -22,9 +22,9 @@ class ExpertEndings(NamedTuple):
 def find_endings(dataset: Storage) -> ExpertEndings | None:
     """Return the dataset's terminations, or None if no agent ever terminates."""
     columns = dataset.steps.columns
-    alive = columns.get("alive", torch.ones_like(columns["terminated"]))
-    indices, agents = (columns["terminated"] & alive).nonzero(as_tuple=True)
+    valid = columns.get(dataset.validity_column, torch.ones_like(columns["terminated"]))
+    indices, agents = (columns["terminated"] & valid).nonzero(as_tuple=True)
     if not len(indices):
         return None
-    episodes = int((~columns["follows"]).sum())
-    return ExpertEndings(indices, agents, len(indices) / int(alive.sum()), round(len(dataset) / episodes))
+    episodes = int((~columns[CONTINUES_EPISODE]).sum())
+    return ExpertEndings(indices, agents, len(indices) / int(valid.sum()), round(len(dataset) / episodes))

@@ -37,24 +37,26 @@ def at_step(value: Any, step: int) -> Any:
 def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.device) -> Rollout:
     """Convert an episode. A dataset holds one reward for the whole team, and every agent gets that reward."""
     shape = (len(episode.rewards), spaces.num_agents)
-    seen = _observations(episode, spaces)
-    is_present = seen["alive"][:-1] if "alive" in seen else np.ones(shape, bool)
+    fields = _observations(episode, spaces)
+    is_present = fields["alive"][:-1] if "alive" in fields else np.ones(shape, bool)
     action: np.ndarray = np.zeros((*shape, spaces.action_size), spaces.action_field.dtype)
     for agent, codec in enumerate(spaces.actions if with_actions else []):
-        taken = agent_part(spaces, episode.actions, agent)
+        agent_actions = agent_part(spaces, episode.actions, agent)
         for part, slot in zip(codec.parts, codec.slots):
-            values = np.reshape(pick(taken, part.path), (shape[0], part.size))
+            values = np.reshape(pick(agent_actions, part.path), (shape[0], part.size))
             steps = np.flatnonzero(is_present[:, agent])
-            action[steps, agent, slot.columns.start : slot.columns.start + part.size] = _executed(part, values[steps])
+            action[steps, agent, slot.columns.start : slot.columns.start + part.size] = _encode_actions(
+                part, values[steps]
+            )
         if spaces.masked:
-            _read_masks(episode, spaces, agent, action[:, agent], is_present[:, agent], seen)
+            _read_masks(episode, spaces, agent, action[:, agent], is_present[:, agent], fields)
     truncated = np.repeat(episode.truncations, shape[1]).reshape(shape).astype(bool)
     terminated = np.repeat(episode.terminations, shape[1]).reshape(shape).astype(bool)
-    if "alive" in seen:
+    if "alive" in fields:
         infos = episode.infos or {}
-        was_cut = np.asarray(infos[TRUNCATED][1:], bool) if TRUNCATED in infos else truncated & ~terminated
-        terminated = (terminated | ~seen["alive"][1:]) & ~was_cut
-        truncated |= was_cut
+        agent_truncated = np.asarray(infos[TRUNCATED][1:], bool) if TRUNCATED in infos else truncated & ~terminated
+        terminated = (terminated | ~fields["alive"][1:]) & ~agent_truncated
+        truncated |= agent_truncated
     arrays = {
         "action": action,
         "reward": np.repeat(episode.rewards, shape[1]).reshape(shape).astype(np.float32),
@@ -62,7 +64,7 @@ def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.d
         "truncated": truncated,
     }
     one_env = (slice(None), None)
-    observations = take(to_device(seen, device), one_env)
+    observations = take(to_device(fields, device), one_env)
     no_indices = torch.zeros(0, dtype=torch.int64)
     return Rollout(
         observation=take(observations, slice(-1)),
@@ -75,7 +77,7 @@ def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.d
     )
 
 
-def _executed(part: ActionPart, values: np.ndarray) -> np.ndarray:
+def _encode_actions(part: ActionPart, values: np.ndarray) -> np.ndarray:
     """Encode the actions `values` [steps, size] as the env executed them, so a Box is clipped to its bounds."""
     if isinstance(part, ContinuousPart):
         values = np.clip(values, part.low, part.high)
@@ -96,9 +98,9 @@ def _observations(episode: Any, spaces: Spaces) -> Arrays:
             extra = _extra(episode, spaces, agent).reshape(count, -1)
             out["extra"][:, agent, : extra.shape[1]] = extra
             continue
-        seen = agent_part(spaces, episode.observations, agent)
+        observations = agent_part(spaces, episode.observations, agent)
         for step in range(count):
-            observation = at_step(seen, step)
+            observation = at_step(observations, step)
             for part in parts:
                 part.write(observation, out[part.field][step, agent])
     if "alive" in out:
@@ -108,10 +110,10 @@ def _observations(episode: Any, spaces: Spaces) -> Arrays:
 
 def _entry(key: str, episode: Any, spaces: Spaces, agent: int) -> Any:
     """Find one agent's entry in the observations or infos. A team's infos nest as [agent][key] or [key][agent]."""
-    seen = agent_part(spaces, episode.observations, agent)
+    observations = agent_part(spaces, episode.observations, agent)
     infos = episode.infos or {}
-    if isinstance(seen, dict) and key in seen:
-        return seen[key]
+    if isinstance(observations, dict) and key in observations:
+        return observations[key]
     if spaces.layout == "single":
         return infos.get(key)
     name = str(spaces.agents[agent])
@@ -154,10 +156,9 @@ def _read_masks(
         for first in (0,) if len(flat) == count else (1, 0):
             allowed = np.repeat(slot.usable[None, agent], count, axis=0)
             for choice, options in enumerate(np.split(flat != 0, np.cumsum(part.choices)[:-1], axis=1)):
-                # A last observation often allows nothing, which counts as no mask.
-                allowed[first : first + len(flat), choice, : options.shape[1]] = options | ~options.any(
-                    1, keepdims=True
-                )
+                # A final observation often allows no action, which counts as having no mask.
+                allows_nothing = ~options.any(1, keepdims=True)
+                allowed[first : first + len(flat), choice, : options.shape[1]] = options | allows_nothing
             is_forbidden = is_present & ~np.take_along_axis(allowed[:-1, : part.size], chosen, 2).all((1, 2))
             if not is_forbidden.any():
                 break

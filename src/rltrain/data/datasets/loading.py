@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from rltrain.data.datasets.episodes import agent_part, as_rollout
-from rltrain.data.replay.storage import Layout, Storage
+from rltrain.data.replay.storage import Storage, StorageLayout
 from rltrain.errors import InputError, suggest
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import describe_space, leaves
@@ -69,7 +69,7 @@ def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, dev
     kept = ("extra", "alive", *masks) if spaces.extra_key else spaces.fields
     fields = {field: spaces.fields[field] for field in kept if field in spaces.fields}
     steps = sum(int(dataset.total_steps) for _, dataset in datasets)
-    storage = Storage(Layout(spaces, steps, 1, fields, lossless=True), device)
+    storage = Storage(StorageLayout(spaces, steps, 1, fields, lossless=True), device)
     for name, dataset in datasets:
         for episode in dataset.iterate_episodes():
             try:
@@ -97,22 +97,26 @@ def has_masks(dataset: Storage, spaces: Spaces) -> bool:
 
 
 def _check_spaces(name: str, dataset: Any, spaces: Spaces, with_actions: bool) -> None:
-    wanted = {} if spaces.extra_key else {"observations": (dataset.observation_space, spaces.observation_spaces)}
+    compared = {} if spaces.extra_key else {"observations": (dataset.observation_space, spaces.observation_spaces)}
     if with_actions:
-        wanted["actions"] = dataset.action_space, spaces.action_spaces
-    for what, (found, parts) in wanted.items():
-        theirs = describe_space(found)
-        ours = describe_space(whole_space(spaces, parts))
-        if theirs != ours:
+        compared["actions"] = dataset.action_space, spaces.action_spaces
+    for what, (dataset_space, parts) in compared.items():
+        in_dataset = describe_space(dataset_space)
+        in_env = describe_space(whole_space(spaces, parts))
+        if in_dataset != in_env:
             raise InputError(
-                f"the {what} of dataset {name} are {theirs}, but the env's are {ours}. Use another dataset."
+                f"the {what} of dataset {name} are {in_dataset}, but the env's are {in_env}. Use another dataset."
             )
     if with_actions:
         _check_bounds(name, dataset.action_space, spaces)
 
 
-def _check_bounds(name: str, found: gym.Space, spaces: Spaces) -> None:
+def _check_bounds(name: str, dataset_space: gym.Space, spaces: Spaces) -> None:
     for agent, space in enumerate(spaces.action_spaces):
-        for (_, theirs), (_, ours) in zip(leaves(agent_part(spaces, found, agent)), leaves(space)):
-            if isinstance(ours, gym.spaces.Box) and not np.allclose([theirs.low, theirs.high], [ours.low, ours.high]):
-                raise InputError(f"the actions of dataset {name} are {theirs}, but the env's are {ours}. Use another.")
+        for (_, in_dataset), (_, in_env) in zip(leaves(agent_part(spaces, dataset_space, agent)), leaves(space)):
+            if isinstance(in_env, gym.spaces.Box) and not np.allclose(
+                [in_dataset.low, in_dataset.high], [in_env.low, in_env.high]
+            ):
+                raise InputError(
+                    f"the actions of dataset {name} are {in_dataset}, but the env's are {in_env}. Use another dataset."
+                )

@@ -25,22 +25,23 @@ class Recorder(AdapterWrapper):
 
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
         observations, infos = self.inner.reset(seed)
-        self.seen: list[list[Any]] = []
+        self.observations: list[list[Any]] = []
         self.infos: list[list[Any]] = []
         self.alive: list[list[bool]] = []
         self.actions: list[list[Any]] = []
         self.rewards: list[float] = []
         self.truncated: list[Any] = [[False] * len(observations)]
-        self._see(observations, infos, [False] * len(observations))
+        self._record_observations(observations, infos, [False] * len(observations))
         return observations, infos
 
-    def _see(self, observations: list[Any], infos: list[Any], done: Any) -> None:
-        empty = [gym.vector.utils.create_empty_array(space, 1) for space in self.spaces.observation_spaces]
-        self.seen.append(
-            deepcopy([at_step(blank, 0) if each is None else each for each, blank in zip(observations, empty)])
-        )
+    def _record_observations(self, observations: list[Any], infos: list[Any], done: Any) -> None:
+        observed = [
+            at_step(gym.vector.utils.create_empty_array(space, 1), 0) if observation is None else observation
+            for observation, space in zip(observations, self.spaces.observation_spaces)
+        ]
+        self.observations.append(deepcopy(observed))
         self.infos.append(deepcopy(infos))
-        self.alive.append([each is not None and not left for each, left in zip(observations, done)])
+        self.alive.append([observation is not None and not left for observation, left in zip(observations, done)])
 
     def step(self, actions: list[Any]) -> Outcome:
         self.actions.append(deepcopy(actions))
@@ -50,7 +51,7 @@ class Recorder(AdapterWrapper):
         # The env reports an agent that has just joined as terminated, for the step that it missed.
         joins = [ended and self.acts_next(agent) for agent, ended in zip(self.spaces.agents, outcome.terminated)]
         done = np.logical_or(outcome.terminated, outcome.truncated) & np.logical_not(joins)
-        self._see(outcome.observations, outcome.infos, done)
+        self._record_observations(outcome.observations, outcome.infos, done)
         if outcome.over:
             self._end_episode(all(outcome.terminated))
         return outcome
@@ -64,7 +65,7 @@ class Recorder(AdapterWrapper):
         if spaces.masked and any(find_entry(MASK_KEY, None, info) is not None for step in self.infos for info in step):
             infos[MASK_KEY] = self._masks()
         episode = import_extra("minari.data_collector", "imitation").EpisodeBuffer(
-            observations=self._stack(self.seen, spaces.observation_spaces),
+            observations=self._stack(self.observations, spaces.observation_spaces),
             actions=self._stack(self.actions, spaces.action_spaces),
             rewards=self.rewards,
             terminations=list(last & terminated),
@@ -96,8 +97,8 @@ class Recorder(AdapterWrapper):
         """Return one agent's masks: [steps + 1, options] for each discrete action part, nested as the action is."""
         masks: dict[str, Any] = {}
         for part, slot in self.spaces.actions[agent].discrete_parts():
-            allowed = np.repeat(slot.usable[None, agent], len(self.seen), axis=0)
-            for row, observations, infos in zip(allowed, self.seen, self.infos):
+            allowed = np.repeat(slot.usable[None, agent], len(self.observations), axis=0)
+            for row, observations, infos in zip(allowed, self.observations, self.infos):
                 if (mask := find_entry(MASK_KEY, observations[agent], infos[agent])) is not None:
                     part.restrict(row, mask)
             *outer, name = MASK_KEY, *map(str, part.path)

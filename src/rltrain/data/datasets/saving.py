@@ -44,24 +44,24 @@ def save_dataset(identifier: str, episodes: list[Any], **options: Any) -> Path:
     minari = import_extra("minari", "imitation")
     path = minari.storage.get_dataset_path() / identifier
     # This is the outermost folder that does not exist yet: the dataset's own, or that of its namespace.
-    new = next((folder for folder in reversed(path.parents) if not folder.exists()), path)
-    inner = new.relative_to(minari.storage.get_dataset_path())
+    new_folder = next((folder for folder in reversed(path.parents) if not folder.exists()), path)
+    relative_path = new_folder.relative_to(minari.storage.get_dataset_path())
     try:
-        with tempfile.TemporaryDirectory(prefix=".", dir=new.parent) as draft:
+        with tempfile.TemporaryDirectory(prefix=".", dir=new_folder.parent) as draft:
 
             def create() -> None:
                 os.environ["MINARI_DATASETS_PATH"] = os.path.abspath(draft)
                 minari.create_dataset_from_buffers(identifier, episodes, **options)
 
-            if failure := _failure_in_a_child(create):
+            if failure := _run_in_child(create):
                 raise InputError(f"cannot record {identifier}: {failure}")
-            Path(draft, inner).rename(new)
+            Path(draft, relative_path).rename(new_folder)
     except OSError as error:
         raise InputError(f"cannot record {identifier}: {error.strerror}. {_REMEDY}") from error
     return path
 
 
-def _failure_in_a_child(work: Callable[[], None]) -> str:
+def _run_in_child(work: Callable[[], None]) -> str:
     """Run `work` in a forked process, which needs no copy of the episodes. Return why it failed, or else ""."""
     reading, writing = os.pipe()
     with warnings.catch_warnings(action="ignore"):  # Minari asks for an author and a link

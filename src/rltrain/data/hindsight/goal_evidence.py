@@ -16,7 +16,7 @@ from rltrain.maths.trees import Tensors
 ENOUGH_FRAMES = 500
 ENOUGH_ENDINGS = 20
 # Two gaps count as equal if their ratio is above this.
-ALIKE = 0.999
+EQUAL_RATIO = 0.999
 
 
 def _numbers(**values: float) -> Tensors:
@@ -63,7 +63,7 @@ class RewardFit:
         return 1.0
 
 
-class Endings:
+class TerminationRule:
     """Infers how near to its goal an episode ends, in terms of the gap that `GoalSteps.compute` returns.
 
     A termination is due to the goal if it is a success, or if its gap is smaller than that of any continuing step.
@@ -80,14 +80,14 @@ class Endings:
             has_terminated=0,
             is_overruled=0,  # whether an episode continued where compute_terminated said that it ends
         )
-        self.seen = {name: tensor.numpy() for name, tensor in self.state.items()}
+        self.stats = {name: tensor.numpy() for name, tensor in self.state.items()}
         # This is the gap of each termination that compute_terminated did not predict, or infinity for a failure.
         self.state["ending_gap"] = torch.full((capacity,), torch.nan, device="cpu")
         self.ending_gap = self.state["ending_gap"].numpy()
 
     def _declared(self, steps: GoalSteps, goal: np.ndarray) -> np.ndarray:
         # Calling an unbatched compute_terminated is slow, so it is skipped until the env has terminated once.
-        return steps.compute_terminated(goal, bool(self.seen["has_terminated"])) & (not self.seen["is_overruled"])
+        return steps.compute_terminated(goal, bool(self.stats["has_terminated"])) & (not self.stats["is_overruled"])
 
     def add(
         self,
@@ -99,42 +99,47 @@ class Endings:
         success: np.ndarray,
     ) -> None:
         """Learn from real steps. `gap` is [steps, frames], the rest are [steps], and `success` is NaN if unknown."""
-        seen = self.seen
-        went_on = steps.is_played.copy()
-        went_on[np.arange(len(done)), steps.last_frame] = ~done
+        stats = self.stats
+        continued = steps.is_played.copy()
+        continued[np.arange(len(done)), steps.last_frame] = ~done
         if terminated.any():
-            seen["has_terminated"][:] = 1
+            stats["has_terminated"][:] = 1
         declared = self._declared(steps, steps.desired)
-        if (declared & went_on).any():
-            seen["is_overruled"][:] = 1
-        _raise_to(seen["farthest_going_on"], gap[went_on])
-        nearest = 0 if (success[~done] == 1).any() else gap[went_on].min(initial=math.inf)
-        nearest = seen["nearest_going_on"][0] = min(seen["nearest_going_on"][0], nearest)
+        if (declared & continued).any():
+            stats["is_overruled"][:] = 1
+        _keep_max(stats["farthest_going_on"], gap[continued])
+        nearest = 0 if (success[~done] == 1).any() else gap[continued].min(initial=math.inf)
+        nearest = stats["nearest_going_on"][0] = min(stats["nearest_going_on"][0], nearest)
 
         gap = steps.at_last_frame(gap)
         ended = terminated & ~steps.at_last_frame(declared)
         self.ending_gap[indices] = np.where(ended, np.where(success == 0, np.inf, gap), np.nan)
         gaps = self.ending_gap[indices]
         if ended.any():
-            _raise_to(seen["farthest_success"], gap[ended & (success == 1)])
-            seen["endings_at_goal"] += (gaps == 0).sum()
-            seen["endings_elsewhere"] += (gaps > 0).sum()
+            _keep_max(stats["farthest_success"], gap[ended & (success == 1)])
+            stats["endings_at_goal"] += (gaps == 0).sum()
+            stats["endings_elsewhere"] += (gaps > 0).sum()
         if not nearest:
-            seen["farthest_ending"][:] = -math.inf
+            stats["farthest_ending"][:] = -math.inf
         else:
-            if seen["farthest_ending"] >= ALIKE * nearest and seen["farthest_ending"] > seen["farthest_success"]:
-                seen["farthest_ending"][:] = -math.inf
+            if (
+                stats["farthest_ending"] >= EQUAL_RATIO * nearest
+                and stats["farthest_ending"] > stats["farthest_success"]
+            ):
+                stats["farthest_ending"][:] = -math.inf
                 gaps = self.ending_gap
-            _raise_to(seen["farthest_ending"], np.append(gaps[gaps < ALIKE * nearest], seen["farthest_success"]))
+            _keep_max(
+                stats["farthest_ending"], np.append(gaps[gaps < EQUAL_RATIO * nearest], stats["farthest_success"])
+            )
         if ended.any():
             self._check_that_the_gap_decides()
 
     def _check_that_the_gap_decides(self) -> None:
-        seen = self.seen
-        if seen["endings_at_goal"] + seen["endings_elsewhere"] < ENOUGH_ENDINGS:
+        stats = self.stats
+        if stats["endings_at_goal"] + stats["endings_elsewhere"] < ENOUGH_ENDINGS:
             return
-        only_sometimes = not seen["nearest_going_on"] and not seen["endings_elsewhere"]
-        at_any_gap = 0 < ALIKE * seen["farthest_going_on"] <= seen["farthest_ending"]
+        only_sometimes = not stats["nearest_going_on"] and not stats["endings_elsewhere"]
+        at_any_gap = 0 < EQUAL_RATIO * stats["farthest_going_on"] <= stats["farthest_ending"]
         if only_sometimes or at_any_gap:
             raise InputError(
                 "this env's episodes end at their goal, but its reward does not show when, so algo.her cannot tell "
@@ -145,14 +150,14 @@ class Endings:
         self, indices: np.ndarray, steps: GoalSteps, goal: np.ndarray, gap: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return whether each frame would have ended its episode under `goal`, and whether that is uncertain."""
-        (farthest,), (nearest,) = self.seen["farthest_ending"], self.seen["nearest_going_on"]
+        (farthest,), (nearest,) = self.stats["farthest_ending"], self.stats["nearest_going_on"]
         is_near = gap <= farthest
-        is_far = gap >= ALIKE * nearest
+        is_far = gap >= EQUAL_RATIO * nearest
         ends = self._declared(steps, goal) | (is_near & ~is_far)
         ends[np.arange(len(gap)), steps.last_frame] |= self.ending_gap[indices] > farthest
-        is_open = (is_near == is_far) & ~ends & (farthest >= 0)
-        return ends & steps.is_played, is_open & steps.is_played
+        is_uncertain = (is_near == is_far) & ~ends & (farthest >= 0)
+        return ends & steps.is_played, is_uncertain & steps.is_played
 
 
-def _raise_to(bound: np.ndarray, values: np.ndarray) -> None:
+def _keep_max(bound: np.ndarray, values: np.ndarray) -> None:
     bound[0] = max(bound[0], values.max(initial=-math.inf))

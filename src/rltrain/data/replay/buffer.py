@@ -71,13 +71,13 @@ class ReplayBuffer:
         if self.priorities and self.is_prioritized:
             self.priorities.update(indices, error)
 
-    def _beside_storage(self) -> dict[str, Any]:
+    def _sampling_state(self) -> dict[str, Any]:
         state = {"labels": self.columns, "priorities": self.priorities.state() if self.priorities else {}}
         return state | ({"sampler": self.sampler_state} if self.sampler_state else {})
 
     def save(self, chunks: Chunks) -> dict[str, Any]:
-        return {"storage": self.storage.save(chunks)} | self._beside_storage()
+        return {"storage": self.storage.save(chunks)} | self._sampling_state()
 
     def load(self, state: dict[str, Any], chunks: Chunks) -> None:
         self.storage.load(state["storage"], chunks)
-        copy_into(self._beside_storage(), state)
+        copy_into(self._sampling_state(), state)

@@ -29,9 +29,8 @@ class Frames(Ring):
 
         Return the numbers [streams, 2 × stack] and the new frames, which the caller must `append` in order.
         """
-        before, after = (
-            each.reshape(len(each), self.stack, *self.frame_shape) for each in (observation, next_observation)
-        )
+        before = observation.reshape(len(observation), self.stack, *self.frame_shape)
+        after = next_observation.reshape(before.shape)
         if self.newest is None:
             self.newest = self.read(torch.from_numpy(self.latest % self.capacity)) if self.written else before
         continues = _equal(before, self.newest.to(before.device)) & (self.latest[:, 0] >= 0)

@@ -24,6 +24,6 @@ def return_range(storage: Storage, gamma: float) -> Tensor:
     length = 1 + is_stored.sum(1, keepdim=True)
     steps = torch.arange(window.shape[1], device=storage.device)
     known = torch.where(steps < length, gamma**steps * columns["reward"][window, 0], 0).sum(1, keepdim=True)
-    goes_on = ~columns["terminated"][window.gather(1, length - 1), 0]
-    returns = known + goes_on * gamma**length * horizon * rewards.mean()
+    continues = ~columns["terminated"][window.gather(1, length - 1), 0]
+    returns = known + continues * gamma**length * horizon * rewards.mean()
     return torch.stack(torch.cat([returns.flatten(), rewards]).aminmax()).to(storage.learning_device)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rltrain.data.replay.storage import Storage
+from rltrain.data.replay.storage import CONTINUES_EPISODE, Storage
 from rltrain.data.rollout import Rollout, Steps
 from rltrain.maths.trees import Tensors, Tree, tree_map
 from rltrain.runtime.randomness import Random
@@ -28,18 +28,18 @@ def following_steps(storage: Storage, indices: Tensor, count: int) -> tuple[Tens
     later = (indices[:, None] + offsets) % storage.capacity
     is_stored = offsets <= ((storage.newest - indices) % storage.capacity)[:, None]
     # A cumulative product would give the same result, but the compiled sampler could then not be linked.
-    goes_on = is_stored & storage.steps.columns["follows"][later]
+    continues = is_stored & storage.steps.columns[CONTINUES_EPISODE][later]
     if not count:
-        return later, goes_on
-    first_cut = torch.where(goes_on, (count + 1) * storage.num_envs, offsets).amin(1, keepdim=True)
-    return later, offsets < first_cut
+        return later, continues
+    first_invalid = torch.where(continues, (count + 1) * storage.num_envs, offsets).amin(1, keepdim=True)
+    return later, offsets < first_invalid
 
 
 def episode_ending_at(storage: Storage, number: int) -> Tensor:
     """Return, in order, the indices of the stored part of the episode whose last step has this number."""
     start = min(number, storage.oldest + number % storage.num_envs)
     indices = storage.indices(start, number + 1, storage.num_envs)
-    beginnings = (~storage.steps.columns["follows"][indices]).nonzero()
+    beginnings = (~storage.steps.columns[CONTINUES_EPISODE][indices]).nonzero()
     return indices[int(beginnings[-1]) :] if len(beginnings) else indices
 
 
@@ -88,7 +88,7 @@ class NStepSampler:
         storage = self.storage
         return batch, ((last - indices) % storage.capacity // storage.num_envs).to(storage.learning_device)
 
-    def for_learner(self, stored: Tree) -> Tree:
+    def squeeze_agents(self, stored: Tree) -> Tree:
         """Remove the agent axis from tensors [batch, agents, ...] if there is only one agent."""
         return tree_map(lambda tensor: tensor.squeeze(1), stored)
 
@@ -110,7 +110,7 @@ class NStepSampler:
             discount = discount * self.gamma ** send(further, device)
             last = (indices + further * storage.num_envs) % storage.capacity
         stored = storage.observations(indices), storage.read("action", indices), storage.next_observations(last)
-        observation, action, next_observation = self.for_learner(stored)
+        observation, action, next_observation = self.squeeze_agents(stored)
         terminated = storage.read("terminated", last).all(1)
         return Transitions(observation, action, reward, discount * ~terminated, next_observation, weight), last
 

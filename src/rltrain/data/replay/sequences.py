@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from rltrain.data.replay.samplers import NStepSampler, Transitions
+from rltrain.data.replay.storage import CONTINUES_EPISODE
 from rltrain.maths.trees import tree_map
-from rltrain.networks.replay_encoders import HISTORY, History
+from rltrain.networks.replay_encoders import HISTORY, SequenceBatch
 
 # A sequence's priority weighs its largest error by this share, and its mean error by the rest.
 MAX_SHARE = 0.9
@@ -42,21 +43,20 @@ class SequenceSampler:
 
         flat = steps.flatten()
         # An agent that has left starts with a fresh hidden state if it comes back.
-        done = ~storage.read("follows", steps.roll(-1, 0).flatten())[:, None] | storage.read("terminated", flat)
-        stored = sampler.for_learner((storage.observations(flat), storage.read("action", flat), done))
+        continues = storage.read(CONTINUES_EPISODE, steps.roll(-1, 0).flatten())
+        done = ~continues[:, None] | storage.read("terminated", flat)
+        stored = sampler.squeeze_agents((storage.observations(flat), storage.read("action", flat), done))
         observation, action, done = tree_map(lambda tensor: tensor.unflatten(0, steps.shape), stored)
-        history = History(observation, action, done, sampler.for_learner(storage.carried(steps[0])))
+        history = SequenceBatch(observation, action, done, sampler.squeeze_agents(storage.hidden_state(steps[0])))
         last = further.view(self.length, -1) + torch.arange(self.length, device=further.device)[:, None]
 
         weight = batch.weight
-        if storage.num_agents == 1 and (valid := sampler.for_learner(storage.valid(learned))) is not None:
+        if storage.num_agents == 1 and (valid := sampler.squeeze_agents(storage.valid(learned))) is not None:
             weight = weight * valid / valid.float().mean().clamp(min=1 / len(valid))
             history = history._replace(valid=valid)
-        now: dict[str, Any] = {HISTORY: history}
-        then: dict[str, Any] = {HISTORY: history._replace(last=last)}
-        return batch._replace(
-            observation=batch.observation | now, next_observation=batch.next_observation | then, weight=weight
-        )
+        observation: dict[str, Any] = {**batch.observation, HISTORY: history}
+        next_observation: dict[str, Any] = {**batch.next_observation, HISTORY: history._replace(last=last)}
+        return batch._replace(observation=observation, next_observation=next_observation, weight=weight)
 
     def _steps(self, indices: Tensor) -> Tensor:
         """Return the sequences' indices, [span, sequences]. No sequence begins before its env's oldest step."""
@@ -68,6 +68,6 @@ class SequenceSampler:
 
     def priorities(self, error: Tensor, batch: Transitions) -> Tensor:
         """Return η max|δ| + (1 − η) mean|δ| for each sequence, from the errors δ of its transitions."""
-        is_real = (batch.weight > 0).view(self.length, -1)
-        size = error.view(self.length, -1).abs() * is_real
-        return MAX_SHARE * size.amax(0) + (1 - MAX_SHARE) * size.sum(0) / is_real.sum(0).clamp(min=1)
+        is_valid = (batch.weight > 0).view(self.length, -1)
+        magnitude = error.view(self.length, -1).abs() * is_valid
+        return MAX_SHARE * magnitude.amax(0) + (1 - MAX_SHARE) * magnitude.sum(0) / is_valid.sum(0).clamp(min=1)

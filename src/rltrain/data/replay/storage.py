@@ -27,12 +27,14 @@ MPS_MAX_BYTES = 2**31
 
 # These column names are stored in checkpoints. The first two are prefixes.
 INFO = "info."
+HIDDEN_STATE = "carried."
+CONTINUES_EPISODE = "follows"  # whether a step belongs to the same episode as its env's previous step
 
 # A storage lives either on the learning device, whichever that is, or apart from it in main memory.
 Placement = Literal["device", "host"]
 
 
-class Layout:
+class StorageLayout:
     """Describes the columns of a storage, and so its size, before anything is allocated.
 
     `fields` are the observation fields to keep (by default, all). A `lossless` storage has room for `size` steps even
@@ -46,10 +48,10 @@ class Layout:
         num_envs: int,
         fields: Mapping[str, Field] | None = None,
         lossless: bool = False,
-        carried: Mapping[str, int] | None = None,
+        state_sizes: Mapping[str, int] | None = None,
     ) -> None:
         self.fields = spaces.fields if fields is None else fields
-        self.carried = carried or {}
+        self.state_sizes = state_sizes or {}
         self.num_envs = num_envs
         self.num_agents = agents = spaces.num_agents
         self.capacity = size // num_envs * num_envs
@@ -60,11 +62,11 @@ class Layout:
             "action": ((agents, spaces.action_size), torch_type(spaces.action_field.dtype)),
             "reward": ((agents,), torch.float32),
             "terminated": ((agents,), torch.bool),
-            "follows": ((), torch.bool),  # whether the step continues the episode of its env's previous one
+            CONTINUES_EPISODE: ((), torch.bool),
         }
-        if carried and spaces.has_idle_steps:  # a sampled sequence cannot skip idle steps, so it has to mask them
+        if state_sizes and spaces.has_idle_steps:  # a sampled sequence cannot skip idle steps, so it has to mask them
             self.steps["valid"] = ((agents,), torch.bool)
-        self.steps |= {f"carried.{name}": ((agents, size), torch.float32) for name, size in self.carried.items()}
+        self.steps |= {HIDDEN_STATE + name: ((agents, size), torch.float32) for name, size in self.state_sizes.items()}
         self.images: dict[str, tuple[Columns, int]] = {}
         image_fields = {part.field for part in spaces.images}
         for name, (shape, dtype) in self.fields.items():
@@ -102,15 +104,18 @@ class Storage:
     on `learning_device`. To load a checkpoint, pass that checkpoint's `placement`.
     """
 
-    def __init__(self, layout: Layout, learning_device: torch.device, placement: Placement | None = None) -> None:
+    def __init__(
+        self, layout: StorageLayout, learning_device: torch.device, placement: Placement | None = None
+    ) -> None:
         self.num_envs = layout.num_envs
         self.num_agents = layout.num_agents
         self.capacity = layout.capacity
-        self.carried_names = list(layout.carried)
+        self.state_names = list(layout.state_sizes)
         self.fields = list(layout.fields)
         self.learning_device = learning_device
         self.device = layout.choose_device(learning_device, placement)
         self.steps = Ring(self.capacity, layout.steps, self.device)
+        self.validity_column = "valid" if "valid" in layout.steps else "alive"  # without either, every step is valid
         self.frames = {
             name: Frames(layout.frame_capacity, columns, stack, self.num_envs * layout.num_agents, self.device)
             for name, (columns, stack) in layout.images.items()
@@ -141,8 +146,8 @@ class Storage:
         rows |= {INFO + name: column for name, column in rollout.info.items()}
         if rollout.valid is not None and "valid" in self.steps.columns:
             rows["valid"] = rollout.valid
-        for name in self.carried_names:
-            rows[f"carried.{name}"] = torch.stack([state[name] for state in rollout.states])
+        for name in self.state_names:
+            rows[HIDDEN_STATE + name] = torch.stack([state[name] for state in rollout.states])
         for name in self.fields:
             if name in self.frames:
                 rows[name] = self._add_frames(name, rollout)
@@ -150,7 +155,7 @@ class Storage:
                 rows[name] = rollout.observation[name]
                 rows[f"next_{name}"] = rollout.next_observation[name]
         rows = {name: column.flatten(0, 1) for name, column in rows.items()}
-        rows["follows"] = torch.cat([self.continuing, continuing[:-1].flatten()])
+        rows[CONTINUES_EPISODE] = torch.cat([self.continuing, continuing[:-1].flatten()])
         self.continuing = continuing[-1]
         self.steps.append(rows)
         self.newest.fill_(self.written - 1)
@@ -162,17 +167,16 @@ class Storage:
     def _add_frames(self, name: str, rollout: Rollout) -> Tensor:
         """Store an image field's new frames, and return every frame's index: [steps, envs, agents, 2 × stack]."""
         frames = self.frames[name]
-        images = (host_copy(each[name]).flatten(1, 2) for each in (rollout.observation, rollout.next_observation))
+        images = (host_copy(side[name]).flatten(1, 2) for side in (rollout.observation, rollout.next_observation))
         by_step, new = zip(*(frames.number(*pair) for pair in zip(*images)))
         numbers = np.stack(by_step)
         rows = self.written // self.num_envs + np.arange(len(numbers))
         self.oldest_frame[name].put(rows, numbers.min((1, 2)), "wrap")
-        *arrived, own = all_to_device(
-            [*({"frame": each} for each in new), {name: numbers % frames.capacity}], self.device
-        )
-        for each in arrived:
-            frames.append(each)
-        return own[name].unflatten(1, (self.num_envs, -1))
+        new_rows = [{"frame": new_frames} for new_frames in new]
+        *new_on_device, indices = all_to_device([*new_rows, {name: numbers % frames.capacity}], self.device)
+        for row in new_on_device:
+            frames.append(row)
+        return indices[name].unflatten(1, (self.num_envs, -1))
 
     def _lost_a_frame(self, number: int) -> bool:
         row = number % self.capacity // self.num_envs
@@ -192,8 +196,7 @@ class Storage:
 
     def valid(self, indices: Tensor) -> Tensor | None:
         """Return which of these steps are valid transitions, as [batch, agents], or None if all of them are."""
-        name = next((name for name in ("valid", "alive") if name in self.steps.columns), None)
-        return None if name is None else self.read(name, indices)
+        return self.read(self.validity_column, indices) if self.validity_column in self.steps.columns else None
 
     def gather(self, indices: Tensor) -> Steps:
         """Return the steps at `indices`, which has two axes."""
@@ -209,27 +212,24 @@ class Storage:
         names = sorted(name for name in self.steps.columns if name.startswith(INFO))
         return {name.removeprefix(INFO): self.read(name, indices) for name in names}
 
-    def carried(self, indices: Tensor) -> Tensors:
+    def hidden_state(self, indices: Tensor) -> Tensors:
         """Return the actor's hidden state before these steps, as [batch, agents, size]."""
-        return {name: self.read(f"carried.{name}", indices) for name in self.carried_names}
+        return {name: self.read(HIDDEN_STATE + name, indices) for name in self.state_names}
 
-    def observations(self, indices: Tensor) -> Tensors:
-        """[batch, agents, ...]"""
-        return self._observations(indices, is_next=False)
-
-    def next_observations(self, indices: Tensor) -> Tensors:
-        """[batch, agents, ...]"""
-        return self._observations(indices, is_next=True)
-
-    def _observations(self, indices: Tensor, is_next: bool) -> Tensors:
-        found = {}
+    def observations(self, indices: Tensor, is_next: bool = False) -> Tensors:
+        """Return the observations before these steps, or after them if `is_next`, as [batch, agents, ...]."""
+        fields = {}
         for name in self.fields:
             if name in self.frames:
-                both = self.steps.columns[name].index_select(0, indices).chunk(2, dim=-1)
-                found[name] = send(self.frames[name].read(both[is_next]).flatten(2, 3), self.learning_device)
+                before, after = self.steps.columns[name].index_select(0, indices).chunk(2, dim=-1)
+                frames = self.frames[name].read(after if is_next else before)
+                fields[name] = send(frames.flatten(2, 3), self.learning_device)
             else:
-                found[name] = self.read(f"next_{name}" if is_next else name, indices)
-        return found
+                fields[name] = self.read(f"next_{name}" if is_next else name, indices)
+        return fields
+
+    def next_observations(self, indices: Tensor) -> Tensors:
+        return self.observations(indices, is_next=True)
 
     def _rings(self) -> dict[str, Ring]:
         return {"steps": self.steps, **self.frames}

@@ -100,7 +100,7 @@ def _judge_resets(envs: BatchedEnvs, pauses: bool) -> Iterator[Finding]:
     if envs.simulator.mode is AutoresetMode.SAME_STEP and pauses:
         remedy = "If that step only resets, give it metadata = {'autoreset_mode': 'NextStep'}."
         yield Finding("resets", "warning", f"the step after an ending never pays. {remedy}")
-    if envs.lost_a_final:
+    if envs.lost_final_observation:
         yield Finding("final observation", "warning", "lost at a time limit. Put them in info['final_obs'].")
     else:
         yield Finding("final observation", "ok", "none was lost")

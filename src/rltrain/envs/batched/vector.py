@@ -75,19 +75,19 @@ class BatchedEnvs(VectorEnv):
         self.progress_methods = simulator.methods("set_progress")
         self.progress: tuple[int, int] | None = None
         self.latest_info: Mapping[str, Any] = {}
-        self.lost_a_final = torch.zeros((), dtype=torch.bool, device=simulator.device)
+        self.lost_final_observation = torch.zeros((), dtype=torch.bool, device=simulator.device)
         self.has_warned = factory.evaluating
         self.keeps_history = has_state(simulator) and factory.replay_actions
         self.actions: list[Tensor] = []
         self.progress_calls: dict[int, tuple[int, int]] = {}  # keyed by the number of actions before the call
         self.calls = CallLog(factory.replay_actions)
-        self.state_when_new = read_state(simulator.env) if factory.evaluating and has_state(simulator) else None
+        self.initial_state = read_state(simulator.env) if factory.evaluating and has_state(simulator) else None
 
     def reset(self, seed: int) -> Any:
         with guarded():
-            if self.state_when_new:  # so that no evaluation depends on an earlier one
-                write_state(self.simulator.env, self.state_when_new)
-                self._tell_progress(self.progress)
+            if self.initial_state:  # so that no evaluation depends on an earlier one
+                write_state(self.simulator.env, self.initial_state)
+                self._apply_progress(self.progress)
             self._begin_episodes(derive_env_seed(seed))
             self.tally.steps.clear()
             self._begin_history()
@@ -97,57 +97,59 @@ class BatchedEnvs(VectorEnv):
         self.seed = seed
         self.fields = self._read(*self.simulator.reset(seed))
         self.is_idle = torch.zeros(self.num_envs, dtype=torch.bool, device=self.simulator.device)
-        self.tally.begin(were_reset=self.simulator.can_reset or bool(self.state_when_new))
+        self.tally.begin(were_reset=self.simulator.can_reset or bool(self.initial_state))
 
     def _read(self, observation: Any, info: Mapping[str, Any]) -> Fields:
         return self.codec.read(observation, with_mask(info, self.mask_methods))
 
     def _observation(self) -> Any:
-        return self._hand_over(self.fields)
+        return self._to_step_arrays(self.fields)
 
-    def _hand_over(self, fields: Fields) -> Any:
+    def _to_step_arrays(self, fields: Fields) -> Any:
         return {name: field.numpy() for name, field in fields.items()} if self.is_on_host else fields
 
     def step(self, actions: Any) -> Step:
         with guarded():
             if self.keeps_history and len(self.actions) >= REPLAYED_STEPS:
                 self._begin_history()
-            is_real = ~self.is_idle if self.spaces.has_idle_steps else None
-            outcome, next_fields, info = self._advance(to_tensor(actions, self.simulator.device)[:, 0], is_real)
+            is_valid = ~self.is_idle if self.spaces.has_idle_steps else None
+            outcome, next_fields, info = self._advance(to_tensor(actions, self.simulator.device)[:, 0], is_valid)
             if self.factory.evaluating and not self.is_on_host:  # in training, the collector checks whole rollouts
                 self.codec.check_finite(self.fields | {"reward": outcome.reward})
             if self.tally.needs_reset():
                 self._begin_episodes(derive_env_seed(self.seed))
                 outcome = outcome._replace(truncated=~outcome.terminated)
         columns = {"reward": outcome.reward.float(), "terminated": outcome.terminated, "truncated": outcome.truncated}
-        if is_real is not None:
-            columns |= {"valid": is_real, "terminated": outcome.terminated | ~is_real}
+        if is_valid is not None:
+            columns |= {"valid": is_valid, "terminated": outcome.terminated | ~is_valid}
         return Step(
             observation=self._observation(),
-            next_observation=self._hand_over(next_fields),
-            info=self._hand_over({key: column[:, None] for key, column in info.items()}),
+            next_observation=self._to_step_arrays(next_fields),
+            info=self._to_step_arrays({key: column[:, None] for key, column in info.items()}),
             episodes=[],
-            **self._hand_over({name: column[:, None] for name, column in columns.items()}),
+            **self._to_step_arrays({name: column[:, None] for name, column in columns.items()}),
         )
 
-    def _advance(self, actions: Tensor, is_real: Tensor | None) -> tuple[Outcome, Fields, Fields]:
+    def _advance(self, actions: Tensor, is_valid: Tensor | None) -> tuple[Outcome, Fields, Fields]:
         """Step the simulator. Return its result, the observations before any reset, and the requested info columns."""
         simulator = self.simulator
         if self.keeps_history:
             self.actions.append(actions)
         outcome = simulator.step(self.codec.action(actions))
-        if is_real is not None:
-            outcome = self._without_idle_rows(outcome, is_real)
+        if is_valid is not None:
+            outcome = self._without_idle_rows(outcome, is_valid)
         done = outcome.terminated | outcome.truncated
         fields = next_fields = self._read(outcome.observation, outcome.info)
 
         # Read the info before any reset, which may overwrite it.
         self.latest_info = outcome.info
-        self.tally.add(outcome.reward, done, is_real, outcome.info)
+        self.tally.add(outcome.reward, done, is_valid, outcome.info)
         self.log.add(outcome.info)
         columns = {key: info_column(outcome.info, key, done) for key in self.factory.info_keys}
-        nothing = self.tally.no_success
-        info = {key: (nothing if each is None else each).to(torch.float32, copy=True) for key, each in columns.items()}
+        missing = self.tally.no_success
+        info = {
+            key: (missing if column is None else column).to(torch.float32, copy=True) for key, column in columns.items()
+        }
         if self.goals:
             info |= self.goals.columns(outcome.info, done)
 
@@ -163,18 +165,18 @@ class BatchedEnvs(VectorEnv):
         self.fields = fields
         return outcome, next_fields, info
 
-    def _without_idle_rows(self, outcome: Outcome, is_real: Tensor) -> Outcome:
+    def _without_idle_rows(self, outcome: Outcome, is_valid: Tensor) -> Outcome:
         if self.simulator.declared_mode is None:
             acted = (outcome.reward != 0) | outcome.terminated | outcome.truncated
-            if "final_obs" in outcome.info or (acted & ~is_real).any():
+            if "final_obs" in outcome.info or (acted & ~is_valid).any():
                 raise InputError(
                     "the simulator declares no autoreset mode, and does not reset on the next step, which is "
                     "Gymnasium's default. Give it metadata = {'autoreset_mode': 'SameStep'}, or 'Disabled'."
                 )
         return outcome._replace(
-            reward=outcome.reward.masked_fill(~is_real, 0),
-            terminated=outcome.terminated & is_real,
-            truncated=outcome.truncated & is_real,
+            reward=outcome.reward.masked_fill(~is_valid, 0),
+            terminated=outcome.terminated & is_valid,
+            truncated=outcome.truncated & is_valid,
         )
 
     def _final_fields(self, outcome: Outcome, done: Tensor, fields: Fields) -> Fields:
@@ -182,12 +184,12 @@ class BatchedEnvs(VectorEnv):
         final = outcome.info.get("final_obs", outcome.info.get("final_observation"))
         if final is not None:
             return self.codec.read_final(final, outcome.info, done, fields)
-        self.lost_a_final = self.lost_a_final | (outcome.truncated & ~outcome.terminated).any()
+        self.lost_final_observation = self.lost_final_observation | (outcome.truncated & ~outcome.terminated).any()
         return self.fields
 
     def take_episodes(self) -> list[Episode]:
         self.simulator.faults.raise_any()
-        if not self.has_warned and self.lost_a_final:
+        if not self.has_warned and self.lost_final_observation:
             self.has_warned = True
             log.warning(
                 "the simulator keeps no final observation, so an episode that runs out of time bootstraps from the "
@@ -205,10 +207,10 @@ class BatchedEnvs(VectorEnv):
         if self.progress_methods:
             self.progress_calls[len(self.actions)] = step, total_steps
             with guarded():
-                self._tell_progress((step, total_steps))
+                self._apply_progress((step, total_steps))
         return bool(self.progress_methods)
 
-    def _tell_progress(self, progress: tuple[int, int] | None) -> None:
+    def _apply_progress(self, progress: tuple[int, int] | None) -> None:
         self.progress = progress
         for method in self.progress_methods if progress else ():
             method(*progress or ())
@@ -245,35 +247,35 @@ class BatchedEnvs(VectorEnv):
             if not self.keeps_history:
                 return [saved]
             history = {"start": self.start, "actions": self.actions, "progress_calls": self.progress_calls}
-            found = {"returns": self.tally.running[0], "fingerprint": fingerprint(self.simulator.env)}
-        return [saved | history | found]
+            checks = {"returns": self.tally.running[0], "fingerprint": fingerprint(self.simulator.env)}
+        return [saved | history | checks]
 
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
-        (own,) = saved
-        if "start" not in own or not self.keeps_history:
+        (entry,) = saved
+        if "start" not in entry or not self.keeps_history:
             return Restored(None, NO_STATE if self.factory.replay_actions else "env.replay_actions is false")
         device = self.simulator.device
-        start = own["start"]
+        start = entry["start"]
         with guarded():
-            self.calls.repeat_earlier(own, self.simulator.make)
-            self._tell_progress(start["progress"])
+            self.calls.repeat_earlier(entry, self.simulator.make)
+            self._apply_progress(start["progress"])
             write_state(self.simulator.env, start["state"])
             set_states(start["global_streams"])
             self.fields = {name: field.to(device) for name, field in start["fields"].items()}
             self.is_idle = start["is_idle"].to(device)
             self.tally.load(start["tally"])
             self._begin_history()
-            for number, actions in enumerate([*own["actions"], None]):
-                for call in calls_at(own, number):
+            for number, actions in enumerate([*entry["actions"], None]):
+                for call in calls_at(entry, number):
                     self.call_all(call)
                 if actions is not None:
-                    if number in own["progress_calls"]:
-                        self.set_progress(*own["progress_calls"][number])
+                    if number in entry["progress_calls"]:
+                        self.set_progress(*entry["progress_calls"][number])
                     self.step(actions[:, None])
             self.tally.take()
             self.log.take()
-            write_state(self.simulator.env, own["state"])
-            return Restored(self._observation(), self._difference_from(own))
+            write_state(self.simulator.env, entry["state"])
+            return Restored(self._observation(), self._difference_from(entry))
 
     def _difference_from(self, saved: dict[str, Any]) -> str | None:
         if name := first_difference(saved["fingerprint"], fingerprint(self.simulator.env)):
@@ -283,9 +285,9 @@ class BatchedEnvs(VectorEnv):
 
     def restore_lasting_state(self, saved: list[dict[str, Any]]) -> None:
         with guarded():
-            for own in saved:
-                self.calls.repeat_all(own, self.simulator.make)
-                write_state(self.simulator.env, own["state"])
+            for entry in saved:
+                self.calls.repeat_all(entry, self.simulator.make)
+                write_state(self.simulator.env, entry["state"])
 
     def close(self) -> None:
         close(self.simulator.env)
