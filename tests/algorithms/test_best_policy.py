@@ -61,7 +61,7 @@ class Copy(gym.Env):
         slow("algo=ppo total_steps=6e4 env.kwargs.wait=100"),
     ],
 )
-def test_it_takes_the_gamble_that_pays_more(line):
+def test_the_risky_action_with_the_higher_mean_is_learned(line):
     train(f"{line} {HERE}Lottery network.hidden=[16] run_dir=r")
     assert rltrain.load("r").act(np.float32([1]), deterministic=True) == 1
 
@@ -108,7 +108,7 @@ class FarPrize(Drift):
 
 
 @pytest.mark.parametrize("algo", ["dqn", "c51"])
-def test_what_only_hindsight_pays_sets_the_scale_of_values(algo):
+def test_relabelled_rewards_set_the_reward_scale(algo):
     parts = Parts(f"algo={algo} {HERE}FarPrize algo.her=true algo.warmup_steps=16 algo.gamma=0.5 network.hidden=[4]")
     parts.iterate(16)
     if algo == "dqn":

@@ -175,7 +175,7 @@ def other_value(value, key, folder):
 
 
 @pytest.mark.parametrize(("name", "key", "tries_callback"), list(cases()))
-def test_another_value_is_refused_with_the_reason_or_is_used(name, key, tries_callback, kept):
+def test_a_key_changed_on_resume_is_either_used_or_refused_with_a_reason(name, key, tries_callback, kept):
     algo = ALGORITHMS[name]
     value, detail = REFUSED.get(key) or USED[key]
     is_refused = key in REFUSED or (key == "demonstrations" and algo.is_offline)

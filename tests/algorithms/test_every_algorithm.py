@@ -30,7 +30,7 @@ def small(case):
     return f"{line} {options} network.hidden=[8]"
 
 
-def test_each_has_a_place_in_the_manual():
+def test_every_algorithm_is_in_the_manual():
     manual = (ROOT / "docs" / "reference" / "algorithms.md").read_text()
     assert [name for name in ALGORITHMS if f"`{name}`" not in manual] == []
 
@@ -158,6 +158,6 @@ def test_it_loads_and_exports(case, writes_onnx, cli):
         ("algo=crossq env=Pendulum algo.critic_hidden=[60000,60000]", "algo.critic_hidden=[60000, 60000] has more"),
     ],
 )
-def test_what_it_cannot_take_is_refused(line, message, cli):
+def test_spaces_that_an_algorithm_does_not_support_are_refused(line, message, cli):
     result = cli(f"{line} env.backend=sync total_steps=1")
     assert result.code == 2 and message in " ".join(result.err.split())

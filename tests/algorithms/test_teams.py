@@ -70,7 +70,7 @@ def test_a_team_value_goes_on_after_an_agent_leaves(critic):
     assert_close(samples.target[2], 0.5 + 0.99 * samples.value[3])
 
 
-def test_a_loaded_agent_that_joins_late_starts_with_no_memory():
+def test_a_loaded_agent_that_joins_late_starts_with_a_zero_hidden_state():
     train(f"{SMALL['ippo']} env=toy_envs:Leavers env.kwargs.continuous=true network=gru total_steps=16 run_dir=r")
     policy, both = rltrain.load("r"), {"a": np.ones(3), "b": np.ones(5)}
     fresh = policy.act(both)["b"]

@@ -29,12 +29,12 @@ def test_it_exports(cli):
     assert cli("export r trust=true").code == 0
 
 
-def test_whatever_it_keeps_is_saved_with_no_extra_code(capsys):
+def test_a_users_algorithm_has_its_attributes_saved_with_no_extra_code(capsys):
     assert_resumes_exactly(f"{PPO} algo.kind=own_code:Hoarder", capsys, total=112, saved=64, killed=80)
     assert rltrain.load("killed", trust=True)._algorithm.updates == 7
 
 
-def test_one_from_replay_is_written_from_its_base_and_its_yaml():
+def test_an_off_policy_algorithm_needs_only_its_base_and_its_yaml():
     Path("algo").mkdir()
     Path("algo/plain.yaml").write_text("defaults: [_off_policy, _self_]\nname: plain\nkind: own_code:PlainQ\nlr: 0.02")
     line = "algo=plain env=toy_envs:Recall env.kwargs.length=1 algo.warmup_steps=50 algo.batch_size=16 total_steps=250"
@@ -68,7 +68,7 @@ def test_a_python_counter_in_a_loss_turns_training_eager_and_is_named(only_traci
 
 
 @pytest.mark.parametrize("kind", ["Aux", "Hoarder"])
-def test_a_right_one_stays_compiled(kind, only_tracing):
+def test_an_algorithm_that_follows_the_rules_stays_compiled(kind, only_tracing):
     parts = Parts(f"{PPO} algo.kind=own_code:{kind} compile=true")
     parts.iterate(3)
     assert parts.algorithm.context.compiler.failure is None and parts.algorithm.context.compiler.builder.count == 2
@@ -96,7 +96,7 @@ def test_a_resume_is_eager_wherever_the_unbroken_run_is(kind, stop):
         ("algo.kind=__main__:Mine", "defined in the script or notebook"),
     ],
 )
-def test_mistakes_are_named(line, message, cli):
+def test_mistakes_in_a_users_algorithm_get_a_clear_error(line, message, cli):
     result = cli(f"{QUICK} {line}")
     assert result.code == 2 and message in result.err
 

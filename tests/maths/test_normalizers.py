@@ -62,7 +62,7 @@ def test_rare_values_stay_apart_within_the_limit():
     assert ((values[:2, 0] - moments.mean) * moments.inverse_std()).tolist() == pytest.approx([5, 10], abs=0.01)
 
 
-def test_a_rare_prize_lowers_the_scale_and_is_not_clipped():
+def test_a_rare_large_reward_lowers_the_scale_and_is_not_clipped():
     normalizer = RewardNormalizer(1, 1, gamma=0.9, clip=10)
     reward = torch.zeros(10_000, 1, 1)
     reward[:2, 0, 0] = torch.tensor([1.0, 50])

@@ -7,7 +7,7 @@ from torch import tensor
 from rltrain.maths.trees import collect_leaves, copy_into, with_leaves, zero_where
 
 
-def test_leaves_come_out_and_go_back_in_one_order():
+def test_leaves_are_collected_and_put_back_in_the_same_order():
     tree = {"b": tensor(1), "a": (tensor(2), None, {"c": tensor(3)})}
     leaves = collect_leaves(tree, [])
     assert leaves == [1, 2, 3]

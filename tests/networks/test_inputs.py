@@ -20,7 +20,7 @@ CUE = np.ones(1, np.float32)
 
 
 @pytest.mark.parametrize(("keys", "explained"), [("", 1), ("network.critic_keys=[policy]", 0)])
-def test_a_critic_explains_a_coin_only_if_it_sees_it(keys, explained):
+def test_a_critic_predicts_a_privileged_coin_only_if_it_reads_that_key(keys, explained):
     line = "algo=ppo algo.horizon=16 algo.epochs=4 algo.lr=1e-2 network.hidden=[16] total_steps=1536 preset=plain"
     train(f"{line} {COIN} {keys} run_dir=r")
     assert rows("r")[-1]["train/explained_variance"] == pytest.approx(explained, abs=0.08)
@@ -36,7 +36,7 @@ def test_a_critic_explains_a_coin_only_if_it_sees_it(keys, explained):
         ("dqn", ""),
     ],
 )
-def test_the_coin_moves_no_action_and_a_loaded_policy_does_without_it(algo, line):
+def test_a_privileged_key_changes_no_action_and_a_loaded_policy_does_not_need_it(algo, line):
     train(f"{SMALL[algo]} {COIN} {line} total_steps=48 run_dir=r")
     env = Coin(picture="picture" in line)
     actions = [rltrain.load("r").act(seen) for seen in (env.see(1, 1), env.see(1, -1), {"policy": CUE})]

@@ -5,6 +5,7 @@ import torch
 from torch import nn, tensor
 from torch.testing import assert_close
 
+from rltrain.networks.encoders import PlainCNN
 from rltrain.networks.layers import Conv, Linear, NoisyLinear
 from rltrain.networks.recurrent import RecurrentCore
 from rltrain.networks.settings import MemorySettings
@@ -23,7 +24,7 @@ def test_noisy_layer_is_factorised():
 
 
 @pytest.mark.parametrize(("cell", "torchs"), [("gru", nn.GRU), ("lstm", nn.LSTM)])
-def test_memory_equals_torchs(cell, torchs):
+def test_the_recurrent_core_equals_torchs(cell, torchs):
     ours = RecurrentCore(3, MemorySettings(cell=cell, size=4, action_embedding=0, sequence_length=1, burn_in=0), 1)
     theirs, x = torchs(3, 4), torch.randn(6, 2, 3)
     for parameter, source in zip(ours.parameters(), ("weight_ih", "bias_ih", "weight_hh", "bias_hh")):
@@ -44,3 +45,11 @@ def test_a_strided_convolution_and_its_gradient_equal_torchs(dtype, kernel, stri
     torch.testing.assert_close(found, expected)
     gradients = [torch.autograd.grad(each.square().mean(), layer.weight) for each in (found, expected)]
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    ("side", "small", "size"), [(36, False, 64), (84, False, 64 * 7 * 7), (7, True, 32 * 3 * 3), (4, True, 32 * 4 * 4)]
+)
+def test_only_the_small_cnn_pads_and_only_a_tiny_grid(side, small, size):
+    cnn = PlainCNN((3, side, side), copies=1, gain=None, small=small)
+    assert cnn.size == size == cnn(torch.zeros(1, 3, side, side), 1.0).numel()

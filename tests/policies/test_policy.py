@@ -14,7 +14,7 @@ def policy_of(line):
     return rltrain.load(train(f"{line} total_steps=32 eval.episodes=0")["run_dir"])
 
 
-def test_a_batch_gets_the_actions_that_its_rows_would_and_forgets_by_row():
+def test_act_batch_equals_act_on_each_row_and_resets_by_row():
     policy = policy_of(f"{SMALL['ppo']} env=Pendulum preset=plain network=gru")
     seen = np.random.default_rng(0).uniform(-1, 1, (3, 2, 3)).astype(np.float32)
 

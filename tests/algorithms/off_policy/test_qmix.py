@@ -35,5 +35,5 @@ def test_the_mixer_reads_the_envs_state_or_else_all_observations_and_rises_with_
     assert not mixer.bias.bias.equal(before) and parts.algorithm.target_mixer.bias.bias.equal(before)
 
 
-def test_it_finds_the_better_game():
+def test_qmix_finds_the_better_game():
     assert train(f"algo=qmix preset=plain {TWO_STEP}")["eval_return"] == 8

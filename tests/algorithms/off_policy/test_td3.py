@@ -59,7 +59,7 @@ def test_the_critics_loss_with_every_term():
     assert outputs["error"].tolist() == approx([(abs(first) + abs(second)) / 2 for first, second in errors], rel=1e-5)
 
 
-def test_the_actor_climbs_the_first_online_critic():
+def test_the_actor_maximises_the_first_online_critic():
     td3 = linear("td3", LINE)
     set_layer(td3.actor.output, 1, 0)
     set_layer(td3.critics.mlp.output, [[[0.0, 2]], [[0, -7]]], [[3.0], [0]])
@@ -69,7 +69,7 @@ def test_the_actor_climbs_the_first_online_critic():
 
 
 @pytest.mark.parametrize(("coef", "slope"), [(0, 0), (0.1, 0.1 * 2 * (20 - 2.5))])
-def test_only_a_penalty_brings_a_saturated_actor_back(coef, slope):
+def test_only_the_bounds_penalty_recovers_a_saturated_actor(coef, slope):
     td3 = linear("td3", LINE, bounds_coef=coef)
     set_layer(td3.actor.output, 0, 20)
     set_layer(td3.critics.mlp.output, [[[0.0, -2]], [[0, -2]]], [[0.0], [0]])

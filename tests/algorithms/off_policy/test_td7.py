@@ -106,7 +106,7 @@ def test_later_a_policy_must_pass_several_episodes_against_a_record_that_is_ease
     assert found == [(2, 0), (2, 0), (6, 2), (8, 2), (10, 2), (10, 2)]
 
 
-def test_an_endless_episode_does_not_put_learning_off_for_ever(monkeypatch):
+def test_an_endless_episode_does_not_postpone_learning_for_ever(monkeypatch):
     monkeypatch.setattr("rltrain.algorithms.off_policy.td7.LONGEST_EPISODE", 4)
     assert assessed([1, 1, 1, 1], ends=False)[1] == [(0, 0), (4, 0), (4, 0), (8, 4)]
 

@@ -44,7 +44,7 @@ def test_the_team_has_one_error_from_the_sum_of_its_present_agents_values():
     assert error(alive=(False, True), next_alive=(False, True)) == -2 - (1 + 0.5 * 16)
 
 
-def test_a_teams_transition_has_its_mean_reward_and_goes_on_while_any_agent_does():
+def test_a_teams_transition_has_its_mean_reward_and_continues_while_any_agent_does():
     parts = Parts("algo=vdn env=toy_envs:Leavers algo.gamma=0.5 algo.n_step=2 algo.warmup_steps=0 algo.batch_size=2")
     vdn = parts.algorithm
     vdn.replay.add(rollout := parts.collect(4))
@@ -60,5 +60,5 @@ def test_agents_that_see_the_same_can_act_apart():
     assert not first.equal(second)
 
 
-def test_a_sum_cannot_see_the_better_game():
+def test_vdn_cannot_represent_the_better_game():
     assert train(f"algo=vdn {TWO_STEP}")["eval_return"] == 7

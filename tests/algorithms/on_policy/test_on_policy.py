@@ -53,7 +53,7 @@ def test_observation_statistics_move_only_after_the_update_once_there_are_any():
     assert counts == [16, 16, 32]
 
 
-def test_rewards_are_divided_by_the_spread_of_the_running_return():
+def test_rewards_are_divided_by_the_standard_deviation_of_the_running_return():
     parts = Parts("algo=a2c env=toy_envs:Counter wrappers=mujoco env.num_envs=1 algo.horizon=2 algo.gamma=0.5")
     parts.iterate(3)
     expected = 1 / torch.tensor([1, 1.5, 1.75] * 2).std(correction=0)
@@ -98,7 +98,7 @@ def test_it_learns_to_answer_a_cue(line):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("network", "solves"), [("gru", True), slow("lstm", True), ("mlp", False)])
-def test_only_memory_solves_recall(network, solves):
+def test_only_a_recurrent_network_solves_the_recall_task(network, solves):
     line = f"env=toy_envs:Recall network={network} algo.horizon=8 algo.epochs=4 algo.lr=3e-3 total_steps=3000"
     result = train(f"{line} eval.episodes=100")["eval_return"]
     assert result == 1 if solves else result < 0.7

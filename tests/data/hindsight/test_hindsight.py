@@ -35,7 +35,7 @@ def cases(*columns):
     "line",
     ["", "env.num_envs=3 algo.horizon=3 algo.buffer_size=21", "env.backend=async", "env=research_envs:TrailOneAtATime"],
 )
-def test_four_in_five_get_a_goal_that_their_own_episode_reached_then_or_later(line):
+def test_four_in_five_transitions_get_a_goal_from_later_in_their_episode(line):
     step, goal, reward, discount = drawn(line)
     is_new = goal != -1
     assert is_new.float().mean() == pytest.approx(0.8, abs=0.03)
@@ -44,7 +44,7 @@ def test_four_in_five_get_a_goal_that_their_own_episode_reached_then_or_later(li
     assert (reward[is_new & (step == 0)] == 0).float().mean() == pytest.approx(1 / 4, abs=0.06)
 
 
-def test_an_unfinished_episode_offers_what_it_has_reached_so_far():
+def test_goals_come_from_the_stored_part_of_an_unfinished_episode():
     step, goal, *_ = drawn("algo.her_goals=1", steps=2)
     assert cases(step, goal) == {(0, -1), (0, 1), (0, 2), (1, -1), (1, 2)}
     assert (goal == -1).float().mean() == pytest.approx(0.5, abs=0.03)
@@ -80,7 +80,7 @@ def test_a_new_goal_ends_an_episode_if_real_ones_do_and_a_fall_ends_it_whatever_
     assert cases(step[discount == 0], goal[discount == 0]) == ending
 
 
-def test_an_idle_step_offers_no_goal():
+def test_an_idle_step_is_never_a_goal():
     line = "env=simulators:vector env.backend=auto env.kwargs={env:research_envs:Trail,mode:NextStep} env.num_envs=2"
     step, goal, *_ = drawn(line, steps=15)
     assert cases(step, goal) == {(t, k) for t in range(4) for k in (-1, *range(t + 1, 5))}

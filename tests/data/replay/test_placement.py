@@ -29,7 +29,7 @@ def layout():
         (0.95, "device", "cpu"),
     ],
 )
-def test_it_goes_back_where_it_was_saved_from_while_there_is_room(share_of_free, saved, expected, layout, monkeypatch):
+def test_a_resumed_storage_keeps_its_placement_if_it_fits(share_of_free, saved, expected, layout, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (layout.bytes / share_of_free, 10**12))
     assert layout.choose_device(CUDA, saved).type == expected
 
@@ -50,7 +50,7 @@ def reasons_on_a_device(layout):
     return [[storage.why_inexact(state) for state in states] for storage in storages]
 
 
-def test_a_storage_that_has_moved_or_cannot_tell_says_so(layout):
+def test_a_changed_or_unknown_placement_is_reported_as_inexact(layout):
     unknown = "this checkpoint does not say whether the replay buffer was on the device"
     assert simulate(reasons_on_a_device, layout) == [
         [None, "the replay buffer was on the host, now on the device", unknown],

@@ -1,4 +1,4 @@
-"""Replay for networks with a memory."""
+"""Replay for recurrent networks."""
 
 import pytest
 import torch
@@ -103,7 +103,7 @@ def test_values_may_be_learned_rescaled():
         ("algo=dqn network=mlp", False),
     ],
 )
-def test_only_memory_solves_recall(line, solves):
+def test_only_a_recurrent_network_solves_the_recall_task(line, solves):
     memory = "network.memory={size:16,sequence_length:4,burn_in:3}" if solves else ""
     common = "env=toy_envs:Recall algo.lr=5e-3 algo.batch_size=64 algo.warmup_steps=400 algo.horizon=4"
     common += " algo.updates_per_step=0.25 total_steps=1400 eval.episodes=50"

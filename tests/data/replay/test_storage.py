@@ -146,7 +146,7 @@ class Chunks(dict):
 FILM = "algo=dqn env=toy_envs:Film wrappers.frame_stack.frames=2 network=mlp algo.buffer_size=100"
 
 
-def test_a_loaded_buffer_goes_on_as_the_saved_one_does():
+def test_a_loaded_buffer_continues_like_the_saved_one():
     parts, chunks = Parts(FILM), Chunks()
     saved, loaded = new_buffer(parts, 10, 1), new_buffer(parts, 10, 1)
     for _ in range(5):
@@ -190,7 +190,7 @@ def test_a_layout_counts_the_bytes_that_its_storage_takes_and_refuses_too_many(m
         layout.check_memory()
 
 
-def test_a_ring_wraps_and_comes_back_from_its_chunks():
+def test_a_ring_wraps_and_is_restored_from_its_chunks():
     first, second = (ring.Ring(5, {"x": ((2,), torch.int64)}, CPU) for _ in range(2))
     first.chunk_rows, chunks = 2, Chunks()
     for start, stop in ((0, 3), (3, 7), (7, 9)):

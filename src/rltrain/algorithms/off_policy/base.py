@@ -134,15 +134,8 @@ class OffPolicy(Algorithm):
         context = self.context
         storage = self.replay.storage
         if context.goals:
-            self.hindsight = HindsightSampler(
-                storage,
-                context.goals,
-                settings.her_goals,
-                settings.gamma,
-                settings.n_step,
-                self.normalize_relabelled,
-                self.random,
-            )
+            reward_options = settings.gamma, settings.n_step, self.normalize_relabelled
+            self.hindsight = HindsightSampler(storage, context.goals, settings.her_goals, *reward_options, self.random)
             self.replay.sampler_state = self.hindsight.state
             return self.hindsight
         transforms = self.extensions.reward_transforms
