@@ -54,9 +54,9 @@ class SequenceSampler:
         if storage.num_agents == 1 and (valid := sampler.squeeze_agents(storage.valid(learned))) is not None:
             weight = weight * valid / valid.float().mean().clamp(min=1 / len(valid))
             history = history._replace(valid=valid)
-        observation: dict[str, Any] = {**batch.observation, HISTORY: history}
-        next_observation: dict[str, Any] = {**batch.next_observation, HISTORY: history._replace(last=last)}
-        return batch._replace(observation=observation, next_observation=next_observation, weight=weight)
+        before: dict[str, Any] = {**batch.observation, HISTORY: history}
+        after: dict[str, Any] = {**batch.next_observation, HISTORY: history._replace(last=last)}
+        return batch._replace(observation=before, next_observation=after, weight=weight)
 
     def _steps(self, indices: Tensor) -> Tensor:
         """Return the sequences' indices, [span, sequences]. No sequence begins before its env's oldest step."""
