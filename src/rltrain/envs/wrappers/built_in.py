@@ -1,6 +1,7 @@
 """The built-in env wrappers."""
 
 import copy
+import math
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -9,15 +10,13 @@ import numpy as np
 from rltrain.errors import InputError
 from rltrain.spaces.observations import MASK_KEY
 
-# An info entry that ends the episode for the learner while the game goes on.
+# When this info entry is true, the learner sees a termination although the game continues.
 LIFE_LOST = "rltrain.life_lost"
 
-Result = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 class NoopStart(gym.Wrapper):
-    """Begins each episode with a random number of action 0."""
-
     def __init__(self, env: gym.Env, max_noops: int) -> None:
         super().__init__(env)
         self.max_noops = max_noops
@@ -32,7 +31,7 @@ class NoopStart(gym.Wrapper):
 
 
 class LastReward(gym.Wrapper):
-    """Shows the previous step's reward, or 0, as the key "last_reward". What is no Dict becomes one."""
+    """Adds the previous reward (0 after a reset) to the observation, which becomes a Dict if it is not one."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -41,28 +40,28 @@ class LastReward(gym.Wrapper):
         parts = dict(space.spaces) if isinstance(space, gym.spaces.Dict) else {"observation": space}
         self.observation_space = gym.spaces.Dict(parts | {"last_reward": gym.spaces.Box(-np.inf, np.inf, (1,))})
 
-    def _show(self, observation: Any, reward: Any) -> dict[str, Any]:
+    def _with_reward(self, observation: Any, reward: Any) -> dict[str, Any]:
         parts = observation if self.is_dict else {"observation": observation}
         return {**parts, "last_reward": np.array(reward, np.float32).reshape(1)}
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
-        return self._show(observation, 0), info
+        return self._with_reward(observation, 0), info
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._show(observation, reward), reward, terminated, truncated, info
+        return self._with_reward(observation, reward), reward, terminated, truncated, info
 
 
 class FrameSkip(gym.Wrapper):
-    """Repeats an action and sums the rewards. Atari draws some sprites on every other frame, hence `max_pool`."""
+    """Repeats an action and sums the rewards. `max_pool` is for Atari, which draws some sprites on alternate frames."""
 
     def __init__(self, env: gym.Env, frames: int, max_pool: bool) -> None:
         super().__init__(env)
         self.frames = frames
         self.max_pool = max_pool
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         total = 0.0
         observation = None
         for _ in range(self.frames):
@@ -77,6 +76,8 @@ class FrameSkip(gym.Wrapper):
 
 
 class GreyResize(gym.ObservationWrapper):
+    """Uses OpenCV's greyscale. Gymnasium's weights the colours differently, which would change a policy's input."""
+
     def __init__(self, env: gym.Env, size: int) -> None:
         import cv2
 
@@ -110,9 +111,9 @@ class LifeWatcher(gym.Wrapper):
 
 
 class LifeLoss(LifeWatcher):
-    """Tells the learner that an episode has ended when `info["lives"]` falls. The game is not reset."""
+    """Ends the episode for the learner when `info["lives"]` falls. The game is not reset."""
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, reward, terminated, truncated, info | {LIFE_LOST: self.lost_a_life(info)}
 
@@ -123,12 +124,12 @@ def fire_action(env: gym.Env) -> int | None:
 
 
 class FireReset(LifeWatcher):
-    """Presses FIRE, in games that have it, after a reset and as the first action of each further life."""
+    """Presses FIRE after a reset and as the first action of each new life, in games that have that action."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.fire = fire_action(env)
-        self.waiting = False
+        self.waiting = False  # for FIRE, after a lost life
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = super().reset(**kwargs)
@@ -137,40 +138,30 @@ class FireReset(LifeWatcher):
             observation, _, _, _, info = self.env.step(self.fire)
         return observation, info
 
-    def step(self, action: Any) -> Result:
+    def step(self, action: Any) -> StepResult:
         result = self.env.step(self.fire if self.waiting else action)
         self.waiting = self.lost_a_life(result[4]) and self.fire is not None
         return result
 
 
-class StickyActions(gym.Wrapper):
-    """Repeats the previous action instead of the chosen one with some probability (Machado et al. 2018)."""
-
-    def __init__(self, env: gym.Env, probability: float | None) -> None:
-        super().__init__(env)
-        # An Atari emulator does this itself: see `wrapper_stack.emulator_kwargs`.
-        self.probability = 0.0 if hasattr(env.unwrapped, "ale") else probability
-        self.previous: Any = None
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self.previous = None
-        return self.env.reset(**kwargs)
-
-    def step(self, action: Any) -> Result:
-        if self.previous is None or not self.probability or self.np_random.random() >= self.probability:
-            self.previous = action
-        return self.env.step(self.previous)
+def sticky_actions(env: gym.Env, probability: float | None) -> gym.Env:
+    # An Atari emulator repeats actions itself: see `emulator_kwargs`. Gymnasium's wrapper draws a random number even at
+    # probability 0, which would shift the env's random stream. An empty layer keeps the depths of saved state the same.
+    if not probability or hasattr(env.unwrapped, "ale"):
+        return gym.Wrapper(env)
+    return gym.wrappers.StickyAction(env, min(probability, math.nextafter(1, 0)))  # it refuses exactly 1
 
 
 def clip_reward(env: gym.Env, limit: float) -> gym.Env:
+    # Gymnasium's ClipReward is this with np.clip, which is several times slower on one number.
     return gym.wrappers.TransformReward(env, lambda reward: min(max(float(reward), -limit), limit))
 
 
 def frame_stack(env: gym.Env, frames: int) -> gym.Env:
-    seen = env.observation_space
-    env = gym.wrappers.TransformObservation(env, copy.deepcopy, seen)  # the env may reuse its arrays
+    single_space = env.observation_space
+    env = gym.wrappers.TransformObservation(env, copy.deepcopy, single_space)  # the env may reuse its arrays
     env = gym.wrappers.FrameStackObservation(env, frames, padding_type="zero")
-    if not isinstance(seen, gym.spaces.Dict) or MASK_KEY not in seen.spaces:
+    if not isinstance(single_space, gym.spaces.Dict) or MASK_KEY not in single_space.spaces:
         return env
     stacked: Any = env.observation_space
 
@@ -178,5 +169,5 @@ def frame_stack(env: gym.Env, frames: int) -> gym.Env:
         *_, mask = gym.vector.utils.iterate(stacked[MASK_KEY], observation[MASK_KEY])
         return observation | {MASK_KEY: mask}
 
-    space = gym.spaces.Dict(stacked.spaces | {MASK_KEY: seen[MASK_KEY]})
+    space = gym.spaces.Dict(stacked.spaces | {MASK_KEY: single_space[MASK_KEY]})
     return gym.wrappers.TransformObservation(env, with_latest_mask, space)
