@@ -23,7 +23,7 @@ from rltrain.config.composer.sources import shipped_names
 from rltrain.config.key_reference import algorithm_keys, algorithm_title, class_keys, describe_keys
 from rltrain.config.settings import SECTIONS
 from rltrain.envs.wrappers.stack import BUILT_IN
-from rltrain.policies.trained import Policy
+from rltrain.policies.policy import Policy
 from rltrain.runtime.randomness import Random
 
 PAGES = Path(__file__).resolve().parents[2] / "docs" / "reference"

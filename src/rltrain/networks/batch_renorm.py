@@ -1,11 +1,10 @@
 """Batch renormalisation (Ioffe 2017), and an MLP that has it before every layer."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
-from rltrain.networks.layers import MLP, Nonlinearity
+from rltrain.networks.factory import Networks
+from rltrain.networks.layers import MLP
 
 EPSILON = 1e-3
 MAX_RATIO = 3.0
@@ -13,7 +12,7 @@ MAX_SHIFT = 5.0
 
 
 class BatchRenorm(nn.Module):
-    """In training mode: (x − μ_B)/σ_B · sg(r) + sg(d), with r = σ_B/σ and d = (μ_B − μ)/σ, both clipped.
+    """Computes (x − μ_B)/σ_B · sg(r) + sg(d) in training mode, with r = σ_B/σ and d = (μ_B − μ)/σ, both clipped.
 
     For its first `warmup` batches it is plain batch normalisation: r = 1 and d = 0. In eval mode it is (x − μ)/σ.
     """
@@ -33,7 +32,7 @@ class BatchRenorm(nn.Module):
         self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
 
     def forward(self, x: Tensor) -> Tensor:
-        """`x` is [batch, copies, size], or [batch, size] for one copy."""
+        """Normalise `x`, which is [batch, copies, size], or [batch, size] for one copy."""
         std = (self.variance + EPSILON).sqrt()
         if not self.training:
             return (x - self.mean) * (self.weight / std) + self.bias
@@ -53,17 +52,10 @@ class BatchRenorm(nn.Module):
 
 class RenormalizedMLP(MLP):
     def __init__(
-        self,
-        inputs: int,
-        hidden: Sequence[int],
-        nonlinearity: Nonlinearity,
-        outputs: int,
-        copies: int,
-        momentum: float,
-        warmup: int,
+        self, networks: Networks, inputs: int, outputs: int, copies: int, momentum: float, warmup: int
     ) -> None:
-        super().__init__(inputs, hidden, nonlinearity, outputs, copies)
-        self.norms = nn.ModuleList(BatchRenorm(size, copies, momentum, warmup) for size in (inputs, *hidden))
+        super().__init__(inputs, networks.hidden, networks.nonlinearity(), outputs, copies)
+        self.norms = nn.ModuleList(BatchRenorm(size, copies, momentum, warmup) for size in (inputs, *networks.hidden))
 
     def forward(self, x: Tensor) -> Tensor:
         assert self.output is not None

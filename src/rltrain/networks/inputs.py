@@ -1,7 +1,4 @@
-"""From an observation's named parts to what an encoder reads: the one place that picks, encodes and normalises them.
-
-Training, a loaded policy and an exported one all come through here.
-"""
+"""Selects, encodes and normalises an observation's parts, for training, loaded policies and exports alike."""
 
 import math
 from typing import Any
@@ -19,62 +16,65 @@ from rltrain.spaces.observations import Keys, ObservationPart
 
 
 class _FlatPart:
-    """A part that is no image or grid, as numbers: categories become one-hot, and bytes go into [0, 1]."""
+    """Encodes a part that is not an image or a grid: categories become one-hot, and bytes are scaled to [0, 1]."""
 
     def __init__(self, part: ObservationPart) -> None:
         self.part = part
         self.width = flatdim(part.space)
         if part.kind == "categorical":
-            # For each column of the result: which entry it is about, and which category it stands for.
+            # These give, for each output column, the entry that it reads and the category that it stands for.
             self.entry = torch.tensor(np.repeat(np.arange(len(part.categories)), part.categories))
             self.category = torch.tensor(np.concatenate([np.arange(count, dtype="f") for count in part.categories]))
 
     def __call__(self, values: Tensor) -> Tensor:
-        """[..., size] to [..., width]."""
+        """Encode [..., size] as [..., width]."""
         if self.part.kind == "categorical":
             return (values.index_select(-1, self.entry) == self.category).float()
         return values if self.part.full_scale == 1 else values / self.part.full_scale
 
 
 class Vector:
-    """Joins the picked parts other than images and grids: [..., agents, size]. Agents with fewer are padded."""
+    """Joins the selected parts, other than images and grids, into [..., agents, size]. Shorter rows are padded."""
 
     def __init__(self, spaces: Spaces, keys: Keys = None) -> None:
         self.by_agent: list[list[_FlatPart]] = []
         columns = []
         for parts in spaces.observations:
             flat = [_FlatPart(part) for part in parts if not part.is_spatial]
-            self.by_agent.append([each for each in flat if each.part.is_among(keys)])
-            picked = np.array([each.part.is_among(keys) for each in flat], bool)
-            columns.append(np.flatnonzero(np.repeat(picked, np.array([each.width for each in flat], int))))
+            self.by_agent.append([encoder for encoder in flat if encoder.part.is_among(keys)])
+            picked = np.array([encoder.part.is_among(keys) for encoder in flat], bool)
+            columns.append(np.flatnonzero(np.repeat(picked, np.array([encoder.width for encoder in flat], int))))
         self.size = max(map(len, columns))
-        # [agents, size]: where each column stands in the vector of all the parts.
+        # This is [agents, size], and gives each column's position in the vector of all the parts.
         self.columns = None
         if keys is not None:
-            self.columns = torch.tensor(np.array([np.pad(each, (0, self.size - len(each))) for each in columns]))
+            self.columns = torch.tensor(np.array([np.pad(row, (0, self.size - len(row))) for row in columns]))
         self.agents_are_alike = len({_encoding(flat) for flat in self.by_agent}) == 1
 
     def __call__(self, observation: Tensors) -> Tensor:
         if self.agents_are_alike:
-            pieces = [each(observation[each.part.field]) for each in self.by_agent[0]]
+            pieces = [encoder(observation[encoder.part.field]) for encoder in self.by_agent[0]]
             return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=-1)
         return torch.stack([self._of_agent(observation, agent) for agent in range(len(self.by_agent))], dim=-2)
 
     def _of_agent(self, observation: Tensors, agent: int) -> Tensor:
-        pieces = [each(observation[each.part.field][..., agent, : each.part.shape[0]]) for each in self.by_agent[agent]]
+        pieces = [
+            encoder(observation[encoder.part.field][..., agent, : encoder.part.shape[0]])
+            for encoder in self.by_agent[agent]
+        ]
         if not pieces:
-            field = next(each.part.field for flat in self.by_agent for each in flat)
+            field = next(encoder.part.field for flat in self.by_agent for encoder in flat)
             pieces = [observation[field][..., agent, :0]]
         joined = torch.cat(pieces, dim=-1)
         return F.pad(joined, (0, self.size - joined.shape[-1]))
 
 
 def _encoding(flat: list[_FlatPart]) -> tuple[Any, ...]:
-    """Equal for agents whose parts can be encoded together. A last vector may be shorter: its field is padded."""
+    """Return a key that is equal for agents that can be encoded together. The last part may differ, as it is padded."""
     steps = []
-    for each in flat:
-        part = each.part
-        size = None if each is flat[-1] else each.width
+    for encoder in flat:
+        part = encoder.part
+        size = None if encoder is flat[-1] else encoder.width
         steps.append((part.field, tuple(part.categories) if part.kind == "categorical" else size, part.full_scale))
     return tuple(steps)
 
@@ -82,9 +82,8 @@ def _encoding(flat: list[_FlatPart]) -> tuple[Any, ...]:
 class ObservationNormalizer(nn.Module):
     """Standardises the vector of all the parts, each grid, "state" and "extra". With no `clip` it does nothing.
 
-    What training has seen stays within ± `clip`, so only a value far beyond all of that is clipped.
-    An input that has never varied gives 0, whatever it is later.
-    All networks share one, target networks too, so rollouts and replay hold raw observations.
+    Every value seen in training stays within ± `clip`, and an input that has never varied always gives 0. All networks
+    share one normaliser, target networks too, so rollouts and replay hold raw observations.
     """
 
     def __init__(self, spaces: Spaces, clip: float | None = None) -> None:
@@ -98,7 +97,7 @@ class ObservationNormalizer(nn.Module):
         self.moments = nn.ModuleDict(self.by_name)
 
     def forward(self, values: Tensor, name: str, columns: Tensor | None = None) -> Tensor:
-        """`values` is [..., agents, size]: all of `name`, or these `columns` of it."""
+        """Normalise `values` [..., agents, size], which are the whole input `name`, or these `columns` of it."""
         if self.clip is None:
             return values
         mean = self.by_name[name].mean
@@ -124,7 +123,7 @@ class ObservationNormalizer(nn.Module):
 
 
 class Inputs:
-    """What one encoder reads: "vector", and "image0", "image1" and so on for images and grids, whichever it picks."""
+    """Provides one encoder's inputs: "vector", and "image0", "image1" and so on for its images and grids."""
 
     def __init__(self, spaces: Spaces, normalizer: ObservationNormalizer, keys: Keys = None) -> None:
         self.spaces = spaces
@@ -136,18 +135,17 @@ class Inputs:
         self.shapes |= {name: part.shape for name, part in self.images.items()}
 
     def vector(self, observation: Tensors) -> Tensor:
-        """[..., agents, size], normalised."""
+        """Return the normalised vector, [..., agents, size]."""
         return self.normalizer.forward(self.joined(observation), "vector", self.joined.columns)
 
     def image(self, observation: Tensors, name: str) -> tuple[Tensor, float]:
-        """[..., agents, channels, height, width], and the factor that brings it into [0, 1].
+        """Return an image [..., agents, channels, height, width], and the factor that scales it to [0, 1].
 
-        They come apart because a convolution can scale its weights instead, which saves a pass over the pixels.
+        The factor is separate because a convolution can scale its weights instead, which saves a pass over the pixels.
         """
         part = self.images[name]
         values = observation[part.field]
         if part.kind == "grid":
-            values = self.normalizer.forward(values.flatten(-3), self.normalizer.grids[part.field]).reshape(
-                values.shape
-            )
+            flat = self.normalizer.forward(values.flatten(-3), self.normalizer.grids[part.field])
+            values = flat.reshape(values.shape)
         return values, 1 / part.full_scale

@@ -9,14 +9,14 @@ from harness import SMALL, Parts, read_checkpoint, train
 from simulated_device import simulate
 from torch.torch_version import TorchVersion
 
-from rltrain.data.replay.storage import Layout, Storage, saved_placement
+from rltrain.data.replay.storage import Storage, StorageLayout, saved_placement
 
 CUDA = torch.device("cuda", 0)
 
 
 @pytest.fixture
 def layout():
-    return Layout(Parts(f"{SMALL['dqn']} env=toy_envs:Film").plan.spaces, 16, 1)
+    return StorageLayout(Parts(f"{SMALL['dqn']} env=toy_envs:Film").plan.spaces, 16, 1)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def layout():
         (0.95, "device", "cpu"),
     ],
 )
-def test_it_goes_back_where_it_was_saved_from_while_there_is_room(share_of_free, saved, expected, layout, monkeypatch):
+def test_a_resumed_storage_keeps_its_placement_if_it_fits(share_of_free, saved, expected, layout, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (layout.bytes / share_of_free, 10**12))
     assert layout.choose_device(CUDA, saved).type == expected
 
@@ -50,7 +50,7 @@ def reasons_on_a_device(layout):
     return [[storage.why_inexact(state) for state in states] for storage in storages]
 
 
-def test_a_storage_that_has_moved_or_cannot_tell_says_so(layout):
+def test_a_changed_or_unknown_placement_is_reported_as_inexact(layout):
     unknown = "this checkpoint does not say whether the replay buffer was on the device"
     assert simulate(reasons_on_a_device, layout) == [
         [None, "the replay buffer was on the host, now on the device", unknown],
@@ -62,7 +62,7 @@ def test_a_storage_that_has_moved_or_cannot_tell_says_so(layout):
 
 def train_with_a_full_device(line):
     one_stream = patch("rltrain.runtime.randomness.device_generator", lambda _: None)  # as the CPU's run has
-    with one_stream, patch.object(Layout, "choose_device", lambda *_: torch.device("cpu")):
+    with one_stream, patch.object(StorageLayout, "choose_device", lambda *_: torch.device("cpu")):
         train(f"{line} stop_at_step=16")
         return train(line)
 

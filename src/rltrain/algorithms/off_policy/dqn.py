@@ -24,7 +24,7 @@ from rltrain.schema import Count, Fraction, Number, Positive, key
 
 # Above this share of the targets' probability beyond the atoms, the user is warned.
 MAX_CLIPPED_TARGETS = 0.1
-# Atoms that follow the returns reach this far beyond them, for a better policy's. They are fitted this often.
+# Fitted atoms extend beyond the returns so far by this factor, to fit a better policy. They are refitted this often.
 ATOM_MARGIN = 1.25
 STEPS_BETWEEN_FITS = 1024
 
@@ -99,7 +99,7 @@ class DQNSettings(EpsilonGreedyKeys, OffPolicySettings):
 class DQN(OffPolicy):
     settings: DQNSettings
     atoms: Tensor
-    return_range: Tensor  # the least and the most of the returns in replay so far, in the env's units
+    return_range: Tensor  # the minimum and maximum return in replay so far, in the env's units
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -122,7 +122,7 @@ class DQN(OffPolicy):
             self.step.warn_above("train/target_clip_fraction", MAX_CLIPPED_TARGETS, advice)
 
     def build_networks(self) -> list[nn.Module]:
-        """Returns those that are trained."""
+        """Build the networks, and return those that are trained."""
         settings = self.settings
         sigma = settings.noisy_sigma if settings.noisy else None
         self.q = QNetwork(self.context.networks, settings.outputs_per_action(), settings.dueling, sigma)
@@ -130,7 +130,7 @@ class DQN(OffPolicy):
         return [self.q]
 
     def expectation(self, output: Tensor) -> Tensor:
-        """Q [..., actions], from the network's output [..., actions, atoms]."""
+        """Return Q [..., actions], given the network's output [..., actions, atoms]."""
         return (output.softmax(-1) * self.atoms).sum(-1) if self.settings.categorical else output.squeeze(-1)
 
     def acting_encoder(self) -> ReplayEncoder:
@@ -154,7 +154,7 @@ class DQN(OffPolicy):
         return unscale_value(value) if self.settings.value_rescaling else value
 
     def best_value(self, observation: Tensors, state: Tensors) -> Tensor:
-        """maxₐ Q(s, a), as [envs, agents]."""
+        """Return maxₐ Q(s, a), as [envs, agents]."""
         encoder = self.q.encoder
         features = (
             encoder.step(observation, state)[0] if isinstance(encoder, RecurrentEncoder) else encoder(observation)
@@ -171,7 +171,7 @@ class DQN(OffPolicy):
         return metrics
 
     def fit_atoms(self, steps: int) -> None:
-        """Spread the atoms over the returns in replay, at whichever end the settings leave open."""
+        """Fit the atoms to the range of returns in replay, at whichever end the settings leave open."""
         settings = self.settings
         has_doubled = steps.bit_length() > self.steps.bit_length()
         if not has_doubled and steps // STEPS_BETWEEN_FITS == self.steps // STEPS_BETWEEN_FITS:
@@ -184,20 +184,20 @@ class DQN(OffPolicy):
         fitted = low + (high - low) * torch.linspace(0, 1, settings.atoms, device=low.device)
         self.atoms.copy_(torch.where(low < high, fitted, self.atoms))
 
-    def widen_return_range(self, least: Tensor, most: Tensor) -> None:
-        self.return_range[0].clamp_(max=least)
-        self.return_range[1].clamp_(min=most)
+    def widen_return_range(self, low: Tensor, high: Tensor) -> None:
+        self.return_range[0].clamp_(max=low)
+        self.return_range[1].clamp_(min=high)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
         # Relabelled and transformed rewards are not among the stored ones.
         if self.fits_atoms and (self.hindsight or self.extensions.reward_transforms):
-            if_repeated = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
-            self.widen_return_range(*if_repeated.aminmax())
+            repeated_return = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
+            self.widen_return_range(*repeated_return.aminmax())
         noise = self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None
         return self.step(batch, noise)["error"]
 
     def loss(self, batch: Transitions, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`.
+        """Regress Q(s, a) toward r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`.
 
         `noise` is [3, size]: one draw of the noisy layers for each pass through a network.
         """
@@ -205,19 +205,19 @@ class DQN(OffPolicy):
         with torch.no_grad():
             next_output = self.target_q(batch.next_observation, target_noise)
             selecting_output = self.q(batch.next_observation, choice_noise) if self.settings.double else next_output
-            best = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
-            next_output = self.of_action(next_output, best)
+            next_action = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
+            next_output = self.of_action(next_output, next_action)
         output = self.of_action(self.q(batch.observation, online_noise), batch.action)
         return self.regression(output, next_output, batch)
 
     def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The importance-weighted loss, from the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
+        """Return the importance-weighted loss, given the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
         losses, outputs = self.losses(output, next_output, batch)
         loss = (batch.weight * losses).mean()
         return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output)} | outputs
 
     def losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The Huber or squared TD error [batch]."""
+        """Return each transition's Huber or squared TD error, [batch]."""
         if self.settings.categorical:
             return self.categorical_losses(output, next_output, batch)
         q = output.squeeze(-1)
@@ -227,14 +227,14 @@ class DQN(OffPolicy):
         return losses, {"error": error}
 
     def backup(self, next_values: Tensor, batch: Transitions) -> Tensor:
-        """r + γⁿ Q′, for `next_values` [batch, count]; with `value_rescaling`, h(r + γⁿ h⁻¹(Q′))."""
+        """Return r + γⁿ Q′ for `next_values` [batch, count], or h(r + γⁿ h⁻¹(Q′)) with `value_rescaling`."""
         rescales = self.settings.value_rescaling
         next_values = unscale_value(next_values) if rescales else next_values
         returns = batch.reward[:, None] + batch.discount[:, None] * next_values
         return rescale_value(returns) if rescales else returns
 
     def categorical_losses(self, logits: Tensor, next_logits: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
+        """Return the cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
         returns = batch.reward[:, None] + batch.discount[:, None] * self.atoms
         probabilities = next_logits.softmax(-1)
         target = project_onto_atoms(probabilities, returns, self.atoms)
@@ -244,5 +244,5 @@ class DQN(OffPolicy):
         return cross_entropy, {"error": kl, "train/target_clip_fraction": clipped}
 
     def of_action(self, output: Tensor, action: Tensor) -> Tensor:
-        """[..., actions, atoms] to [..., atoms]."""
+        """Select the output [..., atoms] of `action` from [..., actions, atoms]."""
         return (output * one_hot(action, self.num_actions).mT).sum(-2)

@@ -103,7 +103,7 @@ class TD3(OffPolicy):
         return self.unless_warming_up((action + offset).clamp(-1, 1), noise), state
 
     def ou_step(self, offset: Tensor, normal: Tensor) -> Tensor:
-        """The Ornstein-Uhlenbeck process, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
+        """Take an Ornstein-Uhlenbeck step, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
         settings = self.settings
         kept = 1 - settings.noise_theta * settings.noise_dt
         return kept * offset + settings.noise_sigma * math.sqrt(settings.noise_dt) * normal
@@ -119,20 +119,20 @@ class TD3(OffPolicy):
         return error
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise). `noise` is [batch, action size]."""
+        """Regress each Qᵢ(s, a) toward r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise). `noise` is [batch, action size]."""
         settings = self.settings
         with torch.no_grad():
             next_features = self.target_critics.encoder(batch.next_observation)
-            own_encoder = self.target_actor_encoder
-            next_seen = own_encoder(batch.next_observation) if own_encoder else next_features
+            encoder = self.target_actor_encoder
+            actor_features = encoder(batch.next_observation) if encoder else next_features
             smoothing = (settings.target_noise * noise).clamp(-settings.target_noise_clip, settings.target_noise_clip)
-            next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
+            next_action = (self.target_actor(actor_features).tanh() + smoothing).clamp(-1, 1)
             next_q = self.target_critics(next_features, next_action).amin(1)
             target = batch.reward + batch.discount * next_q
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
 
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
-        """−Q₁(s, π(s)), for `observation` [batch, ...]."""
+        """Return −Q₁(s, π(s)), for `observation` [batch, ...]."""
         with torch.no_grad():
             features = self.critics.encoder(observation)
         output = self.actor(self.actor_encoder(observation) if self.actor_encoder else features)
