@@ -86,13 +86,13 @@ def request(line):
     if not re.search(r"experiment|~|\$", line):
         with suppress(InputError):  # a message is that of the real thing
             values, base = _composed(*filter(_CHOICES.match, arguments))
-            values, typed = copy.deepcopy(values), set(base.typed)
+            values, typed = copy.deepcopy(values), set(base.explicit_keys)
             for argument in itertools.filterfalse(_CHOICES.match, arguments):
                 for key, value in parse_values([argument]).items():
                     lay_over(values, key, value)
                     typed |= set(flatten({key: value}))
             typed = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
-            return replace(base, settings=RunSettings.parse(values).with_algo_checked(), typed=typed)
+            return replace(base, settings=RunSettings.parse(values).with_algo_checked(), explicit_keys=typed)
     return compose(arguments)
 
 

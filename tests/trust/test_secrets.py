@@ -195,7 +195,7 @@ def test_an_argument_is_stored_as_an_interpolation_that_stands_alone(written, st
     assert request.settings.env.kwargs["x"] == stored
     with hiding_secrets():
         assert revealed(stored, "x") == value
-    Path("again.yaml").write_text(as_experiment(request.settings, request.typed))
+    Path("again.yaml").write_text(as_experiment(request.settings, request.explicit_keys))
     assert settings("+experiment=again.yaml").env.kwargs == request.settings.env.kwargs
 
 

@@ -30,9 +30,9 @@ def run(arguments: list[str]) -> int:
 
 
 def _check_request(request: Request, arguments: list[str]) -> int:
-    names_env = "env.id" in request.typed
+    names_env = "env.id" in request.explicit_keys
     settings = request.settings
-    names_algorithm = "algo.name" in request.typed or settings.has_own_algorithm or settings.network.is_custom
+    names_algorithm = "algo.name" in request.explicit_keys or settings.has_own_algorithm or settings.network.is_custom
     if not names_env and not names_algorithm:
         raise InputError(
             "check needs an env or an algorithm: rltrain check env=module:Class, or algo=ppo algo.kind=module:Class"

@@ -51,7 +51,7 @@ _SETTLED_AT_START = (
 @dataclass(frozen=True)
 class Request:
     settings: RunSettings
-    typed: frozenset[str]  # the dotted keys that the user set, on the command line or in their own YAML
+    explicit_keys: frozenset[str]  # the dotted keys that the user set, on the command line or in their own YAML
     automatic: frozenset[str] = frozenset()  # the groups left to `auto`, whose choice may differ between releases
     allows_changes: bool = False  # whether it may change what a stored run learns, as `rltrain resume` may
     env_set: dict[str, str] = field(default_factory=dict)  # hydra.job.env_set as written. It holds during a launch
@@ -130,7 +130,7 @@ def requested_changes(
     A training command may still give the values from before the changes in `record`, as a requeued job does.
     """
     asked = request.settings.model_dump()
-    found = differences(request.typed - request.automatic, asked, stored.model_dump())
+    found = differences(request.explicit_keys - request.automatic, asked, stored.model_dump())
     for key, (value, _) in list(found.items()):
         settles_anew = request.allows_changes and key.startswith("algo.")
         if is_left_open(key, value) and not settles_anew:
@@ -156,7 +156,7 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
     old = stored.model_dump()
     new = request.settings.model_dump()
     own_code = [key for key in ("env.id", "algo.kind", "network.encoder") if ":" in str(lookup(new, key))]
-    own_code += {"env.id"} & request.typed  # a script may have registered it
+    own_code += {"env.id"} & request.explicit_keys  # a script may have registered it
     if differences(own_code, new, old):  # the user's code must not get arguments that were approved for other code
         return {}
     keys = {
@@ -164,7 +164,7 @@ def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:
     }
     found = {
         key: stored_value
-        for key, (value, stored_value) in differences(keys - request.typed, new, old).items()
+        for key, (value, stored_value) in differences(keys - request.explicit_keys, new, old).items()
         if not may_change(key) and not is_left_open(key, value)
     }
     for name in old["wrappers"] | new["wrappers"]:

@@ -42,7 +42,7 @@ def admit(request: Request) -> None:
         return
     folder = RunFolder(settings.run_dir)
     actions = links_out_of(folder.path, _WRITTEN)
-    if "log.trackers" not in request.typed:
+    if "log.trackers" not in request.explicit_keys:
         with suppress(InputError):  # a new run has no config, and a damaged one is reported later
             actions += [tracker_action(name, folder.path) for name in peek_settings(folder).log.trackers]
     require_approval(actions, folder.path)

@@ -29,7 +29,7 @@ log = logging.getLogger("rltrain")
 def replaces_failed_start(folder: RunFolder, summary: dict[str, Any], request: Request) -> bool:
     """Whether this is a corrected command for a run that failed with nothing saved, so that nothing is lost by it."""
     has_saved = any(folder.checkpoints.glob("*.safetensors")) or summary.get("weights_sha256")
-    describes_a_run = any(key != "run_dir" and not may_change(key) for key in request.typed)
+    describes_a_run = any(key != "run_dir" and not may_change(key) for key in request.explicit_keys)
     return summary.get("status") == "failed" and not has_saved and describes_a_run
 
 
@@ -82,7 +82,11 @@ def settings_to_continue(
                 "Restore them, or start again in another run_dir."
             )
         log.info("This run ended before its first checkpoint, so it starts again.")
-    if stored.env.backend == "native" and any(map(alters_steps, changed)) and "env.backend" not in request.typed:
+    if (
+        stored.env.backend == "native"
+        and any(map(alters_steps, changed))
+        and "env.backend" not in request.explicit_keys
+    ):
         settings = settings.changed({"env.backend": "auto"})  # the native one may not take the new arguments
     return _suited_to_checkpoint(checkpoints, stored, settings, list(changed)) if saved else settings
 

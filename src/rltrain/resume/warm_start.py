@@ -58,7 +58,7 @@ def with_network_of(source: dict[str, Any], settings: RunSettings, request: Requ
     Nothing is inherited that names code, since that would run what another's folder chooses.
     """
     config = source["config"]
-    typed = request.typed - request.automatic
+    typed = request.explicit_keys - request.automatic
     keys = [*_MEANING_OF_WEIGHTS, *_RANGE_OF_ATOMS, *_SHAPES]
     if config["algo"]["name"] == settings.algo["name"]:
         keys += _VARIANT

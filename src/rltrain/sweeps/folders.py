@@ -38,7 +38,7 @@ class _StoredRun(NamedTuple):
         return cls(folder, read_settings(folder).model_dump(), frozenset(typed), summary)
 
     def belongs_to(self, request: Request, asked: dict[str, Any], varied: dict[str, str]) -> bool:
-        keys = [key for key in request.typed | self.typed | _ALWAYS if key in varied or not may_change(key)]
+        keys = [key for key in request.explicit_keys | self.typed | _ALWAYS if key in varied or not may_change(key)]
         found = differences(keys, asked, self.values)
         is_same = all(is_left_open(key, value) and key not in self.typed for key, (value, _) in found.items())
         return is_same and is_same_job(request.env_set, self.summary)
@@ -97,7 +97,7 @@ class Folders:
         if not matches:
             return RunFolder(self._free_path(wanted))
         # The closest is a run that has this budget already, rather than another that could be extended to it.
-        closest = min(matches, key=lambda run: len(differences(request.typed, asked, run.values)))
+        closest = min(matches, key=lambda run: len(differences(request.explicit_keys, asked, run.values)))
         candidates.remove(closest)
         return closest.folder
 

@@ -25,7 +25,10 @@ class Job:
             self.folder.path.mkdir(parents=True, exist_ok=True)
             write_settings(self.folder, self.request.settings)
         if not self.folder.read_summary():
-            facts = {"typed_keys": sorted(self.request.typed), ENV_SET: record_of(self.request.env_set, self.variables)}
+            facts = {
+                "typed_keys": sorted(self.request.explicit_keys),
+                ENV_SET: record_of(self.request.env_set, self.variables),
+            }
             self.folder.write_summary({"status": "stopped", "steps": 0} | facts)
 
     def has_begun(self) -> bool:

@@ -75,7 +75,7 @@ class Sweep:
         self.config = config
         first_job = request_from(config, config.hydra)
         self.settings = first_job.settings
-        self.typed = first_job.typed
+        self.typed = first_job.explicit_keys
         # As in Hydra, the last word on a key counts.
         overrides = {each.key_or_group: each for each in parse(from_omega(config.hydra.overrides.task), loader)}
         self.swept: dict[str, Override] = {key: each for key, each in overrides.items() if each.is_sweep_override()}

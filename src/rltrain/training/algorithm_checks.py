@@ -103,12 +103,14 @@ def shrink(request: Request) -> Request:
     algo = request.settings.algorithm().model_dump()
     changes: dict[str, Any] = {f"algo.{key}": min(algo[key], most) for key, most in _SMALL.items() if algo.get(key)}
     changes |= {"algo.optimizer_eps": max(algo["optimizer_eps"], MIN_EPSILON), "env.num_envs": 2}
-    settings = request.settings.changed({key: each for key, each in changes.items() if key not in request.typed})
+    settings = request.settings.changed(
+        {key: each for key, each in changes.items() if key not in request.explicit_keys}
+    )
     algo = settings.algo
     rollout = algo["horizon"] * (1 if settings.algorithm().is_offline else settings.env.num_envs or 1)
     learning = max(ROLLOUTS * rollout, UPDATES / algo.get("updates_per_step", math.inf))
     total_steps = (
-        settings.total_steps if "total_steps" in request.typed else algo.get("warmup_steps", 0) + int(learning)
+        settings.total_steps if "total_steps" in request.explicit_keys else algo.get("warmup_steps", 0) + int(learning)
     )
     return replace(request, settings=settings.changed(_QUIET | {"total_steps": total_steps, "log.every": rollout}))
 

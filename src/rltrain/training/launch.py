@@ -147,7 +147,7 @@ class _Launch:
         if settings.search.space and self.cores is None:
             raise InputError("a search runs many jobs: add -m.")
         folder = RunFolder(settings.run_dir) if settings.run_dir else None
-        typed = sorted(self.request.typed)
+        typed = sorted(self.request.explicit_keys)
         continues = ranks.gather(folder is not None and folder.holds_run())[0]
         if folder and continues:
             self._hold(folder)
@@ -204,8 +204,8 @@ class _Launch:
         if not continues:
             self._hold(folder, must_be_empty=True)
         announce(plan, learner.algorithm, folder, ranks, callbacks, typed, origin)
-        warn_of_settings(plan, self.request.typed, in_sweep=self.cores is not None)
-        warn_of_env_settings(plan, self.request.typed)
+        warn_of_settings(plan, self.request.explicit_keys, in_sweep=self.cores is not None)
+        warn_of_env_settings(plan, self.request.explicit_keys)
         if settings.has_own_algorithm:
             warn_of_own_algorithm(learner.algorithm)
         hooks = Hooks(callbacks, learner.algorithm, envs, folder.path, settings.total_steps)
@@ -258,7 +258,7 @@ class _Launch:
         return build_callbacks(settings.callbacks, self.given or ())
 
     def _track_finished(self, folder: RunFolder) -> None:
-        if "log.trackers" in self.request.typed and self.ranks.is_main:
+        if "log.trackers" in self.request.explicit_keys and self.ranks.is_main:
             check_installed(trackers := self.request.settings.log.trackers)
             self.stack.enter_context(tracking(trackers, folder, in_sweep=self.cores is not None))
 

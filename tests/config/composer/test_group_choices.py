@@ -107,4 +107,4 @@ def test_a_group_in_the_working_folder_needs_no_experiment():
 
 
 def test_a_section_that_is_replaced_whole_does_not_count_as_typed():
-    assert "algo" not in compose(["algo=a2c"], {"algo": {"name": "ppo"}}).typed
+    assert "algo" not in compose(["algo=a2c"], {"algo": {"name": "ppo"}}).explicit_keys

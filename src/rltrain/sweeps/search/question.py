@@ -187,7 +187,7 @@ class Question:
                 former[f"algo.{key}"] = stored.algo[key]
         for key in _SCORING_KEYS:
             value = lookup(stored.model_dump(), key)
-            if key not in request.typed and value != lookup(request.settings.model_dump(), key):
+            if key not in request.explicit_keys and value != lookup(request.settings.model_dump(), key):
                 former[key] = value
         former = {
             key: value

@@ -26,7 +26,7 @@ _SIGNATURE = b"# The search replaces this file, unless you have edited it. Check
 def announce_winner(sweep: Sweep, overrides: list[str]) -> None:
     winner = [line for line in overrides if _is_part_of_result(line)]
     request = sweep.compose(overrides).request
-    typed = [key for key in request.typed if _is_part_of_result(f"{key}=")]
+    typed = [key for key in request.explicit_keys if _is_part_of_result(f"{key}=")]
     path = _save(sweep.root, as_experiment(request.settings, typed).encode())
     from_file = shlex.quote(f"+experiment={path}")
     if _trains_alone(winner, request.settings):
