@@ -173,9 +173,8 @@ class Hooks:
             saved["state_dict"] = state
         return saved
 
-    def load(self, saved: dict[str, Any] | None) -> Iterator[str]:
-        """Yields why that is not exact. Format 1 had no callbacks."""
-        saved = saved or {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False, "set_by": {}}
+    def load(self, saved: dict[str, Any]) -> Iterator[str]:
+        """Load the saved state, and yield each reason why that is not exact."""
         if saved["has_lent_algorithm"]:
             _ = self.run.algorithm
         self.run._logged = saved["logged"]

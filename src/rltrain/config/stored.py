@@ -1,10 +1,7 @@
 """A run's settings, to and from its folder."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
-from rltrain.config.keys import find, identical
 from rltrain.config.request import PER_LAUNCH
 from rltrain.config.settings import RunSettings
 from rltrain.config.trust import actions_to_repeat, actions_to_train
@@ -35,15 +32,3 @@ def write_settings(folder: RunFolder, settings: RunSettings) -> None:
     approve(actions_to_train(settings) + actions_to_repeat(values))
     values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
     folder.write_config(with_text_quoted(values))
-
-
-def with_true_keys(settings: RunSettings, folder: RunFolder) -> RunSettings:
-    """A checkpoint's settings. In format 1 the keys within its arguments became text, but not those in config.yaml."""
-    values = settings.model_dump()
-    changes = {}
-    with suppress(InputError):  # a checkpoint needs no other file
-        written = folder.read_config()
-        for key in ("env.kwargs", "network.kwargs", "wrappers"):
-            if identical(json.loads(json.dumps(find(written, key), default=repr)), find(values, key)):
-                changes[key] = find(written, key)
-    return settings.changed(changes)

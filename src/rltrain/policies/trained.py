@@ -13,7 +13,6 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.checkpoint.attributes import Attributes
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.settings import RunSettings
-from rltrain.config.stored import with_true_keys
 from rltrain.config.trust import actions_to_evaluate, links_out_of
 from rltrain.envs.batched.fields import BatchCodec
 from rltrain.envs.batched.values import to_tensor
@@ -22,6 +21,7 @@ from rltrain.learner.learner import build_algorithm, load_weights
 from rltrain.maths.trees import Tensors, zero_where
 from rltrain.progress import Progress
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.migrations.argument_keys import restore_argument_keys
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.ranks import Ranks
@@ -47,7 +47,7 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool, to_ev
     """`to_evaluate` checks its env and wrappers too, and accepts what the user has typed or trusted before."""
     folder = RunFolder.existing(run)
     tree = Checkpoints(folder.checkpoints).read(at)
-    settings = with_true_keys(RunSettings.parse(tree["config"]), folder)
+    settings = RunSettings.parse(restore_argument_keys(tree["config"], folder))
     own = [f"algorithm is {settings.algo['kind']}"] * settings.has_own_algorithm
     own += [f"network is {settings.network.encoder}"] * settings.network.is_custom
     if to_evaluate:

@@ -178,12 +178,11 @@ class Snapshots:
         for key, now in (self._arithmetic() | self._hardware()).items():
             if (before := saved.get(key, now)) != now:
                 yield f"{key} was {before}, now {now}"
-        if tree["code"] is None:
-            if not self.plan.source.factory.is_bundled:
-                yield "the release that saved it recorded too little to tell that the env is as it was"
-        elif edited := [name for name, checksum in self.code.items() if tree["code"].get(name, checksum) != checksum]:
+        if not self.plan.source.factory.is_bundled:
+            yield from tree.get("env_caveats", [])  # only a migration adds these
+        if edited := [name for name, checksum in self.code.items() if tree["code"].get(name, checksum) != checksum]:
             yield f"the code of {', '.join(sorted(edited))} has changed"
-        if tree.get("data", self.data) != self.data:
+        if tree["data"] not in (None, self.data):
             yield "the demonstrations have changed"
         if (replay := self.learner.algorithm.replay) is None:
             return
@@ -218,9 +217,9 @@ class Snapshots:
     def _restore_users_state(self, tree: dict[str, Any]) -> Iterator[str]:
         """Yields why that is not exact."""
         own = self._own_part(tree)
-        if lost := self.learner.load_attributes(own["learner"].get("attributes", tree.get("attributes"))):
+        if lost := self.learner.load_attributes(own["learner"].get("attributes", tree["attributes"])):
             yield f"{lost} is not as it was saved (keep it on self, as tensors or plain values that __init__ sets)"
-        yield from self.hooks.load(own.get("callbacks"))
+        yield from self.hooks.load(own["callbacks"])
 
     def _restore_envs(self, saved_ranks: list[dict[str, Any]], steps: int, have_changed: bool) -> list[str]:
         """Returns why that is not exact, if it is not."""

@@ -143,5 +143,5 @@ def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings
             *(settings.init_from, kind, settings.algorithm_name, kind),
         )
     algorithm.load_state_dict({name: weights[name] for name in needed}, strict=False)
-    if source.get("attributes") and learner.attributes:
+    if source["attributes"] and learner.attributes:
         learner.attributes.load_own_arrays(source["attributes"], [value for value, _ in algorithm.schedules.values()])

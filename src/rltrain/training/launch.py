@@ -109,9 +109,9 @@ class _Saved:
     def of(cls, folder: RunFolder | None) -> "_Saved":
         if (tree := Checkpoints(folder.checkpoints).peek() if folder else None) is None:
             return cls()
-        callbacks = tree["ranks"][0].get("callbacks")
+        callbacks = tree["ranks"][0]["callbacks"]
         placement = saved_placement(tree["learner"]["replay"])
-        given = [name for name in callbacks["states"] if name not in tree["config"]["callbacks"]] if callbacks else []
+        given = [name for name in callbacks["states"] if name not in tree["config"]["callbacks"]]
         return cls(tree["steps"], spaces_from_json(tree["spaces"]), placement, given, tree["config"])
 
 

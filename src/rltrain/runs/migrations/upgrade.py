@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rltrain.errors import InputError
 from rltrain.runs.migrations import format_2
+from rltrain.runs.migrations.absent_entries import add_absent_entries
 
 
 class AddedKey(NamedTuple):
@@ -87,6 +88,7 @@ def to_format_2(stored: Stored) -> None:
         format_1.convert_policy(stored.checkpoint)
         if stored.resuming:
             format_1.convert_training_state(stored.checkpoint, *stored.resuming)
+        add_absent_entries(stored.checkpoint)
 
 
 def to_format_3(stored: Stored) -> None:

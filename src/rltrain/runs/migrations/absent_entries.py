@@ -1,0 +1,15 @@
+"""Gives a checkpoint of format 1 the entries that it lacks, and that a resume reads."""
+
+from typing import Any
+
+
+def add_absent_entries(checkpoint: dict[str, Any]) -> None:
+    """Add empty records of the user's callbacks, attributes, code and dataset."""
+    checkpoint.setdefault("attributes", None)
+    checkpoint.setdefault("data", None)
+    if checkpoint.get("code") is None:
+        checkpoint["code"] = {}
+        checkpoint["env_caveats"] = ["the release that saved it recorded too little to tell that the env is as it was"]
+    for rank in checkpoint.get("ranks", []):
+        no_callbacks = {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False, "set_by": {}}
+        rank.setdefault("callbacks", no_callbacks)
