@@ -29,7 +29,7 @@ MEMBERS = {
     ],
     "callback": [
         *["on_start(run)", "on_rollout(run, rollout)", "on_evaluation(run, row)", "on_log(run, row)"],
-        *["on_checkpoint(run, path)", "on_end(run)", "state_dict()", "load_state_dict(state)"],
+        *["on_checkpoint(run, path)", "on_end(run)", "state_dict()", "load_state_dict(state)", "calls_envs"],
     ],
     "run": ["envs", "steps", "total_steps", "folder", "rank", "algorithm", "log(tag, value)", "stop()"],
     "run.envs": ["call(name, /, *arguments, **keywords)"],

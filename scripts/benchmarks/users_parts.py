@@ -22,5 +22,7 @@ class Encoder(nn.Module):
 
 
 class ReadsAlgorithm(rltrain.Callback):
+    calls_envs = False
+
     def on_rollout(self, run, rollout):
         run.log("mine/rate", run.algorithm.lr)

@@ -8,6 +8,7 @@ from own_code import Tilts
 
 import rltrain
 from rltrain.envs.restore import calls
+from rltrain.runs.folder import RunFolder
 
 PPO = f"{SMALL['ppo']} log.every=16"
 TILTS = "callbacks.tilts._target_=own_code:Tilts"
@@ -97,16 +98,26 @@ def test_what_it_changes_in_the_algorithm_is_saved(capsys):
     assert_resumes_exactly(f"{PPO} env=toy_envs:Match callbacks.heat._target_=own_code:Heats", capsys, 112, 64, 80)
 
 
-def test_a_native_backend_gives_way_to_one_that_calls_the_envs():
+def test_a_callback_gets_python_envs_unless_it_declares_that_it_calls_none(capsys):
     class Looks(rltrain.Callback):
         def on_start(self, run):
             self.steps = run.envs.call("get_wrapper_attr", "frame_skip")
 
+    line = "env=HalfCheetah preset=plain total_steps=16 eval.episodes=0"
     looks = Looks()
-    run("env=HalfCheetah preset=plain total_steps=16 eval.episodes=0", looks)
-    assert looks.steps == [5, 5]
-    with pytest.raises(ValueError, match="no Python envs for a callback to call"):
-        run("env=HalfCheetah env.backend=native run_dir=other", Looks())
+    run(line, looks)
+    assert looks.steps == [5, 5] and "calls_envs = False" in capsys.readouterr().out
+    run(f"{line} run_dir=declared", having(calls_envs=False))
+    assert RunFolder("declared").read_config()["env"]["backend"] == "native"
+    with pytest.raises(RuntimeError, match=r"get_wrapper_attr.*env.backend=sync"):
+        run(f"{line} env.backend=native run_dir=other", Looks())
+
+
+def test_a_run_on_a_native_backend_continues_with_a_callback_that_declares_nothing():
+    line = "env=CartPole preset=plain total_steps=32"
+    run(f"{line} stop_at_step=16", having(calls_envs=False))
+    assert run(line, having())["inexact_resumes"] == []
+    assert RunFolder("r").read_config()["env"]["backend"] == "native"
 
 
 class Patient(rltrain.Callback):

@@ -33,7 +33,11 @@ class Run(Protocol):
 
 
 class Callback:
-    """Override any of the hooks. Its attributes are saved with the run."""
+    """Override any of the hooks. A callback's attributes are saved with the run."""
+
+    # Set this to False if the callback never uses `run.envs`. Then `env.backend=auto` may choose a native backend,
+    # which is faster but has no Python envs to call.
+    calls_envs = True
 
     def on_start(self, run: Run) -> None:
         """At every launch, before the envs are reset and before a checkpoint is loaded over whatever it sets."""

@@ -1,7 +1,9 @@
 """Settles every choice that a config leaves open, and refuses what cannot work, before anything is written."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -10,7 +12,7 @@ from rltrain.compile.compiler import missing_compiler
 from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
-from rltrain.envs.backends.choice import choose_source
+from rltrain.envs.backends.choice import choose_source, find_source
 from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
@@ -26,8 +28,8 @@ from rltrain.trackers.tracker import check_installed
 log = logging.getLogger("rltrain")
 
 MAX_AUTO_THREADS = 16
-AFTER_SMALL_CNN = [128]
-# Rough seconds that compiling saves on a gradient step and on a step of acting, and that it costs with an empty cache.
+HIDDEN_AFTER_SMALL_CNN = [128]
+# Compiling saves roughly these seconds on a gradient step and on an acting step. It costs the last with an empty cache.
 SAVED_PER_GRADIENT_STEP = 2e-3
 SAVED_PER_ACT = 1e-4
 COMPILE_SECONDS = 30
@@ -35,7 +37,7 @@ COMPILE_SECONDS = 30
 
 @dataclass(frozen=True)
 class Plan:
-    settings: RunSettings  # with nothing left open but the device
+    settings: RunSettings  # every `auto` has been settled, apart from the device
     algo: AlgorithmSettings
     source: EnvSource
     device: torch.device
@@ -49,11 +51,9 @@ class Plan:
 
 
 def fitting_algorithms(spaces: Spaces) -> list[str]:
-    """The multi-agent names are left out for one agent, where they add nothing."""
-    for_teams = ("iac", "snac", "ippo", "mappo") if spaces.num_agents == 1 else ()
-    return [
-        algo.name for algo in shipped_algorithms() if algo.name not in for_teams and not algo.incompatibility(spaces)
-    ]
+    """Return the shipped algorithms that fit these spaces. For one agent, leave out the multi-agent aliases."""
+    aliases = ("iac", "snac", "ippo", "mappo") if spaces.num_agents == 1 else ()
+    return [algo.name for algo in shipped_algorithms() if algo.name not in aliases and not algo.incompatibility(spaces)]
 
 
 def check_fit(settings: RunSettings, spaces: Spaces) -> None:
@@ -70,9 +70,9 @@ def make_plan(
     ranks: Ranks,
     cores: int | None = None,
     stored_spaces: Spaces | None = None,
-    takes_calls: bool = False,
+    env_callers: Sequence[str] = (),
 ) -> Plan:
-    """`takes_calls` says that a callback may call the envs' methods."""
+    """Return the plan of a run. `env_callers` names the callbacks that may call the envs' methods."""
     check_installed(settings.log.trackers)
     algo = settings.algorithm()
     if ranks.count > 1 and not algo.data_parallel:
@@ -86,54 +86,53 @@ def make_plan(
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
     num_envs = settings.env.num_envs or algo.default_num_envs
 
-    factory = replace(env_factory(settings, stored_spaces, ranks.rank, str(device)), takes_calls=takes_calls)
+    factory = env_factory(settings, stored_spaces, ranks.rank, str(device))
     if factory.given:
         factory.given.prepare(num_envs, evaluates=settings.eval.episodes > 0)
+    if env_callers and settings.env.backend == "auto" and find_source("native", factory):
+        remedy = "If it never uses run.envs, give its class calls_envs = False."
+        log.info("The callback %s may call the envs, so the faster native backend is off. %s", env_callers[0], remedy)
+        factory = replace(factory, takes_calls=True)
     source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds)
     try:
-        settings = _settled(settings.changed({"threads": threads}), source, num_envs, ranks, device)
+        num_envs = source.size(num_envs)
+        check_fit(settings, source.spaces)
+        settings = settings.changed(_open_values(settings, source, num_envs, ranks, device) | {"threads": threads})
+        algo = settings.algorithm()
+        algo.check(source.spaces, settings.network, num_envs)
+        check_sizes(settings, source.spaces, num_envs, device)
         video_recorder = video_recorder_for(settings, source.spaces) if settings.eval.video and ranks.is_main else None
     except BaseException:
         source.close()
         raise
-    return Plan(settings, settings.algorithm(), source, device, source.size(num_envs), threads, video_recorder)
+    return Plan(settings, algo, source, device, num_envs, threads, video_recorder)
 
 
-def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks, device: torch.device) -> RunSettings:
-    spaces = source.spaces
-    num_envs = source.size(asked)
+def _open_values(
+    settings: RunSettings, source: EnvSource, num_envs: int, ranks: Ranks, device: torch.device
+) -> dict[str, Any]:
+    """Return a value for each key that a config may leave open, by its dotted name."""
     algo = settings.algorithm(num_envs)
-    check_fit(settings, spaces)
-    encoder = choose_encoder(settings.network.encoder, spaces)
+    network = settings.network
+    encoder = choose_encoder(network.encoder, source.spaces)
     hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
-    hidden = AFTER_SMALL_CNN if encoder == "small_cnn" else hidden
-    layer_norm = settings.network.layer_norm
-    settings = settings.changed(
-        {
-            "compile": _should_compile(settings, algo, num_envs, ranks, device),
-            # What was asked for stays, so that the same command continues a simulator which ignores it.
-            "env.num_envs": settings.env.num_envs or num_envs,
-            "env.backend": source.backend,
-            "env.name": _name_of_env(settings, source),
-            "network.encoder": encoder,
-            "network.hidden": hidden if settings.network.hidden is None else settings.network.hidden,
-            "network.activation": settings.network.activation or activation,
-            "network.layer_norm": algo.default_layer_norm if layer_norm is None else layer_norm,
-        }
-        | choose_keys(settings.network, spaces)
-    )
-    algo = settings.algorithm(num_envs, algo.shares_layers(settings.network, spaces))
-    automatic = [key for key in AUTOMATIC_KEYS if settings.algo.get(key) == "auto"]
-    settings = settings.changed({f"algo.{key}": getattr(algo, key) for key in automatic})
-    algo.check(spaces, settings.network, num_envs)
-    check_sizes(settings, spaces, num_envs, device)
-    return settings
-
-
-def _name_of_env(settings: RunSettings, source: EnvSource) -> str:
-    """What a function from Python builds is known only now."""
-    given = source.factory.given
-    return given.name if given and settings.env.id.endswith(f":{settings.env.name}") else settings.env.name
+    hidden = HIDDEN_AFTER_SMALL_CNN if encoder == "small_cnn" else hidden
+    values: dict[str, Any] = {
+        "network.encoder": encoder,
+        "network.hidden": hidden if network.hidden is None else network.hidden,
+        "network.activation": network.activation or activation,
+        "network.layer_norm": algo.default_layer_norm if network.layer_norm is None else network.layer_norm,
+    } | choose_keys(network, source.spaces)
+    network = network.model_copy(update={key.removeprefix("network."): value for key, value in values.items()})
+    values["compile"] = _should_compile(settings, algo, num_envs, ranks, device)
+    algo = settings.algorithm(num_envs, algo.shares_layers(network, source.spaces))
+    values |= {f"algo.{key}": getattr(algo, key) for key in AUTOMATIC_KEYS if settings.algo.get(key) == "auto"}
+    # A requested number of envs stays, so that the same command continues a simulator which ignores it.
+    values |= {"env.num_envs": settings.env.num_envs or num_envs, "env.backend": source.backend}
+    given_env = source.factory.given
+    if given_env and settings.env.id.endswith(f":{settings.env.name}"):
+        values["env.name"] = given_env.name  # the class that a Python function builds is known only now
+    return values
 
 
 def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder:

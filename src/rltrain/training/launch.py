@@ -12,7 +12,7 @@ import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.callbacks.base import Callback
-from rltrain.callbacks.building import build_callbacks, mentions
+from rltrain.callbacks.building import build_callbacks
 from rltrain.callbacks.hooks import Hooks
 from rltrain.checkpoint.store import Checkpoints, find_start
 from rltrain.collection.collector import Collector
@@ -179,10 +179,10 @@ class _Launch:
             settings = with_network_of(start, settings, self.request)
             saved = replace(saved, spaces=spaces_to_keep(start))
             origin = f"from {checkpoints.folder.parent}, at step {start['steps']:,}"
-        takes_calls = mentions(callbacks.values(), "envs")
+        env_callers = [name for name, callback in callbacks.items() if callback.calls_envs]
         # An env that nobody chose is the likely cause of whatever does not fit.
         with naming_differences(None if "env.id" in typed else start, settings):
-            plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls)
+            plan = make_plan(settings, ranks, self.cores, saved.spaces, env_callers)
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
