@@ -21,6 +21,7 @@ import pytest
 import torch
 from hydra.types import RunMode
 
+from rltrain.callbacks.base import RowFunction
 from rltrain.checkpoint.archive import read_archive
 from rltrain.cli.main import main
 from rltrain.collection.collector import Collector
@@ -39,6 +40,7 @@ from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import make_plan
 from rltrain.system.process import configure_process
 from rltrain.training.launch import launch
+from rltrain.training.start import Caller
 
 configure_process()  # here, so that forked processes do too
 
@@ -97,7 +99,7 @@ def request(line):
 
 
 def train(line, callback=None):
-    return launch(request(f"{QUICK} {line}"), callback).summary
+    return launch(request(f"{QUICK} {line}"), Caller(observers=[RowFunction(callback)] if callback else [])).summary
 
 
 def record(cli, line, episodes=40):
@@ -128,7 +130,8 @@ def read_checkpoint(path):
 
 def _train_until_killed(request, step, variables):
     os.environ.update(variables)
-    launch(request, lambda row: os.kill(os.getpid(), signal.SIGKILL) if row["step"] >= step else None)
+    kill = RowFunction(lambda row: os.kill(os.getpid(), signal.SIGKILL) if row["step"] >= step else None)
+    launch(request, Caller(observers=[kill]))
 
 
 def train_and_kill(line, step):
@@ -253,5 +256,5 @@ class InProcess:
                 InProcess.ran.append(job.name)
                 settings = job.request.settings.changed({"run_dir": str(job.folder.path)})
                 with suppress(RunError):
-                    launch(replace(job.request, settings=settings), cores=1)
+                    launch(replace(job.request, settings=settings), Caller("sweep", cores=1))
         return 0

@@ -23,6 +23,7 @@ from rltrain.algorithms.lookup import find_algorithm
 from rltrain.callbacks.base import Callback
 from rltrain.maths.trees import tree_map
 from rltrain.training.launch import launch
+from rltrain.training.start import Caller
 
 # The env's arguments that each relation changes.
 RELATIONS = {
@@ -130,7 +131,7 @@ class Change(Callback):
 @cache
 def learned(name, features, form, **arguments):
     probe = Change()
-    launch(request(command(name, features, arguments, dataset=form)), given=[probe])
+    launch(request(command(name, features, arguments, dataset=form)), Caller("python", callbacks=[probe]))
     return probe.change
 
 

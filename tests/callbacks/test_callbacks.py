@@ -115,7 +115,7 @@ def test_a_callback_gets_python_envs_unless_it_declares_that_it_calls_none(capsy
 
 def test_a_run_on_a_native_backend_continues_with_a_callback_that_declares_nothing():
     line = "env=CartPole preset=plain total_steps=32"
-    run(f"{line} stop_at_step=16", having(calls_envs=False))
+    run(f"{line} env.backend=native stop_at_step=16", having())
     assert run(line, having())["inexact_resumes"] == []
     assert RunFolder("r").read_config()["env"]["backend"] == "native"
 

@@ -9,7 +9,7 @@ from harness import SMALL, STORED, settings
 
 import rltrain
 from rltrain.errors import InputError
-from rltrain.training.launch import Outcome
+from rltrain.training.launch import LaunchResult
 
 CLEAN = """# @package _global_
 defaults:
@@ -115,7 +115,7 @@ def test_a_primary_config_that_leaves_out_rltrains_gets_todays_defaults(cli, mon
     Path("config.yaml").write_text(yaml.safe_dump({"defaults": [{"algo": "ppo"}, "_self_"]} | whole))
     launched = []
     monkeypatch.setattr(
-        "rltrain.training.launch.launch", lambda request, cores: launched.append(request) or Outcome({}, 0)
+        "rltrain.training.launch.launch", lambda request, caller: launched.append(request) or LaunchResult({}, 0)
     )
     assert cli("--config-path .").code == 0
     assert launched[0].settings.network.actor_keys is None  # a stored run gets "all", privileged keys included

@@ -6,6 +6,7 @@ from harness import QUICK, SMALL, request, rows, slow, train
 import rltrain
 from rltrain.algorithms import PPO
 from rltrain.training.launch import launch
+from rltrain.training.start import Caller
 
 PPO_LINE = f"{SMALL['ppo']} env=toy_envs:Match env.backend=sync preset=plain"
 LINEAR = f"{PPO_LINE} total_steps=64 log.every=16 algo.lr=0.4 algo.lr_schedule=linear run_dir=r"
@@ -41,7 +42,7 @@ def rates():
 
 @pytest.mark.parametrize(("schedule", "used"), [("linear", [0.4, 0.3, 0.2, 0.1]), ("constant", [0.4, 0, 0, 0])])
 def test_the_rate_that_was_used_is_logged_when_a_callback_writes_to_it(schedule, used, capsys):
-    launch(request(f"{QUICK} {LINEAR} algo.lr_schedule={schedule}"), given=[Zeroes()])
+    launch(request(f"{QUICK} {LINEAR} algo.lr_schedule={schedule}"), Caller("python", callbacks=[Zeroes()]))
     assert rates() == pytest.approx(used)
     assert capsys.readouterr().out.count("its schedule sets back") == (schedule == "linear")
 

@@ -10,9 +10,11 @@ import pytest
 import torch
 from harness import QUICK, SMALL, Forked, InProcess, summary, train, wait_until
 
+from rltrain.callbacks.base import RowFunction
 from rltrain.config.compose import compose
 from rltrain.sweeps.executors import pool
 from rltrain.training.launch import launch
+from rltrain.training.start import Caller
 
 TINY = f"{QUICK} {SMALL['a2c']} env.backend=sync"
 
@@ -36,7 +38,8 @@ def test_a_jobs_env_workers_keep_to_its_share_of_the_cores():
     workers = []
     request = compose(f"{TINY} threads=auto env.backend=async env.num_envs=4 total_steps=1".split())
     before = len(psutil.Process().children())
-    launch(request, lambda row: workers.append((len(psutil.Process().children()) - before, torch.get_num_threads())), 1)
+    count = RowFunction(lambda _: workers.append((len(psutil.Process().children()) - before, torch.get_num_threads())))
+    launch(request, Caller("sweep", cores=1, observers=[count]))
     assert workers == [(2, 1)]  # one for training and one for evaluation, which never work at once
 
 

@@ -46,10 +46,11 @@ def test_only_a_last_evaluation_that_did_not_end_is_done_again(trouble, code, cl
     assert [row["step"] for row in rows("r")] == [16, 32, 48, 64]
 
 
-def test_an_error_in_a_callback_saves_first():
+def test_an_error_in_a_row_function_saves_first_and_the_run_resumes_exactly():
     with pytest.raises(ZeroDivisionError):
         train(f"{TROUBLED} run_dir=r", callback=lambda row: 1 / (row["step"] - 32))
     assert Path("r/checkpoints/step_0000000032.safetensors").exists()
+    assert train(f"{TROUBLED} run_dir=r")["inexact_resumes"] == []
 
 
 def test_an_env_that_calls_exit_is_named():

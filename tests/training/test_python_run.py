@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from harness import QUICK, SMALL, rows
+from harness import QUICK, SMALL, read_checkpoint, rows
 from own_code import Aux, TiltedBatch, Tilts
 from stateful_envs import Tilted
 
@@ -135,3 +135,21 @@ def test_it_can_be_called_again_and_again_and_leaves_no_trace():
     finally:
         torch.set_default_dtype(torch.float32)
     assert again["weights_sha256"] == first["weights_sha256"] and "ppo_Steep" in again["run_dir"]
+
+
+def test_a_function_gets_whole_rows_and_is_no_part_of_the_run(cli):
+    class Doubles(rltrain.Callback):
+        def on_log(self, run, row):
+            run.log("mine/double", 2 * row["step"])
+
+    line = [*PPO, "env=CartPole", "preset=plain", "log.every=16"]
+    seen = []
+    rltrain.train(*line, "run_dir=both", callback=seen.append, callbacks=[Doubles()])
+    assert seen == rows("both") and seen[0]["mine/double"] == 32
+
+    stopped = rltrain.train(*line, "run_dir=r", callback=lambda row: np.bool_(row["step"] < 32))
+    assert (stopped["status"], stopped["steps"], stopped["python_callbacks"]) == ("stopped", 32, [])
+    checkpoint = read_checkpoint("r/checkpoints/step_0000000032.safetensors")
+    assert checkpoint["attributes"] is None and checkpoint["config"]["env"]["backend"] == "native"
+    assert "Continuing from step 32." in cli("resume r").out
+    assert RunFolder("r").read_summary()["weights_sha256"] == rltrain.train(*line)["weights_sha256"]

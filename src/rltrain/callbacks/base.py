@@ -1,5 +1,6 @@
-"""The base of a user's callbacks, and what they are told. These names are public."""
+"""The base class of callbacks, and the view of a run that they get. All but `RowFunction` is public."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -63,3 +64,15 @@ class Callback:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take back what `state_dict` gave."""
+
+
+class RowFunction(Callback):
+    """Passes each logged row to the function in `train(callback=...)`, and stops the run if that returns False."""
+
+    def __init__(self, function: Callable[[dict[str, Any]], object]) -> None:
+        self.function = function
+
+    def on_log(self, run: Run, row: dict[str, Any]) -> None:
+        answer = self.function(dict(row)) if run.rank == 0 else None
+        if answer is not None and not answer:
+            run.stop()

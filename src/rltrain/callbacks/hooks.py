@@ -1,8 +1,8 @@
-"""Calls a run's callbacks, and keeps their state."""
+"""Calls a run's callbacks, and saves and loads their state."""
 
 import copy
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,16 +38,16 @@ class _Run:
         self.total_steps = total_steps
         self.folder = folder
         self.rank = algorithm.context.ranks.rank
-        self._algorithm = algorithm
-        self._has_lent_algorithm = False
         self.envs: Envs = _Envs(envs)
-        self._logged: dict[str, tuple[float, int]] = {}  # sums and counts
+        self._algorithm = algorithm
+        self._algorithm_was_read = False
+        self._logged: dict[str, tuple[float, int]] = {}  # the sum and the count of each tag's values
         self._wants_stop = False
 
     @property
     def algorithm(self) -> Algorithm:
-        if not self._has_lent_algorithm:
-            self._has_lent_algorithm = True
+        if not self._algorithm_was_read:  # from now on, a callback may change what compiled code has assumed
+            self._algorithm_was_read = True
             self._algorithm.context.compiler.guard()
         return self._algorithm
 
@@ -66,23 +66,33 @@ class _Run:
 
 
 class Hooks:
-    """After an error in a hook no other is called, and the runner raises `failure` once it has saved."""
+    """After a hook has raised an error no other is called, and the runner raises `failure` once it has saved.
+
+    The `observers` are called after the `callbacks`. They are no part of the run, so no checkpoint records them.
+    """
 
     def __init__(
-        self, callbacks: dict[str, Callback], algorithm: Algorithm, envs: VectorEnv, folder: Path, total_steps: int
+        self,
+        callbacks: dict[str, Callback],
+        algorithm: Algorithm,
+        envs: VectorEnv,
+        folder: Path,
+        total_steps: int,
+        observers: Sequence[Callback] = (),
     ) -> None:
         self.callbacks = callbacks
+        self.algorithm = algorithm
         self.run = _Run(algorithm, envs, folder, total_steps)
-        self.listeners = {hook: [name for name, each in callbacks.items() if overrides(each, hook)] for hook in HOOKS}
+        named = [*callbacks.items(), *(("", observer) for observer in observers)]
+        self.listeners = {hook: [pair for pair in named if overrides(pair[1], hook)] for hook in HOOKS}
         self.attributes = {
             name: Attributes(callback, algorithm.context.device, algorithm)
             for name, callback in callbacks.items()
             if not overrides(callback, "state_dict")
         }
-        self.algorithm = algorithm
-        self.set_by: dict[str, str] = {}  # the callback that was the last to set each of the schedules' values
+        self.set_by: dict[str, str] = {}  # for each scheduled value, the callback that set it last
         self.warned: set[str] = set()
-        self.failure: RunError | None = None
+        self.failure: BaseException | None = None
         self.failed_hook: str | None = None
 
     @property
@@ -91,32 +101,31 @@ class Hooks:
 
     def call(self, hook: str, steps: int, *arguments: Any) -> None:
         self.run.steps = steps
-        for key in self.listeners[hook]:
+        for name, callback in self.listeners[hook]:
             if self.failure is None:
-                with self._guarded(self.callbacks[key], hook):
-                    self._call_one(key, hook, arguments)
+                with self._catching_errors(name, callback, hook):
+                    self._call_one(name, callback, hook, arguments)
 
-    def _call_one(self, key: str, hook: str, arguments: tuple[Any, ...]) -> None:
-        """And say what it did that would have no effect."""
+    def _call_one(self, name: str, callback: Callback, hook: str, arguments: tuple[Any, ...]) -> None:
+        """Call the hook, and warn of anything that it did to no effect. It gets its own copy of a row."""
         algorithm = self.algorithm
-        callback = self.callbacks[key]
-        name = f"{type(callback).__name__}.{hook}"
-        before = {each: value.clone() for each, (value, _) in algorithm.schedules.items()}
-        own = [dict(each) if isinstance(each, dict) else each for each in arguments]
-        if getattr(callback, hook)(self.run, *own) is False:
-            self._warn(f"{name} returned False, which stops nothing. Call run.stop().")
-        if any(isinstance(each, dict) and each.keys() - given.keys() for each, given in zip(own, arguments)):
-            self._warn(f"{name} added to its copy of the row, which is not logged. Call run.log(tag, value).")
-        if not self.run._has_lent_algorithm:
+        method = f"{type(callback).__name__}.{hook}"
+        scheduled = {key: value.clone() for key, (value, _) in algorithm.schedules.items()}
+        row = arguments[0] | self._logged_means() if hook in ("on_evaluation", "on_log") else {}
+        tags = set(row)
+        if getattr(callback, hook)(self.run, *([row] if row else arguments)) is False:
+            self._warn(f"{method} returned False, which stops nothing. Call run.stop().")
+        if row.keys() - tags:
+            self._warn(f"{method} added to its copy of the row, which is not logged. Call run.log(tag, value).")
+        if not self.run._algorithm_was_read:
             return
-        written = {each: value for each, value in before.items() if not value.equal(algorithm.schedules[each][0])}
-        self.set_by |= dict.fromkeys(written, key)
-        moving = {each: value for each, value in written.items() if algorithm.is_moving(each)}
-        for warning in undone_writes(algorithm, moving, name):
+        changed = {key: value for key, value in scheduled.items() if not value.equal(algorithm.schedules[key][0])}
+        self.set_by |= dict.fromkeys(changed, name)
+        moving = {key: value for key, value in changed.items() if algorithm.is_moving(key)}
+        for warning in undone_writes(algorithm, moving, method):
             self._warn(warning)
-        if frozen := [
-            each for optimizer in algorithm.optimizers for each in optimizer.parameters if not each.requires_grad
-        ]:
+        trained = (parameter for optimizer in algorithm.optimizers for parameter in optimizer.parameters)
+        if frozen := [parameter for parameter in trained if not parameter.requires_grad]:
             for parameter in frozen:
                 parameter.requires_grad_(True)
             raise InputError("a weight cannot be frozen once it has an optimiser. Freeze it as it is built.")
@@ -127,25 +136,30 @@ class Hooks:
             log.warning("%s", message)
 
     @contextmanager
-    def _guarded(self, callback: Callback, method: str) -> Iterator[None]:
+    def _catching_errors(self, name: str, callback: Callback, method: str) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.failed_hook = f"{type(callback).__name__}.{method}"
-            self.failure = RunError(f"{self.failed_hook} raised{describe_error(error)}")
-            self.failure.__cause__ = error
+            self.failure = error
+            if name in self.callbacks:  # an observer's error reaches the caller as it is
+                self.failed_hook = f"{type(callback).__name__}.{method}"
+                self.failure = RunError(f"{self.failed_hook} raised{describe_error(error)}")
+                self.failure.__cause__ = error
 
-    def call_alone(self, hook: str, steps: int, *arguments: Any) -> Row:
-        """Returns what it logs, apart from whatever is waiting for the next row."""
+    def call_for_own_row(self, hook: str, steps: int, *arguments: Any) -> Row:
+        """Call a hook and return what it logs. The values that are waiting for the next row stay waiting."""
         waiting = self.run._logged
         self.run._logged = {}
         self.call(hook, steps, *arguments)
-        own = self.take_log()
+        row = self._logged_means()
         self.run._logged = waiting
-        return own
+        return row
+
+    def _logged_means(self) -> Row:
+        return {tag: total / count for tag, (total, count) in self.run._logged.items()}
 
     def take_log(self) -> Row:
-        means = {tag: total / count for tag, (total, count) in self.run._logged.items()}
+        means = self._logged_means()
         self.run._logged = {}
         return means
 
@@ -154,24 +168,22 @@ class Hooks:
             raise self.failure
 
     def save(self) -> dict[str, Any]:
-        states = {name: self._save_one(name, callback) for name, callback in self.callbacks.items()}
         return {
-            "states": states,
+            "states": {name: self._save_one(name, callback) for name, callback in self.callbacks.items()},
             "logged": self.run._logged,
             "failed_hook": self.failed_hook,
             "set_by": self.set_by,
-            "has_lent_algorithm": self.run._has_lent_algorithm,
+            "has_lent_algorithm": self.run._algorithm_was_read,
         }
 
     def _save_one(self, name: str, callback: Callback) -> dict[str, Any]:
         if name in self.attributes:
             return {"attributes": self.attributes[name].save()}
-        saved = {}
-        with self._guarded(callback, "state_dict"):
+        with self._catching_errors(name, callback, "state_dict"):
             state = callback.state_dict()
             check_plain(state, f"{type(callback).__name__}.state_dict()")
-            saved["state_dict"] = state
-        return saved
+            return {"state_dict": state}
+        return {}
 
     def load(self, saved: dict[str, Any]) -> Iterator[str]:
         """Load the saved state, and yield each reason why that is not exact."""
@@ -183,22 +195,18 @@ class Hooks:
             yield f"{saved['failed_hook']} failed at that step"
         yield from (f"the callback {name} is gone" for name in saved["states"] if name not in self.callbacks)
         for name, callback in self.callbacks.items():
-            if name not in saved["states"]:
+            state = saved["states"].get(name)
+            if state is None:
                 yield f"the callback {name} is new"
-            elif reason := self._load_one(name, callback, saved["states"][name]):
-                yield reason
+            elif ("attributes" if name in self.attributes else "state_dict") not in state:
+                yield f"the callback {name} starts afresh"
+            elif name not in self.attributes:
+                with self._catching_errors(name, callback, "load_state_dict"):
+                    callback.load_state_dict(state["state_dict"])
+                self.raise_failure()
+            elif lost := self.attributes[name].load(state["attributes"]):
+                yield f"{lost} is not as it was saved (it has another argument, or needs a state_dict)"
 
-    def forget_gone(self) -> dict[str, str]:
-        """Return the entries of `set_by` whose callback this run no longer has, and remove them."""
-        return {name: self.set_by.pop(name) for name, key in list(self.set_by.items()) if key not in self.callbacks}
-
-    def _load_one(self, name: str, callback: Callback, saved: dict[str, Any]) -> str | None:
-        if ("attributes" if name in self.attributes else "state_dict") not in saved:
-            return f"the callback {name} starts afresh"
-        if name in self.attributes:
-            lost = self.attributes[name].load(saved["attributes"])
-            return lost and f"{lost} is not as it was saved (it has another argument, or needs a state_dict)"
-        with self._guarded(callback, "load_state_dict"):
-            callback.load_state_dict(saved["state_dict"])
-        self.raise_failure()
-        return None
+    def forget_removed_callbacks(self) -> dict[str, str]:
+        """Remove the entries of `set_by` whose callback this run no longer has, and return them."""
+        return {key: self.set_by.pop(key) for key, name in list(self.set_by.items()) if name not in self.callbacks}

@@ -30,10 +30,10 @@ from rltrain.system.exit_codes import exit_code_of
 def _train(cfg: DictConfig, hydra_cfg: DictConfig) -> int:
     with as_job(hydra_cfg):
         request = request_from(cfg, hydra_cfg)
-        from rltrain.system.machine import allowed_cores
         from rltrain.training.launch import launch
+        from rltrain.training.start import Caller
 
-        return launch(request, cores=allowed_cores() if hydra_cfg.mode == RunMode.MULTIRUN else None).exit_code
+        return launch(request, Caller("sweep" if hydra_cfg.mode == RunMode.MULTIRUN else "command")).exit_code
 
 
 def train_job(cfg: DictConfig) -> int:

@@ -12,7 +12,6 @@ from rltrain.config.settings import TRAINING_SCORE
 from rltrain.envs.episode_info import SUCCESS_RATE
 from rltrain.progress import Progress
 from rltrain.runs.folder import RunFolder
-from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import Plan
 from rltrain.system.terminal import console, duration, score
 
@@ -25,13 +24,13 @@ def announce(
     plan: Plan,
     algorithm: Algorithm,
     folder: RunFolder,
-    ranks: Ranks,
     callbacks: Iterable[str],
     typed: Iterable[str],
     origin: str,
 ) -> None:
     """`origin` says where the first weights came from, if they are another run's."""
     settings = plan.settings
+    ranks = algorithm.context.ranks
     network = plan.settings.network
     size = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
     layers = [network.encoder, "-".join(map(str, network.hidden or [])), network.activation or ""]

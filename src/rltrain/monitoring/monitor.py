@@ -14,14 +14,16 @@ from rltrain.config.settings import TRAINING_SCORE
 from rltrain.diagnostics.health import Health
 from rltrain.evaluation.measures import MissingMeasures
 from rltrain.evaluation.scorer import Scorer
-from rltrain.monitoring.display import Display
+from rltrain.monitoring.display import Display, final_result
 from rltrain.monitoring.hyperparameters import hyperparameters
 from rltrain.progress import Progress
+from rltrain.resume.remedies import Remedies
 from rltrain.resume.variable_changes import variable_checksums
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row, read_rows
 from rltrain.setup.plan import Plan
 from rltrain.system.machine import allowed_cores, installed_version, processor_name
+from rltrain.system.terminal import duration
 
 log = logging.getLogger("rltrain")
 
@@ -36,7 +38,7 @@ class Monitor:
         algorithm: Algorithm,
         folder: RunFolder,
         progress: Progress,
-        typed: list[str],
+        facts: dict[str, Any],
         stack: ExitStack,
     ) -> None:
         """What needs closing is put on `stack`."""
@@ -57,9 +59,8 @@ class Monitor:
             self.health.read(row, progress.scored_since)
         self.ticked = 0.0
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
-        self.facts: dict[str, Any] = {
+        self.facts = facts | {
             "total_steps": settings.total_steps,
-            "typed_keys": typed,
             "variables": variable_checksums(settings, folder, has_begun=progress.steps > 0),
             "versions": {"python": platform.python_version()} | {name: installed_version(name) for name in PACKAGES},
             "hardware": {"cpu": processor_name(), "cores": allowed_cores(), "device": str(plan.device), **gpu},
@@ -77,10 +78,18 @@ class Monitor:
         if "eval/return" in row or TRAINING_SCORE in row:
             self.display.evaluated(row["step"], row, progress.deterministic)
 
-    def conclude(self) -> None:
-        """Say what is wrong with a run that has finished."""
+    def conclude(self, progress: Progress, remedies: Remedies, has_finished: bool) -> None:
+        """Write the final summary, and tell the user the result and what to do next."""
+        self.folder.write_summary(self.summary("finished" if has_finished else "stopped", progress))
+        self.display.close()
+        steps = f"{progress.steps:,}"
+        if not has_finished:
+            log.info("Stopped and saved at step %s. Continue with: %s", steps, remedies.to_continue())
+            return
         for warning in self.health.conclude().values():
             log.warning("%s", warning)
+        result = duration(progress.seconds) + final_result(progress, self.display.reward_per_step)
+        log.info("Finished %s steps in %s. Next: %s", steps, result, remedies.to_use_policy())
 
     def tick(self, progress: Progress, now: float) -> None:
         if now - self.ticked > SECONDS_BETWEEN_TICKS:
@@ -105,6 +114,7 @@ class Monitor:
             "scored_since": progress.scored_since,
             "deterministic": self.plan.settings.eval.is_deterministic(progress.deterministic),
             "inexact_resumes": progress.inexact_resumes,
+            "changes": progress.changes,
             "weights_sha256": digest(dict(self.algorithm.state_dict())) if is_saved else None,
         } | self.facts
 

@@ -110,9 +110,9 @@ class Snapshots:
                 log.warning("The resume from step %s is not bit-exact: %s.", f"{self.resumed.steps:,}", reason)
                 progress.inexact_resumes.append(entry)
 
-    def save_if_best(self, progress: Progress, whatever_its_score: bool) -> None:
+    def save_if_best(self, progress: Progress, regardless_of_score: bool) -> None:
         reaches = self.plan.settings.eval.reaches
-        self.store.save_if_best(self._policy(progress), lambda score, best: whatever_its_score or reaches(score, best))
+        self.store.save_if_best(self._policy(progress), lambda score, best: regardless_of_score or reaches(score, best))
 
     def save(self, progress: Progress) -> None:
         """Every rank calls this, and the first writes."""
@@ -153,7 +153,7 @@ class Snapshots:
 
         reasons += [*self._changes_since(tree), *self._restore_users_state(tree)]
         reasons += self._restore_envs(tree["ranks"], progress.steps, changed.restarts_episodes)
-        changed.restart_schedules(self.learner.algorithm, self.hooks.forget_gone())
+        changed.restart_schedules(self.learner.algorithm, self.hooks.forget_removed_callbacks())
         if not (reasons or changed.found):  # otherwise its graphs may differ, and every function gets a new try
             self.learner.context.compiler.load(self._own_part(tree)["compiler"])
         self.resumed = _Resumed(progress.steps, self.learner.context.compiler.captures)

@@ -9,7 +9,6 @@ from typing import Any
 
 from rltrain.checkpoint.store import find_start
 from rltrain.config.keys import assign, lookup
-from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.learner.learner import Learner, first_mismatch
@@ -52,26 +51,25 @@ _VARIANT = ("algo.categorical", "algo.dueling", "algo.noisy", "algo.num_critics"
 _TIED_TO_REWARD_SCALE = ("algo.normalize_advantage", "algo.alpha", "algo.return_range", "algo.loss")
 
 
-def with_network_of(source: dict[str, Any], settings: RunSettings, request: Request) -> RunSettings:
+def inherit_settings(source: dict[str, Any], settings: RunSettings, explicit_keys: frozenset[str]) -> RunSettings:
     """The settings with the network and the built-in wrappers of the checkpoint `source`, except as typed.
 
     Nothing is inherited that names code, since that would run what another's folder chooses.
     """
     config = source["config"]
-    typed = request.explicit_keys - request.automatic
     keys = [*_MEANING_OF_WEIGHTS, *_RANGE_OF_ATOMS, *_SHAPES]
     if config["algo"]["name"] == settings.algo["name"]:
         keys += _VARIANT
-    if "network.name" not in typed and not RunSettings.parse(config).network.is_custom:
+    if "network.name" not in explicit_keys and not RunSettings.parse(config).network.is_custom:
         keys += ["network.name", "network.encoder", "network.memory"]
     is_normalized = {"normalize_reward" in stack for stack in (config["wrappers"], settings.wrappers)}
-    if len(is_normalized) > 1 and not typed & {"wrappers", "wrappers.normalize_reward"}:
+    if len(is_normalized) > 1 and not explicit_keys & {"wrappers", "wrappers.normalize_reward"}:
         keys += _TIED_TO_REWARD_SCALE
     own = settings.model_dump()
     values = {key: lookup(config, key) for key in keys if _both_have(key, config, own)}
-    if "wrappers" not in typed:
+    if "wrappers" not in explicit_keys:
         values["wrappers"] = _inherited_stack(config["wrappers"], settings)
-    overruled = [key for key in typed if any(f"{key}.".startswith(f"{inherited}.") for inherited in values)]
+    overruled = [key for key in explicit_keys if any(f"{key}.".startswith(f"{inherited}.") for inherited in values)]
     for key, value in [*values.items(), *((key, lookup(settings.model_dump(), key)) for key in sorted(overruled))]:
         assign(own, key, value)
     return RunSettings.parse(own)
@@ -97,7 +95,7 @@ def spaces_to_keep(source: dict[str, Any]) -> Spaces | None:
 
 
 @contextmanager
-def naming_differences(source: dict[str, Any] | None, settings: RunSettings) -> Iterator[None]:
+def explaining_mismatch(source: dict[str, Any] | None, settings: RunSettings) -> Iterator[None]:
     """Begin a refusal with its likely cause, where the checkpoint `source` has another env or another algorithm."""
     try:
         yield

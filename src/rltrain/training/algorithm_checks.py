@@ -24,6 +24,7 @@ from rltrain.errors import RunError
 from rltrain.runtime.devices import choose_device
 from rltrain.system.terminal import WARNING
 from rltrain.training.launch import launch
+from rltrain.training.start import Caller
 
 ROLLOUTS = 6
 UPDATES = 12  # of an algorithm that learns from replay
@@ -78,7 +79,7 @@ def _train(request: Request) -> _Result:
     probe = _Probe()
     with redirect_stdout(io.StringIO()) as output:
         try:
-            summary = launch(request, given=[probe]).summary
+            summary = launch(request, Caller("python", callbacks=[probe])).summary
         except RunError as error:  # without its advice on a folder that is about to go
             raise RunError(str(error).partition("\nThe checkpoint at")[0].partition("\nTo start again")[0]) from None
     algorithm = probe.run.algorithm

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rltrain.callbacks.base import Callback
+from rltrain.callbacks.base import Callback, RowFunction
 from rltrain.compile.cache import CACHE_VARIABLE
 from rltrain.config.compose import composed
 from rltrain.config.overrides import quote
@@ -17,6 +17,7 @@ from rltrain.config.python_values import importable_name, plain_config
 from rltrain.envs.given import GivenEnv
 from rltrain.errors import InputError
 from rltrain.training.launch import launch
+from rltrain.training.start import Caller
 
 # Those that rltrain, or the libraries that it loads for a run, set.
 _VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
@@ -30,16 +31,9 @@ def train(
     callbacks: Any,
     allow_changes: bool,
 ) -> dict[str, Any]:
-    if wrong := [each for each in overrides if not isinstance(each, str)]:
+    if wrong := [override for override in overrides if not isinstance(override, str)]:
         raise InputError(f"an override is text, as in 'algo=ppo', but got {wrong[0]!r:.60}. Use env= or config=.")
-    given = [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks]
-    if isinstance(callback, Callback | type):
-        given.insert(0, callback)
-        callback = None
-    elif isinstance(callback, list | tuple):
-        raise InputError("callback= takes one. Give several as callbacks=[...].")
-    elif callback is not None and not callable(callback):
-        raise InputError(f"callback= takes a Callback or a function of a row, but got {callback!r:.60}.")
+    caller = _caller(callback, [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks])
     with _leaving_no_trace(), ExitStack() as stack:
         arguments = list(overrides)
         values = {} if config is None else plain_config(config)
@@ -49,7 +43,19 @@ def train(
                 raise InputError("the env is given twice, as env= and in the config or an override. Leave one out.")
             arguments.append(f"env={quote(_name_env(env, stack))}")
         request = replace(stack.enter_context(composed(arguments, values)), allows_changes=allow_changes)
-        return launch(request, callback, given=given).summary
+        return launch(request, caller).summary
+
+
+def _caller(callback: Any, callbacks: list[Any]) -> Caller:
+    if callback is None:
+        return Caller("python", callbacks=callbacks)
+    if isinstance(callback, Callback | type):
+        return Caller("python", callbacks=[callback, *callbacks])
+    if isinstance(callback, list | tuple):
+        raise InputError("callback= takes one. Give several as callbacks=[...].")
+    if not callable(callback):
+        raise InputError(f"callback= takes a Callback or a function of a row, but got {callback!r:.60}.")
+    return Caller("python", callbacks=callbacks, observers=[RowFunction(callback)])
 
 
 def _name_env(env: Any, stack: ExitStack) -> str:

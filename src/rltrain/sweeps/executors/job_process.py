@@ -25,8 +25,9 @@ def _train() -> int:
     request, cores = pickle.load(sys.stdin.buffer)  # JSON would turn a user's keys into text
     threading.Thread(target=_stop_with_the_sweep, args=(sys.stdin.fileno(),), daemon=True).start()
     from rltrain.training.launch import launch
+    from rltrain.training.start import Caller
 
-    return launch(request, cores=cores).exit_code
+    return launch(request, Caller("sweep", cores)).exit_code
 
 
 if __name__ == "__main__":
