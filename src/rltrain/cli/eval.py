@@ -31,8 +31,7 @@ from rltrain.evaluation.step_cap import play_to_the_end
 from rltrain.policies.trained import Trained, open_trained
 from rltrain.progress import Progress
 from rltrain.resume.code_checksums import edited_modules
-from rltrain.resume.job_variables import check_job_variables
-from rltrain.resume.variable_changes import name_changed_variables
+from rltrain.resume.variables import check_job_variables, name_changed_variables
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Count, Schema, Whole
 from rltrain.seeding import derive_seed

@@ -18,7 +18,7 @@ from rltrain.monitoring.display import Display, final_result
 from rltrain.monitoring.hyperparameters import hyperparameters
 from rltrain.progress import Progress
 from rltrain.resume.remedies import Remedies
-from rltrain.resume.variable_changes import variable_checksums
+from rltrain.resume.variables import variable_checksums
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row, read_rows
 from rltrain.setup.plan import Plan

@@ -14,8 +14,7 @@ from rltrain.config.stored import peek_settings, read_settings
 from rltrain.config.trust import actions_to_train, is_plain, links_out_of
 from rltrain.errors import InputError
 from rltrain.resume.continuation import replaces_failed_start
-from rltrain.resume.job_variables import check_job_variables
-from rltrain.resume.variable_changes import name_changed_variables
+from rltrain.resume.variables import check_job_variables, name_changed_variables
 from rltrain.runs.folder import RunFolder
 from rltrain.trackers.record import tracker_action
 from rltrain.trust.approvals import Action, approve, require_approval

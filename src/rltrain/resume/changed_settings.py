@@ -21,8 +21,8 @@ from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError
 from rltrain.learner.learner import build_algorithm, first_mismatch
 from rltrain.resume.admission import admit_checkpoint
-from rltrain.resume.renamed_variables import replaced_secrets, stand_ins
 from rltrain.resume.state_merge import LearnedError, Path, StateMerge
+from rltrain.resume.variables import replaced_secrets, stand_ins
 from rltrain.runs.folder import RunFolder
 from rltrain.setup.env_setup import env_factory
 from rltrain.setup.plan import Plan

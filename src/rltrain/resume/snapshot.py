@@ -18,7 +18,7 @@ from rltrain.progress import Progress
 from rltrain.resume.admission import admit_checkpoint, approve_calls
 from rltrain.resume.changed_settings import ChangedSettings
 from rltrain.resume.code_checksums import code_checksums
-from rltrain.resume.variable_changes import VariableRecord
+from rltrain.resume.variables import VariableRecord
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import Plan
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rltrain.config.request import Request, differences, is_left_open, may_change
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
-from rltrain.resume.job_variables import is_same_job
+from rltrain.resume.variables import is_same_job
 from rltrain.runs.folder import RunFolder, create_unique_folder, safe_name
 
 # Compared even when nobody typed them.

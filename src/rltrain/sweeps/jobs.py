@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rltrain.config.request import Request, continue_with, has_finished
 from rltrain.config.stored import read_settings, write_settings
-from rltrain.resume.job_variables import ENV_SET, record_of
+from rltrain.resume.variables import ENV_SET, record_of
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import rows_with
 

@@ -32,7 +32,7 @@ from rltrain.config.overrides import parse
 from rltrain.config.request import Request
 from rltrain.config.trust import actions_to_train
 from rltrain.errors import InputError
-from rltrain.resume.variable_changes import name_changed_variables
+from rltrain.resume.variables import name_changed_variables
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks

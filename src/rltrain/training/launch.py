@@ -28,9 +28,9 @@ from rltrain.progress import Progress
 from rltrain.resume.admission import admit
 from rltrain.resume.changed_settings import ChangedSettings
 from rltrain.resume.code_checksums import code_identity
-from rltrain.resume.job_variables import ENV_SET, record_of
 from rltrain.resume.remedies import Remedies
 from rltrain.resume.snapshot import Snapshots
+from rltrain.resume.variables import ENV_SET, record_of
 from rltrain.resume.warm_start import explaining_mismatch, take_weights
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.runtime.memory import OUT_OF_MEMORY, is_out_of_memory
