@@ -104,10 +104,10 @@ def test_the_remedy_for_a_damaged_replay_costs_the_buffer_once(cli):
 
 
 def test_another_processor_is_recorded(cli, monkeypatch):
-    monkeypatch.setattr("rltrain.resume.snapshot.processor_name", lambda: "Old 1")
+    monkeypatch.setattr("rltrain.resume.conditions.processor_name", lambda: "Old 1")
     train(f"{TINY} total_steps=48 stop_at_step=16 run_dir=r")
     cli("resume r stop_at_step=32")
-    monkeypatch.setattr("rltrain.resume.snapshot.processor_name", lambda: "New 2")
+    monkeypatch.setattr("rltrain.resume.conditions.processor_name", lambda: "New 2")
     cli("resume r")
     (entry,) = summary("r")["inexact_resumes"]
     assert entry["step"] == 32 and re.fullmatch(r"the processor was Old 1 \(.*\), now New 2 \(.*\)", entry["reason"])

@@ -115,7 +115,7 @@ class _Launch:
         announce(plan, learner.algorithm, folder, callbacks, start.explicit_keys, start.weights_origin)
         self._warn_of_settings(plan, learner)
         hooks = Hooks(callbacks, learner.algorithm, envs, folder.path, plan.settings.total_steps, self.caller.observers)
-        snapshots = Snapshots(plan, learner, collector, hooks, Checkpoints(folder.checkpoints), self.ranks)
+        snapshots = Snapshots(plan, learner, collector, hooks, Checkpoints(folder.checkpoints))
         hooks.call("on_start", start.steps)
         hooks.raise_failure()
         may_lose_replay = not self.request.settings.checkpoint.replay
@@ -253,7 +253,7 @@ class _Launch:
             "python_callbacks": [name for name in runner.hooks.callbacks if name not in plan.settings.callbacks],
             ENV_SET: record_of(self.request.env_set, os.environ) if env_set is None else env_set,
             "changed_variables": runner.snapshots.variables.changes,
-            "code": code_identity(plan, runner.snapshots.code),
+            "code": code_identity(plan, runner.snapshots.conditions.code),
         }
         runner.monitor = Monitor(plan, runner.learner.algorithm, folder, runner.progress, facts, self.stack)
         self.stack.enter_context(tracking(plan.settings.log.trackers, folder, in_sweep=self.caller.kind == "sweep"))
