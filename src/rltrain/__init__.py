@@ -25,7 +25,7 @@ def train(
 
     `env` is a name, an env, a batched simulator, or a class or function that makes one. `config` is a nested dict, as
     an experiment file would hold, and `overrides` win over it. `callbacks` are `Callback` objects. `callback` is one
-    such, or a function that gets each logged row, and saves and stops the run by returning False.
+    `Callback`, or a function that gets each logged row, and saves and stops the run by returning False.
     With `allow_changes`, a run that is already in `run_dir` goes on with the values given here, as in `rltrain resume`.
     `trust` lets someone else's run in `run_dir` call the code that it names.
     Wrong input raises a ValueError, and a failed run a RuntimeError.
@@ -34,15 +34,15 @@ def train(
     from rltrain.trust.approvals import take_trust, trusting
     from rltrain.trust.secrets import hiding_secrets
 
-    arguments, typed_trust = take_trust(overrides)
-    with hiding_secrets(), trusting(trust or typed_trust):
+    arguments, has_trust_override = take_trust(overrides)
+    with hiding_secrets(), trusting(trust or has_trust_override):
         return python_run.train(arguments, env, config, callback, callbacks, allow_changes)
 
 
 def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trust: bool = False) -> "Policy":
-    """The policy of a run, `at` "latest", "best" or a step. No env is needed.
+    """Return a run's policy, from the checkpoint that `at` names: "latest", "best" or a step. No env is needed.
 
-    No code that the folder names is imported, unless `trust` allows a user's own network or algorithm.
+    It imports no code that the folder names, unless `trust` allows a user's own network or algorithm.
     """
     from rltrain.policies.trained import Policy, open_trained
     from rltrain.trust.secrets import hiding_secrets

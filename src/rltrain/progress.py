@@ -1,4 +1,4 @@
-"""How far a run has come, and how well it has done. Every checkpoint holds it."""
+"""How far a run has come, and how well it has scored. Every checkpoint holds these fields, under these names."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,18 +20,18 @@ class Progress:
     eval_step: int | None = None
     score: float | None = None  # the latest value of `metric`
     metric: str = "return"
-    gives_success: bool = False  # whether any training episode has mentioned it
-    # With no evaluation: the metric's sum over the training episodes since the last score, and their number.
+    gives_success: bool = False  # whether the info of any training episode has reported success
+    # The metric's sum over the training episodes since the last score, and their count, for runs that do not evaluate.
     unscored: list[float] = field(default_factory=lambda: [0.0, 0.0])
     unevaluated_row: Row | None = None  # this step's metrics, while its evaluation is still to be done
-    inexact_resumes: list[dict[str, Any]] = field(default_factory=list)  # the step and the reason of each
+    inexact_resumes: list[dict[str, Any]] = field(default_factory=list)  # the step and the reason of each such resume
     changes: list[Change] = field(default_factory=list)  # the settings that resumes have changed
-    row_step: int = 0  # of the latest logged row
-    latest_episodes: list[list[Any]] = field(default_factory=list)  # of training, each as the fields of an Episode
+    row_step: int = 0  # the step of the latest logged row
+    latest_episodes: list[list[Any]] = field(default_factory=list)  # from training, each as an Episode's fields
     deterministic: bool = True  # whether the latest evaluation scored greedy actions, and not sampled ones
-    has_baseline: bool = False  # whether the random policy has had its turn
+    has_baseline: bool = False  # whether the random policy has been scored
     scored_since: int = 0  # scores from before this step were measured in another way
-    # Evaluation's limit on an episode, where neither the env nor eval.max_steps gives one.
+    # The limit on an evaluation episode's steps, where neither the env nor eval.max_steps gives one.
     step_cap: int = DEFAULT_STEP_CAP
     has_endless_episodes: bool = False  # whether evaluation has given up waiting for one to end
     cap_raises: int = 0  # how often `step_cap` has grown after it had cut episodes short
@@ -42,7 +42,7 @@ class Progress:
         self.make_room_for(episodes)
 
     def make_room_for(self, episodes: list[Episode]) -> None:
-        """Raise the step cap above these episodes, which have ended by themselves."""
+        """Raise the step cap above the lengths of these episodes, which have ended by themselves."""
         if (longest := max((episode.length for episode in episodes), default=0)) < self.step_cap:
             return
         self.step_cap = 2 * longest
@@ -51,7 +51,7 @@ class Progress:
             self.start_scoring_afresh()
 
     def start_scoring_afresh(self) -> None:
-        """Later scores will not compare with those so far."""
+        """Stop comparing new scores with the earlier ones."""
         self.scored_since = 0 if self.eval_step is None else self.eval_step + 1
         self.has_baseline = False
         self.unscored = [0.0, 0.0]

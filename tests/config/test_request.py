@@ -3,9 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import (
-    train,
-)
+from harness import train
 
 from rltrain.config.compose import compose
 from rltrain.config.request import continue_with

@@ -4,14 +4,7 @@ import re
 import shutil
 
 import pytest
-from harness import (
-    QUICK,
-    SMALL,
-    STORED,
-    assert_resumes_exactly,
-    summary,
-    train,
-)
+from harness import QUICK, SMALL, STORED, assert_resumes_exactly, summary, train
 
 import rltrain
 from rltrain.compile.compiler import Compiler

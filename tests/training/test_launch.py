@@ -4,14 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import (
-    QUICK,
-    SMALL,
-    read_checkpoint,
-    rows,
-    summary,
-    train,
-)
+from harness import QUICK, SMALL, read_checkpoint, rows, summary, train
 
 import rltrain
 from rltrain.errors import InputError

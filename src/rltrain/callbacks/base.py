@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 
 class Envs(Protocol):
     def call(self, name: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
-        """Call a method of each training env, and return their answers. A batched simulator gives one."""
+        """Call a method of each training env, and return their answers. A batched simulator gives one answer."""
 
 
 class Run(Protocol):
-    """A run, as a callback sees it."""
+    """The run that a hook is called for."""
 
     steps: int
     total_steps: int
@@ -41,29 +41,29 @@ class Callback:
     calls_envs = True
 
     def on_start(self, run: Run) -> None:
-        """At every launch, before the envs are reset and before a checkpoint is loaded over whatever it sets."""
+        """Runs at every launch, before the envs are reset and before a checkpoint is loaded over whatever it sets."""
 
     def on_rollout(self, run: Run, rollout: "Rollout") -> None:
-        """After each rollout, and the update on it."""
+        """Runs after each rollout has been collected and learned from."""
 
     def on_evaluation(self, run: Run, row: dict[str, Any]) -> None:
-        """After each evaluation, before `on_log` gets the same row."""
+        """Runs after each evaluation, before `on_log` gets the same row."""
 
     def on_log(self, run: Run, row: dict[str, Any]) -> None:
-        """Before each row of metrics is written."""
+        """Runs before each row of metrics is written."""
 
     def on_checkpoint(self, run: Run, path: Path) -> None:
-        """After each checkpoint is on disk."""
+        """Runs after each checkpoint is on disk."""
 
     def on_end(self, run: Run) -> None:
-        """When the run has finished or stopped, and is saved. It is not called when the run fails."""
+        """Runs once the run has finished or stopped, and has been saved. It does not run if the run fails."""
 
     def state_dict(self) -> dict[str, Any] | None:
-        """Override it and `load_state_dict` to save something other than its attributes."""
+        """Override this and `load_state_dict` to save something other than the callback's attributes."""
         return None
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take back what `state_dict` gave."""
+        """Restore the state that `state_dict` returned."""
 
 
 class RowFunction(Callback):

@@ -17,12 +17,12 @@ from rltrain.trust.secrets import revealed
 HOOKS = tuple(name for name in vars(Callback) if name.startswith("on_"))
 
 
-def build_callbacks(configured: dict[str, Any], given: Iterable[Callback]) -> dict[str, Callback]:
-    """By name. One that was given from Python has that of its class."""
+def build_callbacks(configured: dict[str, Any], from_python: Iterable[Callback]) -> dict[str, Callback]:
+    """Return the callbacks by name. One that comes from Python is named after its class."""
     callbacks = {name: _construct(name, options) for name, options in configured.items()}
-    for callback in given:
-        stem = type(callback).__name__
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    for callback in from_python:
+        class_name = type(callback).__name__
+        names = itertools.chain([class_name], (f"{class_name}_{number}" for number in itertools.count(2)))
         callbacks[next(name for name in names if name not in callbacks)] = callback
     for callback in callbacks.values():
         _check(callback)
@@ -48,11 +48,11 @@ def _check(callback: Any) -> None:
     name = type(callback).__name__
     if not isinstance(callback, Callback):
         raise InputError(f"a {name} is no callback. Use a subclass of rltrain.Callback.")
-    for own in dir(callback):
-        if own.lstrip("_").startswith("on_") and own not in HOOKS and not mentions([callback], own):
-            nearest = difflib.get_close_matches(own, HOOKS, n=1, cutoff=0.75)
+    for method in dir(callback):
+        if method.lstrip("_").startswith("on_") and method not in HOOKS and not mentions([callback], method):
+            nearest = difflib.get_close_matches(method, HOOKS, n=1, cutoff=0.75)
             hint = f"Did you mean {nearest[0]}?" if nearest else f"The hooks are {', '.join(HOOKS)}."
-            raise InputError(f"{name}.{own} would never be called. {hint}")
+            raise InputError(f"{name}.{method} would never be called. {hint}")
     for hook in HOOKS:
         parameters = list(inspect.signature(getattr(Callback, hook)).parameters)
         try:
@@ -63,18 +63,16 @@ def _check(callback: Any) -> None:
         raise InputError(f"{name} needs both state_dict and load_state_dict, or neither.")
 
 
-def mentions(callbacks: Iterable[object], name: str) -> bool:
-    """Whether their methods, or the functions beside those that they call, use this attribute's name."""
-    kinds = {kind for callback in callbacks for kind in type(callback).__mro__} - {Callback}
-    members = [inspect.unwrap(getattr(each, "__func__", each)) for kind in kinds for each in vars(kind).values()]
-    pending = [each for each in members if isinstance(each, types.FunctionType)]
-    visited = set(pending)
+def mentions(objects: Iterable[object], name: str) -> bool:
+    """Return whether the objects' methods, or the functions that these call in their own module, use this name."""
+    classes = {base for instance in objects for base in type(instance).__mro__} - {Callback}
+    members = [inspect.unwrap(getattr(member, "__func__", member)) for cls in classes for member in vars(cls).values()]
+    pending = {member for member in members if isinstance(member, types.FunctionType)}
+    visited = set()
     while pending:
-        function = pending.pop()
+        visited.add(function := pending.pop())
         if name in (names := set(names_in(function.__code__))):
             return True
-        for other in map(function.__globals__.get, names):
-            if isinstance(other, types.FunctionType) and other.__module__ == function.__module__:
-                pending += [other] * (other not in visited)
-                visited.add(other)
+        called = [value for value in map(function.__globals__.get, names) if isinstance(value, types.FunctionType)]
+        pending |= {other for other in called if other.__module__ == function.__module__} - visited
     return False

@@ -1,4 +1,4 @@
-"""`rltrain resume RUN`"""
+"""`rltrain resume RUN` continues a stored run, with any settings that the arguments change."""
 
 from rltrain.cli.arguments import run_and_options
 from rltrain.config.keys import flatten
@@ -9,7 +9,7 @@ from rltrain.envs import catalog
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 
-# `algo=ppo` is a fair thing to repeat, though the stored config holds a section there.
+# A user may repeat `algo=ppo`, but the stored config has a whole section under that key.
 _GROUP_KEYS = {"algo": "algo.name", "network": "network.name"}
 
 

@@ -1,6 +1,6 @@
 """The record of the settings that resumes have changed in a run.
 
-An entry has the `step`, the dotted `key`, and its values `from` and `to`. An argument that was not given has none.
+An entry has the `step`, the dotted `key`, and its values `from` and `to`. An absent value is left out.
 """
 
 import copy
@@ -18,14 +18,14 @@ def as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=repr))
 
 
-def with_changes(record: list[Change], step: int, found: dict[str, tuple[Any, Any]]) -> list[Change]:
-    """Return the record with `found`, which has each key's new value and its old one.
+def with_changes(record: list[Change], step: int, changes: dict[str, tuple[Any, Any]]) -> list[Change]:
+    """Return the record with `changes` added, which hold each key's new value and its old one.
 
     A value that was replaced at the step where it was given has had no effect, and is left out.
     """
     record = list(record)
-    for key, (new, old) in found.items():
-        if replaced := next((each for each in record if (each["step"], each["key"]) == (step, key)), None):
+    for key, (new, old) in changes.items():
+        if replaced := next((entry for entry in record if (entry["step"], entry["key"]) == (step, key)), None):
             record.remove(replaced)
             old = replaced.get("from", ABSENT)
         if not identical(new, old):
@@ -43,7 +43,7 @@ def earlier_configs(config: dict[str, Any], record: Sequence[Change]) -> Iterato
 
 
 def describe_changes(record: Sequence[Change]) -> str:
-    """Return text such as "algo.lr=0.0001 algo.epochs=4 from step 300", or none for an empty record."""
+    """Return text such as "algo.lr=0.0001 algo.epochs=4 from step 300", which is empty for an empty record."""
     by_step: dict[int, list[str]] = {}
     for change in record:
         value = change.get("to")

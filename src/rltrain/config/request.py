@@ -11,7 +11,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.trust.secrets import revealed, variables_in
 
-# What any continuation may change, a training command too. Nothing here alters what is being learned.
+# These keys do not alter what is learned, so even a repeated training command may change them.
 MAY_CHANGE = (
     "total_steps",
     "max_minutes",
@@ -28,11 +28,9 @@ MAY_CHANGE = (
     "log.",
     "checkpoint.",
 )
-# These hold for one launch, and are not stored.
+# These keys hold for one launch, and are stored with these values.
 PER_LAUNCH = {"run_dir": None, "max_minutes": None, "stop_at_step": None, "jobs": 1}
-# A refusal names at most this many keys.
-MAX_NAMED = 5
-# Left open, these are settled at the first start and stored.
+# If a config leaves these keys open, the first launch settles and stores them.
 _SETTLED_AT_START = (
     "compile",
     "threads",
@@ -54,18 +52,20 @@ class Request:
     explicit_keys: frozenset[str]  # the dotted keys that the user set, on the command line or in their own YAML
     automatic: frozenset[str] = frozenset()  # the groups left to `auto`, whose choice may differ between releases
     allows_changes: bool = False  # whether it may change what a stored run learns, as `rltrain resume` may
-    env_set: dict[str, str] = field(default_factory=dict)  # hydra.job.env_set as written. It holds during a launch
+    env_set: dict[str, str] = field(default_factory=dict)  # hydra.job.env_set, as it was written
 
 
 class ChangedKeyError(InputError):
     """A request that allows no changes differs from the stored run."""
 
-    def __init__(self, found: dict[str, tuple[Any, Any]]) -> None:
-        self.found = found
-        self.key = next(key for key in found if not may_change(key))
-        parts = [part for key, values in found.items() if not may_change(key) for part in _narrowed(key, *values)]
-        texts = [f"{key} is {old!s:.60} in this run, not {new!s:.60}" for key, new, old in parts[:MAX_NAMED]]
-        super().__init__("; ".join(texts) + f"; and {len(parts) - MAX_NAMED} more differ" * (len(parts) > MAX_NAMED))
+    MAX_NAMED = 5
+
+    def __init__(self, changes: dict[str, tuple[Any, Any]]) -> None:
+        parts = [part for key, values in changes.items() if not may_change(key) for part in _narrowed(key, *values)]
+        texts = [f"{key} is {old!s:.60} in this run, not {new!s:.60}" for key, new, old in parts[: self.MAX_NAMED]]
+        if len(parts) > self.MAX_NAMED:
+            texts.append(f"and {len(parts) - self.MAX_NAMED} more differ")
+        super().__init__("; ".join(texts))
 
 
 def _narrowed(key: str, new: Any, old: Any) -> list[tuple[str, Any, Any]]:
@@ -81,13 +81,13 @@ def may_change(key: str) -> bool:
 
 
 def is_left_open(key: str, value: Any) -> bool:
-    """An algorithm's null is a value of its own, such as the whole rollout for a batch."""
+    """Return whether the first launch settles this value. For a key of `algo`, null is an ordinary value."""
     return key in _SETTLED_AT_START and (value == "auto" or (value is None and not key.startswith("algo.")))
 
 
 def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Those of `keys` whose value differs between two dumped configs, each with both values."""
-    found = {}
+    """Return those of `keys` whose value differs between two dumped configs, each with its new and old value."""
+    changes = {}
     for key in sorted(keys):
         if key == "run_dir" or key.startswith("search"):
             continue
@@ -97,13 +97,13 @@ def differences(keys: Iterable[str], new: dict[str, Any], old: dict[str, Any]) -
             value = list(value)
             stored_value = list(stored_value)
         elif holds_arguments(key) and not is_argument(key) and isinstance(value, dict) and stored_value is not None:
-            continue  # it was typed with no arguments, so they are defaults
+            continue  # it was set with no arguments, so its arguments are defaults
         is_same = identical(value, stored_value) if holds_arguments(key) else value == stored_value
-        if not is_same and is_argument(key) and not variables_in(stored_value):  # it holds a variable's value itself
+        if not is_same and is_argument(key) and not variables_in(stored_value):  # the run may store a variable's value
             is_same = identical(revealed(value, key), stored_value)
         if not is_same:
-            found[key] = value, stored_value
-    return found
+            changes[key] = value, stored_value
+    return changes
 
 
 def learning_differences(new: dict[str, Any], old: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -112,14 +112,14 @@ def learning_differences(new: dict[str, Any], old: dict[str, Any]) -> dict[str, 
     A callback that only one of them has is one difference.
     """
     new, old = as_json(new), as_json(old)
-    alone = sorted(new["callbacks"].keys() ^ old["callbacks"].keys())
-    found = {f"callbacks.{name}": (find(new["callbacks"], name), find(old["callbacks"], name)) for name in alone}
+    unmatched = sorted(new["callbacks"].keys() ^ old["callbacks"].keys())
+    changes = {f"callbacks.{name}": (find(new["callbacks"], name), find(old["callbacks"], name)) for name in unmatched}
     for config in (new, old):
-        config["callbacks"] = {name: each for name, each in config["callbacks"].items() if name not in alone}
+        config["callbacks"] = {name: args for name, args in config["callbacks"].items() if name not in unmatched}
     # An empty mapping is a key of its own, but whatever has filled it has its own key too.
     flat = [*flatten(new).items(), *flatten(old).items()]
     keys = {key for key, value in flat if not may_change(key) and (value != {} or is_argument(key))}
-    return found | differences(keys, new, old)
+    return changes | differences(keys, new, old)
 
 
 def requested_changes(
@@ -130,25 +130,25 @@ def requested_changes(
     A training command may still give the values from before the changes in `record`, as a requeued job does.
     """
     asked = request.settings.model_dump()
-    found = differences(request.explicit_keys - request.automatic, asked, stored.model_dump())
-    for key, (value, _) in list(found.items()):
+    changes = differences(request.explicit_keys - request.automatic, asked, stored.model_dump())
+    for key, (value, _) in list(changes.items()):
         settles_anew = request.allows_changes and key.startswith("algo.")
         if is_left_open(key, value) and not settles_anew:
-            del found[key]
+            del changes[key]
     for config in () if request.allows_changes else earlier_configs(as_json(stored.model_dump()), record):
-        differing = differences(found, as_json(asked), config)
-        found = {key: values for key, values in found.items() if key in differing or may_change(key)}
-    return found
+        differing = differences(changes, as_json(asked), config)
+        changes = {key: values for key, values in changes.items() if key in differing or may_change(key)}
+    return changes
 
 
 def continue_with(stored: RunSettings, request: Request, record: Sequence[Change] = ()) -> RunSettings:
-    """The stored settings, never today's presets, with what the user may change and did."""
-    found = requested_changes(stored, request, record)
-    if not request.allows_changes and not all(map(may_change, found)):
-        raise ChangedKeyError(found)
+    """Return the stored settings with the changes that the request makes. Today's presets play no part."""
+    changes = requested_changes(stored, request, record)
+    if not request.allows_changes and not all(map(may_change, changes)):
+        raise ChangedKeyError(changes)
     asked = request.settings.model_dump()
-    changes = {key: lookup(asked, key) for key in found}
-    return stored.changed(changes | {key: getattr(request.settings, key) for key in PER_LAUNCH})
+    values = {key: lookup(asked, key) for key in changes}
+    return stored.changed(values | {key: getattr(request.settings, key) for key in PER_LAUNCH})
 
 
 def former_defaults(stored: RunSettings, request: Request) -> dict[str, Any]:

@@ -10,7 +10,7 @@ _SHAPES = "it decides the shapes of the stored weights"
 _MEANING = "the stored weights would compute something else"
 _FIRST_WEIGHTS = "it only gives the first weights, which training has changed"
 
-# The shipped algorithms' keys that cannot change. All their other keys can.
+# These keys of the shipped algorithms cannot change, for the given reasons. All their other keys can.
 FIXED_IN_ALGORITHMS = {
     **dict.fromkeys(("initial_log_std", "noisy_sigma"), _FIRST_WEIGHTS),
     **dict.fromkeys(("squash", "critic_heads", "team_value", "value_min", "value_max", "value_rescaling"), _MEANING),
@@ -25,12 +25,12 @@ FIXED_IN_ALGORITHMS = {
 _REPLAY_LAYOUT = ("buffer_size", "her", "prioritized", "priority_alpha")
 # Self-imitation stores returns, and chooses the episodes to imitate as they end.
 _SELF_IMITATION = ("gamma", "only_rewarded")
-# These steps are behind a run once it has passed them.
+# These keys name a step, and have no effect once a run has passed it.
 _THRESHOLDS = ("warmup_steps", "random_steps", "assessment_after")
 
-_OF_SEQUENCES = ("network.memory.sequence_length", "network.memory.burn_in")
-_OF_EPISODES = ("env.max_episode_steps", "env.backend", "env.reseed_every", "env.replay_actions")
-_OF_OBSERVATIONS = ("env.num_agents", "env.ignore_keys", "env.observation_kind", "env.action_bound")
+_SEQUENCE_KEYS = ("network.memory.sequence_length", "network.memory.burn_in")
+_EPISODE_KEYS = ("env.max_episode_steps", "env.backend", "env.reseed_every", "env.replay_actions")
+_SPACE_KEYS = ("env.num_agents", "env.ignore_keys", "env.observation_kind", "env.action_bound")
 
 
 def _shipped_key(key: str, settings: RunSettings) -> str | None:
@@ -38,7 +38,7 @@ def _shipped_key(key: str, settings: RunSettings) -> str | None:
     section, _, name = key.partition(".")
     if section != "algo":
         return None
-    from rltrain.algorithms.lookup import find_algorithm  # it brings torch
+    from rltrain.algorithms.lookup import find_algorithm  # imported late, since it imports torch
 
     schema = get_type_hints(find_algorithm(settings.algo["kind"]))["settings"]
     shipped = next(base for base in schema.__mro__ if base.__module__.startswith("rltrain."))
@@ -46,19 +46,19 @@ def _shipped_key(key: str, settings: RunSettings) -> str | None:
 
 
 def alters_steps(key: str) -> bool:
-    """Whether an env's step may give another observation or reward once this key has changed."""
+    """Return whether an env's step may give another observation or reward once this key has changed."""
     return f"{key}.".startswith(("env.kwargs.", "wrappers."))
 
 
 def alters_episodes(key: str) -> bool:
-    """Whether the episodes in progress cannot go on once this key has changed."""
-    return alters_steps(key) or key in _OF_EPISODES
+    """Return whether the episodes in progress cannot go on once this key has changed."""
+    return alters_steps(key) or key in _EPISODE_KEYS
 
 
 def why_fixed(key: str, settings: RunSettings) -> str | None:
     """Return why a run with these settings cannot go on with another value of `key`, or None if it can.
 
-    A key of a user's own class is judged later, by what the class builds from it.
+    A key of a user's own class is checked later, by comparing what the class builds from both values.
     """
     section, *path = key.split(".")
     if section == "algo":
@@ -68,7 +68,7 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
             return "the normalisers and the scale of rewards were fitted to that dataset"
         return FIXED_IN_ALGORITHMS.get(_shipped_key(key, settings) or "")
     if section == "network":
-        if key in _OF_SEQUENCES or holds_arguments(key):
+        if key in _SEQUENCE_KEYS or holds_arguments(key):
             return None
         return _MEANING if key in ("network.activation", "network.actor_keys", "network.critic_keys") else _SHAPES
     if section == "callbacks":
@@ -77,12 +77,12 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
     if section == "wrappers" and (reason := _why_wrapper_is_fixed(path, settings.wrappers)):
         return reason
     if alters_steps(key) and _shipped_key("algo.policy_checkpoints", settings) and settings.algo["policy_checkpoints"]:
-        return "the policy checkpoint's record was set in the env as it was"
+        return "the policy checkpoint's best score was measured in the env as it was"
     if alters_episodes(key):
         return None
     if key == "env.num_envs":
         return "the checkpoint holds the state of each env"
-    return "it decides how the networks read observations and give actions" if key in _OF_OBSERVATIONS else _IDENTITY
+    return "it decides how the networks read observations and give actions" if key in _SPACE_KEYS else _IDENTITY
 
 
 def _why_wrapper_is_fixed(path: list[str], stack: dict[str, Any]) -> str | None:
@@ -96,15 +96,15 @@ def _why_wrapper_is_fixed(path: list[str], stack: dict[str, Any]) -> str | None:
 
 
 def outdates_replay(key: str, settings: RunSettings) -> bool:
-    """Whether a stored replay buffer is of no use once this key has changed."""
+    """Return whether a stored replay buffer is of no use once this key has changed."""
     imitates = _shipped_key("algo.only_rewarded", settings) is not None
     name = _shipped_key(key, settings)
     return alters_steps(key) or name in _REPLAY_LAYOUT or (imitates and name in _SELF_IMITATION)
 
 
 def is_behind(key: str, old: RunSettings, new: RunSettings, steps: int) -> bool:
-    """Whether this key names a step, and a run at `steps` has passed both its old value and its new one."""
+    """Return whether this key names a step, and a run at `steps` has passed both its old value and its new one."""
     if (name := _shipped_key(key, old)) not in _THRESHOLDS:
         return False
-    values = [each.algo[name] if each.algo[name] is not None else each.algo["warmup_steps"] for each in (old, new)]
+    values = [algo["warmup_steps"] if algo[name] is None else algo[name] for algo in (old.algo, new.algo)]
     return max(values) <= steps

@@ -1,4 +1,4 @@
-"""A run's settings, to and from its folder."""
+"""Reads a run's settings from its folder, and writes them there."""
 
 from typing import Any
 
@@ -12,14 +12,14 @@ from rltrain.trust.approvals import approve, require_approval
 
 
 def read_settings(folder: RunFolder) -> RunSettings:
-    """Refuse settings that would run anything which the user has not typed or trusted."""
+    """Return the stored settings. Refuse them if they would run anything that the user has not typed or trusted."""
     settings = peek_settings(folder)
     require_approval(actions_to_train(settings), folder.path)
     return settings
 
 
 def peek_settings(folder: RunFolder) -> RunSettings:
-    """They may be a stranger's, so they are only to be looked at: nothing may be built or composed from them."""
+    """Return the stored settings unchecked. They may be a stranger's, so build and compose nothing from them."""
     values = folder.read_config()
     try:
         return RunSettings.parse(values)
@@ -30,5 +30,5 @@ def peek_settings(folder: RunFolder) -> RunSettings:
 def write_settings(folder: RunFolder, settings: RunSettings) -> None:
     values: dict[str, Any] = settings.model_dump() | PER_LAUNCH
     approve(actions_to_train(settings) + actions_to_repeat(values))
-    values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
+    values["search"] |= {"trials": None, "space": {}}  # a trial is stored as one plain run
     folder.write_config(with_text_quoted(values))

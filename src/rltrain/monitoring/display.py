@@ -1,4 +1,4 @@
-"""A run's banner and progress: a bar on a terminal, plain lines in a pipe."""
+"""Shows a run's banner, and its progress as a bar on a terminal or as plain lines in a pipe."""
 
 import logging
 import time
@@ -25,27 +25,30 @@ def announce(
     algorithm: Algorithm,
     folder: RunFolder,
     callbacks: Iterable[str],
-    typed: Iterable[str],
-    origin: str,
+    explicit_keys: Iterable[str],
+    weights_origin: str,
 ) -> None:
-    """`origin` says where the first weights came from, if they are another run's."""
+    """Print the banner. `weights_origin` says where the first weights came from, if they are another run's."""
     settings = plan.settings
-    ranks = algorithm.context.ranks
+    context = algorithm.context
     network = plan.settings.network
     size = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
     layers = [network.encoder, "-".join(map(str, network.hidden or [])), network.activation or ""]
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
-    mode = [f"{plan.threads} thread{'s' * (plan.threads > 1)}", "compiled" if settings.compile else "eager"]
-    mode += ["CUDA graphs"] * (algorithm.context.compiler.enabled and algorithm.context.compiler.captures)
+    device = [str(plan.device), "1 thread" if plan.threads == 1 else f"{plan.threads} threads"]
+    device.append("compiled" if settings.compile else "eager")
+    if context.compiler.enabled and context.compiler.captures:
+        device.append("CUDA graphs")
+    if context.ranks.count > 1:
+        device.append(f"{context.ranks.count} ranks")
     budget = f"seed {settings.seed}, {settings.total_steps:,} {'gradient steps' if plan.algo.is_offline else 'steps'}"
     name = plan.algo.name + (f" ({extensions})" if (extensions := ", ".join(plan.algo.extensions())) else "")
     name = f"{plan.algo.kind}, with the keys of {name}" if settings.has_own_algorithm else name
-    keys = {"the actor": network.actor_keys, "the critic": network.critic_keys}
-    readers = [f"{role} only {', '.join(own)}" for role, own in keys.items() if isinstance(own, list)]
-    # An earlier run's config.yaml gives every key, so no preset has any part in the values.
-    given = {key.split(".")[1] for key in typed if key.startswith("algo.")}
-    is_all_given = settings.algo.keys() <= {"name", "kind", *given}
-    preset = "settings from the given config" if is_all_given else f"preset {settings.preset}"
+    roles = {"the actor": network.actor_keys, "the critic": network.critic_keys}
+    readers = [f"{role} only {', '.join(keys)}" for role, keys in roles.items() if isinstance(keys, list)]
+    # An earlier run's config.yaml sets every key, and then no value comes from a preset.
+    explicit = {"name", "kind"} | {key.split(".")[1] for key in explicit_keys if key.startswith("algo.")}
+    preset = "settings from the given config" if settings.algo.keys() <= explicit else f"preset {settings.preset}"
     lines = {
         "algorithm": f"{name}, {preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
@@ -56,8 +59,8 @@ def announce(
         "callbacks": ", ".join(callbacks),
         "trackers": ", ".join(settings.log.trackers),
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
-        "weights": origin,
-        "device": ", ".join([str(plan.device), *mode] + [f"{ranks.count} ranks"] * (ranks.count > 1)),
+        "weights": weights_origin,
+        "device": ", ".join(device),
         "folder": str(folder.path),
     }
     for label, text in lines.items():
@@ -66,11 +69,11 @@ def announce(
 
 
 def final_result(progress: Progress, reward_per_step: float | None) -> str:
-    """What follows "Finished N steps in T"."""
+    """Return the text that follows "Finished N steps in T"."""
     if progress.eval_return is not None:
-        own = "" if progress.metric == "return" else f" and {progress.metric} {score(progress.score)}"
+        metric = "" if progress.metric == "return" else f" and {progress.metric} {score(progress.score)}"
         how = "" if progress.deterministic else ", from sampled actions"
-        return f" with an evaluation return of {score(progress.eval_return)}{own}{how}"
+        return f" with an evaluation return of {score(progress.eval_return)}{metric}{how}"
     if progress.score is not None:
         return f" with a training {progress.metric} of {score(progress.score)}"
     return "" if reward_per_step is None else f" with a reward of {score(reward_per_step)} a step"
@@ -98,7 +101,7 @@ class Display:
 
     def progress(self, steps: int) -> None:
         now = time.monotonic()
-        if self.has_begun:  # the first update includes compiling, which says nothing of the time left
+        if self.has_begun:  # the first update includes compiling, so it would distort the time left
             self.recent.append((now, steps))
         self.has_begun = True
         self.bar.update(self.task, completed=steps, description=self._status(steps))

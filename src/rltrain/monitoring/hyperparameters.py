@@ -1,8 +1,8 @@
-"""A run's settings, as the columns of TensorBoard's HParams page.
+"""Turns a run's settings into the columns of TensorBoard's HParams page.
 
 Its filters fail on a column that holds numbers in some runs and text in others, and a run cannot know what the other
-runs will hold. So a key has a column of numbers only if it can be nothing else. Any other is always text, and its
-numbers are in a second column too.
+runs will hold. So a key has a column of numbers only if it can be nothing else. Any other key has a column of
+text, and its numbers also go into a second column.
 """
 
 from typing import Annotated, Any, get_args, get_origin

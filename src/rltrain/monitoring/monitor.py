@@ -1,4 +1,4 @@
-"""Everything that a run shows and records: evaluations, the logs, the summary and the progress bar."""
+"""Runs the evaluations, and keeps the logs, the summary and the progress bar up to date."""
 
 import logging
 import math
@@ -41,7 +41,7 @@ class Monitor:
         facts: dict[str, Any],
         stack: ExitStack,
     ) -> None:
-        """What needs closing is put on `stack`."""
+        """`facts` go into every summary. Whatever needs closing is put on `stack`."""
         settings = plan.settings
         self.plan = plan
         self.algorithm = algorithm
@@ -50,14 +50,13 @@ class Monitor:
         self.scorer = None
         if settings.eval.episodes:
             self.scorer = stack.enter_context(closing(Scorer(plan, algorithm, folder, self.missing)))
-        shown = hyperparameters(settings)
-        self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, shown)))
+        self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, hyperparameters(settings))))
         self.display = stack.enter_context(closing(Display(settings.total_steps, settings.eval.metric)))
         self.health = Health(settings, plan.spaces)
-        # A resumed run reads its earlier rows in silence, so that it says what an unbroken one would.
+        # A resumed run first reads its earlier rows silently, so that it then warns as an uninterrupted run would.
         for row in read_rows(folder.metrics_file):
             self.health.read(row, progress.scored_since)
-        self.ticked = 0.0
+        self.ticked_at = 0.0
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
         self.facts = facts | {
             "total_steps": settings.total_steps,
@@ -71,7 +70,8 @@ class Monitor:
 
     def write(self, row: Row, progress: Progress) -> None:
         self.metrics.write(row)
-        for warning in self.health.read(_finite(row), progress.scored_since).values():
+        finite = {tag: value for tag, value in row.items() if math.isfinite(value)}  # as metrics.jsonl keeps it
+        for warning in self.health.read(finite, progress.scored_since).values():
             log.warning("%s", warning)
         self.display.reward_per_step = row.get("train/reward_per_step", self.display.reward_per_step)
         self.display.episode_return = row.get("episode/return", self.display.episode_return)
@@ -92,8 +92,8 @@ class Monitor:
         log.info("Finished %s steps in %s. Next: %s", steps, result, remedies.to_use_policy())
 
     def tick(self, progress: Progress, now: float) -> None:
-        if now - self.ticked > SECONDS_BETWEEN_TICKS:
-            self.ticked = now
+        if now - self.ticked_at > SECONDS_BETWEEN_TICKS:
+            self.ticked_at = now
             self.display.progress(progress.steps)
             self.folder.write_summary(self.summary("running", progress))
 
@@ -117,8 +117,3 @@ class Monitor:
             "changes": progress.changes,
             "weights_sha256": digest(dict(self.algorithm.state_dict())) if is_saved else None,
         } | self.facts
-
-
-def _finite(row: Row) -> Row:
-    """Return what metrics.jsonl keeps of the row."""
-    return {tag: value for tag, value in row.items() if math.isfinite(value)}

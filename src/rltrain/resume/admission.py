@@ -1,4 +1,4 @@
-"""What a launch remembers as the user's own, and what it checks in a folder besides the settings."""
+"""Approves what the user has asked for, and requires approval for whatever else a run's folder would make it do."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ from rltrain.trust.secrets import leaves, masked
 
 log = logging.getLogger("rltrain")
 
-# What training opens or writes into. Its other files are replaced whole, which follows no link.
+# Training writes into these, and so would follow a link. It replaces its other files whole, which follows none.
 _WRITTEN = (
     *("train.log*", "metrics.jsonl", "events.out.*", "checkpoints", "checkpoints/replay"),
     *("videos", "videos/*", "trackers", "trackers/*", "trackers/wandb/*"),
@@ -30,13 +30,12 @@ _WRITTEN = (
 
 
 def admit(request: Request) -> None:
-    """A request is the user's own: they typed it, or it came through `read_settings`."""
+    """Approve the request, which the user has typed or `read_settings` has checked. Then check its folder."""
     settings = request.settings
     approve(actions_to_train(settings))
-    if bare := [key for key, value in arguments_in(settings.model_dump()) if is_bare_secret(key, value)]:
-        log.warning(
-            "The run stores the value of %s. If that is a secret, pass it as '${oc.env:NAME}'.", ", ".join(bare)
-        )
+    if secret_keys := [key for key, value in arguments_in(settings.model_dump()) if is_bare_secret(key, value)]:
+        keys = ", ".join(secret_keys)
+        log.warning("The run stores the value of %s. If that is a secret, pass it as '${oc.env:NAME}'.", keys)
     if not settings.run_dir:
         return
     folder = RunFolder(settings.run_dir)
@@ -53,14 +52,15 @@ def admit(request: Request) -> None:
 
 
 def admit_checkpoint(tree: dict[str, Any], settings: RunSettings, folder: Path) -> None:
-    """A checkpoint has its own copy of the settings, and lists calls of the env's methods that a resume repeats."""
+    """Require approval for a checkpoint's own settings, and for the calls of env methods that a resume repeats."""
     in_use = set(map(_as_json, actions_to_train(settings)))
-    others = [each for each in actions_to_train(RunSettings.parse(tree["config"])) if _as_json(each) not in in_use]
+    saved_actions = actions_to_train(RunSettings.parse(tree["config"]))
+    others = [action for action in saved_actions if _as_json(action) not in in_use]
     require_approval([*others, *_calls(tree["ranks"], settings)], folder)
 
 
 def _as_json(action: Action) -> str:
-    """A checkpoint may hold the keys of arguments as text."""
+    """Return the action in a form that compares equal where a checkpoint holds the keys of arguments as text."""
     return json.dumps(action.details, default=repr)
 
 
@@ -69,10 +69,10 @@ def approve_calls(ranks: list[dict[str, Any]], settings: RunSettings) -> None:
 
 
 def _calls(ranks: list[dict[str, Any]], settings: RunSettings) -> Iterator[Action]:
-    found = set()
+    distinct_calls = set()
     for env in (env for rank in ranks for env in rank["collector"]["envs"]):
         for calls in (env.get("earlier_calls", []), *env.get("recent_calls", {}).values()):
             for name, *arguments in calls:
-                found.add((name, *(masked(str(each)) for each in leaves(arguments) if not is_plain(each))))
-    for name, *texts in found:
+                distinct_calls.add((name, *(masked(str(leaf)) for leaf in leaves(arguments) if not is_plain(leaf))))
+    for name, *texts in distinct_calls:
         yield Action(f"call the env's method {name}({', '.join(texts):.300})", ["method", settings.env.id, name, texts])

@@ -27,7 +27,7 @@ log = logging.getLogger("rltrain")
 
 
 def replaces_failed_start(folder: RunFolder, summary: dict[str, Any], request: Request) -> bool:
-    """Whether this is a corrected command for a run that failed with nothing saved, so that nothing is lost by it."""
+    """Return whether this is a corrected command for a run that failed with nothing saved."""
     has_saved = any(folder.checkpoints.glob("*.safetensors")) or summary.get("weights_sha256")
     describes_a_run = any(key != "run_dir" and not may_change(key) for key in request.explicit_keys)
     return summary.get("status") == "failed" and not has_saved and describes_a_run
@@ -36,63 +36,58 @@ def replaces_failed_start(folder: RunFolder, summary: dict[str, Any], request: R
 def settings_to_continue(
     folder: RunFolder, summary: dict[str, Any], request: Request, ranks: Ranks, is_python: bool
 ) -> RunSettings | None:
-    """None if there is nothing to do."""
+    """Return the settings that the stored run continues with, or None if it has finished."""
     stored = read_settings(folder)
     record = summary.get("changes", [])
-    found = requested_changes(stored, request, record)
-    changed = {key: values for key, values in found.items() if not may_change(key)}
-    _refuse_fixed_keys(changed, stored)
+    changes = requested_changes(stored, request, record)
+    learning_changes = {key: values for key, values in changes.items() if not may_change(key)}
+    _refuse_fixed_keys(learning_changes, stored)
     try:
         settings = continue_with(stored, request, record)
     except ChangedKeyError as error:
-        command = resume_command(
-            folder, ranks, {key: value for key, (value, _) in found.items() if key not in PER_LAUNCH}
-        )
-        remedy = "add allow_changes=True" if is_python else f"run: {command}"
+        overrides = {key: new for key, (new, _) in changes.items() if key not in PER_LAUNCH}
+        remedy = "add allow_changes=True" if is_python else f"run: {resume_command(folder, ranks, overrides)}"
         raise InputError(
             f"{error}. Training again does not change the settings of a run. "
             f"For a new run, choose another run_dir. To change this one, {remedy}"
         ) from None
     if record and not request.allows_changes:
-        log.info(
-            "An earlier resume changed this run's settings, and it goes on with them: %s.", describe_changes(record)
-        )
+        earlier = describe_changes(record)
+        log.info("An earlier resume changed this run's settings, and it goes on with them: %s.", earlier)
     checkpoints = Checkpoints(folder.checkpoints)
-    saved = checkpoints.steps()
-    if has_finished(settings, summary) and (not saved or checkpoints.is_whole(summary["steps"])):
-        limit = "stop_at_return" if settings.stop_at is None else "stop_at"
-        remedy = "raise total_steps" if summary["steps"] >= settings.total_steps else f"give {limit}=null"
-        steps = f"{summary['steps']:,}"
-        if changed:
-            raise InputError(
-                f"this run has finished, at {steps} steps, so {min(changed)} would have no effect. "
-                f"To train on with it, {remedy}."
-            )
-        log.info("%s has finished, at %s steps: nothing to do. To train on, %s.", folder.path, steps, remedy)
+    saved_steps = checkpoints.steps()
+    if has_finished(settings, summary) and (not saved_steps or checkpoints.is_whole(summary["steps"])):
+        _explain_finished(folder, settings, summary["steps"], list(learning_changes))
         return None
-    if saved and settings.total_steps < min(saved[-1], stored.total_steps):
-        raise InputError(
-            f"this run is at step {saved[-1]:,} of {stored.total_steps:,}, past total_steps={settings.total_steps}. "
-            f"To end it where it stands, give total_steps={saved[-1]}."
-        )
-    if not saved and summary.get("steps"):
+    keeps_native = stored.env.backend == "native" and "env.backend" not in request.explicit_keys
+    if keeps_native and any(map(alters_steps, learning_changes)):
+        settings = settings.changed({"env.backend": "auto"})  # the native backend may not take the new arguments
+    if saved_steps:
+        return _suited_to_checkpoint(checkpoints, stored, settings, list(learning_changes))
+    if summary.get("steps"):
         if summary.get("weights_sha256"):
             raise InputError(
                 f"{folder.path} was saved at step {summary['steps']:,}, but its checkpoints are missing. "
                 "Restore them, or start again in another run_dir."
             )
         log.info("This run ended before its first checkpoint, so it starts again.")
-    if (
-        stored.env.backend == "native"
-        and any(map(alters_steps, changed))
-        and "env.backend" not in request.explicit_keys
-    ):
-        settings = settings.changed({"env.backend": "auto"})  # the native one may not take the new arguments
-    return _suited_to_checkpoint(checkpoints, stored, settings, list(changed)) if saved else settings
+    return settings
+
+
+def _explain_finished(folder: RunFolder, settings: RunSettings, steps: int, changed: list[str]) -> None:
+    """Say how to train a finished run further. Refuse any changed key, since it would have no effect."""
+    limit = "stop_at_return" if settings.stop_at is None else "stop_at"
+    remedy = "raise total_steps" if steps >= settings.total_steps else f"give {limit}=null"
+    if changed:
+        raise InputError(
+            f"this run has finished, at {steps:,} steps, so {min(changed)} would have no effect. "
+            f"To train on with it, {remedy}."
+        )
+    log.info("%s has finished, at %s steps: nothing to do. To train on, %s.", folder.path, f"{steps:,}", remedy)
 
 
 def _refuse_fixed_keys(changed: dict[str, tuple[Any, Any]], stored: RunSettings) -> None:
-    # Another algorithm has other keys, which are not the cause.
+    # A changed algorithm is named first, since it also changes other keys.
     for key in sorted(changed, key=lambda key: key not in ("algo.name", "algo.kind")):
         if reason := why_fixed(key, stored):
             value, stored_value = changed[key]
@@ -105,11 +100,16 @@ def _refuse_fixed_keys(changed: dict[str, tuple[Any, Any]], stored: RunSettings)
 def _suited_to_checkpoint(
     checkpoints: Checkpoints, stored: RunSettings, settings: RunSettings, changed: list[str]
 ) -> RunSettings:
-    """Refuse a change that comes too late, or that the stored replay buffer does not fit.
+    """Return the settings, but refuse a change that comes too late, or that the stored replay buffer does not fit.
 
-    Where that buffer cannot be used, checkpoint.replay=false only gives it up, and later ones are saved as before.
+    If that buffer cannot be used, checkpoint.replay=false only discards it, and later checkpoints save the new one.
     """
     steps = checkpoints.steps()[-1]
+    if settings.total_steps < min(steps, stored.total_steps):
+        raise InputError(
+            f"this run is at step {steps:,} of {stored.total_steps:,}, past total_steps={settings.total_steps}. "
+            f"To end it where it stands, give total_steps={steps}."
+        )
     chunks = read_plain_entry(checkpoints.path(steps), "chunks") or []
     outdating = [key for key in changed if outdates_replay(key, stored)] if chunks else []
     if outdating and settings.checkpoint.replay:
@@ -123,7 +123,7 @@ def _suited_to_checkpoint(
         return settings.changed({"checkpoint.replay": True})
     if gives_up and chunks:
         log.info("From now on, no checkpoint holds the replay buffer. checkpoint.replay=true undoes that.")
-    # An empty buffer warms up again.
+    # Without a saved buffer, the run warms up again, so such a key still has an effect.
     if stored.checkpoint.replay and (late := [key for key in changed if is_behind(key, stored, settings, steps)]):
         raise InputError(f"this run is at step {steps:,}, past {late[0]}, which would have no effect. Leave it out.")
     return settings

@@ -1,4 +1,4 @@
-"""`init_from`: a new run that starts with another's actions and values."""
+"""Implements `init_from`, which starts a new run from the weights of another run's checkpoint."""
 
 import logging
 import shlex
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rltrain.checkpoint.store import find_start
-from rltrain.config.keys import assign, lookup
+from rltrain.config.keys import ABSENT, assign, find, lookup
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.learner.learner import Learner, first_mismatch
@@ -18,7 +18,7 @@ from rltrain.spaces.serialization import spaces_from_json
 
 log = logging.getLogger("rltrain")
 
-# Keys that change what the same weights compute.
+# These keys change what the same weights compute.
 _MEANING_OF_WEIGHTS = (
     "network.activation",
     "network.layer_norm",
@@ -28,7 +28,7 @@ _MEANING_OF_WEIGHTS = (
     "algo.value_rescaling",
 )
 _RANGE_OF_ATOMS = ("algo.value_min", "algo.value_max")
-# Keys that only change the shapes of the weights.
+# These keys only change the shapes of the weights.
 _SHAPES = (
     "network.hidden",
     "network.agent_embedding",
@@ -45,16 +45,16 @@ _SHAPES = (
     "algo.mixing_width",
     "algo.hypernetwork_hidden",
 )
-# These make one algorithm another, so they are inherited only under the same name.
+# These keys turn one algorithm into another, so only a run of the same algorithm inherits them.
 _VARIANT = ("algo.categorical", "algo.dueling", "algo.noisy", "algo.num_critics", "algo.share_weights", "algo.critic")
-# A preset's values for these assume that rewards are normalised, or that they are not.
+# A preset's values for these keys assume that rewards are normalised, or that they are not.
 _TIED_TO_REWARD_SCALE = ("algo.normalize_advantage", "algo.alpha", "algo.return_range", "algo.loss")
 
 
 def inherit_settings(source: dict[str, Any], settings: RunSettings, explicit_keys: frozenset[str]) -> RunSettings:
-    """The settings with the network and the built-in wrappers of the checkpoint `source`, except as typed.
+    """Return the settings with the network and built-in wrappers of the checkpoint `source`, but for explicit keys.
 
-    Nothing is inherited that names code, since that would run what another's folder chooses.
+    No value that names code is inherited, since someone else's folder must not choose what runs.
     """
     config = source["config"]
     keys = [*_MEANING_OF_WEIGHTS, *_RANGE_OF_ATOMS, *_SHAPES]
@@ -65,45 +65,42 @@ def inherit_settings(source: dict[str, Any], settings: RunSettings, explicit_key
     is_normalized = {"normalize_reward" in stack for stack in (config["wrappers"], settings.wrappers)}
     if len(is_normalized) > 1 and not explicit_keys & {"wrappers", "wrappers.normalize_reward"}:
         keys += _TIED_TO_REWARD_SCALE
-    own = settings.model_dump()
-    values = {key: lookup(config, key) for key in keys if _both_have(key, config, own)}
+    requested = settings.model_dump()
+    inherited = {key: lookup(config, key) for key in keys if ABSENT not in (find(config, key), find(requested, key))}
     if "wrappers" not in explicit_keys:
-        values["wrappers"] = _inherited_stack(config["wrappers"], settings)
-    overruled = [key for key in explicit_keys if any(f"{key}.".startswith(f"{inherited}.") for inherited in values)]
-    for key, value in [*values.items(), *((key, lookup(settings.model_dump(), key)) for key in sorted(overruled))]:
-        assign(own, key, value)
-    return RunSettings.parse(own)
-
-
-def _both_have(key: str, config: dict[str, Any], own: dict[str, Any]) -> bool:
-    section, name = key.split(".")
-    return name in config[section] and name in own[section]
+        inherited["wrappers"] = _inherited_stack(config["wrappers"], settings)
+    overruling = [key for key in sorted(explicit_keys) if any(f"{key}.".startswith(f"{name}.") for name in inherited)]
+    merged = settings.model_dump()
+    for key, value in [*inherited.items(), *((key, lookup(requested, key)) for key in overruling)]:
+        assign(merged, key, value)
+    return RunSettings.parse(merged)
 
 
 def _inherited_stack(stack: dict[str, Any], settings: RunSettings) -> dict[str, Any]:
-    """The source's entries in their order. A user's own wrapper keeps its place if this run names it too."""
-    own = {name: options for name, options in settings.wrappers.items() if "_target_" in options}
-    if missing := [name for name, options in stack.items() if "_target_" in options and name not in own]:
+    """Return the source's wrappers in their order. A user's wrapper keeps its place only if this run names it too."""
+    custom = {name: options for name, options in settings.wrappers.items() if "_target_" in options}
+    if missing := [name for name, options in stack.items() if "_target_" in options and name not in custom]:
         log.warning("init_from was trained with wrappers.%s, which this run has only if you give it.", missing[0])
-    return {name: dict(options) for name, options in stack.items() if name not in missing} | own
+    return {name: dict(options) for name, options in stack.items() if name not in missing} | custom
 
 
 def spaces_to_keep(source: dict[str, Any]) -> Spaces | None:
-    """The source's, if a new run would scale its actions in another way."""
+    """Return the source's spaces if a new run would scale its actions in another way, and otherwise None."""
     spaces = spaces_from_json(source["spaces"])
     return spaces if replace(spaces, scales_one_sided=True).misfit(spaces) else None
 
 
 @contextmanager
 def explaining_mismatch(source: dict[str, Any] | None, settings: RunSettings) -> Iterator[None]:
-    """Begin a refusal with its likely cause, where the checkpoint `source` has another env or another algorithm."""
+    """Put the likely cause in front of an error, if the checkpoint `source` has another env or another algorithm."""
     try:
         yield
     except InputError as error:
         if source is None:
             raise
-        both = RunSettings.parse(source["config"]), settings
-        there, here = (f"{each.algorithm_name} on {each.env.id}" for each in both)
+        trained = RunSettings.parse(source["config"])
+        there = f"{trained.algorithm_name} on {trained.env.id}"
+        here = f"{settings.algorithm_name} on {settings.env.id}"
         if there == here:
             raise
         start = str(settings.init_from)
@@ -116,16 +113,16 @@ def explaining_mismatch(source: dict[str, Any] | None, settings: RunSettings) ->
 
 
 def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings) -> None:
-    """Take the parts that both runs have, such as the actor-critic of a PPO run for GAIL."""
+    """Load the networks that both runs have, such as the actor-critic of a PPO run for GAIL."""
     algorithm = learner.algorithm
     weights = source["weights"]
-    own = algorithm.state_dict()
+    new_weights = algorithm.state_dict()
     start = f"init_from={settings.init_from}"
-    parts = {name.partition(".")[0] for name in weights} & {name.partition(".")[0] for name in own}
+    parts = {name.partition(".")[0] for name in weights} & {name.partition(".")[0] for name in new_weights}
     if not parts - {"normalize_observation", "normalize_reward"}:
         raise InputError(f"{start} holds another kind of algorithm, with no network in common.")
-    needed = {name for name in (*own, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
-    if mismatch := first_mismatch(needed, weights, own):
+    needed = {name for name in (*new_weights, *weights) if name.partition(".")[0] in parts | {"normalize_observation"}}
+    if mismatch := first_mismatch(needed, weights, new_weights):
         name, there, here = mismatch
         raise InputError(
             f"{start} does not fit: {name} is {there} there and {here} here. Use the same network, wrappers and spaces."

@@ -1,4 +1,4 @@
-"""From a run's settings to the factories of its envs: those that train, and those that evaluate."""
+"""Builds the factories of a run's training envs and evaluation envs from its settings."""
 
 from dataclasses import replace
 
@@ -45,20 +45,18 @@ def env_factory(
 
 
 def evaluation_factory(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> EnvFactory:
-    """For a policy with these `spaces`. Its episodes are sure to end."""
+    """Return the factory of the envs that evaluate a policy with these `spaces`. Their episodes are sure to end."""
     factory = env_factory(settings, spaces, device=device)
     factory = replace(
         factory.for_copy(settings.env.num_envs or 1),  # its copies are numbered after training's
-        kwargs=merged(settings.env.kwargs, settings.eval.kwargs),
-        wrappers=stack_for("eval", settings.wrappers),
+        kwargs=merged(revealed(settings.env.kwargs, "env.kwargs"), revealed(settings.eval.kwargs, "eval.kwargs")),
+        wrappers=revealed(stack_for("eval", settings.wrappers), "wrappers"),
         seed=derive_seed(factory.seed, "evaluation"),
         info_keys=(),
         records_goals=False,
         replay_actions=False,
         evaluating=True,
     )
-    kwargs = merged(revealed(settings.env.kwargs, "env.kwargs"), revealed(settings.eval.kwargs, "eval.kwargs"))
-    factory = replace(factory, kwargs=kwargs, wrappers=revealed(factory.wrappers, "wrappers"))
     limit = None if settings.env.backend == "batched" else factory.time_limit()
     max_steps = settings.eval.max_steps
     if limit and (max_steps is None or max_steps >= limit):

@@ -20,27 +20,27 @@ from rltrain.runtime.memory import BYTES_PER_TRAINED_WEIGHT, check_memory
 from rltrain.spaces.agents import Spaces
 
 MAX_LAYER_WEIGHTS = 10**9
-FLOAT = 4
-# For each step that an n-step return looks ahead: its index, its reward and their temporary copies.
+BYTES_PER_FLOAT = 4
+# Each step that an n-step return looks ahead needs its index, its reward and their temporary copies.
 BYTES_PER_LOOKAHEAD = 24
 HOST = torch.device("cpu")
 
 
-class _Need(NamedTuple):
+class _Allocation(NamedTuple):
     size: float  # in bytes
-    what: str
+    name: str
     remedy: str
     on_host: bool = False
 
 
 def check_sizes(settings: RunSettings, spaces: Spaces, num_envs: int, device: torch.device) -> None:
     algo = settings.algorithm()
-    for need in (*_weights(settings, algo, spaces), *_batches(settings, algo, spaces, num_envs)):
-        check_memory(need.size, need.what, need.remedy, HOST if need.on_host else device)
+    for allocation in (*_weights(settings, algo, spaces), *_batches(settings, algo, spaces, num_envs)):
+        check_memory(allocation.size, allocation.name, allocation.remedy, HOST if allocation.on_host else device)
 
 
 def _input_width(spaces: Spaces) -> int:
-    """Of the observation apart from its images, with each category as a one-hot column."""
+    """Return the width of the observation apart from its images, with each category as a one-hot column."""
     return max(sum(flatdim(part.space) for part in parts if not part.is_spatial) for parts in spaces.observations)
 
 
@@ -49,59 +49,57 @@ def _hidden_layers(settings: RunSettings, algo: AlgorithmSettings) -> dict[str, 
     return {key: hidden or [] for key, hidden in (widths | {"network.hidden": settings.network.hidden}).items()}
 
 
-def _weights(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces) -> Iterator[_Need]:
+def _weights(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces) -> Iterator[_Allocation]:
     layers = _hidden_layers(settings, algo)
     critics = getattr(algo, "num_critics", 1)
-    of_critics = "algo.critic_hidden" if layers.get("algo.critic_hidden") else "network.hidden"
+    critics_key = "algo.critic_hidden" if layers.get("algo.critic_hidden") else "network.hidden"
     for key, hidden in layers.items():
-        copies = critics if key == of_critics else 1
+        copies = critics if key == critics_key else 1
         weights = sum(inputs * outputs for inputs, outputs in pairwise(hidden))
         if weights > MAX_LAYER_WEIGHTS:
             raise InputError(f"{key}={hidden} has more than {MAX_LAYER_WEIGHTS:,} weights, the limit.")
         remedy = "Use narrower layers" + (", or lower algo.num_critics." if copies > 2 else ".")
-        yield _Need(copies * weights * BYTES_PER_TRAINED_WEIGHT, f"training {key}={hidden}", remedy)
+        yield _Allocation(copies * weights * BYTES_PER_TRAINED_WEIGHT, f"training {key}={hidden}", remedy)
     if settings.network.is_custom:
         return
-    first, *_ = *layers["network.hidden"], 1
-    *_, last = 1, *layers["network.hidden"]
+    widths = layers["network.hidden"] or [1]
     inputs = _input_width(spaces)
-    yield _Need(
-        inputs * first * BYTES_PER_TRAINED_WEIGHT,
+    yield _Allocation(
+        inputs * widths[0] * BYTES_PER_TRAINED_WEIGHT,
         f"a network with {inputs:,} inputs",
         "Each category of an observation is one input: give a large number as a Box, or split it into smaller parts.",
     )
     outputs = sum(flatdim(part.space) for part in spaces.actions[0].parts)
-    yield _Need(
-        outputs * last * BYTES_PER_TRAINED_WEIGHT,
+    yield _Allocation(
+        outputs * widths[-1] * BYTES_PER_TRAINED_WEIGHT,
         f"a network with {outputs:,} outputs",
         "Split the action into smaller parts, as a MultiDiscrete does.",
     )
 
 
-def _batches(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, num_envs: int) -> Iterator[_Need]:
+def _batches(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, num_envs: int) -> Iterator[_Allocation]:
     values: dict[str, Any] = dict(algo)
     step_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in spaces.fields.values())
-    # Observations and next observations, the copies that an update makes, and what is worked out for every step.
+    # A step stores its observation and the next one, an update's copies of both, and a few computed values.
     stored = spaces.num_agents * (4 * step_bytes + 200)
-    # The network's encoded input, and its widest layer before and after the activation.
+    # A forward pass holds the encoded input, and the widest layer before and after the activation.
     widest = max(settings.network.hidden or [0])
-    forward = spaces.num_agents * FLOAT * (_input_width(spaces) + 2 * widest)
+    forward = spaces.num_agents * BYTES_PER_FLOAT * (_input_width(spaces) + 2 * widest)
     # An algorithm with no replay runs its network on a whole rollout at once.
     per_step = stored if "buffer_size" in values else stored + forward
     rollout = algo.horizon * num_envs
-    yield _Need(
-        rollout * stored + algo.horizon * 2000, "a rollout", "Lower algo.horizon or env.num_envs.", on_host=True
-    )
+    on_host = rollout * stored + algo.horizon * 2000
+    yield _Allocation(on_host, "a rollout", "Lower algo.horizon or env.num_envs.", on_host=True)
     if not algo.is_offline:
-        yield _Need(rollout * per_step, "a rollout", "Lower algo.horizon, env.num_envs or network.hidden.")
+        yield _Allocation(rollout * per_step, "a rollout", "Lower algo.horizon, env.num_envs or network.hidden.")
     for key, size in values.items():
         if key.endswith("batch_size") and size:
-            yield _Need(size * stored, "a batch", f"Lower algo.{key}.")
-            if "buffer_size" in values or algo.is_offline or key != "batch_size":  # or it is at most a rollout
-                yield _Need(size * forward, "a batch", f"Lower algo.{key} or network.hidden.")
+            yield _Allocation(size * stored, "a batch", f"Lower algo.{key}.")
+            if "buffer_size" in values or algo.is_offline or key != "batch_size":  # otherwise it is at most a rollout
+                yield _Allocation(size * forward, "a batch", f"Lower algo.{key} or network.hidden.")
     batch = algo.batch_size or 0
     lookahead = batch * values.get("n_step", 0) * BYTES_PER_LOOKAHEAD
-    yield _Need(lookahead, "a batch of n-step returns", "Lower algo.n_step.")
+    yield _Allocation(lookahead, "a batch of n-step returns", "Lower algo.n_step.")
     # The quantile loss compares every quantile with every target.
     pairs = batch * (values.get("num_critics", 1) * values.get("quantiles", 0)) ** 2
-    yield _Need(pairs * FLOAT, "the quantile loss", "Lower algo.quantiles or algo.batch_size.")
+    yield _Allocation(pairs * BYTES_PER_FLOAT, "the quantile loss", "Lower algo.quantiles or algo.batch_size.")

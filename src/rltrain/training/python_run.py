@@ -1,4 +1,4 @@
-"""A run that is called from Python, in a process that has other things to do afterwards."""
+"""Trains for `rltrain.train`, and leaves the caller's process as it was."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ from rltrain.errors import InputError
 from rltrain.training.launch import launch
 from rltrain.training.start import Caller
 
-# Those that rltrain, or the libraries that it loads for a run, set.
+# rltrain, or a library that it loads for a run, sets these environment variables.
 _VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
 
 
@@ -39,7 +39,7 @@ def train(
         values = {} if config is None else plain_config(config)
         if env is not None:
             is_in_config = isinstance(values.get("env"), str) or "id" in (values.get("env") or {})
-            if is_in_config or any(each.lstrip("+").startswith(("env=", "env.id=")) for each in overrides):
+            if is_in_config or any(override.lstrip("+").startswith(("env=", "env.id=")) for override in overrides):
                 raise InputError("the env is given twice, as env= and in the config or an override. Leave one out.")
             arguments.append(f"env={quote(_name_env(env, stack))}")
         request = replace(stack.enter_context(composed(arguments, values)), allows_changes=allow_changes)
@@ -59,7 +59,7 @@ def _caller(callback: Any, callbacks: list[Any]) -> Caller:
 
 
 def _name_env(env: Any, stack: ExitStack) -> str:
-    """A class that any process can import goes by its name, so that the command line can take the run over."""
+    """Return the env's ID. An importable class goes by its name, so that the command line can continue the run."""
     name = env if isinstance(env, str) else importable_name(env)
     if name and (isinstance(env, str) or not name.startswith("__main__:")):
         return name
@@ -70,7 +70,7 @@ def _name_env(env: Any, stack: ExitStack) -> str:
 
 @contextmanager
 def _leaving_no_trace() -> Iterator[None]:
-    """`launch` itself puts back the threads, the generators, the signal handlers and the logger."""
+    """Restore the process afterwards. `launch` itself restores the threads, generators, signal handlers and logger."""
     dtype = torch.get_default_dtype()
     folder = os.getcwd()
     was_on_path = folder in sys.path
