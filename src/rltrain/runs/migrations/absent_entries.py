@@ -1,4 +1,4 @@
-"""Gives a checkpoint of format 1 the entries that it lacks, and that a resume reads."""
+"""Adds the entries that a resume reads, and that a checkpoint of format 1 or 2 may lack."""
 
 from typing import Any
 

@@ -88,7 +88,6 @@ def to_format_2(stored: Stored) -> None:
         format_1.convert_policy(stored.checkpoint)
         if stored.resuming:
             format_1.convert_training_state(stored.checkpoint, *stored.resuming)
-        add_absent_entries(stored.checkpoint)
 
 
 def to_format_3(stored: Stored) -> None:
@@ -99,6 +98,7 @@ def to_format_3(stored: Stored) -> None:
         format_2.convert_policy(stored.checkpoint)
         if stored.resuming:
             format_2.convert_training_state(stored.checkpoint)
+        add_absent_entries(stored.checkpoint)
 
 
 STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2, 3: to_format_3}
