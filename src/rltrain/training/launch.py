@@ -109,7 +109,8 @@ class _Launch:
         envs = self._build_envs(plan)
         learner = self._build_learner(start, plan, envs, callbacks)
         start = replace(start, warm_start=None)  # or that whole checkpoint would stay in memory
-        collector = (OfflineCollector if plan.algo.is_offline else Collector)(learner.algorithm, envs, seed)
+        collector_class = OfflineCollector if plan.algo.is_offline else Collector
+        collector = collector_class(learner.algorithm, envs, seed, learner.context.compiler)
 
         folder = stored_run or self._lock_new_folder(plan)
         announce(plan, learner.algorithm, folder, callbacks, start.explicit_keys, start.weights_origin)
