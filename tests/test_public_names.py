@@ -9,7 +9,7 @@ from harness import ROOT, SMALL, Parts
 
 import rltrain
 from rltrain import algorithms
-from rltrain.callbacks.hooks import Hooks
+from rltrain.callbacks.run import Run
 from rltrain.policies.trained import Policy
 
 ALGORITHMS = "A2C BC CrossQ DQN GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD7 TQC VDN OnPolicy OffPolicy"
@@ -73,7 +73,7 @@ def owners():
     rollout = ppo.collect()
     samples = ppo.compute_advantages(rollout)
     prediction = ppo.algorithm.predict(samples)
-    run = Hooks({}, ppo.algorithm, ppo.envs, ROOT, 1).run
+    run = Run(ppo.algorithm, ppo.envs, ROOT, 1)
     return {
         "rltrain": rltrain,
         "rltrain.algorithms": algorithms,

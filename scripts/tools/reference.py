@@ -12,7 +12,7 @@ from pathlib import Path
 import rltrain
 from rltrain.algorithms import OffPolicy, OnPolicy
 from rltrain.algorithms.base import Algorithm
-from rltrain.callbacks.base import Envs, Run
+from rltrain.callbacks.run import Envs, Run
 from rltrain.cli import COMMANDS
 from rltrain.config import key_reference
 from rltrain.config.composer.sources import CONF, shipped_names

@@ -36,7 +36,7 @@ def train(
 
     arguments, has_trust_override = take_trust(overrides)
     with hiding_secrets(), trusting(trust or has_trust_override):
-        return python_run.train(arguments, env, config, callback, callbacks, allow_changes)
+        return python_run.train(arguments, env, config, python_run.caller_with(callback, callbacks), allow_changes)
 
 
 def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trust: bool = False) -> "Policy":

@@ -1,36 +1,12 @@
-"""The base class of callbacks, and the view of a run that they get. All but `RowFunction` is public."""
+"""The public base class of callbacks, and the callback that wraps a plain function."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rltrain.algorithms.base import Algorithm
+    from rltrain.callbacks.run import Run
     from rltrain.data.rollout import Rollout
-
-
-class Envs(Protocol):
-    def call(self, name: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
-        """Call a method of each training env, and return their answers. A batched simulator gives one answer."""
-
-
-class Run(Protocol):
-    """The run that a hook is called for."""
-
-    steps: int
-    total_steps: int
-    folder: Path
-    rank: int
-    envs: Envs
-
-    @property
-    def algorithm(self) -> "Algorithm": ...
-
-    def log(self, tag: str, value: float) -> None:
-        """Add a number to the next logged row, which shows the mean of those with this tag."""
-
-    def stop(self) -> None:
-        """Save and stop, once this update's hooks have run."""
 
 
 class Callback:
@@ -40,22 +16,22 @@ class Callback:
     # which is faster but has no Python envs to call.
     calls_envs = True
 
-    def on_start(self, run: Run) -> None:
+    def on_start(self, run: "Run") -> None:
         """Runs at every launch, before the envs are reset and before a checkpoint is loaded over whatever it sets."""
 
-    def on_rollout(self, run: Run, rollout: "Rollout") -> None:
+    def on_rollout(self, run: "Run", rollout: "Rollout") -> None:
         """Runs after each rollout has been collected and learned from."""
 
-    def on_evaluation(self, run: Run, row: dict[str, Any]) -> None:
+    def on_evaluation(self, run: "Run", row: dict[str, Any]) -> None:
         """Runs after each evaluation, before `on_log` gets the same row."""
 
-    def on_log(self, run: Run, row: dict[str, Any]) -> None:
+    def on_log(self, run: "Run", row: dict[str, Any]) -> None:
         """Runs before each row of metrics is written."""
 
-    def on_checkpoint(self, run: Run, path: Path) -> None:
+    def on_checkpoint(self, run: "Run", path: Path) -> None:
         """Runs after each checkpoint is on disk."""
 
-    def on_end(self, run: Run) -> None:
+    def on_end(self, run: "Run") -> None:
         """Runs once the run has finished or stopped, and has been saved. It does not run if the run fails."""
 
     def state_dict(self) -> dict[str, Any] | None:
@@ -72,7 +48,7 @@ class RowFunction(Callback):
     def __init__(self, function: Callable[[dict[str, Any]], object]) -> None:
         self.function = function
 
-    def on_log(self, run: Run, row: dict[str, Any]) -> None:
+    def on_log(self, run: "Run", row: dict[str, Any]) -> None:
         answer = self.function(dict(row)) if run.rank == 0 else None
         if answer is not None and not answer:
             run.stop()

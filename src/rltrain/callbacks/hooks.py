@@ -1,19 +1,15 @@
 """Calls a run's callbacks, and saves and loads their state."""
 
-import copy
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from rltrain.algorithms.base import Algorithm
-from rltrain.callbacks.base import Callback, Envs
+from rltrain.callbacks.base import Callback
 from rltrain.callbacks.building import HOOKS, overrides
+from rltrain.callbacks.run import Run
 from rltrain.checkpoint.attributes import Attributes
-from rltrain.envs.restore.calls import Call
 from rltrain.envs.restore.lasting_state import check_plain
-from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError, RunError
 from rltrain.learner.scheduled_values import undone_writes
 from rltrain.runs.metrics import Row
@@ -22,67 +18,16 @@ from rltrain.system.tracebacks import describe_error
 log = logging.getLogger("rltrain")
 
 
-class _Envs:
-    def __init__(self, envs: VectorEnv) -> None:
-        self._envs = envs
-
-    def call(self, name: str, /, *arguments: Any, **keywords: Any) -> list[Any]:
-        for argument in (*arguments, *keywords.values()):
-            check_plain(argument, f"an argument of {name}")
-        return self._envs.call_all(Call(name, copy.deepcopy(arguments), copy.deepcopy(keywords)))
-
-
-class _Run:
-    def __init__(self, algorithm: Algorithm, envs: VectorEnv, folder: Path, total_steps: int) -> None:
-        self.steps = 0
-        self.total_steps = total_steps
-        self.folder = folder
-        self.rank = algorithm.context.ranks.rank
-        self.envs: Envs = _Envs(envs)
-        self._algorithm = algorithm
-        self._algorithm_was_read = False
-        self._logged: dict[str, tuple[float, int]] = {}  # the sum and the count of each tag's values
-        self._wants_stop = False
-
-    @property
-    def algorithm(self) -> Algorithm:
-        if not self._algorithm_was_read:  # from now on, a callback may change what compiled code has assumed
-            self._algorithm_was_read = True
-            self._algorithm.context.compiler.guard()
-        return self._algorithm
-
-    def log(self, tag: str, value: float) -> None:
-        if not isinstance(tag, str) or tag in ("", "step"):
-            raise InputError(f"run.log takes a name such as 'mine/level' and a number, but the name is {tag!r}.")
-        try:
-            number = float(value)
-        except (TypeError, ValueError, RuntimeError):
-            raise InputError(f"run.log takes one number, but {tag} is {value!r:.60}.") from None
-        total, count = self._logged.get(tag, (0.0, 0))
-        self._logged[tag] = total + number, count + 1
-
-    def stop(self) -> None:
-        self._wants_stop = True
-
-
 class Hooks:
     """After a hook has raised an error no other is called, and the runner raises `failure` once it has saved.
 
     The `observers` are called after the `callbacks`. They are no part of the run, so no checkpoint records them.
     """
 
-    def __init__(
-        self,
-        callbacks: dict[str, Callback],
-        algorithm: Algorithm,
-        envs: VectorEnv,
-        folder: Path,
-        total_steps: int,
-        observers: Sequence[Callback] = (),
-    ) -> None:
+    def __init__(self, callbacks: dict[str, Callback], observers: Sequence[Callback], run: Run) -> None:
         self.callbacks = callbacks
-        self.algorithm = algorithm
-        self.run = _Run(algorithm, envs, folder, total_steps)
+        self.run = run
+        self.algorithm = algorithm = run._algorithm
         named = [*callbacks.items(), *(("", observer) for observer in observers)]
         self.listeners = {hook: [pair for pair in named if overrides(pair[1], hook)] for hook in HOOKS}
         self.attributes = {

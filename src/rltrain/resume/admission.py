@@ -56,7 +56,7 @@ def admit_checkpoint(tree: dict[str, Any], settings: RunSettings, folder: Path) 
     in_use = set(map(_as_json, actions_to_train(settings)))
     saved_actions = actions_to_train(RunSettings.parse(tree["config"]))
     others = [action for action in saved_actions if _as_json(action) not in in_use]
-    require_approval([*others, *_calls(tree["ranks"], settings)], folder)
+    require_approval([*others, *calls_to_repeat(tree["ranks"], settings)], folder)
 
 
 def _as_json(action: Action) -> str:
@@ -64,11 +64,7 @@ def _as_json(action: Action) -> str:
     return json.dumps(action.details, default=repr)
 
 
-def approve_calls(ranks: list[dict[str, Any]], settings: RunSettings) -> None:
-    approve(_calls(ranks, settings))
-
-
-def _calls(ranks: list[dict[str, Any]], settings: RunSettings) -> Iterator[Action]:
+def calls_to_repeat(ranks: list[dict[str, Any]], settings: RunSettings) -> Iterator[Action]:
     distinct_calls = set()
     for env in (env for rank in ranks for env in rank["collector"]["envs"]):
         for calls in (env.get("earlier_calls", []), *env.get("recent_calls", {}).values()):

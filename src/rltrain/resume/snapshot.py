@@ -14,7 +14,7 @@ from rltrain.config.changes import with_changes
 from rltrain.errors import InputError, RunError
 from rltrain.learner.learner import Learner, first_mismatch
 from rltrain.progress import Progress
-from rltrain.resume.admission import admit_checkpoint, approve_calls
+from rltrain.resume.admission import admit_checkpoint, calls_to_repeat
 from rltrain.resume.changed_settings import ChangedSettings
 from rltrain.resume.code_checksums import code_checksums
 from rltrain.resume.conditions import Conditions
@@ -22,6 +22,7 @@ from rltrain.resume.notices import announce_resume
 from rltrain.resume.variables import VariableRecord
 from rltrain.setup.plan import Plan
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
+from rltrain.trust.approvals import approve
 
 log = logging.getLogger("rltrain")
 
@@ -83,7 +84,7 @@ class Snapshots:
         tree = self._policy_state(progress)
         if self.ranks.is_main:
             settings = self.plan.settings.checkpoint
-            approve_calls(rank_states, self.plan.settings)
+            approve(calls_to_repeat(rank_states, self.plan.settings))
             learner = self.learner.save(self.store.chunks if settings.replay else None)
             rings = learner["replay"]["storage"]["rings"].values() if learner["replay"] else []
             chunks = [name for ring in rings for _, _, name in ring["chunks"]]

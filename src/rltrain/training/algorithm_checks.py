@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.callbacks.base import Callback, Run
+from rltrain.callbacks.base import Callback
+from rltrain.callbacks.run import Run
 from rltrain.compile.compiler import missing_compiler
 from rltrain.config.request import Request
 from rltrain.envs.checks import Finding
@@ -45,6 +46,7 @@ _QUIET: dict[str, Any] = {
 MIN_EPSILON = 1e-5
 # Rounding may move two runs apart by this share of the distance that the weights have moved.
 TOLERANCE = 0.02
+_NOT_REPEATABLE = "two unbroken runs differ, so something reads a clock or an unseeded generator. Draw from self.random"
 
 Weights = dict[str, np.ndarray]
 
@@ -64,12 +66,6 @@ class _Probe(Callback):
         self.run = run
         self.start = _weights(run)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore nothing, since the probe only reads the weights."""
-
 
 def _weights(run: Run) -> Weights:
     return {name: tensor.double().numpy(force=True).copy() for name, tensor in run.algorithm.state_dict().items()}
@@ -79,7 +75,7 @@ def _train(request: Request) -> _Trial:
     probe = _Probe()
     with redirect_stdout(io.StringIO()) as output:
         try:
-            summary = launch(request, Caller("python", callbacks=[probe])).summary
+            summary = launch(request, Caller("python", observers=[probe])).summary
         except RunError as error:  # leave out its advice, since the folder is temporary
             raise RunError(str(error).partition("\nThe checkpoint at")[0].partition("\nTo start again")[0]) from None
     algorithm = probe.run.algorithm
@@ -124,7 +120,8 @@ def check_algorithm(request: Request) -> list[Finding]:
         findings = [*_check_learning(eager), _check_resume(eager, resumed)]
         if findings[-1].verdict == "failed" and not resumed.summary["inexact_resumes"]:
             again = _in_new_process(request, Path(folder, "again"))
-            findings[-1] = _check_repeat(eager, again) or findings[-1]
+            if names := _unequal(eager, again):
+                findings[-1] = Finding("resumed", "failed", f"{_NOT_REPEATABLE}. These differ: {_listed(names)}")
         reason = "compile is false" if settings.compile is False else missing_compiler(choose_device(settings.device))
         if reason:
             return [*findings, Finding("compiled", "warning", f"not tried: {reason}")]
@@ -151,13 +148,6 @@ def _check_resume(eager: _Trial, resumed: _Trial) -> Finding:
             return Finding("resumed", "warning", f"the weights are equal so far, but {reasons[0]}")
         return Finding("resumed", "ok", "a stopped and resumed run has the same weights, bit for bit")
     cause = reasons[0] if reasons else "something that it keeps is not saved. Keep it in an attribute"
-    return Finding("resumed", "failed", f"{cause}. These differ: {_listed(names)}")
-
-
-def _check_repeat(eager: _Trial, again: _Trial) -> Finding | None:
-    if not (names := _unequal(eager, again)):
-        return None
-    cause = "two unbroken runs differ, so something reads a clock or an unseeded generator. Draw from self.random"
     return Finding("resumed", "failed", f"{cause}. These differ: {_listed(names)}")
 
 

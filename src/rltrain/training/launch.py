@@ -5,13 +5,14 @@ import os
 import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from rltrain.callbacks.base import Callback
 from rltrain.callbacks.building import build_callbacks
 from rltrain.callbacks.hooks import Hooks
+from rltrain.callbacks.run import Run
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.collection.collector import Collector
 from rltrain.collection.offline_collector import NoEnvs, OfflineCollector
@@ -56,8 +57,7 @@ WORK_FOR_THREADS = 2e7
 COMMAND = Caller("command")
 
 
-@dataclass(frozen=True)
-class LaunchResult:
+class LaunchResult(NamedTuple):
     summary: dict[str, Any]
     exit_code: int
 
@@ -115,7 +115,8 @@ class _Launch:
         folder = stored_run or self._lock_new_folder(plan)
         announce(plan, learner.algorithm, folder, callbacks, start.explicit_keys, start.weights_origin)
         self._warn_of_settings(plan, learner)
-        hooks = Hooks(callbacks, learner.algorithm, envs, folder.path, plan.settings.total_steps, self.caller.observers)
+        run = Run(learner.algorithm, envs, folder.path, plan.settings.total_steps)
+        hooks = Hooks(callbacks, self.caller.observers, run)
         snapshots = Snapshots(plan, learner, collector, hooks, Checkpoints(folder.checkpoints))
         hooks.call("on_start", start.steps)
         hooks.raise_failure()

@@ -24,16 +24,10 @@ _VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
 
 
 def train(
-    overrides: Sequence[str],
-    env: Any,
-    config: Mapping[str, Any] | None,
-    callback: Any,
-    callbacks: Any,
-    allow_changes: bool,
+    overrides: Sequence[str], env: Any, config: Mapping[str, Any] | None, caller: Caller, allow_changes: bool
 ) -> dict[str, Any]:
     if wrong := [override for override in overrides if not isinstance(override, str)]:
         raise InputError(f"an override is text, as in 'algo=ppo', but got {wrong[0]!r:.60}. Use env= or config=.")
-    caller = _caller(callback, [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks])
     with _leaving_no_trace(), ExitStack() as stack:
         arguments = list(overrides)
         values = {} if config is None else plain_config(config)
@@ -46,7 +40,8 @@ def train(
         return launch(request, caller).summary
 
 
-def _caller(callback: Any, callbacks: list[Any]) -> Caller:
+def caller_with(callback: Any, callbacks: Any) -> Caller:
+    callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
     if callback is None:
         return Caller("python", callbacks=callbacks)
     if isinstance(callback, Callback | type):
