@@ -55,17 +55,11 @@ class Request:
     env_set: dict[str, str] = field(default_factory=dict)  # hydra.job.env_set, as it was written
 
 
-class ChangedKeyError(InputError):
-    """A request that allows no changes differs from the stored run."""
-
-    MAX_NAMED = 5
-
-    def __init__(self, changes: dict[str, tuple[Any, Any]]) -> None:
-        parts = [part for key, values in changes.items() if not may_change(key) for part in _narrowed(key, *values)]
-        texts = [f"{key} is {old!s:.60} in this run, not {new!s:.60}" for key, new, old in parts[: self.MAX_NAMED]]
-        if len(parts) > self.MAX_NAMED:
-            texts.append(f"and {len(parts) - self.MAX_NAMED} more differ")
-        super().__init__("; ".join(texts))
+def describe_differences(changes: dict[str, tuple[Any, Any]], most: int = 5) -> str:
+    """Name the first few changes that alter what is learned, for a refusal."""
+    parts = [part for key, values in changes.items() if not may_change(key) for part in _narrowed(key, *values)]
+    texts = [f"{key} is {old!s:.60} in this run, not {new!s:.60}" for key, new, old in parts[:most]]
+    return "; ".join(texts) + (f"; and {len(parts) - most} more differ" if len(parts) > most else "")
 
 
 def _narrowed(key: str, new: Any, old: Any) -> list[tuple[str, Any, Any]]:
@@ -145,7 +139,7 @@ def continue_with(stored: RunSettings, request: Request, record: Sequence[Change
     """Return the stored settings with the changes that the request makes. Today's presets play no part."""
     changes = requested_changes(stored, request, record)
     if not request.allows_changes and not all(map(may_change, changes)):
-        raise ChangedKeyError(changes)
+        raise InputError(describe_differences(changes))
     asked = request.settings.model_dump()
     values = {key: lookup(asked, key) for key in changes}
     return stored.changed(values | {key: getattr(request.settings, key) for key in PER_LAUNCH})

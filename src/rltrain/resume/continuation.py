@@ -8,9 +8,9 @@ from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.changes import describe_changes
 from rltrain.config.request import (
     PER_LAUNCH,
-    ChangedKeyError,
     Request,
     continue_with,
+    describe_differences,
     has_finished,
     may_change,
     requested_changes,
@@ -42,15 +42,14 @@ def settings_to_continue(
     changes = requested_changes(stored, request, record)
     learning_changes = {key: values for key, values in changes.items() if not may_change(key)}
     _refuse_fixed_keys(learning_changes, stored)
-    try:
-        settings = continue_with(stored, request, record)
-    except ChangedKeyError as error:
+    if learning_changes and not request.allows_changes:
         overrides = {key: new for key, (new, _) in changes.items() if key not in PER_LAUNCH}
         remedy = "add allow_changes=True" if is_python else f"run: {resume_command(folder, ranks, overrides)}"
         raise InputError(
-            f"{error}. Training again does not change the settings of a run. "
+            f"{describe_differences(changes)}. Training again does not change the settings of a run. "
             f"For a new run, choose another run_dir. To change this one, {remedy}"
-        ) from None
+        )
+    settings = continue_with(stored, request, record)
     if record and not request.allows_changes:
         earlier = describe_changes(record)
         log.info("An earlier resume changed this run's settings, and it goes on with them: %s.", earlier)
