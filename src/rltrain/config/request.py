@@ -1,5 +1,6 @@
 """A run as the user asked for it, and how that compares with a run that is already stored."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,8 @@ from rltrain.config.keys import ABSENT, find, flatten, holds_arguments, identica
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.trust.secrets import revealed, variables_in
+
+log = logging.getLogger("rltrain")
 
 # These keys do not alter what is learned, so even a repeated training command may change them.
 MAY_CHANGE = (
@@ -129,10 +132,22 @@ def requested_changes(
         settles_anew = request.allows_changes and key.startswith("algo.")
         if is_left_open(key, value) and not settles_anew:
             del changes[key]
+    if "wrappers" in changes and _may_be_the_same_stack(stored, request):
+        del changes["wrappers"]
     for config in () if request.allows_changes else earlier_configs(as_json(stored.model_dump()), record):
         differing = differences(changes, as_json(asked), config)
         changes = {key: values for key, values in changes.items() if key in differing or may_change(key)}
     return changes
+
+
+def _may_be_the_same_stack(stored: RunSettings, request: Request) -> bool:
+    """Return whether the command names a shipped wrapper stack that may have changed since the run began.
+
+    A run stores its wrappers but not the stack's name, so this goes by whether the two have a shipped entry in common.
+    """
+    users_entries = {key.split(".")[1] for key in request.explicit_keys if key.startswith("wrappers.")}
+    shipped_entries = request.settings.wrappers.keys() - users_entries
+    return not request.allows_changes and bool(shipped_entries & stored.wrappers.keys())
 
 
 def continue_with(stored: RunSettings, request: Request, record: Sequence[Change] = ()) -> RunSettings:
@@ -140,6 +155,10 @@ def continue_with(stored: RunSettings, request: Request, record: Sequence[Change
     changes = requested_changes(stored, request, record)
     if not request.allows_changes and not all(map(may_change, changes)):
         raise InputError(describe_differences(changes))
+    chose_stack = "wrappers" in request.explicit_keys - request.automatic and "wrappers" not in changes
+    if chose_stack and list(request.settings.wrappers) != list(stored.wrappers):
+        message = "This run keeps the wrappers that it began with (%s). The command would give a new run these: %s."
+        log.warning(message, ", ".join(stored.wrappers), ", ".join(request.settings.wrappers))
     asked = request.settings.model_dump()
     values = {key: lookup(asked, key) for key in changes}
     return stored.changed(values | {key: getattr(request.settings, key) for key in PER_LAUNCH})

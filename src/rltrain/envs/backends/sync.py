@@ -4,19 +4,22 @@ import zlib
 from array import array
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rltrain.envs.backends.sharing import ONE_COPY, copies_interfere
+from rltrain.envs.building.construction import build_env
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.episode_info import InfoTally, agent_numbers, info_names
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.goals.recorder import GoalRecorder
 from rltrain.envs.restore.calls import Call, CallLog, calls_at
 from rltrain.envs.restore.fingerprint import fingerprint, first_difference
 from rltrain.envs.restore.global_streams import GlobalStreams
-from rltrain.envs.restore.history import History
+from rltrain.envs.restore.history import ActionLog
 from rltrain.envs.restore.lasting_state import read_state, write_state
-from rltrain.envs.sharing import ONE_COPY, copies_interfere
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.envs.wrappers.layers import layers, methods
@@ -30,16 +33,16 @@ from rltrain.system.tracebacks import describe_error
 
 
 class EnvCopy:
-    """One env, which resets itself and remembers how it got where it is."""
+    """One copy of the env, with the log of its seeds, actions and calls that a resume replays."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, index: int, render_mode: str | None) -> None:
         self.spaces = spaces
         self.index = index
-        self.is_users = not factory.is_bundled
+        self.is_user_code = not factory.is_bundled
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
-        self.adapter = self.streams.call(factory.for_copy(index).build, render_mode)
+        self.adapter = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
         self.adapter.spaces = spaces
-        self.history = History(factory, 0, index)
+        self.history = ActionLog(factory, 0, index)
         self.calls = CallLog(factory.replay_actions)
         self.reductions = factory.episode_info
         self.info_keys = factory.info_keys
@@ -54,8 +57,7 @@ class EnvCopy:
             return
         self.progress = progress
         self.history.record_progress(progress)
-        for method in self.progress_methods:
-            self.streams.call(lambda arguments, method=method: method(*arguments), progress)  # type: ignore[misc]
+        self.streams.call(lambda arguments: [method(*arguments) for method in self.progress_methods], progress)
 
     def call(self, call: Call) -> Any:
         answer = self.make(call)
@@ -70,33 +72,30 @@ class EnvCopy:
             self.calls.begin()
             self.state_at_seed = read_state(self.adapter.env)
             self.progress_at_seed = self.progress
-            self.streams = GlobalStreams(seed, may_draw=self.is_users)
-            self.outcomes = 0  # a checksum of the rewards and endings since
+            self.streams = GlobalStreams(seed, may_draw=self.is_user_code)
+            self.outcomes = 0  # a checksum of the rewards and done flags since this reset
         self.length = 0
         self.tally = InfoTally(self.reductions)
-        with programs_end_at_exit() if self.is_users else nullcontext():
+        with programs_end_at_exit() if self.is_user_code else nullcontext():
             self._write(*self.streams.call(self.adapter.reset, seed), out, row)
 
     def step(self, action: np.ndarray, step: Step, row: int) -> None:
-        """Write the next observation, reward and endings into `step`, and add the episode if it is over."""
+        """Write the next observation, reward and done flags into `step`, and append the episode if it has ended."""
         self.history.record(action)
         actions = [codec.decode(action[agent]) for agent, codec in enumerate(self.spaces.actions)]
-        outcome = self.streams.call(self.adapter.step, actions)
+        result = self.streams.call(self.adapter.step, actions)
         self.length += 1
-        self._write(outcome.observations, outcome.infos, step.next_observation, row)
-        step.reward[row], step.terminated[row], step.truncated[row] = outcome[1:4]
-        self.outcomes = zlib.crc32(
-            array("d", (*outcome.rewards, *outcome.terminated, *outcome.truncated)), self.outcomes
-        )
+        self._write(result.observations, result.infos, step.next_observation, row)
+        step.reward[row], step.terminated[row], step.truncated[row] = result[1:4]
+        self.outcomes = zlib.crc32(array("d", (*result.rewards, *result.terminated, *result.truncated)), self.outcomes)
         for key in self.info_keys:
-            step.info[key][row] = agent_numbers(outcome.infos, key)
+            step.info[key][row] = agent_numbers(result.infos, key)
         if self.goals:
             self.goals.write(step, row)
-        self.tally.add(outcome.infos)
-        if outcome.over:
-            self.latest_infos = outcome.infos
-            measures = self.tally.result()
-            step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length, measures))
+        self.tally.add(result.infos)
+        if result.over:
+            self.latest_infos = result.infos
+            step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length, self.tally.result()))
 
     def save(self) -> dict[str, Any]:
         return self.history.save() | {
@@ -109,13 +108,13 @@ class EnvCopy:
         }
 
     def difference_from(self, saved: dict[str, Any]) -> str | None:
-        if "fingerprint" not in saved:  # format 1 had none
+        if "fingerprint" not in saved:  # a migrated checkpoint may have none
             return None
         if name := first_difference(saved["fingerprint"], fingerprint(self.adapter.env)):
             return f"{name} is not as it was saved (state_dict and load_state_dict would keep it)"
-        return (
-            None if self.outcomes == saved["outcomes"] else "replaying the env's actions gave other rewards or endings"
-        )
+        if self.outcomes != saved["outcomes"]:
+            return "replaying the env's actions gave other rewards or endings"
+        return None
 
     def _write(self, observations: list[Any], infos: list[Any], out: Arrays, row: int) -> None:
         self.spaces.write(observations, infos, out, row)
@@ -135,13 +134,13 @@ class SyncEnvs(VectorEnv):
             for index in indices:
                 self.copies.append(EnvCopy(factory, spaces, index, render_mode))
         except BaseException:
-            self.close()  # they may hold a lock or a port
+            self.close()  # the copies that were built may hold a lock or a port
             raise
 
     def reset(self, seed: int) -> Arrays:
         observation = self.spaces.blank(self.num_envs)
         for row, copy in enumerate(self.copies):
-            copy.history = History(self.factory, seed, copy.index)
+            copy.history = ActionLog(self.factory, seed, copy.index)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, row)
         return observation
 
@@ -161,7 +160,7 @@ class SyncEnvs(VectorEnv):
 
         observation = {name: field.copy() for name, field in next_observation.items()}
         if "alive" in next_observation:
-            # An agent that was truncated is still there for its bootstrap, but acts no more.
+            # A truncated agent keeps its next observation for bootstrapping, but does not act again.
             joined = next_observation["alive"] & self._joined(copies, step)
             next_observation["alive"] &= ~step.terminated | joined
             observation["alive"] &= ~(step.terminated | step.truncated) | joined
@@ -174,7 +173,7 @@ class SyncEnvs(VectorEnv):
         return step._replace(observation=observation)
 
     def _joined(self, copies: list[EnvCopy], step: Step) -> np.ndarray:
-        """Agents that were absent for this step, so count as terminated, but will act in the next."""
+        """Return which agents were absent for this step, and so count as terminated, but will act in the next."""
         staying = [[copy.adapter.acts_next(agent) for agent in self.spaces.agents] for copy in copies]
         return step.terminated & np.array(staying)
 
@@ -187,7 +186,7 @@ class SyncEnvs(VectorEnv):
             copy.calls.repeat_earlier(state, copy.make)
             _guarded(copy, copy.set_progress, state.get("progress_at_seed"))
             _guarded(copy, write_state, copy.adapter.env, state.get("state_at_seed", {}))
-            copy.history = History.at_last_seed(self.factory, state)
+            copy.history = ActionLog.at_last_seed(self.factory, state)
             observation = self.spaces.blank(1)
             _guarded(copy, copy.begin_episode, copy.history.seed, observation, 0)
             progress = state.get("progress", {})
@@ -197,7 +196,7 @@ class SyncEnvs(VectorEnv):
                 if action is not None:
                     _guarded(copy, copy.set_progress, progress.get(number))
                     observation = self._step([copy], action[None]).observation
-            # Something other than its own steps may have changed it.
+            # Load the latest state too, since something other than the replayed steps may have changed it.
             _guarded(copy, write_state, copy.adapter.env, state.get("state", {}))
             rows.append(observation)
         differences = (copy.difference_from(state) for copy, state in zip(self.copies, saved))
@@ -227,7 +226,7 @@ class SyncEnvs(VectorEnv):
         return [fingerprint(copy.adapter.env) for copy in self.copies]
 
     def close(self) -> None:
-        with ExitStack() as stack:  # one that fails to close must not leave the others open
+        with ExitStack() as stack:  # a copy that fails to close must not leave the others open
             for copy in reversed(self.copies):
                 stack.callback(copy.adapter.env.close)
 
@@ -237,7 +236,7 @@ class SyncSource(EnvSource):
 
     def describe(self) -> Spaces:
         factory = self.factory
-        spaces = factory.spaces()
+        spaces = probe_spaces(factory)
         if factory.needs_sharing_trial and interfere_in_process(factory, spaces):
             raise InputError(
                 f"the copies of {factory.id} share one world: they are one object, or keep their state in a module or "
@@ -251,7 +250,7 @@ class SyncSource(EnvSource):
 
 
 def interfere_in_process(factory: EnvFactory, spaces: Spaces) -> bool:
-    """Whether two copies in this process share one world. Real hardware is only looked at, and takes no step."""
+    """Return whether two copies in this process share one world. Real hardware is not stepped to find out."""
     try:
         with (
             global_randomness(0),
@@ -260,7 +259,7 @@ def interfere_in_process(factory: EnvFactory, spaces: Spaces) -> bool:
         ):
             one, other = (list(layers(envs.copies[0].adapter.env))[-1] for envs in (first, second))
             return one is other or (not factory.is_hardware and copies_interfere(first, second))
-    except Exception:  # training will meet the same fault, and report it with the env's index
+    except Exception:  # training will hit the same error, and report it with the env's index
         return False
 
 
@@ -269,6 +268,7 @@ def concatenate(parts: Sequence[Arrays]) -> Arrays:
 
 
 def _guarded(copy: EnvCopy, method: Any, *arguments: Any) -> Any:
+    """Call `method`, and add the copy's index to any error that it raises."""
     try:
         return method(*arguments)
     except InputError as error:
