@@ -1,6 +1,7 @@
 """Tells the user where a resume continues, whether it is exact, and what the changed settings do."""
 
 import logging
+from typing import Any
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.keys import ABSENT
@@ -24,7 +25,8 @@ def announce_resume(algorithm: Algorithm, changes: ChangedSettings, steps: int, 
         log.info("%s", line)
     for line in changes.restarts.values():
         log.info("%s", line)
-    if (old_total := changes.config["total_steps"]) != total:
+    old_total: Any = changes.config["total_steps"]
+    if old_total != total:
         before = _scheduled_values(algorithm, steps, old_total)
         now = _scheduled_values(algorithm, steps, total)  # this comes last, to leave the algorithm on the new budget
         moves = [f"{name} is {now[name]:.3g} instead of {old:.3g}" for name, old in before.items() if old != now[name]]

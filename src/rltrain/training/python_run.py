@@ -41,11 +41,12 @@ def train(
 
 
 def caller_with(callback: Any, callbacks: Any) -> Caller:
-    callbacks = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+    callbacks = [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks]
+    if isinstance(callback, Callback | type):
+        callbacks.insert(0, callback)
+        return Caller("python", callbacks=callbacks)
     if callback is None:
         return Caller("python", callbacks=callbacks)
-    if isinstance(callback, Callback | type):
-        return Caller("python", callbacks=[callback, *callbacks])
     if isinstance(callback, list | tuple):
         raise InputError("callback= takes one. Give several as callbacks=[...].")
     if not callable(callback):

@@ -11,5 +11,6 @@ def add_absent_entries(checkpoint: dict[str, Any]) -> None:
         checkpoint["code"] = {}
         checkpoint["env_caveats"] = ["the release that saved it recorded too little to tell that the env is as it was"]
     for rank in checkpoint.get("ranks", []):
-        no_callbacks = {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False, "set_by": {}}
-        rank.setdefault("callbacks", no_callbacks)
+        rank.setdefault(
+            "callbacks", {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False, "set_by": {}}
+        )
