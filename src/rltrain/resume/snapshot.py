@@ -74,7 +74,7 @@ class Snapshots:
         """Write a checkpoint. Every rank must call this, and the first one writes."""
         rank_state = {
             "collector": self.collector.save(),
-            "learner": self.learner.save_own(),
+            "learner": self.learner.save_rank_state(),
             "callbacks": self.hooks.save(),
             "hardware": self.conditions.hardware(),
             "compiler": self.compiler.save(),
@@ -169,7 +169,7 @@ class Snapshots:
         reason: str | None = "the envs were shared out differently"
         must_restart = True
         if rank_state:
-            self.learner.load_own(rank_state["learner"])
+            self.learner.load_rank_state(rank_state["learner"])
             may_replay = self.plan.source.factory.replay_actions
             reason, must_restart = self.collector.restore(rank_state["collector"], may_replay, have_changed)
         if must_restart:

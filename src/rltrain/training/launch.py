@@ -22,7 +22,8 @@ from rltrain.diagnostics.env_warnings import warn_of_env_settings
 from rltrain.diagnostics.setting_warnings import warn_of_own_algorithm, warn_of_settings
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError, RunError
-from rltrain.learner.learner import Learner, build_algorithm
+from rltrain.learner.build import build_algorithm
+from rltrain.learner.learner import Learner
 from rltrain.monitoring.display import announce
 from rltrain.monitoring.monitor import Monitor
 from rltrain.progress import Progress

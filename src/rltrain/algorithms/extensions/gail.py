@@ -12,7 +12,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations, ExtensionKeys
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    Demonstrations,
+    ExtensionKeys,
+    final_key,
+)
 from rltrain.data.datasets.endings import ExpertEndings, find_endings
 from rltrain.data.datasets.loading import has_masks, load_dataset
 from rltrain.data.replay.samplers import uniform_indices
@@ -25,35 +30,43 @@ from rltrain.networks.layers import MLP, Nonlinearity
 from rltrain.networks.settings import NetworkSettings, Widths
 from rltrain.optim.rules import ADAM_BETAS
 from rltrain.runtime.transfers import host_copy, send
-from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind
+from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, key
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
 
-# The reward, softplus(0), of a step that the discriminator cannot tell from the expert's.
+# This is softplus(0), the reward of a step that the discriminator cannot tell from the expert's.
 NEUTRAL_REWARD = math.log(2)
 
 
 class GAILKeys(ExtensionKeys):
-    demonstrations: Demonstrations = None
-    use_actions: bool = True
-    use_masks: bool = True
-    absorbing_states: bool = True
-    observation_key: str | None = None
-    task_reward_share: Fraction = 0.0
-    discriminator_hidden: Widths = [100, 100]  # noqa: RUF012
-    discriminator_lr: Positive = 3e-4
-    discriminator_lr_schedule: ScheduleKind | None = None
-    discriminator_lr_final: NonNegative | None = None
-    discriminator_updates: Count = 10
-    discriminator_batch_size: Count = 64
-    gradient_penalty_coef: NonNegative = 0.0
+    demonstrations: Demonstrations = key(None, "The expert's Minari dataset, as a local id, a path or a list of them.")
+    use_actions: bool = key(
+        True, "Whether the discriminator judges (s, a). If false, it judges (s, s'), and the expert needs no actions."
+    )
+    use_masks: bool = key(True, "Whether the discriminator also sees which actions were legal.", needs="use_actions")
+    absorbing_states: bool = key(
+        True, "Whether the discriminator judges where and how often episodes terminate. false favours staying alive."
+    )
+    observation_key: str | None = key(None, "An entry of the observation or info that the discriminator reads as s.")
+    task_reward_share: Fraction = key(
+        0.0, "The env's share of the reward, from 0 (imitation only) to 1. normalize_reward scales only that share."
+    )
+    discriminator_hidden: Widths = key([100, 100], "The widths of the discriminator's layers.")
+    discriminator_lr: Positive = key(3e-4, "The discriminator's learning rate, for plain Adam with no gradient clip.")
+    discriminator_lr_schedule: ScheduleKind | None = key(
+        None,
+        "How discriminator_lr moves to discriminator_lr_final: constant, linear, cosine or exponential. "
+        "With null, it is constant, or adapts with lr if lr_schedule=adaptive.",
+    )
+    discriminator_lr_final: NonNegative | None = final_key("discriminator_lr", None, needs="discriminator_lr_schedule")
+    discriminator_updates: Count = key(10, "The discriminator's gradient steps for each rollout.")
+    discriminator_batch_size: Count = key(64, "The discriminator's batch has this many steps from each side.")
+    gradient_penalty_coef: NonNegative = key(
+        0.0, "The weight of a penalty on the discriminator's squared gradient at the expert's steps."
+    )
 
     data_parallel: ClassVar = False
     changes_reward: ClassVar = True
-    switches: ClassVar[dict[str, tuple[str, ...]]] = {
-        "discriminator_lr_schedule": ("discriminator_lr_final",),
-        "use_actions": ("use_masks",),
-    }
 
     @classmethod
     def why_not_for(cls, schema: type[AlgorithmSettings]) -> str | None:
@@ -70,7 +83,7 @@ class GAILKeys(ExtensionKeys):
 
 
 class Pairs(NamedTuple):
-    """What the discriminator judges. Every tensor is [..., agents, ...]."""
+    """The steps that the discriminator judges. Every tensor is [..., agents, ...]."""
 
     observation: Tensors
     outcome: Any  # the action that the env took there, or else the next observation
@@ -78,7 +91,7 @@ class Pairs(NamedTuple):
 
 
 class GAILReward:
-    """softplus(f) = −log(1 − D), where the discriminator's logit f says how much a step looks like the expert's."""
+    """Rewards softplus(f) = −log(1 − D), where the discriminator's logit f says how expert-like a step looks."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         settings: Any = algorithm.settings
@@ -108,7 +121,7 @@ class GAILReward:
             optimizer = algorithm.optimize(network.parameters(), lr, **adam)
             self.discriminate_endings = algorithm.gradient_step(self.ending_loss, optimizer, "ending_discriminator")
             self.steps_since_ending = algorithm.keep("steps_since_ending", torch.zeros(()))
-            # log(ρ_expert / ρ_learner). It has to outlast an update only where steps are replayed.
+            # This is log(ρ_expert / ρ_learner). It needs saving only with replay, where it outlasts an update.
             self.ending_log_ratio = torch.zeros(())
             if settings.learns_from_replay:
                 algorithm.keep("ending_log_ratio", self.ending_log_ratio)
@@ -135,7 +148,7 @@ class GAILReward:
         imitation = F.softplus(self.discriminator(self.features(self.pairs_of(steps))))[..., 0] * valid
         self.mean_reward.copy_(imitation.mean())
         if self.expert_endings:
-            # A constant that every state pays changes no policy. Without it, an ending like the expert's is worth 0.
+            # Subtracting a constant reward changes no policy, and makes a termination like the expert's worth 0.
             imitation = imitation - NEUTRAL_REWARD * valid
             imitation = imitation + self.absorbing_return(steps, self.expert_endings) * valid
         return imitation.lerp(reward, self.settings.task_reward_share)
@@ -151,7 +164,7 @@ class GAILReward:
             self.learn_endings(steps, self.expert_endings)
 
     def discriminator_loss(self, expert: Pairs, learner: Pairs) -> tuple[Tensor, Tensors]:
-        """−E_expert log σ(f) − E_learner log(1 − σ(f)) + c E_expert ‖∇f‖²"""
+        """Return the discriminator's loss: −E_expert log σ(f) − E_learner log(1 − σ(f)) + c E_expert ‖∇f‖²."""
         expert_features = self.features(expert).requires_grad_()
         expert_logit = self.discriminator(expert_features)[..., 0]
         learner_logit = self.discriminator(self.features(learner))[..., 0]
@@ -161,7 +174,7 @@ class GAILReward:
         learner_accuracy = masked_mean((learner_logit < 0).float(), learner.valid)
         logs = {"loss/discriminator": loss, "train/discriminator_accuracy": (expert_accuracy + learner_accuracy) / 2}
         if self.settings.gradient_penalty_coef:
-            logs["loss/gradient_penalty"] = masked_mean(_squared_slope(expert_logit, expert_features), expert.valid)
+            logs["loss/gradient_penalty"] = masked_mean(_squared_gradient(expert_logit, expert_features), expert.valid)
             loss = loss + self.settings.gradient_penalty_coef * logs["loss/gradient_penalty"]
         return loss, logs
 
@@ -197,13 +210,13 @@ class GAILReward:
         self.steps_since_ending.zero_()
 
     def ending_loss(self, expert: Tensor, learner: Tensor) -> tuple[Tensor, Tensors]:
-        """−E_expert log σ(g) − E_learner log(1 − σ(g)) + c E_expert ‖∇g‖², for features [batch, width]."""
+        """Return −E_expert log σ(g) − E_learner log(1 − σ(g)) + c E_expert ‖∇g‖², for features [batch, width]."""
         expert = expert.detach().requires_grad_()
         expert_logit = self.ending_discriminator(expert)
         loss = F.softplus(-expert_logit).mean() + F.softplus(self.ending_discriminator(learner)).mean()
         logs = {"loss/ending_discriminator": loss}
         if self.settings.gradient_penalty_coef:
-            loss = loss + self.settings.gradient_penalty_coef * _squared_slope(expert_logit, expert).mean()
+            loss = loss + self.settings.gradient_penalty_coef * _squared_gradient(expert_logit, expert).mean()
         return loss, logs
 
     def ending_features(self, last_observation: Tensors, agents: Tensor) -> Tensor:
@@ -223,7 +236,7 @@ class GAILReward:
     def features(self, pairs: Pairs) -> Tensor:
         """Return the discriminator's input, [..., agents, width]."""
         encode_outcome = self.embed if self.settings.use_actions else self.encode
-        # Masks that only the learner has would give it away.
+        # If the expert has no masks, the learner's are hidden too, or the discriminator could tell the two apart.
         masks = [(pairs.observation[slot.mask_field] & self.expert_has_masks).flatten(-2) for slot in self.masked_slots]
         return torch.cat([self.encode(pairs.observation), encode_outcome(pairs.outcome), *masks], -1)
 
@@ -248,7 +261,7 @@ class GAILReward:
         return torch.cat(parts, dim=-1)
 
 
-def _squared_slope(logit: Tensor, features: Tensor) -> Tensor:
+def _squared_gradient(logit: Tensor, features: Tensor) -> Tensor:
     (gradient,) = torch.autograd.grad(logit.sum(), features, create_graph=True)
     return (gradient**2).sum(-1)
 

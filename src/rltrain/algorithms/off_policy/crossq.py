@@ -6,20 +6,25 @@ from torch import Tensor
 from rltrain.algorithms.base import training_mode
 from rltrain.algorithms.off_policy.base import critic_regression
 from rltrain.algorithms.off_policy.sac import SAC, SACSettings
+from rltrain.algorithms.settings import Betas
 from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.trees import Tensors
 from rltrain.networks.batch_renorm import RenormalizedMLP
 from rltrain.networks.layers import MLP
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.settings import Widths
-from rltrain.schema import Count, Fraction, Whole
+from rltrain.schema import Count, Fraction, Positive, Whole, key
 
 
 class CrossQSettings(SACSettings):
-    critic_hidden: Widths | None
-    actor_delay: Count
-    batch_norm_momentum: Fraction
-    batch_norm_warmup: Whole
+    lr: Positive = 1e-3
+    adam_betas: Betas = [0.5, 0.999]  # noqa: RUF012
+    critic_hidden: Widths | None = key(
+        [1024, 1024], "The widths of the critics' layers. null is network.hidden. The paper's [2048, 2048] need a GPU."
+    )
+    actor_delay: Count = key(3, "The critic updates for each update of the actor and of alpha.")
+    batch_norm_momentum: Fraction = key(0.01, "A batch's share of the running statistics. Flax would call it 0.99.")
+    batch_norm_warmup: Whole = key(100_000, "The batches of plain batch norm before batch renormalisation begins.")
 
     takes = "bounded Box actions; one agent"
     takes_discrete = False
@@ -45,7 +50,7 @@ class CrossQ(SAC):
     def renormalized_mlp(self, inputs: int, hidden: list[int] | None, outputs: int, copies: int) -> MLP:
         networks = self.context.networks.with_hidden(hidden)
         norm = self.settings.batch_norm_momentum, self.settings.batch_norm_warmup
-        return RenormalizedMLP(inputs, networks.hidden, networks.nonlinearity(), outputs, copies, *norm)
+        return RenormalizedMLP(networks, inputs, outputs, copies, *norm)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
         critic_noise, actor_noise = self.random.normal(2, *batch.action.shape)
@@ -55,10 +60,10 @@ class CrossQ(SAC):
         return error
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against sg(r + γ(minᵢ Qᵢ(s′, a′) − α log π(a′|s′))).
+        """Regress each Qᵢ(s, a) toward sg(r + γ(minᵢ Qᵢ(s′, a′) − α log π(a′|s′))).
 
-        (s, a) and (s′, a′) cross the critics as one batch, so that both are normalised by their mixture's statistics.
-        `noise` is [batch, action size], and draws the next action.
+        (s, a) and (s′, a′) pass through the critics as one batch, so that both are normalised by the same statistics.
+        `noise` is [batch, action size], and samples the next action.
         """
         with torch.no_grad():
             next_policy = self.policy(batch.next_observation)
@@ -70,6 +75,6 @@ class CrossQ(SAC):
         return critic_regression(q, batch.reward + batch.discount * next_value, batch)
 
     def actor_loss(self, observation: Tensors, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """SAC's. The actor uses the batch's statistics, and the critics their running ones."""
+        """Return SAC's actor loss. The actor uses batch statistics, and the critics use their running statistics."""
         with training_mode(self.actor):
             return super().actor_loss(observation, noise)

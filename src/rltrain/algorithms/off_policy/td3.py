@@ -18,24 +18,33 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Count, NonNegative, Positive
+from rltrain.schema import Count, NonNegative, Positive, key
 
 
-class TD3Settings(OffPolicySettings):
-    critic_lr: Positive | None
-    critic_max_grad_norm: Positive | None
-    num_critics: Count
-    actor_delay: Count
-    bounds_coef: NonNegative
-    target_noise: NonNegative
-    target_noise_clip: NonNegative
-    noise: Literal["gaussian", "ou"]
-    noise_sigma: NonNegative
-    noise_theta: NonNegative
-    noise_dt: Positive
+class DeterministicActorSettings(OffPolicySettings):
+    """The keys that TD3 and TD7 share."""
+
+    actor_delay: Count = key(2, "The critic updates for each update of the actor, and in TD3 of the target networks.")
+    bounds_coef: NonNegative = key(
+        0.0, "The weight of a penalty on actor outputs beyond ±2.5 before the tanh, where the gradient vanishes."
+    )
+    target_noise: NonNegative = key(0.2, "The standard deviation of the noise that smooths the target's action.")
+    target_noise_clip: NonNegative = key(0.5, "The target action's noise is clipped to ± this.", needs="target_noise")
+    noise_sigma: NonNegative = key(0.1, "The scale of the exploration noise, in half-widths of the action space.")
 
     takes = "bounded Box actions; one agent"
     takes_box = True
+
+
+class TD3Settings(DeterministicActorSettings):
+    critic_lr: Positive | None = key(None, "The critics' learning rate, on lr's schedule. With null, it is lr.")
+    critic_max_grad_norm: Positive | None = key(None, "The critics' gradient clip. With null, it is max_grad_norm.")
+    num_critics: Count = key(2, "The number of critics. A target takes the lowest of their values.")
+    noise: Literal["gaussian", "ou"] = key(
+        "gaussian", "The exploration noise: gaussian, or ou for Ornstein-Uhlenbeck.", needs="noise_sigma"
+    )
+    noise_theta: NonNegative = key(0.15, "How strongly OU noise is pulled toward 0.", needs="noise_sigma")
+    noise_dt: Positive = key(1.0, "The time that passes for OU noise in one env step.", needs="noise_sigma")
 
     @model_validator(mode="after")
     def _ou_noise_does_not_overshoot(self) -> Self:
@@ -47,10 +56,6 @@ class TD3Settings(OffPolicySettings):
         unused = super().unused_keys()
         if self.noise == "gaussian":
             unused |= dict.fromkeys(("noise_theta", "noise_dt"), "noise is gaussian")
-        if not self.noise_sigma:
-            unused |= dict.fromkeys(("noise", "noise_theta", "noise_dt"), "noise_sigma is 0")
-        if not self.target_noise:
-            unused["target_noise_clip"] = "target_noise is 0"
         return unused
 
 
@@ -98,7 +103,7 @@ class TD3(OffPolicy):
         return self.unless_warming_up((action + offset).clamp(-1, 1), noise), state
 
     def ou_step(self, offset: Tensor, normal: Tensor) -> Tensor:
-        """The Ornstein-Uhlenbeck process, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
+        """Take an Ornstein-Uhlenbeck step, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""
         settings = self.settings
         kept = 1 - settings.noise_theta * settings.noise_dt
         return kept * offset + settings.noise_sigma * math.sqrt(settings.noise_dt) * normal
@@ -114,20 +119,20 @@ class TD3(OffPolicy):
         return error
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise). `noise` is [batch, action size]."""
+        """Regress each Qᵢ(s, a) toward r + γ minᵢ Qᵢ′(s′, π′(s′) + clipped noise). `noise` is [batch, action size]."""
         settings = self.settings
         with torch.no_grad():
             next_features = self.target_critics.encoder(batch.next_observation)
-            own_encoder = self.target_actor_encoder
-            next_seen = own_encoder(batch.next_observation) if own_encoder else next_features
+            encoder = self.target_actor_encoder
+            actor_features = encoder(batch.next_observation) if encoder else next_features
             smoothing = (settings.target_noise * noise).clamp(-settings.target_noise_clip, settings.target_noise_clip)
-            next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
+            next_action = (self.target_actor(actor_features).tanh() + smoothing).clamp(-1, 1)
             next_q = self.target_critics(next_features, next_action).amin(1)
             target = batch.reward + batch.discount * next_q
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)
 
     def actor_loss(self, observation: Tensors) -> tuple[Tensor, Tensors]:
-        """−Q₁(s, π(s)), for `observation` [batch, ...]."""
+        """Return −Q₁(s, π(s)), for `observation` [batch, ...]."""
         with torch.no_grad():
             features = self.critics.encoder(observation)
         output = self.actor(self.actor_encoder(observation) if self.actor_encoder else features)

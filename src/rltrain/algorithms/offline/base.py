@@ -1,24 +1,27 @@
-"""What BC and IQL share: a dataset in place of the env. A step is one gradient step."""
+"""The base of BC and IQL, which learn from a dataset instead of an env. Their steps are gradient steps."""
 
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm, Context
-from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    Demonstrations,
+)
 from rltrain.data.datasets.loading import load_dataset
-from rltrain.data.replay.storage import Storage
+from rltrain.data.replay.storage import CONTINUES_EPISODE, Storage
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors
 from rltrain.networks.settings import NetworkSettings
-from rltrain.schema import Count
+from rltrain.schema import Count, key
 from rltrain.spaces.agents import Spaces
 
-# Observations go into the normaliser's statistics this many at a time, which bounds the memory.
+# Observations are added to the normaliser's statistics this many at a time, which bounds memory use.
 STEPS_AT_ONCE = 4096
 
 
 class OfflineSettings(AlgorithmSettings):
-    batch_size: Count
-    demonstrations: Demonstrations
+    horizon: Count = key(100, "The gradient steps between checks for whether to evaluate, log or save.")
+    demonstrations: Demonstrations = key(None, "The Minari dataset, as a local id, a path or a list of them.")
 
     default_num_envs = 1
     is_offline = True
@@ -45,23 +48,23 @@ class Offline(Algorithm):
             self.fit_normalizers()
 
     def fit_normalizers(self) -> None:
-        """Once, on the whole dataset."""
+        """Fit the observation and reward normalisers once, on the whole dataset."""
         dataset = self.dataset
         ranks = self.context.ranks
-        every = dataset.indices(0, len(dataset))
-        for indices in every.split(STEPS_AT_ONCE) if self.normalize_observation.by_name else ():
+        all_indices = dataset.indices(0, len(dataset))
+        for indices in all_indices.split(STEPS_AT_ONCE) if self.normalize_observation.by_name else ():
             self.normalize_observation.update(dataset.observations(indices), dataset.valid(indices), ranks)
         if self.normalize_reward.moments:
-            reward = dataset.read("reward", every)[:, None]
-            done = ~dataset.read("follows", every).roll(-1)
+            reward = dataset.read("reward", all_indices)[:, None]
+            done = ~dataset.read(CONTINUES_EPISODE, all_indices).roll(-1)
             self.normalize_reward.update(reward, done[:, None, None].expand_as(reward), None, ranks)
 
     def episode_of_each_step(self) -> Tensor:
-        """[steps], counted from 0, on the dataset's device."""
-        return (~self.dataset.steps.columns["follows"]).cumsum(0) - 1
+        """Return each step's episode number, counted from 0, on the dataset's device."""
+        return (~self.dataset.steps.columns[CONTINUES_EPISODE]).cumsum(0) - 1
 
     def update(self, rollout: Rollout) -> Tensors:
-        """The rollout is empty: it only says how many steps to take."""
+        """Take as many gradient steps as the rollout is long. The rollout holds no data."""
         for _ in range(len(rollout.reward)):
             self.learn()
         return {}

@@ -1,7 +1,7 @@
 """Implicit Q-learning: Kostrikov et al. 2022. It improves on a dataset without ever valuing an action outside it."""
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -11,7 +11,11 @@ from rltrain.algorithms.base import Context
 from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.off_policy.base import critic_regression
 from rltrain.algorithms.offline.base import Offline, OfflineSettings
-from rltrain.algorithms.settings import action_incompatibility
+from rltrain.algorithms.settings import (
+    action_incompatibility,
+    final_key,
+    schedule_key,
+)
 from rltrain.data.replay.samplers import NStepSampler, Transitions, uniform_indices
 from rltrain.maths.distributions import Categorical, Gaussian
 from rltrain.maths.quantiles import expectile_loss
@@ -19,26 +23,31 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.targets import Targets
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Fraction, NonNegative, Number, Positive, ScheduleKind
+from rltrain.schema import Fraction, NonNegative, Number, Positive, ScheduleKind, key
 from rltrain.spaces.agents import Spaces
 
 LOG_STD_BOUNDS = (-5.0, 2.0)
 
 
 class IQLSettings(OfflineSettings):
-    actor_lr: Positive
-    actor_lr_schedule: ScheduleKind
-    actor_lr_final: NonNegative | None
-    tau: Annotated[Positive, Field(le=1)]
-    expectile: Fraction
-    beta: NonNegative
-    max_weight: Positive
-    return_range: Positive | None
-    least_return_spread: Fraction
-    reward_shift: Number
+    actor_lr: Positive = key(3e-4, "The actor's learning rate. Q and V learn at lr.")
+    actor_lr_schedule: ScheduleKind = schedule_key("actor_lr", "cosine")
+    actor_lr_final: NonNegative | None = final_key("actor_lr", None)
+    tau: Annotated[Positive, Field(le=1)] = key(0.005, "How far the target critics move at each gradient step.")
+    expectile: Fraction = key(0.7, "The expectile that V learns. 0.5 values the data's policy, and 1 its best actions.")
+    beta: NonNegative = key(3.0, "The inverse temperature of the advantage weights. 0 is behaviour cloning.")
+    max_weight: Positive = key(100.0, "An advantage weight is clipped to this.")
+    return_range: Positive | None = key(
+        1000.0, "Rewards are scaled so that the data's best and worst returns are this far apart. null scales nothing."
+    )
+    least_return_spread: Fraction = key(
+        0.1,
+        "The data's best and worst returns count as at least this far apart, as a share of the most an episode pays.",
+        needs="return_range",
+    )
+    reward_shift: Number = key(0.0, "This is added to each reward, after return_range has scaled it.")
 
     takes = "bounded Box or Discrete actions; one agent; needs demonstrations"
-    switches: ClassVar = {"return_range": ("least_return_spread",)}
 
     def incompatibility(self, spaces: Spaces) -> str | None:
         if spaces.num_agents > 1:
@@ -71,14 +80,14 @@ class IQL(Offline):
             self.weight = torch.ones(settings.batch_size)
 
     def scale_of_rewards(self) -> float:
-        """What puts the dataset's best and worst returns `return_range` apart, unless they are much alike."""
+        """Return the factor that puts the dataset's best and worst returns `return_range` apart, within a limit."""
         episode = self.episode_of_each_step().cpu()
         reward = self.normalize_reward(self.dataset.read("reward", self.dataset.indices(0, len(episode))))
         returns = torch.bincount(episode, reward.flatten().cpu().double())
-        spread = (returns.max() - returns.min()).item()
-        size = torch.bincount(episode, reward.flatten().abs().cpu().double()).max().item()
-        spread = max(spread, self.settings.least_return_spread * size)
-        return self.settings.return_range / spread if self.settings.return_range and spread else 1.0
+        return_gap = (returns.max() - returns.min()).item()
+        largest_sum = torch.bincount(episode, reward.flatten().abs().cpu().double()).max().item()
+        return_gap = max(return_gap, self.settings.least_return_spread * largest_sum)
+        return self.settings.return_range / return_gap if self.settings.return_range and return_gap else 1.0
 
     def learning_reward(self, reward: Tensor) -> Tensor:
         return self.reward_scale * self.normalize_reward(reward) + self.settings.reward_shift
@@ -108,14 +117,14 @@ class IQL(Offline):
         self.targets.update(self.settings.tau)
 
     def value_loss(self, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """|τ − 1[u < 0]| u², with u = minᵢ Qᵢ′(s, a) − V(s): V becomes an upper expectile of the data's actions."""
+        """Fit V to an upper expectile of Q, by the loss |τ − 1[u < 0]| u² with u = minᵢ Qᵢ′(s, a) − V(s)."""
         q = self.target_critics.of_action(batch.observation, batch.action).amin(1)
         value = self.value(batch.observation)
         loss = expectile_loss(q - value, self.settings.expectile).mean()
         return loss, {"loss/value": loss, "train/mean_value": value, "q": q}
 
     def actor_loss(self, batch: Transitions, q: Tensor) -> tuple[Tensor, Tensors]:
-        """−min(exp(β(Q′(s, a) − V(s))), max_weight) log π(a|s), for Q′ [batch]."""
+        """Return −min(exp(β(Q′(s, a) − V(s))), max_weight) log π(a|s), where `q` [batch] is Q′."""
         with torch.no_grad():
             exponent = self.settings.beta * (q - self.value(batch.observation))
             weight = exponent.clamp(max=math.log(self.settings.max_weight)).exp()
@@ -125,7 +134,7 @@ class IQL(Offline):
         return self.extensions.add_loss_terms(loss, logs, ActorOutput(batch.observation, policy, torch.mean))
 
     def critic_loss(self, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """Each Qᵢ(s, a) against r + γ V(s′)."""
+        """Regress each Qᵢ(s, a) toward r + γ V(s′)."""
         with torch.no_grad():
             target = batch.reward + batch.discount * self.value(batch.next_observation)
         return critic_regression(self.critics.of_action(batch.observation, batch.action), target, batch)

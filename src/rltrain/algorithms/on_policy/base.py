@@ -1,4 +1,4 @@
-"""What A2C and PPO share: an actor-critic, advantages for a rollout, and minibatches of sequences."""
+"""The base of A2C and PPO: an actor-critic, advantages for a rollout, and minibatches of sequences."""
 
 import math
 from functools import partial
@@ -10,7 +10,13 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.extensions.hooks import ActorOutput
-from rltrain.algorithms.settings import AlgorithmSettings, action_incompatibility, sequence_batch_warnings
+from rltrain.algorithms.settings import (
+    AlgorithmSettings,
+    action_incompatibility,
+    final_key,
+    schedule_key,
+    sequence_batch_warnings,
+)
 from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
 from rltrain.maths.distributions import Distribution
@@ -23,41 +29,68 @@ from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHe
 from rltrain.networks.settings import NetworkSettings
 from rltrain.optim.optimizer import SeparateClip
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Count, Fraction, NonNegative, Number, Positive, ScheduleKind
+from rltrain.schema import Count, Fraction, NonNegative, Number, Positive, ScheduleKind, key
 from rltrain.spaces.actions import ActionSlot
 from rltrain.spaces.agents import Spaces
 
 
 class OnPolicySettings(AlgorithmSettings):
-    gae_lambda: Fraction
-    normalize_advantage: bool
-    value_coef: NonNegative
-    entropy_coef: NonNegative
-    entropy_coef_schedule: ScheduleKind
-    entropy_coef_final: NonNegative | None
-    critic_lr: Positive | None
-    critic_max_grad_norm: Positive | None
-    initial_log_std: Number | None
-    squash: bool
-    gsde: bool
-    gsde_every: Count | None
-    share_torso: bool | None
-    share_weights: bool
-    critic: Literal["own", "transformer", "state"]
-    critic_layers: Count
-    critic_heads: Count
-    team_value: bool
+    optimizer_eps: Positive = 1e-5
+    max_grad_norm: Positive | None = 0.5
+    horizon: Count = 128
+    batch_size: Count | None = key(  # type: ignore[assignment]
+        None,
+        "The env steps in a minibatch, each with all its agents. "
+        "null is the whole rollout, and auto a 16th of it, but at least 128.",
+    )
+    gae_lambda: Fraction = key(0.95, "GAE's λ. With 0 it bootstraps after one step, and with 1 it uses whole returns.")
+    normalize_advantage: bool = key(
+        True, "Whether advantages are standardised in each minibatch. auto does so if actor and critic share layers."
+    )
+    value_coef: NonNegative = key(
+        0.5, "The weight of the critic's loss. auto is 0.5, or 0.1 if actor and critic share layers."
+    )
+    entropy_coef: NonNegative = key(0.0, "The weight of the entropy bonus, which keeps the policy exploring.")
+    entropy_coef_schedule: ScheduleKind = schedule_key("entropy_coef", "constant")
+    entropy_coef_final: NonNegative | None = final_key("entropy_coef", None)
+    critic_lr: Positive | None = key(
+        None, "The critic's learning rate, on lr's schedule. With null, it is lr.", needs="value_coef"
+    )
+    critic_max_grad_norm: Positive | None = key(
+        None,
+        "A separate gradient clip for the critic. max_grad_norm then covers only the actor and any shared layers.",
+        needs="value_coef",
+    )
+    initial_log_std: Number | None = key(
+        None,
+        "The initial log standard deviation of continuous actions. null is 0, or -2 with gsde. "
+        "{gaussian: x} or {gsde: x} sets it for that kind of noise only.",
+    )
+    squash: bool = key(False, "Whether continuous actions pass through tanh, instead of being clipped.")
+    gsde: bool = key(False, "Whether continuous actions explore with state-dependent noise (Raffin et al. 2021).")
+    gsde_every: Count | None = key(
+        None, "The steps of each env between draws of gSDE's noise. With null, it draws once a rollout.", needs="gsde"
+    )
+    share_torso: bool | None = key(None, "Whether actor and critic share their layers. With null, only CNNs do.")
+    share_weights: bool = key(True, "Whether agents share weights. If false, each has its own network, loss and clip.")
+    critic: Literal["own", "transformer", "state"] = key(
+        "own",
+        "What the critic reads: its agent's observation (own), all agents' observations (transformer), "
+        "or the env's state() (state).",
+    )
+    critic_layers: Count = key(1, "The number of layers in the transformer critic.")
+    critic_heads: Count = key(2, "The number of attention heads in the transformer critic.")
+    team_value: bool = key(False, "Whether a central critic learns one value, of the team's mean reward.")
 
     takes = "any actions; one agent or several"
     default_num_envs = 16
     data_parallel = True
     continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde")
-    switches: ClassVar = {"gsde": ("gsde_every",), "value_coef": ("critic_lr", "critic_max_grad_norm")}
 
     @model_validator(mode="before")
     @classmethod
     def _log_std_of_this_noise(cls, values: Any) -> Any:
-        """A preset's is {gaussian: x} or {gsde: x}: a scale that was tuned for one noise is wrong for the other."""
+        """Pick this run's value from {gaussian: x, gsde: y}. A scale tuned for one noise is wrong for the other."""
         by_noise = values.get("initial_log_std")
         if not isinstance(by_noise, dict):
             return values
@@ -88,9 +121,9 @@ class OnPolicySettings(AlgorithmSettings):
         return network.encoder.endswith("_cnn") and self.critic != "state" and not is_asymmetric(network, spaces)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
-        for key in self.continuous_keys:
-            if getattr(self, key) and not spaces.continuous:
-                raise InputError(f"algo.{key} is for continuous actions, and this env's are discrete. Leave it out.")
+        for name in self.continuous_keys:
+            if getattr(self, name) and not spaces.continuous:
+                raise InputError(f"algo.{name} is for continuous actions, and this env's are discrete. Leave it out.")
         if self.share_torso and is_asymmetric(network, spaces):
             raise InputError("actor and critic read different keys, so they can share no layer: drop algo.share_torso.")
         if self.sequence_length(network) == 1 < self.longest_sequence(network):
@@ -100,24 +133,24 @@ class OnPolicySettings(AlgorithmSettings):
             raise InputError(f"algo.critic_heads={self.critic_heads} must divide the network's last width, {width}.")
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
-        found = []
+        warnings = []
         if self.gsde and (self.gsde_every or 0) > self.horizon:
-            found.append(f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}.")
+            warnings.append(f"gSDE draws noise for every rollout, so algo.gsde_every acts as {self.horizon}.")
         length = self.sequence_length(network)
         if 2 * length <= self.longest_sequence(network):
-            found.append(
+            warnings.append(
                 f"gradients flow back {length} steps, because sequences must divide algo.horizon={self.horizon}. "
                 f"For longer ones, set network.memory.sequence_length={self.horizon}."
             )
         if self.batch_size and self.batch_size < self.horizon * num_envs:
-            found += sequence_batch_warnings(self.batch_size, length)
-        return found
+            warnings += sequence_batch_warnings(self.batch_size, length)
+        return warnings
 
     def longest_sequence(self, network: NetworkSettings) -> int:
         return min(network.memory.sequence_length, self.horizon) if network.memory else 1
 
     def sequence_length(self, network: NetworkSettings) -> int:
-        """The longest that divides the horizon, within what the network asks for."""
+        """Return the longest sequence length that divides the horizon, up to `network.memory.sequence_length`."""
         return max(length for length in range(1, self.longest_sequence(network) + 1) if self.horizon % length == 0)
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
@@ -130,10 +163,10 @@ class OnPolicySettings(AlgorithmSettings):
 
 
 class Samples(NamedTuple):
-    """A rollout and what the network made of it: [steps, envs or sequences, agents, ...]."""
+    """A rollout with the network's outputs and the advantages. Tensors are [steps, envs or sequences, agents, ...]."""
 
     observation: Tensors
-    state: Tensors  # before each step
+    state: Tensors  # the hidden state before each step
     action: Tensor
     done: Tensor
     weight: Tensor  # 1 where the step is valid, and 0 elsewhere
@@ -152,7 +185,7 @@ class OnPolicy(Algorithm):
         super().__init__(settings, context)
         self.copies = 1 if settings.share_weights else self.spaces.num_agents
         trained = nn.ModuleList(self.build_networks())
-        if self.copies > 1 and any(each.shape[:1] != (self.copies,) for each in trained.parameters()):
+        if self.copies > 1 and any(weight.shape[:1] != (self.copies,) for weight in trained.parameters()):
             raise InputError("a network of your own is shared by all agents. Set algo.share_weights=true.")
         self.sequence_length = settings.sequence_length(context.networks.settings)
         self.entropy_coef = self.schedule("entropy_coef")
@@ -167,7 +200,7 @@ class OnPolicy(Algorithm):
             self.extensions.batch_transforms.append(self.normalize_advantage)
 
     def build_networks(self) -> list[nn.Module]:
-        """Returns the modules that `optimizer` trains."""
+        """Build the networks, and return the modules that `optimizer` trains."""
         self.network = self._build_network()
         return [self.network]
 
@@ -190,7 +223,9 @@ class OnPolicy(Algorithm):
         settings = self.settings
         if not slot.continuous:
             return CategoricalHead(width, slot, self.copies)
-        log_std = -2.0 * settings.gsde if settings.initial_log_std is None else settings.initial_log_std
+        log_std = settings.initial_log_std
+        if log_std is None:
+            log_std = -2.0 if settings.gsde else 0.0
         if settings.gsde:
             return StateDependentHead(width, slot, self.copies, log_std, settings.squash, settings.gsde_every)
         return GaussianHead(width, slot, self.copies, log_std, settings.squash)
@@ -215,18 +250,18 @@ class OnPolicy(Algorithm):
         return self.network(take(observation, None), state).value[0]
 
     def learning_reward(self, rollout: Rollout) -> Tensor:
-        """The reward to learn from: `[steps, envs, agents]`."""
+        """Return the reward to learn from: `[steps, envs, agents]`."""
         return self.transformed_reward(rollout)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
-        """The rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
+        """Return the rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
         observation = rollout.observation
         action = rollout.action
         done = rollout.done
         policy, value, hidden, _ = self.network(observation, rollout.state, action, done)
         next_state = self.network.carry(hidden, action)
-        carried = zero_where(done[:-1], take(next_state, slice(-1)))
-        state = {name: torch.cat([rollout.state[name][None], carried[name]]) for name in next_state}
+        later_states = zero_where(done[:-1], take(next_state, slice(-1)))
+        state = {name: torch.cat([rollout.state[name][None], later_states[name]]) for name in next_state}
 
         # Except where it bootstraps, the next observation is the following step's, whose value is known.
         next_value = value.roll(-1, 0)
@@ -250,18 +285,18 @@ class OnPolicy(Algorithm):
         return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
 
     def sequences(self, samples: Tree) -> Tree:
-        """Cut `[steps, envs]` into `[length, sequences]`, of one step each without a memory. Agents stay together."""
+        """Cut `[steps, envs]` into `[length, sequences]`. The length is 1 unless the network is recurrent."""
         length = self.sequence_length
         return tree_map(lambda x: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2).contiguous(), samples)
 
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
-        """Shuffled indices into the sequences, for one pass over them."""
+        """Return shuffled indices into the sequences, for one pass over them."""
         count = sequences.value.shape[1]
         size = max(1, self.settings.batch_size // self.sequence_length) if self.settings.batch_size else count
         return self.random.minibatches(count, size)
 
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
-        """The samples at `indices`, with Â ← (Â − mean) / std if that is asked for, and the network's prediction."""
+        """Return the samples at `indices`, with Â ← (Â − mean) / std if that is on, and the network's prediction."""
         batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
         batch = self.extensions.transform_batch(batch)
         return batch, self.predict(batch)
@@ -272,23 +307,23 @@ class OnPolicy(Algorithm):
         return batch._replace(advantage=centred / (std + 1e-8))
 
     def predict(self, sequences: Samples) -> Prediction:
-        """The present network's view of sequences, each from the state that it began with."""
+        """Run the present network over the sequences, each from its stored hidden state."""
         return self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done)
 
     def mean(self, values: Tensor, batch: Samples) -> Tensor:
-        """The mean of `values` `[steps, batch, agents]` over the agents that are present.
+        """Average `values` `[steps, batch, agents]` over the valid steps of the agents that are present.
 
-        There is one for each copy of the weights, so no loss mixes them.
+        It returns one mean for each copy of the weights, so that no loss mixes the copies.
         """
         axes = (0, 1) if self.copies > 1 else (0, 1, 2)
         return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)
 
     def diagnostics(self, samples: Samples) -> Tensors:
-        found = {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
+        metrics = {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
         if self.clips_actions:
             is_clipped = (samples.action.abs() > 1).float().mean(-1)
-            found["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
-        return found
+            metrics["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
+        return metrics
 
     def combine(
         self, policy_loss: Tensor, value_loss: Tensor, policy: Distribution, batch: Samples

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from rltrain.data.datasets.episodes import agent_part, as_rollout
-from rltrain.data.replay.storage import Layout, Storage
+from rltrain.data.replay.storage import Storage, StorageLayout
 from rltrain.errors import InputError, suggest
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import describe_space, leaves
@@ -23,7 +23,7 @@ log = logging.getLogger("rltrain")
 
 
 def whole_space(spaces: Spaces, parts: tuple[gym.Space, ...]) -> gym.Space:
-    """The agents' spaces as one, as a dataset holds them."""
+    """Combine the agents' spaces into the single space that a dataset stores."""
     if spaces.layout == "single":
         return parts[0]
     if spaces.layout == "named":
@@ -51,7 +51,7 @@ def _open(name: str) -> Any:
 
 
 def _check_names_no_code(name: str, metadata_file: Path) -> None:
-    """Where a dataset lacks its spaces, Minari finds them by calling the entry point that the dataset names."""
+    """Require approval if the dataset lacks its spaces, because Minari then calls the entry point that it names."""
     metadata = json.loads(metadata_file.read_bytes())
     if not {"observation_space", "action_space"} <= metadata.keys():
         spec = metadata.get("env_spec")
@@ -59,7 +59,7 @@ def _check_names_no_code(name: str, metadata_file: Path) -> None:
 
 
 def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, device: torch.device) -> Storage:
-    """All episodes, one after another, as one env's. With an `extra_key`, that entry stands in for the observation."""
+    """Store all episodes in order, as if from one env. An `extra_key` entry replaces the observation."""
     datasets = [(name, _open(name)) for name in ([names] if isinstance(names, str) else names)]
     for name, dataset in datasets:
         _check_spaces(name, dataset, spaces, with_actions)
@@ -69,7 +69,7 @@ def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, dev
     kept = ("extra", "alive", *masks) if spaces.extra_key else spaces.fields
     fields = {field: spaces.fields[field] for field in kept if field in spaces.fields}
     steps = sum(int(dataset.total_steps) for _, dataset in datasets)
-    storage = Storage(Layout(spaces, steps, 1, fields, lossless=True), device)
+    storage = Storage(StorageLayout(spaces, steps, 1, fields, lossless=True), device)
     for name, dataset in datasets:
         for episode in dataset.iterate_episodes():
             try:
@@ -87,7 +87,7 @@ def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, dev
 
 
 def has_masks(dataset: Storage, spaces: Spaces) -> bool:
-    """Whether any step disallows an action."""
+    """Return whether any step of the dataset forbids an action."""
     columns = dataset.steps.columns
     return any(
         (columns[slot.mask_field].numpy(force=True) != slot.usable).any()
@@ -97,22 +97,26 @@ def has_masks(dataset: Storage, spaces: Spaces) -> bool:
 
 
 def _check_spaces(name: str, dataset: Any, spaces: Spaces, with_actions: bool) -> None:
-    wanted = {} if spaces.extra_key else {"observations": (dataset.observation_space, spaces.observation_spaces)}
+    compared = {} if spaces.extra_key else {"observations": (dataset.observation_space, spaces.observation_spaces)}
     if with_actions:
-        wanted["actions"] = dataset.action_space, spaces.action_spaces
-    for what, (found, parts) in wanted.items():
-        theirs = describe_space(found)
-        ours = describe_space(whole_space(spaces, parts))
-        if theirs != ours:
+        compared["actions"] = dataset.action_space, spaces.action_spaces
+    for what, (dataset_space, parts) in compared.items():
+        in_dataset = describe_space(dataset_space)
+        in_env = describe_space(whole_space(spaces, parts))
+        if in_dataset != in_env:
             raise InputError(
-                f"the {what} of dataset {name} are {theirs}, but the env's are {ours}. Use another dataset."
+                f"the {what} of dataset {name} are {in_dataset}, but the env's are {in_env}. Use another dataset."
             )
     if with_actions:
         _check_bounds(name, dataset.action_space, spaces)
 
 
-def _check_bounds(name: str, found: gym.Space, spaces: Spaces) -> None:
+def _check_bounds(name: str, dataset_space: gym.Space, spaces: Spaces) -> None:
     for agent, space in enumerate(spaces.action_spaces):
-        for (_, theirs), (_, ours) in zip(leaves(agent_part(spaces, found, agent)), leaves(space)):
-            if isinstance(ours, gym.spaces.Box) and not np.allclose([theirs.low, theirs.high], [ours.low, ours.high]):
-                raise InputError(f"the actions of dataset {name} are {theirs}, but the env's are {ours}. Use another.")
+        for (_, in_dataset), (_, in_env) in zip(leaves(agent_part(spaces, dataset_space, agent)), leaves(space)):
+            if isinstance(in_env, gym.spaces.Box) and not np.allclose(
+                [in_dataset.low, in_dataset.high], [in_env.low, in_env.high]
+            ):
+                raise InputError(
+                    f"the actions of dataset {name} are {in_dataset}, but the env's are {in_env}. Use another dataset."
+                )
