@@ -20,7 +20,7 @@ from rltrain.training.launch import launch
 from rltrain.training.start import Caller
 
 # rltrain, or a library that it loads for a run, sets these environment variables.
-_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
+_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", "SDL_AUDIODRIVER", CACHE_VARIABLE)
 
 
 def train(
