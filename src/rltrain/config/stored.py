@@ -1,10 +1,7 @@
-"""A run's settings, to and from its folder."""
+"""Reads a run's settings from its folder, and writes them there."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
-from rltrain.config.keys import find, identical
 from rltrain.config.request import PER_LAUNCH
 from rltrain.config.settings import RunSettings
 from rltrain.config.trust import actions_to_repeat, actions_to_train
@@ -15,14 +12,14 @@ from rltrain.trust.approvals import approve, require_approval
 
 
 def read_settings(folder: RunFolder) -> RunSettings:
-    """Refuse settings that would run anything which the user has not typed or trusted."""
+    """Return the stored settings. Refuse them if they would run anything that the user has not typed or trusted."""
     settings = peek_settings(folder)
     require_approval(actions_to_train(settings), folder.path)
     return settings
 
 
 def peek_settings(folder: RunFolder) -> RunSettings:
-    """They may be a stranger's, so they are only to be looked at: nothing may be built or composed from them."""
+    """Return the stored settings unchecked. They may be a stranger's, so build and compose nothing from them."""
     values = folder.read_config()
     try:
         return RunSettings.parse(values)
@@ -33,17 +30,5 @@ def peek_settings(folder: RunFolder) -> RunSettings:
 def write_settings(folder: RunFolder, settings: RunSettings) -> None:
     values: dict[str, Any] = settings.model_dump() | PER_LAUNCH
     approve(actions_to_train(settings) + actions_to_repeat(values))
-    values["search"] |= {"trials": None, "space": {}}  # a trial's config is that of one plain run
+    values["search"] |= {"trials": None, "space": {}}  # a trial is stored as one plain run
     folder.write_config(with_text_quoted(values))
-
-
-def with_true_keys(settings: RunSettings, folder: RunFolder) -> RunSettings:
-    """A checkpoint's settings. In format 1 the keys within its arguments became text, but not those in config.yaml."""
-    values = settings.model_dump()
-    changes = {}
-    with suppress(InputError):  # a checkpoint needs no other file
-        written = folder.read_config()
-        for key in ("env.kwargs", "network.kwargs", "wrappers"):
-            if identical(json.loads(json.dumps(find(written, key), default=repr)), find(values, key)):
-                changes[key] = find(written, key)
-    return settings.changed(changes)

@@ -6,13 +6,13 @@ from pathlib import Path
 from rltrain.algorithms.base import Algorithm
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.settings import RunSettings
-from rltrain.config.stored import with_true_keys
 from rltrain.config.trust import actions_to_evaluate, links_out_of
 from rltrain.errors import InputError
 from rltrain.learner.build import build_algorithm
 from rltrain.learner.learner import load_weights
 from rltrain.progress import Progress
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.migrations.argument_keys import restore_argument_keys
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
 from rltrain.spaces.serialization import spaces_from_json
@@ -34,7 +34,7 @@ def open_trained(run: str | Path, at: str | int, device: str, trust: bool, to_ev
     """Open a checkpoint. With `to_evaluate`, the env and wrappers need approval too, and earlier approvals count."""
     folder = RunFolder.existing(run)
     tree = Checkpoints(folder.checkpoints).read(at)
-    settings = with_true_keys(RunSettings.parse(tree["config"]), folder)
+    settings = RunSettings.parse(restore_argument_keys(tree["config"], folder))
     user_code = [f"algorithm is {settings.algo['kind']}"] if settings.has_own_algorithm else []
     if settings.network.is_custom:
         user_code.append(f"network is {settings.network.encoder}")

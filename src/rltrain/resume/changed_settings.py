@@ -20,7 +20,7 @@ from rltrain.errors import InputError
 from rltrain.learner.build import build_algorithm
 from rltrain.learner.learner import first_mismatch
 from rltrain.resume.admission import admit_checkpoint
-from rltrain.resume.renamed_variables import replaced_secrets, stand_ins
+from rltrain.resume.variables import replaced_secrets, stand_ins
 from rltrain.runs.folder import RunFolder
 from rltrain.setup.env_setup import env_factory
 from rltrain.setup.plan import Plan

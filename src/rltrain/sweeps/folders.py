@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rltrain.config.request import Request, differences, is_left_open, may_change
 from rltrain.config.stored import read_settings
 from rltrain.errors import InputError
-from rltrain.resume.job_variables import is_same_job
+from rltrain.resume.variables import is_same_job
 from rltrain.runs.folder import RunFolder, create_unique_folder, safe_name
 
 # These keys are compared even if the user did not set them.
@@ -33,8 +33,8 @@ class _StoredRun:
 
     def belongs_to(self, request: Request, asked: dict[str, Any], varied: dict[str, str]) -> bool:
         explicit_keys = set(self.summary.get("typed_keys", ["network.name"]))
-        keys = [key for key in request.typed | explicit_keys | _ALWAYS_COMPARED if key in varied or not may_change(key)]
-        changes = differences(keys, asked, self.values)
+        keys = request.explicit_keys | explicit_keys | _ALWAYS_COMPARED
+        changes = differences([key for key in keys if key in varied or not may_change(key)], asked, self.values)
         is_same = all(is_left_open(key, value) and key not in explicit_keys for key, (value, _) in changes.items())
         return is_same and is_same_job(request.env_set, self.summary)
 
@@ -92,7 +92,7 @@ class Folders:
         if not matches:
             return RunFolder(self._free_path(wanted))
         # Prefer a run that already has this budget to one that could be extended to it.
-        closest = min(matches, key=lambda run: len(differences(request.typed, asked, run.values)))
+        closest = min(matches, key=lambda run: len(differences(request.explicit_keys, asked, run.values)))
         candidates.remove(closest)
         return closest.folder
 

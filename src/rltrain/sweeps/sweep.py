@@ -33,7 +33,7 @@ from rltrain.config.request import Request
 from rltrain.config.trust import actions_to_train
 from rltrain.envs.building.description import probe_spaces
 from rltrain.errors import InputError
-from rltrain.resume.variable_changes import name_changed_variables
+from rltrain.resume.variables import name_changed_variables
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
@@ -73,7 +73,7 @@ class Sweep:
         self.config = config
         first_job = request_from(config, config.hydra)
         self.settings = first_job.settings
-        self.explicit_keys = first_job.typed
+        self.explicit_keys = first_job.explicit_keys
         parsed = parse(from_omega(config.hydra.overrides.task), loader)
         overrides = {override.key_or_group: override for override in parsed}  # as in Hydra, the last one counts
         self.swept = {key: override for key, override in overrides.items() if override.is_sweep_override()}

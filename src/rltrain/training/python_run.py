@@ -1,4 +1,4 @@
-"""A run that is called from Python, in a process that has other things to do afterwards."""
+"""Trains for `rltrain.train`, and leaves the caller's process as it was."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rltrain.callbacks.base import Callback
+from rltrain.callbacks.base import Callback, RowFunction
 from rltrain.compile.cache import CACHE_VARIABLE
 from rltrain.config.compose import composed
 from rltrain.config.overrides import quote
@@ -17,43 +17,45 @@ from rltrain.config.python_values import importable_name, plain_config
 from rltrain.envs.given import GivenEnv
 from rltrain.errors import InputError
 from rltrain.training.launch import launch
+from rltrain.training.start import Caller
 
-# Those that rltrain, or the libraries that it loads for a run, set.
-_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", CACHE_VARIABLE)
+# rltrain, or a library that it loads for a run, sets these environment variables.
+_VARIABLES = ("PYGAME_HIDE_SUPPORT_PROMPT", "SDL_AUDIODRIVER", CACHE_VARIABLE)
 
 
 def train(
-    overrides: Sequence[str],
-    env: Any,
-    config: Mapping[str, Any] | None,
-    callback: Any,
-    callbacks: Any,
-    allow_changes: bool,
+    overrides: Sequence[str], env: Any, config: Mapping[str, Any] | None, caller: Caller, allow_changes: bool
 ) -> dict[str, Any]:
-    if wrong := [each for each in overrides if not isinstance(each, str)]:
+    if wrong := [override for override in overrides if not isinstance(override, str)]:
         raise InputError(f"an override is text, as in 'algo=ppo', but got {wrong[0]!r:.60}. Use env= or config=.")
-    given = [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks]
-    if isinstance(callback, Callback | type):
-        given.insert(0, callback)
-        callback = None
-    elif isinstance(callback, list | tuple):
-        raise InputError("callback= takes one. Give several as callbacks=[...].")
-    elif callback is not None and not callable(callback):
-        raise InputError(f"callback= takes a Callback or a function of a row, but got {callback!r:.60}.")
     with _leaving_no_trace(), ExitStack() as stack:
         arguments = list(overrides)
         values = {} if config is None else plain_config(config)
         if env is not None:
             is_in_config = isinstance(values.get("env"), str) or "id" in (values.get("env") or {})
-            if is_in_config or any(each.lstrip("+").startswith(("env=", "env.id=")) for each in overrides):
+            if is_in_config or any(override.lstrip("+").startswith(("env=", "env.id=")) for override in overrides):
                 raise InputError("the env is given twice, as env= and in the config or an override. Leave one out.")
             arguments.append(f"env={quote(_name_env(env, stack))}")
         request = replace(stack.enter_context(composed(arguments, values)), allows_changes=allow_changes)
-        return launch(request, callback, given=given).summary
+        return launch(request, caller).summary
+
+
+def caller_with(callback: Any, callbacks: Any) -> Caller:
+    callbacks = [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks]
+    if isinstance(callback, Callback | type):
+        callbacks.insert(0, callback)
+        return Caller("python", callbacks=callbacks)
+    if callback is None:
+        return Caller("python", callbacks=callbacks)
+    if isinstance(callback, list | tuple):
+        raise InputError("callback= takes one. Give several as callbacks=[...].")
+    if not callable(callback):
+        raise InputError(f"callback= takes a Callback or a function of a row, but got {callback!r:.60}.")
+    return Caller("python", callbacks=callbacks, observers=[RowFunction(callback)])
 
 
 def _name_env(env: Any, stack: ExitStack) -> str:
-    """A class that any process can import goes by its name, so that the command line can take the run over."""
+    """Return the env's ID. An importable class goes by its name, so that the command line can continue the run."""
     name = env if isinstance(env, str) else importable_name(env)
     if name and (isinstance(env, str) or not name.startswith("__main__:")):
         return name
@@ -64,7 +66,7 @@ def _name_env(env: Any, stack: ExitStack) -> str:
 
 @contextmanager
 def _leaving_no_trace() -> Iterator[None]:
-    """`launch` itself puts back the threads, the generators, the signal handlers and the logger."""
+    """Restore the process afterwards. `launch` itself restores the threads, generators, signal handlers and logger."""
     dtype = torch.get_default_dtype()
     folder = os.getcwd()
     was_on_path = folder in sys.path

@@ -170,11 +170,11 @@ def _values_to_pin(stored: dict[str, Any], request: Request) -> dict[str, Any]:
     """Return the values of a study's config that the same command no longer composes, because a default changed."""
     now = request.settings.model_dump()
     code_keys = [key for key in ("env.id", "algo.kind", "network.encoder") if ":" in str(lookup(now, key))]
-    code_keys += {"env.id"} & request.typed  # a script may have registered the env
+    code_keys += {"env.id"} & request.explicit_keys  # a script may have registered the env
     if differences(code_keys, now, stored):  # the user's code must not get arguments that were approved for other code
         return {}
     unpinned = ("wrappers", "callbacks", "search", "preset", "network.name")
-    keys = {key for key in flatten(stored) | flatten(now) if not key.startswith(unpinned)} - request.typed
+    keys = {key for key in flatten(stored) | flatten(now) if not key.startswith(unpinned)} - request.explicit_keys
     values = {}
     for key, (new, old) in differences(keys, now, stored).items():
         is_chosen_per_run = is_left_open(key, new) and not key.startswith("algo.")
