@@ -42,12 +42,12 @@ algo:
   priority_beta: 0.4
   priority_beta_schedule: linear
   priority_beta_final: 1.0
-  target_every: 250
-  loss: squared
   epsilon: 1.0
   epsilon_schedule: linear
   epsilon_final: 0.02
   epsilon_span: 0.2
+  target_every: 250
+  loss: squared
   double: true
   dueling: false
   noisy: false

@@ -42,15 +42,15 @@ algo:
   priority_beta: 0.4
   priority_beta_schedule: linear
   priority_beta_final: 1.0
-  critic_lr: null
-  critic_max_grad_norm: null
-  num_critics: 1
   actor_delay: 1
   bounds_coef: 0.1
   target_noise: 0.0
   target_noise_clip: 0.5
-  noise: gaussian
   noise_sigma: 0.1
+  critic_lr: null
+  critic_max_grad_norm: null
+  num_critics: 1
+  noise: gaussian
   noise_theta: 0.15
   noise_dt: 1.0
 env:

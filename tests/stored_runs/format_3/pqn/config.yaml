@@ -29,12 +29,12 @@ algo:
   gamma: 0.99
   horizon: 8
   batch_size: 8
-  epochs: 4
-  q_lambda: 0.95
   epsilon: 1.0
   epsilon_schedule: linear
   epsilon_final: 0.05
   epsilon_span: 0.2
+  epochs: 4
+  q_lambda: 0.95
 env:
   id: CartPole-v1
   name: CartPole

@@ -42,12 +42,12 @@ algo:
   priority_beta: 0.4
   priority_beta_schedule: linear
   priority_beta_final: 1.0
-  target_every: 100
-  loss: huber
   epsilon: 0.0
   epsilon_schedule: linear
   epsilon_final: 0.0
   epsilon_span: 0.2
+  target_every: 100
+  loss: huber
   double: true
   dueling: true
   noisy: true

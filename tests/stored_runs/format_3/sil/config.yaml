@@ -47,10 +47,9 @@ algo:
   critic_layers: 1
   critic_heads: 2
   team_value: false
-  buffer_size: 64
   imitation_updates: 4
+  buffer_size: 64
   imitation_batch_size: 512
-  imitation_oversample: false
   imitation_entropy_coef: 0.01
   imitation_value_coef: 0.005
   advantage_clip: 1.0

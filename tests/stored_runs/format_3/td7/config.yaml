@@ -42,13 +42,13 @@ algo:
   priority_beta: 0.0
   priority_beta_schedule: constant
   priority_beta_final: 1.0
-  embedding_size: 4
-  target_every: 6
   actor_delay: 2
   bounds_coef: 0.0
   target_noise: 0.2
   target_noise_clip: 0.5
   noise_sigma: 0.1
+  embedding_size: 4
+  target_every: 6
   policy_checkpoints: true
   assessment_episodes: 20
   assessment_after: 750000
