@@ -44,7 +44,7 @@ class RowBuilder:
         totals, largest = zip(*self.ranks.gather(self.collector.rewards.take()))
         agents = self.plan.spaces.num_agents
         row = {"train/reward_per_step": sum(totals) / (steps * agents)}
-        if has_q:  # a team's critic may learn from the sum over its agents
+        if has_q and not self.plan.algo.changes_reward:  # a team's critic may learn from the sum over its agents
             row["train/max_reward"] = max(largest) * agents * float(self.learner.algorithm.normalize_reward.scale())
         return row
 

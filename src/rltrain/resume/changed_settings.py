@@ -19,6 +19,7 @@ from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError
 from rltrain.learner.build import build_algorithm
 from rltrain.learner.learner import first_mismatch
+from rltrain.optim.optimizer import parameters_in
 from rltrain.resume.admission import admit_checkpoint
 from rltrain.resume.variables import replaced_secrets, stand_ins
 from rltrain.runs.folder import RunFolder
@@ -141,7 +142,7 @@ class ChangedSettings:
         learner = tree["learner"]
         learner["counters"] = merge(learner["counters"], "counters")
         for optimizer in learner["optimizers"]:
-            optimizer["lr"] = merge(optimizer["lr"], "rates", min(optimizer["square"], default=""))
+            optimizer["lr"] = merge(optimizer["lr"], "rates", min(parameters_in(optimizer), default=""))
         for state in (tree, *(rank["learner"] for rank in tree["ranks"])):
             for part in filter(state.get, ("attributes", "tensors")):
                 state[part] = merge(state[part], part)
