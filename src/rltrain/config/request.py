@@ -1,18 +1,14 @@
 """A run as the user asked for it, and how that compares with a run that is already stored."""
 
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from rltrain.config.automatic import AUTOMATIC_KEYS
-from rltrain.config.changes import Change, as_json, earlier_configs
+from rltrain.config.changes import as_json, earlier_configs
 from rltrain.config.keys import ABSENT, find, flatten, holds_arguments, identical, is_argument, lookup
 from rltrain.config.settings import RunSettings
-from rltrain.errors import InputError
 from rltrain.trust.secrets import revealed, variables_in
-
-log = logging.getLogger("rltrain")
 
 # These keys do not alter what is learned, so even a repeated training command may change them.
 MAY_CHANGE = (
@@ -56,6 +52,19 @@ class Request:
     automatic: frozenset[str] = frozenset()  # the groups left to `auto`, whose choice may differ between releases
     allows_changes: bool = False  # whether it may change what a stored run learns, as `rltrain resume` may
     env_set: dict[str, str] = field(default_factory=dict)  # hydra.job.env_set, as it was written
+    stack_name: str | None = None  # what `wrappers=` chose
+
+    @property
+    def stack(self) -> list[str | None]:
+        """Name the wrapper stack, and then the entries that the user has set in it, in the order that they apply."""
+        entries = {key.split(".")[1] for key in self.explicit_keys if key.startswith("wrappers.")}
+        dropped = sorted(entries - self.settings.wrappers.keys())
+        return [self.stack_name, *(name for name in self.settings.wrappers if name in entries), *dropped]
+
+    def keys_to_compare(self, summary: dict[str, Any], others: Iterable[str] = ()) -> frozenset[str]:
+        """Return the explicit keys and the `others`. The stack that a run began with matches, whatever it holds now."""
+        keys = self.explicit_keys.union(others)
+        return keys - {"wrappers"} if summary.get("wrapper_stack") == self.stack else keys
 
 
 def describe_differences(changes: dict[str, tuple[Any, Any]], most: int = 5) -> str:
@@ -119,49 +128,28 @@ def learning_differences(new: dict[str, Any], old: dict[str, Any]) -> dict[str, 
     return changes | differences(keys, new, old)
 
 
-def requested_changes(
-    stored: RunSettings, request: Request, record: Sequence[Change] = ()
-) -> dict[str, tuple[Any, Any]]:
+def requested_changes(stored: RunSettings, request: Request, summary: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     """Return the keys that the request would change, each with the new value and the stored one.
 
-    A training command may still give the values from before the changes in `record`, as a requeued job does.
+    A training command may still give the values from before the changes that resumes have made, as a requeued job does.
     """
     asked = request.settings.model_dump()
-    changes = differences(request.explicit_keys - request.automatic, asked, stored.model_dump())
+    changes = differences(request.keys_to_compare(summary) - request.automatic, asked, stored.model_dump())
     for key, (value, _) in list(changes.items()):
         settles_anew = request.allows_changes and key.startswith("algo.")
         if is_left_open(key, value) and not settles_anew:
             del changes[key]
-    if "wrappers" in changes and _may_be_the_same_stack(stored, request):
-        del changes["wrappers"]
-    for config in () if request.allows_changes else earlier_configs(as_json(stored.model_dump()), record):
+    record = [] if request.allows_changes else summary.get("changes", [])
+    for config in earlier_configs(as_json(stored.model_dump()), record):
         differing = differences(changes, as_json(asked), config)
         changes = {key: values for key, values in changes.items() if key in differing or may_change(key)}
     return changes
 
 
-def _may_be_the_same_stack(stored: RunSettings, request: Request) -> bool:
-    """Return whether the command names a shipped wrapper stack that may have changed since the run began.
-
-    A run stores its wrappers but not the stack's name, so this goes by whether the two have a shipped entry in common.
-    """
-    users_entries = {key.split(".")[1] for key in request.explicit_keys if key.startswith("wrappers.")}
-    shipped_entries = request.settings.wrappers.keys() - users_entries
-    return not request.allows_changes and bool(shipped_entries & stored.wrappers.keys())
-
-
-def continue_with(stored: RunSettings, request: Request, record: Sequence[Change] = ()) -> RunSettings:
-    """Return the stored settings with the changes that the request makes. Today's presets play no part."""
-    changes = requested_changes(stored, request, record)
-    if not request.allows_changes and not all(map(may_change, changes)):
-        raise InputError(describe_differences(changes))
-    chose_stack = "wrappers" in request.explicit_keys - request.automatic and "wrappers" not in changes
-    if chose_stack and list(request.settings.wrappers) != list(stored.wrappers):
-        message = "This run keeps the wrappers that it began with (%s). The command would give a new run these: %s."
-        log.warning(message, ", ".join(stored.wrappers), ", ".join(request.settings.wrappers))
+def continue_with(stored: RunSettings, request: Request, changed_keys: Iterable[str]) -> RunSettings:
+    """Return the stored settings with the request's values of these keys. Today's presets play no part."""
     asked = request.settings.model_dump()
-    values = {key: lookup(asked, key) for key in changes}
-    return stored.changed(values | {key: getattr(request.settings, key) for key in PER_LAUNCH})
+    return stored.changed({key: lookup(asked, key) for key in (*changed_keys, *PER_LAUNCH)})
 
 
 def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:

@@ -38,8 +38,7 @@ def settings_to_continue(
 ) -> RunSettings | None:
     """Return the settings that the stored run continues with, or None if it has finished."""
     stored = read_settings(folder)
-    record = summary.get("changes", [])
-    changes = requested_changes(stored, request, record)
+    changes = requested_changes(stored, request, summary)
     learning_changes = {key: values for key, values in changes.items() if not may_change(key)}
     _refuse_fixed_keys(learning_changes, stored)
     if learning_changes and not request.allows_changes:
@@ -49,8 +48,12 @@ def settings_to_continue(
             f"{describe_differences(changes)}. Training again does not change the settings of a run. "
             f"For a new run, choose another run_dir. To change this one, {remedy}"
         )
-    settings = continue_with(stored, request, record)
-    if record and not request.allows_changes:
+    settings = continue_with(stored, request, changes)
+    chose_stack = "wrappers" in request.explicit_keys - request.automatic
+    if chose_stack and list(request.settings.wrappers) != list(stored.wrappers):
+        message = "This run keeps the wrappers that it began with (%s). The command would give a new run these: %s."
+        log.warning(message, ", ".join(stored.wrappers), ", ".join(request.settings.wrappers))
+    if (record := summary.get("changes")) and not request.allows_changes:
         earlier = describe_changes(record)
         log.info("An earlier resume changed this run's settings, and it goes on with them: %s.", earlier)
     checkpoints = Checkpoints(folder.checkpoints)

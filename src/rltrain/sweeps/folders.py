@@ -33,7 +33,7 @@ class _StoredRun:
 
     def belongs_to(self, request: Request, asked: dict[str, Any], varied: dict[str, str]) -> bool:
         explicit_keys = set(self.summary.get("typed_keys", ["network.name"]))
-        keys = request.explicit_keys | explicit_keys | _ALWAYS_COMPARED
+        keys = request.keys_to_compare(self.summary, explicit_keys | _ALWAYS_COMPARED)
         changes = differences([key for key in keys if key in varied or not may_change(key)], asked, self.values)
         is_same = all(is_left_open(key, value) and key not in explicit_keys for key, (value, _) in changes.items())
         return is_same and is_same_job(request.env_set, self.summary)

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass, field
 
-from rltrain.config.request import Request, continue_with, has_finished
+from rltrain.config.request import Request, continue_with, has_finished, may_change
 from rltrain.config.stored import read_settings, write_settings
 from rltrain.resume.variables import ENV_SET, record_of
 from rltrain.runs.folder import RunFolder
@@ -27,6 +27,7 @@ class Job:
         if not self.folder.read_summary():
             facts = {
                 "typed_keys": sorted(self.request.explicit_keys),
+                "wrapper_stack": self.request.stack,
                 ENV_SET: record_of(self.request.env_set, self.variables),
             }
             self.folder.write_summary({"status": "stopped", "steps": 0} | facts)
@@ -67,7 +68,8 @@ class Job:
         summary = self.folder.read_summary()
         if summary.get("status") != "finished":
             return False
-        return has_finished(continue_with(read_settings(self.folder), self.request), summary)
+        limits = filter(may_change, self.request.explicit_keys)
+        return has_finished(continue_with(read_settings(self.folder), self.request, limits), summary)
 
 
 def describe(varied: dict[str, str]) -> str:

@@ -248,13 +248,13 @@ class _Launch:
         if runner.progress.changes:  # this comes first, so that the original command is recognised after any kill
             folder.write_summary(summary | {"status": "stopped", "changes": runner.progress.changes})
         write_settings(folder, plan.settings)
-        # This record stays as it was when the run began, or when a sweep prepared the folder.
-        keeps_env_set = start.mode is Mode.RESUMED or self.caller.kind == "sweep" or self.request.allows_changes
-        env_set = summary.get(ENV_SET) if keeps_env_set else None
-        facts = {
+        # These records stay as they were when the run began, or when a sweep prepared the folder.
+        origin = {ENV_SET: record_of(self.request.env_set, os.environ), "wrapper_stack": self.request.stack}
+        if start.mode is Mode.RESUMED or self.caller.kind == "sweep" or self.request.allows_changes:
+            origin |= {name: summary[name] for name in origin if name in summary}
+        facts = origin | {
             "typed_keys": sorted(start.explicit_keys),
             "python_callbacks": [name for name in runner.hooks.callbacks if name not in plan.settings.callbacks],
-            ENV_SET: record_of(self.request.env_set, os.environ) if env_set is None else env_set,
             "changed_variables": runner.snapshots.variables.changes,
             "code": code_identity(plan, runner.snapshots.conditions.code),
         }

@@ -55,7 +55,8 @@ def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     written = from_omega(hydra_cfg.job.env_set).items()
     env_set = {str(name): str(text) for name, text in written if name not in hydra_cfg.job.env_copy}
     try:
-        return Request(_within_budget(_checked(values, keys), keys), keys, automatic, env_set=env_set)
+        settings = _within_budget(_checked(values, keys), keys)
+        return Request(settings, keys, automatic, env_set=env_set, stack_name=hydra_cfg.runtime.choices.get("wrappers"))
     except InputError as error:
         files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
         files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]
