@@ -96,7 +96,7 @@ def test_a_mistake_is_found_before_any_job_starts(line, message, cli):
 
 def test_the_ranking_averages_over_seeds(cli, in_process):
     result = cli(f"-m {TINY} env=toy_envs:Counter total_steps=16 env.kwargs.length=2,5 seed=0,1")
-    assert re.search(r"length=5 +2/2 +5 +0\s+env.kwargs.length=2 +2/2 +2 ", result.out)
+    assert re.search(r"(?s)length=5 +eval return +2 +0 +5 .*length=2 +eval return +2 +0 +2 ", result.out)
     assert [path.name[:6] for path in Path("runs").iterdir()] == ["sweep_"] and len(list(Path().iterdir())) == 1
 
 

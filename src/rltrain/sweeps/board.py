@@ -1,19 +1,15 @@
-"""Shows a sweep's progress: a live table on a terminal, a line for each event in a pipe, and the final ranking."""
+"""Shows a sweep's progress: a live table on a terminal, and a line for each event in a pipe."""
 
-import statistics
 import time
 from collections import Counter
-from collections.abc import Iterable
 
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from rltrain.analysis.ranking import rank_key, score_of_failure
-from rltrain.analysis.tables import HOW_FAILURES_COUNT
 from rltrain.config.settings import RunSettings
-from rltrain.sweeps.jobs import Job, describe
-from rltrain.system.terminal import console, duration, say, score, show, table
+from rltrain.sweeps.jobs import Job
+from rltrain.system.terminal import console, duration, say, score, table
 
 _STYLES = {"running": "cyan", "failed": "red", "waiting": "dim", "stopped": "yellow", "finished": "green"}
 
@@ -71,39 +67,3 @@ class Board:
 
 def score_name(settings: RunSettings) -> str:
     return f"{'eval' if settings.eval.episodes else 'training'} {settings.eval.metric}"
-
-
-def show_ranking(jobs: list[Job]) -> None:
-    """Rank settings within each env by failure rate and then mean score, in a table for each kind of score."""
-    for name in dict.fromkeys(score_name(job.request.settings) for job in jobs):
-        _show_ranking_by(name, [job for job in jobs if score_name(job.request.settings) == name])
-    if any(job.has_failed() for job in jobs):
-        say(HOW_FAILURES_COUNT)
-
-
-def _known(scores: Iterable[float | None]) -> list[float]:
-    return [value for value in scores if value is not None]
-
-
-def _show_ranking_by(name: str, jobs: list[Job]) -> None:
-    groups: dict[tuple[str, str], list[Job]] = {}
-    for job in jobs:
-        label = describe({key: value for key, value in job.varied.items() if key != "seed"})
-        groups.setdefault((job.request.settings.env.name, label or job.request.settings.algo["name"]), []).append(job)
-    finished = {key: _known(job.final_score() for job in members) for key, members in groups.items()}
-    ranked = []
-    for (env, label), members in groups.items():
-        goal = members[0].request.settings.eval.goal
-        final_scores = finished[env, label]
-        on_this_env = [value for (other, _), scores in finished.items() if other == env for value in scores]
-        failed = [score_of_failure(on_this_env, job.last_score(), goal) for job in members if job.has_failed()]
-        scores = final_scores + _known(failed) if final_scores else []
-        mean = statistics.fmean(scores) if scores else None
-        std = statistics.stdev(scores) if len(scores) > 1 else None
-        row = [label, f"{len(final_scores)}/{len(members)}", score(mean), score(std), len(failed)]
-        ranked.append(((env, rank_key(len(final_scores), len(failed), mean, goal)), row))
-    header = ["settings", "seeds", name, "std"]
-    if any(row[-1] for _, row in ranked):
-        header.append("failed")
-    say("")
-    show(table(header, [row[: len(header)] for _, row in sorted(ranked)], tuple(header[1:])))

@@ -2,14 +2,17 @@
 
 import itertools
 import math
+from contextlib import suppress
 
+from rltrain.analysis.groups import group_runs
+from rltrain.analysis.runs import compare_by, find_runs
+from rltrain.analysis.tables import HOW_FAILURES_COUNT, group_table
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
-from rltrain.sweeps.board import show_ranking
-from rltrain.sweeps.jobs import describe
+from rltrain.sweeps.jobs import Job, describe
 from rltrain.sweeps.sweep import MAX_JOBS, Composed, Sweep, values_of
 from rltrain.system.exit_codes import PAUSED
-from rltrain.system.terminal import counted, say
+from rltrain.system.terminal import counted, say, show, table
 
 
 def run_grid(sweep: Sweep) -> int:
@@ -48,7 +51,7 @@ def run_grid(sweep: Sweep) -> int:
     say(f"{counted(len(jobs), 'job')} in {sweep.root}: {finished} skipped, {resumed} resumed, {new} started")
 
     exit_code = executor.run(jobs)
-    show_ranking(jobs)
+    _show_ranking(jobs)
     unfinished = [job for job in jobs if not job.is_finished()]
     if not unfinished:
         say(f"\nNext: rltrain report {RunFolder(sweep.root).quoted}")
@@ -58,3 +61,18 @@ def run_grid(sweep: Sweep) -> int:
     say(f"\n{len(unfinished)} of {counted(len(jobs), 'job')} did not finish{failures}.")
     sweep.say_how_to_continue()
     return exit_code or (1 if failed else PAUSED)
+
+
+def _show_ranking(jobs: list[Job]) -> None:
+    """Print the table that `rltrain report` gives for these jobs."""
+    runs = find_runs([str(job.folder.path) for job in jobs])
+    scorings = {(job.request.settings.eval.metric, job.request.settings.eval.goal) for job in jobs}
+    metric, goal = scorings.pop() if len(scorings) == 1 else (None, None)
+    if metric and any(run.settings.get("eval.metric") != metric for run in runs):  # they finished under another one
+        with suppress(InputError):
+            compare_by(runs, jobs[0].request.settings.score_tag)
+    groups = group_runs(runs, goal)
+    say("")
+    show(table(*group_table(groups)))
+    if any(group.failed for group in groups):
+        say(HOW_FAILURES_COUNT)

@@ -45,24 +45,11 @@ class Job:
         tag = self.request.settings.score_tag
         return [(row["step"], row[tag]) for row in rows_with(self.folder.metrics_file, tag)]
 
-    def last_score(self) -> float | None:
-        return scores[-1][1] if (scores := self.scores()) else None
-
-    def final_score(self) -> float | None:
-        """Return the score of the final evaluation, or None if the job is unfinished or that gave no score."""
-        if not self.is_finished() or not (scores := self.scores()):
-            return None
-        step, score = scores[-1]
-        is_stale = self.request.settings.eval.episodes and step < self.folder.read_summary()["steps"]
-        return None if is_stale else score
-
-    def has_failed(self) -> bool:
-        """Return whether the job crashed, was killed, or finished without a score."""
-        if self.is_finished():
-            return self.final_score() is None
-        is_alive = self.folder.is_locked()
-        status = self.folder.read_summary().get("status")
-        return status == "failed" or (status == "running" and not is_alive)
+    def lacks_final_score(self) -> bool:
+        """Return whether the job has finished, but its final evaluation gave no score."""
+        if not (self.is_finished() and self.request.settings.eval.episodes):
+            return False
+        return self.folder.read_summary()["steps"] not in dict(self.scores())
 
     def is_finished(self) -> bool:
         summary = self.folder.read_summary()

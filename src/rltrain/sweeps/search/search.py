@@ -175,7 +175,7 @@ class Search:
             self._tell(trial, "FAIL", "failed")
             return
         curves = [job.scores() for job in jobs]
-        if not all(curves) or any(job.has_failed() for job in jobs):
+        if not all(curves) or any(job.lacks_final_score() for job in jobs):
             self._tell(trial, "FAIL", f"failed: it ended with no {self.settings.score_tag}")
             return
         reported = self.study.trials[trial.number].intermediate_values
