@@ -14,8 +14,8 @@ from hydra.core.singleton import Singleton
 
 import rltrain
 from rltrain.config.compose import compose
-from rltrain.config.experiment import as_experiment
 from rltrain.runs.migrations.upgrade import Stored, upgrade
+from rltrain.sweeps.search.winner import as_experiment
 from rltrain.system.output import hiding_secrets
 from rltrain.trust.secrets import revealed
 

@@ -8,8 +8,8 @@ from own_code import Aux
 
 import rltrain
 from rltrain.config.compose import compose
-from rltrain.config.experiment import as_experiment
 from rltrain.errors import InputError
+from rltrain.sweeps.search.winner import as_experiment
 
 ENCODER = "toy_networks:Small"
 OWN_WRAPPER = "wrappers: {mine: {_target_: 'my:Noise'}, last_reward: {}}"

@@ -43,11 +43,10 @@ def test_a_search_prunes_continues_and_names_its_winner(cli, in_process, monkeyp
         assert (
             steps == {64 if trial.state.name == "COMPLETE" else 32} and trial.value == trial.params["env.kwargs.length"]
         )
+    Path("s").rename("s ?%")
     printed = compose(shlex.split(re.search("Best: rltrain (.*)", result.out)[1])).settings
-    assert printed == compose(["+experiment=s/best.yaml"]).settings
     assert printed.env.kwargs["length"] == max(trial.value for trial in trials)
 
-    Path("s").rename("s ?%")
     assert cli(f"{SEARCH} {SPACE} search.trials=6").code == 0 and InProcess.ran == []
     assert "another algo.gamma" in cli(f"{SEARCH} {SPACE} algo.gamma=0.5").err
 
@@ -106,11 +105,9 @@ def test_the_stored_search_keeps_its_defaults_when_they_change(cli, in_process, 
     result = cli(f"{shlex.join(command.split())} run_dir=s")
     assert result.code == 0 and InProcess.ran == ["trial-002_seed-0"], result.err
     assert differing_keys("s/trial-000_seed-0", "s/trial-002_seed-0") == {"algo.lr"}
-    printed = compose(shlex.split(re.search("Best: rltrain (.*)", result.out)[1])).settings
-    assert not Path("s/best_2.yaml").exists()
-    for winner in (printed, compose(["+experiment=s/best.yaml"]).settings):
-        assert winner.algo["gae_lambda"] == 0.95
-        assert winner.model_dump()["wrappers"] == RunFolder("s/trial-000_seed-0").read_config()["wrappers"]
+    winner = compose(["+experiment=s/best.yaml"]).settings
+    assert not Path("s/best_2.yaml").exists() and winner.algo["gae_lambda"] == 0.95
+    assert winner.model_dump()["wrappers"] == RunFolder("s/trial-000_seed-0").read_config()["wrappers"]
 
 
 def test_a_released_trial_whose_start_was_cut_short_counts_as_failed(cli, in_process):
@@ -162,7 +159,7 @@ def test_a_search_trains_no_setting_twice_and_ends_with_its_space(cli, in_proces
     result = cli(f"{LENGTHS} env.kwargs.length=3,1,4,2 search.trials=9 run_dir=s")
     lengths = [RunFolder(path).read_config()["env"]["kwargs"]["length"] for path in Path("s").glob("trial-*")]
     assert result.code == 0 and sorted(lengths) == [1, 2, 3, 4]
-    assert "every setting" in result.out and re.search("Best: .*length=4", result.out)
+    assert "every setting" in result.out and "length: 4" in Path("s/best.yaml").read_text()
 
 
 @pytest.mark.slow

@@ -1,36 +1,31 @@
-"""Prints a search's best settings as a command, and saves them as an experiment file."""
+"""Saves a search's best settings as an experiment file, and prints the command that trains them."""
 
 import hashlib
 import itertools
 import os
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from hydra.types import RunMode
-
-from rltrain.config.composer.job_request import request_from
-from rltrain.config.composer.loader import PRIMARY, Loader
-from rltrain.config.experiment import as_experiment
+from rltrain.config.keys import assign, find, holds_arguments
+from rltrain.config.omega import escaped
 from rltrain.config.settings import RunSettings
-from rltrain.errors import InputError
+from rltrain.config.yaml_files import to_yaml
 from rltrain.runs.files import write_atomically
 from rltrain.runs.migrations.searches import is_unsigned_winner
 from rltrain.sweeps.sweep import Sweep
 from rltrain.system.terminal import say
 
+_KEYS_OF_THE_SWEEP = ("search", "jobs", "max_minutes", "run_dir", "hydra")
 _SIGNATURE = b"# The search replaces this file, unless you have edited it. Checksum: "
 
 
 def announce_winner(sweep: Sweep, overrides: list[str]) -> None:
-    winner = [line for line in overrides if _is_part_of_result(line)]
     request = sweep.compose(overrides).request
-    explicit_keys = [key for key in request.explicit_keys if _is_part_of_result(f"{key}=")]
+    explicit_keys = [key for key in request.explicit_keys if key.partition(".")[0] not in _KEYS_OF_THE_SWEEP]
     path = _save(sweep.root, as_experiment(request.settings, explicit_keys).encode())
-    from_file = shlex.quote(f"+experiment={path}")
-    if _trains_alone(winner, request.settings):
-        say(f"\nBest: rltrain {shlex.join(winner)}\nOr:   rltrain {from_file}")
-    else:
-        say(f"\nBest: rltrain {from_file}")
+    say(f"\nBest: rltrain {shlex.quote(f'+experiment={path}')}")
     if request.env_set:
         say(f"Give it the search's hydra.job.env_set for {', '.join(request.env_set)} too, which {path.name} lacks.")
 
@@ -56,17 +51,19 @@ def _may_replace(path: Path) -> bool:
     return text == _signed(text.rpartition(_SIGNATURE)[0]) or is_unsigned_winner(path)
 
 
-def _trains_alone(overrides: list[str], settings: RunSettings) -> bool:
-    """Return whether the overrides train the winner as one new run. A file among them may ask for a sweep."""
-    try:
-        cfg = Loader().load_job(PRIMARY, overrides)
-        alone = request_from(cfg, cfg.hydra).settings
-    except InputError:
-        return False
-    launch = {"search", "jobs", "max_minutes", "run_dir"}
-    is_same = alone.model_dump(exclude=launch) == settings.model_dump(exclude=launch)
-    return is_same and not (cfg.hydra.mode == RunMode.MULTIRUN or alone.run_dir or alone.search.space)
-
-
-def _is_part_of_result(line: str) -> bool:
-    return not line.lstrip("+").startswith(("search", "jobs=", "max_minutes=", "run_dir=", "hydra"))
+def as_experiment(settings: RunSettings, explicit_keys: Iterable[str]) -> str:
+    """Return YAML that sets the `explicit_keys`, the algorithm, the env, the preset and all of the user's arguments."""
+    values = settings.model_dump()
+    keys = {*explicit_keys, "algo.name", "env.id", "preset"}
+    experiment: dict[str, Any] = {}
+    if any(key.startswith("wrappers") for key in keys):
+        experiment = {"defaults": [{"override /wrappers": "none"}], "wrappers": values["wrappers"]}
+    keys = {key for key in keys if not holds_arguments(key) and key != "wrappers"}
+    keys |= {"callbacks"} if settings.callbacks else set()
+    keys |= {"algo.kind"} if settings.has_own_algorithm else set()
+    keys |= {f"{section}.kwargs" for section in ("env", "eval", "network") if values[section]["kwargs"]}
+    keys |= {"network.encoder"} if settings.network.is_custom else set()
+    # A list or a mapping is written whole too, if the user set one of its items.
+    for key in sorted({".".join(key.split(".")[:2]) for key in keys}):
+        assign(experiment, key, find(values, key))
+    return "# @package _global_\n" + to_yaml(escaped(experiment))
