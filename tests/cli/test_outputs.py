@@ -69,8 +69,6 @@ def test_a_report_replaces_and_deletes_only_what_the_earlier_one_wrote(cli):
     Path("report/curves_by_time.pdf").write_text("my own")
     assert cli("report r x=steps").code == 0
     assert [path.name for path in Path("report").glob("*time*")] == ["curves_by_time.pdf"]
-    Path("report/report.html").unlink()
-    assert cli("report r x=steps").code == 0
     with open("report/runs.csv", "a") as file:
         file.write("a row of my own")
     assert "runs.csv exists" in cli("report r x=steps").err

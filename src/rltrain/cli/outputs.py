@@ -1,12 +1,14 @@
 """Writes a command's files where the user says. A command replaces only its own earlier output."""
 
+import hashlib
 import os
 import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 from rltrain.errors import InputError
@@ -31,6 +33,8 @@ _FILES_OF_A_RUN = (
 )
 _REMEDY = "Choose another place with out=."
 _EPISODES_HEADER = re.compile(rb"episode,return,(team_return,.*,)?length(,.+)?")
+PAGE = "report.html"
+_CHECKSUM_LINE = re.compile(rb"(?m)^<!-- sha256 (\S+) (\w{64}) -->\n")
 
 
 @dataclass(frozen=True)
@@ -127,3 +131,36 @@ def is_table_of_episodes(path: Path) -> bool:
     row = re.compile(rb"(\d+),%b(,(-?\d+|%b))+\r\n" % (number, number))
     matches = map(row.fullmatch, rows)
     return bool(rows) and all(match and int(match[1]) == index for index, match in enumerate(matches))
+
+
+def curve_files(axis_name: str) -> list[str]:
+    return [f"curves_by_{axis_name}.{suffix}" for suffix in ("csv", "png", "pdf")]
+
+
+class ReportFolder:
+    """A report's folder. Its page lists the files' checksums, so the next report knows which ones it may replace."""
+
+    def __init__(self, path: Path, names: Iterable[str]) -> None:
+        self.path = path
+        self.outputs = {name: Output(path / name, partial(self._is_own, name)) for name in (*names, PAGE)}
+
+    def _is_own(self, name: str, _target: Path | None = None) -> bool:
+        if not ((self.path / name).is_file() and (self.path / PAGE).is_file()):
+            return False
+        listed = dict(_CHECKSUM_LINE.findall((self.path / PAGE).read_bytes()))
+        data = (self.path / name).read_bytes()
+        return listed.get(name.encode()) == _checksum(_CHECKSUM_LINE.sub(b"", data) if name == PAGE else data)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Write the report, and delete any curves of an earlier report that would otherwise be taken for this one's."""
+        curves = [*curve_files("steps"), *curve_files("time")]
+        outdated = [name for name in curves if name not in files and self._is_own(name)]
+        lines = [b"<!-- sha256 %b %b -->\n" % (name.encode(), _checksum(data)) for name, data in files.items()]
+        files = {**files, PAGE: files[PAGE] + b"".join(lines)}
+        write_together({self.outputs[name]: data for name, data in files.items()})
+        for name in outdated:
+            (self.path / name).unlink()
+
+
+def _checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).hexdigest().encode()

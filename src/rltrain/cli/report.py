@@ -14,7 +14,7 @@ from rltrain.analysis.runs import StoredRun, compare_by, find_runs
 from rltrain.analysis.spreadsheet import as_csv
 from rltrain.analysis.tables import HOW_FAILURES_COUNT, difference_table, group_table, run_row, run_table
 from rltrain.cli.arguments import folders_and_options
-from rltrain.cli.report_folder import PAGE, ReportFolder, curve_files
+from rltrain.cli.outputs import PAGE, ReportFolder, curve_files
 from rltrain.errors import InputError
 from rltrain.schema import Fraction, Schema, Text
 from rltrain.system.terminal import say, show, table
