@@ -1,5 +1,6 @@
 """At its first step, a run with `init_from` has its source's actions and values."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -126,9 +127,9 @@ def test_reward_statistics_start_afresh_only_where_rewards_have_become_far_small
 def test_a_misfit_names_both_runs_and_a_command_that_works(cli):
     small = "env.num_envs=2 algo.horizon=4 network.hidden=[8] total_steps=8"
     train(f"algo=ppo algo.kind=changed_code:Tallies env=Acrobot {small} run_dir=source")
-    error = cli("init_from=source@latest threads=1 compile=false").err
-    assert "trained with changed_code:Tallies on Acrobot-v1, but this run is ppo on CartPole-v1" in error
-    out = cli(error.partition("settings: rltrain ")[2].splitlines()[0]).out
-    assert "from source, at step 8" in out and "preset plain" not in out and "this run uses" not in out
+    result = cli("init_from=source@latest threads=1 compile=false")
+    assert result.code == 2 and re.search("Tallies on Acrobot-v1.*ppo on CartPole-v1", result.out)
+    out = cli(result.out.partition("settings: rltrain ")[2].splitlines()[0]).out
+    assert "from source, at step 8" in out and "preset plain" not in out and "was trained with" not in out
     out = cli(f"algo=ppo env=Acrobot {small} init_from=source threads=1 compile=false eval.episodes=0").out
-    assert "with the algorithm changed_code:Tallies, but this run uses ppo" in out and "preset ppo/" in out
+    assert re.search("Tallies on Acrobot-v1.*ppo on Acrobot-v1", out) and "preset ppo/" in out

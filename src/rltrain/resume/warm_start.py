@@ -2,13 +2,11 @@
 
 import logging
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from rltrain.checkpoint.store import find_start
 from rltrain.config.keys import ABSENT, assign, find, lookup
+from rltrain.config.request import Request
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.learner.learner import Learner, first_mismatch
@@ -90,26 +88,16 @@ def spaces_to_keep(source: dict[str, Any]) -> Spaces | None:
     return spaces if replace(spaces, scales_one_sided=True).misfit(spaces) else None
 
 
-@contextmanager
-def explaining_mismatch(source: dict[str, Any] | None, settings: RunSettings) -> Iterator[None]:
-    """Put the likely cause in front of an error, if the checkpoint `source` has another env or another algorithm."""
-    try:
-        yield
-    except InputError as error:
-        if source is None:
-            raise
-        trained = RunSettings.parse(source["config"])
-        there = f"{trained.algorithm_name} on {trained.env.id}"
-        here = f"{settings.algorithm_name} on {settings.env.id}"
-        if there == here:
-            raise
-        start = str(settings.init_from)
-        config = RunFolder(find_start(start)[0].folder.parent).config_file
-        recipe = shlex.join([f"+experiment={config}", f"init_from={start}"])
-        raise InputError(
-            f"{start} was trained with {there}, but this run is {here}. "
-            f"To train on with that run's settings: rltrain {recipe}\n{error}"
-        ) from error
+def warn_of_other_task(source: dict[str, Any], folder: RunFolder, request: Request) -> None:
+    """Warn if the run has another env or algorithm than the checkpoint `source`, and the user may not mean that."""
+    trained = RunSettings.parse(source["config"])
+    there = f"{trained.algorithm_name} on {trained.env.id}"
+    here = f"{request.settings.algorithm_name} on {request.settings.env.id}"
+    drops_class = trained.has_own_algorithm and trained.algorithm_name != request.settings.algorithm_name
+    if drops_class or (there != here and not request.explicit_keys >= {"algo.name", "env.id"}):
+        recipe = shlex.join([f"+experiment={folder.config_file}", f"init_from={request.settings.init_from}"])
+        message = "%s was trained with %s, but this run is %s. To train on with that run's settings: rltrain %s"
+        log.warning(message, folder.path, there, here, recipe)
 
 
 def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings) -> None:
@@ -132,11 +120,6 @@ def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings
     for key in (*_MEANING_OF_WEIGHTS, *(_RANGE_OF_ATOMS if settings.algo.get("categorical") else ())):
         if (there := lookup(source["config"], key)) != (here := lookup(settings.model_dump(), key)):
             raise InputError(f"{start} does not fit: {key} is {there} there and {here} here.")
-    if ":" in (kind := source["config"]["algo"]["kind"]) and kind != settings.algo["kind"]:
-        log.warning(
-            "%s was trained with the algorithm %s, but this run uses %s. To use that one again, add algo.kind=%s.",
-            *(settings.init_from, kind, settings.algorithm_name, kind),
-        )
     algorithm.load_state_dict({name: weights[name] for name in needed}, strict=False)
     if source["attributes"] and learner.attributes:
         learner.attributes.load_own_arrays(source["attributes"], [value for value, _ in algorithm.schedules.values()])

@@ -33,7 +33,7 @@ from rltrain.resume.code_checksums import code_identity
 from rltrain.resume.remedies import Remedies
 from rltrain.resume.snapshot import Snapshots
 from rltrain.resume.variables import ENV_SET, record_of
-from rltrain.resume.warm_start import explaining_mismatch, take_weights
+from rltrain.resume.warm_start import take_weights
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.runtime.memory import OUT_OF_MEMORY, is_out_of_memory
 from rltrain.runtime.ranks import Ranks
@@ -167,9 +167,7 @@ class _Launch:
 
     def _make_plan(self, start: Start, callbacks: dict[str, Callback]) -> Plan:
         env_callers = [name for name, callback in callbacks.items() if callback.calls_envs]
-        # If a warm start names no env, the default env is the likely cause of whatever does not fit.
-        with explaining_mismatch(None if "env.id" in start.explicit_keys else start.warm_start, start.settings):
-            plan = make_plan(start.settings, self.ranks, self.caller.cores, start.spaces, env_callers)
+        plan = make_plan(start.settings, self.ranks, self.caller.cores, start.spaces, env_callers)
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
@@ -210,8 +208,7 @@ class _Launch:
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
         self.stack.enter_context(sharing_cores(torch.get_num_threads()))
         if start.warm_start:
-            with explaining_mismatch(start.warm_start, start.settings):
-                take_weights(start.warm_start, learner, plan.settings)
+            take_weights(start.warm_start, learner, plan.settings)
         return learner
 
     def _warn_of_settings(self, plan: Plan, learner: Learner) -> None:

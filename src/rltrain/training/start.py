@@ -13,7 +13,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.data.replay.storage import Placement, saved_placement
 from rltrain.errors import InputError
 from rltrain.resume.continuation import replaces_failed_start, settings_to_continue
-from rltrain.resume.warm_start import inherit_settings, spaces_to_keep
+from rltrain.resume.warm_start import inherit_settings, spaces_to_keep, warn_of_other_task
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime.ranks import Ranks
 from rltrain.spaces.agents import Spaces
@@ -71,6 +71,7 @@ def settle_start(request: Request, caller: Caller, ranks: Ranks, stored_run: Run
         return start
     checkpoints, at = find_start(start.settings.init_from)
     source = ranks.gather(checkpoints.read(at))[0]  # the ranks could read different ones, if that run is saving
+    warn_of_other_task(source, RunFolder(checkpoints.folder.parent), replace(request, settings=start.settings))
     return replace(
         start,
         settings=inherit_settings(source, start.settings, request.explicit_keys - request.automatic),
