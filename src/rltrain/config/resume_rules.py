@@ -10,14 +10,18 @@ _SHAPES = "it decides the shapes of the stored weights"
 _MEANING = "the stored weights would compute something else"
 _FIRST_WEIGHTS = "it only gives the first weights, which training has changed"
 
+# These keys of the shipped algorithms only change the shapes of the weights.
+SHAPE_KEYS = (
+    *("gsde", "share_torso", "critic_layers", "critic_hidden", "atoms", "quantiles", "embedding_size"),
+    *("policy_checkpoints", "mixing_width", "hypernetwork_hidden", "discriminator_hidden"),
+)
+# These also turn one algorithm into another.
+VARIANT_KEYS = ("categorical", "dueling", "noisy", "num_critics", "share_weights", "critic")
 # These keys of the shipped algorithms cannot change, for the given reasons. All their other keys can.
 FIXED_IN_ALGORITHMS = {
     **dict.fromkeys(("initial_log_std", "noisy_sigma"), _FIRST_WEIGHTS),
     **dict.fromkeys(("squash", "critic_heads", "team_value", "value_min", "value_max", "value_rescaling"), _MEANING),
-    **dict.fromkeys(("gsde", "share_torso", "share_weights", "critic", "critic_layers"), _SHAPES),
-    **dict.fromkeys(("dueling", "noisy", "categorical", "atoms", "quantiles"), _SHAPES),
-    **dict.fromkeys(("learn_alpha", "num_critics", "critic_hidden", "embedding_size", "policy_checkpoints"), _SHAPES),
-    **dict.fromkeys(("mixing_width", "hypernetwork_hidden", "discriminator_hidden"), _SHAPES),
+    **dict.fromkeys((*SHAPE_KEYS, *VARIANT_KEYS, "learn_alpha"), _SHAPES),
     **dict.fromkeys(("use_actions", "use_masks", "absorbing_states", "observation_key"), _SHAPES),
     **dict.fromkeys(("gail", "sil"), "it decides which networks and buffers the checkpoint holds"),
     "optimizer": "the stored moments belong to that optimiser",

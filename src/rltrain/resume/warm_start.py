@@ -7,6 +7,7 @@ from typing import Any
 
 from rltrain.config.keys import ABSENT, assign, find, lookup
 from rltrain.config.request import Request
+from rltrain.config.resume_rules import SHAPE_KEYS, VARIANT_KEYS
 from rltrain.config.settings import RunSettings
 from rltrain.errors import InputError
 from rltrain.learner.learner import Learner, first_mismatch
@@ -26,25 +27,7 @@ _MEANING_OF_WEIGHTS = (
     "algo.value_rescaling",
 )
 _RANGE_OF_ATOMS = ("algo.value_min", "algo.value_max")
-# These keys only change the shapes of the weights.
-_SHAPES = (
-    "network.hidden",
-    "network.agent_embedding",
-    "algo.gsde",
-    "algo.share_torso",
-    "algo.critic_hidden",
-    "algo.critic_layers",
-    "algo.critic_heads",
-    "algo.discriminator_hidden",
-    "algo.embedding_size",
-    "algo.policy_checkpoints",
-    "algo.atoms",
-    "algo.quantiles",
-    "algo.mixing_width",
-    "algo.hypernetwork_hidden",
-)
-# These keys turn one algorithm into another, so only a run of the same algorithm inherits them.
-_VARIANT = ("algo.categorical", "algo.dueling", "algo.noisy", "algo.num_critics", "algo.share_weights", "algo.critic")
+_SHAPES = ("network.hidden", "network.agent_embedding", "algo.critic_heads", *(f"algo.{key}" for key in SHAPE_KEYS))
 # A preset's values for these keys assume that rewards are normalised, or that they are not.
 _TIED_TO_REWARD_SCALE = ("algo.normalize_advantage", "algo.alpha", "algo.return_range", "algo.loss")
 
@@ -57,7 +40,7 @@ def inherit_settings(source: dict[str, Any], settings: RunSettings, explicit_key
     config = source["config"]
     keys = [*_MEANING_OF_WEIGHTS, *_RANGE_OF_ATOMS, *_SHAPES]
     if config["algo"]["name"] == settings.algo["name"]:
-        keys += _VARIANT
+        keys += [f"algo.{key}" for key in VARIANT_KEYS]
     if "network.name" not in explicit_keys and not RunSettings.parse(config).network.is_custom:
         keys += ["network.name", "network.encoder", "network.memory"]
     is_normalized = {"normalize_reward" in stack for stack in (config["wrappers"], settings.wrappers)}
