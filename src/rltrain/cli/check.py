@@ -26,8 +26,11 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def run(arguments: list[str]) -> int:
-    with composed(arguments) as request:
-        return _check_request(request, arguments)
+    try:
+        with composed(arguments) as request:
+            return _check_request(request, arguments)
+    except RunError as error:  # it is a fault of what is being checked
+        raise InputError(str(error)) from error
 
 
 def _check_request(request: Request, arguments: list[str]) -> int:
@@ -61,10 +64,7 @@ def _check_algorithm(request: Request) -> int:
     settings = request.settings
     compiling = " Compiling may take a minute." if settings.compile else ""
     say(f"{settings.algorithm_name} on {settings.env.id}, at a small size.{compiling}")
-    try:
-        return _show(check_algorithm(request))
-    except RunError as error:
-        raise InputError(str(error)) from error
+    return _show(check_algorithm(request))
 
 
 def _show(findings: list[checks.Finding]) -> int:
@@ -77,13 +77,10 @@ def _show(findings: list[checks.Finding]) -> int:
 def _check_env(settings: RunSettings) -> int:
     factory = env_factory(settings, device=str(choose_device(settings.device)))
     backend = "batched" if settings.env.backend == "batched" else "auto"
-    try:
-        source = choose_source(backend, factory, settings.env.num_envs or BATCH_SIZE, 1, settings.env.timeout_seconds)
-        spaces = source.spaces
-        say(f"{settings.env.id}: {spaces.describe()}" + (", with action masks" if spaces.masked else ""))
-        findings, random_run, speed_scope = _check_source(source)
-    except RunError as error:
-        raise InputError(str(error)) from error
+    source = choose_source(backend, factory, settings.env.num_envs or BATCH_SIZE, 1, settings.env.timeout_seconds)
+    spaces = source.spaces
+    say(f"{settings.env.id}: {spaces.describe()}" + (", with action masks" if spaces.masked else ""))
+    findings, random_run, speed_scope = _check_source(source)
     exit_code = _show(findings)
 
     returns = [np.mean(episode.returns) for episode in random_run.episodes]

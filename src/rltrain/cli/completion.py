@@ -3,6 +3,7 @@
 Importing torch takes seconds, so the commands' options and the algorithms' keys are read from the files in `help/`.
 """
 
+import glob
 import json
 import os
 import re
@@ -76,16 +77,9 @@ def completions(line: str) -> list[str]:
 
 
 def _paths(start: str, with_yaml: bool = False) -> list[str]:
-    if start.startswith("~"):
-        return []
-    head, stem = os.path.split(start)
-    paths = []
-    with suppress(OSError):
-        for path in Path(head).iterdir():
-            is_shown = stem or not path.name.startswith(".")
-            if is_shown and (path.is_dir() or (with_yaml and path.suffix.lower() in (".yaml", ".yml"))):
-                paths.append(start.removesuffix(stem) + path.name + ("/" if path.is_dir() else ""))
-    return paths
+    paths = glob.glob(f"{glob.escape(start)}*")
+    files = [path for path in paths if with_yaml and path.lower().endswith((".yaml", ".yml"))]
+    return files + [f"{path}/" for path in paths if os.path.isdir(path)]
 
 
 def _options(command: str) -> list[str]:

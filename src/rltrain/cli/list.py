@@ -1,9 +1,9 @@
-"""`rltrain list`"""
+"""`rltrain list`, and `rltrain algo=NAME --help`"""
 
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.composer.presets import shipped_presets
 from rltrain.config.composer.sources import CONF, shipped_names
-from rltrain.config.key_reference import algorithm_title
+from rltrain.config.key_reference import algorithm_keys, algorithm_title
 from rltrain.config.yaml_files import read_yaml
 from rltrain.envs.catalog import games
 from rltrain.envs.wrappers.stack import BUILT_IN
@@ -54,3 +54,9 @@ def run(arguments: list[str]) -> int:
             say("")
         CHOICES[name]()
     return 0
+
+
+def show_keys(name: str) -> None:
+    say(f"{algorithm_title(name)}\n")
+    show(table(["key", "default", ""], [[key, *entry] for key, entry in algorithm_keys(name).items()]))
+    say(f"\nA preset changes some. To see what a run would use: rltrain algo={name} env=NAME --cfg job")

@@ -23,7 +23,7 @@ def dispatch(arguments: list[str]) -> int:
     asks_for_help = not arguments or {"-h", "--help"} & set(arguments)
     algorithms = [argument.removeprefix("algo=") for argument in arguments if argument.startswith("algo=")]
     if asks_for_help and algorithms and command == "train":
-        from rltrain.cli.algorithm_help import show_keys
+        from rltrain.cli.list import show_keys
 
         for name in algorithms[-1].split(","):
             show_keys(name)

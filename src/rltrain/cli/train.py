@@ -1,11 +1,9 @@
 """The training command, which is a Hydra application. It runs one run or a sweep."""
 
-import logging
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -64,18 +62,6 @@ def _show(cfg: DictConfig, which: str, package: str | None, resolve: bool) -> No
     print(to_yaml(escaped(values) if resolve else values), end="")
 
 
-@contextmanager
-def _keeping_root_logger() -> Iterator[None]:
-    """Restore the root logger afterwards. Hydra adds a handler to it in order to print `--info`."""
-    root = logging.getLogger()
-    level, handlers = root.level, list(root.handlers)
-    try:
-        yield
-    finally:
-        root.setLevel(level)
-        root.handlers = handlers
-
-
 def _check_flags(args: Namespace) -> None:
     if args.experimental_rerun:
         raise InputError("--experimental-rerun is not supported. Use `rltrain resume RUN`.")
@@ -126,7 +112,7 @@ def run(arguments: list[str]) -> int:
         request_from(cfg, cfg.hydra)
         _show(cfg, args.cfg, args.package, args.resolve)
     elif args.info:
-        with as_job(cfg.hydra), _keeping_root_logger():
+        with as_job(cfg.hydra):
             hydra.show_info(args.info, name, overrides)
     elif sweeping:
         from rltrain.sweeps.multirun import run_sweep
