@@ -5,9 +5,8 @@ of weights, and an allocation that fails all the same is reported in one line.
 """
 
 import math
-from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,17 +25,9 @@ BYTES_PER_LOOKAHEAD = 24
 HOST = torch.device("cpu")
 
 
-class _Allocation(NamedTuple):
-    size: float  # in bytes
-    name: str
-    remedy: str
-    on_host: bool = False
-
-
 def check_sizes(settings: RunSettings, spaces: Spaces, num_envs: int, device: torch.device) -> None:
-    algo = settings.algorithm()
-    for allocation in (*_weights(settings, algo, spaces), *_batches(settings, algo, spaces, num_envs)):
-        check_memory(allocation.size, allocation.name, allocation.remedy, HOST if allocation.on_host else device)
+    _check_weights(settings, settings.algorithm(), spaces, device)
+    _check_batches(settings, spaces, num_envs, device)
 
 
 def _input_width(spaces: Spaces) -> int:
@@ -49,7 +40,7 @@ def _hidden_layers(settings: RunSettings, algo: AlgorithmSettings) -> dict[str, 
     return {key: hidden or [] for key, hidden in (widths | {"network.hidden": settings.network.hidden}).items()}
 
 
-def _weights(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces) -> Iterator[_Allocation]:
+def _check_weights(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, device: torch.device) -> None:
     layers = _hidden_layers(settings, algo)
     critics = getattr(algo, "num_critics", 1)
     critics_key = "algo.critic_hidden" if layers.get("algo.critic_hidden") else "network.hidden"
@@ -59,25 +50,20 @@ def _weights(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces) -> 
         if weights > MAX_LAYER_WEIGHTS:
             raise InputError(f"{key}={hidden} has more than {MAX_LAYER_WEIGHTS:,} weights, the limit.")
         remedy = "Use narrower layers" + (", or lower algo.num_critics." if copies > 2 else ".")
-        yield _Allocation(copies * weights * BYTES_PER_TRAINED_WEIGHT, f"training {key}={hidden}", remedy)
+        check_memory(copies * weights * BYTES_PER_TRAINED_WEIGHT, f"training {key}={hidden}", remedy, device)
     if settings.network.is_custom:
         return
     widths = layers["network.hidden"] or [1]
     inputs = _input_width(spaces)
-    yield _Allocation(
-        inputs * widths[0] * BYTES_PER_TRAINED_WEIGHT,
-        f"a network with {inputs:,} inputs",
-        "Each category of an observation is one input: give a large number as a Box, or split it into smaller parts.",
-    )
+    remedy = "Each category of an observation is one input: give a large number as a Box, or split it into parts."
+    check_memory(inputs * widths[0] * BYTES_PER_TRAINED_WEIGHT, f"a network with {inputs:,} inputs", remedy, device)
     outputs = sum(flatdim(part.space) for part in spaces.actions[0].parts)
-    yield _Allocation(
-        outputs * widths[-1] * BYTES_PER_TRAINED_WEIGHT,
-        f"a network with {outputs:,} outputs",
-        "Split the action into smaller parts, as a MultiDiscrete does.",
-    )
+    remedy = "Split the action into smaller parts, as a MultiDiscrete does."
+    check_memory(outputs * widths[-1] * BYTES_PER_TRAINED_WEIGHT, f"a network with {outputs:,} outputs", remedy, device)
 
 
-def _batches(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, num_envs: int) -> Iterator[_Allocation]:
+def _check_batches(settings: RunSettings, spaces: Spaces, num_envs: int, device: torch.device) -> None:
+    algo = settings.algorithm()
     values: dict[str, Any] = dict(algo)
     step_bytes = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in spaces.fields.values())
     # A step stores its observation and the next one, an update's copies of both, and a few computed values.
@@ -89,17 +75,17 @@ def _batches(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, num
     per_step = stored if "buffer_size" in values else stored + forward
     rollout = algo.horizon * num_envs
     on_host = rollout * stored + algo.horizon * 2000
-    yield _Allocation(on_host, "a rollout", "Lower algo.horizon or env.num_envs.", on_host=True)
+    check_memory(on_host, "a rollout", "Lower algo.horizon or env.num_envs.", HOST)
     if not algo.is_offline:
-        yield _Allocation(rollout * per_step, "a rollout", "Lower algo.horizon, env.num_envs or network.hidden.")
+        check_memory(rollout * per_step, "a rollout", "Lower algo.horizon, env.num_envs or network.hidden.", device)
     for key, size in values.items():
         if key.endswith("batch_size") and size:
-            yield _Allocation(size * stored, "a batch", f"Lower algo.{key}.")
+            check_memory(size * stored, "a batch", f"Lower algo.{key}.", device)
             if "buffer_size" in values or algo.is_offline or key != "batch_size":  # otherwise it is at most a rollout
-                yield _Allocation(size * forward, "a batch", f"Lower algo.{key} or network.hidden.")
+                check_memory(size * forward, "a batch", f"Lower algo.{key} or network.hidden.", device)
     batch = algo.batch_size or 0
     lookahead = batch * values.get("n_step", 0) * BYTES_PER_LOOKAHEAD
-    yield _Allocation(lookahead, "a batch of n-step returns", "Lower algo.n_step.")
+    check_memory(lookahead, "a batch of n-step returns", "Lower algo.n_step.", device)
     # The quantile loss compares every quantile with every target.
     pairs = batch * (values.get("num_critics", 1) * values.get("quantiles", 0)) ** 2
-    yield _Allocation(pairs * BYTES_PER_FLOAT, "the quantile loss", "Lower algo.quantiles or algo.batch_size.")
+    check_memory(pairs * BYTES_PER_FLOAT, "the quantile loss", "Lower algo.quantiles or algo.batch_size.", device)
