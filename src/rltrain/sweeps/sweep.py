@@ -40,9 +40,8 @@ from rltrain.runtime.ranks import Ranks
 from rltrain.setup.env_setup import env_factory
 from rltrain.setup.plan import check_fit, make_plan
 from rltrain.sweeps.admission import admit_sweep
-from rltrain.sweeps.executors.launcher import HydraLauncher
+from rltrain.sweeps.executors.launcher import QUEUES, HydraLauncher, Submitter
 from rltrain.sweeps.executors.pool import Pool
-from rltrain.sweeps.executors.submitter import QUEUES, Submitter
 from rltrain.sweeps.folders import Folders, Place
 from rltrain.sweeps.jobs import Job
 from rltrain.system.imports import import_object
@@ -52,7 +51,7 @@ from rltrain.trust.approvals import approve
 
 MAX_JOBS = 10_000
 MAX_CACHED_CONFIGS = 64
-Executor = Pool | HydraLauncher | Submitter
+Executor = Pool | HydraLauncher
 
 
 class Composed(NamedTuple):
@@ -146,7 +145,7 @@ class Sweep:
             context = HydraContext(self.loader, Callbacks())
             launcher = Plugins.instance().instantiate_launcher(context, self.task, self.config)
         if queue := QUEUES.get(hydra.launcher._target_):
-            return Submitter(launcher, queue, self.root, batch_size)
+            return Submitter(launcher, self.root, batch_size, queue)
         return HydraLauncher(launcher, self.root, batch_size)
 
     def job(self, composed: Composed, varied: dict[str, str], folder: RunFolder) -> Job:

@@ -15,7 +15,7 @@ from harness import QUICK, SMALL, summary, train
 from hydra.core.plugins import Plugins
 from submitit.core.submission import process_job
 
-from rltrain.sweeps.executors import submitter
+from rltrain.sweeps.executors import launcher
 
 RUN = f"{QUICK} {SMALL['a2c']} env=sweep_envs:Signalled env.backend=sync total_steps=96"
 ON_SLURM = f"-m {RUN} run_dir=s hydra/launcher=submitit_slurm hydra.launcher.timeout_min=1"
@@ -33,7 +33,7 @@ class FakeSlurm:
         Path("submitted").touch()
         Path("queue").touch()
         monkeypatch.setenv("PATH", f"{Path('bin').resolve()}:{os.environ['PATH']}")
-        monkeypatch.setattr(submitter, "time", SimpleNamespace(monotonic=time.monotonic, sleep=self.tick))
+        monkeypatch.setattr(launcher, "time", SimpleNamespace(monotonic=time.monotonic, sleep=self.tick))
         self.states = {}
         self.events = []
 
