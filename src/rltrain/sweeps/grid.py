@@ -10,7 +10,7 @@ from rltrain.analysis.tables import HOW_FAILURES_COUNT, group_table
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.jobs import Job, describe
-from rltrain.sweeps.sweep import MAX_JOBS, Composed, Sweep, values_of
+from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
 from rltrain.system.exit_codes import PAUSED
 from rltrain.system.terminal import counted, say, show, table
 
@@ -19,30 +19,28 @@ def run_grid(sweep: Sweep) -> int:
     axes = {key: values_of(override) for key, override in sweep.swept.items()}
     if math.prod(map(len, axes.values())) > MAX_JOBS:
         raise InputError(f"this grid has more than {MAX_JOBS:,} jobs, the limit. Search it instead: search.trials=50.")
-    planned: list[tuple[Composed, dict[str, str]]] = []
+    planned: list[tuple[Job, dict[str, str]]] = []
     seen = set()
     checked = set()
     for values in itertools.product(*axes.values()):
         overrides = sweep.fixed + [f"{sweep.swept[key].get_key_element()}={value}" for key, value in zip(axes, values)]
         varied = {key: value.strip("'\"").replace("\\:", ":") for key, value in zip(axes, values)}
         try:
-            composed = sweep.compose(overrides, number=len(planned))
-            request = composed.request
-            if (setting := repr(request.settings.model_dump(exclude={"seed", "run_dir"}))) not in checked:
+            job = sweep.compose(overrides, number=len(planned))
+            if (setting := repr(job.request.settings.model_dump(exclude={"seed", "run_dir"}))) not in checked:
                 checked.add(setting)
-                sweep.check(composed)
+                sweep.check(job)
         except InputError as error:
             raise InputError(f"{describe(varied)}: {error}" if varied else str(error)) from None
-        identity = setting, request.settings.seed, composed.place.base, repr(composed.variables)
+        identity = setting, job.request.settings.seed, job.place.base, repr(job.variables)
         if identity not in seen:  # 1e-3 and 0.001 are one job
             seen.add(identity)
-            planned.append((composed, varied))
+            planned.append((job, varied))
 
-    executor = sweep.open([composed.place for composed, _ in planned], len(planned))
-    jobs = [
-        sweep.job(composed, varied, sweep.folders.claim(composed.request, varied, composed.place))
-        for composed, varied in planned
-    ]
+    executor = sweep.open([job.place for job, _ in planned], len(planned))
+    for job, varied in planned:
+        sweep.assign_folder(job, sweep.folders.claim(job.request, varied, job.place))
+    jobs = [job for job, _ in planned]
     for job in jobs:
         job.prepare_folder()
     finished = sum(job.is_finished() for job in jobs)

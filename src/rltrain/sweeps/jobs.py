@@ -8,16 +8,17 @@ from rltrain.config.stored import read_settings, write_settings
 from rltrain.resume.variables import ENV_SET, record_of
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import rows_with
+from rltrain.sweeps.folders import Place
 
 
 @dataclass
 class Job:
-    overrides: list[str]
+    overrides: list[str]  # a launcher composes the job again from these
     request: Request
-    varied: dict[str, str]  # its values of the swept keys, as the user wrote them
-    folder: RunFolder
-    name: str  # the folder's path within the sweep's
-    variables: dict[str, str] = field(default_factory=dict)  # from hydra.job.env_set
+    place: Place
+    variables: dict[str, str]  # from hydra.job.env_set
+    folder: RunFolder = field(init=False)  # this and the name are set once the sweep is open
+    name: str = field(init=False)  # the folder's path within the sweep's
 
     def prepare_folder(self) -> None:
         """Store the settings before the job starts, so that it is found again whatever happens to it."""

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
@@ -14,22 +14,13 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 from rltrain.checkpoint.store import find_start
+from rltrain.config.composer import hydra_job
 from rltrain.config.composer.hydra_internals import Callbacks
-from rltrain.config.composer.hydra_job import (
-    as_job,
-    folder_key,
-    folder_to_repeat,
-    folders_of,
-    launch_override,
-    number_job,
-    variables_of,
-)
 from rltrain.config.composer.hydra_keys import is_local
 from rltrain.config.composer.job_request import request_from
 from rltrain.config.composer.loader import Loader
 from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import parse
-from rltrain.config.request import Request
 from rltrain.config.trust import actions_to_train
 from rltrain.envs.building.description import probe_spaces
 from rltrain.errors import InputError
@@ -52,15 +43,6 @@ from rltrain.trust.approvals import approve
 MAX_JOBS = 10_000
 MAX_CACHED_CONFIGS = 64
 Executor = Pool | HydraLauncher
-
-
-class Composed(NamedTuple):
-    """A job that has no folder yet."""
-
-    overrides: list[str]  # a launcher composes the job again from these
-    request: Request
-    place: Place
-    variables: dict[str, str]
 
 
 class Sweep:
@@ -93,20 +75,21 @@ class Sweep:
             raise InputError(f"{differing[0]} is for the whole sweep, but its jobs differ in it. Run them separately.")
         return cfg
 
-    def compose(self, overrides: list[str], number: int = 0) -> Composed:
+    def compose(self, overrides: list[str], number: int = 0) -> Job:
         """Compose a job. Hydra takes a tenth of a second, so jobs that differ only in their seed share its work."""
         seeds = [line for line in overrides if re.fullmatch(r"seed=\d+", line)]
         cfg = self.load(tuple("seed=0" if line in seeds else line for line in overrides))
         if seeds:
             cfg.seed = int(seeds[-1].removeprefix("seed="))
-        number_job(cfg, number, overrides)
+        hydra_job.number_job(cfg, number, overrides)
         subdir = from_omega(cfg.hydra.sweep)["subdir"]
         is_positional = bool(re.search(r"job\.(num|id)\}|\$\{now:", str(subdir)))
-        place = Place(*folders_of(cfg), is_positional, may_be_run=folder_key(cfg.hydra) != "hydra.sweep.dir")
-        variables = variables_of(cfg.hydra)
-        return Composed([*overrides, launch_override(cfg.hydra)], request_from(cfg, cfg.hydra), place, variables)
+        may_be_run = hydra_job.folder_key(cfg.hydra) != "hydra.sweep.dir"
+        place = Place(*hydra_job.folders_of(cfg), is_positional, may_be_run)
+        variables = hydra_job.variables_of(cfg.hydra)
+        return Job([*overrides, hydra_job.launch_override(cfg.hydra)], request_from(cfg, cfg.hydra), place, variables)
 
-    def check(self, job: Composed) -> None:
+    def check(self, job: Job) -> None:
         """Refuse a job that cannot work. A user's env is not built here, where its crash would end the sweep."""
         settings = job.request.settings
         with env_override(job.variables):
@@ -141,24 +124,24 @@ class Sweep:
         if self.is_local:
             return Pool(min(self.settings.jobs, batch_size or most_jobs), self.settings.max_minutes)
         hydra.sweep.dir = escaped(str(self.root.resolve()))
-        with as_job(hydra):
+        with hydra_job.as_job(hydra):
             context = HydraContext(self.loader, Callbacks())
             launcher = Plugins.instance().instantiate_launcher(context, self.task, self.config)
         if queue := QUEUES.get(hydra.launcher._target_):
             return Submitter(launcher, self.root, batch_size, queue)
         return HydraLauncher(launcher, self.root, batch_size)
 
-    def job(self, composed: Composed, varied: dict[str, str], folder: RunFolder) -> Job:
+    def assign_folder(self, job: Job, folder: RunFolder) -> None:
+        job.folder = folder
+        job.name = os.path.relpath(folder.path, self.root)
         if not self.has_named_variables:
-            with env_override(composed.variables):
-                self.has_named_variables = name_changed_variables(composed.request.settings, folder)
-        name = os.path.relpath(folder.path, self.root)
-        return Job(composed.overrides, composed.request, varied, folder, name, composed.variables)
+            with env_override(job.variables):
+                self.has_named_variables = name_changed_variables(job.request.settings, folder)
 
     def say_how_to_continue(self) -> None:
-        folder = folder_to_repeat(self.config) if self.settings.run_dir else f"run_dir={self.root}"
+        folder = hydra_job.folder_to_repeat(self.config) if self.settings.run_dir else f"run_dir={self.root}"
         if folder and self.settings.run_dir and len(self.folders.sharers) == 1:  # all jobs have this one
-            folder = f"{folder_key(self.config.hydra)}={self.root}"
+            folder = f"{hydra_job.folder_key(self.config.hydra)}={self.root}"
         say(f"To continue, run the same command{f', with {shlex.quote(folder)}' if folder else ''}.")
 
 

@@ -143,15 +143,15 @@ class Search:
                     f"eval.every={self.spec.eval_every}",
                     f"stop_at_step={target}",
                 ]
-                composed = self.sweep.compose(overrides, trial.number * len(self.spec.seeds) + index)
-                varied = values | {"seed": seed}
+                job = self.sweep.compose(overrides, trial.number * len(self.spec.seeds) + index)
                 if planned:
                     folder = planned[index].folder
                 else:
                     name = f"trial-{trial.number:03d}_seed-{seed}"
-                    folder = self.sweep.folders.claim(composed.request, varied, composed.place, name)
-                jobs.append(self.sweep.job(composed, varied, folder))
-                jobs[-1].prepare_folder()
+                    folder = self.sweep.folders.claim(job.request, values | {"seed": seed}, job.place, name)
+                self.sweep.assign_folder(job, folder)
+                job.prepare_folder()
+                jobs.append(job)
         except InputError as error:
             self._tell(trial, "FAIL", f"failed: {error}")
             return False
