@@ -41,6 +41,18 @@ def train_job(cfg: DictConfig) -> int:
     return exit_code_of(lambda: _train(cfg, hydra_cfg))
 
 
+def _sweep(loader: Loader, first_job: DictConfig) -> int:
+    from rltrain.sweeps.grid import run_grid  # these import torch
+    from rltrain.sweeps.search.search import Search
+    from rltrain.sweeps.sweep import Sweep
+
+    sweep = Sweep(loader, train_job, first_job)
+    search = sweep.settings.search
+    if search.trials or search.space or any(override.is_interval_sweep() for override in sweep.swept.values()):
+        return Search(sweep).run()
+    return run_grid(sweep)
+
+
 def _show(cfg: DictConfig, which: str, package: str | None, resolve: bool) -> None:
     """Print the config for `--cfg`, in a form that gives the same values when it is read as an experiment."""
     values: Any = {}
@@ -115,9 +127,7 @@ def run(arguments: list[str]) -> int:
         with as_job(cfg.hydra):
             hydra.show_info(args.info, name, overrides)
     elif sweeping:
-        from rltrain.sweeps.multirun import run_sweep
-
-        return run_sweep(loader, train_job, cfg)
+        return _sweep(loader, cfg)
     else:
         return _train(cfg, cfg.hydra)
     return 0

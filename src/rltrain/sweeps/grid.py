@@ -12,10 +12,12 @@ from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.jobs import Job, describe
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep, values_of
 from rltrain.system.exit_codes import PAUSED
-from rltrain.system.terminal import counted, say, show, table
+from rltrain.system.terminal import WARNING, counted, say, show, table
 
 
 def run_grid(sweep: Sweep) -> int:
+    if unused := sorted(sweep.explicit_keys & {"search.seeds", "search.prune"}):
+        say(f"{WARNING}{unused[0]} has no effect on a grid. Sweep seed=0,1,2, or set search.trials.", "yellow")
     axes = {key: values_of(override) for key, override in sweep.swept.items()}
     if math.prod(map(len, axes.values())) > MAX_JOBS:
         raise InputError(f"this grid has more than {MAX_JOBS:,} jobs, the limit. Search it instead: search.trials=50.")

@@ -6,8 +6,7 @@ import optuna
 import pytest
 
 from rltrain.config.overrides import parse
-from rltrain.sweeps.search.sampler import next_point
-from rltrain.sweeps.search.space import Space
+from rltrain.sweeps.search.sampler import Space, next_point
 
 STATES = optuna.trial.TrialState
 optuna.logging.set_verbosity(optuna.logging.ERROR)

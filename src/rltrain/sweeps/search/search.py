@@ -15,8 +15,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.seeding import derive_env_seed
 from rltrain.sweeps.board import score_name
 from rltrain.sweeps.jobs import Job, describe
-from rltrain.sweeps.search.sampler import next_point
-from rltrain.sweeps.search.space import Point, Space
+from rltrain.sweeps.search.sampler import Point, Space, next_point
 from rltrain.sweeps.search.spec import SearchSpec
 from rltrain.sweeps.search.study import open_study
 from rltrain.sweeps.search.winner import announce_winner

@@ -16,7 +16,7 @@ from rltrain.runs.migrations.searches import upgrade_study
 from rltrain.runs.migrations.upgrade import FORMAT_VERSION
 from rltrain.sweeps.admission import admit_study, admitted_config, admitted_overrides
 from rltrain.sweeps.folders import check_distinct
-from rltrain.sweeps.search.space import ordered_values
+from rltrain.sweeps.search.sampler import ordered_values
 from rltrain.sweeps.sweep import MAX_JOBS, Sweep
 
 DEFAULT_TRIALS = 20
