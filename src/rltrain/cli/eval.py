@@ -31,7 +31,7 @@ from rltrain.evaluation.measures import MissingMeasures, episode_metrics, measur
 from rltrain.evaluation.step_cap import play_to_the_end
 from rltrain.policies.trained import Trained, open_trained
 from rltrain.progress import Progress
-from rltrain.resume.code_checksums import edited_modules
+from rltrain.resume.conditions import edited_modules
 from rltrain.resume.variables import check_job_variables, name_changed_variables
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Count, Schema, Whole

@@ -1,5 +1,6 @@
 """Edits a checkpoint that has been read, so that loading it does not undo the settings that a resume has changed."""
 
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
@@ -11,6 +12,7 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.callbacks.base import Callback
 from rltrain.callbacks.building import build_callbacks, overrides
 from rltrain.checkpoint.store import Checkpoints
+from rltrain.config.keys import ABSENT
 from rltrain.config.request import learning_differences
 from rltrain.config.resume_rules import alters_episodes, alters_steps, outdates_replay, why_fixed
 from rltrain.config.settings import RunSettings
@@ -30,6 +32,7 @@ from rltrain.state.attributes import Attributes
 from rltrain.state.merge import KeyPath, StateMerge
 from rltrain.trust.secret_state import with_secrets
 
+log = logging.getLogger("rltrain")
 # These keys give a checkpoint its structure, and are left out of a value's name in a message.
 _STRUCTURE = ("weights", "counters", "tensors", "buffers", "attributes", "values", "state", "state_dict")
 
@@ -95,6 +98,27 @@ class ChangedSettings:
             elif not self._keys(f"algo.{name}_schedule", f"algo.{_curve_key(self.new.algo, name)}"):
                 continue
             value.fill_(start)
+
+    def announce(self, algorithm: Algorithm, steps: int) -> None:
+        """Tell the user what the changed settings do at this step."""
+        total = self.new.total_steps
+        for key, (new, old) in self.found.items():
+            change = f"is added, as {new}" if old is ABSENT else f"changes from {old} to {new}"
+            line = f"{key} {'is removed' if new is ABSENT else change}."
+            name = key.removeprefix("algo.").removesuffix("_schedule").removesuffix("_final").removesuffix("_span")
+            if name in algorithm.schedules and algorithm.is_moving(name):
+                line += f" Here, the schedule gives {name}={_scheduled_values(algorithm, steps, total)[name]:.3g}."
+            log.info("%s", line)
+        for line in self.restarts.values():
+            log.info("%s", line)
+        old_total = self.config["total_steps"]
+        if old_total != total:
+            before = _scheduled_values(algorithm, steps, old_total)
+            now = _scheduled_values(algorithm, steps, total)  # last, to leave the algorithm on the new budget
+            moves = [f"{key} is {now[key]:.3g} instead of {old:.3g}" for key, old in before.items() if old != now[key]]
+            effect = f"Schedules are spread over the whole budget, so at this step {' and '.join(moves)}."
+            effect = effect if moves else "No schedule moves."
+            log.info("The budget changes from %s to %s steps. %s", f"{old_total:,}", f"{total:,}", effect)
 
     def _refuse_fixed_keys(self) -> None:
         """Refuse keys that cannot change. That also stops a checkpoint from naming code that config.yaml does not."""
@@ -249,3 +273,8 @@ def _refusal(keys: list[str], reason: str) -> InputError:
     return InputError(
         f"{' and '.join(keys)} cannot change in this run: {reason}. Leave it out, or start a new run with init_from."
     )
+
+
+def _scheduled_values(algorithm: Algorithm, steps: int, total_steps: int) -> dict[str, float]:
+    algorithm.advance(steps, total_steps)
+    return {name: value.item() for name, (value, _) in algorithm.schedules.items()}

@@ -1,16 +1,20 @@
-"""Tells the user how to go on after a run has ended. Each command can be pasted into a shell."""
+"""Tells the user why a run has ended, and how to go on. Each command can be pasted into a shell."""
 
 import itertools
 import shlex
 from typing import Any
 
+from rltrain.algorithms.base import Algorithm
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.overrides import spell
 from rltrain.config.settings import RunSettings
 from rltrain.envs.given import PREFIX
-from rltrain.errors import DivergedError
+from rltrain.errors import DivergedError, InputError, RunError
 from rltrain.runs.folder import RunFolder
+from rltrain.runtime.memory import OUT_OF_MEMORY, is_out_of_memory
 from rltrain.runtime.ranks import Ranks
+from rltrain.system.imports import own_code
+from rltrain.system.tracebacks import describe_error, last_own_line
 
 # At this learning rate, Adam is stable on nearly any task.
 SAFE_RATE = 3e-4
@@ -79,3 +83,24 @@ def _as_override(value: Any) -> str:
     """Return the value as a user would type it. A word needs no quotes."""
     is_word = isinstance(value, str) and value.isidentifier() and value.lower() not in _RESERVED
     return value if is_word else spell(value)
+
+
+def describe_failure(error: BaseException, folder: RunFolder) -> str:
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot write {error.filename or folder.path}: {error.strerror}. Free some space or fix the path."
+    return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
+
+
+def explain_to_user(error: BaseException, folder: RunFolder, algorithm: Algorithm) -> str | None:
+    """Return the message to show in place of a traceback, or None if the error should be raised as it is."""
+    kind = algorithm.settings.kind
+    is_unforeseen = isinstance(error, Exception) and not isinstance(error, InputError | RunError)
+    is_from_users_algorithm = ":" in kind and last_own_line(error, own_code(type(algorithm)))
+    if is_unforeseen and is_from_users_algorithm and not is_out_of_memory(error):
+        message = f"{kind} raised{describe_error(error)}"
+        if "require grad" in message:
+            message += "\nGradients are off outside a loss: use torch.enable_grad()."
+        return message
+    return describe_failure(error, folder) if isinstance(error, RunError | OSError) else None

@@ -16,9 +16,7 @@ from rltrain.learner.learner import Learner, first_mismatch
 from rltrain.progress import Progress
 from rltrain.resume.admission import admit_checkpoint, calls_to_repeat
 from rltrain.resume.changed_settings import ChangedSettings
-from rltrain.resume.code_checksums import code_checksums
 from rltrain.resume.conditions import Conditions
-from rltrain.resume.notices import announce_resume
 from rltrain.resume.variables import VariableRecord
 from rltrain.setup.plan import Plan
 from rltrain.spaces.serialization import spaces_from_json, spaces_to_json
@@ -36,8 +34,7 @@ class Snapshots:
         self.store = store
         self.ranks = learner.context.ranks
         self.compiler = learner.context.compiler
-        # The code is read now, since its files may be edited while the run goes on.
-        self.conditions = Conditions(plan, learner.algorithm, code_checksums(plan, hooks.callbacks.values()))
+        self.conditions = Conditions(plan, learner.algorithm, hooks.callbacks.values())
         self.variables = VariableRecord(plan.settings)
         # Opening a checkpoint builds the algorithm anew, with weights of these names and shapes.
         self.shapes = {name: torch.empty(weight.shape, device="meta") for name, weight in learner.weights().items()}
@@ -135,7 +132,10 @@ class Snapshots:
         why_inexact = "; ".join(dict.fromkeys(reason for of_rank in self.ranks.gather(reasons) for reason in of_rank))
         if why_inexact:
             progress.inexact_resumes.append({"step": progress.steps, "reason": why_inexact})
-        announce_resume(self.learner.algorithm, changes, progress.steps, why_inexact)
+            log.warning("Continuing from step %s, not bit-exact: %s.", f"{progress.steps:,}", why_inexact)
+        else:
+            log.info("Continuing from step %s.", f"{progress.steps:,}")
+        changes.announce(self.learner.algorithm, progress.steps)
         return progress
 
     def _load_learner(

@@ -29,8 +29,8 @@ from rltrain.monitoring.monitor import Monitor
 from rltrain.progress import Progress
 from rltrain.resume.admission import admit
 from rltrain.resume.changed_settings import ChangedSettings
-from rltrain.resume.code_checksums import code_identity
-from rltrain.resume.remedies import Remedies
+from rltrain.resume.conditions import code_identity
+from rltrain.resume.remedies import Remedies, describe_failure, explain_to_user
 from rltrain.resume.snapshot import Snapshots
 from rltrain.resume.variables import ENV_SET, record_of
 from rltrain.resume.warm_start import take_weights
@@ -47,7 +47,6 @@ from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
 from rltrain.system.terminal import logging_to, messages_on_screen
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
-from rltrain.training.failures import describe_failure, explain_to_user
 from rltrain.training.runner import Runner
 from rltrain.training.start import Caller, Mode, Start, settle_start
 
