@@ -17,8 +17,8 @@ from rltrain.config.composer.hydra_internals import get_args_parser
 from rltrain.config.composer.hydra_job import as_job, restore_job_number
 from rltrain.config.composer.job_request import job_values, request_from
 from rltrain.config.composer.loader import PRIMARY, Loader
-from rltrain.config.keys import ABSENT, find
-from rltrain.config.omega import escaped, from_omega, map_tree
+from rltrain.config.keys import ABSENT, find, map_tree
+from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import protect_paths
 from rltrain.config.yaml_files import to_yaml
 from rltrain.errors import InputError, suggest

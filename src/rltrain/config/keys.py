@@ -5,6 +5,7 @@ An "argument" is an entry of a section's kwargs, of a wrapper or of a callback: 
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from rltrain.errors import InputError
@@ -118,3 +119,11 @@ def identical(first: Any, second: Any) -> bool:
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(identical, first, second))
     return repr(first) == repr(second)
+
+
+def map_tree(values: Any, on_value: Callable[[Any], Any] | None, on_key: Callable[[Any], Any] | None = None) -> Any:
+    if isinstance(values, dict):
+        return {on_key(key) if on_key else key: map_tree(part, on_value, on_key) for key, part in values.items()}
+    if isinstance(values, list):
+        return [map_tree(part, on_value, on_key) for part in values]
+    return on_value(values) if on_value else values

@@ -1,14 +1,13 @@
 """Converts plain values to and from OmegaConf, which has no null key and reads `${` in text as an interpolation."""
 
 import re
-from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationKeyError, OmegaConfBaseException
 
-from rltrain.config.keys import find, lay_over
+from rltrain.config.keys import find, lay_over, map_tree
 from rltrain.config.variables import resolve_but_secrets
 from rltrain.errors import InputError
 from rltrain.trust.secrets import is_interpolation
@@ -16,14 +15,6 @@ from rltrain.trust.secrets import is_interpolation
 
 class _Key(Enum):
     NULL = "null"
-
-
-def map_tree(values: Any, on_value: Callable[[Any], Any] | None, on_key: Callable[[Any], Any] | None = None) -> Any:
-    if isinstance(values, dict):
-        return {on_key(key) if on_key else key: map_tree(part, on_value, on_key) for key, part in values.items()}
-    if isinstance(values, list):
-        return [map_tree(part, on_value, on_key) for part in values]
-    return on_value(values) if on_value else values
 
 
 def escaped(values: Any) -> Any:

@@ -14,6 +14,7 @@ from unittest.mock import patch
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rltrain.config.keys import map_tree
 from rltrain.config.omegaconf_internals import resolvers
 from rltrain.errors import InputError
 from rltrain.trust.secrets import MARK, leaves
@@ -37,7 +38,7 @@ def resolve_but_secrets(config: Any) -> Any:
             if not (needed := calls.variables(str(error))):
                 raise
         if not needed:
-            return calls.as_interpolations(values)
+            return map_tree(values, calls.as_interpolation)
         public |= needed
 
 
@@ -128,9 +129,5 @@ class _DeferredCalls:
         pattern = rf"(\\*)(\$\{{|{self.placeholder.pattern})"
         return re.sub(pattern, lambda match: match[1] * 2 + self.interpolations.get(match[2], "\\${"), text)
 
-    def as_interpolations(self, values: Any) -> Any:
-        if isinstance(values, dict):
-            return {key: self.as_interpolations(part) for key, part in values.items()}
-        if isinstance(values, list):
-            return [self.as_interpolations(part) for part in values]
-        return self._expand(values) if isinstance(values, str) and (self.stem in values or MARK in values) else values
+    def as_interpolation(self, value: Any) -> Any:
+        return self._expand(value) if isinstance(value, str) and (self.stem in value or MARK in value) else value

@@ -8,7 +8,7 @@ import yaml
 from yaml.constructor import ConstructorError
 from yaml.reader import Reader, ReaderError
 
-from rltrain.config.omega import map_tree
+from rltrain.config.keys import map_tree
 from rltrain.config.omegaconf_internals import get_yaml_loader
 from rltrain.errors import InputError
 

@@ -23,7 +23,7 @@ from rltrain.learner.build import build_algorithm
 from rltrain.learner.learner import first_mismatch
 from rltrain.optim.optimizer import parameters_in
 from rltrain.resume.admission import admit_checkpoint
-from rltrain.resume.variables import replaced_secrets, stand_ins
+from rltrain.resume.variables import has_env_state, replaced_secrets, stand_ins
 from rltrain.runs.folder import RunFolder
 from rltrain.setup.env_setup import env_factory
 from rltrain.setup.plan import Plan
@@ -57,7 +57,7 @@ class ChangedSettings:
     def compare_envs(self) -> None:
         """Construct every copy of the env under both settings. Call it before the run's own copies take their ports."""
         tree = Checkpoints(self.folder.checkpoints).peek() if self.env_keys else None
-        if tree is None or not _has_env_state(tree):
+        if tree is None or not has_env_state(tree):
             return
         admit_checkpoint(tree, self.new, self.folder.path)
         old = self._old_settings(self.env_keys)
@@ -78,7 +78,7 @@ class ChangedSettings:
         for name, callback in callbacks.items():
             if name in self.config["callbacks"] and (keys := self._keys(f"callbacks.{name}")):
                 self._edit_callback(tree, keys, name, callback, algorithm)
-        if self.env_keys and _has_env_state(tree):
+        if self.env_keys and has_env_state(tree):
             self._edit_envs(tree)
         if self.outdates_replay:
             tree["learner"]["replay"] = None
@@ -241,11 +241,6 @@ class ChangedSettings:
         with closing(source), closing(source.build(plan.num_envs)) as envs:
             envs.reset(0)
             return [env["state_at_seed"] for env in envs.save()]
-
-
-def _has_env_state(tree: dict[str, Any]) -> bool:
-    envs = [env for rank in tree["ranks"] for env in rank["collector"]["envs"]]
-    return any("state_dict" in layer for env in envs for layer in env.get("state", {}).values())
 
 
 def _rates(algorithm: Algorithm) -> dict[str, Tensor]:

@@ -124,9 +124,13 @@ def _has_saved_state(key: str, tree: dict[str, Any]) -> bool:
         has_arrays = any(isinstance(leaf, Tensor | np.ndarray) for entry in entries for leaf in leaves(entry["state"]))
         return "state_dict" in state or has_arrays or not all(entry["is_constant"] for entry in entries)
     if section in ("env", "wrappers"):
-        layers = [layer for env in rank["collector"]["envs"] for layer in env.get("state", {}).values()]
-        return any("state_dict" in layer for layer in layers)
+        return has_env_state(tree)
     return section == "network"
+
+
+def has_env_state(tree: dict[str, Any]) -> bool:
+    envs = [env for rank in tree["ranks"] for env in rank["collector"]["envs"]]
+    return any("state_dict" in layer for env in envs for layer in env.get("state", {}).values())
 
 
 def replaced_secrets(changes: dict[str, tuple[Any, Any]]) -> dict[str, str]:

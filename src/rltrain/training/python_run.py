@@ -43,14 +43,13 @@ def train(
 def caller_with(callback: Any, callbacks: Any) -> Caller:
     callbacks = [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks]
     if isinstance(callback, Callback | type):
-        callbacks.insert(0, callback)
-        return Caller("python", callbacks=callbacks)
+        return Caller("python", callbacks=[callback, *callbacks])
     if callback is None:
         return Caller("python", callbacks=callbacks)
-    if isinstance(callback, list | tuple):
-        raise InputError("callback= takes one. Give several as callbacks=[...].")
     if not callable(callback):
-        raise InputError(f"callback= takes a Callback or a function of a row, but got {callback!r:.60}.")
+        raise InputError(
+            f"callback= takes a Callback or a function, not {callback!r:.60}. For several, use callbacks=."
+        )
     return Caller("python", callbacks=callbacks, observers=[RowFunction(callback)])
 
 

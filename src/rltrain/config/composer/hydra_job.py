@@ -20,7 +20,8 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.composer.sources import GIVEN_GROUP
-from rltrain.config.omega import escaped, from_omega, map_tree, to_omega
+from rltrain.config.keys import map_tree
+from rltrain.config.omega import escaped, from_omega, to_omega
 from rltrain.config.overrides import spell
 from rltrain.config.request import PER_LAUNCH
 from rltrain.config.variables import WITH_ARGUMENTS, argument_mappings

@@ -43,11 +43,6 @@ def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> 
 
 def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     """Check a composed config, and return it as a request."""
-    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read the variables of `env_set`
-        return _request_from(cfg, hydra_cfg)
-
-
-def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     typed = dict(hydra_cfg.runtime.choices[TYPED_ENTRY])
     values = job_values(cfg, hydra_cfg)
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
@@ -55,7 +50,8 @@ def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     written = from_omega(hydra_cfg.job.env_set).items()
     env_set = {str(name): str(text) for name, text in written if name not in hydra_cfg.job.env_copy}
     try:
-        settings = _within_budget(_checked(values, keys), keys)
+        with as_job(hydra_cfg):  # a user's algorithm may read the variables of `env_set`
+            settings = _within_budget(_checked(values, keys), keys)
         return Request(settings, keys, automatic, env_set=env_set, stack_name=hydra_cfg.runtime.choices.get("wrappers"))
     except InputError as error:
         files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]

@@ -11,7 +11,8 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 
 from rltrain.config.composer.hydra_internals import ConfigRepository, FileConfigSource
-from rltrain.config.omega import escaped, map_tree, to_omega
+from rltrain.config.keys import map_tree
+from rltrain.config.omega import escaped, to_omega
 from rltrain.config.trust import actions_to_repeat, additions_to
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import InputError
