@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 
 from rltrain.config.keys import holds_arguments, identical
 from rltrain.config.omega import escaped
-from rltrain.config.secret_names import by_name
+from rltrain.config.variables import by_name
 from rltrain.config.yaml_files import check_size, too_large
 from rltrain.errors import InputError
 

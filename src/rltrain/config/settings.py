@@ -8,8 +8,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from rltrain.config.automatic import AUTOMATIC_KEYS, with_values
 from rltrain.config.keys import assign, flatten, lay_over
-from rltrain.config.secret_names import name_secrets
-from rltrain.config.variables import ordinary_values
+from rltrain.config.variables import name_secrets, ordinary_values
 from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrappers.stack import check_stack
 from rltrain.errors import suggest

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.config.request import Request
-from rltrain.config.secret_names import arguments_in, is_bare_secret
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import peek_settings, read_settings
 from rltrain.config.trust import actions_to_train, is_plain, links_out_of
+from rltrain.config.variables import arguments_in, is_bare_secret
 from rltrain.errors import InputError
 from rltrain.resume.continuation import replaces_failed_start
 from rltrain.resume.variables import check_job_variables, name_changed_variables

@@ -17,8 +17,8 @@ import numpy as np
 from torch import Tensor
 
 from rltrain.config.keys import ABSENT
-from rltrain.config.secret_names import arguments_in, is_secret_name
 from rltrain.config.settings import RunSettings
+from rltrain.config.variables import arguments_in, is_secret_name
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.trust.approvals import private_key

@@ -17,7 +17,7 @@ _BUILD_INTERPOLATION_MAP = defaults_list._create_interpolation_map
 _NO_PRESET = "preset=none"
 
 
-def defaults_tree(config_name: str, overrides: list[Override], repository: IConfigRepository) -> tuple[Any, Any]:
+def build(config_name: str, overrides: list[Override], repository: IConfigRepository) -> tuple[Any, Any]:
     """Return Hydra's defaults list, and the preset that the files choose. That may be a name with no file."""
     check_choices({override.key_or_group: override.value() for override in overrides})
     try:
@@ -25,7 +25,7 @@ def defaults_tree(config_name: str, overrides: list[Override], repository: IConf
     except MissingConfigException as error:
         if not (missing := error.missing_cfg_file or "").startswith("preset/") or overrides[-1:] == parse([_NO_PRESET]):
             raise
-        tree, _ = defaults_tree(config_name, [*overrides, *parse([_NO_PRESET])], repository)
+        tree, _ = build(config_name, [*overrides, *parse([_NO_PRESET])], repository)
         return tree, missing.removeprefix("preset/")
     check_choices(tree.overrides.override_choices)
     return tree, tree.overrides.known_choices.get("preset")
@@ -46,8 +46,8 @@ def may_choose_preset(path: str, repository: IConfigRepository) -> bool:
 def interpolating_only_where_asked() -> AbstractContextManager[Any]:
     """Save Hydra the time of building a config for interpolations, for each defaults list that has none."""
 
-    def build(overrides: Any, entries: list[Any], self_added: bool) -> Any:
+    def build_map(overrides: Any, entries: list[Any], self_added: bool) -> Any:
         is_needed = any(entry.is_interpolation() for entry in entries)
         return _BUILD_INTERPOLATION_MAP(overrides, entries, self_added) if is_needed else None
 
-    return patch.object(defaults_list, "_create_interpolation_map", build)
+    return patch.object(defaults_list, "_create_interpolation_map", build_map)

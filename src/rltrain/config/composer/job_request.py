@@ -12,9 +12,9 @@ from rltrain.config.defaults import add_algorithm_defaults, add_run_defaults
 from rltrain.config.keys import lookup
 from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.request import Request, is_left_open
-from rltrain.config.secret_names import name_secrets
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import read_settings
+from rltrain.config.variables import name_secrets
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 

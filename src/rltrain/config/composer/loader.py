@@ -23,12 +23,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.config.composer.defaults_tree import (
-    defaults_tree,
-    interpolating_only_where_asked,
-    may_choose_preset,
-    stands_alone,
-)
+from rltrain.config.composer import defaults_tree, hydra_job, hydra_keys, key_overrides
 from rltrain.config.composer.group_choices import CommandedChoices
 from rltrain.config.composer.hydra_internals import (
     CachingConfigRepository,
@@ -36,25 +31,10 @@ from rltrain.config.composer.hydra_internals import (
     IConfigRepository,
     create_config_search_path,
 )
-from rltrain.config.composer.hydra_job import (
-    LAUNCHED_KEY,
-    choose_folder,
-    number_job,
-    prepare_launched_job,
-    was_launched,
-)
-from rltrain.config.composer.hydra_keys import (
-    OTHER_SWEEPERS,
-    check_keys,
-    check_override,
-    check_single_run,
-    keys_in,
-)
 from rltrain.config.composer.job_request import AUTOMATIC_ENTRY, KIND_ENTRY, TYPED_ENTRY
-from rltrain.config.composer.key_overrides import env_kwargs, keys_set_by, set_keys, sets_key
+from rltrain.config.composer.key_overrides import keys_set_by, sets_key, sets_params
 from rltrain.config.composer.presets import find_preset, is_namesake, stays_in_folder
 from rltrain.config.composer.sources import BASE_GROUP, CONF, GROUPS, SHIPPED, NamedSource, Repository, shipped_names
-from rltrain.config.composer.sweeper_params import params_as_overrides, set_params, sets_params
 from rltrain.config.defaults import add_algorithm_defaults
 from rltrain.config.keys import flatten
 from rltrain.config.omega import escaped, from_omega
@@ -123,7 +103,7 @@ class Loader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         """Compose a run's config. For a sweep, compose that of its first job, with `hydra.mode` set to MULTIRUN."""
-        with self._plain_errors(), interpolating_only_where_asked():
+        with self._plain_errors(), defaults_tree.interpolating_only_where_asked():
             parsed = [with_secrets_by_name(override) for override in parse(overrides, self)]
             if run_mode == RunMode.MULTIRUN:
                 parsed += parse(["hydra.mode=MULTIRUN"])
@@ -131,7 +111,7 @@ class Loader(ConfigLoaderImpl):
             swept = [override.input_line for override in parsed if override.is_sweep_override()]
             if swept and cfg.hydra.mode != RunMode.MULTIRUN:
                 raise InputError(f"{swept[0]} gives several values. Add -m to sweep, or write a list as [a,b].")
-            if run_mode == RunMode.MULTIRUN and (params := params_as_overrides(cfg, parsed, self)):
+            if run_mode == RunMode.MULTIRUN and (params := key_overrides.params_as_overrides(cfg, parsed, self)):
                 parsed = params + parsed
                 cfg = self._compose_first_job(config_name or PRIMARY, parsed)
             cfg.hydra.overrides.task = [override.input_line for override in parsed if not override.is_hydra_override()]
@@ -146,7 +126,7 @@ class Loader(ConfigLoaderImpl):
     def load_job(self, config_name: str | None, overrides: list[str], run_mode: RunMode = RunMode.RUN) -> DictConfig:
         """Compose a single run, or a sweep's first job, with its number and its folder filled in."""
         cfg = self.load_configuration(config_name, overrides, run_mode)
-        number_job(cfg, 0, list(map(first_of_sweep, parse(from_omega(cfg.hydra.overrides.task), self))))
+        hydra_job.number_job(cfg, 0, list(map(first_of_sweep, parse(from_omega(cfg.hydra.overrides.task), self))))
         return cfg
 
     def compute_defaults_list(self, config_name: str | None, overrides: list[str], run_mode: RunMode) -> Any:
@@ -156,21 +136,22 @@ class Loader(ConfigLoaderImpl):
 
     def _compose_first_job(self, config_name: str, overrides: list[Override]) -> DictConfig:
         for override in overrides:
-            check_override(override)
+            hydra_keys.check_override(override)
         self._extend_search_path(config_name, overrides)  # first, since `glob` lists the folders that this adds
         overrides = parse(list(map(first_of_sweep, overrides)))
         cfg = self._compose(config_name, overrides)
         on_command_line = {key for key in keys_set_by(overrides) if key == "run_dir" or key.startswith("hydra")}
-        keys = {key for key in self.state.hydra_keys | on_command_line if not key.startswith(("run_dir", LAUNCHED_KEY))}
-        check_keys(cfg.hydra, keys)
+        unchecked = "run_dir", hydra_job.LAUNCHED_KEY
+        keys = {key for key in self.state.hydra_keys | on_command_line if not key.startswith(unchecked)}
+        hydra_keys.check_keys(cfg.hydra, keys)
         if cfg.hydra.mode != RunMode.MULTIRUN:
-            check_single_run(cfg.hydra, on_command_line)
+            hydra_keys.check_single_run(cfg.hydra, on_command_line)
         if "hydra.job.name" not in keys:
             cfg.hydra.job.name = "rltrain"
         in_files = {key for key, file in self.state.explicit_keys.items() if file}
-        choose_folder(cfg, self.state.hydra_keys | in_files, on_command_line)
-        if was_launched(cfg.hydra):
-            prepare_launched_job(cfg.hydra)
+        hydra_job.choose_folder(cfg, self.state.hydra_keys | in_files, on_command_line)
+        if hydra_job.was_launched(cfg.hydra):
+            hydra_job.prepare_launched_job(cfg.hydra)
         cfg.hydra.job.chdir = False
         cfg.hydra.output_subdir = None
         cfg.hydra.job_logging = cfg.hydra.hydra_logging = _NO_LOGGING
@@ -201,15 +182,15 @@ class Loader(ConfigLoaderImpl):
         config_name, lines = self._overrides_for_hydra(config_name, overrides)
         # The preset depends on the algorithm and the env, so a first pass composes only the files that can name those.
         repository = CachingConfigRepository(self.repository)
-        tree, preset_in_files = defaults_tree(config_name, parse(lines), repository)
-        parts = [part for part in tree.defaults if may_choose_preset(part.config_path or "", repository)]
+        tree, preset_in_files = defaults_tree.build(config_name, parse(lines), repository)
+        parts = [part for part in tree.defaults if defaults_tree.may_choose_preset(part.config_path or "", repository)]
         draft = self._compose_config_from_defaults_list(parts, repository)
 
         env = {key: commanded.get(f"env.{key}", OmegaConf.select(draft, f"env.{key}")) for key in _ENV_LABELS}
         entry = catalog.find(str(env["id"]))
         name: Any = env["name"] or entry.name
         family: Any = env["family"] or entry.family
-        self.state.family_stack = catalog.default_stack(entry, family, env_kwargs(draft, overrides))
+        self.state.family_stack = catalog.default_stack(entry, family, key_overrides.env_kwargs(draft, overrides))
         asked = str(commanded.get("preset", preset_in_files) or "none")
         asked = asked.lower() if asked.lower() in shipped_names("preset") else asked
         algo = str(OmegaConf.select(draft, "algo.name"))
@@ -227,8 +208,8 @@ class Loader(ConfigLoaderImpl):
         self.state.choices = CommandedChoices(commanded)
         cfg = self._compose_files(config_name, lines)
         for override in filter(sets_params, overrides):
-            set_params(cfg, override)
-        set_keys(cfg, overrides, self.add_algorithm_defaults)
+            key_overrides.set_params(cfg, override)
+        key_overrides.set_keys(cfg, overrides, self.add_algorithm_defaults)
         with open_dict(cfg):
             # The preset is named for this algorithm, even an ancestor's, so that moving its file changes no run.
             cfg.preset = asked if asked == "none" else re.sub("^[^/]*/", lambda _: f"{algo}/", preset)
@@ -244,7 +225,7 @@ class Loader(ConfigLoaderImpl):
         lines = [self._spell_for_hydra(each) for each in overrides if not (sets_key(each) or sets_params(each))]
         primary = self.repository.load_config(config_name)
         assert primary is not None
-        if primary.provider != SHIPPED and stands_alone(primary):
+        if primary.provider != SHIPPED and defaults_tree.stands_alone(primary):
             # Such a file, as a run's config.yaml is, goes on top of the defaults and under any experiment.
             config_name = PRIMARY
             lines.insert(0, f"+{BASE_GROUP}={NamedSource.encode(primary.path)}")
@@ -327,7 +308,7 @@ class Loader(ConfigLoaderImpl):
             default.config_path = family_stack
         result = copy.copy(super()._load_single_config(default, repo))
         if result.provider not in ("hydra", SHIPPED):
-            self.state.hydra_keys |= keys_in(from_omega(result.config))
+            self.state.hydra_keys |= hydra_keys.keys_in(from_omega(result.config))
         if path.startswith("hydra/"):
             return result
         if (cached := repo.load_config(path)) and result.config is cached.config:  # merging would change it
@@ -361,7 +342,7 @@ class Loader(ConfigLoaderImpl):
             name = NamedSource.decode(name)
             hint = suggest(name, self.repository.get_group_options(group))
             if group == "hydra/sweeper":
-                hint = OTHER_SWEEPERS
+                hint = hydra_keys.OTHER_SWEEPERS
             elif group == "experiment":
                 hint = "Give the YAML file's path, or a name in ./experiment, ./conf/experiment or --config-dir."
             elif group == "hydra/launcher" and name.startswith("submitit"):
