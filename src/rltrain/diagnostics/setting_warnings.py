@@ -6,7 +6,7 @@ import math
 import torch
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.callbacks.building import mentions
+from rltrain.callbacks.hooks import mentions
 from rltrain.setup.plan import Plan
 
 log = logging.getLogger("rltrain")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.callbacks.base import Callback
-from rltrain.callbacks.building import build_callbacks, overrides
+from rltrain.callbacks.hooks import build_callbacks, overrides
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.keys import ABSENT
 from rltrain.config.request import learning_differences

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rltrain.callbacks.base import Callback
-from rltrain.callbacks.building import build_callbacks
-from rltrain.callbacks.hooks import Hooks
+from rltrain.callbacks.hooks import Hooks, build_callbacks
 from rltrain.callbacks.run import Run
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.collection.collector import Collector

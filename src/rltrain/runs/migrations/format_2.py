@@ -124,3 +124,16 @@ def convert_idle_steps(checkpoint: dict[str, Any], chunks: Any) -> None:
         columns = chunks.get(chunk[2])
         del columns["next_alive"]
         chunk[2] = chunks.put({"valid" if name == "alive" else name: column for name, column in columns.items()})
+
+
+def add_absent_entries(checkpoint: dict[str, Any]) -> None:
+    """Add empty records of the user's callbacks, attributes, code and dataset."""
+    checkpoint.setdefault("attributes", None)
+    checkpoint.setdefault("data", None)
+    if checkpoint.get("code") is None:
+        checkpoint["code"] = {}
+        checkpoint["env_caveats"] = ["the release that saved it recorded too little to tell that the env is as it was"]
+    for rank in checkpoint.get("ranks", []):
+        rank.setdefault(
+            "callbacks", {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False, "set_by": {}}
+        )

@@ -14,7 +14,6 @@ import yaml
 
 from rltrain.errors import InputError
 from rltrain.runs.migrations import format_2
-from rltrain.runs.migrations.absent_entries import add_absent_entries
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -103,7 +102,7 @@ def to_format_3(stored: Stored) -> None:
         if stored.resuming:
             format_2.convert_training_state(stored.checkpoint)
             format_2.convert_idle_steps(stored.checkpoint, stored.resuming.chunks)
-        add_absent_entries(stored.checkpoint)
+        format_2.add_absent_entries(stored.checkpoint)
 
 
 STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2, 3: to_format_3}
