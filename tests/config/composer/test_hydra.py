@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 from dataclasses import fields, is_dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -205,9 +206,9 @@ def test_a_primary_config_with_a_search_path_and_an_experiment(flag, defaults, c
     assert job["algo"]["name"] == ("a2c" if "a2c" in defaults else "ppo")
 
 
-def test_cfg_and_info_show_what_would_run(cli, monkeypatch, caplog):
+def test_cfg_and_info_show_what_would_run(cli, monkeypatch, request):
     monkeypatch.setattr(logging.root, "handlers", [])  # Hydra adds one to print --info
-    caplog.set_level(logging.root.level)  # which restores the level afterwards
+    request.addfinalizer(partial(logging.root.setLevel, logging.root.level))
     write({"my files/a.yaml": "env: Hopper\nhydra: {mode: MULTIRUN, sweeper: {params: {seed: '5,6'}}}"})
     line = shlex.quote("+experiment=my files/a.yaml")
     assert shown(cli, f"{line} hydra.sweep.dir=out/${{env.name}}")["run_dir"] == "out/Hopper"
