@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Iterable
 
 from rich import progress as bars
@@ -18,6 +17,7 @@ from rltrain.system.terminal import console, duration, score
 log = logging.getLogger("rltrain")
 
 SECONDS_BETWEEN_LINES = 30
+SECONDS_OF_SPEED = 300  # the speed is a mean over this time
 
 
 def announce(
@@ -80,32 +80,27 @@ def final_result(progress: Progress, reward_per_step: float | None) -> str:
 
 
 class Display:
-    def __init__(self, total_steps: int, metric: str) -> None:
+    def __init__(self, steps: int, total_steps: int, metric: str) -> None:
         self.metric = metric
         self.total_steps = total_steps
         self.last_line = time.monotonic()
-        self.recent: deque[tuple[float, int]] = deque(maxlen=40)
-        self.has_begun = False
         self.episode_return: float | None = None
         self.reward_per_step: float | None = None
         columns = bars.BarColumn(bar_width=None), bars.TextColumn("{task.description}", markup=False)
-        disabled = not console.is_terminal
-        self.bar = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=disabled)
-        self.task = self.bar.add_task("starting", total=total_steps)
-        if not disabled:
-            self.bar.start()
+        self.bar = bars.Progress(
+            *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+        )
+        self.bar.speed_estimate_period = SECONDS_OF_SPEED
+        self.task = self.bar.add_task("starting", total=total_steps, completed=steps)
+        self.bar.start()
 
     def close(self) -> None:
         if not self.bar.disable:
             self.bar.stop()
 
     def progress(self, steps: int) -> None:
-        now = time.monotonic()
-        if self.has_begun:  # the first update includes compiling, so it would distort the time left
-            self.recent.append((now, steps))
-        self.has_begun = True
         self.bar.update(self.task, completed=steps, description=self._status(steps))
-        if self.bar.disable and now - self.last_line > SECONDS_BETWEEN_LINES:
+        if self.bar.disable and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
             self._line(self._status(steps))
 
     def evaluated(self, steps: int, row: dict[str, float], deterministic: bool) -> None:
@@ -136,13 +131,9 @@ class Display:
         if self.episode_return is None and self.reward_per_step is not None:  # no episode has ended yet
             text = f"{self._count(steps)}  reward {score(self.reward_per_step)} a step"
         if (left := self.seconds_left(steps)) is not None:
-            text += f"  {self._rate():,.0f} steps/s  {duration(left)} left"
+            text += f"  {self.bar.tasks[0].speed:,.0f} steps/s  {duration(left)} left"
         return text
 
-    def _rate(self) -> float:
-        if len(self.recent) < 2:
-            return 0.0
-        return (self.recent[-1][1] - self.recent[0][1]) / (self.recent[-1][0] - self.recent[0][0])
-
     def seconds_left(self, steps: int) -> float | None:
-        return max(0, self.total_steps - steps) / rate if (rate := self._rate()) > 0 else None
+        """Estimate the time left. The bar's speed counts from the end of the first update, which includes compiling."""
+        return max(0, self.total_steps - steps) / speed if (speed := self.bar.tasks[0].speed) else None

@@ -8,7 +8,7 @@ text, and its numbers also go into a second column.
 from typing import Annotated, Any, get_args, get_origin
 
 from rltrain.config.keys import flatten
-from rltrain.config.settings import RunSettings
+from rltrain.config.settings import SECTIONS, RunSettings
 from rltrain.envs.wrappers.stack import BUILT_IN
 from rltrain.schema import Schema
 
@@ -18,10 +18,7 @@ _SETTLED = {"env.num_envs", "network.layer_norm"}
 
 
 def hyperparameters(settings: RunSettings) -> dict[str, str | float]:
-    schemas: dict[str, type[Schema]] = {"": RunSettings, "algo": type(settings.algorithm())}
-    schemas |= {"env": type(settings.env), "network": type(settings.network)}
-    if settings.network.memory:
-        schemas["network.memory"] = type(settings.network.memory)
+    schemas = SECTIONS | {"algo": type(settings.algorithm())}
     schemas |= {f"wrappers.{name}": schema for name, (schema, _) in BUILT_IN.items()}
     columns: dict[str, str | float] = {}
     for key, value in flatten(settings.model_dump(include=_SHOWN)).items():

@@ -51,7 +51,7 @@ class Monitor:
         if settings.eval.episodes:
             self.scorer = stack.enter_context(closing(Scorer(plan, algorithm, folder, self.missing)))
         self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, hyperparameters(settings))))
-        self.display = stack.enter_context(closing(Display(settings.total_steps, settings.eval.metric)))
+        self.display = stack.enter_context(closing(Display(progress.steps, settings.total_steps, settings.eval.metric)))
         self.health = Health(settings, plan.spaces)
         # A resumed run first reads its earlier rows silently, so that it then warns as an uninterrupted run would.
         for row in read_rows(folder.metrics_file):
