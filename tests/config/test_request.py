@@ -7,7 +7,7 @@ from harness import summary, train
 
 from rltrain.config.compose import compose
 from rltrain.config.composer import sources
-from rltrain.config.request import requested_changes
+from rltrain.resume.continuation import requested_changes
 
 
 def test_continuing_uses_the_stored_config_not_todays_preset(cli):

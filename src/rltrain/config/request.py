@@ -1,12 +1,12 @@
-"""A run as the user asked for it, and how that compares with a run that is already stored."""
+"""A run as the user asked for it, and the differences between two configs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from rltrain.config.automatic import AUTOMATIC_KEYS
-from rltrain.config.changes import as_json, earlier_configs
-from rltrain.config.keys import ABSENT, find, flatten, holds_arguments, identical, is_argument, lookup
+from rltrain.config.changes import as_json
+from rltrain.config.keys import find, flatten, holds_arguments, identical, is_argument, lookup
 from rltrain.config.settings import RunSettings
 from rltrain.trust.secrets import revealed, variables_in
 
@@ -67,21 +67,6 @@ class Request:
         return keys - {"wrappers"} if summary.get("wrapper_stack") == self.stack else keys
 
 
-def describe_differences(changes: dict[str, tuple[Any, Any]], most: int = 5) -> str:
-    """Name the first few changes that alter what is learned, for a refusal."""
-    parts = [part for key, values in changes.items() if not may_change(key) for part in _narrowed(key, *values)]
-    texts = [f"{key} is {old!s:.60} in this run, not {new!s:.60}" for key, new, old in parts[:most]]
-    return "; ".join(texts) + (f"; and {len(parts) - most} more differ" if len(parts) > most else "")
-
-
-def _narrowed(key: str, new: Any, old: Any) -> list[tuple[str, Any, Any]]:
-    """Return the innermost keys at which two values differ, each with both of its values."""
-    if not (isinstance(new, dict) and isinstance(old, dict)):
-        return [] if identical(new, old) else [(key, new, old)]
-    entries = [(f"{key}.{name}", new.get(name, ABSENT), old.get(name, ABSENT)) for name in old | new]
-    return [part for entry in entries for part in _narrowed(*entry)]
-
-
 def may_change(key: str) -> bool:
     return any(key == allowed or (allowed.endswith(".") and key.startswith(allowed)) for allowed in MAY_CHANGE)
 
@@ -126,34 +111,3 @@ def learning_differences(new: dict[str, Any], old: dict[str, Any]) -> dict[str, 
     flat = [*flatten(new).items(), *flatten(old).items()]
     keys = {key for key, value in flat if not may_change(key) and (value != {} or is_argument(key))}
     return changes | differences(keys, new, old)
-
-
-def requested_changes(stored: RunSettings, request: Request, summary: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Return the keys that the request would change, each with the new value and the stored one.
-
-    A training command may still give the values from before the changes that resumes have made, as a requeued job does.
-    """
-    asked = request.settings.model_dump()
-    changes = differences(request.keys_to_compare(summary) - request.automatic, asked, stored.model_dump())
-    for key, (value, _) in list(changes.items()):
-        settles_anew = request.allows_changes and key.startswith("algo.")
-        if is_left_open(key, value) and not settles_anew:
-            del changes[key]
-    record = [] if request.allows_changes else summary.get("changes", [])
-    for config in earlier_configs(as_json(stored.model_dump()), record):
-        differing = differences(changes, as_json(asked), config)
-        changes = {key: values for key, values in changes.items() if key in differing or may_change(key)}
-    return changes
-
-
-def continue_with(stored: RunSettings, request: Request, changed_keys: Iterable[str]) -> RunSettings:
-    """Return the stored settings with the request's values of these keys. Today's presets play no part."""
-    asked = request.settings.model_dump()
-    return stored.changed({key: lookup(asked, key) for key in (*changed_keys, *PER_LAUNCH)})
-
-
-def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
-    if summary.get("status") != "finished":
-        return False
-    score = summary["score"] if summary["metric"] == settings.eval.metric else None
-    return settings.is_solved(summary["eval_return"], score) or summary["steps"] >= settings.total_steps

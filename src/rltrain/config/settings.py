@@ -4,7 +4,7 @@ import re
 import shlex
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from rltrain.config.automatic import AUTOMATIC_KEYS, with_values
 from rltrain.config.keys import assign, flatten, lay_over
@@ -25,6 +25,10 @@ MAX_EPISODES = 1_000_000
 TRAINING_SCORE = "episode/score"
 
 Kind = Literal["auto", "vector", "image", "grid"]
+Trackers = Annotated[
+    list[Literal["wandb", "mlflow"]], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])
+]
+Stack = Annotated[dict[str, Any], AfterValidator(check_stack)]
 
 
 class EnvSettings(Schema):
@@ -119,12 +123,7 @@ class LogSettings(Schema):
         "The keys of the env's info to log for each episode. "
         "[KEY] logs the last value, and {KEY: REDUCTION} the last, sum, mean, max or min.",
     )
-    trackers: list[Literal["wandb", "mlflow"]] = key([], "Where logs go besides TensorBoard: wandb, mlflow or both.")
-
-    @field_validator("trackers", mode="before")
-    @classmethod
-    def _one_or_several(cls, trackers: Any) -> Any:
-        return [trackers] if isinstance(trackers, str) else trackers or []
+    trackers: Trackers = key([], "Where logs go besides TensorBoard: wandb, mlflow or both.")
 
     @field_validator("info", mode="before")
     @classmethod
@@ -183,17 +182,12 @@ class RunSettings(Schema):
     algo: dict[str, Any]
     env: EnvSettings
     network: NetworkSettings
-    wrappers: dict[str, Any] = key({}, "The wrapper stack, innermost first. wrappers= chooses a whole stack.")
+    wrappers: Stack = key({}, "The wrapper stack, innermost first. wrappers= chooses a whole stack.")
     callbacks: dict[str, Any] = key({}, "Your callbacks, each as NAME: {_target_: module:Class} with its arguments.")
     eval: EvalSettings
     checkpoint: CheckpointSettings
     log: LogSettings
     search: SearchSettings
-
-    @field_validator("wrappers")
-    @classmethod
-    def _check_wrappers(cls, stack: dict[str, Any]) -> dict[str, Any]:
-        return check_stack(stack)
 
     @field_validator("callbacks")
     @classmethod

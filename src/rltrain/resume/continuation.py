@@ -1,20 +1,14 @@
 """Decides what a request means for the run that is already in its folder."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 from rltrain.checkpoint.archive import read_plain_entry
 from rltrain.checkpoint.store import Checkpoints
-from rltrain.config.changes import describe_changes
-from rltrain.config.request import (
-    PER_LAUNCH,
-    Request,
-    continue_with,
-    describe_differences,
-    has_finished,
-    may_change,
-    requested_changes,
-)
+from rltrain.config.changes import as_json, describe_changes, earlier_configs
+from rltrain.config.keys import ABSENT, identical, lookup
+from rltrain.config.request import PER_LAUNCH, Request, differences, is_left_open, may_change
 from rltrain.config.resume_rules import alters_steps, is_behind, outdates_replay, why_fixed
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import read_settings
@@ -45,7 +39,7 @@ def settings_to_continue(
         overrides = {key: new for key, (new, _) in changes.items() if key not in PER_LAUNCH}
         remedy = "add allow_changes=True" if is_python else f"run: {resume_command(folder, ranks, overrides)}"
         raise InputError(
-            f"{describe_differences(changes)}. Training again does not change the settings of a run. "
+            f"{_describe_differences(changes)}. Training again does not change the settings of a run. "
             f"For a new run, choose another run_dir. To change this one, {remedy}"
         )
     settings = continue_with(stored, request, changes)
@@ -129,3 +123,49 @@ def _suited_to_checkpoint(
     if stored.checkpoint.replay and (late := [key for key in changed if is_behind(key, stored, settings, steps)]):
         raise InputError(f"this run is at step {steps:,}, past {late[0]}, which would have no effect. Leave it out.")
     return settings
+
+
+def requested_changes(stored: RunSettings, request: Request, summary: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Return the keys that the request would change, each with the new value and the stored one.
+
+    A training command may still give the values from before the changes that resumes have made, as a requeued job does.
+    """
+    asked = request.settings.model_dump()
+    changes = differences(request.keys_to_compare(summary) - request.automatic, asked, stored.model_dump())
+    for key, (value, _) in list(changes.items()):
+        settles_anew = request.allows_changes and key.startswith("algo.")
+        if is_left_open(key, value) and not settles_anew:
+            del changes[key]
+    record = [] if request.allows_changes else summary.get("changes", [])
+    for config in earlier_configs(as_json(stored.model_dump()), record):
+        differing = differences(changes, as_json(asked), config)
+        changes = {key: values for key, values in changes.items() if key in differing or may_change(key)}
+    return changes
+
+
+def continue_with(stored: RunSettings, request: Request, changed_keys: Iterable[str]) -> RunSettings:
+    """Return the stored settings with the request's values of these keys. Today's presets play no part."""
+    asked = request.settings.model_dump()
+    return stored.changed({key: lookup(asked, key) for key in (*changed_keys, *PER_LAUNCH)})
+
+
+def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
+    if summary.get("status") != "finished":
+        return False
+    score = summary["score"] if summary["metric"] == settings.eval.metric else None
+    return settings.is_solved(summary["eval_return"], score) or summary["steps"] >= settings.total_steps
+
+
+def _describe_differences(changes: dict[str, tuple[Any, Any]], most: int = 5) -> str:
+    """Name the first few changes that alter what is learned, for a refusal."""
+    parts = [part for key, values in changes.items() if not may_change(key) for part in _narrowed(key, *values)]
+    texts = [f"{key} is {old!s:.60} in this run, not {new!s:.60}" for key, new, old in parts[:most]]
+    return "; ".join(texts) + (f"; and {len(parts) - most} more differ" if len(parts) > most else "")
+
+
+def _narrowed(key: str, new: Any, old: Any) -> list[tuple[str, Any, Any]]:
+    """Return the innermost keys at which two values differ, each with both of its values."""
+    if not (isinstance(new, dict) and isinstance(old, dict)):
+        return [] if identical(new, old) else [(key, new, old)]
+    entries = [(f"{key}.{name}", new.get(name, ABSENT), old.get(name, ABSENT)) for name in old | new]
+    return [part for entry in entries for part in _narrowed(*entry)]

@@ -3,8 +3,9 @@
 import shlex
 from dataclasses import dataclass, field
 
-from rltrain.config.request import Request, continue_with, has_finished, may_change
+from rltrain.config.request import Request, may_change
 from rltrain.config.stored import read_settings, write_settings
+from rltrain.resume.continuation import continue_with, has_finished
 from rltrain.resume.variables import ENV_SET, record_of
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import rows_with
