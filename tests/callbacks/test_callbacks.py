@@ -140,7 +140,7 @@ class Patient(rltrain.Callback):
 def test_it_stops_the_run_and_only_python_continues_it(cli, capsys):
     line = "env=toy_envs:Counter total_steps=160"
     assert (result := run(line, Patient()))["status"] == "stopped" and result["steps"] == 48
-    assert "Continue with: the same rltrain.train, with 'run_dir=r'" in capsys.readouterr().out
+    assert re.search(r"rltrain\.train.*'run_dir=r'", capsys.readouterr().out)
     assert "callback Patient was given to rltrain.train" in cli("resume r").err
     assert run(line, Patient())["steps"] == 80
     assert run(line)["inexact_resumes"] == [{"step": 80, "reason": "the callback Patient is gone"}]

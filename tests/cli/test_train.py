@@ -9,7 +9,7 @@ from rltrain.config.composer.sources import shipped_names
 
 
 def test_hydras_flags(cli):
-    assert "gamma: 0.97" in cli("env=HalfCheetah --cfg job").out
+    assert {"seed: 0", "  gamma: 0.97", "  reseed_every: 2000"} <= set(cli("env=HalfCheetah --cfg job").out.split("\n"))
     assert "--shell-completion" in cli("--hydra-help").out
     assert "complete -o" in cli("-sc install=bash").out
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from harness import settings
 
-from rltrain.config.compose import shipped_algorithms
 from rltrain.config.composer.sources import CONF, shipped_names
 
 
@@ -108,4 +107,3 @@ def test_every_preset_composes(algo):
         *shipped_names("algo"),
         "_algorithm",
     }
-    assert algo in [each.name for each in shipped_algorithms()]

@@ -93,10 +93,6 @@ def test_a_key_that_was_removed_is_refused_and_does_not_take_its_default(name):
         settings(f"~{name}")
 
 
-def test_cfg_shows_the_defaults(cli):
-    assert {"seed: 0", "  epochs: 10", "  reseed_every: 2000"} <= set(cli("--cfg job").out.splitlines())
-
-
 def test_a_users_class_changes_a_default_and_a_preset_wins_over_it():
     Path("users_defaults.py").write_text(USERS_CODE)
     algo = settings("algo.kind=users_defaults:MyPPO preset=plain").algo

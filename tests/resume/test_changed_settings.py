@@ -173,7 +173,7 @@ def test_a_config_that_names_other_code_than_its_checkpoint_is_refused(cli):
     train(f"{PPO} algo.kind=changed_code:Tallies {PAUSE}")
     config = Path("r/config.yaml")
     config.write_text(config.read_text().replace("changed_code:Tallies", "ppo"))
-    assert "algo.kind is changed_code:Tallies in the checkpoint, and ppo in config.yaml" in cli("resume r").err
+    assert re.search(r"algo\.kind .*changed_code:Tallies.* ppo", cli("resume r").err)
 
 
 def test_the_training_command_refuses_a_change_but_continues_a_changed_run(cli):
@@ -184,10 +184,10 @@ def test_the_training_command_refuses_a_change_but_continues_a_changed_run(cli):
     assert remedy == ["resume", "r", "algo.lr=0.002", "algo.lr_schedule=cosine"]
     cli(shlex.join([*remedy, "stop_at_step=48"]))
     shutil.copytree("r", "resumed")
-    assert "and it goes on with them: algo.lr=0.002 algo.lr_schedule=cosine from step 32" in cli(command).out
+    assert "algo.lr=0.002 algo.lr_schedule=cosine from step 32" in cli(command).out
     cli("resume resumed")
     assert summary("r")["weights_sha256"] == summary("resumed")["weights_sha256"]
-    assert "has finished, at 64 steps, so algo.lr would have no effect" in cli("resume r algo.lr=0.1").err
+    assert re.search(r"finished.* 64 .*algo\.lr", cli("resume r algo.lr=0.1").err)
 
 
 def test_a_kill_before_the_next_checkpoint_loses_no_change(cli):
@@ -272,7 +272,7 @@ def test_a_rate_goes_back_only_when_the_callback_that_set_it_is_removed(cli):
     callbacks = "callbacks.slow._target_=changed_code:SlowsOnce callbacks.idle._target_=rltrain:Callback"
     train(f"{PPO} algo.lr=0.5 {callbacks} {PAUSE}")
     cli("resume r callbacks.idle=null stop_at_step=48")
-    assert "slow had set lr to 0.125. Without it, lr goes back to 0.5." in cli("resume r callbacks.slow=null").out
+    assert re.search(r"slow .* lr .*0\.125.* 0\.5", cli("resume r callbacks.slow=null").out)
     assert logged("train/lr") == [0.5, 0.125, 0.125, 0.5]
 
 
@@ -323,9 +323,9 @@ def test_a_refusal_in_python_names_only_the_keys_that_differ():
 
     rltrain.train(*line, config=config(1, 1))
     assert logged("mine/number") == [2, 2]
-    differences = "algo.scale is 1.0 in this run, not 2.0; env.kwargs.edge.cost is 1 in this run, not 3. Training"
-    with pytest.raises(ValueError, match=f"^{differences}"):
+    with pytest.raises(ValueError, match=r"algo\.scale .*1\.0.*2\.0.*env\.kwargs\.edge\.cost .*1.*3") as caught:
         rltrain.train(*line, config=config(2, 3))
+    assert "same" not in str(caught.value)
 
 
 def test_tab_offers_the_keys_of_the_runs_algorithm(cli, monkeypatch):

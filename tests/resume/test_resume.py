@@ -90,7 +90,9 @@ def test_an_inexact_continuation_says_so_in_one_line(line, change, reason, cli, 
 def test_the_remedy_for_a_damaged_replay_costs_the_buffer_once(cli):
     train(f"{SMALL['dqn']} env=CartPole preset=plain total_steps=120 stop_at_step=40 run_dir=r")
     shutil.rmtree("r/checkpoints/replay")
-    remedy = cli("resume r").err.partition("again: rltrain ")[2]
+    refusal = cli("resume r")
+    remedy = refusal.err.partition("again: rltrain ")[2]
+    assert refusal.code == 2
     assert "fills again" in cli(f"{remedy} stop_at_step=80").out
     assert "Continuing from step 80." in cli("resume r").out
     assert [each["step"] for each in summary("r")["inexact_resumes"]] == [40]

@@ -1,7 +1,6 @@
 """Whatever goes wrong, the training so far is kept, and the command that is printed works."""
 
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -117,14 +116,6 @@ def test_a_finished_run_whose_last_checkpoint_is_cut_short_gets_it_back(cli):
     os.truncate("r/checkpoints/step_0000000064.safetensors", 100)
     assert "Continuing from step 32." in cli("resume r").out
     assert summary("r")["weights_sha256"] == whole["weights_sha256"]
-
-
-def test_a_lost_replay_can_be_filled_again(cli):
-    train(f"{REPLAY} total_steps=96 stop_at_step=64 run_dir=r")
-    shutil.rmtree("r/checkpoints/replay")
-    refused = cli("resume r")
-    result = cli(printed_command(refused.err))
-    assert (refused.code, result.code) == (2, 0) and "from step 64, not bit-exact: the replay" in result.out
 
 
 @pytest.mark.parametrize("num_envs", [1, 2])
