@@ -39,7 +39,7 @@ def test_an_off_policy_algorithm_needs_only_its_base_and_its_yaml():
     Path("algo/plain.yaml").write_text("defaults: [_off_policy, _self_]\nname: plain\nkind: own_code:PlainQ\nlr: 0.02")
     line = "algo=plain env=toy_envs:Recall env.kwargs.length=1 algo.warmup_steps=50 algo.batch_size=16 total_steps=250"
     assert train(f"{line} eval.episodes=20")["eval_return"] == 1
-    with pytest.raises(ValueError, match="PlainQ has no memory"):
+    with pytest.raises(ValueError, match="PlainQ is not recurrent"):
         train(f"{line} network=gru")
 
 
@@ -87,9 +87,9 @@ def test_a_resume_is_eager_wherever_the_unbroken_run_is(kind, stop):
     ("line", "message"),
     [
         ("algo=own_code:Aux", "algo=ppo algo.kind=own_code:Aux"),
-        ("algo.kind=own_code:Tilts", "is no algorithm"),
-        ("algo=sac env=Pendulum algo.kind=own_code:Aux", "Aux builds on PPO"),
-        ("algo.kind=own_code:Warms algo.aux_coef=1", "goes in a settings class"),
+        ("algo.kind=own_code:Tilts", "is not an algorithm"),
+        ("algo=sac env=Pendulum algo.kind=own_code:Aux", "builds on PPO"),
+        ("algo.kind=own_code:Warms algo.aux_coef=1", "in a settings class"),
         ("algo.kind=own_code:Aux algo.aux_cof=1", "Did you mean aux_coef?"),
         ("algo.kind=own_code:Aux algo.aux_coef=much", "algo.aux_coef='much' is not allowed"),
         ("algo.kind=own_code:Loose", "as an nn.Parameter"),
