@@ -111,7 +111,7 @@ class ChangedSettings:
             log.info("%s", line)
         for line in self.restarts.values():
             log.info("%s", line)
-        old_total = self.config["total_steps"]
+        old_total: Any = self.config["total_steps"]
         if old_total != total:
             before = _scheduled_values(algorithm, steps, old_total)
             now = _scheduled_values(algorithm, steps, total)  # last, to leave the algorithm on the new budget

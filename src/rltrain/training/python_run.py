@@ -43,7 +43,8 @@ def train(
 def caller_with(callback: Any, callbacks: Any) -> Caller:
     callbacks = [*callbacks] if isinstance(callbacks, list | tuple) else [callbacks]
     if isinstance(callback, Callback | type):
-        return Caller("python", callbacks=[callback, *callbacks])
+        callbacks.insert(0, callback)
+        return Caller("python", callbacks=callbacks)
     if callback is None:
         return Caller("python", callbacks=callbacks)
     if not callable(callback):
