@@ -121,6 +121,7 @@ def test_a_switch_that_is_off_changes_nothing_and_its_keys_are_named_as_unused(c
     [
         ("algo=sac algo.gail=true", "algo.demonstrations"),
         ("algo=bc algo.gail=true", "needs an env"),
+        (f"algo=td7 env=Pendulum algo.policy_checkpoints=true {GAIL}", "algo.policy_checkpoints"),
         ("algo=sac algo.sil=true", "on-policy"),
         ("algo=gail algo.gail=true", "already"),
         (f"algo=sil {GAIL}", "self-imitation"),
@@ -159,3 +160,23 @@ def test_help_lists_the_extensions_that_an_algorithm_can_take(cli):
         return {"algo.gail", "algo.sil"} & set(cli(f"algo={name} --help").out.split())
 
     assert [switches(name) for name in ("ppo", "sac", "bc")] == [{"algo.gail", "algo.sil"}, {"algo.gail"}, set()]
+
+
+def test_a_reward_transform_trains_on_replay_without_regard_to_priorities_and_not_on_idle_steps():
+    line = "algo=dqn preset=plain env=gymnasium:make_vec env.kwargs.id=CartPole-v1 env.num_envs=2 algo.horizon=100"
+    parts = Parts(f"{line} algo.prioritized=true")
+    replay = parts.algorithm.replay
+    replay.add(rollout := parts.collect())
+    replay.update_priorities(torch.tensor([0]), torch.tensor([1e9]))
+    steps = replay.uniform_steps(4000, parts.algorithm.random)
+    assert len(steps.observation["observation"].flatten(0, 2).unique(dim=0)) == 200
+    assert steps.valid.float().mean().item() == approx(rollout.valid.float().mean().item(), abs=0.015)
+    assert rollout.valid.float().mean() < 0.98
+
+
+def test_a_presets_atoms_give_way_to_those_that_gails_reward_needs():
+    show_cartpole()
+    line = f"algo=rainbow env=CartPole {GAIL} algo.warmup_steps=32 algo.horizon=32 network.hidden=[8] algo.atoms=5"
+    parts = Parts(line)
+    parts.iterate(4)
+    assert parts.algorithm.settings.value_max > 200 > parts.algorithm.atoms.abs().max()

@@ -59,7 +59,9 @@ class GAILKeys(ExtensionKeys):
         "With null, it is constant, or adapts with lr if lr_schedule=adaptive.",
     )
     discriminator_lr_final: NonNegative | None = final_key("discriminator_lr", None, needs="discriminator_lr_schedule")
-    discriminator_updates: Count = key(10, "The discriminator's gradient steps for each rollout.")
+    discriminator_updates: Count = key(
+        10, "The discriminator's gradient steps for each rollout, or with replay for every 128 updates."
+    )
     discriminator_batch_size: Count = key(64, "The discriminator's batch has this many steps from each side.")
     gradient_penalty_coef: NonNegative = key(
         0.0, "The weight of a penalty on the discriminator's squared gradient at the expert's steps."
@@ -79,6 +81,8 @@ class GAILKeys(ExtensionKeys):
         self.require_demonstrations(self.demonstrations)
         if self.needs_goals():
             raise InputError("algo.her relabels the env's rewards, which GAIL replaces. Leave one of them out.")
+        if getattr(self, "policy_checkpoints", False):
+            raise InputError("TD7 judges checkpoints by the env's reward, so set algo.policy_checkpoints=false.")
         super().check(spaces, network, num_envs)
 
 

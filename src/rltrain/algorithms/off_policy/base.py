@@ -235,8 +235,7 @@ class OffPolicy(Algorithm):
         count = max(1, settings.batch_size // sequences.length) if sequences else settings.batch_size
         for number in self.due_updates(rollout):
             if self.extensions.reward_transforms and number % UPDATES_PER_REWARD_FIT == 0:
-                indices, _ = replay.sample(STEPS_PER_REWARD_FIT, self.random, self.beta)
-                self.extensions.train_reward_transforms(replay.storage.gather(indices[None]))
+                self.extensions.train_reward_transforms(replay.uniform_steps(STEPS_PER_REWARD_FIT, self.random))
             indices, weight = replay.sample(count, self.random, self.beta)
             batch = self.extensions.transform_batch(self.gather(indices, weight))
             error = self.learn(batch, number)

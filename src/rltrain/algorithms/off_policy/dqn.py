@@ -71,7 +71,13 @@ class DQNSettings(EpsilonGreedyKeys, OffPolicySettings):
         unused = super().unused_keys()
         if self.categorical:
             unused["loss"] = "categorical is on"
+        if self.changes_reward:
+            unused |= dict.fromkeys(("value_min", "value_max"), "the atoms are fitted to the reward that is learned")
         return unused
+
+    def atom_bounds(self) -> tuple[float | None, float | None]:
+        """Return the ends of the atoms, with None for one to fit. A preset's ends suit only the env's own reward."""
+        return (None, None) if self.changes_reward else (self.value_min, self.value_max)
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
         warnings = super().warnings(total_steps, network, num_envs)
@@ -104,7 +110,7 @@ class DQN(OffPolicy):
     def __init__(self, settings: DQNSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.num_actions = self.spaces.action_shape[1]
-        self.fits_atoms = settings.categorical and None in (settings.value_min, settings.value_max)
+        self.fits_atoms = settings.categorical and None in settings.atom_bounds()
         if self.fits_atoms:
             self.register_buffer("atoms", torch.linspace(-1, 1, settings.atoms))
             self.register_buffer("return_range", torch.zeros(2))
@@ -179,8 +185,9 @@ class DQN(OffPolicy):
         if not self.extensions.reward_transforms:
             self.widen_return_range(*return_range(self.replay.storage, settings.gamma))
         low, high = ATOM_MARGIN * self.normalize_reward(self.return_range)
-        low = low if settings.value_min is None else low.new_tensor(settings.value_min)
-        high = high if settings.value_max is None else high.new_tensor(settings.value_max)
+        fixed_low, fixed_high = settings.atom_bounds()
+        low = low if fixed_low is None else low.new_tensor(fixed_low)
+        high = high if fixed_high is None else high.new_tensor(fixed_high)
         fitted = low + (high - low) * torch.linspace(0, 1, settings.atoms, device=low.device)
         self.atoms.copy_(torch.where(low < high, fitted, self.atoms))
 

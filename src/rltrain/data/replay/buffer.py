@@ -9,9 +9,10 @@ from rltrain.data.replay.priorities import Priorities
 from rltrain.data.replay.ring import Chunks, Columns
 from rltrain.data.replay.samplers import uniform_indices
 from rltrain.data.replay.storage import Storage
-from rltrain.data.rollout import Rollout
+from rltrain.data.rollout import Rollout, Steps
 from rltrain.maths.trees import Tensors, copy_into
 from rltrain.runtime.randomness import Random
+from rltrain.runtime.transfers import send
 
 
 class ReplayBuffer:
@@ -66,6 +67,14 @@ class ReplayBuffer:
             return uniform_indices(self.storage, count, random), torch.ones(count, device=device)
         indices = self.priorities.tree.sample(random.uniform(count, device=self.storage.device))
         return indices, self.priorities.importance_weights(indices, beta, device)
+
+    def uniform_steps(self, count: int, random: Random) -> Steps:
+        """Draw steps [1, count, agents, ...] with no regard to their priorities. An idle one is not valid."""
+        indices = uniform_indices(self.storage, count, random)[None]
+        steps = self.storage.gather(indices)
+        if self.priorities is None or not self.has_idle_steps:
+            return steps
+        return steps._replace(valid=send(self.priorities.tree[indices][..., None] > 0, self.storage.learning_device))
 
     def update_priorities(self, indices: Tensor, error: Tensor) -> None:
         if self.priorities and self.is_prioritized:

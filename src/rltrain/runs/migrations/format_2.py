@@ -124,3 +124,13 @@ def convert_idle_steps(checkpoint: dict[str, Any], chunks: Any) -> None:
         columns = chunks.get(chunk[2])
         del columns["next_alive"]
         chunk[2] = chunks.put({"valid" if name == "alive" else name: column for name, column in columns.items()})
+
+
+def drop_oversampling(config: dict[str, Any], checkpoint: dict[str, Any] | None) -> None:
+    """Remove SIL's `imitation_oversample`, and the checksum of the settings that included it."""
+    algo = config.get("algo")
+    if not isinstance(algo, dict) or algo.pop("imitation_oversample", None) is None:
+        return
+    if attributes := (checkpoint or {}).get("attributes"):
+        checksums = attributes["checksums"]
+        attributes["checksums"] = {name: checksums[name] for name in checksums if not name.endswith(".settings")}

@@ -95,8 +95,7 @@ def to_format_2(stored: Stored) -> None:
 def to_format_3(stored: Stored) -> None:
     """Make a normaliser's variance floor part of its state, and add the new fields of a checkpoint."""
     format_2.escape_variables(stored.config)
-    if isinstance(algo := stored.config.get("algo"), dict):
-        algo.pop("imitation_oversample", None)  # SIL never draws more samples than it has stored
+    format_2.drop_oversampling(stored.config, stored.checkpoint)
     format_2.convert_normalizers(stored.config, stored.checkpoint)
     if stored.checkpoint:
         format_2.convert_policy(stored.checkpoint)
