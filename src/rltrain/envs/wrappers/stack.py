@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from rltrain.envs.building.constructors import call_with_index
 from rltrain.envs.wrappers import built_in
@@ -14,85 +14,54 @@ from rltrain.system.imports import import_object
 from rltrain.system.tracebacks import describe_error
 
 PHASES = ("train", "eval")
-MAX_FRAMES = 10_000
-MAX_SIDE = 4096
 
 Stack = dict[str, dict[str, Any]]
 
-
-class _StickyActionsOptions(Schema):
-    """Repeats the previous action with some probability."""
-
-    probability: Fraction | None = None
+_Frames = Annotated[Count, Field(le=10_000)]
+_Noops = Annotated[Whole, Field(le=10_000)]
+_Side = Annotated[Count, Field(le=4096)]
 
 
-class _NoopStartOptions(Schema):
-    """Begins each episode with a random number of no-ops (action 0)."""
-
-    max_noops: Annotated[Whole, Field(le=MAX_FRAMES)] = 30
-
-
-class _FrameSkipOptions(Schema):
-    """Repeats each action, and sums the rewards."""
-
-    frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
-    max_pool: bool = False
+def _entry(wrapper: Any, description: str, **options: Any) -> tuple[type[Schema], Any]:
+    """Return the schema of a built-in entry's options, and its wrapper. Each option is a type and a default."""
+    return create_model("Options", __base__=Schema, __doc__=description, **options), wrapper
 
 
-class _GreyResizeOptions(Schema):
-    """Converts an image to greyscale, and resizes it to `size` × `size`."""
-
-    size: Annotated[Count, Field(le=MAX_SIDE)] = 84
-
-
-class _ClipRewardOptions(Schema):
-    """Clips rewards to ± `limit`."""
-
-    limit: Positive = 1.0
-
-
-class _FrameStackOptions(Schema):
-    """Stacks the latest `frames` observations."""
-
-    frames: Annotated[Count, Field(le=MAX_FRAMES)] = 4
-
-
-class _FireResetOptions(Schema):
-    """Presses FIRE after a reset and after a lost life."""
-
-
-class _LifeLossOptions(Schema):
-    """Ends the episode for the learner when a life is lost, without resetting the game."""
-
-
-class _LastRewardOptions(Schema):
-    """Adds the previous reward to the observation, as the key `last_reward`."""
-
-
-class _NormalizeObservationOptions(Schema):
-    """Standardises observations other than images, with a scale that keeps those seen in training within ± `clip`."""
-
-    clip: Positive = 10.0
-
-
-class _NormalizeRewardOptions(_NormalizeObservationOptions):
-    """Divides rewards by the discounted return's standard deviation, or by more to keep rewards within ± `clip`."""
-
-
-# Each entry's options and wrapper. The normalisers have no wrapper: they run on the device, and are saved with the
-# policy.
-BUILT_IN: dict[str, tuple[type[Schema], Any]] = {
-    "sticky_actions": (_StickyActionsOptions, built_in.sticky_actions),
-    "noop_start": (_NoopStartOptions, built_in.NoopStart),
-    "frame_skip": (_FrameSkipOptions, built_in.FrameSkip),
-    "grey_resize": (_GreyResizeOptions, built_in.GreyResize),
-    "fire_reset": (_FireResetOptions, built_in.FireReset),
-    "life_loss": (_LifeLossOptions, built_in.LifeLoss),
-    "clip_reward": (_ClipRewardOptions, built_in.clip_reward),
-    "frame_stack": (_FrameStackOptions, built_in.frame_stack),
-    "last_reward": (_LastRewardOptions, built_in.LastReward),
-    "normalize_observation": (_NormalizeObservationOptions, None),
-    "normalize_reward": (_NormalizeRewardOptions, None),
+# The normalisers have no wrapper: they run on the device, and are saved with the policy.
+BUILT_IN = {
+    "sticky_actions": _entry(
+        built_in.sticky_actions,
+        "Repeats the previous action with some probability.",
+        probability=(Fraction | None, None),
+    ),
+    "noop_start": _entry(
+        built_in.NoopStart, "Begins each episode with a random number of no-ops (action 0).", max_noops=(_Noops, 30)
+    ),
+    "frame_skip": _entry(
+        built_in.FrameSkip, "Repeats each action, and sums the rewards.", frames=(_Frames, 4), max_pool=(bool, False)
+    ),
+    "grey_resize": _entry(
+        built_in.GreyResize, "Converts an image to greyscale, and resizes it to `size` × `size`.", size=(_Side, 84)
+    ),
+    "fire_reset": _entry(built_in.FireReset, "Presses FIRE after a reset and after a lost life."),
+    "life_loss": _entry(
+        built_in.LifeLoss, "Ends the episode for the learner when a life is lost, without resetting the game."
+    ),
+    "clip_reward": _entry(built_in.clip_reward, "Clips rewards to ± `limit`.", limit=(Positive, 1.0)),
+    "frame_stack": _entry(built_in.frame_stack, "Stacks the latest `frames` observations.", frames=(_Frames, 4)),
+    "last_reward": _entry(
+        built_in.LastReward, "Adds the previous reward to the observation, as the key `last_reward`."
+    ),
+    "normalize_observation": _entry(
+        None,
+        "Standardises observations other than images, with a scale that keeps those seen in training within ± `clip`.",
+        clip=(Positive, 10.0),
+    ),
+    "normalize_reward": _entry(
+        None,
+        "Divides rewards by the discounted return's standard deviation, or by more to keep rewards within ± `clip`.",
+        clip=(Positive, 10.0),
+    ),
 }
 
 
