@@ -4,8 +4,7 @@ import math
 
 import pytest
 import torch
-from torch import distributions as reference
-from torch import tensor
+from torch import distributions as reference, tensor
 from torch.testing import assert_close
 
 from rltrain.maths.distributions import Categorical, Gaussian, Joint, TanhGaussian, gaussians

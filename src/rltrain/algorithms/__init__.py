@@ -8,66 +8,30 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings
-    from rltrain.algorithms.off_policy.crossq import CrossQ, CrossQSettings
-    from rltrain.algorithms.off_policy.dqn import DQN, DQNSettings
-    from rltrain.algorithms.off_policy.qmix import QMIX, QMIXSettings
-    from rltrain.algorithms.off_policy.qrdqn import QRDQN, QRDQNSettings
-    from rltrain.algorithms.off_policy.sac import SAC, SACSettings
-    from rltrain.algorithms.off_policy.td3 import TD3, TD3Settings
-    from rltrain.algorithms.off_policy.td7 import TD7, TD7Settings
-    from rltrain.algorithms.off_policy.tqc import TQC, TQCSettings
-    from rltrain.algorithms.off_policy.vdn import VDN, VDNSettings
-    from rltrain.algorithms.offline.bc import BC, BCSettings
-    from rltrain.algorithms.offline.iql import IQL, IQLSettings
-    from rltrain.algorithms.on_policy.a2c import A2C, A2CSettings
-    from rltrain.algorithms.on_policy.base import OnPolicy, OnPolicySettings
-    from rltrain.algorithms.on_policy.gail import GAIL, GAILSettings
-    from rltrain.algorithms.on_policy.ppo import PPO, PPOSettings
-    from rltrain.algorithms.on_policy.pqn import PQN, PQNSettings
-    from rltrain.algorithms.on_policy.seac import SEAC, SEACSettings
-    from rltrain.algorithms.on_policy.sil import SIL, SILSettings
+    from rltrain.algorithms.off_policy.base import OffPolicy as OffPolicy, OffPolicySettings as OffPolicySettings
+    from rltrain.algorithms.off_policy.crossq import CrossQ as CrossQ, CrossQSettings as CrossQSettings
+    from rltrain.algorithms.off_policy.dqn import DQN as DQN, DQNSettings as DQNSettings
+    from rltrain.algorithms.off_policy.qmix import QMIX as QMIX, QMIXSettings as QMIXSettings
+    from rltrain.algorithms.off_policy.qrdqn import QRDQN as QRDQN, QRDQNSettings as QRDQNSettings
+    from rltrain.algorithms.off_policy.sac import SAC as SAC, SACSettings as SACSettings
+    from rltrain.algorithms.off_policy.td3 import TD3 as TD3, TD3Settings as TD3Settings
+    from rltrain.algorithms.off_policy.td7 import TD7 as TD7, TD7Settings as TD7Settings
+    from rltrain.algorithms.off_policy.tqc import TQC as TQC, TQCSettings as TQCSettings
+    from rltrain.algorithms.off_policy.vdn import VDN as VDN, VDNSettings as VDNSettings
+    from rltrain.algorithms.offline.bc import BC as BC, BCSettings as BCSettings
+    from rltrain.algorithms.offline.iql import IQL as IQL, IQLSettings as IQLSettings
+    from rltrain.algorithms.on_policy.a2c import A2C as A2C, A2CSettings as A2CSettings
+    from rltrain.algorithms.on_policy.base import OnPolicy as OnPolicy, OnPolicySettings as OnPolicySettings
+    from rltrain.algorithms.on_policy.gail import GAIL as GAIL, GAILSettings as GAILSettings
+    from rltrain.algorithms.on_policy.ppo import PPO as PPO, PPOSettings as PPOSettings
+    from rltrain.algorithms.on_policy.pqn import PQN as PQN, PQNSettings as PQNSettings
+    from rltrain.algorithms.on_policy.seac import SEAC as SEAC, SEACSettings as SEACSettings
+    from rltrain.algorithms.on_policy.sil import SIL as SIL, SILSettings as SILSettings
 
-__all__ = [
-    "A2C",
-    "BC",
-    "DQN",
-    "GAIL",
-    "IQL",
-    "PPO",
-    "PQN",
-    "QMIX",
-    "QRDQN",
-    "SAC",
-    "SEAC",
-    "SIL",
-    "TD3",
-    "TD7",
-    "TQC",
-    "VDN",
-    "A2CSettings",
-    "BCSettings",
-    "CrossQ",
-    "CrossQSettings",
-    "DQNSettings",
-    "GAILSettings",
-    "IQLSettings",
-    "OffPolicy",
-    "OffPolicySettings",
-    "OnPolicy",
-    "OnPolicySettings",
-    "PPOSettings",
-    "PQNSettings",
-    "QMIXSettings",
-    "QRDQNSettings",
-    "SACSettings",
-    "SEACSettings",
-    "SILSettings",
-    "TD3Settings",
-    "TD7Settings",
-    "TQCSettings",
-    "VDNSettings",
-]
+_ON_POLICY = ("OnPolicy", "A2C", "GAIL", "PPO", "PQN", "SEAC", "SIL")
+_OFF_POLICY = ("OffPolicy", "CrossQ", "DQN", "QMIX", "QRDQN", "SAC", "TD3", "TD7", "TQC", "VDN")
+_OFFLINE = ("BC", "IQL")
+__all__ = [name + suffix for name in (*_ON_POLICY, *_OFF_POLICY, *_OFFLINE) for suffix in ("", "Settings")]
 
 FAMILIES = ("on_policy", "off_policy", "offline")
 _BASES = {"OnPolicy": "on_policy.base", "OffPolicy": "off_policy.base"}
