@@ -51,7 +51,11 @@ class AlgorithmSettings(Schema):
     )
 
     takes: ClassVar[str]  # the envs that it fits, in words
+    takes_any_spaces: ClassVar[bool] = False  # otherwise it takes one agent, with the actions that the next two allow
+    takes_box: ClassVar[bool] = False
+    takes_discrete: ClassVar[bool] = False
     default_num_envs: ClassVar[int]
+    width_after_cnn: ClassVar[int | None] = 512  # with None, a CNN is followed by the same layers as any other encoder
     default_layer_norm: ClassVar[bool] = False
     data_parallel: ClassVar[bool] = False
     has_critic_keys: ClassVar[bool] = True  # whether a network beside the acting one reads the observation
@@ -107,7 +111,11 @@ class AlgorithmSettings(Schema):
 
     def incompatibility(self, spaces: Spaces) -> str | None:
         """Return why the algorithm cannot learn in these spaces, or None if it can."""
-        return None
+        if self.takes_any_spaces:
+            return None
+        if spaces.num_agents > 1:
+            return "it takes one agent"
+        return action_incompatibility(spaces, self.takes_box, self.takes_discrete)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         """Raise an InputError if the values do not suit this env and network."""
@@ -122,7 +130,7 @@ class AlgorithmSettings(Schema):
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         """Return the values that `network.hidden` and `network.activation` take when they are null."""
-        raise NotImplementedError
+        return [self.width_after_cnn] if has_cnn and self.width_after_cnn else [256, 256], "relu"
 
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
         """Estimate how many gradient steps a run takes, which decides `compile=auto`."""

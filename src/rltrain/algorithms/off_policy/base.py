@@ -12,7 +12,6 @@ from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.settings import (
     AlgorithmSettings,
-    action_incompatibility,
     final_key,
     schedule_key,
     sequence_batch_warnings,
@@ -64,8 +63,7 @@ class OffPolicySettings(AlgorithmSettings):
 
     default_num_envs = 1
     learns_from_replay = True
-    takes_box: ClassVar[bool] = False
-    takes_discrete: ClassVar[bool] = False
+    width_after_cnn: ClassVar[int | None] = None
     replays_sequences: ClassVar[bool] = True
 
     def env_requests(self) -> dict[str, Any]:
@@ -73,11 +71,6 @@ class OffPolicySettings(AlgorithmSettings):
 
     def needs_goals(self) -> bool:
         return self.her
-
-    def incompatibility(self, spaces: Spaces) -> str | None:
-        if spaces.num_agents > 1:
-            return "it takes one agent"
-        return action_incompatibility(spaces, self.takes_box, self.takes_discrete)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         self.check_replay(self.buffer_size, spaces, network, num_envs)
@@ -107,9 +100,6 @@ class OffPolicySettings(AlgorithmSettings):
     def extensions(self) -> list[str]:
         switches = {"hindsight": self.her, "prioritized": self.prioritized, f"{self.n_step}-step": self.n_step > 1}
         return [name for name, is_on in switches.items() if is_on] + super().extensions()
-
-    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
-        return [256, 256], "relu"
 
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
         return max(0, total_steps - self.warmup_steps) * self.updates_per_step

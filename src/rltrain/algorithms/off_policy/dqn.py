@@ -57,6 +57,7 @@ class DQNSettings(EpsilonGreedyKeys, OffPolicySettings):
 
     takes = "Discrete actions; one agent"
     takes_discrete = True
+    width_after_cnn = 512
     has_critic_keys = False
 
     @model_validator(mode="after")
@@ -91,9 +92,6 @@ class DQNSettings(EpsilonGreedyKeys, OffPolicySettings):
 
     def outputs_per_action(self) -> int:
         return self.atoms if self.categorical else 1
-
-    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
-        return [512] if has_cnn else [256, 256], "relu"
 
 
 class DQN(OffPolicy):

@@ -30,9 +30,6 @@ class OfflineSettings(AlgorithmSettings):
         self.require_demonstrations(self.demonstrations)
         self.refuse_recurrence(network)
 
-    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
-        return [512] if has_cnn else [256, 256], "relu"
-
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
         return total_steps
 

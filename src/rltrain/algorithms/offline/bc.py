@@ -25,6 +25,7 @@ class BCSettings(OfflineSettings):
     )
 
     takes = "any actions; one agent or several; needs demonstrations"
+    takes_any_spaces = True
     has_critic_keys = False
 
     def unused_keys(self) -> dict[str, str]:

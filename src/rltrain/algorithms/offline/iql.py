@@ -12,7 +12,6 @@ from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.off_policy.base import critic_regression
 from rltrain.algorithms.offline.base import Offline, OfflineSettings
 from rltrain.algorithms.settings import (
-    action_incompatibility,
     final_key,
     schedule_key,
 )
@@ -24,7 +23,6 @@ from rltrain.networks.q_networks import Critics
 from rltrain.networks.targets import Targets
 from rltrain.runtime.randomness import Random
 from rltrain.schema import Fraction, NonNegative, Number, Positive, ScheduleKind, key
-from rltrain.spaces.agents import Spaces
 
 LOG_STD_BOUNDS = (-5.0, 2.0)
 
@@ -48,11 +46,8 @@ class IQLSettings(OfflineSettings):
     reward_shift: Number = key(0.0, "This is added to each reward, after return_range has scaled it.")
 
     takes = "bounded Box or Discrete actions; one agent; needs demonstrations"
-
-    def incompatibility(self, spaces: Spaces) -> str | None:
-        if spaces.num_agents > 1:
-            return "it takes one agent"
-        return action_incompatibility(spaces, box=True, discrete=True)
+    takes_box = True
+    takes_discrete = True
 
 
 class IQL(Offline):

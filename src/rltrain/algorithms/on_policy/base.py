@@ -83,6 +83,7 @@ class OnPolicySettings(AlgorithmSettings):
     team_value: bool = key(False, "Whether a central critic learns one value, of the team's mean reward.")
 
     takes = "any actions; one agent or several"
+    takes_any_spaces = True
     default_num_envs = 16
     data_parallel = True
     continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde")

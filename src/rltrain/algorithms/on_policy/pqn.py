@@ -10,7 +10,6 @@ from rltrain.algorithms.settings import (
     AlgorithmSettings,
     EpsilonGreedyKeys,
     Optimizer,
-    action_incompatibility,
 )
 from rltrain.data.rollout import Rollout
 from rltrain.maths.distributions import allowed_actions, epsilon_greedy, mask_out, one_hot
@@ -37,18 +36,13 @@ class PQNSettings(EpsilonGreedyKeys, AlgorithmSettings):
     q_lambda: Fraction = key(0.65, "The λ of Q(λ). 0 is one-step Q-learning, and 1 uses the rollout's whole return.")
 
     takes = "Discrete actions; one agent"
+    takes_discrete = True
     default_num_envs = 32
     default_layer_norm = True
     has_critic_keys = False
 
-    def incompatibility(self, spaces: Spaces) -> str | None:
-        return "it takes one agent" if spaces.num_agents > 1 else action_incompatibility(spaces, discrete=True)
-
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         self.refuse_recurrence(network)
-
-    def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
-        return [512] if has_cnn else [256, 256], "relu"
 
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
         rollout = self.horizon * num_envs
