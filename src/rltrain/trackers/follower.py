@@ -1,4 +1,8 @@
-"""A tracker's own process. It sends whatever is new in a run's folder, until the trainer closes its stdin."""
+"""A tracker's own process. It sends whatever is new in a run's folder, until the trainer closes its stdin.
+
+Each tracker has a module `NAME_record` with a class `Record`. That continues the record whose "id" is in the state, or
+else begins one, and its `location` says where the user can view it.
+"""
 
 import importlib
 import os
@@ -7,19 +11,19 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.locks import hold_lock
 from rltrain.runs.metrics import Row, parse_rows
 from rltrain.system.process import configure_process
 from rltrain.system.signals import STOP_SIGNALS
-from rltrain.trackers.record import Record, TrackerState
+from rltrain.trackers.record import TrackerState
 
 POLL_SECONDS = 2
 RETRY_SECONDS = 30
 # A follower waits this long for the follower of an earlier launch to finish.
 LOCK_TIMEOUT_SECONDS = 600
-_RECORDS = {"wandb": "WandbRecord", "mlflow": "MlflowRecord"}
 
 
 class Follower:
@@ -30,15 +34,13 @@ class Follower:
         self.state = TrackerState(folder.path / "trackers" / f"{name}.json")
         self.read_up_to = b"", 0  # the last line that was processed, and the offset of its end
 
-    def open(self) -> Record:
+    def open(self) -> Any:
         module = importlib.import_module(f"rltrain.trackers.{self.name}_record")
-        record = getattr(module, _RECORDS[self.name])(
-            self.folder.path, self.sweep, self.folder.read_config(), self.state
-        )
+        record = module.Record(self.folder.path, self.sweep, self.folder.read_config(), self.state)
         self.state.save()
         return record
 
-    def send_updates(self, record: Record) -> None:
+    def send_updates(self, record: Any) -> None:
         lines, position = self._new_lines()
         if rows := [row for row in map(self._unsent_part, parse_rows(lines)) if len(row) > 1]:
             record.add_rows(rows)
@@ -68,7 +70,7 @@ class Follower:
             return {tag: value for tag, value in row.items() if tag == "step" or tag not in self.state["tags"]}
         return row if row["step"] > sent else {}
 
-    def close(self, record: Record) -> None:
+    def close(self, record: Any) -> None:
         summary = self.folder.read_summary()
         status = summary.get("status", "running")
         record.close(summary | {"status": "died" if status == "running" else status})
@@ -86,9 +88,8 @@ def follow(name: str, path: str, in_sweep: bool) -> None:
         with suppress(OSError):
             os.write(messages, f"{line}\n".encode(errors="replace"))
 
-    with hold_lock(
-        Path(path, "trackers", f"{name}.lock"), f"another process is sending to {name}.", LOCK_TIMEOUT_SECONDS
-    ):
+    lock_file = Path(path, "trackers", f"{name}.lock")
+    with hold_lock(lock_file, f"another process is sending to {name}.", LOCK_TIMEOUT_SECONDS):
         follower = Follower(name, RunFolder(path), in_sweep)
         record = None
         has_warned = False

@@ -15,13 +15,13 @@ from mlflow.exceptions import MlflowException
 
 from rltrain.runs.locks import hold_lock
 from rltrain.runs.metrics import Row
-from rltrain.trackers.record import DEFAULT_PROJECT, Record, TrackerState
+from rltrain.trackers.record import DEFAULT_PROJECT, TrackerState
 
 MAX_TEXT = 500
 _STATUS = {"finished": "FINISHED", "stopped": "KILLED", "died": "KILLED", "failed": "FAILED"}
 
 
-class MlflowRecord(Record):
+class Record:
     def __init__(self, folder: Path, sweep: Path | None, config: dict[str, Any], state: TrackerState) -> None:
         # A sweep's jobs take turns, so that the store, the experiment and the parent run are each created once.
         with hold_lock(sweep / "trackers" / "mlflow.lock", "MLflow is busy.", patience=120) if sweep else nullcontext():

@@ -1,13 +1,11 @@
-"""A run's record at a tracker, and the file in the run's folder that identifies that record."""
+"""The file in a run's folder that identifies the run's record at a tracker."""
 
 import json
-from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rltrain.runs.files import write_atomically
-from rltrain.runs.metrics import Row
 from rltrain.trust.approvals import Action, approve
 
 DEFAULT_PROJECT = "rltrain"
@@ -37,25 +35,3 @@ def _action(state: TrackerState) -> Action:
     name = state.path.stem
     record = [state.get(key) for key in ("id", "project", "group")] if "id" in state else str(state.path.resolve())
     return Action(f"send its results to {name} (log.trackers=[] prevents that)", ["tracker", name, record])
-
-
-class Record(ABC):
-    """A run at a tracker. It continues the record with the "id" in `state`, or else begins a new record.
-
-    `sweep` is the folder of the run's sweep, or None.
-    """
-
-    location: str  # where the user can view the record
-
-    @abstractmethod
-    def __init__(self, folder: Path, sweep: Path | None, config: dict[str, Any], state: TrackerState) -> None: ...
-
-    @abstractmethod
-    def add_rows(self, rows: list[Row]) -> None: ...
-
-    @abstractmethod
-    def add_video(self, path: Path, step: int) -> None: ...
-
-    @abstractmethod
-    def close(self, summary: dict[str, Any]) -> None:
-        """End the record. The summary's status is "finished", "stopped", "failed" or "died"."""

@@ -59,16 +59,6 @@ class Tracker:
         if code := self.process.wait():
             log.warning("%s ended with exit code %s. Training does not depend on it.", self.name, code)
 
-    def request_exit(self) -> None:
-        """Tell the follower to send what is left, and then to exit."""
-        assert self.process.stdin is not None
-        self.process.stdin.close()
-
-    def wait(self, deadline: float) -> None:
-        self.reader.join(max(0, deadline - time.monotonic()))
-        if self.reader.is_alive():
-            log.warning("%s is still sending, in the background, as process %s.", self.name, self.process.pid)
-
 
 @contextmanager
 def tracking(names: Sequence[str], folder: RunFolder, in_sweep: bool) -> Iterator[None]:
@@ -79,6 +69,9 @@ def tracking(names: Sequence[str], folder: RunFolder, in_sweep: bool) -> Iterato
     finally:
         deadline = time.monotonic() + SECONDS_TO_FINISH
         for tracker in trackers:
-            tracker.request_exit()
+            assert tracker.process.stdin is not None
+            tracker.process.stdin.close()  # the follower then sends what is left, and exits
         for tracker in trackers:
-            tracker.wait(deadline)
+            tracker.reader.join(max(0, deadline - time.monotonic()))
+            if tracker.reader.is_alive():
+                log.warning("%s is still sending, in the background, as process %s.", tracker.name, tracker.process.pid)

@@ -8,10 +8,10 @@ from typing import Any
 import wandb
 
 from rltrain.runs.metrics import Row
-from rltrain.trackers.record import DEFAULT_PROJECT, Record, TrackerState
+from rltrain.trackers.record import DEFAULT_PROJECT, TrackerState
 
 
-class WandbRecord(Record):
+class Record:
     def __init__(self, folder: Path, sweep: Path | None, config: dict[str, Any], state: TrackerState) -> None:
         state.setdefault("id", secrets.token_hex(4))
         state.setdefault("project", os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT)
