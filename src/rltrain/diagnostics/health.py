@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from rltrain.config.settings import TRAINING_SCORE, RunSettings
-from rltrain.diagnostics.symptoms import Divergence, Symptoms
+from rltrain.diagnostics.symptoms import LASTING_ROWS, Symptoms
 from rltrain.evaluation.significance import ROUNDING, Sample
 from rltrain.runs.metrics import Row
 from rltrain.spaces.agents import Spaces
@@ -35,7 +35,6 @@ class Health:
     def __init__(self, settings: RunSettings, spaces: Spaces | None) -> None:
         self.settings = settings
         self.symptoms = Symptoms(settings, spaces)
-        self.divergence = Divergence(settings)
         self.reported: set[str] = set()
         self.training: list[tuple[int, Sample]] = []  # the step and the returns of each row that has episodes
         self.lowest_return = math.inf
@@ -48,7 +47,6 @@ class Health:
         """Read a row, and return any new warnings. Scores from before the step `scored_since` are not comparable."""
         settings = self.settings
         self.symptoms.read(row)
-        self.divergence.read(row)
         if "episode/return" in row:
             self._read_returns(row)
         if self.first_score is None:
@@ -61,8 +59,10 @@ class Health:
             self.evaluations = [scored for scored in [*self.evaluations, row] if scored["step"] >= scored_since]
 
         warnings: Warnings = {}
-        if self.divergence.is_lasting and self.divergence.knows_every_reward:
-            warnings["q"] = self.divergence.warning()
+        # Hindsight, and a user's algorithm, may learn from rewards that the env never gave.
+        knows_every_reward = not (settings.algo.get("her") or settings.has_own_algorithm)
+        if knows_every_reward and self.symptoms.streaks["q"] >= LASTING_ROWS:
+            warnings["q"] = self.symptoms.warnings["q"]
         is_unsolved = "episode/return" in row and row.get("episode/success_rate", 0) < SOLVED
         if is_unsolved and self._has_constant_return(row["step"]):
             warnings["reward"] = self._constant_return_warning()
@@ -88,8 +88,7 @@ class Health:
         return new
 
     def _likely_causes(self) -> Warnings:
-        diverges = {"q": self.divergence.warning()} if self.divergence.is_present else {}
-        return diverges | self.symptoms.lasting(returns_vary=self.last_varied_step > 0)
+        return self.symptoms.likely_causes(returns_vary=self.last_varied_step > 0)
 
     def _read_returns(self, row: Row) -> None:
         returns = _returns(row, "episode")

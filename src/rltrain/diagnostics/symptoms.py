@@ -20,7 +20,7 @@ Q_GROWTH = 10.0  # Q must also grow by this factor, so that the initial weights 
 
 
 class Symptoms:
-    """Tracks the symptoms of on-policy algorithms. Runs that learn well have them too, so alone they prove nothing."""
+    """Counts the consecutive rows that show each symptom. Runs that learn well have them too, all but "q"."""
 
     def __init__(self, settings: RunSettings, spaces: Spaces | None) -> None:
         self.settings = settings
@@ -28,21 +28,27 @@ class Symptoms:
         self.streaks: Counter[str] = Counter()
         self.warnings: dict[str, str] = {}
         self.has_explained = False
+        self.largest_reward = 0.0  # of one step, with any entropy bonus
+        self.longest_episode = 0.0
+        self.first_q: float | None = None
 
     def read(self, row: Row) -> None:
         self.has_explained |= row.get("train/explained_variance", 0) > MIN_EXPLAINED_VARIANCE
+        self.longest_episode = max(self.longest_episode, row.get("episode/length", 0))
         for name, is_present, warning in self._check(row):
             self.streaks[name] = self.streaks[name] + 1 if is_present else 0
             self.warnings[name] = warning
 
-    def lasting(self, returns_vary: bool) -> dict[str, str]:
-        """Return a warning for each lasting symptom, by name. The critic's counts only if the returns vary."""
-        names = [name for name, streak in self.streaks.items() if streak >= LASTING_ROWS]
+    def likely_causes(self, returns_vary: bool) -> dict[str, str]:
+        """Return a warning for each symptom that has lasted, by name. A diverging Q counts from its first row."""
+        names = [name for name, streak in self.streaks.items() if streak >= (1 if name == "q" else LASTING_ROWS)]
         return {name: self.warnings[name] for name in names if returns_vary or name != "critic"}
 
     def _check(self, row: Row) -> Iterator[tuple[str, bool, str]]:
         """Yield each symptom that this row can show: its name, whether it is present, and what to say."""
         algo = self.settings.algo
+        if "train/mean_q" in row and "train/max_reward" in row and not algo.get("categorical"):  # atoms bound its Q
+            yield "q", *self._check_q(row)
         if (entropy := row.get("train/entropy")) is not None and "entropy_coef" in algo:
             warning = f"the policy has all but stopped exploring (train/entropy is {entropy:.2g}). "
             yield "entropy", entropy < self.min_entropy, warning + "Raise algo.entropy_coef, or lower algo.lr."
@@ -59,61 +65,27 @@ class Symptoms:
             remedy = "a lower algo.gamma" if is_scaled else "'+wrappers.normalize_reward={}'"
             yield "critic", not self.has_explained, warning + f"Try {remedy}."
 
+    def _check_q(self, row: Row) -> tuple[bool, str]:
+        """Check Q against the bound |Q| ≤ (max |r| + max α|H|) / (1 − γ), in the units that the critic learns in."""
+        algo = self.settings.algo
+        bonus = row.get("train/alpha", 0) * abs(row.get("train/entropy", 0))
+        self.largest_reward = max(self.largest_reward, row["train/max_reward"] + bonus)
+        bound = self.largest_reward * (1 / (1 - algo["gamma"]) if algo["gamma"] < 1 else self.longest_episode)
+        q = row["train/mean_q"]
+        if self.first_q is None:
+            self.first_q = q
+        # Fresh weights give values under 1, whatever the units. Weights from another run may give any value.
+        initial_bound = min(Q_GROWTH * abs(self.first_q), math.inf if self.settings.init_from else 1.0)
+        is_beyond = bound > 0 and abs(q) > max(Q_MARGIN * bound, initial_bound)
+        remedies = ["a lower algo.lr"]
+        if "target_every" in algo or "tau" in algo:
+            remedies.append("a larger algo.target_every" if "target_every" in algo else "a smaller algo.tau")
+        remedies.append("a lower algo.gamma" if self.settings.network.layer_norm else "network.layer_norm=true")
+        warning = f"the critic has diverged: train/mean_q is {q:.2g}, and the rewards so far allow at most "
+        return is_beyond, warning + f"±{bound:.2g}. Try {', '.join(remedies[:-1])} or {remedies[-1]}."
+
 
 def _min_entropy(spaces: Spaces | None) -> float:
     if spaces is None or (spaces.masked and not spaces.continuous):  # a mask may leave one choice
         return -math.inf
     return spaces.action_size * (math.log(MIN_STD) + UNIT_GAUSSIAN_ENTROPY) if spaces.continuous else MIN_ENTROPY
-
-
-class Divergence:
-    """Checks Q against the bound |Q| ≤ (max |r| + max α|H|) / (1 − γ), in the units that the critic learns in."""
-
-    def __init__(self, settings: RunSettings) -> None:
-        self.settings = settings
-        # Hindsight, and a user's algorithm, may learn from rewards that the env never gave.
-        self.knows_every_reward = not (settings.algo.get("her") or settings.has_own_algorithm)
-        self.largest_reward = 0.0  # of one step, with any entropy bonus
-        self.longest_episode = 0.0
-        self.first_q: float | None = None
-        self.q = 0.0
-        self.streak = 0
-
-    @property
-    def is_present(self) -> bool:
-        return self.streak > 0
-
-    @property
-    def is_lasting(self) -> bool:
-        return self.streak >= LASTING_ROWS
-
-    @property
-    def bound(self) -> float:
-        gamma = self.settings.algo["gamma"]
-        return self.largest_reward * (1 / (1 - gamma) if gamma < 1 else self.longest_episode)
-
-    def read(self, row: Row) -> None:
-        self.longest_episode = max(self.longest_episode, row.get("episode/length", 0))
-        # A categorical critic cannot leave its atoms.
-        if "train/mean_q" not in row or "train/max_reward" not in row or self.settings.algo.get("categorical"):
-            return
-        bonus = row.get("train/alpha", 0) * abs(row.get("train/entropy", 0))
-        self.largest_reward = max(self.largest_reward, row["train/max_reward"] + bonus)
-        self.q = row["train/mean_q"]
-        if self.first_q is None:
-            self.first_q = self.q
-        # Fresh weights give values under 1, whatever the units. Weights from another run may give any value.
-        initial_bound = min(Q_GROWTH * abs(self.first_q), math.inf if self.settings.init_from else 1.0)
-        is_beyond = self.bound > 0 and abs(self.q) > max(Q_MARGIN * self.bound, initial_bound)
-        self.streak = self.streak + 1 if is_beyond else 0
-
-    def warning(self) -> str:
-        algo = self.settings.algo
-        remedies = ["a lower algo.lr"]
-        if "target_every" in algo or "tau" in algo:
-            remedies.append("a larger algo.target_every" if "target_every" in algo else "a smaller algo.tau")
-        remedies.append("a lower algo.gamma" if self.settings.network.layer_norm else "network.layer_norm=true")
-        return (
-            f"the critic has diverged: train/mean_q is {self.q:.2g}, and the rewards so far allow at most "
-            f"±{self.bound:.2g}. Try {', '.join(remedies[:-1])} or {remedies[-1]}."
-        )
