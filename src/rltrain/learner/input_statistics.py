@@ -4,7 +4,7 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.data.hindsight.goal_steps import ACHIEVED, DESIRED
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors, tree_map
-from rltrain.networks.batch_statistics import BatchStatistics
+from rltrain.networks.custom_encoder import CustomEncoder
 
 BATCH_SIZE = 256
 
@@ -16,7 +16,8 @@ class InputStatistics:
         self.algorithm = algorithm
         self.ranks = algorithm.context.ranks
         self.is_online = not algorithm.settings.is_offline  # an offline one fits its normalisers to its dataset
-        self.batch_statistics = BatchStatistics(algorithm)
+        encoders = [module for module in algorithm.modules() if isinstance(module, CustomEncoder)]
+        self.batch_norm_encoders = [encoder for encoder in encoders if encoder.batch_norm_layers()]
         self.is_first_update = True
         self.fitted_before_update = False
 
@@ -38,8 +39,8 @@ class InputStatistics:
         """Fit the observations only now, so that the update normalised them exactly as the acting policy did."""
         if self.is_online and not self.fitted_before_update:
             self._fit_observations(rollout)
-        if self.batch_statistics.layers:
-            self.batch_statistics.update(self._sample(rollout), self.ranks)
+        for encoder in self.batch_norm_encoders:
+            encoder.update_batch_norm(self._sample(rollout), self.ranks)
 
     def _fit_observations(self, rollout: Rollout) -> None:
         normalizer = self.algorithm.normalize_observation

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.errors import InputError
+from rltrain.maths.normalizers import Reducer
 from rltrain.maths.trees import Tensors
 from rltrain.networks.inputs import Inputs
 from rltrain.networks.settings import NetworkSettings
@@ -54,14 +55,33 @@ class CustomEncoder(nn.Module):
         leading = inputs[name].shape[: -len(shape)]
         return {name: inputs[name].reshape(-1, self.copies, *shape) for name, shape in shapes.items()}, leading
 
-    def run_each_copy(self, observation: Tensors) -> None:
-        """Run the copies one after another, so that each can update the buffers that they share."""
+    def update_batch_norm(self, observation: Tensors, ranks: Reducer) -> None:
+        """Update the running statistics on `observation` [batch, agents, ...], except in frozen layers.
+
+        Networks act and learn in eval mode, or an action would depend on the rest of its batch.
+        """
+        # A layer without weights of its own is frozen if its whole encoder is, as in a target network.
+        learning = [
+            layer
+            for layer in self.batch_norm_layers()
+            if any(parameter.requires_grad for parameter in [*layer.parameters()] or self.parameters())
+        ]
+        if not learning or len(next(iter(observation.values()))) < 2:
+            return
+        for layer in learning:
+            layer.train()
         inputs, _ = self._read(observation)
-        for copy in range(self.copies):
+        for copy in range(self.copies):  # one after another, so that each can update the buffers that they share
             weights = {name: value[copy] for name, value in self.module.named_parameters() if self.copies > 1}
-            torch.func.functional_call(
-                self.module, weights, ({name: value[:, copy] for name, value in inputs.items()},)
-            )
+            batch = {name: value[:, copy] for name, value in inputs.items()}
+            torch.func.functional_call(self.module, weights, (batch,))
+        for layer in learning:
+            layer.eval()
+            for statistic in (buffer for buffer in layer.buffers() if buffer.is_floating_point()):
+                ranks.sum(statistic).div_(ranks.sum(statistic.new_ones(())))
+
+    def batch_norm_layers(self) -> list[nn.Module]:
+        return [layer for layer in self.modules() if getattr(layer, "track_running_stats", False)]
 
     def forward(self, observation: Tensors) -> Tensor:
         inputs, leading = self._read(observation)
