@@ -274,12 +274,8 @@ def unnamed_differences(group: Group, groups: list[Group]) -> list[str]:
 
 def _is_compared_on_purpose(key: str, runs: list[StoredRun]) -> bool:
     """Return whether the user ran the same seed and algorithm with different explicit values of `key`."""
-    values: dict[Any, set[str]] = {}
-    for run in runs:
-        if key in run.summary.get("typed_keys", []):
-            same_otherwise = (run.settings.get("seed"), run.settings.get("algo.name"))
-            values.setdefault(same_otherwise, set()).add(_text(run.settings.get(key)))
-    return any(len(texts) > 1 for texts in values.values())
+    explicit = [run for run in runs if key in run.summary.get("typed_keys", [])]
+    return _differs(key, explicit, [f"{run.settings.get('seed')} {run.settings.get('algo.name')}" for run in explicit])
 
 
 def _without_repeats(runs: list[StoredRun]) -> list[StoredRun]:

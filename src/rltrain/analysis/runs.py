@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,10 @@ from rltrain.config.settings import TRAINING_SCORE
 from rltrain.errors import InputError, suggest
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows, rows_with
+from rltrain.system.terminal import duration
 
+# A run rewrites its summary twice a second, except while it compiles, evaluates or saves.
+SILENT_SECONDS = 600
 _RUN_SUBFOLDERS = ("checkpoints", "videos", "eval", "trackers")
 
 
@@ -25,6 +29,7 @@ class StoredRun:
     note: str = ""  # why the run has no score or is left out
     settings: dict[str, Any] = field(default_factory=dict)
     summary: dict[str, Any] = field(default_factory=dict)
+    is_alive: bool = False  # whether a process holds its lock
     source: int = 0  # the index of the given folder in which it was found
     label: str = ""  # the user's name for that folder
     tag: str | None = None  # the logged tag to compare it by, in place of its own score
@@ -93,23 +98,23 @@ def compare_by(runs: list[StoredRun], metric: str) -> None:
 
 def _read(path: Path) -> StoredRun:
     folder = RunFolder(path)
+    is_alive = folder.is_locked()
+    summary = folder.read_summary()  # read after the lock, since a run writes it before it unlocks
     try:
         settings = flatten(folder.read_config())
     except InputError as error:
-        return StoredRun(path, "unreadable", str(error))
+        return StoredRun(path, "unreadable", str(error), is_alive=is_alive)
     if ":" in str(settings.get("algo.kind")):  # a user's own class goes by its name
         settings["algo.name"] = settings["algo.kind"].rpartition(":")[2]
-    is_alive = folder.is_locked()
-    summary = folder.read_summary()  # read after the lock, since a run writes it before it unlocks
     if not summary and is_alive:  # it has only just begun
-        return StoredRun(path, "running", "not finished", settings)
+        return StoredRun(path, "running", "not finished", settings, is_alive=True)
     if not summary:
         return StoredRun(path, "unreadable", "summary.json is missing or damaged", settings, has_failed=True)
     if callbacks := summary.get("python_callbacks"):
         settings["python_callbacks"] = callbacks
     status, failure = _ending(summary, is_alive)
     note = failure or ("" if status == "finished" else "not finished")
-    return StoredRun(path, status, note, settings, summary, has_failed=bool(failure))
+    return StoredRun(path, status, note, settings, summary, is_alive, has_failed=bool(failure))
 
 
 def _ending(summary: dict[str, Any], is_alive: bool) -> tuple[str, str]:
@@ -127,3 +132,23 @@ def _ending(summary: dict[str, Any], is_alive: bool) -> tuple[str, str]:
     if not all(isinstance(summary.get(key), int | float) for key in ("score", "steps", "seconds")):
         return "unreadable", "summary.json has no result"
     return status, ""
+
+
+def state_of(run: StoredRun) -> tuple[str, str]:
+    """Return the run's state for `rltrain status`, and a note that explains it or is empty."""
+    folder = RunFolder(run.path)
+    status = run.summary.get("status")
+    if run.is_alive and status != "running":
+        return "starting", ""
+    if status == "running":
+        age = max(0, time.time() - folder.summary_file.stat().st_mtime)
+        if not run.is_alive:
+            return "died", f"killed or crashed {duration(age)} ago"
+        if age > SILENT_SECONDS:
+            return "silent", f"alive, but no update for {duration(age)}"
+        return "running", ""
+    if status is None and run.settings and folder.log_file.exists() and not folder.summary_file.exists():
+        return "died", "killed or crashed while starting"
+    if status == "stopped" and not run.summary.get("steps") and "seconds" not in run.summary:
+        return "not started", ""
+    return run.status, run.note if run.status in ("failed", "unreadable") else ""

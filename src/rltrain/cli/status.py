@@ -5,8 +5,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from rltrain.analysis.runs import StoredRun, find_runs
-from rltrain.analysis.status import state_of
+from rltrain.analysis.runs import StoredRun, find_runs, state_of
 from rltrain.cli.arguments import folders_and_options
 from rltrain.config.changes import describe_changes
 from rltrain.errors import InputError
