@@ -1,5 +1,7 @@
-"""A report's tables as text, for the terminal and the page alike."""
+"""A report's tables, as text for the terminal and the page, and as CSV files that are safe to open."""
 
+import csv
+import io
 import math
 from typing import Any, NamedTuple
 
@@ -62,3 +64,17 @@ def run_table(runs: list[StoredRun]) -> Table:
             note = failure if row["counted_as"] is None else f"counts as {score(row['counted_as'])}: {failure}"
         rows.append([row["run"], row["status"], steps, result, note])
     return Table(["run", "status", "steps", "score", "note"], rows, ("steps", "score"))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float) and math.isnan(value):
+        return ""
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def as_csv(rows: list[dict[str, Any]], header: list[str] | None = None) -> bytes:
+    header = header or list(rows[0])
+    text = io.StringIO()
+    csv.writer(text).writerows([map(_cell, header), *([_cell(row.get(key)) for key in header] for row in rows)])
+    return text.getvalue().encode(errors="backslashreplace")

@@ -9,9 +9,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from rltrain.analysis.spreadsheet import as_csv
 from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
-from rltrain.analysis.tables import interval
+from rltrain.analysis.tables import as_csv, interval
 from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.cli.outputs import Output, is_table_of_episodes
 from rltrain.config.keys import flatten, merged

@@ -11,8 +11,7 @@ from rltrain.analysis import curves
 from rltrain.analysis.groups import Group, group_runs, rename_groups
 from rltrain.analysis.page import render_page
 from rltrain.analysis.runs import StoredRun, compare_by, find_runs
-from rltrain.analysis.spreadsheet import as_csv
-from rltrain.analysis.tables import HOW_FAILURES_COUNT, difference_table, group_table, run_row, run_table
+from rltrain.analysis.tables import HOW_FAILURES_COUNT, as_csv, difference_table, group_table, run_row, run_table
 from rltrain.cli.arguments import folders_and_options
 from rltrain.cli.report_folder import PAGE, ReportFolder, curve_files
 from rltrain.errors import InputError

@@ -18,8 +18,7 @@ from rltrain.algorithms.settings import (
     ExtensionKeys,
     final_key,
 )
-from rltrain.data.datasets.endings import ExpertEndings, find_endings
-from rltrain.data.datasets.loading import has_masks, load_dataset
+from rltrain.data.datasets.loading import ExpertEndings, find_endings, has_masks, load_dataset
 from rltrain.data.replay.samplers import uniform_indices
 from rltrain.data.replay.storage import Storage
 from rltrain.data.rollout import Steps

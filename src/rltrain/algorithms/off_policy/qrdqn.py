@@ -7,8 +7,7 @@ from torch import Tensor
 
 from rltrain.algorithms.off_policy.dqn import DQN, DQNSettings
 from rltrain.data.replay.samplers import Transitions
-from rltrain.maths.quantiles import quantile_huber_loss
-from rltrain.maths.returns import rescale_value, unscale_value
+from rltrain.maths.returns import quantile_huber_loss, rescale_value, unscale_value
 from rltrain.maths.trees import Tensors
 from rltrain.schema import Count, Positive, key
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rltrain.algorithms.off_policy.sac import SAC, SACSettings
 from rltrain.data.replay.samplers import Transitions
-from rltrain.maths.quantiles import quantile_huber_loss
+from rltrain.maths.returns import quantile_huber_loss
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.settings import Widths

@@ -17,7 +17,7 @@ from rltrain.algorithms.settings import (
 )
 from rltrain.data.replay.samplers import NStepSampler, Transitions, uniform_indices
 from rltrain.maths.distributions import Categorical, Gaussian
-from rltrain.maths.quantiles import expectile_loss
+from rltrain.maths.returns import expectile_loss
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.targets import Targets

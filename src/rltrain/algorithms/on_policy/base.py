@@ -22,8 +22,7 @@ from rltrain.errors import InputError
 from rltrain.maths.distributions import Distribution
 from rltrain.maths.returns import explained_variance, generalized_advantage
 from rltrain.maths.trees import Tensors, Tree, take, tree_map, zero_where
-from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
-from rltrain.networks.central_critic import AgentAttention
+from rltrain.networks.actor_critic import ActorCritic, AgentAttention, Prediction, Torso, feature_size
 from rltrain.networks.factory import is_asymmetric
 from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead, StateDependentHead
 from rltrain.networks.settings import NetworkSettings

@@ -1,17 +1,18 @@
-"""Finds Minari datasets, checks them against the env, and reads them into a storage."""
+"""Finds Minari datasets, checks them against the env, reads them into a storage, and summarises what they hold."""
 
 import json
 import logging
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import torch
+from torch import Tensor
 
 from rltrain.data.datasets.episodes import agent_part, as_rollout
-from rltrain.data.replay.storage import Storage, StorageLayout
+from rltrain.data.replay.storage import CONTINUES_EPISODE, Storage, StorageLayout
 from rltrain.errors import InputError, suggest
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import describe_space, leaves
@@ -120,3 +121,25 @@ def _check_bounds(name: str, dataset_space: gym.Space, spaces: Spaces) -> None:
                 raise InputError(
                     f"the actions of dataset {name} are {in_dataset}, but the env's are {in_env}. Use another dataset."
                 )
+
+
+class ExpertEndings(NamedTuple):
+    indices: Tensor  # [endings]: the index in the dataset of each terminating step
+    agents: Tensor  # [endings]: the agent that terminated
+    share: float  # the share of all agent steps that terminate
+    episode_length: int  # the mean, over all episodes
+
+    def discounted_length(self, gamma: float) -> float:
+        """Return γ + γ² + ..., with one term for each step of the mean episode."""
+        return self.episode_length if gamma == 1 else gamma * (1 - gamma**self.episode_length) / (1 - gamma)
+
+
+def find_endings(dataset: Storage) -> ExpertEndings | None:
+    """Return the dataset's terminations, or None if no agent ever terminates."""
+    columns = dataset.steps.columns
+    valid = columns.get(dataset.validity_column, torch.ones_like(columns["terminated"]))
+    indices, agents = (columns["terminated"] & valid).nonzero(as_tuple=True)
+    if not len(indices):
+        return None
+    episodes = int((~columns[CONTINUES_EPISODE]).sum())
+    return ExpertEndings(indices, agents, len(indices) / int(valid.sum()), round(len(dataset) / episodes))
