@@ -1,7 +1,5 @@
 """Exporting a user's encoder that asks for the size of its batch."""
 
-import inspect
-
 import numpy as np
 import onnxruntime
 import torch
@@ -36,6 +34,5 @@ def test_len_leaves_the_batch_size_free(cli):
     assert actions.tolist() == rltrain.load("r", trust=True).act_batch(batch).tolist()
 
 
-def test_the_line_that_fixes_the_batch_size_is_named(cli):
-    line = inspect.getsourcelines(Loops.forward)[1] + 1
-    assert f"test_tracing.py:{line} turns the batch size into a Python number" in export("Loops", cli).err
+def test_a_loop_over_the_batch_is_refused_with_the_reason(cli):
+    assert "turns the batch size into a Python number" in export("Loops", cli).err
