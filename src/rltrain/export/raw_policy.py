@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.envs.batched.fields import exponentiate
+from rltrain.envs.batched.fields import BatchCodec
 from rltrain.envs.batched.values import torch_type
 from rltrain.maths.trees import Tensors
 from rltrain.spaces.actions import ActionPart, ActionSlot, DiscretePart
@@ -54,8 +54,9 @@ class RawPolicy(nn.Module):
         state |= {name: inputs[f"state.{name}"] for name in self.state_names}
         action, state = self.algorithm.act(observation, state, None)
         env_action = self.algorithm.env_action(action)
+        decoder = BatchCodec(self.spaces, batch, env_action.device)
         actions = [
-            _decode(env_action[:, agent, slot.columns][:, : part.size], part)
+            decoder.decode(env_action[:, agent, slot.columns][:, : part.size], part)
             for agent, codec in enumerate(self.spaces.actions)
             for part, slot in zip(codec.parts, codec.slots)
         ]
@@ -98,16 +99,3 @@ def _mask(mask: Tensor | None, part: ActionPart, slot: ActionSlot, agent: int, b
     rows = [F.pad(options, (0, usable.shape[1] - options.shape[1])) for options in choices]
     padded = F.pad(torch.stack(rows, dim=1), (0, 0, 0, len(usable) - len(rows))).abs()
     return ((padded > 0) | (padded.sum(-1, keepdim=True) == 0)) & usable
-
-
-def _decode(env_action: Tensor, part: ActionPart) -> Tensor:
-    """Convert actions [batch, size] to the env's own values, [batch, *the space's shape]."""
-    if isinstance(part, DiscretePart):
-        action = env_action.long() + torch.from_numpy(part.start)
-    else:
-        radius, centre, low, high = map(torch.from_numpy, (part.radius, part.centre, part.low, part.high))
-        if part.has_one_sided:
-            env_action = exponentiate(env_action, torch.from_numpy(part.side).float())
-        action = torch.minimum(torch.maximum(env_action.double() * radius + centre, low), high)
-        action = action.round() if part.is_integer else action
-    return action.to(torch_type(part.space.dtype)).reshape(env_action.shape[0], *(part.space.shape or ()))

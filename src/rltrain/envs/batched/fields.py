@@ -121,10 +121,10 @@ class BatchCodec:
     def action(self, rows: Tensor) -> Any:
         """Convert action rows [envs, size] to the form that the simulator takes."""
         codec = self.codec
-        parts = (self._decode(rows[:, slot.columns], part) for part, slot in zip(codec.parts, codec.slots))
+        parts = (self.decode(rows[:, slot.columns], part) for part, slot in zip(codec.parts, codec.slots))
         return assemble(codec.space, parts if self.tensor_device else map(Tensor.numpy, parts))
 
-    def _decode(self, values: Tensor, part: ActionPart) -> Tensor:
+    def decode(self, values: Tensor, part: ActionPart) -> Tensor:
         if not isinstance(part, ContinuousPart):
             values = values.long() + self._constant(part, "start", torch.int64)
         elif part.is_unit:
@@ -134,16 +134,12 @@ class BatchCodec:
             radius, centre, low, high = (
                 self._constant(part, name, precision) for name in ("radius", "centre", "low", "high")
             )
-            if part.has_one_sided:
-                values = exponentiate(values, self._constant(part, "side", precision))
+            if part.has_one_sided:  # dimensions with one bound have an exponential scale
+                side = self._constant(part, "side", precision)
+                values = torch.where(side != 0, side * (GROWTH * side * values).clamp(max=MOST_EXPONENT).exp(), values)
             values = (values * radius + centre).clamp(low, high)
             values = values.round() if part.is_integer else values
         return values.to(torch_type(part.space.dtype)).reshape(self.num_envs, *(part.space.shape or ()))
-
-
-def exponentiate(values: Tensor, side: Tensor) -> Tensor:
-    """Apply the exponential scale to the dimensions with one bound, as `ContinuousPart.decode_flat` does in NumPy."""
-    return torch.where(side != 0, side * (GROWTH * side * values).clamp(max=MOST_EXPONENT).exp(), values)
 
 
 def choose_rows(rows: Tensor, chosen: Fields, others: Fields) -> Fields:
