@@ -63,15 +63,7 @@ class Learner:
         self.scheduled.end_update()
         self.statistics.after_update(rollout)
 
-    def _check_losses(self) -> None:
-        try:
-            for step in self.algorithm.gradient_steps:
-                step.check()
-        except RunError as error:
-            raise DivergedError(str(error)) from None
-
     def report(self) -> dict[str, float]:
-        self._check_losses()
         algorithm = self.algorithm
         metrics = {tag: mean for step in algorithm.gradient_steps for tag, mean in step.report().items()}
         others = (self.update_metrics or {}) | algorithm.counters | self.scheduled.report()
@@ -83,7 +75,8 @@ class Learner:
         return metrics
 
     def check_finite(self) -> None:
-        self._check_losses()
+        for step in self.algorithm.gradient_steps:
+            step.check()
         for name, tensor in self.weights().items():
             if name not in self.may_be_infinite and not tensor.isfinite().all():
                 raise DivergedError(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rltrain.compile.compiler import Compiler
-from rltrain.errors import RunError
+from rltrain.errors import DivergedError, RunError
 from rltrain.maths.trees import Tensors
 from rltrain.optim.optimizer import Optimizer
 from rltrain.runtime.ranks import Ranks
@@ -113,7 +113,7 @@ class GradientStep:
         means = {tag: total / calls for tag, total in zip([*self.tags, self.norm_tag], totals)}
         for tag, mean in means.items():
             if not math.isfinite(mean):
-                raise RunError(f"{tag} became {mean}. Lower algo.lr, or normalise the observations and rewards.")
+                raise DivergedError(f"{tag} became {mean}. Lower algo.lr, or normalise the observations and rewards.")
         return means
 
     def warn_above(self, tag: str, limit: float, advice: str) -> None:
