@@ -11,7 +11,7 @@ from harness import SMALL, slow, train
 from toy_envs import SPACES, Leavers
 
 import rltrain
-from rltrain.export import raw_policy
+from rltrain.envs.batched.fields import BatchCodec
 
 STRICT = "env=toy_envs:Strict env.kwargs.action="
 
@@ -97,8 +97,8 @@ def test_an_export_runs_without_rltrain_and_names_the_wrappers_left_to_apply(cli
 
 def test_an_export_that_disagrees_is_not_written(cli, monkeypatch):
     train(f"{SMALL['a2c']} {STRICT}box total_steps=16 run_dir=r")
-    decode = raw_policy._decode
-    monkeypatch.setattr(raw_policy, "_decode", lambda *inputs: decode(*inputs) + 0.01)
+    decode = BatchCodec.decode
+    monkeypatch.setattr(BatchCodec, "decode", lambda *inputs: decode(*inputs) + 0.01)
     result = cli("export r")
     assert result.code == 1 and "disagrees" in result.err and not Path("r/policy.onnx").exists()
 

@@ -33,7 +33,7 @@ def tracing(policy: nn.Module) -> Iterator[None]:
 
 
 def _explain(cause: BaseException, is_user_module: Callable[[str], bool]) -> str:
-    if "specialized" in str(cause):  # this is torch's word for a size that has become a constant
+    if "inferred a static shape" in str(cause):
         return (
             "torch cannot export this network: it turns the batch size into a Python number, as int() or a loop does. "
             "Use tensor operations on the whole batch, with x.shape[0] or -1 for its size."
