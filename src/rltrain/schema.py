@@ -37,6 +37,7 @@ def key(default: Any, description: str, *, needs: str | tuple[str, ...] = ()) ->
     """Declare a config key. A default of `...` means that it has none.
 
     `needs` names the keys of the same class that must be true, or above 0, for this key to have an effect.
+    An entry such as `noise=ou` asks for that value instead.
     A subclass gives a key another default as plain `name: type = value`, and inherits the rest.
     """
     names: list[Any] = [needs] if isinstance(needs, str) else list(needs)
@@ -108,7 +109,8 @@ class Schema(pydantic.BaseModel):
         """Return the keys that the other values leave without effect, each with the reason."""
         unused: dict[str, str] = {}
         for name, declaration in self.declarations().items():
-            for switch in declaration.needs:
-                if not getattr(self, switch):
-                    unused.setdefault(name, f"{switch} is off")
+            for switch, _, wanted in (need.partition("=") for need in declaration.needs):
+                value = getattr(self, switch)
+                if not value or (wanted and value != wanted):
+                    unused.setdefault(name, f"{switch} is {value or 'off'}")
         return unused

@@ -57,7 +57,7 @@ def test_every_key_is_described_in_whole_sentences_and_needs_only_keys_that_exis
     assert schema.model_fields.keys() - declarations.keys() <= {*SECTIONS, "preset", "algo"}
     for name, (_, description, needs) in declarations.items():
         assert re.fullmatch(r"[A-Z].* .*\.", description), name
-        assert set(needs) <= schema.model_fields.keys(), name
+        assert {need.partition("=")[0] for need in needs} <= schema.model_fields.keys(), name
 
 
 @pytest.mark.parametrize("name", shipped_names("algo"))

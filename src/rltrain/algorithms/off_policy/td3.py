@@ -43,20 +43,16 @@ class TD3Settings(DeterministicActorSettings):
     noise: Literal["gaussian", "ou"] = key(
         "gaussian", "The exploration noise: gaussian, or ou for Ornstein-Uhlenbeck.", needs="noise_sigma"
     )
-    noise_theta: NonNegative = key(0.15, "How strongly OU noise is pulled toward 0.", needs="noise_sigma")
-    noise_dt: Positive = key(1.0, "The time that passes for OU noise in one env step.", needs="noise_sigma")
+    noise_theta: NonNegative = key(0.15, "How strongly OU noise is pulled toward 0.", needs=("noise=ou", "noise_sigma"))
+    noise_dt: Positive = key(
+        1.0, "The time that passes for OU noise in one env step.", needs=("noise=ou", "noise_sigma")
+    )
 
     @model_validator(mode="after")
     def _ou_noise_does_not_overshoot(self) -> Self:
         if self.noise_theta * self.noise_dt > 1:
             raise ValueError("algo.noise_theta × algo.noise_dt must be at most 1. Lower one of them.")
         return self
-
-    def unused_keys(self) -> dict[str, str]:
-        unused = super().unused_keys()
-        if self.noise == "gaussian":
-            unused |= dict.fromkeys(("noise_theta", "noise_dt"), "noise is gaussian")
-        return unused
 
 
 class TD3(OffPolicy):

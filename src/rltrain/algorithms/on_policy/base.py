@@ -77,8 +77,8 @@ class OnPolicySettings(AlgorithmSettings):
         "What the critic reads: its agent's observation (own), all agents' observations (transformer), "
         "or the env's state() (state).",
     )
-    critic_layers: Count = key(1, "The number of layers in the transformer critic.")
-    critic_heads: Count = key(2, "The number of attention heads in the transformer critic.")
+    critic_layers: Count = key(1, "The number of layers in the transformer critic.", needs="critic=transformer")
+    critic_heads: Count = key(2, "The number of attention heads in the transformer critic.", needs="critic=transformer")
     team_value: bool = key(False, "Whether a central critic learns one value, of the team's mean reward.")
 
     takes = "any actions; one agent or several"
@@ -107,10 +107,6 @@ class OnPolicySettings(AlgorithmSettings):
         if self.share_torso and self.critic == "state":
             raise ValueError("algo.critic=state reads other inputs than the actor: set algo.share_torso=false.")
         return self
-
-    def unused_keys(self) -> dict[str, str]:
-        unused = () if self.critic == "transformer" else ("critic_layers", "critic_heads")
-        return super().unused_keys() | dict.fromkeys(unused, f"critic is {self.critic}")
 
     def env_requests(self) -> dict[str, Any]:
         return {"needs_state": self.critic == "state"}

@@ -33,7 +33,9 @@ class PPOSettings(OnPolicySettings):
     )
     target_kl: Positive | None = key(None, "An update ends early once a minibatch's KL(old, new) exceeds this.")
     adaptive_kl: Positive = key(
-        0.01, "With lr_schedule=adaptive, lr changes after each epoch to keep the KL near this."
+        0.01,
+        "With lr_schedule=adaptive, lr changes after each epoch to keep the KL near this.",
+        needs="lr_schedule=adaptive",
     )
     recompute_advantage: bool = key(False, "Whether advantages are computed again before each epoch, with new values.")
     bounds_coef: NonNegative = key(
@@ -46,8 +48,6 @@ class PPOSettings(OnPolicySettings):
 
     def unused_keys(self) -> dict[str, str]:
         unused = super().unused_keys()
-        if self.lr_schedule != "adaptive":
-            unused["adaptive_kl"] = f"lr_schedule is {self.lr_schedule}"
         if self.epochs == 1:
             unused["recompute_advantage"] = "there is one epoch"
         return unused
