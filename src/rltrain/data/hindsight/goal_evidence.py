@@ -122,15 +122,11 @@ class TerminationRule:
         if not nearest:
             stats["farthest_ending"][:] = -math.inf
         else:
-            if (
-                stats["farthest_ending"] >= EQUAL_RATIO * nearest
-                and stats["farthest_ending"] > stats["farthest_success"]
-            ):
+            limit = EQUAL_RATIO * nearest
+            if stats["farthest_ending"] >= limit and stats["farthest_ending"] > stats["farthest_success"]:
                 stats["farthest_ending"][:] = -math.inf
                 gaps = self.ending_gap
-            _keep_max(
-                stats["farthest_ending"], np.append(gaps[gaps < EQUAL_RATIO * nearest], stats["farthest_success"])
-            )
+            _keep_max(stats["farthest_ending"], np.append(gaps[gaps < limit], stats["farthest_success"]))
         if ended.any():
             self._check_that_the_gap_decides()
 

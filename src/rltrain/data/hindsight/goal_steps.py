@@ -13,7 +13,6 @@ DESIRED = "observation.desired_goal"
 # Two rewards whose relative difference is below this differ only by rounding.
 ROUNDING = 1e-5
 
-
 NO_COMPUTE_REWARD = (
     "algo.her needs the env's compute_reward(achieved, desired, info), which gives a step's reward for any goal. "
     "Add that method, or set algo.her=false."
@@ -38,15 +37,6 @@ class GoalTask:
         if (rewards := self.envs.ask_about_goals("compute", "compute_reward", achieved, desired, info)) is None:
             raise InputError(NO_COMPUTE_REWARD)
         return rewards
-
-    def terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays, may_loop: bool) -> np.ndarray | None:
-        """Call `compute_terminated`. Return None if the env has none, or if it is unbatched and `may_loop` is false."""
-        ends = self.envs.ask_about_goals("compute", "compute_terminated", achieved, desired, info, may_loop)
-        return None if ends is None else ends != 0
-
-    def wrapper_rewards(self, number: int, new: np.ndarray, received: np.ndarray, paid: np.ndarray) -> np.ndarray:
-        """Return what wrapper `number` makes of the rewards `new`, given that it turned `received` into `paid`."""
-        return self.envs.ask_about_goals("wrapper_rewards", number, new, received, paid)
 
 
 def apply_affine(new: np.ndarray, received: np.ndarray, paid: np.ndarray, slope: np.ndarray | float) -> np.ndarray:
@@ -105,9 +95,8 @@ class GoalSteps:
         The gap is how much less reward a frame earns than it would exactly at the goal.
         """
         real, new, best = self._rewards((self.achieved, self.desired), (self.achieved, goal), (goal, goal))
-        if (self.desired != self.desired_after)[
-            self.is_played
-        ].any():  # the goal moved, so the env may have used either
+        has_moved = self.desired != self.desired_after
+        if has_moved[self.is_played].any():  # the env may then have used either goal
             (after,) = self._rewards((self.achieved, self.desired_after))
             real = np.where(np.abs(after - self.reward) < np.abs(real - self.reward), after, real)
         return real, new, np.maximum(best - new, 0).astype(np.float32)
@@ -126,8 +115,10 @@ class GoalSteps:
             )
 
     def compute_terminated(self, goal: np.ndarray, may_loop: bool) -> np.ndarray:
-        ends = self.task.terminated(self.achieved[self.is_played], goal[self.is_played], self.info, may_loop)
-        return np.zeros_like(self.is_played) if ends is None else self._pad_frames(ends)
+        """Call the env's method. Nothing ends if it has none, or if that is unbatched and `may_loop` is false."""
+        goals = self.achieved[self.is_played], goal[self.is_played]
+        ends = self.task.envs.ask_about_goals("compute", "compute_terminated", *goals, self.info, may_loop)
+        return np.zeros_like(self.is_played) if ends is None else self._pad_frames(ends != 0)
 
     def through_wrappers(self, reward: np.ndarray, is_played: np.ndarray) -> np.ndarray:
         """Sum the frames' `reward` where `is_played`, apply the env's reward wrappers, and return [steps]."""
@@ -143,9 +134,8 @@ class GoalSteps:
             new = (reward[rows] * is_within).sum(1)
             new_paid = apply_affine(new, received, paid, slope)
             if (is_nonlinear := np.isnan(slope)).any():
-                new_paid[is_nonlinear] = self.task.wrapper_rewards(
-                    number, new[is_nonlinear], received[is_nonlinear], paid[is_nonlinear]
-                )
+                rewards = new[is_nonlinear], received[is_nonlinear], paid[is_nonlinear]
+                new_paid[is_nonlinear] = self.task.envs.ask_about_goals("wrapper_rewards", number, *rewards)
             reward[rows] *= ~is_within
             reward[rows, frame] = new_paid * is_played[rows, first]
         return reward.sum(1)
