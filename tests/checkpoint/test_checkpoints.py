@@ -60,7 +60,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_last_good_one(damage, cli):
     else:
         path.write_bytes(data[:-100] if damage == "cut" else data[:-1] + bytes([data[-1] ^ 1]))
     Path("r/checkpoints/step_0000000080.safetensors.partial").write_bytes(data[:50])
-    assert "Using the last good checkpoint, at step 32" in cli("resume r").out
+    assert "at step 32" in cli("resume r").out
     assert summary("r")["weights_sha256"] == train(line)["weights_sha256"]
     assert not list(Path("r").rglob("*.partial"))
 

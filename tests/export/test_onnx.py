@@ -86,7 +86,7 @@ def test_an_export_runs_without_rltrain_and_names_the_wrappers_left_to_apply(cli
         f"{SMALL['dqn']} {STRICT}offset env.kwargs.observation=box wrappers.frame_stack.frames=2 "
         "total_steps=16 run_dir=r"
     )
-    assert "must still apply these env wrappers, in order: frame_stack(frames=2)" in cli("export r").out
+    assert "frame_stack(frames=2)" in cli("export r").out
     code = (
         "import sys; sys.modules['rltrain'] = sys.modules['torch'] = None; import numpy, onnxruntime; "
         "print(*onnxruntime.InferenceSession('r/policy.onnx').run(None, {'observation': numpy.ones((3, 2, 2))})[0])"

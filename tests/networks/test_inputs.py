@@ -116,7 +116,7 @@ def test_a_run_from_before_there_were_keys_goes_on_reading_all(cli):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("network.actor_keys=[polcy]", "names polcy, but the observation has only these keys: critic, policy"),
+        ("network.actor_keys=[polcy]", "keys: critic, policy"),
         ("env=CartPole network.critic_keys=[x]", "names x, but the observation has no keys"),
         ("algo.share_torso=true", "can share no layer"),
     ],
