@@ -38,6 +38,15 @@ class GoalTask:
             raise InputError(NO_COMPUTE_REWARD)
         return rewards
 
+    def terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Arrays, may_loop: bool) -> np.ndarray | None:
+        """Call `compute_terminated`. Return None if the env has none, or if it is unbatched and `may_loop` is false."""
+        ends = self.envs.ask_about_goals("compute", "compute_terminated", achieved, desired, info, may_loop)
+        return None if ends is None else ends != 0
+
+    def wrapper_rewards(self, number: int, new: np.ndarray, received: np.ndarray, paid: np.ndarray) -> np.ndarray:
+        """Return what wrapper `number` makes of the rewards `new`, given that it turned `received` into `paid`."""
+        return self.envs.ask_about_goals("wrapper_rewards", number, new, received, paid)
+
 
 def apply_affine(new: np.ndarray, received: np.ndarray, paid: np.ndarray, slope: np.ndarray | float) -> np.ndarray:
     """Return slope · new + b, with the offset b for which paid = slope · received + b."""
@@ -115,10 +124,8 @@ class GoalSteps:
             )
 
     def compute_terminated(self, goal: np.ndarray, may_loop: bool) -> np.ndarray:
-        """Call the env's method. Nothing ends if it has none, or if that is unbatched and `may_loop` is false."""
-        goals = self.achieved[self.is_played], goal[self.is_played]
-        ends = self.task.envs.ask_about_goals("compute", "compute_terminated", *goals, self.info, may_loop)
-        return np.zeros_like(self.is_played) if ends is None else self._pad_frames(ends != 0)
+        ends = self.task.terminated(self.achieved[self.is_played], goal[self.is_played], self.info, may_loop)
+        return np.zeros_like(self.is_played) if ends is None else self._pad_frames(ends)
 
     def through_wrappers(self, reward: np.ndarray, is_played: np.ndarray) -> np.ndarray:
         """Sum the frames' `reward` where `is_played`, apply the env's reward wrappers, and return [steps]."""
@@ -134,8 +141,9 @@ class GoalSteps:
             new = (reward[rows] * is_within).sum(1)
             new_paid = apply_affine(new, received, paid, slope)
             if (is_nonlinear := np.isnan(slope)).any():
-                rewards = new[is_nonlinear], received[is_nonlinear], paid[is_nonlinear]
-                new_paid[is_nonlinear] = self.task.envs.ask_about_goals("wrapper_rewards", number, *rewards)
+                new_paid[is_nonlinear] = self.task.wrapper_rewards(
+                    number, new[is_nonlinear], received[is_nonlinear], paid[is_nonlinear]
+                )
             reward[rows] *= ~is_within
             reward[rows, frame] = new_paid * is_played[rows, first]
         return reward.sum(1)
