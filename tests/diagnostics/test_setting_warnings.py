@@ -13,7 +13,7 @@ from rltrain.errors import InputError
     [
         ("dqn", "algo.priority_alpha=0.3", "prioritized is off"),
         ("dqn", "algo.epsilon_schedule=constant algo.epsilon_span=0.5", "algo.epsilon_span has no effect"),
-        ("ppo", "algo.adaptive_kl=0.02", "lr_schedule is constant"),
+        ("ppo", "algo.adaptive_kl=0.02 algo.lr_schedule=cosine", "lr_schedule is cosine"),
         ("ppo", "algo.adaptive_kl=0.02 algo.lr_schedule=adaptive", None),
         ("dqn", "algo.tau=0.005 algo.target_every=500", "lag by about 100,000 steps"),
         ("dqn", "algo.warmup_steps=24", "nothing is learned"),
