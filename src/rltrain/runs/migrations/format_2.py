@@ -137,3 +137,13 @@ def add_absent_entries(checkpoint: dict[str, Any]) -> None:
         rank.setdefault(
             "callbacks", {"states": {}, "logged": {}, "failed_hook": None, "has_lent_algorithm": False, "set_by": {}}
         )
+
+
+def drop_oversampling(config: dict[str, Any], checkpoint: dict[str, Any] | None) -> None:
+    """Remove SIL's `imitation_oversample`, and the checksum of the settings that included it."""
+    algo = config.get("algo")
+    if not isinstance(algo, dict) or algo.pop("imitation_oversample", None) is None:
+        return
+    if attributes := (checkpoint or {}).get("attributes"):
+        checksums = attributes["checksums"]
+        attributes["checksums"] = {name: checksums[name] for name in checksums if not name.endswith(".settings")}
