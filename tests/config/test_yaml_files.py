@@ -24,6 +24,10 @@ def test_an_odd_space_beside_syntax_is_a_space(space, old, new):
     assert read(CLEAN.replace(old, new.replace("_", space))) == VALUES
 
 
+def test_a_tab_among_spaces_is_read_where_it_has_one_meaning():
+    assert read(CLEAN.replace("  sizes", "\tsizes")) == VALUES
+
+
 def test_odd_characters_within_text_are_kept():
     values = {"a": "x\xa0y", "b": "\xa0x\t", "c": "\u200b"}
     assert read(to_yaml(values)) == values and read("a: x\xa0y") == {"a": "x\xa0y"}
@@ -32,7 +36,7 @@ def test_odd_characters_within_text_are_kept():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("env:\n  kwargs:\n\tsize: 1", "both tabs and spaces"),
+        ("env:\n  kwargs:\n\tsize: 1", "line 3: .*both tabs and spaces"),
         ("```yaml\nseed: 1\n```", "line 1: .*Markdown"),
         ("a: 1\nb:2\nc: 3", "line 2: .*a space after it"),
         ("a:\n    b: 1\n  c: 2", "line 3: .*indentation"),

@@ -1,4 +1,4 @@
-"""Reads YAML as editors, web pages and chat tools leave it, and writes it so that it reads back the same."""
+"""Reads YAML as people save it, and writes it so that it reads back the same."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,7 @@ from yaml.reader import Reader, ReaderError
 
 from rltrain.config.keys import map_tree
 from rltrain.config.omegaconf_internals import get_yaml_loader
+from rltrain.config.yaml_typing import TAB_WIDTHS, explain, first_mixed_tab, with_plain_spaces
 from rltrain.errors import InputError
 
 MAX_FILE_BYTES = 2**20
@@ -18,23 +19,6 @@ MAX_DEPTH = 32
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = [f"{_TAG}{name}" for name in ("null", "bool", "int", "float", "str", "seq", "map")]
-# The no-break space, and Unicode's other spaces that have a width.
-_ODD_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
-_INDENT = re.compile(r"(?m)^[ \t]+(?=[^\s#])")
-# YAML would take these characters for a part of a name or a value. Each pattern has its message.
-_STRAY_CHARACTERS = {
-    "[\u200b\u2060\ufeff]": "an invisible character stands in {}. Type it again",
-    "^[\u2018\u201c\u201e].*[\u2019\u201c\u201d]$": "{} has curly quotes. Use straight ones, or none",
-    "^[\u2013\u2014\u2212][ .\\d]": "{} begins with a typographic dash. Use a plain -",
-}
-# Plainer messages, by the words in the parser's own.
-_CAUSES = {
-    "found character '`'": "remove the ``` lines, which belong to Markdown",
-    "could not find expected ':'": "write `key: value`, with a plain colon and a space after it",
-    "mapping values are not allowed": "check this line's indentation, and that the line above has a space after its "
-    "colon. A value that holds a colon and a space needs quotes",
-    "expected <block end>": "check this line's indentation, which should match the keys beside it",
-}
 
 
 class _Loader(get_yaml_loader()):  # type: ignore[misc]
@@ -73,16 +57,35 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
             f"{path} is not UTF-8 or UTF-16 text at position {error.position}. Save it as UTF-8."
         ) from None
     try:
-        text = _with_plain_spaces(text)
-        values = yaml.load(text, _Loader)
+        values, text = _parse(text, path)
     except RecursionError:
         raise too_large(path) from None
+    except InputError:
+        raise
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{path}{_explain(error)}") from None
-    check_size(values, path)
+        raise InputError(f"{path}{explain(error)}") from None
     if not isinstance(values, dict | None):
         raise InputError(f"{path} should hold `key: value` lines, with a space after each colon.")
     return values or {}, text
+
+
+def _parse(text: str, path: Path) -> tuple[Any, str]:
+    """Return the values, and the text with plain spaces. Tabs mixed with spaces must have only one valid reading."""
+    tab_line = first_mixed_tab(text)
+    readings = []
+    for tab_width in TAB_WIDTHS if tab_line else TAB_WIDTHS[:1]:
+        try:
+            plain = with_plain_spaces(text, tab_width)
+            values = yaml.load(plain, _Loader)
+        except yaml.YAMLError:
+            if not tab_line:
+                raise
+            continue
+        check_size(values, path)
+        readings.append((values, plain))
+    if not readings or any(repr(values) != repr(readings[0][0]) for values, _ in readings):
+        raise InputError(f"{path}, line {tab_line}: this file is indented with both tabs and spaces. Use only spaces.")
+    return readings[0]
 
 
 def too_large(source: Path | str) -> InputError:
@@ -124,36 +127,3 @@ def with_text_quoted(values: Any) -> Any:
 
 def to_yaml(values: Any) -> str:
     return yaml.safe_dump(with_text_quoted(values), sort_keys=False, allow_unicode=True)
-
-
-def _with_plain_spaces(text: str) -> str:
-    """Turn tabs and odd spaces into plain ones, except within a name or a value."""
-    indents = "".join(_INDENT.findall(text))
-    if "\t" in indents and " " in indents:  # the nesting would depend on the width of a tab
-        raise ValueError("it is indented with both tabs and spaces. Use only spaces")
-    text = re.sub(r"(?m)^[^\S\r\n]+", lambda indent: _ODD_SPACES.sub(" ", indent[0]).expandtabs(4), text)
-    if text.isascii() and "\t" not in text:
-        return text
-    characters = list(_ODD_SPACES.sub(" ", text).replace("\t", " "))
-    scalars: list[Any] = [token for token in yaml.scan("".join(characters)) if isinstance(token, yaml.ScalarToken)]
-    for token in scalars:
-        span = slice(token.start_mark.index, token.end_mark.index)
-        characters[span] = text[span].replace("\t", " ") if token.plain else text[span]
-        if token.plain:
-            _refuse_stray_characters(token)
-    return "".join(characters)
-
-
-def _refuse_stray_characters(token: Any) -> None:
-    for pattern, problem in _STRAY_CHARACTERS.items():
-        if re.search(pattern, token.value):
-            raise yaml.MarkedYAMLError(problem=problem.format(f"{token.value!r:.40}"), problem_mark=token.start_mark)
-
-
-def _explain(error: Exception) -> str:
-    """Return what follows the file's name in a message: the line, and the cause."""
-    problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-    # The parser notices that a colon is missing only on the next line.
-    mark = getattr(error, "context_mark" if "expected ':'" in problem else "problem_mark", None)
-    cause = next((cause for words, cause in _CAUSES.items() if words in problem), problem)
-    return f"{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {cause}."
