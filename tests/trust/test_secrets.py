@@ -200,10 +200,11 @@ def test_an_argument_is_stored_as_an_interpolation_that_stands_alone(written, st
     assert settings("+experiment=again.yaml").env.kwargs == request.settings.env.kwargs
 
 
-def test_one_variable_for_all_the_arguments_is_refused_without_its_value(cli):
-    result = cli("env.kwargs=${oc.decode:${oc.env:MY_LOGIN}}")
-    assert result.code == 2 and "MY_LOGIN" in result.err and "$NAME" in result.err
-    assert_no_leak(result.out, result.err)
+def test_one_variable_can_hold_all_the_arguments():
+    kwargs = settings("env.kwargs=${oc.decode:${oc.env:MY_LOGIN}}").env.kwargs
+    assert CORE not in repr(kwargs)
+    with hiding_secrets():
+        assert revealed(kwargs, "env.kwargs") == {"key": f"key{CORE}", "pin": PIN}
 
 
 def test_a_variable_that_an_ordinary_setting_reads_is_no_secret(monkeypatch):

@@ -18,8 +18,16 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.keys import map_tree
 from rltrain.config.omegaconf_internals import resolvers
-from rltrain.errors import InputError
-from rltrain.trust.secrets import MARK, SHORTEST_MASKED, is_interpolation, leaves
+from rltrain.trust.secrets import (
+    ENTRY,
+    MARK,
+    SHORTEST_MASKED,
+    is_interpolation,
+    leaves,
+    register_entry_resolver,
+    revealed,
+    variables_in,
+)
 
 WITH_ARGUMENTS = ("env", "eval", "network", "wrappers", "callbacks")
 # These say which class an entry is, and when it applies.
@@ -36,6 +44,7 @@ def resolve_but_secrets(config: Any) -> Any:
     """Return plain values. The other keys that an argument refers to are written into it, so it stands alone."""
     if "oc.env" not in repr(OmegaConf.to_container(config)):
         return OmegaConf.to_container(config, resolve=True)
+    register_entry_resolver()
     public: set[str] = set()
     while True:
         calls = _DeferredCalls(public)
@@ -89,10 +98,7 @@ class _DeferredCalls:
             values = OmegaConf.to_container(config, resolve=True)
         for holder, key in argument_mappings(values):
             if isinstance(holder[key], str) and holder[key] in self.interpolations:
-                raise InputError(
-                    f"{key} is {self.interpolations[holder[key]]}, but a variable can give only one argument. "
-                    "Name each argument, or write $NAME if the variable holds no secret."
-                )
+                holder[key] = self._split(holder[key], key)
         return values
 
     def _call(self, name: str, resolver: Callable[..., Any], *context: Any) -> Any:
@@ -109,6 +115,19 @@ class _DeferredCalls:
         self.interpolations[placeholder] = interpolation
         self.names[placeholder] = names
         return placeholder
+
+    def _split(self, placeholder: str, key: Any) -> Any:
+        """Give each argument its own interpolation, where one variable holds all of them."""
+        whole = self.interpolations[placeholder]
+        mapping = revealed(whole, str(key))
+        if not isinstance(mapping, dict) or (key != "kwargs" and "_target_" not in mapping):
+            return placeholder
+        return {
+            name: value
+            if key != "kwargs" and name in _NOT_ARGUMENTS
+            else self._defer(f"${{{ENTRY}:{self._spell(name)},{whole}}}", set(variables_in(whole)))
+            for name, value in mapping.items()
+        }
 
     def variables(self, values: Any) -> set[str]:
         texts = [leaf for leaf in leaves(values) if isinstance(leaf, str)]

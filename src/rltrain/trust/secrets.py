@@ -16,6 +16,8 @@ from rltrain.errors import InputError
 
 # Text that contains this is an OmegaConf interpolation. All other text in a run's settings is literal.
 MARK = "${oc.env:"
+# The name of the resolver that picks one argument from a variable that holds a whole mapping.
+ENTRY = "rltrain.entry"
 # A shorter value, such as 3 or "true", turns up in ordinary text too often to be masked there.
 SHORTEST_MASKED = 6
 
@@ -57,6 +59,7 @@ def _resolve(text: str, key: str) -> Any:
     names = variables_in(text)
     for name in os.environ.keys() & names:
         hide(os.environ[name], f"{MARK}{name}}}")
+    register_entry_resolver()
     try:
         (value,) = cast(list[Any], OmegaConf.to_container(OmegaConf.create([text]), resolve=True))
     except OmegaConfBaseException:  # its message may quote a part of the secret
@@ -68,6 +71,13 @@ def _resolve(text: str, key: str) -> Any:
         if str(part) not in text:  # otherwise it is the interpolation's default, which is no secret
             hide(part, text if is_whole else f"{text}[{number}]")
     return value
+
+
+def register_entry_resolver() -> None:
+    from omegaconf import OmegaConf
+
+    if not OmegaConf.has_resolver(ENTRY):
+        OmegaConf.register_new_resolver(ENTRY, lambda name, mapping: mapping[name])
 
 
 def hide(value: Any, label: str) -> None:
