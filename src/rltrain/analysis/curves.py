@@ -61,9 +61,9 @@ def curve(group: Group, axis: int, smooth: float = 0.0) -> tuple[np.ndarray, np.
 def _failed_curves(
     group: Group, points: np.ndarray, finished: np.ndarray, axis: int, smooth: float
 ) -> list[np.ndarray]:
-    """Return a curve for each failed run: its own scores until it failed, and then its score in the table.
+    """Return a curve for each failed run: its own scores until it failed, and then the score that it counts as.
 
-    Where a `finished` run is worse than that, the failed run takes its score, so a failure never lifts the mean.
+    After failing, it never scores better than the worst `finished` run, so a failure never lifts the mean.
     """
     worst = np.min if group.goal == "max" else np.max
     curves = []

@@ -50,7 +50,7 @@ def render_page(sources: list[str], groups: list[Group], runs: list[StoredRun], 
         _table(group_table(groups)),
         "<p>Each seed counts once. Intervals are 95% percentile bootstraps over runs, and are too narrow with "
         "few runs. IQM is the mean of the middle half (Agarwal et al. 2021).</p>",
-        f"<h2>Other differences</h2>{_table(differences)}" if differences.rows else "",
+        f"<h2>Differences that the names leave out</h2>{_table(differences)}" if differences.rows else "",
         f"<h2>Failed</h2><p>{HOW_FAILURES_COUNT}</p>{_table(run_table(failed))}" if failed else "",
         f"<h2>Left out</h2>{_table(run_table(left_out))}" if left_out else "",
         f"<h2>Learning curves</h2><p>{caption}</p>{images}" if images else "",

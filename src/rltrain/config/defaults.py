@@ -41,10 +41,10 @@ def add_algorithm_defaults(values: dict[str, Any], yaml_kind: str | None, explic
         schema = settings_class({"kind": kind})  # without the keys of extensions
         yaml_schema = settings_class({"kind": yaml_kind})
         if algo.get("name") in shipped_names("algo") and not _fits(schema, yaml_schema, algo):
+            base = _shipped_base(schema).__name__.removesuffix("Settings")
             raise InputError(
-                f"algo.kind={kind} does not fit algo={algo['name']}: it builds on "
-                f"{_shipped_base(schema).__name__.removesuffix('Settings')}. Choose an algo= that has that one's keys, "
-                f"or add algo.kind={yaml_kind} to train without that class."
+                f"algo.kind={kind} does not fit algo={algo['name']}: it builds on {base}. "
+                f"Choose an algo= based on {base}, or add algo.kind={yaml_kind} to train without that class."
             )
         # A class may repeat the keys of the chosen algorithm without being its subclass.
         if not issubclass(schema, yaml_schema) and yaml_schema.model_fields.keys() <= schema.model_fields.keys():
@@ -68,7 +68,10 @@ def _shipped_base(schema: type[Schema]) -> type[Schema]:
 
 
 def _fits(schema: type[Schema], yaml_schema: type[Schema], algo: dict[str, Any]) -> bool:
-    """Return whether a class has all the chosen algorithm's keys, and a user's class builds on no further ones."""
+    """Return whether the class accepts every key of `algo=`.
+
+    A user's class may add keys, but its shipped base must have none that both `algo=` and the config lack.
+    """
     yaml_keys = yaml_schema.model_fields.keys()
     further_keys = _shipped_base(schema).model_fields.keys() - yaml_keys - algo.keys()
     return yaml_keys <= schema.model_fields.keys() and not (further_keys and ":" in algo["kind"])

@@ -106,7 +106,10 @@ class Gaussian(NamedTuple):
 
 
 class TanhGaussian(Gaussian):
-    """The distribution of tanh(u) for a Gaussian u. Its methods take and give u, which tanh would round away."""
+    """The distribution of tanh(u) for a Gaussian u.
+
+    `sample` returns u and `log_prob` takes u, since u cannot be recovered once tanh saturates.
+    """
 
     def log_prob(self, action: Tensor) -> Tensor:
         return super().log_prob(action) - self.total(log_tanh_slope(action))

@@ -18,7 +18,7 @@ def _elu_mlp(networks: Networks, inputs: int, outputs: int, copies: int = 1) -> 
 
 
 class Embeddings(nn.Module):
-    """Computes zˢ = AvgL1Norm(f(s)) and zˢᵃ = g(zˢ, a). The actor reads zˢ, so both see only the actor's keys."""
+    """Computes zˢ = AvgL1Norm(f(s)) and zˢᵃ = g(zˢ, a). The actor reads zˢ, so f and g see only `actor_keys`."""
 
     def __init__(self, networks: Networks, size: int) -> None:
         super().__init__()

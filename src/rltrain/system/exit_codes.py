@@ -9,6 +9,7 @@ from rltrain.errors import InputError, RunError
 from rltrain.system.output import hiding_secrets
 
 # A run that can be resumed exits with PAUSED (EX_TEMPFAIL), or with SIGNALLED plus the signal's number.
+ERROR_CODES = (1, 2)  # a failed run, and bad input
 PAUSED = 75
 SIGNALLED = 128
 

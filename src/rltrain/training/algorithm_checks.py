@@ -31,7 +31,7 @@ ROLLOUTS = 6
 UPDATES = 12  # for an algorithm that learns from replay
 # The upper limits of these keys, unless the user has set them.
 _LIMITS = {"horizon": 16, "batch_size": 16, "epochs": 2, "warmup_steps": 64, "random_steps": 64, "buffer_size": 2000}
-_QUIET: dict[str, Any] = {
+_TRIAL_SETTINGS: dict[str, Any] = {
     "threads": 1,
     "max_minutes": None,
     "stop_at": None,
@@ -106,7 +106,9 @@ def shrink(request: Request) -> Request:
     rollout = algo["horizon"] * (1 if settings.algorithm().is_offline else settings.env.num_envs or 1)
     learning_steps = int(max(ROLLOUTS * rollout, UPDATES / algo.get("updates_per_step", math.inf)))
     total_steps = settings.total_steps if "total_steps" in explicit else algo.get("warmup_steps", 0) + learning_steps
-    return replace(request, settings=settings.changed(_QUIET | {"total_steps": total_steps, "log.every": rollout}))
+    return replace(
+        request, settings=settings.changed(_TRIAL_SETTINGS | {"total_steps": total_steps, "log.every": rollout})
+    )
 
 
 def check_algorithm(request: Request) -> list[Finding]:
@@ -147,7 +149,7 @@ def _check_resume(eager: _Trial, resumed: _Trial) -> Finding:
         if reasons:
             return Finding("resumed", "warning", f"the weights are equal so far, but {reasons[0]}")
         return Finding("resumed", "ok", "a stopped and resumed run has the same weights, bit for bit")
-    cause = reasons[0] if reasons else "something that it keeps is not saved. Keep it in an attribute"
+    cause = reasons[0] if reasons else "some of its state is not saved. Store it on self, not in a global"
     return Finding("resumed", "failed", f"{cause}. These differ: {_listed(names)}")
 
 

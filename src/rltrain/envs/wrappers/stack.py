@@ -79,7 +79,9 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
             checked[name] = options
         elif name in BUILT_IN:
             if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
-                allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so has no `only`"
+                allowed = (
+                    "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, so it always applies"
+                )
                 raise InputError(f"wrappers.{name}.only={only} is not allowed: it {allowed}.")
             arguments = {key: value for key, value in options.items() if key != "only"}
             checked[name] = BUILT_IN[name][0].parse(arguments, f"wrappers.{name}").model_dump()
@@ -91,7 +93,7 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
 
 
 def stack_for(phase: str, stack: Stack) -> Stack:
-    """Return the entries for "train" or "eval". Any other value of `only` is an argument of a user's wrapper."""
+    """Return the entries for "train" or "eval". An `only` that is neither is passed on to a user's wrapper."""
     return {
         name: {key: value for key, value in options.items() if (key, value) != ("only", phase)}
         for name, options in stack.items()

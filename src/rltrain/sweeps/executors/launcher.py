@@ -17,6 +17,7 @@ from rltrain.runs.locks import hold_lock
 from rltrain.sweeps.board import Board
 from rltrain.sweeps.executors.queues import Local, Slurm, State, Submission, SubmittedJob
 from rltrain.sweeps.jobs import Job
+from rltrain.system.exit_codes import ERROR_CODES
 from rltrain.system.terminal import counted, say
 
 _PLUGIN = "hydra_plugins.hydra_submitit_launcher.submitit_launcher"
@@ -32,7 +33,7 @@ class HydraLauncher:
         self.numbers = itertools.count()
 
     def run(self, jobs: list[Job]) -> int:
-        """Run the jobs and return 0, since a launcher's jobs stop one by one and never as a whole."""
+        """Run the jobs. Always return 0, since each job's outcome is in its folder."""
         board = Board(jobs)
         waiting = board.waiting
         for job in [job for job in waiting if job.folder.is_locked()]:
@@ -44,7 +45,7 @@ class HydraLauncher:
             say(f"Submitting {counted(len(batch), 'job')} to {type(self.launcher).__name__}.")
             codes = self._launch(batch)
             for job, code in zip(batch, codes):
-                if job.folder.read_summary().get("status") == "running" or code in (1, 2):
+                if job.folder.read_summary().get("status") == "running" or code in ERROR_CODES:
                     _record_failure(job, self.root)
                 board.change(job, job.folder.status())
         return 0
@@ -161,7 +162,7 @@ class Submitter(HydraLauncher):
         return states | {job.name: State.QUEUED for job in jobs if job.folder.is_locked()}
 
     def _wait_for(self, jobs: list[Job], board: Board) -> list[Job]:
-        """Wait for the jobs. Return those of an earlier command that died, since it may not have given them work."""
+        """Wait for the jobs. Return the dead ones that an earlier command submitted, to submit them again."""
         orphans = []
         began = time.monotonic()
         while jobs:
@@ -177,7 +178,7 @@ class Submitter(HydraLauncher):
                 if died and job.name not in self.logs:
                     orphans.append(job)
                     continue
-                if died or exit_code in (1, 2):
+                if died or exit_code in ERROR_CODES:
                     _record_failure(job, self.logs.get(job.name, self.root))
                 board.change(job, job.folder.status())
             jobs = [job for job in jobs if states[job.name] is State.QUEUED]

@@ -14,7 +14,7 @@ import torch
 
 from rltrain.sweeps.board import Board
 from rltrain.sweeps.jobs import Job
-from rltrain.system.exit_codes import PAUSED, SIGNALLED
+from rltrain.system.exit_codes import ERROR_CODES, PAUSED, SIGNALLED
 from rltrain.system.machine import allowed_cores
 from rltrain.system.signals import STOP_SIGNALS, Signals
 from rltrain.system.terminal import WARNING
@@ -77,7 +77,7 @@ class _Process:
         cause = f"killed by {signal.Signals(-code).name}" if code < 0 else f"the process exited with code {code}"
         if summary.get("status") == "failed" and code == 1 and summary.get("error") and summary["error"] in output:
             cause = summary["error"]
-        elif code in (1, 2) and output:
+        elif code in ERROR_CODES and output:
             cause = output.removeprefix("rltrain: ")
         with suppress(OSError):
             with folder.log_file.open("a") as log:
