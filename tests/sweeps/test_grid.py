@@ -48,9 +48,10 @@ def test_a_killed_sweep_skips_resumes_and_starts(cli, in_process):
     line = f"{TINY} total_steps=800 checkpoint.every=160"
     process = Forked(f"-m {line} seed=1,2,3 run_dir=s")
     wait_until(lambda: any(Path("s/seed-2/checkpoints").glob("step_*.safetensors")))
-    (job,) = psutil.Process(process.pid).children()
+    parent, job = psutil.Process(process.pid).children(recursive=True)
     os.kill(process.pid, signal.SIGKILL)
-    wait_until(lambda: not job.is_running() or job.status() == psutil.STATUS_ZOMBIE)  # no orphan trains on
+    wait_until(lambda: not parent.is_running() or parent.status() == psutil.STATUS_ZOMBIE)
+    assert not job.is_running()  # no orphan trains on
 
     result = cli(f"-m {line} seed=1,2,3 run_dir=s")
     assert "1 skipped, 1 resumed, 1 started" in result.out and result.code == 0

@@ -7,12 +7,16 @@ import subprocess
 import sys
 import tempfile
 import time
+import weakref
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from multiprocessing.connection import Pipe, wait
+from typing import IO
 
 import torch
 
 from rltrain.sweeps.board import Board
+from rltrain.sweeps.executors import job_process
 from rltrain.sweeps.jobs import Job
 from rltrain.system.exit_codes import ERROR_CODES, PAUSED, SIGNALLED
 from rltrain.system.machine import allowed_cores
@@ -22,50 +26,88 @@ from rltrain.system.terminal import WARNING
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
+class _Parent:
+    """The process that forks one slot's jobs.
+
+    Libraries read variables as they load, so it serves only the jobs that have the `variables` that it started with.
+    """
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        self.variables = variables
+        self.output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self.errors = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self.connection, theirs = Pipe()
+        # It has its own process group, so Ctrl-C reaches only the sweep, which passes it on once.
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", job_process.__name__],
+                stdin=theirs.fileno(),
+                stdout=self.output,
+                stderr=self.errors,
+                env=variables,
+                process_group=0,
+            )
+
+    def send(self, message: bytes) -> None:
+        with suppress(OSError):  # `exit_code` reports a parent that has died
+            self.connection.send_bytes(message)
+
+    def exit_code(self) -> int | None:
+        """Return the job's exit code, or the parent's own if it has died, or None while the job is running."""
+        with suppress(EOFError, OSError):
+            if self.connection.poll():
+                return self.connection.recv()
+        return self.process.poll()
+
+    def kill(self) -> None:
+        """Kill the parent and its job."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        """End the parent. If it has a job, that saves and stops first."""
+        for stream in (self.connection, self.output, self.errors):
+            stream.close()
+        self.process.wait()
+
+
+def _close_all(parents: dict[int, _Parent]) -> None:
+    for parent in parents.values():
+        parent.connection.close()  # so that they all end at once
+    for parent in parents.values():
+        parent.close()
+
+
+def _take_text(file: IO[bytes]) -> str:
+    """Return what the file holds, and empty it for the next job."""
+    file.seek(0)
+    text = file.read().decode(errors="replace")
+    file.seek(0)
+    file.truncate()
+    return text
+
+
 class _Process:
-    def __init__(self, job: Job, cores: int, gpu: str | None, minutes: float | None) -> None:
+    def __init__(self, job: Job, parent: _Parent, cores: int, minutes: float | None) -> None:
         self.job = job
+        self.parent = parent
         self.was_told_to_stop = False
         settings = job.request.settings.changed({"run_dir": str(job.folder.path), "max_minutes": minutes})
-        variables = dict.fromkeys(_THREAD_VARIABLES, str(cores if settings.threads == "auto" else settings.threads))
-        if gpu is not None and settings.device in ("auto", "cuda"):
-            variables["CUDA_VISIBLE_DEVICES"] = gpu
-        self.output = tempfile.TemporaryFile()  # noqa: SIM115
-        self.errors = tempfile.TemporaryFile()  # noqa: SIM115
-        # The job has its own process group, so Ctrl-C reaches only the sweep, which passes it on once.
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rltrain.sweeps.executors.job_process"],
-            stdin=subprocess.PIPE,
-            stdout=self.output,
-            stderr=self.errors,
-            env=os.environ | variables | job.variables,
-            process_group=0,
-            bufsize=0,
-        )
-        assert self.process.stdin is not None
-        self.pipe = self.process.stdin
-        with suppress(BrokenPipeError):
-            self.pipe.write(pickle.dumps((replace(job.request, settings=settings), cores)))
+        parent.send(pickle.dumps((replace(job.request, settings=settings), cores)))
 
     def stop(self) -> None:
         if not self.was_told_to_stop:
             self.was_told_to_stop = True
-            self.process.terminate()
+            self.parent.send(job_process.STOP)
 
     def warnings(self) -> list[str]:
         """Return the warnings that the process printed. Call it once, after the process has ended."""
-        with self.output:
-            self.output.seek(0)
-            return [line.decode(errors="replace").strip() for line in self.output if line.startswith(WARNING.encode())]
+        return [line.strip() for line in _take_text(self.parent.output).split("\n") if line.startswith(WARNING)]
 
-    def collect(self) -> str:
+    def collect(self, code: int) -> str:
         """Return the job's state after its process has ended, and record a failure in its log and summary."""
-        code = self.process.wait()
         folder = self.job.folder
-        self.pipe.close()
-        with self.errors:
-            self.errors.seek(0)
-            output = self.errors.read().decode(errors="replace").strip()
+        output = _take_text(self.parent.errors).strip()
         if code == 0 and self.job.is_finished():
             return "finished"
         summary = folder.read_summary()
@@ -95,6 +137,22 @@ class Pool:
         self.deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(torch.cuda.device_count()))))
         self.gpus = [gpu for gpu in visible.split(",") if gpu]
+        self.parents: dict[int, _Parent] = {}  # by slot. They outlast `run`, which a search calls many times
+        weakref.finalize(self, _close_all, self.parents)
+
+    def _parent_for(self, job: Job, slot: int) -> _Parent:
+        settings = job.request.settings
+        threads = self.cores if settings.threads == "auto" else settings.threads
+        variables = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        if self.gpus and settings.device in ("auto", "cuda"):
+            variables["CUDA_VISIBLE_DEVICES"] = self.gpus[slot % len(self.gpus)]
+        variables |= job.variables
+        if parent := self.parents.get(slot):
+            if parent.variables == variables and parent.process.poll() is None:
+                return parent
+            parent.close()
+        self.parents[slot] = _Parent(variables)
+        return self.parents[slot]
 
     def run(self, jobs: list[Job]) -> int:
         """Run the jobs, and return the exit code of what cut the jobs short, or 0 if nothing did."""
@@ -109,22 +167,21 @@ class Pool:
                     if signals.stop:
                         exit_code = SIGNALLED + signals.stop
                     for slot, process in list(slots.items()):
-                        if process.process.poll() is not None:
+                        if (code := process.parent.exit_code()) is not None:
                             board.relay(process.job, process.warnings())
-                            board.change(process.job, slots.pop(slot).collect())
+                            board.change(process.job, slots.pop(slot).collect(code))
                         elif exit_code:
                             process.stop()
                     while waiting and not exit_code and len(slots) < self.size:
                         slot = min(set(range(self.size)) - set(slots))
                         job = waiting.pop(0)
                         board.change(job, "running")
-                        gpu = self.gpus[slot % len(self.gpus)] if self.gpus else None
-                        slots[slot] = _Process(job, self.cores, gpu, minutes)
+                        slots[slot] = _Process(job, self._parent_for(job, slot), self.cores, minutes)
                     if not slots:
                         return exit_code
                     board.refresh()
-                    time.sleep(0.05)
+                    wait([process.parent.connection for process in slots.values()], 0.05)
             except KeyboardInterrupt:
                 for process in slots.values():
-                    process.process.kill()
+                    process.parent.kill()
                 raise
