@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -254,21 +254,26 @@ def _varied_explicit_keys(runs: list[StoredRun]) -> list[str]:
     return [key for key in sorted(explicit_keys & _compared_keys(runs)) if _differs(key, runs, labels)]
 
 
-def unnamed_differences(group: Group, groups: list[Group]) -> list[str]:
-    """Return, as `key=value`, the group's settings that differ among its env's groups but are not in its name.
+def unnamed_differences(groups: list[Group]) -> list[list[str]]:
+    """Return, as `key=value`, each group's settings that differ among its env's groups but are not in its name.
 
     An algorithm's keys are compared only between runs of that algorithm.
     """
-    rivals = [other for other in groups if (other.env, other.metric) == (group.env, group.metric)]
-    runs = [run for other in rivals for run in other.members]
-    group_settings = max(group.members, key=_has_started).settings
-    alike = [run for run in runs if run.settings.get("algo.name") == group_settings.get("algo.name")]
+
+    @cache
+    def differing_keys(env: str, metric: str, algorithm: str) -> list[str]:
+        runs = [run for group in groups if (group.env, group.metric) == (env, metric) for run in group.members]
+        alike = [run for run in runs if _text(run.settings.get("algo.name")) == algorithm]
+        keys = sorted(_compared_keys(runs) - {"algo.name", "algo.kind"})
+        rivals = {key: alike if key.startswith("algo.") else runs for key in keys}
+        return [key for key, among in rivals.items() if _differs(key, among, [""] * len(among))]
+
     differences = []
-    for key in sorted((_compared_keys(runs) & group_settings.keys()) - {"algo.name", "algo.kind"}):
-        among = alike if key.startswith("algo.") else runs
-        text = f"{key.removesuffix('.name')}={_text(group_settings[key])}"
-        if _differs(key, among, [""] * len(among)) and f" {text} " not in f" {group.label} ":
-            differences.append(text)
+    for group in groups:
+        settings = max(group.members, key=_has_started).settings
+        keys = differing_keys(group.env, group.metric, _text(settings.get("algo.name")))
+        texts = [f"{key.removesuffix('.name')}={_text(settings[key])}" for key in keys if key in settings]
+        differences.append([text for text in texts if f" {text} " not in f" {group.label} "])
     return differences
 
 

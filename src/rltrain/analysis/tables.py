@@ -41,7 +41,7 @@ def group_table(groups: list[Group]) -> Table:
 
 def difference_table(groups: list[Group]) -> Table:
     """List the differences that the groups' names leave out, such as values that come from their presets."""
-    rows = [[group.env, group.label, " ".join(unnamed_differences(group, groups))] for group in groups]
+    rows = [[group.env, group.label, " ".join(texts)] for group, texts in zip(groups, unnamed_differences(groups))]
     return Table(["env", "settings", "also differs in"], [row for row in rows if row[-1]], ())
 
 

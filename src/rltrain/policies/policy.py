@@ -1,5 +1,6 @@
 """The policy that `rltrain.load` returns."""
 
+import math
 from functools import cache, partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from rltrain.envs.batched.fields import BatchCodec
 from rltrain.envs.batched.values import to_tensor
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors, zero_where
+from rltrain.policies.freezing import freeze
 from rltrain.policies.trained import Trained
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.transfers import to_device
@@ -21,7 +23,8 @@ from rltrain.spaces.observations import Keys
 
 def _check_finite(fields: Tensors) -> None:
     for name, values in fields.items():
-        if values.is_floating_point() and not values.isfinite().all():
+        # The sum is the quicker test, but it can also overflow.
+        if values.is_floating_point() and not math.isfinite(values.sum().item()) and not values.isfinite().all():
             raise InputError(f"{name} holds a NaN or an infinity. A policy needs finite numbers.")
 
 
@@ -36,6 +39,11 @@ class Policy:
         self._deterministic = trained.deterministic
         self._state: Tensors | None = None  # until the first call says how many envs there are
         self._codec = cache(partial(BatchCodec, self._spaces))
+        has_users_code = trained.settings.has_own_algorithm or trained.settings.network.is_custom
+        # Inference mode is quicker, but a user's code may need gradients in order to act.
+        self._without_gradients: Any = torch.no_grad if has_users_code else torch.inference_mode
+        if not has_users_code:
+            freeze(self._algorithm)
 
     def reset(self, done: Any = None) -> None:
         """Reset the hidden state at an episode's start. With `act_batch`, `done` has a boolean for each env."""
@@ -76,7 +84,7 @@ class Policy:
         if missing := self._missing_part(observation, self._algorithm.context.networks.critic_keys):
             raise InputError(f"the critic reads {missing}, which this observation lacks.")
         _check_finite(fields := self._read([observation], [info]))
-        with torch.no_grad():
+        with self._without_gradients():
             value = self._algorithm.state_value(fields, self._state_for(1))
             numbers = (value / self._algorithm.normalize_reward.scale())[0].tolist()
         present = [part is not None for part in self._spaces.split(observation)]
@@ -137,10 +145,10 @@ class Policy:
         """Act, update the hidden state, and return the env's actions as [envs, agents, size]."""
         algorithm = self._algorithm
         _check_finite(fields)
-        num_envs = len(next(iter(fields.values())))
+        num_envs = next(iter(fields.values())).shape[0]
         deterministic = self._deterministic if deterministic is None else deterministic
         noise = None if deterministic else algorithm.noise(self._random, 1, num_envs)[0]
-        with torch.no_grad():
+        with self._without_gradients():
             action, state = algorithm.act(fields, self._state_for(num_envs), noise)
             # As in training, an agent that joins starts with a hidden state of zeros.
             self._state = zero_where(~fields["alive"], state) if "alive" in fields else state

@@ -65,11 +65,16 @@ class ContinuousPart:
         return self.decode_flat(action[: self.size]).reshape(self.space.shape)
 
     def encode(self, action: Any) -> np.ndarray:
-        values = (np.ravel(action) - self.centre) / np.where(self.radius > 0, self.radius, 1)
+        return self.encode_flat(np.ravel(action))
+
+    def encode_flat(self, action: np.ndarray) -> np.ndarray:
+        """Convert the env's `action` [..., size] to the policy's scale."""
+        values = (action - self.centre) / np.where(self.radius > 0, self.radius, 1)
         if self.has_one_sided:
             one_sided = self.side != 0
             side = self.side[one_sided]
-            values[one_sided] = side * np.log(np.maximum(side * values[one_sided], np.exp(LEAST_EXPONENT))) / GROWTH
+            distance = np.maximum(side * values[..., one_sided], np.exp(LEAST_EXPONENT))
+            values[..., one_sided] = side * np.log(distance) / GROWTH
         return values
 
 

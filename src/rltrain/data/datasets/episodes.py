@@ -16,7 +16,7 @@ from rltrain.runtime.transfers import to_device
 from rltrain.spaces.actions import ActionPart, ContinuousPart
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import pick
-from rltrain.spaces.observations import MASK_KEY, Arrays
+from rltrain.spaces.observations import MASK_KEY, Arrays, ObservationPart
 
 ALIVE = "alive"
 TRUNCATED = "agent_truncated"
@@ -86,7 +86,7 @@ def _encode_actions(part: ActionPart, values: np.ndarray) -> np.ndarray:
         is_valid = (part.start <= values) & (values < part.start + part.choices)
     if not is_valid.all():
         raise InputError(f"its action {values[~is_valid][0]} is not one of {part.space}. Fix or drop that episode.")
-    return np.reshape([part.encode(row) for row in values], values.shape)
+    return part.encode_flat(values) if isinstance(part, ContinuousPart) else values - part.start
 
 
 def _observations(episode: Any, spaces: Spaces) -> Arrays:
@@ -99,13 +99,28 @@ def _observations(episode: Any, spaces: Spaces) -> Arrays:
             out["extra"][:, agent, : extra.shape[1]] = extra
             continue
         observations = agent_part(spaces, episode.observations, agent)
-        for step in range(count):
+        parts = [part for part in parts if not _copy_at_once(part, observations, out[part.field][:, agent])]
+        for step in range(count if parts else 0):
             observation = at_step(observations, step)
             for part in parts:
                 part.write(observation, out[part.field][step, agent])
     if "alive" in out:
         out["alive"][:] = (episode.infos or {}).get(ALIVE, True)
     return out
+
+
+def _copy_at_once(part: ObservationPart, observations: Any, target: np.ndarray) -> bool:
+    """Copy all of an episode's vectors into `target` [steps + 1, width]. Return False if each step needs checking."""
+    try:
+        values = pick(observations, part.path)
+    except (KeyError, IndexError, TypeError):
+        return False
+    if part.kind != "vector" or not isinstance(values, np.ndarray):
+        return False
+    is_exact = values.dtype == part.space.dtype or values.dtype.kind == part.space.dtype.kind == "f"
+    if fits := is_exact and values.shape == (len(target), *part.space.shape):
+        target[:, : part.shape[0]] = values.reshape(len(target), -1)
+    return fits
 
 
 def _entry(key: str, episode: Any, spaces: Spaces, agent: int) -> Any:
