@@ -3,6 +3,7 @@
 Each source says which tasks and settings it supports. It imports its simulator only when its envs are built.
 """
 
+from importlib.util import find_spec
 from typing import ClassVar
 
 from rltrain.envs.factory import EnvFactory
@@ -54,6 +55,12 @@ class MujocoSource(NativeSource):
     @classmethod
     def recognizes(cls, factory: EnvFactory) -> bool:
         return factory.id in cls.ids
+
+    @classmethod
+    def incompatibility(cls, factory: EnvFactory) -> str | None:
+        if not find_spec("mujoco.batch"):
+            return "it needs mujoco.batch, which this release of MuJoCo lacks"
+        return super().incompatibility(factory)
 
     def build(self, num_envs: int) -> VectorEnv:
         from rltrain.envs.backends.mujoco import MujocoEnvs
