@@ -12,8 +12,8 @@ ARG TORCH=cuda
 ARG EXTRAS=all
 RUN pip install --no-cache-dir uv \
     && case "$TORCH" in \
-         cpu) uv pip install --system --no-cache --torch-backend cpu torch ;; \
-         cuda) uv pip install --system --no-cache torch ;; \
+         cpu) uv pip install --system --no-cache --compile-bytecode --torch-backend cpu torch ;; \
+         cuda) uv pip install --system --no-cache --compile-bytecode torch ;; \
          *) echo "TORCH must be cpu or cuda" >&2; exit 1 ;; \
        esac
 
@@ -22,10 +22,13 @@ COPY conf /opt/rltrain/conf
 COPY src /opt/rltrain/src
 RUN pip install --no-cache-dir "/opt/rltrain[$EXTRAS]"
 
-RUN useradd --create-home --uid 1000 trainer && install -d -o trainer /work
+# The base image has no bytecode for the standard library, and only root could write it.
+RUN python -m compileall -q -j 0 -x '/(site-packages|test|tests|lib2to3)/' /usr/local/lib/python3.12
+
+# Any other user id, given with --user, has the same home, where Triton, Matplotlib and simulators keep their caches.
+RUN useradd --create-home --uid 1000 trainer && chmod 1777 /home/trainer && install -d -o trainer /work
 USER trainer
-# These let any other user id, given with --user, compile and plot too.
-ENV USER=trainer TORCHINDUCTOR_CACHE_DIR=/tmp/torchinductor MPLCONFIGDIR=/tmp/matplotlib \
+ENV USER=trainer HOME=/home/trainer TORCHINDUCTOR_CACHE_DIR=/tmp/torchinductor TRITON_CACHE_DIR=/tmp/triton \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics
 WORKDIR /work
 ENTRYPOINT ["rltrain"]

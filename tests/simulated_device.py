@@ -4,6 +4,7 @@
 - NumPy cannot read a tensor that is on the device.
 - The device has a random stream of its own.
 - cuDNN's LSTM has no backward pass in eval mode.
+- It has no float64, as MPS has none.
 
 It counts copies, and whatever would make the host wait. It has none of a GPU's kernels, and cannot compile.
 
@@ -96,6 +97,8 @@ class DeviceTensor(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, contents):
+        if contents.dtype == torch.float64:
+            raise TypeError("Cannot convert a tensor to float64, which this device does not support.")
         layout = contents.shape, contents.stride(), contents.storage_offset()
         self = Tensor._make_wrapper_subclass(cls, *layout, dtype=contents.dtype, device=device())
         self.contents = contents

@@ -50,6 +50,7 @@ def host(monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GIB))
     monkeypatch.setattr(machine, "CGROUP_ROOT", Path("cgroup"))
     monkeypatch.setattr(machine, "OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(machine, "DEVICES", Path("devices"))
 
 
 @pytest.mark.parametrize(("own", "files", "expected"), CGROUPS.values(), ids=CGROUPS)
@@ -60,6 +61,35 @@ def test_cgroup_limits(own, files, expected, host):
         Path("cgroup", name).parent.mkdir(parents=True, exist_ok=True)
         Path("cgroup", name).write_text(f"{content}\n")
     assert (machine.allowed_cores(), machine.allowed_memory() / GIB) == expected
+
+
+def capacities(*values):
+    return {f"system/cpu/cpu{core}/cpu_capacity": value for core, value in enumerate(values)}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu_atom/cpus": "2,5-11"}, 4),
+        ({"cpu_atom/cpus": "0-7"}, 8),
+        (capacities(718, 718, 997, 997, 731, 731, 731, 1024), 3),
+        (capacities(*[400] * 8, 1024), 8),
+    ],
+    ids=["Intel", "Intel, with no others allowed", "ARM", "ARM, with no others allowed"],
+)
+def test_efficiency_cores_are_left_out(files, expected, host):
+    for name, content in files.items():
+        Path("devices", name).parent.mkdir(parents=True)
+        Path("devices", name).write_text(f"{content}\n")
+    assert machine.allowed_cores() == expected
+
+
+@pytest.mark.parametrize(("answer", "expected"), [(b"6\n", 6), (b"", 10)], ids=["Apple silicon", "Intel"])
+def test_a_mac_is_asked_for_its_performance_cores(answer, expected, host, monkeypatch):
+    monkeypatch.setattr(machine, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(os, "cpu_count", lambda: 10)
+    monkeypatch.setattr(machine.subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=answer))
+    assert machine.allowed_cores() == expected
 
 
 def test_ulimit_leaves_what_is_not_mapped_yet(host):

@@ -5,6 +5,8 @@ import math
 import os
 import platform
 import resource
+import subprocess
+import sys
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +15,9 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+DEVICES = Path("/sys/devices")
+# A core with less than this share of the fastest one's capacity is an efficiency core.
+PERFORMANCE_SHARE = 0.8
 
 
 def _read_cgroup(name: str, controller: str = "") -> list[str]:
@@ -29,14 +34,29 @@ def _read_cgroup(name: str, controller: str = "") -> list[str]:
         return []
 
 
+def _performance_cores() -> int:
+    """Count the cores that this process may run on, without the efficiency cores unless it has no others."""
+    if sys.platform == "darwin":
+        answer = subprocess.run(["/usr/sbin/sysctl", "-n", "hw.perflevel0.logicalcpu"], capture_output=True).stdout
+        return int(answer) if answer.strip().isdigit() else os.cpu_count() or 1
+    cores = set(os.sched_getaffinity(0))
+    if (atoms := DEVICES / "cpu_atom/cpus").is_file():  # Intel lists its efficiency cores, as in "16-23,30"
+        spans = [span.split("-") for span in atoms.read_text().replace(",", " ").split()]
+        return len(cores - {core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)} or cores)
+    files = [DEVICES / f"system/cpu/cpu{core}/cpu_capacity" for core in cores]
+    capacities = [int(file.read_text()) for file in files if file.is_file()]
+    least = PERFORMANCE_SHARE * max(capacities, default=0)
+    return len(cores) - sum(capacity < least for capacity in capacities)
+
+
 def allowed_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many threads to run. Work is split evenly, so all would wait for a thread on an efficiency core."""
     shares = [
         *(text.split() for text in _read_cgroup("cpu.max")),
         *zip(_read_cgroup("cpu.cfs_quota_us", "cpu"), _read_cgroup("cpu.cfs_period_us", "cpu")),
     ]
     quotas = [math.ceil(int(quota) / int(period)) for quota, period in shares if quota not in ("max", "-1")]
-    return min([cores, *quotas])
+    return min([_performance_cores(), *quotas])
 
 
 def allowed_memory() -> int:

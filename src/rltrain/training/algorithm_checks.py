@@ -71,7 +71,7 @@ class _Probe(Callback):
 
 
 def _weights(run: Run) -> Weights:
-    return {name: tensor.double().numpy(force=True).copy() for name, tensor in run.algorithm.state_dict().items()}
+    return {name: tensor.cpu().double().numpy(force=True).copy() for name, tensor in run.algorithm.state_dict().items()}
 
 
 def _train(request: Request) -> _Result:

@@ -12,10 +12,9 @@ from rltrain.system.global_random import seed_cuda
 
 def construct_batched(factory: EnvFactory) -> Any:
     """Construct a simulator with `num_envs`, and with `device` and `seed` if its constructor has those parameters."""
-    constructor = factory.entry_point(vectorized=True)
+    has_vector_entry = _has_vector_entry(factory)
+    constructor = factory.entry_point(has_vector_entry)
     names, takes_kwargs = parameters(constructor)
-    spec = factory.spec()
-    has_vector_entry = bool(spec and spec.vector_entry_point)
     if takes_kwargs or has_vector_entry:
         names.add("num_envs")
     if getattr(constructor, "__module__", "").startswith("envpool"):  # EnvPool takes a seed only here
@@ -30,9 +29,12 @@ def construct_batched(factory: EnvFactory) -> Any:
 def construct_either(factory: EnvFactory) -> Any:
     """Construct a single env or a batched simulator, whichever the name turns out to mean."""
     spec = factory.spec()
-    has_both = bool(spec and spec.entry_point and spec.vector_entry_point)
-    names, takes_kwargs = (set(), True) if has_both else parameters(factory.entry_point(vectorized=True))
-    looks_batched = "num_envs" in names or bool(spec and not spec.entry_point)
+    has_vector_entry = _has_vector_entry(factory)
+    has_both = bool(spec and spec.entry_point and has_vector_entry)
+    names, takes_kwargs = (set(), True) if has_both else parameters(factory.entry_point(has_vector_entry))
+    # A ManiSkill id must get num_envs at once: after a copy on the CPU, SAPIEN cannot enable its GPU physics.
+    is_like_maniskill = bool(spec and spec.vector_entry_point and not has_vector_entry and takes_kwargs)
+    looks_batched = "num_envs" in names or is_like_maniskill or bool(spec and not spec.entry_point)
     env = construct_batched(factory) if looks_batched else construct_env(factory, factory.kwargs)
     if looks_batched and not is_batched(env):
         close(env)
@@ -41,6 +43,12 @@ def construct_either(factory: EnvFactory) -> Any:
         close(env)
         return construct_batched(factory)
     return env
+
+
+def _has_vector_entry(factory: EnvFactory) -> bool:
+    """Return whether the id is for `gym.make_vec`, which refuses one that registers wrappers, as ManiSkill's do."""
+    spec = factory.spec()
+    return bool(spec and spec.vector_entry_point and not (spec.additional_wrappers and spec.entry_point))
 
 
 def close(env: Any) -> None:

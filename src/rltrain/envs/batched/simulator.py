@@ -34,7 +34,8 @@ class Simulator:
     def __init__(self, env: Any) -> None:
         self.env = env
         self.num_envs = int(attribute(env, "num_envs"))
-        self.is_maniskill = any(type(layer).__module__.startswith("mani_skill") for layer in layers(env))
+        classes = (each for layer in layers(env) for each in type(layer).__mro__)
+        self.is_maniskill = any(each.__module__.startswith("mani_skill") for each in classes)
         self.declared_mode = self._declared_mode()
         is_vector_env = isinstance(env, gym.vector.VectorEnv)
         self.mode = self.declared_mode or (AutoresetMode.NEXT_STEP if is_vector_env else AutoresetMode.SAME_STEP)
