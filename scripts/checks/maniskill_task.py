@@ -33,6 +33,9 @@ class SteerBall(BaseEnv):
         self.ball.set_linear_velocity(torch.nn.functional.pad(2 * action, (0, 1)))
         return super().step(None)
 
+    def get_state_dict(self):
+        return self.scene.get_sim_state()
+
     def _get_obs_agent(self):
         return {}
 

@@ -9,6 +9,7 @@ from rich import progress as bars
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import TRAINING_SCORE
+from rltrain.data.replay.storage import Storage
 from rltrain.envs.episode_info import SUCCESS_RATE
 from rltrain.progress import Progress
 from rltrain.runs.folder import RunFolder
@@ -50,7 +51,8 @@ def announce(
     lines = {
         "algorithm": f"{name}, {preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
-        "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps",
+        "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps{_place(algorithm.dataset)}",
+        "replay": _describe_replay(algorithm),
         "simulator": plan.source.note,
         "reads": "; ".join(filter(None, [plan.spaces.describe_kinds(), *readers])),
         "wrappers": ", ".join(settings.wrappers) or "none",
@@ -64,6 +66,19 @@ def announce(
     for label, text in lines.items():
         if text:
             log.info("%-10s%s", label, text)
+
+
+def _place(storage: Storage) -> str:
+    if storage.learning_device.type == "cpu":
+        return ""
+    return f", on {storage.device}" if storage.placement == "device" else ", in main memory"
+
+
+def _describe_replay(algorithm: Algorithm) -> str:
+    """Return nothing for a run on a CPU, where replay has only one place."""
+    if algorithm.replay is None or not (place := _place(algorithm.replay.storage)):
+        return ""
+    return f"{algorithm.replay.storage.capacity:,} steps{place}"
 
 
 def final_result(progress: Progress, reward_per_step: float | None) -> str:

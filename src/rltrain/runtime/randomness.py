@@ -24,9 +24,10 @@ class Random:
             self.on_device.manual_seed(seed)
 
     def _draw(self, function: Any, *arguments: Any, device: torch.device | None = None) -> Tensor:
+        """The numbers do not depend on the `device` that they are wanted on, such as that of a replay buffer."""
         device = device or self.device
-        if self.on_device and device != HOST:
-            return function(*arguments, generator=self.on_device, device=device)
+        if self.on_device:
+            return function(*arguments, generator=self.on_device, device=self.device).to(device)
         drawn = function(*arguments, generator=self.on_host, device=HOST)
         return drawn if device == HOST else send(drawn, device)
 

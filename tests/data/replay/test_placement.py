@@ -1,5 +1,6 @@
 """Whether a storage lives on the learning device or in main memory."""
 
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -9,6 +10,7 @@ from harness import SMALL, Parts, read_checkpoint, train
 from simulated_device import simulate
 from torch.torch_version import TorchVersion
 
+from rltrain.data.replay.buffer import ReplayBuffer
 from rltrain.data.replay.storage import Layout, Storage, saved_placement
 
 CUDA = torch.device("cuda", 0)
@@ -60,9 +62,17 @@ def test_a_storage_that_has_moved_or_cannot_tell_says_so(layout):
     assert saved_placement(None) is None and saved_placement({"rings": {}}) is None
 
 
+def devices_of_priorities(layout):
+    replay = ReplayBuffer(Storage(layout, simulated_device.device(), "host"), priority_alpha=0.5)
+    return replay.storage.device.type, replay.priorities.tree.levels[0].device.type
+
+
+def test_priorities_are_summed_on_the_device_even_if_the_steps_are_on_the_host(layout):
+    assert simulate(devices_of_priorities, layout) == ("cpu", "simulated")
+
+
 def train_with_a_full_device(line):
-    one_stream = patch("rltrain.runtime.randomness.device_generator", lambda _: None)  # as the CPU's run has
-    with one_stream, patch.object(Layout, "choose_device", lambda *_: torch.device("cpu")):
+    with patch.object(Layout, "choose_device", lambda *_: torch.device("cpu")):
         train(f"{line} stop_at_step=16")
         return train(line)
 
@@ -70,14 +80,17 @@ def train_with_a_full_device(line):
 @pytest.mark.parametrize(
     "algo",
     [
+        f"{SMALL['sac']} env=Pendulum algo.warmup_steps=8",
         f"{SMALL['rainbow']} env=toy_envs:Film algo.atoms=3 algo.warmup_steps=8 algo.updates_per_step=0.125",
         f"{SMALL['sil']} env=toy_envs:Masked algo.imitation_updates=1 env.num_envs=1",
     ],
-    ids=["rainbow", "sil"],
+    ids=["sac", "rainbow", "sil"],
 )
-def test_replay_on_the_host_feeds_a_device_and_the_checkpoint_says_where_it_was(algo):
+def test_the_place_of_replay_changes_no_weights_and_is_shown_and_saved(algo):
     line = f"{algo} network=mlp env.backend=sync algo.horizon=8 total_steps=24 eval.episodes=1 eval.max_steps=2"
     weights = simulate(train_with_a_full_device, f"{line} run_dir=apart")["weights_sha256"]
-    assert weights == train(f"{line} run_dir=together")["weights_sha256"]
+    assert weights == simulate(train, f"{line} run_dir=together")["weights_sha256"]
+    assert "100 steps, in main memory" in Path("apart/train.log").read_text()
+    assert "100 steps, on simulated:0" in Path("together/train.log").read_text()
     saved = [read_checkpoint(f"{run}/checkpoints/step_0000000024.safetensors") for run in ("apart", "together")]
     assert [saved_placement(tree["learner"]["replay"]) for tree in saved] == ["host", "device"]

@@ -32,7 +32,8 @@ class ReplayBuffer:
         self.has_idle_steps = has_idle_steps
         self.priorities = None
         if self.is_prioritized or has_idle_steps:
-            self.priorities = Priorities(storage.capacity, priority_alpha or 0, storage.device)
+            # Their sums round differently on each device, so they never follow the storage to the host.
+            self.priorities = Priorities(storage.capacity, priority_alpha or 0, storage.learning_device)
         self.columns = {
             name: torch.zeros(storage.capacity, *shape, dtype=dtype, device=storage.device)
             for name, (shape, dtype) in (columns or {}).items()
@@ -53,7 +54,7 @@ class ReplayBuffer:
         else:
             self.priorities.exclude(new)
         if self.has_idle_steps and rollout.valid is not None:
-            self.priorities.keep_only(new, rollout.valid.flatten().to(storage.device))
+            self.priorities.keep_only(new, rollout.valid.flatten())
         # A step that has lost a frame goes before another takes its place.
         first_kept = max(oldest, storage.written - storage.capacity)
         if storage.oldest > first_kept:
@@ -64,8 +65,8 @@ class ReplayBuffer:
         device = self.storage.learning_device
         if self.priorities is None:
             return uniform_indices(self.storage, count, random), torch.ones(count, device=device)
-        indices = self.priorities.tree.sample(random.uniform(count, device=self.storage.device))
-        return indices, self.priorities.importance_weights(indices, beta, device)
+        indices = self.priorities.tree.sample(random.uniform(count))
+        return indices.to(self.storage.device), self.priorities.importance_weights(indices, beta, device)
 
     def update_priorities(self, indices: Tensor, error: Tensor) -> None:
         if self.priorities and self.is_prioritized:

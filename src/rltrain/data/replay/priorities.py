@@ -22,10 +22,11 @@ class SumTree:
             self.levels.append(torch.zeros(capacity, FAN_OUT, device=device))
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return self.levels[0].view(-1)[index]
+        return self.levels[0].view(-1)[send(index, self.levels[0].device)]
 
     def __setitem__(self, index: Tensor, priority: Tensor) -> None:
         """An index given twice gets the larger priority, whatever the order."""
+        index = send(index, self.levels[0].device)
         self.levels[0].view(-1).scatter_reduce_(0, index, priority.expand(index.shape), "amax", include_self=False)
         for below, level in zip(self.levels, self.levels[1:]):
             # Sums are taken afresh, never adjusted, so rounding cannot build up.

@@ -85,7 +85,7 @@ class Layout:
             )
 
     def choose_device(self, learning_device: torch.device, saved: Placement | None = None) -> torch.device:
-        """Where it was `saved` from, if it can be, because drawing from it rounds differently on each."""
+        """Where it was `saved` from, if it can be, because only on the device is gathering compiled."""
         fits = True
         if learning_device.type == "cuda":
             share = RESUMED_DEVICE_SHARE if saved == "device" else DEVICE_SHARE
