@@ -22,8 +22,9 @@ from rltrain.data.datasets.saving import dataset_id
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.episode_info import SUCCESS_MEASURES
+from rltrain.envs.mp4 import is_own_video
 from rltrain.envs.vector import Episode
-from rltrain.envs.video import has_display, is_own_video
+from rltrain.envs.video import has_display
 from rltrain.errors import InputError
 from rltrain.evaluation.episodes import run_episodes
 from rltrain.evaluation.evaluator import Evaluator, check_fits, film
@@ -83,6 +84,7 @@ def run(arguments: list[str]) -> int:
     settings = _with_changes(
         trained.settings, env_changes | {f"eval.{key}": value for key, value in eval_changes.items()}
     )
+    settings = settings.changed({"eval.video": options.video})
     name_changed_variables(settings.changed({"callbacks": {}}), RunFolder(path))
     check_job_variables(RunFolder(path), {}, to_train=False)
     spaces = trained.algorithm.spaces
@@ -125,6 +127,9 @@ def run(arguments: list[str]) -> int:
     say(f"Wrote {out.path}")
     if video and video_recorder:
         video.write(film(video_recorder, trained.algorithm, seed, trained.deterministic, settings.total_steps))
+    elif video and evaluator.film:
+        video.write(evaluator.film.result())
+    if video:
         say(f"Wrote {video.path}")
     return 0
 

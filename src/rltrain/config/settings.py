@@ -160,7 +160,11 @@ class RunSettings(Schema):
         None,
         "The run's folder, or with null a new one under runs/. The same command with the same run_dir continues a run.",
     )
-    device: str = key("auto", "Where to train: cpu, cuda, cuda:N or mps. auto is cuda if there is a GPU, and else cpu.")
+    device: str = key(
+        "auto",
+        "Where to train: cpu, cuda, cuda:N or mps. "
+        "auto is cuda if there is a GPU, unless the network is small and the envs are on the host.",
+    )
     compile: bool | Literal["auto"] = key(
         "auto", "Whether to compile: true, false or auto, which compiles a run that is long enough to repay it."
     )
@@ -214,11 +218,10 @@ class RunSettings(Schema):
 
     @model_validator(mode="after")
     def _evaluates_if_that_is_needed(self) -> Self:
-        for name, is_asked in (("stop_at_return", self.stop_at_return is not None), ("eval.video", self.eval.video)):
-            if is_asked and not self.eval.episodes:
-                raise ValueError(
-                    f"{name} needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
-                )
+        if self.stop_at_return is not None and not self.eval.episodes:
+            raise ValueError(
+                "stop_at_return needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
+            )
         return self
 
     @model_validator(mode="after")

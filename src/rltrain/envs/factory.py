@@ -44,9 +44,10 @@ class EnvFactory:
     is_hardware: bool = False  # real hardware must not be stepped just to test it
     takes_calls: bool = False  # whether a callback may call the env's methods
     given: GivenEnv | None = None  # the env or function that was passed to `rltrain.train`
-    # A batched simulator's constructor is given these two.
+    # A batched simulator's constructor is given these two, and render_mode if it is to be filmed.
     num_envs: int = 1
     device: str = "cpu"
+    is_filmed: bool = False
     reseed_every: int = 2000  # see `ActionLog`
     replay_actions: bool = True
 

@@ -15,6 +15,7 @@ class EnvSource(ABC):
     backend: ClassVar[str]  # the value of env.backend that selects this source
     evaluation_envs: ClassVar[int | None] = None  # the batch size for evaluation; None means the same as for training
     note = ""  # a line about the envs, for the banner
+    is_on_device = False  # whether the envs compute on a GPU, and not on the host
 
     def __init__(self, factory: EnvFactory, threads: int, timeout: float, spaces: Spaces | None = None) -> None:
         self.factory = factory

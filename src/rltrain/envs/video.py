@@ -1,32 +1,20 @@
-"""Records an episode as MP4. It does so in a worker process, so that a crash of the renderer cannot end the run."""
+"""Records an episode of a single env in a worker process, so that a crash of the renderer cannot end the run."""
 
 import os
 import sys
 import tempfile
-from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.backends.workers import AsyncEnvs
-from rltrain.envs.building.construction import DEFAULT_FRAME_RATE
 from rltrain.envs.factory import EnvFactory
+from rltrain.envs.mp4 import Mp4Writer, as_rgb
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces
-
-# The encoder writes this comment last, so it marks a video both as rltrain's and as complete.
-COMMENT = "Filmed by rltrain"
-
-
-def is_own_video(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 4096))
-        return COMMENT.encode() in file.read()
 
 
 def has_display() -> bool:
@@ -38,8 +26,7 @@ class _FrameWriter(AdapterWrapper):
 
     def __init__(self, inner: Adapter, path: Path) -> None:
         super().__init__(inner)
-        self.path = path
-        self.writer: Generator[None, Any, None] | None = None
+        self.writer = Mp4Writer(path, self.env)
         self.finished = False
 
     def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
@@ -50,36 +37,14 @@ class _FrameWriter(AdapterWrapper):
     def step(self, actions: list[Any]) -> AdapterStep:
         step = self.inner.step(actions)
         self._add_frame()
-        if step.over and self.writer and not self.finished:
-            self.writer.close()
+        if step.over and not self.finished:
             self.finished = True
-            if not (self.path.exists() and is_own_video(self.path)):
-                raise self._encoder_failed()
+            self.writer.close()
         return step
 
     def _add_frame(self) -> None:
-        import imageio_ffmpeg
-
-        if self.finished:
-            return
-        frame = np.asarray(self.env.render())
-        if frame.ndim != 3 or frame.shape[2] < 3:
-            raise InputError("render() gave no RGB image")
-        if self.writer is None:
-            fps = getattr(self.env, "metadata", {}).get("render_fps") or DEFAULT_FRAME_RATE
-            options = {"fps": fps, "macro_block_size": 2, "output_params": ["-metadata", f"comment={COMMENT}"]}
-            self.writer = imageio_ffmpeg.write_frames(str(self.path), frame.shape[1::-1], **options)
-            self.writer.send(None)
-        try:
-            self.writer.send(np.ascontiguousarray(frame[..., :3], np.uint8))
-        except OSError:
-            raise self._encoder_failed() from None
-
-    def _encoder_failed(self) -> InputError:
-        return InputError(
-            f"the video's encoder could not write in {tempfile.gettempdir()}. "
-            "Free some space there, or choose another folder with TMPDIR."
-        )
+        if not self.finished:
+            self.writer.add(as_rgb(self.env.render()))
 
 
 def _build_recorded(

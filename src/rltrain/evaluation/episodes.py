@@ -11,6 +11,7 @@ from rltrain.collection.actor import Actor, RandomActor
 from rltrain.collection.collector import Collector
 from rltrain.envs.vector import Episode, VectorEnv
 from rltrain.seeding import derive_seed
+from rltrain.system.cudnn import as_in_training
 from rltrain.system.global_random import global_randomness
 
 
@@ -24,7 +25,7 @@ def run_episodes(
     give_up_at: int | None = None,
 ) -> list[Episode]:
     """Play the task that a curriculum reaches at `total_steps`. Stop early if an episode lasts `give_up_at` steps."""
-    with global_randomness(seed), torch.no_grad():
+    with global_randomness(seed), torch.no_grad(), as_in_training(actor.acting_device):
         envs.set_progress(total_steps, total_steps)
         collector = Collector(actor, envs, seed, deterministic=deterministic)
         collector.restart()

@@ -11,6 +11,8 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import find_source
 from rltrain.envs.backends.sync import SyncSource
+from rltrain.envs.batched.filming import Film
+from rltrain.envs.batched.vector import BatchedEnvs
 from rltrain.envs.vector import Episode, VectorEnv
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError, RunError
@@ -57,6 +59,7 @@ class Evaluator:
             check_fits(self.source.spaces, spaces)
             self._build()
         self.has_warned = False
+        self.film: Film | None = None
 
     def _build(self) -> None:
         with global_randomness(self.factory.seed):
@@ -91,11 +94,19 @@ class Evaluator:
         self.is_unused = False
         return self.envs
 
-    def evaluate(self, algorithm: Algorithm, seed: int, deterministic: bool, progress: Progress) -> list[Episode]:
-        """Play one evaluation. `progress` holds what is known about the lengths of episodes, and is updated."""
+    def evaluate(
+        self, algorithm: Algorithm, seed: int, deterministic: bool, progress: Progress, may_film: bool = True
+    ) -> list[Episode]:
+        """Play one evaluation. `progress` holds what is known about the lengths of episodes, and is updated.
+
+        With `eval.video`, a simulator's first episode is left in `self.film`.
+        """
+        self.film = None
 
         def play(cap: int | None, give_up_at: int | None) -> list[Episode]:
             envs = self._fresh_envs(cap)
+            if may_film and self.factory.is_filmed and isinstance(envs, BatchedEnvs) and not self.film:
+                self.film = envs.start_film()
             count = self.settings.episodes
             return run_episodes(algorithm, envs, seed, count, deterministic, self.total_steps, give_up_at)
 

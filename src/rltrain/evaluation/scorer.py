@@ -1,11 +1,11 @@
 """Evaluates a run's policy and a random one during training, and decides whether the policy acts greedily."""
 
-import logging
 import math
 from functools import partial
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.off_policy.base import OffPolicy
+from rltrain.envs.batched.filming import Film
 from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
 from rltrain.envs.wrappers.stack import stack_for
@@ -14,14 +14,12 @@ from rltrain.evaluation.evaluator import Evaluator, film
 from rltrain.evaluation.measures import MissingMeasures, episode_metrics
 from rltrain.evaluation.sampling_trial import SamplingTrial
 from rltrain.evaluation.significance import Sample
+from rltrain.evaluation.videos import save_video
 from rltrain.progress import Progress
-from rltrain.runs.files import write_atomically
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import Row
 from rltrain.seeding import derive_seed
 from rltrain.setup.plan import Plan
-
-log = logging.getLogger("rltrain")
 
 
 class Scorer:
@@ -32,6 +30,7 @@ class Scorer:
         self.folder = folder
         self.missing = missing
         self.evaluator = _build_evaluator(plan)
+        self.films: dict[bool, Film] = {}  # of a simulator's latest evaluation, by whether it was deterministic
 
     def evaluate(self, progress: Progress) -> Row:
         """Evaluate, and return the row to log. `progress.deterministic` is set last, since a signal may interrupt."""
@@ -52,7 +51,10 @@ class Scorer:
 
         def play(deterministic: bool, number: int = 0) -> list[Episode]:
             round_seed = derive_seed(seed, "round", number) if number else seed
-            return self.evaluator.evaluate(self.algorithm, round_seed, deterministic, progress)
+            episodes = self.evaluator.evaluate(self.algorithm, round_seed, deterministic, progress, not number)
+            if self.evaluator.film:
+                self.films[deterministic] = self.evaluator.film
+            return episodes
 
         if (chosen := self.settings.eval.deterministic) != "auto":
             return play(chosen), chosen, {}
@@ -96,13 +98,12 @@ class Scorer:
         return {f"baseline/random/{name}": metrics[f"eval/{name}"] for name in names if f"eval/{name}" in metrics}
 
     def _film(self, seed: int, deterministic: bool, progress: Progress) -> None:
-        if recorder := self.plan.video_recorder:
-            path = self.folder.path / "videos" / f"step_{progress.steps:010d}.mp4"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                write_atomically(path, film(recorder, self.algorithm, seed, deterministic, self.settings.total_steps))
-            except (InputError, RunError) as error:
-                log.warning("No video at step %s: %s", f"{progress.steps:,}", str(error).splitlines()[-1])
+        films, self.films = self.films, {}
+        if films:
+            save_video(self.folder, progress.steps, films[deterministic].result)
+        elif recorder := self.plan.video_recorder:
+            play = partial(film, recorder, self.algorithm, seed, deterministic, self.settings.total_steps)
+            save_video(self.folder, progress.steps, play)
 
     def close(self) -> None:
         self.evaluator.close()

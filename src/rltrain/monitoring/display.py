@@ -61,6 +61,7 @@ def announce(
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "weights": origin,
         "device": ", ".join([str(plan.device), *mode] + [f"{ranks.count} ranks"] * (ranks.count > 1)),
+        "because": plan.device_reason,
         "folder": str(folder.path),
     }
     for label, text in lines.items():

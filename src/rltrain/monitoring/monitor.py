@@ -12,8 +12,11 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.checkpoint.archive import digest
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.diagnostics.health import Health
+from rltrain.envs.batched.vector import BatchedEnvs
+from rltrain.envs.vector import VectorEnv
 from rltrain.evaluation.measures import MissingMeasures
 from rltrain.evaluation.scorer import Scorer
+from rltrain.evaluation.videos import TrainingVideos
 from rltrain.monitoring.display import Display
 from rltrain.monitoring.hyperparameters import hyperparameters
 from rltrain.progress import Progress
@@ -34,6 +37,7 @@ class Monitor:
         self,
         plan: Plan,
         algorithm: Algorithm,
+        envs: VectorEnv,
         folder: RunFolder,
         progress: Progress,
         typed: list[str],
@@ -48,6 +52,10 @@ class Monitor:
         self.scorer = None
         if settings.eval.episodes:
             self.scorer = stack.enter_context(closing(Scorer(plan, algorithm, folder, self.missing)))
+        self.videos = None
+        if isinstance(envs, BatchedEnvs) and envs.factory.is_filmed:
+            self.videos = stack.enter_context(closing(TrainingVideos(envs, folder)))
+            self.videos.begin(progress.steps)
         shown = hyperparameters(settings)
         self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, shown)))
         self.display = stack.enter_context(closing(Display(settings.total_steps, settings.eval.metric)))
@@ -66,6 +74,8 @@ class Monitor:
         }
 
     def evaluate(self, progress: Progress) -> Row:
+        if self.videos:
+            self.videos.begin(progress.steps)
         return self.scorer.evaluate(progress) if self.scorer else {}
 
     def write(self, row: Row, progress: Progress) -> None:
@@ -85,6 +95,8 @@ class Monitor:
     def tick(self, progress: Progress, now: float) -> None:
         if now - self.ticked > SECONDS_BETWEEN_TICKS:
             self.ticked = now
+            if self.videos:
+                self.videos.save_if_finished()
             self.display.progress(progress.steps)
             self.folder.write_summary(self.summary("running", progress))
 

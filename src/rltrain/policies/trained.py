@@ -30,6 +30,7 @@ from rltrain.seeding import derive_seed
 from rltrain.spaces.nested import pick
 from rltrain.spaces.observations import Keys
 from rltrain.spaces.serialization import spaces_from_json
+from rltrain.system.cudnn import as_in_training
 from rltrain.trust.approvals import require_approval, trusting
 from rltrain.trust.secret_state import with_secrets
 
@@ -133,7 +134,7 @@ class Policy:
         if missing := self._missing_part(observation, self._algorithm.context.networks.critic_keys):
             raise InputError(f"the critic reads {missing}, which this observation lacks.")
         _check_finite(fields := self._read([observation], [info]))
-        with torch.no_grad():
+        with torch.no_grad(), as_in_training(self._device):
             value = self._algorithm.state_value(fields, self._state_for(1))
             numbers = (value / self._algorithm.normalize_reward.scale())[0].tolist()
         seen = self._spaces.split(observation)
@@ -195,7 +196,7 @@ class Policy:
         num_envs = len(next(iter(fields.values())))
         deterministic = self._deterministic if deterministic is None else deterministic
         noise = None if deterministic else algorithm.noise(self._random, 1, num_envs)[0]
-        with torch.no_grad():
+        with torch.no_grad(), as_in_training(self._device):
             action, state = algorithm.act(fields, self._state_for(num_envs), noise)
             # As in training, an agent that joins starts with no memory.
             self._state = zero_where(~fields["alive"], state) if "alive" in fields else state

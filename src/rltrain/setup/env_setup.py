@@ -39,6 +39,7 @@ def env_factory(
         is_hardware=not env.replay_actions,
         has_evaluation=settings.eval.episodes > 0,
         device=device,
+        is_filmed=settings.eval.video and not settings.eval.episodes and rank == 0,
         given=given_env(env.id),
         **settings.algorithm().env_requests(),
     )
@@ -56,6 +57,7 @@ def evaluation_factory(settings: RunSettings, spaces: Spaces, device: str = "cpu
         records_goals=False,
         replay_actions=False,
         evaluating=True,
+        is_filmed=settings.eval.video,
     )
     kwargs = merged(revealed(settings.env.kwargs, "env.kwargs"), revealed(settings.eval.kwargs, "eval.kwargs"))
     factory = replace(factory, kwargs=kwargs, wrappers=revealed(factory.wrappers, "wrappers"))

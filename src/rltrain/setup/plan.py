@@ -17,6 +17,7 @@ from rltrain.errors import InputError
 from rltrain.networks.factory import choose_encoder, choose_keys
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
+from rltrain.setup.auto_device import faster_device
 from rltrain.setup.env_setup import env_factory, evaluation_factory
 from rltrain.setup.sizes import check_sizes
 from rltrain.spaces.agents import Spaces
@@ -41,7 +42,8 @@ class Plan:
     device: torch.device
     num_envs: int
     threads: int
-    video_recorder: VideoRecorder | None
+    video_recorder: VideoRecorder | None  # a batched simulator needs none, since it is filmed as it runs
+    device_reason: str = ""  # why device=auto chose it
 
     @property
     def spaces(self) -> Spaces:
@@ -71,8 +73,9 @@ def make_plan(
     cores: int | None = None,
     stored_spaces: Spaces | None = None,
     takes_calls: bool = False,
+    saved_on: str | None = None,
 ) -> Plan:
-    """`takes_calls` says that a callback may call the envs' methods."""
+    """`takes_calls` says that a callback may call the envs' methods. `saved_on` is a resumed run's type of device."""
     check_installed(settings.log.trackers)
     algo = settings.algorithm()
     if ranks.count > 1 and not algo.data_parallel:
@@ -86,20 +89,26 @@ def make_plan(
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
     num_envs = settings.env.num_envs or algo.default_num_envs
 
-    factory = replace(env_factory(settings, stored_spaces, ranks.rank, str(device)), takes_calls=takes_calls)
+    for_simulator = "cpu" if settings.device == "auto" and saved_on == "cpu" else str(device)
+    factory = replace(env_factory(settings, stored_spaces, ranks.rank, for_simulator), takes_calls=takes_calls)
     if factory.given:
         factory.given.prepare(num_envs, evaluates=settings.eval.episodes > 0)
     source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds)
     try:
-        settings = _settled(settings.changed({"threads": threads}), source, num_envs, ranks, device)
+        settings = _settled(settings.changed({"threads": threads}), source, num_envs)
+        num_envs = source.size(num_envs)
+        device, reason = faster_device(settings, source, num_envs, device, saved_on)
+        check_sizes(settings, source.spaces, num_envs, device)
+        algo = settings.algorithm()
+        settings = settings.changed({"compile": _should_compile(settings, algo, num_envs, ranks, device)})
         video_recorder = video_recorder_for(settings, source.spaces) if settings.eval.video and ranks.is_main else None
     except BaseException:
         source.close()
         raise
-    return Plan(settings, settings.algorithm(), source, device, source.size(num_envs), threads, video_recorder)
+    return Plan(settings, algo, source, device, num_envs, threads, video_recorder, reason)
 
 
-def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks, device: torch.device) -> RunSettings:
+def _settled(settings: RunSettings, source: EnvSource, asked: int) -> RunSettings:
     spaces = source.spaces
     num_envs = source.size(asked)
     algo = settings.algorithm(num_envs)
@@ -110,7 +119,6 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
     layer_norm = settings.network.layer_norm
     settings = settings.changed(
         {
-            "compile": _should_compile(settings, algo, num_envs, ranks, device),
             # What was asked for stays, so that the same command continues a simulator which ignores it.
             "env.num_envs": settings.env.num_envs or num_envs,
             "env.backend": source.backend,
@@ -126,7 +134,6 @@ def _settled(settings: RunSettings, source: EnvSource, asked: int, ranks: Ranks,
     automatic = [key for key in AUTOMATIC_KEYS if settings.algo.get(key) == "auto"]
     settings = settings.changed({f"algo.{key}": getattr(algo, key) for key in automatic})
     algo.check(spaces, settings.network, num_envs)
-    check_sizes(settings, spaces, num_envs, device)
     return settings
 
 
@@ -136,9 +143,11 @@ def _name_of_env(settings: RunSettings, source: EnvSource) -> str:
     return given.name if given and settings.env.id.endswith(f":{settings.env.name}") else settings.env.name
 
 
-def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder:
+def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder | None:
     if settings.env.backend == "batched":
-        raise InputError("a batched simulator cannot be filmed. Use its own viewer, with the policy from rltrain.load.")
+        return None
+    if not settings.eval.episodes:
+        raise InputError("eval.video needs evaluations, and eval.episodes=0 turns them off. Leave one of them out.")
     # The copy that is filmed is numbered after those that evaluate.
     factory = evaluation_factory(settings, spaces).for_copy(settings.env.num_envs or 1)
     return VideoRecorder(factory, spaces, settings.env.timeout_seconds)

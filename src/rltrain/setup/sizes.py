@@ -49,6 +49,16 @@ def _hidden_layers(settings: RunSettings, algo: AlgorithmSettings) -> dict[str, 
     return {key: hidden or [] for key, hidden in (widths | {"network.hidden": settings.network.hidden}).items()}
 
 
+def largest_network(settings: RunSettings, spaces: Spaces) -> int:
+    """Estimate the weights in the hidden layers of the largest network, which must have no convolutions."""
+    memory = settings.network.memory
+    recurrent = (8 if memory.cell == "lstm" else 6) * memory.size**2 if memory else 0
+    return recurrent + max(
+        sum(inputs * outputs for inputs, outputs in pairwise([_input_width(spaces), *hidden]))
+        for hidden in _hidden_layers(settings, settings.algorithm()).values()
+    )
+
+
 def _weights(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces) -> Iterator[_Need]:
     layers = _hidden_layers(settings, algo)
     critics = getattr(algo, "num_critics", 1)

@@ -1,7 +1,7 @@
 """Sets cuDNN's global flags. `torch.backends.cudnn.flags` cannot be used: it raises once `fp32_precision` is set."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -24,6 +24,11 @@ def cudnn_switches(**values: bool) -> Iterator[None]:
             cudnn.allow_tf32 = "tf32" in precisions.values()  # torch requires it to agree with fp32_precision
             for part, precision in precisions.items():
                 part.fp32_precision = precision
+
+
+def as_in_training(device: torch.device) -> AbstractContextManager[None]:
+    """Make a trained policy act with the kernels that it was trained with."""
+    return nullcontext() if device.type == "cpu" else exact_convolutions()
 
 
 def exact_convolutions() -> AbstractContextManager[None]:

@@ -104,6 +104,7 @@ class _Saved:
     placement: Placement | None = None  # where it keeps its replay
     callbacks: Sequence[str] = ()  # those that were given to rltrain.train
     config: dict[str, Any] | None = None
+    device: str | None = None  # its type
 
     @classmethod
     def of(cls, folder: RunFolder | None) -> "_Saved":
@@ -112,7 +113,8 @@ class _Saved:
         callbacks = tree["ranks"][0].get("callbacks")
         placement = saved_placement(tree["learner"]["replay"])
         given = [name for name in callbacks["states"] if name not in tree["config"]["callbacks"]] if callbacks else []
-        return cls(tree["steps"], spaces_from_json(tree["spaces"]), placement, given, tree["config"])
+        device = tree["arithmetic"]["device"]
+        return cls(tree["steps"], spaces_from_json(tree["spaces"]), placement, given, tree["config"], device)
 
 
 def _is_from(algorithm: Algorithm, error: BaseException) -> bool:
@@ -182,7 +184,7 @@ class _Launch:
         takes_calls = mentions(callbacks.values(), "envs")
         # An env that nobody chose is the likely cause of whatever does not fit.
         with naming_differences(None if "env.id" in typed else start, settings):
-            plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls)
+            plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls, saved.device)
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
@@ -222,7 +224,7 @@ class _Launch:
                         folder.read_summary() | {"status": "stopped", "changes": self.progress.changes}
                     )
                 write_settings(folder, plan.settings)
-                self.monitor = Monitor(plan, learner.algorithm, folder, self.progress, typed, self.stack)
+                self.monitor = Monitor(plan, learner.algorithm, envs, folder, self.progress, typed, self.stack)
                 self.monitor.facts["python_callbacks"] = [name for name in callbacks if name not in settings.callbacks]
                 self.monitor.facts["changes"] = self.progress.changes
                 self.monitor.facts[ENV_SET] = self._record_of_env_set(folder, resumes)

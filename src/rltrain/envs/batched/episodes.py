@@ -82,6 +82,13 @@ class EpisodeTally:
         may_be_capped = self.step_cap is not None and self.steps_since_begin >= self.step_cap
         return may_be_capped and self.can_reset and not self.is_whole.any()
 
+    def is_first_env_at_start(self) -> bool:
+        return bool(self.is_whole[0] and self.running[1, 0] == 0)
+
+    def has_first_env_ended(self) -> bool:
+        """Return whether the latest step ended an episode of the first env, or reached the cap."""
+        return bool(self.running[1, 0] == 0)
+
     def _success(self, info: Mapping[str, Any], done: Tensor, is_real: Tensor | None) -> Tensor:
         for key in SUCCESS_KEYS:
             with suppress(InputError):  # the user did not ask for this key, so a non-number is no error

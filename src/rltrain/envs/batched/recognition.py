@@ -6,12 +6,13 @@ from rltrain.envs.building.construction import construct_env
 from rltrain.envs.building.constructors import parameters
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.wrappers.layers import attribute, is_batched
+from rltrain.errors import InputError
 from rltrain.seeding import derive_env_seed
 from rltrain.system.global_random import seed_cuda
 
 
 def construct_batched(factory: EnvFactory) -> Any:
-    """Construct a simulator with `num_envs`, and with `device` and `seed` if its constructor has those parameters."""
+    """Construct a simulator with `num_envs`, and with `device`, `seed` and `render_mode` if it takes those."""
     has_vector_entry = _has_vector_entry(factory)
     constructor = factory.entry_point(has_vector_entry)
     names, takes_kwargs = parameters(constructor)
@@ -23,7 +24,14 @@ def construct_batched(factory: EnvFactory) -> Any:
     arguments = {name: value for name, value in offered.items() if name in names}
     if factory.device.startswith("cuda"):
         seed_cuda(factory.device, factory.seed)
-    return construct_env(factory, arguments | factory.kwargs, vectorized=has_vector_entry)
+    if factory.is_filmed and ("render_mode" in names or takes_kwargs):
+        try:
+            return construct_env(factory, arguments | {"render_mode": "rgb_array"} | factory.kwargs, has_vector_entry)
+        except InputError as error:
+            # Only this error shows that **kwargs lead to a simulator which renders without being asked to.
+            if "unexpected keyword argument 'render_mode'" not in str(error):
+                raise
+    return construct_env(factory, arguments | factory.kwargs, has_vector_entry)
 
 
 def construct_either(factory: EnvFactory) -> Any:
@@ -43,6 +51,11 @@ def construct_either(factory: EnvFactory) -> Any:
         close(env)
         return construct_batched(factory)
     return env
+
+
+def gets_device(factory: EnvFactory) -> bool:
+    """Return whether the simulator's constructor is given the run's device."""
+    return "device" in parameters(factory.entry_point(_has_vector_entry(factory)))[0] and "device" not in factory.kwargs
 
 
 def _has_vector_entry(factory: EnvFactory) -> bool:

@@ -5,7 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from rltrain.envs.batched.recognition import close, construct_batched
+from rltrain.envs.batched.filming import render_first_env
+from rltrain.envs.batched.recognition import close, construct_batched, gets_device
 from rltrain.envs.building.description import apply_settings, check_normalizers
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.source import EnvSource
@@ -54,11 +55,14 @@ class BatchedSource(EnvSource):
             simulator = Simulator(wrap(env, factory.wrappers, lambda _: False, factory.env_index))
             check_normalizers(factory, simulator.env)
             self.described = self._describe(simulator)
+            if factory.is_filmed:
+                self._check_renderer(simulator.env)
         except BaseException:
             close(env)
             raise
         self.unused = simulator
         self.num_envs = simulator.num_envs
+        self.is_on_device = simulator.device.type != "cpu" or (simulator.tensor_device is None and gets_device(factory))
 
     def _check_settings(self, env: Any) -> None:
         factory = self.factory
@@ -74,6 +78,15 @@ class BatchedSource(EnvSource):
             raise InputError("a batched simulator keeps its own time limit: leave out env.max_episode_steps.")
         if (factory.num_agents or 1) > 1 or factory.needs_state:
             raise InputError("a batched simulator has one agent in each env, and no state(). Use network.critic_keys.")
+
+    def _check_renderer(self, env: Any) -> None:
+        try:
+            render_first_env(env)
+        except InputError as error:
+            raise InputError(
+                f"cannot film {self.factory.id} ({str(error).splitlines()[-1]}). Its render() must return an RGB "
+                "image, or one for each env. It is given render_mode='rgb_array' if it takes that argument."
+            ) from None
 
     def _describe(self, simulator: "Simulator") -> Spaces:
         from rltrain.envs.batched.checks import play_randomly

@@ -17,7 +17,11 @@ def to_tensor(value: Any, device: torch.device | None = None) -> Tensor:
         array = np.asarray(value)
         is_shareable = array.flags.writeable and min(array.strides, default=0) >= 0
         value = torch.from_numpy(array if is_shareable else array.copy())
-    return value.detach() if device is None or value.device == device else value.detach().to(device)
+    value = value.detach() if value.requires_grad else value
+    if device is None or value.device == device:
+        return value
+    is_too_wide = value.dtype == torch.float64 and device.type not in ("cpu", "cuda")  # MPS has no float64
+    return value.to(device, torch.float32 if is_too_wide else value.dtype)
 
 
 def map_values(function: Callable[[Any], Any], batch: Any) -> Any:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rltrain.envs.batched.episodes import EpisodeTally, LogTally
 from rltrain.envs.batched.fields import BatchCodec, Fields, choose_rows
+from rltrain.envs.batched.filming import Film
 from rltrain.envs.batched.goal_recorder import BatchedGoalRecorder
 from rltrain.envs.batched.recognition import close
 from rltrain.envs.batched.simulator import Simulator, SimulatorStep
@@ -77,6 +78,7 @@ class BatchedEnvs(VectorEnv):
         self.latest_info: Mapping[str, Any] = {}
         self.lost_a_final = torch.zeros((), dtype=torch.bool, device=simulator.device)
         self.has_warned = factory.evaluating
+        self.film: Film | None = None
         self.keeps_history = has_state(simulator) and factory.replay_actions
         self.actions: list[Tensor] = []
         self.progress_calls: dict[int, tuple[int, int]] = {}  # by how many of the actions came before
@@ -135,6 +137,9 @@ class BatchedEnvs(VectorEnv):
         simulator = self.simulator
         if self.keeps_history:
             self.actions.append(actions)
+        film = self._film_of_step(is_real)
+        if film:
+            film.before_step(self.tally.is_first_env_at_start())
         outcome = simulator.step(self.codec.action(actions))
         if is_real is not None:
             outcome = self._without_idle_rows(outcome, is_real)
@@ -145,6 +150,9 @@ class BatchedEnvs(VectorEnv):
         self.latest_info = outcome.info
         self.tally.add(outcome.reward, done, is_real, outcome.info)
         self.log.add(outcome.info)
+        if film:
+            was_reset = simulator.mode is AutoresetMode.SAME_STEP and bool(done[0])
+            film.after_step(self.tally.has_first_env_ended(), was_reset)
         columns = {key: info_column(outcome.info, key, done) for key in self.factory.info_keys}
         nothing = self.tally.no_success
         info = {key: (nothing if each is None else each).to(torch.float32, copy=True) for key, each in columns.items()}
@@ -162,6 +170,15 @@ class BatchedEnvs(VectorEnv):
             fields = choose_rows(done, self._read(observation, reset_info), fields)
         self.fields = fields
         return outcome, next_fields, info
+
+    def start_film(self, most_steps: int | None = None) -> Film:
+        """Film the first env from the next step on."""
+        self.film = Film(self.simulator.env, most_steps)
+        return self.film
+
+    def _film_of_step(self, is_real: Tensor | None) -> Film | None:
+        is_running = self.film is not None and not self.film.is_finished
+        return self.film if is_running and (is_real is None or is_real[0]) else None
 
     def _without_idle_rows(self, outcome: SimulatorStep, is_real: Tensor) -> SimulatorStep:
         if self.simulator.declared_mode is None:
