@@ -25,7 +25,7 @@ from rltrain.system.global_random import get_states, set_states
 
 
 class Collector:
-    """A `deterministic` collector takes the actor's greedy actions. With a `compiler`, acting is compiled."""
+    """Steps envs with an actor, taking greedy actions if `deterministic`. With a `compiler`, acting is compiled."""
 
     def __init__(
         self, actor: Actor, envs: VectorEnv, seed: int, compiler: Compiler | None = None, deterministic: bool = False
@@ -41,9 +41,9 @@ class Collector:
         self.act = compiler(self._act, f"{type(actor).__name__}.act") if compiler else self._act
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
         self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
-        self.log: dict[str, tuple[float, int]] = {}  # the same for a simulator's own numbers: sums and counts
+        self.log: dict[str, tuple[float, int]] = {}  # the sum and count of each number that a simulator logs
         self.rewards = RewardTally()
-        self.steps = 0  # of each env
+        self.steps = 0  # the steps that each env has taken
         self.env_seconds = 0.0
 
     def restart(self, attempt: int = 0) -> None:
@@ -51,11 +51,11 @@ class Collector:
         self.reset_envs(derive_seed(self.seed, "envs", attempt))
 
     def reset_envs(self, seed: int) -> None:
-        self._begin_at(self.envs.reset(seed))
+        self._set_observation(self.envs.reset(seed))
         self._check_observation(on_host(self.observation))
         self.state = self.actor.initial_state(self.envs.num_envs)
 
-    def _begin_at(self, observation: Arrays) -> None:
+    def _set_observation(self, observation: Arrays) -> None:
         self.observation = observation
         self.on_device = to_device(observation, self.device)
 
@@ -74,7 +74,7 @@ class Collector:
         return action, step
 
     def _take_step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
-        """A simulator on a device is checked only once the rollout is whole, since that makes the host wait."""
+        """Act, and step the envs. A simulator on a device is not checked for NaNs here, since that needs a sync."""
         action, env_action, self.state = self.act(self.on_device, self.state, noise)
         self.steps += 1
         envs = self.envs
@@ -85,24 +85,24 @@ class Collector:
         step = envs.step(env_action)
         self.env_seconds += time.perf_counter() - start
         if self.is_on_host and not envs.stays_finite:
-            self._check_outcome(step.next_observation, step.reward)
+            self._check_step(step.next_observation, step.reward)
             if step.observation is not step.next_observation:
                 self._check_observation(step.observation)
         self.episodes += step.episodes
         return action, step
 
     def _receive(self, step: Step, *columns: Group) -> list[Tensors]:
-        """Bring what the next action depends on to the device, and in the same copy any `columns`."""
+        """Move the next observation and any `columns` to the device in one copy, and reset ended hidden states."""
         self.observation = step.observation
         if not (self.state or columns):
             self.on_device = to_device(step.observation, self.device)
             return []
         done = step.terminated | step.truncated if self.state else None
         endings = {} if done is None or (self.is_on_host and not done.any()) else {"done": done}
-        self.on_device, ended, *arrived = all_to_device([step.observation, endings, *columns], self.device)
+        self.on_device, ended, *device_columns = all_to_device([step.observation, endings, *columns], self.device)
         if ended:
             self.state = zero_where(ended["done"], self.state)
-        return arrived
+        return device_columns
 
     def collect(self, horizon: int) -> Rollout:
         buffer = RolloutBuffer(self.observation)
@@ -130,27 +130,28 @@ class Collector:
         return episodes
 
     def take_log(self) -> dict[str, float]:
-        """The mean of each of a simulator's own numbers, since the last call."""
+        """Return the mean of each number that the simulator has logged since the last call."""
         means = {f"env/{name}": total / count for name, (total, count) in self.log.items() if count}
         self.log = {}
         return means
 
     def _check_rollout(self, rollout: Rollout) -> None:
-        seen = [each[name] for each in (rollout.observation, rollout.next_observation) for name in self.float_fields]
-        columns = [*seen, rollout.action, rollout.reward]
+        """Check a whole rollout on its device with one sync, and report its first step that is not finite."""
+        sides = rollout.observation, rollout.next_observation
+        columns = [*(side[name] for side in sides for name in self.float_fields), rollout.action, rollout.reward]
         is_finite = torch.stack([column.isfinite().flatten(1).all(1) for column in columns]).all(0).tolist()
         if not all(is_finite):
             index = is_finite.index(False)
             self.steps -= len(is_finite) - 1 - index
             self._check_observation(on_host(take(rollout.observation, index)))
-            self._check_action(rollout.action[index].numpy(force=True))
-            self._check_outcome(on_host(take(rollout.next_observation, index)), rollout.reward[index].numpy(force=True))
+            self._check_action(on_host(rollout.action[index]))
+            self._check_step(on_host(take(rollout.next_observation, index)), on_host(rollout.reward[index]))
 
     def _check_action(self, action: np.ndarray) -> None:
         if self.spaces.continuous and not _finite(action):
             raise DivergedError("the policy's action is not finite. Lower algo.lr, or normalise the observations.")
 
-    def _check_outcome(self, next_observation: Arrays, reward: np.ndarray) -> None:
+    def _check_step(self, next_observation: Arrays, reward: np.ndarray) -> None:
         self._check_observation(next_observation)
         if not _finite(reward):
             env, agent = np.argwhere(~np.isfinite(reward))[0]
@@ -159,7 +160,8 @@ class Collector:
     def _check_observation(self, observation: Arrays) -> None:
         for name in self.float_fields:
             if not _finite(observation[name]):
-                env, agent, column, *_ = index = tuple(np.argwhere(~np.isfinite(observation[name]))[0])
+                index = tuple(np.argwhere(~np.isfinite(observation[name]))[0])
+                env, agent, column = index[:3]
                 field = self.spaces.name_at(name, agent, column)
                 raise RunError(f"env {env} gave {observation[name][index]} in {field} at its step {self.steps}.")
 
@@ -177,7 +179,7 @@ class Collector:
         }
 
     def restore(self, saved: dict[str, Any], may_replay: bool, has_changed: bool = False) -> tuple[str | None, bool]:
-        """Go back to a saved state. Returns why that is not exact, or None, and whether the envs must `restart`."""
+        """Restore a saved state. Return why the result is inexact (or None), and whether the envs must `restart`."""
         self.random.load(saved)
         self.steps = saved["steps"]
         self.episodes = [Episode(*episode) for episode in saved["episodes"]]
@@ -197,21 +199,21 @@ class Collector:
             return too_long if may_replay else "env.replay_actions is false", True
         try:
             observation, difference = self.envs.restore(saved["envs"])
-        except RunError:  # an env that has gone another way may well reject the stored actions
+        except RunError:  # an env that has diverged may reject the stored actions
             return "the env failed while its actions were replayed", True
         if observation is None:
             return difference, True
-        self._begin_at(observation)
-        found = on_host(observation)
-        if all(np.array_equal(found[name], field) for name, field in saved["observation"].items()):
+        self._set_observation(observation)
+        restored = on_host(observation)
+        if all(np.array_equal(restored[name], field) for name, field in saved["observation"].items()):
             return difference, False
         return " and ".join(filter(None, [difference, "replaying the env's actions led to another observation"])), True
 
 
-def on_host(fields: Any) -> Arrays:
+def on_host(fields: Any) -> Any:
     return tree_map(lambda tensor: tensor.numpy(force=True), fields)
 
 
 def _finite(array: np.ndarray) -> bool:
-    # The sum of squares is the quick test; only an overflow needs the second.
+    # The sum of squares is a fast test. The second test is needed only if that sum overflows.
     return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())

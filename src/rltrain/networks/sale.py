@@ -9,7 +9,7 @@ from rltrain.networks.layers import MLP, Linear, Nonlinearity
 
 
 def avg_l1_norm(x: Tensor) -> Tensor:
-    """x / mean|x|, which keeps an embedding from growing or collapsing."""
+    """Return x / mean|x|, which keeps an embedding from growing or collapsing."""
     return x / x.abs().mean(-1, keepdim=True).clamp(min=1e-8)
 
 
@@ -18,7 +18,7 @@ def _elu_mlp(networks: Networks, inputs: int, outputs: int, copies: int = 1) -> 
 
 
 class Embeddings(nn.Module):
-    """zˢ = AvgL1Norm(f(s)) and zˢᵃ = g(zˢ, a). The actor reads zˢ, so they see only its keys."""
+    """Computes zˢ = AvgL1Norm(f(s)) and zˢᵃ = g(zˢ, a). The actor reads zˢ, so both see only the actor's keys."""
 
     def __init__(self, networks: Networks, size: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Embeddings(nn.Module):
 
 
 class Actor(nn.Module):
-    """π(AvgL1Norm(Linear(s)), zˢ), in [-1, 1]."""
+    """Computes the action π(AvgL1Norm(Linear(s)), zˢ), in [-1, 1]."""
 
     def __init__(self, networks: Networks, size: int) -> None:
         super().__init__()
@@ -46,12 +46,12 @@ class Actor(nn.Module):
         return self.before_tanh(observation, zs).tanh()
 
     def before_tanh(self, observation: Tensors, zs: Tensor) -> Tensor:
-        own = avg_l1_norm(self.linear(self.encoder(observation)))
-        return self.mlp(torch.cat([own, zs], dim=-1))
+        features = avg_l1_norm(self.linear(self.encoder(observation)))
+        return self.mlp(torch.cat([features, zs], dim=-1))
 
 
 class TwinCritics(nn.Module):
-    """Qᵢ(AvgL1Norm(Linearᵢ(s, a)), zˢᵃ, zˢ), as [batch, 2]."""
+    """Computes Qᵢ(AvgL1Norm(Linearᵢ(s, a)), zˢᵃ, zˢ), as [batch, 2]."""
 
     def __init__(self, networks: Networks, size: int) -> None:
         super().__init__()
@@ -60,8 +60,8 @@ class TwinCritics(nn.Module):
         self.mlp = _elu_mlp(networks, 3 * size, 1, copies=2)
 
     def forward(self, observation: Tensors, action: Tensor, zs: Tensor, zsa: Tensor) -> Tensor:
-        def for_both(*parts: Tensor) -> Tensor:
+        def for_both_critics(*parts: Tensor) -> Tensor:
             return torch.cat(parts, dim=-1)[:, None].expand(-1, 2, -1)
 
-        own = avg_l1_norm(self.linear(for_both(self.encoder(observation), action)))
-        return self.mlp(torch.cat([own, for_both(zsa, zs)], dim=-1)).squeeze(-1)
+        features = avg_l1_norm(self.linear(for_both_critics(self.encoder(observation), action)))
+        return self.mlp(torch.cat([features, for_both_critics(zsa, zs)], dim=-1)).squeeze(-1)

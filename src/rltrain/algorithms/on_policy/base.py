@@ -1,4 +1,4 @@
-"""What A2C and PPO share: an actor-critic, advantages for a rollout, and minibatches of sequences."""
+"""The base of A2C and PPO: an actor-critic, advantages for a rollout, and minibatches of sequences."""
 
 import math
 from functools import partial
@@ -163,10 +163,10 @@ class OnPolicySettings(AlgorithmSettings):
 
 
 class Samples(NamedTuple):
-    """A rollout and what the network made of it: [steps, envs or sequences, agents, ...]."""
+    """A rollout with the network's outputs and the advantages. Tensors are [steps, envs or sequences, agents, ...]."""
 
     observation: Tensors
-    state: Tensors  # before each step
+    state: Tensors  # the hidden state before each step
     action: Tensor
     done: Tensor
     weight: Tensor  # 1 where the step is valid, and 0 elsewhere
@@ -185,7 +185,7 @@ class OnPolicy(Algorithm):
         super().__init__(settings, context)
         self.copies = 1 if settings.share_weights else self.spaces.num_agents
         trained = nn.ModuleList(self.build_networks())
-        if self.copies > 1 and any(each.shape[:1] != (self.copies,) for each in trained.parameters()):
+        if self.copies > 1 and any(weight.shape[:1] != (self.copies,) for weight in trained.parameters()):
             raise InputError("a network of your own is shared by all agents. Set algo.share_weights=true.")
         self.sequence_length = settings.sequence_length(context.networks.settings)
         self.entropy_coef = self.schedule("entropy_coef")
@@ -200,7 +200,7 @@ class OnPolicy(Algorithm):
             self.extensions.batch_transforms.append(self.normalize_advantage)
 
     def build_networks(self) -> list[nn.Module]:
-        """Returns the modules that `optimizer` trains."""
+        """Build the networks, and return the modules that `optimizer` trains."""
         self.network = self._build_network()
         return [self.network]
 
@@ -223,7 +223,9 @@ class OnPolicy(Algorithm):
         settings = self.settings
         if not slot.continuous:
             return CategoricalHead(width, slot, self.copies)
-        log_std = -2.0 * settings.gsde if settings.initial_log_std is None else settings.initial_log_std
+        log_std = settings.initial_log_std
+        if log_std is None:
+            log_std = -2.0 if settings.gsde else 0.0
         if settings.gsde:
             return StateDependentHead(width, slot, self.copies, log_std, settings.squash, settings.gsde_every)
         return GaussianHead(width, slot, self.copies, log_std, settings.squash)
@@ -248,18 +250,18 @@ class OnPolicy(Algorithm):
         return self.network(take(observation, None), state).value[0]
 
     def learning_reward(self, rollout: Rollout) -> Tensor:
-        """The reward to learn from: `[steps, envs, agents]`."""
+        """Return the reward to learn from: `[steps, envs, agents]`."""
         return self.transformed_reward(rollout)
 
     def compute_advantages(self, rollout: Rollout, reward: Tensor) -> Samples:
-        """The rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
+        """Return the rollout as samples, with GAE under the present weights. `reward` is `[steps, envs, agents]`."""
         observation = rollout.observation
         action = rollout.action
         done = rollout.done
         policy, value, hidden, _ = self.network(observation, rollout.state, action, done)
         next_state = self.network.carry(hidden, action)
-        carried = zero_where(done[:-1], take(next_state, slice(-1)))
-        state = {name: torch.cat([rollout.state[name][None], carried[name]]) for name in next_state}
+        later_states = zero_where(done[:-1], take(next_state, slice(-1)))
+        state = {name: torch.cat([rollout.state[name][None], later_states[name]]) for name in next_state}
 
         # Except where it bootstraps, the next observation is the following step's, whose value is known.
         next_value = value.roll(-1, 0)
@@ -283,18 +285,18 @@ class OnPolicy(Algorithm):
         return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
 
     def sequences(self, samples: Tree) -> Tree:
-        """Cut `[steps, envs]` into `[length, sequences]`, of one step each without a memory. Agents stay together."""
+        """Cut `[steps, envs]` into `[length, sequences]`. The length is 1 unless the network is recurrent."""
         length = self.sequence_length
         return tree_map(lambda x: x.unflatten(0, (-1, length)).transpose(0, 1).flatten(1, 2).contiguous(), samples)
 
     def minibatches(self, sequences: Samples) -> tuple[Tensor, ...]:
-        """Shuffled indices into the sequences, for one pass over them."""
+        """Return shuffled indices into the sequences, for one pass over them."""
         count = sequences.value.shape[1]
         size = max(1, self.settings.batch_size // self.sequence_length) if self.settings.batch_size else count
         return self.random.minibatches(count, size)
 
     def evaluate_minibatch(self, sequences: Samples, indices: Tensor) -> tuple[Samples, Prediction]:
-        """The samples at `indices`, with Â ← (Â − mean) / std if that is asked for, and the network's prediction."""
+        """Return the samples at `indices`, with Â ← (Â − mean) / std if that is on, and the network's prediction."""
         batch = tree_map(lambda tensor: tensor.index_select(1, indices), sequences)
         batch = self.extensions.transform_batch(batch)
         return batch, self.predict(batch)
@@ -305,23 +307,23 @@ class OnPolicy(Algorithm):
         return batch._replace(advantage=centred / (std + 1e-8))
 
     def predict(self, sequences: Samples) -> Prediction:
-        """The present network's view of sequences, each from the state that it began with."""
+        """Run the present network over the sequences, each from its stored hidden state."""
         return self.network(sequences.observation, take(sequences.state, 0), sequences.action, sequences.done)
 
     def mean(self, values: Tensor, batch: Samples) -> Tensor:
-        """The mean of `values` `[steps, batch, agents]` over the agents that are present.
+        """Average `values` `[steps, batch, agents]` over the valid steps of the agents that are present.
 
-        There is one for each copy of the weights, so no loss mixes them.
+        It returns one mean for each copy of the weights, so that no loss mixes the copies.
         """
         axes = (0, 1) if self.copies > 1 else (0, 1, 2)
         return (values * batch.weight).sum(axes) / batch.weight.sum(axes).clamp(min=1)
 
     def diagnostics(self, samples: Samples) -> Tensors:
-        found = {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
+        metrics = {"train/explained_variance": explained_variance(samples.value, samples.target, samples.weight)}
         if self.clips_actions:
             is_clipped = (samples.action.abs() > 1).float().mean(-1)
-            found["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
-        return found
+            metrics["train/action_clip_fraction"] = self.mean(is_clipped, samples).mean()
+        return metrics
 
     def combine(
         self, policy_loss: Tensor, value_loss: Tensor, policy: Distribution, batch: Samples

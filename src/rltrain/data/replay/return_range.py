@@ -11,9 +11,9 @@ LONGEST_WINDOW = 1000
 
 
 def return_range(storage: Storage, gamma: float) -> Tensor:
-    """The least and the most of the stored rewards, and of the returns from evenly spaced steps: [2].
+    """Return the minimum and maximum [2] of the stored rewards and of the returns from evenly spaced steps.
 
-    Where an episode was cut short, its return goes on at the mean reward, as a bootstrapped value would.
+    The return of an unfinished episode continues at the mean reward, as a bootstrapped value would.
     """
     columns = storage.steps.columns
     device = storage.learning_device  # where the sums are taken, so that the storage's place cannot change them
@@ -23,9 +23,9 @@ def return_range(storage: Storage, gamma: float) -> Tensor:
     later, is_stored = following_steps(storage, first, min(int(3 * horizon), LONGEST_WINDOW))
     window = torch.cat([first[:, None], later], dim=1)
     length = 1 + is_stored.sum(1, keepdim=True)
-    goes_on = ~columns["terminated"][window.gather(1, length - 1), 0].to(device)
+    continues = ~columns["terminated"][window.gather(1, length - 1), 0].to(device)
     length = length.to(device)
     steps = torch.arange(window.shape[1], device=device)
     known = torch.where(steps < length, gamma**steps * columns["reward"][window, 0].to(device), 0).sum(1, keepdim=True)
-    returns = known + goes_on * gamma**length * horizon * rewards.mean()
+    returns = known + continues * gamma**length * horizon * rewards.mean()
     return torch.stack(torch.cat([returns.flatten(), rewards]).aminmax())

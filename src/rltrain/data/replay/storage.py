@@ -1,4 +1,4 @@
-"""The one store of past steps, for replay and for datasets. Samplers decide what is read from it."""
+"""Stores past steps, for replay buffers and datasets. Samplers decide what is read from it."""
 
 import zlib
 from collections.abc import Mapping
@@ -18,25 +18,27 @@ from rltrain.runtime.transfers import all_to_device, host_copy, send
 from rltrain.spaces.agents import Field, Spaces
 from rltrain.system.machine import allowed_memory
 
-# What a storage may take of main memory, of a GPU's free memory, and of that to go back where it was saved from.
+# A storage may use these shares of main memory and of a GPU's free memory. A resumed one may use more of the GPU.
 HOST_SHARE = 0.9
 DEVICE_SHARE = 0.7
 RESUMED_DEVICE_SHARE = 0.9
 # Before torch 2.14, index_select on MPS gives zeros for whatever lies past this many elements.
 MPS_MAX_BYTES = 2**31
 
-# The names of the columns that hold a rollout's info begin with this.
+# These column names are stored in checkpoints. The first two are prefixes.
 INFO = "info."
+HIDDEN_STATE = "carried."
+CONTINUES_EPISODE = "follows"  # whether a step belongs to the same episode as its env's previous step
 
-# On the learning device, whichever that is, or apart from it in main memory.
+# A storage lives either on the learning device, whichever that is, or apart from it in main memory.
 Placement = Literal["device", "host"]
 
 
-class Layout:
-    """The columns of a storage, and so its size, before anything is allocated.
+class StorageLayout:
+    """Describes the columns of a storage, and so its size, before anything is allocated.
 
-    `fields` are those of the observation to keep: by default, all. A `lossless` one has room for `size` steps however
-    few frames they share. `carried` gives the widths of a recurrent actor's state, which is kept for every step.
+    `fields` are the observation fields to keep (by default, all). A `lossless` storage has room for `size` steps even
+    if they share no image frames. `state_sizes` are the widths of a recurrent actor's hidden state.
     """
 
     def __init__(
@@ -46,25 +48,25 @@ class Layout:
         num_envs: int,
         fields: Mapping[str, Field] | None = None,
         lossless: bool = False,
-        carried: Mapping[str, int] | None = None,
+        state_sizes: Mapping[str, int] | None = None,
     ) -> None:
         self.fields = spaces.fields if fields is None else fields
-        self.carried = carried or {}
+        self.state_sizes = state_sizes or {}
         self.num_envs = num_envs
         self.num_agents = agents = spaces.num_agents
         self.capacity = size // num_envs * num_envs
-        # An episode's first stack takes extra frames. Where this spare room runs out, the oldest steps go early.
+        # An episode's first frame stack needs extra frames. If this spare room runs out, the oldest steps are dropped.
         spare = self.capacity // 128 + 8 * num_envs * spaces.frame_stack
         self.frame_capacity = agents * (2 * spaces.frame_stack * self.capacity if lossless else self.capacity + spare)
         self.steps: Columns = {
             "action": ((agents, spaces.action_size), torch_type(spaces.action_field.dtype)),
             "reward": ((agents,), torch.float32),
             "terminated": ((agents,), torch.bool),
-            "follows": ((), torch.bool),  # whether the step continues the episode of its env's previous one
+            CONTINUES_EPISODE: ((), torch.bool),
         }
-        if carried and spaces.has_idle_steps:  # single idle steps are never drawn, but a sequence cannot skip them
+        if state_sizes and spaces.has_idle_steps:  # a sampled sequence cannot skip idle steps, so it has to mask them
             self.steps["valid"] = ((agents,), torch.bool)
-        self.steps |= {f"carried.{name}": ((agents, size), torch.float32) for name, size in self.carried.items()}
+        self.steps |= {HIDDEN_STATE + name: ((agents, size), torch.float32) for name, size in self.state_sizes.items()}
         self.images: dict[str, tuple[Columns, int]] = {}
         image_fields = {part.field for part in spaces.images}
         for name, (shape, dtype) in self.fields.items():
@@ -85,7 +87,7 @@ class Layout:
             )
 
     def choose_device(self, learning_device: torch.device, saved: Placement | None = None) -> torch.device:
-        """Where it was `saved` from, if it can be, because only on the device is gathering compiled."""
+        """Choose where to keep the storage. Prefer the `saved` placement, since only one on the device is compiled."""
         fits = True
         if learning_device.type == "cuda":
             share = RESUMED_DEVICE_SHARE if saved == "device" else DEVICE_SHARE
@@ -96,28 +98,31 @@ class Layout:
 
 
 class Storage:
-    """Steps are numbered in the order they came, every env's in turn, so step n + num_envs is the one after n.
+    """Holds steps in the order they arrived, env by env, so step n + num_envs is the successor of step n.
 
-    Step n is at the index n % capacity, with all its agents. Indices live on `device`, as the steps do, and what is
-    read arrives on the `learning_device`. One that is to load a checkpoint is given that checkpoint's `placement`.
+    Step n is at index n % capacity, with all its agents. Indices and steps live on `device`, and reads return tensors
+    on `learning_device`. To load a checkpoint, pass that checkpoint's `placement`.
     """
 
-    def __init__(self, layout: Layout, learning_device: torch.device, placement: Placement | None = None) -> None:
+    def __init__(
+        self, layout: StorageLayout, learning_device: torch.device, placement: Placement | None = None
+    ) -> None:
         self.num_envs = layout.num_envs
         self.num_agents = layout.num_agents
         self.capacity = layout.capacity
-        self.carried_names = list(layout.carried)
+        self.state_names = list(layout.state_sizes)
         self.fields = list(layout.fields)
         self.learning_device = learning_device
         self.device = layout.choose_device(learning_device, placement)
         self.steps = Ring(self.capacity, layout.steps, self.device)
+        self.validity_column = "valid" if "valid" in layout.steps else "alive"  # without either, every step is valid
         self.frames = {
             name: Frames(layout.frame_capacity, columns, stack, self.num_envs * layout.num_agents, self.device)
             for name, (columns, stack) in layout.images.items()
         }
-        # For each image and each step of all envs, the oldest frame that it refers to.
+        # For each image field and each step of the batch of envs, this is the oldest frame that the step uses.
         self.oldest_frame = {name: np.zeros(self.capacity // self.num_envs, np.int64) for name in self.frames}
-        self.oldest = 0  # the number of the first step that is still whole
+        self.oldest = 0  # the number of the oldest step that still has all its frames
         self.newest = torch.tensor(-1, device=self.device)  # a tensor, so that a sampler can be compiled
         self.continuing = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
 
@@ -126,7 +131,7 @@ class Storage:
 
     @property
     def written(self) -> int:
-        """How many steps it was ever given."""
+        """The number of steps that were ever added."""
         return self.steps.written
 
     @property
@@ -141,8 +146,8 @@ class Storage:
         rows |= {INFO + name: column for name, column in rollout.info.items()}
         if rollout.valid is not None and "valid" in self.steps.columns:
             rows["valid"] = rollout.valid
-        for name in self.carried_names:
-            rows[f"carried.{name}"] = torch.stack([state[name] for state in rollout.states])
+        for name in self.state_names:
+            rows[HIDDEN_STATE + name] = torch.stack([state[name] for state in rollout.states])
         for name in self.fields:
             if name in self.frames:
                 rows[name] = self._add_frames(name, rollout)
@@ -150,7 +155,7 @@ class Storage:
                 rows[name] = rollout.observation[name]
                 rows[f"next_{name}"] = rollout.next_observation[name]
         rows = {name: column.flatten(0, 1) for name, column in rows.items()}
-        rows["follows"] = torch.cat([self.continuing, continuing[:-1].flatten()])
+        rows[CONTINUES_EPISODE] = torch.cat([self.continuing, continuing[:-1].flatten()])
         self.continuing = continuing[-1]
         self.steps.append(rows)
         self.newest.fill_(self.written - 1)
@@ -160,40 +165,38 @@ class Storage:
             self.oldest += self.num_envs
 
     def _add_frames(self, name: str, rollout: Rollout) -> Tensor:
-        """Returns the frames' indices, [steps, envs, agents, 2 × stack]."""
+        """Store an image field's new frames, and return every frame's index: [steps, envs, agents, 2 × stack]."""
         frames = self.frames[name]
-        images = (host_copy(each[name]).flatten(1, 2) for each in (rollout.observation, rollout.next_observation))
+        images = (host_copy(side[name]).flatten(1, 2) for side in (rollout.observation, rollout.next_observation))
         by_step, new = zip(*(frames.number(*pair) for pair in zip(*images)))
         numbers = np.stack(by_step)
         rows = self.written // self.num_envs + np.arange(len(numbers))
         self.oldest_frame[name].put(rows, numbers.min((1, 2)), "wrap")
-        *arrived, own = all_to_device(
-            [*({"frame": each} for each in new), {name: numbers % frames.capacity}], self.device
-        )
-        for each in arrived:
-            frames.append(each)
-        return own[name].unflatten(1, (self.num_envs, -1))
+        new_rows = [{"frame": new_frames} for new_frames in new]
+        *new_on_device, indices = all_to_device([*new_rows, {name: numbers % frames.capacity}], self.device)
+        for row in new_on_device:
+            frames.append(row)
+        return indices[name].unflatten(1, (self.num_envs, -1))
 
     def _lost_a_frame(self, number: int) -> bool:
         row = number % self.capacity // self.num_envs
         return any(self.oldest_frame[name][row] < ring.written - ring.capacity for name, ring in self.frames.items())
 
     def end_episodes(self) -> None:
-        """The envs were restarted: the next steps do not follow the stored ones."""
+        """Record that the envs were restarted, so that the next steps begin new episodes."""
         self.continuing = torch.zeros_like(self.continuing)
 
     def indices(self, start: int, stop: int, stride: int = 1) -> Tensor:
-        """Of the steps with these numbers."""
+        """Return the indices of the steps whose numbers are in this range."""
         return torch.arange(start, stop, stride, device=self.device) % self.capacity
 
     def read(self, name: str, indices: Tensor) -> Tensor:
-        """A column at `indices` [batch]: [batch, agents, ...]."""
+        """Return a column at `indices` [batch], as [batch, agents, ...]."""
         return send(self.steps.columns[name].index_select(0, indices), self.learning_device)
 
     def valid(self, indices: Tensor) -> Tensor | None:
-        """Return which of these steps are transitions, as [batch, agents], or None if the storage does not tell."""
-        name = next((name for name in ("valid", "alive") if name in self.steps.columns), None)
-        return None if name is None else self.read(name, indices)
+        """Return which of these steps are valid transitions, as [batch, agents], or None if all of them are."""
+        return self.read(self.validity_column, indices) if self.validity_column in self.steps.columns else None
 
     def gather(self, indices: Tensor) -> Steps:
         """Return the steps at `indices`, which has two axes."""
@@ -205,37 +208,34 @@ class Storage:
         return tree_map(lambda tensor: tensor.unflatten(0, indices.shape), steps)
 
     def info(self, indices: Tensor) -> Tensors:
-        """The entries that the algorithm's `env_requests` asked for: [batch, agents, ...], and NaN for none."""
+        """Return the info entries that the algorithm requested, as [batch, agents, ...]. Missing ones are NaN."""
         names = sorted(name for name in self.steps.columns if name.startswith(INFO))
         return {name.removeprefix(INFO): self.read(name, indices) for name in names}
 
-    def carried(self, indices: Tensor) -> Tensors:
-        """The actor's state before these steps: [batch, agents, size]."""
-        return {name: self.read(f"carried.{name}", indices) for name in self.carried_names}
+    def hidden_state(self, indices: Tensor) -> Tensors:
+        """Return the actor's hidden state before these steps, as [batch, agents, size]."""
+        return {name: self.read(HIDDEN_STATE + name, indices) for name in self.state_names}
 
-    def observations(self, indices: Tensor) -> Tensors:
-        """[batch, agents, ...]"""
-        return self._observations(indices, is_next=False)
-
-    def next_observations(self, indices: Tensor) -> Tensors:
-        """[batch, agents, ...]"""
-        return self._observations(indices, is_next=True)
-
-    def _observations(self, indices: Tensor, is_next: bool) -> Tensors:
-        found = {}
+    def observations(self, indices: Tensor, is_next: bool = False) -> Tensors:
+        """Return the observations before these steps, or after them if `is_next`, as [batch, agents, ...]."""
+        fields = {}
         for name in self.fields:
             if name in self.frames:
-                both = self.steps.columns[name].index_select(0, indices).chunk(2, dim=-1)
-                found[name] = send(self.frames[name].read(both[is_next]).flatten(2, 3), self.learning_device)
+                before, after = self.steps.columns[name].index_select(0, indices).chunk(2, dim=-1)
+                frames = self.frames[name].read(after if is_next else before)
+                fields[name] = send(frames.flatten(2, 3), self.learning_device)
             else:
-                found[name] = self.read(f"next_{name}" if is_next else name, indices)
-        return found
+                fields[name] = self.read(f"next_{name}" if is_next else name, indices)
+        return fields
+
+    def next_observations(self, indices: Tensor) -> Tensors:
+        return self.observations(indices, is_next=True)
 
     def _rings(self) -> dict[str, Ring]:
         return {"steps": self.steps, **self.frames}
 
     def _bookkeeping(self) -> dict[str, Any]:
-        """The small parts that change after they are written, and so are saved whole each time."""
+        """Return the small tensors that change in place, and so are saved whole in every checkpoint."""
         return {
             "continuing": self.continuing,
             "oldest_frame": {name: torch.from_numpy(numbers) for name, numbers in self.oldest_frame.items()},
@@ -261,7 +261,7 @@ class Storage:
         copy_into(self._bookkeeping(), state)
 
     def why_inexact(self, state: dict[str, Any]) -> str | None:
-        """Why drawing from it may not give what it would have given where `state` was saved, or None."""
+        """Return why sampling may differ from that of the run which saved `state`, or None if it will not."""
         saved = state.get("placement")
         if saved == self.placement or self.learning_device.type == "cpu":
             return None
@@ -271,5 +271,5 @@ class Storage:
 
 
 def saved_placement(replay: dict[str, Any] | None) -> Placement | None:
-    """From what a `ReplayBuffer` saved, in any format. Early checkpoints do not say."""
+    """Return the placement in a `ReplayBuffer`'s saved state, or None if the state has none."""
     return (replay or {}).get("storage", {}).get("placement")

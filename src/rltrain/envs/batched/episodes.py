@@ -1,15 +1,17 @@
 """Sums a simulator's episodes on its device, so that the host waits for the device only when it reads them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.envs.batched.values import info_column, to_tensor
 from rltrain.envs.episode_info import SUCCESS_KEYS, SUCCESS_MEASURES, Reduction, Reductions
+from rltrain.envs.episode_table import EpisodeTable
 from rltrain.envs.vector import Episode
 from rltrain.errors import InputError
 
@@ -35,13 +37,14 @@ class EpisodeTally:
         # The rows are the return, the length, and then a total and a count for each key: [2 + 2 × keys, envs].
         self.running = torch.zeros(2 + 2 * len(reductions), num_envs, dtype=precision, device=device)
         self.is_whole = torch.ones(num_envs, dtype=torch.bool, device=device)
-        self.no_success = torch.full((num_envs,), torch.nan, dtype=precision, device=device)
+        self.no_success = torch.full((num_envs,), torch.nan, dtype=torch.float32, device=device)
         self.steps: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
         self.begin(were_reset=True)
 
     def begin(self, were_reset: bool) -> None:
         """Start counting again. Episodes that continue from before are not counted, but finished ones are kept."""
         self.is_whole = (self.is_whole & (self.running[1] == 0)) | were_reset
+        self.stays_whole = were_reset and self.step_cap is None  # every episode counts, so no step needs to ask
         self.running = torch.zeros_like(self.running)
         self.best_success = self.no_success
         self.steps_since_begin = 0
@@ -51,16 +54,17 @@ class EpisodeTally:
         running = self.running
         running[0].add_(reward)
         running[1].add_(1 if is_real is None else is_real)
-        for total, count, (key, reduction) in zip(running[2::2], running[3::2], self.reductions.items()):
+        for number, (key, reduction) in enumerate(self.reductions.items(), start=1):
             if (values := info_column(info, key, done)) is not None:
+                total, count = running[2 * number : 2 * number + 2]
                 is_present = ~values.isnan() if is_real is None else ~values.isnan() & is_real
                 total.copy_(torch.where(is_present, _combine(reduction, total, count, values), total))
                 count.add_(is_present)
         success = self._success(info, done, is_real)
         best = self.best_success if success is self.no_success else torch.fmax(self.best_success, success)
         self.steps_since_begin += 1
-        ended, is_next_whole = self._endings(done)
-        self.steps.append((ended & self.is_whole, running, success, best))
+        ended, is_next_whole = (done, self.is_whole) if self.stays_whole else self._endings(done)
+        self.steps.append((ended if self.stays_whole else ended & self.is_whole, running, success, best))
         self.running = running.masked_fill(ended, 0)
         self.best_success = best if best is self.no_success else best.masked_fill(ended, torch.nan)
         self.is_whole = is_next_whole
@@ -93,29 +97,27 @@ class EpisodeTally:
         for key in SUCCESS_KEYS:
             with suppress(InputError):  # the user did not ask for this key, so a non-number is no error
                 if (values := info_column(info, key, done)) is not None:
-                    values = values.to(self.running.dtype, copy=True)
                     return values if is_real is None else values.masked_fill(~is_real, torch.nan)
         return self.no_success
 
-    def take(self) -> list[Episode]:
+    def take(self) -> Sequence[Episode]:
         """Return the episodes that have ended since the last call, in order."""
         if not self.steps:
             return []
         ended, running, last, best = (torch.stack(column) for column in zip(*self.steps))
         self.steps = []
-        steps, envs = ended.cpu().nonzero(as_tuple=True)
-        totals = running.cpu()[steps, :, envs]
-        successes = torch.stack([last, best], dim=-1).cpu()[steps, envs]
-        return [self._episode(*row) for row in zip(envs.tolist(), totals.tolist(), successes.tolist())]
-
-    def _episode(self, env: int, totals: list[float], successes: list[float]) -> Episode:
+        steps, envs = ended.nonzero(as_tuple=True)
+        if not len(envs):
+            return []
+        rows = torch.column_stack([envs, last[steps, envs], best[steps, envs], running[steps, :, envs]])
+        env, success, success_once, score, length, *sums = rows.numpy(force=True).T.astype(np.float64, order="C")
         measures = {
-            f"info/{key}": total / count if reduction == "mean" else total
-            for total, count, (key, reduction) in zip(totals[2::2], totals[3::2], self.reductions.items())
-            if count
+            f"info/{key}": np.where(count > 0, total / count.clip(min=1) if reduction == "mean" else total, np.nan)
+            for total, count, (key, reduction) in zip(sums[::2], sums[1::2], self.reductions.items())
         }
-        measures |= {name: value for name, value in zip(SUCCESS_MEASURES, successes) if not math.isnan(value)}
-        return Episode(env, totals[:1], totals[0], int(totals[1]), measures)
+        measures |= zip(SUCCESS_MEASURES, (success, success_once))
+        given = {name: column for name, column in measures.items() if not np.isnan(column).all()}
+        return EpisodeTable(env.astype(np.int64), score[:, None], score, length.astype(np.int64), given)
 
     def save(self) -> dict[str, Any]:
         return {
@@ -130,7 +132,8 @@ class EpisodeTally:
         rows = len(self.running) if saved["reductions"] == list(self.reductions.items()) else 2
         self.running[:rows] = saved["running"][:rows].to(self.running)
         self.is_whole = saved["is_whole"].to(self.running.device)
-        self.best_success = saved["best_success"].to(self.running)
+        self.stays_whole = self.step_cap is None and bool(saved["is_whole"].all())
+        self.best_success = saved["best_success"].to(self.no_success)
 
 
 def _combine(reduction: Reduction, total: Tensor, count: Tensor, values: Tensor) -> Tensor:
@@ -145,25 +148,39 @@ class LogTally:
     """Adds up the numbers in a simulator's `info["log"]`."""
 
     def __init__(self) -> None:
-        self.values: dict[str, list[Tensor]] = {}
+        self.numbers: list[tuple[str, float]] = []
+        # For each device: the entries' names, and their values in the same order, in one tensor for each step.
+        self.tensors: dict[torch.device, tuple[list[str], list[Tensor]]] = {}
 
     def add(self, info: Mapping[str, Any]) -> None:
         if not isinstance(log := info.get("log"), Mapping):
             return
-        for name, value in log.items():
-            if not str(name).startswith("_"):
-                with suppress(TypeError, ValueError):  # skip entries that are not numbers
-                    values = to_tensor(value).float()
-                    if (is_present := log.get(f"_{name}")) is not None:
-                        values = values[to_tensor(is_present)]
-                    self.values.setdefault(str(name).strip("/"), []).append(values.mean())
+        means: dict[torch.device, dict[str, Tensor]] = {}
+        for key, value in log.items():
+            name = str(key).strip("/")
+            is_present = log.get(f"_{key}")
+            if str(key).startswith("_"):
+                continue
+            if isinstance(value, int | float) and is_present is None:
+                self.numbers.append((name, value))
+                continue
+            with suppress(TypeError, ValueError):  # skip entries that are not numbers
+                values = to_tensor(value).float()
+                values = values if is_present is None else values[to_tensor(is_present)]
+                means.setdefault(values.device, {})[name] = values.mean() if values.dim() else values
+        for device, by_name in means.items():
+            names, steps = self.tensors.setdefault(device, ([], []))
+            names.extend(by_name)
+            steps.append(torch.stack(list(by_name.values())))
 
     def take(self) -> dict[str, tuple[float, int]]:
         """Return each entry's sum and count since the last call."""
-        sums = {}
-        for name, means in self.values.items():
-            stacked = torch.stack([mean.to(means[-1].device) for mean in means]).cpu().double()
-            finite = stacked[stacked.isfinite()]
-            sums[name] = finite.sum().item(), len(finite)
-        self.values = {}
+        for names, steps in self.tensors.values():
+            self.numbers += zip(names, torch.cat(steps).tolist())
+        sums: dict[str, tuple[float, int]] = {}
+        for name, value in self.numbers:
+            if math.isfinite(value):
+                total, count = sums.get(name, (0.0, 0))
+                sums[name] = total + value, count + 1
+        self.numbers, self.tensors = [], {}
         return sums

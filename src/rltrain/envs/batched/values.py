@@ -1,6 +1,7 @@
 """Converts, reads and checks a simulator's nested batches of arrays or tensors."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def row_of(batch: Any, row: int) -> Any:
 
 
 def info_column(info: Mapping[str, Any], key: str, done: Tensor) -> Tensor | None:
-    """Return an info entry as [envs], with NaN for the envs that lack it, or None if all of them do."""
+    """Return a copy of an info entry as [envs], with NaN for the envs that lack it, or None if all of them do."""
     column = _masked_column(info, key, done)
     if not isinstance(info.get("final_info"), Mapping):
         return column
@@ -58,13 +59,14 @@ def _masked_column(info: Mapping[str, Any], key: str, like: Tensor) -> Tensor | 
         values = holder[name]
         if isinstance(values, np.ndarray) and values.dtype.hasobject:  # Gymnasium batches np.bool_ as objects
             values = values.astype(np.float32)
-        values = to_tensor(values, like.device).float().reshape(-1).expand(len(like))
+        values = to_tensor(values, like.device).to(torch.float32, copy=True).reshape(-1).expand(len(like))
     except (TypeError, ValueError, RuntimeError):
         raise not_a_number(key, holder[name]) from None
     is_present = holder.get(f"_{name}")
     return values if is_present is None else values.masked_fill(~to_tensor(is_present, like.device), torch.nan)
 
 
+@cache
 def torch_type(dtype: Any) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
 
