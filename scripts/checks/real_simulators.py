@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
+PAUSED = 75  # the exit code of a run that has stopped where it was asked to
 TORCH = "torch==2.13.0"
 # Isaac Lab itself needs Python 3.12, so its pins stand in for it.
 NEIGHBOURS = {
@@ -68,18 +69,18 @@ def python_in(folder):
     return folder / "bin" / "python"
 
 
-def succeeds(label, command, **options):
+def succeeds(label, command, exit_code=0, **options):
     """Run a command, and show the end of its output only if it fails."""
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
-    print(f"{'FAILED' if result.returncode else 'ok    '} {label}", flush=True)
-    if result.returncode:
-        print(result.stdout[-4000:], flush=True)
-    return not result.returncode
+    is_good = result.returncode == exit_code
+    print(f"ok     {label}" if is_good else f"FAILED {label}\n{result.stdout[-4000:]}", flush=True)
+    return is_good
 
 
 def resolves(venvs):
     dry_run = [python_in(venvs / "pip"), "-m", "pip", "install", "--dry-run", f"{ROOT}[all]"]
-    return all([succeeds(f"pip resolves rltrain beside {name}", dry_run + pins) for name, pins in NEIGHBOURS.items()])
+    results = [succeeds(f"pip resolves rltrain beside {name}", dry_run + pins) for name, pins in NEIGHBOURS.items()]
+    return all(results)
 
 
 def works(name, venvs):
@@ -99,7 +100,8 @@ def works(name, venvs):
     variables = os.environ | {"PYTHONPATH": str(HERE)}
     with tempfile.TemporaryDirectory() as folder:
         for line in commands:
-            if not succeeds(f"{name}: {line}", [python, "-m", "rltrain", *line.split()], cwd=folder, env=variables):
+            command = [python, "-m", "rltrain", *line.split()]
+            if not succeeds(f"{name}: {line}", command, PAUSED if "stop_at" in line else 0, cwd=folder, env=variables):
                 return False
         with Path(folder, "scores.csv").open() as table:
             score = mean(float(row[task.column]) for row in csv.DictReader(table))

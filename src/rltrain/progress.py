@@ -1,10 +1,12 @@
 """How far a run has come, and how well it has done. Every checkpoint holds it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rltrain.config.changes import Change
 from rltrain.config.settings import TRAINING_SCORE
+from rltrain.envs.episode_table import EpisodeTable
 from rltrain.envs.vector import Episode
 from rltrain.runs.metrics import Row
 
@@ -36,14 +38,14 @@ class Progress:
     has_endless_episodes: bool = False  # whether evaluation has given up waiting for one to end
     cap_raises: int = 0  # how often `step_cap` has grown after it had cut episodes short
 
-    def note_training_episodes(self, episodes: list[Episode]) -> None:
+    def note_training_episodes(self, episodes: Sequence[Episode]) -> None:
         latest = [list(episode) for episode in episodes[-LATEST_EPISODES:]]
         self.latest_episodes = [*self.latest_episodes, *latest][-LATEST_EPISODES:]
         self.make_room_for(episodes)
 
-    def make_room_for(self, episodes: list[Episode]) -> None:
+    def make_room_for(self, episodes: Sequence[Episode]) -> None:
         """Raise the step cap above these episodes, which have ended by themselves."""
-        if (longest := max((episode.length for episode in episodes), default=0)) < self.step_cap:
+        if (longest := int(EpisodeTable.of(episodes).length.max(initial=0))) < self.step_cap:
             return
         self.step_cap = 2 * longest
         if self.has_endless_episodes:

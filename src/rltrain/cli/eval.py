@@ -120,7 +120,7 @@ def run(arguments: list[str]) -> int:
     say(f"{settings.algorithm_name} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
     rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]
     for name, column in measures_by_name(episodes, settings.eval.metric in SUCCESS_MEASURES).items():
-        rows = [row | {name: value} for row, value in zip(rows, column)]
+        rows = [row | {name: value} for row, value in zip(rows, column.tolist())]
     _show_statistics(rows)
 
     out.write(as_csv(rows))

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from rltrain.collection.reward_tally import RewardTally
 from rltrain.collection.rollout_buffer import RolloutBuffer
 from rltrain.compile.compiler import Compiler
 from rltrain.data.rollout import Rollout
+from rltrain.envs.episode_table import joined
 from rltrain.envs.restore.history import MAX_ACTIONS
 from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import DivergedError, RunError
@@ -41,6 +43,7 @@ class Collector:
         self.act = compiler(self._act, f"{type(actor).__name__}.act") if compiler else self._act
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
         self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
+        self.tables: list[Sequence[Episode]] = []  # later ones, from a simulator
         self.log: dict[str, tuple[float, int]] = {}  # the sum and count of each number that a simulator logs
         self.rewards = RewardTally()
         self.steps = 0  # the steps that each env has taken
@@ -118,15 +121,16 @@ class Collector:
         rollout = buffer.finish(*self._receive(step, *columns))
         if not self.is_on_host:
             self._check_rollout(rollout)
-        self.episodes += self.envs.take_episodes()
+        if table := self.envs.take_episodes():
+            self.tables.append(table)
         for name, (total, count) in self.envs.take_log().items():
             earlier_total, earlier_count = self.log.get(name, (0.0, 0))
             self.log[name] = earlier_total + total, earlier_count + count
         return rollout
 
-    def take_episodes(self) -> list[Episode]:
-        episodes = self.episodes + self.envs.take_episodes()
-        self.episodes = []
+    def take_episodes(self) -> Sequence[Episode]:
+        episodes = joined([self.episodes, *self.tables, self.envs.take_episodes()])
+        self.episodes, self.tables = [], []
         return episodes
 
     def take_log(self) -> dict[str, float]:
@@ -173,7 +177,7 @@ class Collector:
             **self.random.save(),
             "global_streams": get_states(),
             "steps": self.steps,
-            "episodes": [list(episode) for episode in self.episodes],
+            "episodes": [list(episode) for part in (self.episodes, *self.tables) for episode in part],
             "log": self.log,
             "rewards": self.rewards.save(),
         }
@@ -183,6 +187,7 @@ class Collector:
         self.random.load(saved)
         self.steps = saved["steps"]
         self.episodes = [Episode(*episode) for episode in saved["episodes"]]
+        self.tables = []
         self.log = saved["log"]
         self.rewards = RewardTally(*saved["rewards"])
         reason, must_restart = ("the env has changed", True) if has_changed else self._restore_envs(saved, may_replay)

@@ -80,7 +80,7 @@ class VectorEnv(ABC):
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
         """Restore the state that `save` returned."""
 
-    def take_episodes(self) -> list[Episode]:
+    def take_episodes(self) -> Sequence[Episode]:
         """Return the episodes that ended since the last call, for envs where finding them at each step needs a sync."""
         return []
 

@@ -1,7 +1,7 @@
 """Plays whole episodes on a batch of envs, with any actor."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -48,7 +48,7 @@ def run_random_episodes(envs: VectorEnv, seed: int, episodes: int, total_steps: 
     return _take_shares([played], playing, rounds * playing)
 
 
-def _episodes_by_step(collector: Collector) -> Iterator[list[Episode]]:
+def _episodes_by_step(collector: Collector) -> Iterator[Sequence[Episode]]:
     """Step the envs without end, and yield the episodes that each step finishes."""
     while True:
         for noise in collector.draw_noise(collector.actor.noise_steps):
@@ -58,7 +58,7 @@ def _episodes_by_step(collector: Collector) -> Iterator[list[Episode]]:
 
 
 def _take_shares(
-    steps: Iterable[list[Episode]], num_envs: int, episodes: int, give_up_at: int | None = None
+    steps: Iterable[Sequence[Episode]], num_envs: int, episodes: int, give_up_at: int | None = None
 ) -> list[Episode]:
     """Take a fixed share of the episodes from each env. Taking the first to finish would favour the short ones."""
     owed = [len(share) for share in np.array_split(range(episodes), num_envs)]

@@ -1,50 +1,50 @@
 """Computes the metrics of a set of episodes, and warns about a requested metric that no episode gives."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from rltrain.config.settings import RunSettings
 from rltrain.envs.episode_info import SUCCESS_KEYS, SUCCESS_MEASURES
+from rltrain.envs.episode_table import EpisodeTable
 from rltrain.envs.vector import Episode
 from rltrain.spaces.agents import Spaces
 
 log = logging.getLogger("rltrain")
 
 
-def gives_success(episodes: list[Episode]) -> bool:
-    return any(name in episode.measures for episode in episodes for name in SUCCESS_MEASURES)
+def gives_success(episodes: Sequence[Episode]) -> bool:
+    return not EpisodeTable.of(episodes).measures.keys().isdisjoint(SUCCESS_MEASURES)
 
 
-def measures_by_name(episodes: list[Episode], rates_success: bool = False) -> dict[str, list[float]]:
+def measures_by_name(episodes: Sequence[Episode], rates_success: bool = False) -> dict[str, np.ndarray]:
     """Return each measure's value in every episode, or NaN. A missing success is 0, since many envs omit failures."""
-    names = {name: None for episode in episodes for name in episode.measures}
-    if rates_success or gives_success(episodes):
-        names |= dict.fromkeys(SUCCESS_MEASURES)
-    return {
-        name: [episode.measures.get(name, 0.0 if name in SUCCESS_MEASURES else np.nan) for episode in episodes]
-        for name in names
-    }
+    table = EpisodeTable.of(episodes)
+    if not (rates_success or gives_success(table)):
+        return table.measures
+    successes = {name: table.measures.get(name, np.zeros(len(table))) for name in SUCCESS_MEASURES}
+    return table.measures | {name: np.where(np.isnan(column), 0, column) for name, column in successes.items()}
 
 
 def episode_metrics(
-    prefix: str, episodes: list[Episode], spaces: Spaces, rates_success: bool = False
+    prefix: str, episodes: Sequence[Episode], spaces: Spaces, rates_success: bool = False
 ) -> dict[str, float]:
     """Return the tags to log. `return` is the mean over agents. `rates_success` always adds a success rate."""
     if not episodes:
         return {}
-    returns = np.array([episode.returns for episode in episodes])
+    table = EpisodeTable.of(episodes)
+    returns = table.returns
     metrics = {
         "return": returns.mean(),
         "return_std": returns.mean(axis=1).std(ddof=len(episodes) > 1),
-        "length": np.mean([episode.length for episode in episodes]),
+        "length": table.length.mean(),
         "count": len(episodes),
     }
     if spaces.layout != "single":
-        metrics["team_return"] = np.mean([episode.team_return for episode in episodes])
+        metrics["team_return"] = table.team_return.mean()
         metrics |= {f"return/{agent}": mean for agent, mean in zip(spaces.agents, returns.mean(axis=0))}
-    metrics |= {name: np.nanmean(values) for name, values in measures_by_name(episodes, rates_success).items()}
+    metrics |= {name: np.nanmean(values) for name, values in measures_by_name(table, rates_success).items()}
     return {f"{prefix}/{name}": float(value) for name, value in metrics.items()}
 
 
@@ -55,7 +55,7 @@ class MissingMeasures:
         self.metric = settings.eval.metric
         self.awaited = {f"info/{key}" for key in settings.log.reductions} | {self.metric}
 
-    def notice(self, episodes: list[Episode], logged: Collection[str], info_names: Callable[[], list[str]]) -> None:
+    def notice(self, episodes: Sequence[Episode], logged: Collection[str], info_names: Callable[[], list[str]]) -> None:
         """Warn about the measures that are not among `logged`, the tags that these episodes gave."""
         if not episodes or not self.awaited:
             return

@@ -11,6 +11,7 @@ from rltrain.callbacks.hooks import Hooks
 from rltrain.collection.collector import Collector
 from rltrain.data.rollout import Rollout
 from rltrain.envs.episode_info import SUCCESS_MEASURES
+from rltrain.envs.episode_table import joined
 from rltrain.errors import RunError
 from rltrain.evaluation.measures import episode_metrics, gives_success
 from rltrain.learner.learner import Learner
@@ -153,7 +154,7 @@ class Runner:
         progress = self.progress
         collector = self.collector
         metric = self.plan.settings.eval.metric
-        episodes = [episode for found in self.ranks.gather(collector.take_episodes()) for episode in found]
+        episodes = joined(self.ranks.gather(collector.take_episodes()))
         progress.gives_success |= gives_success(episodes)
         row: Row = {"step": progress.steps}
         row |= episode_metrics(

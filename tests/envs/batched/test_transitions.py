@@ -35,7 +35,7 @@ def played(name, **kwargs):
             for env in np.flatnonzero(np.ones(3) if step.valid is None else step.valid):
                 ending = "terminated" if step.terminated[env] else "truncated" if step.truncated[env] else None
                 transitions[env].append((*(column[env].item() for column in columns), ending))
-            for episode in step.episodes + envs.take_episodes():
+            for episode in [*step.episodes, *envs.take_episodes()]:
                 episodes[episode.env].append(episode)
             observation = step.observation
     return [own[:9] for own in transitions], [own[:3] for own in episodes]

@@ -39,7 +39,7 @@ class _OnHost:
 
     def step(self, actions: np.ndarray) -> Step:
         *arrays, _, _ = self.envs.step(actions)
-        step = Step._make([*map(_to_host, arrays), self.envs.tally.take(), None])
+        step = Step._make([*map(_to_host, arrays), list(self.envs.tally.take()), None])
         self.envs.simulator.faults.raise_any()
         self.observation = step.observation
         return step

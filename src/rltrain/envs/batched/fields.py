@@ -39,11 +39,11 @@ class BatchCodec:
             self.constants[key] = torch.tensor(np.asarray(getattr(owner, name))).to(self.device, dtype)
         return self.constants[key]
 
-    def read(self, observation: Any, info: Mapping[str, Any], keys: Keys = None) -> Fields:
-        """Return a copy of each field, as [envs, 1 agent, ...]. The parts that are not among `keys` are zeros."""
+    def read(self, observation: Any, info: Mapping[str, Any], keys: Keys = None, copy: bool = True) -> Fields:
+        """Return a `copy` of each field, as [envs, 1 agent, ...]. The parts that are not among `keys` are zeros."""
         spaces = self.spaces
         fields = {
-            part.field: self._read_part(observation, part) if part.is_among(keys) else self._zeros(part)
+            part.field: self._read_part(observation, part, copy) if part.is_among(keys) else self._zeros(part)
             for part in spaces.observations[0]
         }
         mask = find_entry(MASK_KEY, observation, info)
@@ -59,7 +59,7 @@ class BatchCodec:
     def _zeros(self, part: ObservationPart) -> Tensor:
         return torch.zeros(self.num_envs, *part.shape, dtype=torch_type(part.dtype), device=self.device)
 
-    def _read_part(self, observation: Any, part: ObservationPart) -> Tensor:
+    def _read_part(self, observation: Any, part: ObservationPart, copy: bool) -> Tensor:
         space = part.space
         try:
             value = to_tensor(pick(observation, part.path), self.device)
@@ -82,7 +82,7 @@ class BatchCodec:
             value = (value - self._constant(space, "start", torch.int64)).reshape(self.num_envs, -1)
             is_outside = (value < 0) | (value >= self._constant(part, "categories", torch.int64))
             self.faults.check(is_outside, f"{part.name} is outside its space.")
-        return value.reshape(self.num_envs, *part.shape).to(torch_type(part.dtype), copy=True)
+        return value.reshape(self.num_envs, *part.shape).to(torch_type(part.dtype), copy=copy)
 
     def _read_mask(self, whole_mask: Any, part: DiscretePart, slot: ActionSlot) -> Tensor:
         """Return the allowed options, as [envs, choices, most options]."""
@@ -107,11 +107,14 @@ class BatchCodec:
                 self.faults.check(~field.isfinite(), f"the simulator's {name} is not finite.")
 
     def read_final(self, final: Any, info: Mapping[str, Any], done: Tensor, others: Fields) -> Fields:
-        """Read the final observations of the envs that are `done`. `others` are the fields of the step itself."""
+        """Read the final observations of the envs that are `done`. `others` are the fields of the step itself.
+
+        The result may share memory with the simulator.
+        """
         final_info = info.get("final_info", info)
         entries = {key: final_info[key] for key in (MASK_KEY, self.spaces.extra_key) if key and key in final_info}
         if not (isinstance(final, np.ndarray) and final.dtype.hasobject):
-            return self.read(final, entries)
+            return self.read(final, entries, copy=False)
         # Gymnasium gives an object array, with one observation for each env.
         fields = self.spaces.blank(self.num_envs)
         for row in done.nonzero().flatten().tolist():

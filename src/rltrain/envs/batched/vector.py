@@ -1,7 +1,7 @@
 """Gives the runner the same transitions, whenever and however a simulator resets its envs."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -154,10 +154,7 @@ class BatchedEnvs(VectorEnv):
             was_reset = simulator.mode is AutoresetMode.SAME_STEP and bool(done[0])
             film.after_step(self.tally.has_first_env_ended(), was_reset)
         columns = {key: info_column(outcome.info, key, done) for key in self.factory.info_keys}
-        missing = self.tally.no_success
-        info = {
-            key: (missing if column is None else column).to(torch.float32, copy=True) for key, column in columns.items()
-        }
+        info = {key: self.tally.no_success if column is None else column for key, column in columns.items()}
         if self.goals:
             info |= self.goals.columns(outcome.info, done)
 
@@ -204,7 +201,7 @@ class BatchedEnvs(VectorEnv):
         self.lost_final_observation = self.lost_final_observation | (outcome.truncated & ~outcome.terminated).any()
         return self.fields
 
-    def take_episodes(self) -> list[Episode]:
+    def take_episodes(self) -> Sequence[Episode]:
         self.simulator.faults.raise_any()
         if not self.has_warned and self.lost_final_observation:
             self.has_warned = True
