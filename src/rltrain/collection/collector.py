@@ -20,7 +20,7 @@ from rltrain.envs.vector import Episode, Step, VectorEnv
 from rltrain.errors import DivergedError, RunError
 from rltrain.maths.trees import Tensors, take, tree_map, zero_where
 from rltrain.runtime.randomness import Random
-from rltrain.runtime.transfers import Group, all_to_device, to_device
+from rltrain.runtime.transfers import HOST, Group, all_to_device, to_device, with_host_copy
 from rltrain.seeding import derive_seed
 from rltrain.spaces.observations import Arrays
 from rltrain.system.global_random import get_states, set_states
@@ -42,6 +42,7 @@ class Collector:
         self.random = Random(derive_seed(seed, "acting"), self.device)
         self.act = compiler(self._act, f"{type(actor).__name__}.act") if compiler else self._act
         self.float_fields = [name for name, (_, dtype) in self.spaces.fields.items() if dtype == np.float32]
+        self.uploads_images = self.is_on_host and self.device != HOST and bool(self.spaces.images)
         self.episodes: list[Episode] = []  # finished, and not yet taken by the caller
         self.tables: list[Sequence[Episode]] = []  # later ones, from a simulator
         self.log: dict[str, tuple[float, int]] = {}  # the sum and count of each number that a simulator logs
@@ -107,18 +108,35 @@ class Collector:
             self.state = zero_where(ended["done"], self.state)
         return device_columns
 
+    def _receive_images(self, step: Step, columns: list[Any], seen: list[Tensors]) -> list[Tensors]:
+        """Do as `_receive`, but reuse the images that were uploaded to act on, and add only episodes' final ones."""
+        before, after, _, outcomes = columns
+        images = {part.field: (before.pop(part.field), after.pop(part.field)) for part in self.spaces.images}
+        ended = np.nonzero((outcomes["terminated"] | outcomes["truncated"]).any(2))
+        finals = {name: next_images[ended] for name, (_, next_images) in images.items()}
+        *received, finals, places = self._receive(step, *columns, finals, dict(zip(("steps", "envs"), ended)))
+        for name, sources in images.items():
+            frames = torch.stack([observation[name] for observation in (*seen, self.on_device)])
+            sides = frames[:-1], frames[1:].index_put((places["steps"], places["envs"]), finals[name])
+            for fields, side, source in zip(received, sides, sources):
+                fields[name] = with_host_copy(side, torch.from_numpy(source))
+        return received
+
     def collect(self, horizon: int) -> Rollout:
         buffer = RolloutBuffer(self.observation)
+        seen = []
         for noise in self.draw_noise(horizon):
             if buffer.steps:
                 self._receive(buffer.steps[-1])
+            if self.uploads_images:
+                seen.append(self.on_device)
             buffer.states.append(self.state)
             action, step = self._take_step(noise)
             buffer.actions.append(action)
             buffer.steps.append(step)
         columns = buffer.columns()
         self.rewards.add(columns[-1]["reward"])
-        rollout = buffer.finish(*self._receive(step, *columns))
+        rollout = buffer.finish(*(self._receive_images(step, columns, seen) if seen else self._receive(step, *columns)))
         if not self.is_on_host:
             self._check_rollout(rollout)
         if table := self.envs.take_episodes():

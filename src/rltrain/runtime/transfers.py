@@ -43,6 +43,13 @@ def host_copy(tensor: Tensor) -> Tensor:
     return tensor if version is None or version != tensor._version else source
 
 
+def with_host_copy(tensor: Tensor, source: Tensor) -> Tensor:
+    """Record that the CPU tensor `source` has the same values as `tensor`, and return `tensor`."""
+    if not torch.is_inference_mode_enabled():  # inference tensors have no version counter
+        tensor.uploaded_from = source, tensor._version  # type: ignore[attr-defined]
+    return tensor
+
+
 def _upload(sources: list[Tensor], device: torch.device) -> list[Tensor]:
     """Upload tensors in one pinned block. torch reuses a block only after the device has read it, so nothing waits."""
     starts = [0, *accumulate(-(-source.nbytes // ALIGNMENT) * ALIGNMENT for source in sources)]
@@ -56,7 +63,4 @@ def _upload(sources: list[Tensor], device: torch.device) -> list[Tensor]:
         piece.copy_(source)
     # MPS would read the block after it has been freed.
     uploaded = pieces(staged.to(device, non_blocking=device.type != "mps"))
-    if not torch.is_inference_mode_enabled():  # inference tensors have no version counter
-        for piece, source in zip(uploaded, sources):
-            piece.uploaded_from = source, piece._version  # type: ignore[attr-defined]
-    return uploaded
+    return list(map(with_host_copy, uploaded, sources))
