@@ -9,7 +9,7 @@ from harness import ROOT, SMALL, Parts
 
 import rltrain
 from rltrain import algorithms
-from rltrain.callbacks.hooks import Hooks
+from rltrain.callbacks.run import Run
 from rltrain.policies.policy import Policy
 
 ALGORITHMS = "A2C BC CrossQ DQN GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD7 TQC VDN OnPolicy OffPolicy"
@@ -29,7 +29,7 @@ MEMBERS = {
     ],
     "callback": [
         *["on_start(run)", "on_rollout(run, rollout)", "on_evaluation(run, row)", "on_log(run, row)"],
-        *["on_checkpoint(run, path)", "on_end(run)", "state_dict()", "load_state_dict(state)"],
+        *["on_checkpoint(run, path)", "on_end(run)", "state_dict()", "load_state_dict(state)", "calls_envs"],
     ],
     "run": ["envs", "steps", "total_steps", "folder", "rank", "algorithm", "log(tag, value)", "stop()"],
     "run.envs": ["call(name, /, *arguments, **keywords)"],
@@ -73,7 +73,7 @@ def owners():
     rollout = ppo.collect()
     samples = ppo.compute_advantages(rollout)
     prediction = ppo.algorithm.predict(samples)
-    run = Hooks({}, ppo.algorithm, ppo.envs, ROOT, 1).run
+    run = Run(ppo.algorithm, ppo.envs, ROOT, 1)
     return {
         "rltrain": rltrain,
         "rltrain.algorithms": algorithms,

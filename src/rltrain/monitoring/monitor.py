@@ -1,4 +1,4 @@
-"""Everything that a run shows and records: evaluations, the logs, the summary and the progress bar."""
+"""Runs the evaluations, and keeps the logs, the summary and the progress bar up to date."""
 
 import logging
 import math
@@ -17,14 +17,16 @@ from rltrain.envs.vector import VectorEnv
 from rltrain.evaluation.measures import MissingMeasures
 from rltrain.evaluation.scorer import Scorer
 from rltrain.evaluation.videos import TrainingVideos
-from rltrain.monitoring.display import Display
+from rltrain.monitoring.display import Display, final_result
 from rltrain.monitoring.hyperparameters import hyperparameters
 from rltrain.progress import Progress
-from rltrain.resume.variable_changes import variable_checksums
+from rltrain.resume.remedies import Remedies
+from rltrain.resume.variables import variable_checksums
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row, read_rows
 from rltrain.setup.plan import Plan
 from rltrain.system.machine import allowed_cores, installed_version, processor_name
+from rltrain.system.terminal import duration
 
 log = logging.getLogger("rltrain")
 
@@ -40,10 +42,10 @@ class Monitor:
         envs: VectorEnv,
         folder: RunFolder,
         progress: Progress,
-        typed: list[str],
+        facts: dict[str, Any],
         stack: ExitStack,
     ) -> None:
-        """What needs closing is put on `stack`."""
+        """`facts` go into every summary. Whatever needs closing is put on `stack`."""
         settings = plan.settings
         self.plan = plan
         self.algorithm = algorithm
@@ -56,18 +58,16 @@ class Monitor:
         if isinstance(envs, BatchedEnvs) and envs.factory.is_filmed:
             self.videos = stack.enter_context(closing(TrainingVideos(envs, folder)))
             self.videos.begin(progress.steps)
-        shown = hyperparameters(settings)
-        self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, shown)))
+        self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, hyperparameters(settings))))
         self.display = stack.enter_context(closing(Display(settings.total_steps, settings.eval.metric)))
         self.health = Health(settings, plan.spaces)
-        # A resumed run reads its earlier rows in silence, so that it says what an unbroken one would.
+        # A resumed run first reads its earlier rows silently, so that it then warns as an uninterrupted run would.
         for row in read_rows(folder.metrics_file):
             self.health.read(row, progress.scored_since)
-        self.ticked = 0.0
+        self.ticked_at = 0.0
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
-        self.facts: dict[str, Any] = {
+        self.facts = facts | {
             "total_steps": settings.total_steps,
-            "typed_keys": typed,
             "variables": variable_checksums(settings, folder, has_begun=progress.steps > 0),
             "versions": {"python": platform.python_version()} | {name: installed_version(name) for name in PACKAGES},
             "hardware": {"cpu": processor_name(), "cores": allowed_cores(), "device": str(plan.device), **gpu},
@@ -80,21 +80,30 @@ class Monitor:
 
     def write(self, row: Row, progress: Progress) -> None:
         self.metrics.write(row)
-        for warning in self.health.read(_finite(row), progress.scored_since).values():
+        finite = {tag: value for tag, value in row.items() if math.isfinite(value)}  # as metrics.jsonl keeps it
+        for warning in self.health.read(finite, progress.scored_since).values():
             log.warning("%s", warning)
         self.display.reward_per_step = row.get("train/reward_per_step", self.display.reward_per_step)
         self.display.episode_return = row.get("episode/return", self.display.episode_return)
         if "eval/return" in row or TRAINING_SCORE in row:
             self.display.evaluated(row["step"], row, progress.deterministic)
 
-    def conclude(self) -> None:
-        """Say what is wrong with a run that has finished."""
+    def conclude(self, progress: Progress, remedies: Remedies, has_finished: bool) -> None:
+        """Write the final summary, and tell the user the result and what to do next."""
+        self.folder.write_summary(self.summary("finished" if has_finished else "stopped", progress))
+        self.display.close()
+        steps = f"{progress.steps:,}"
+        if not has_finished:
+            log.info("Stopped and saved at step %s. Continue with: %s", steps, remedies.to_continue())
+            return
         for warning in self.health.conclude().values():
             log.warning("%s", warning)
+        result = duration(progress.seconds) + final_result(progress, self.display.reward_per_step)
+        log.info("Finished %s steps in %s. Next: %s", steps, result, remedies.to_use_policy())
 
     def tick(self, progress: Progress, now: float) -> None:
-        if now - self.ticked > SECONDS_BETWEEN_TICKS:
-            self.ticked = now
+        if now - self.ticked_at > SECONDS_BETWEEN_TICKS:
+            self.ticked_at = now
             if self.videos:
                 self.videos.save_if_finished()
             self.display.progress(progress.steps)
@@ -117,10 +126,6 @@ class Monitor:
             "scored_since": progress.scored_since,
             "deterministic": self.plan.settings.eval.is_deterministic(progress.deterministic),
             "inexact_resumes": progress.inexact_resumes,
+            "changes": progress.changes,
             "weights_sha256": digest(dict(self.algorithm.state_dict())) if is_saved else None,
         } | self.facts
-
-
-def _finite(row: Row) -> Row:
-    """Return what metrics.jsonl keeps of the row."""
-    return {tag: value for tag, value in row.items() if math.isfinite(value)}

@@ -33,7 +33,7 @@ from rltrain.config.request import Request
 from rltrain.config.trust import actions_to_train
 from rltrain.envs.building.description import probe_spaces
 from rltrain.errors import InputError
-from rltrain.resume.variable_changes import name_changed_variables
+from rltrain.resume.variables import name_changed_variables
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
@@ -76,7 +76,7 @@ class Sweep:
         self.config = config
         first_job = request_from(config, config.hydra)
         self.settings = first_job.settings
-        self.typed = first_job.typed
+        self.typed = first_job.explicit_keys
         # As in Hydra, the last word on a key counts.
         overrides = {each.key_or_group: each for each in parse(from_omega(config.hydra.overrides.task), loader)}
         self.swept: dict[str, Override] = {key: each for key, each in overrides.items() if each.is_sweep_override()}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rltrain.errors import InputError
 from rltrain.runs.migrations import format_2
+from rltrain.runs.migrations.absent_entries import add_absent_entries
 
 
 class AddedKey(NamedTuple):
@@ -98,6 +99,7 @@ def to_format_3(stored: Stored) -> None:
         if stored.resuming:
             format_2.convert_training_state(stored.checkpoint)
             format_2.convert_idle_steps(stored.checkpoint, stored.resuming.chunks)
+        add_absent_entries(stored.checkpoint)
 
 
 STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2, 3: to_format_3}
