@@ -15,6 +15,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -194,6 +195,9 @@ def start_ranks(line):
     port = free_port()
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": LOOPBACK}
     return [Forked(line, **shared, RANK=rank, LOCAL_RANK=rank) for rank in "01"]
+
+
+needs_mujoco_batch = pytest.mark.skipif(not find_spec("mujoco.batch"), reason="this MuJoCo has no native backend")
 
 
 def slow(*values, **options):

@@ -292,6 +292,66 @@ class Pauses(Undeclared):
         vars(self.inner).update(state)
 
 
+class Clocks:
+    """Env i has episodes of 3 + i steps, and random rewards. Its picture is 50 times its age."""
+
+    single_action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs, render_mode=None, mode="SameStep", form="tensors", fails_at=None):
+        self.num_envs, self.render_mode, self.form, self.fails_at = num_envs, render_mode, form, fails_at
+        self.autoreset_mode = mode
+        self.lengths = 3 + torch.arange(num_envs)
+        self.age = torch.zeros(num_envs)
+        with open("built", "a") as built:
+            built.write(f"{render_mode} ")
+
+    def reset(self, seed=None, env_ids=None):
+        self.age[slice(None) if env_ids is None else env_ids] = 0
+        return self.age[:, None], {}
+
+    def step(self, action):
+        self.age = (self.age + 1) * (self.age < self.lengths)
+        ended = self.age == self.lengths
+        if self.autoreset_mode == "SameStep":
+            self.age = self.age * ~ended
+        return self.age[:, None], torch.rand(self.num_envs) + action, ended, torch.zeros_like(ended), {}
+
+    def render(self):
+        assert self.render_mode == "rgb_array"
+        if self.age[0] == self.fails_at:
+            raise RuntimeError("no canvas")
+        images = (50 * self.age[:, None, None, None] + torch.rand(self.num_envs, 16, 16, 3)).to(torch.uint8)
+        return {"tensors": images, "one": images[0].numpy(), "list": list(images.numpy())}[self.form]
+
+
+class Bare(gym.Env):
+    """As a bare ManiSkill env: a gym.Env with batched spaces, which has no time limit."""
+
+    single_observation_space, single_action_space = WIDE, spaces.Discrete(2)
+    auto_reset = False
+
+    def __init__(self, num_envs=1):
+        self.num_envs = num_envs
+        self.observation_space = gym.vector.utils.batch_space(WIDE, num_envs)
+        self.action_space = spaces.MultiDiscrete([2] * num_envs)
+        with open("built", "a") as built:
+            built.write(f"{num_envs} ")
+
+    def reset(self, seed=None, options=None):
+        self.age = torch.zeros(self.num_envs)
+        return self.age[:, None], {}
+
+    def step(self, action):
+        self.age = self.age + 1
+        return self.age[:, None], self.age, self.age < 0, self.age < 0, {}
+
+
+class TwoSteps(gym.Wrapper):
+    def step(self, action):
+        observation, reward, terminated, _, info = self.env.step(action)
+        return observation, reward, terminated, self.unwrapped.age >= 2, info
+
+
 def any_arguments(**kwargs):
     return Pauses(**kwargs)
 
@@ -301,3 +361,10 @@ def one_env(num_envs=1):
 
 
 gym.register("Pauses-v0", vector_entry_point=Pauses)
+gym.register(
+    "LikeManiSkill-v0",
+    entry_point=lambda **kwargs: Bare(**kwargs),
+    vector_entry_point=lambda **kwargs: Bare(**kwargs),
+    max_episode_steps=2,
+    additional_wrappers=(gym.envs.registration.WrapperSpec("TwoSteps", "simulators:TwoSteps", {}),),
+)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import QUICK, SMALL, assert_resumes_exactly, rows, settings, summary, train
+from harness import QUICK, SMALL, assert_resumes_exactly, needs_mujoco_batch, rows, settings, summary, train
 from own_code import Tilts
 
 import rltrain
@@ -98,6 +98,7 @@ def test_what_it_changes_in_the_algorithm_is_saved(capsys):
     assert_resumes_exactly(f"{PPO} env=toy_envs:Match callbacks.heat._target_=own_code:Heats", capsys, 112, 64, 80)
 
 
+@needs_mujoco_batch
 def test_a_callback_gets_python_envs_unless_it_declares_that_it_calls_none(capsys):
     class Looks(rltrain.Callback):
         def on_start(self, run):

@@ -16,7 +16,7 @@ from rltrain.compile.tracing import trace, written_inputs
 
 SCHEDULED = "algo.lr=3e-3 algo.optimizer_eps=1e-4 algo.lr_schedule=linear total_steps=100"
 # The tests share these, since each further graph takes seconds to compile.
-PPO = f"{SMALL['ppo']} {SCHEDULED} env=Hopper env.backend=native algo.clip_range_schedule=cosine"
+PPO = f"{SMALL['ppo']} {SCHEDULED} env=Hopper algo.clip_range_schedule=cosine"
 SAC = f"{SMALL['sac']} {SCHEDULED} env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4 algo.n_step=3"
 SEAC = f"{SMALL['seac']} {SCHEDULED} env=toy_envs:Leavers network=gru algo.horizon=2 algo.entropy_coef_schedule=linear"
 RAINBOW = f"{SMALL['rainbow']} {SCHEDULED} env=toy_envs:Strict env.kwargs.observation=hwc algo.atoms=5"

@@ -32,6 +32,17 @@ def test_each_replay_takes_one_step_on_its_own_arguments_and_its_result_lasts(ca
     assert compiler.captures
 
 
+def test_a_replay_copies_all_arguments_of_one_dtype_at_once_and_so_its_results(capturing):
+    arguments = [*torch.arange(9.0).split(1), *torch.arange(3).split(1)]
+    graph = cuda_graphs.CapturedGraph(lambda inputs: [each + 1 for each in inputs], arguments, [], written=[])
+    graph.replay = lambda: None
+    with torch.profiler.profile() as profile:
+        results = graph(arguments)
+    launches = [event.name for event in profile.events() if "copy" in event.name and not event.cpu_parent]
+    assert launches == ["aten::_foreach_copy_"] * 4
+    assert torch.cat(results).tolist() == [*range(1, 10), 1, 2, 3]
+
+
 @pytest.mark.parametrize("algo", ["ppo", "td3"])
 def test_a_run_with_graphs_resumes_to_the_weights_of_one_without(algo, capturing, monkeypatch):
     line = f"{SMALL[algo]} env=Pendulum compile=true total_steps=64 eval.episodes=0"

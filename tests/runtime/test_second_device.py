@@ -14,10 +14,13 @@ from simulated_device import counting, simulate
 from torch.testing import assert_close
 
 import rltrain
+from rltrain.algorithms.on_policy.base import OnPolicy
+from rltrain.cli.main import dispatch
 from rltrain.collection.collector import Collector
 from rltrain.learner.learner import Learner
 from rltrain.optim.gradient_step import GradientStep
 from rltrain.policies.trained import open_trained
+from rltrain.runtime import transfers
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.transfers import all_to_device, host_copy
 
@@ -116,10 +119,50 @@ def test_with_a_simulator_on_the_device_no_step_copies_or_waits():
     assert short == long and short[0] == 0
 
 
+def collect_images():
+    parts = Parts(
+        f"{SMALL['a2c']} env=toy_envs:Film env.num_envs=1 env.observation_kind=image", simulated_device.device()
+    )
+    with patch.object(transfers, "_upload", wraps=transfers._upload) as upload:
+        rollout = parts.collect(8)
+    pixels = sum(each.numel() for call in upload.call_args_list for each in call.args[0] if each.dtype == torch.uint8)
+    sides = [side["observation"] for side in (rollout.observation, rollout.next_observation)]
+    assert all(host_copy(side).is_cpu and host_copy(side).equal(side.cpu()) for side in sides)
+    return pixels / 16**2, [side[:, 0, 0, 0, 0, 0].tolist() for side in sides]
+
+
+def test_each_image_is_uploaded_once():
+    images, (before, after) = simulate(collect_images)
+    assert (before, after) == ([1, 2, 10, 11, 20, 21, 30, 31], [2, 3, 11, 12, 21, 22, 31, 32])
+    assert images == 8 + 4  # one to act on after each step, and each episode's final one
+
+
+def flags_while_acting(run):
+    cudnn, found = torch.backends.cudnn, set()
+    act = OnPolicy.act
+
+    def watched(*arguments):
+        found.add((cudnn.deterministic, cudnn.benchmark))
+        return act(*arguments)
+
+    with patch.object(OnPolicy, "act", watched), patch.object(cudnn, "benchmark", True):
+        rltrain.load(run).act(np.zeros(4, np.float32))
+        dispatch(["eval", run, "episodes=1"])
+        return found, (cudnn.deterministic, cudnn.benchmark)
+
+
+def test_eval_and_load_act_under_trainings_cudnn_flags_and_restore_the_callers():
+    train(f"{SMALL['a2c']} env=CartPole total_steps=16 run_dir=r")
+    assert simulate(flags_while_acting, "r") == ({(True, False)}, (False, True))
+
+
 def upload_and_read_back():
     device = simulated_device.device()
     flags, pixels = np.array([True, False, True]), np.arange(6, dtype=np.uint8).reshape(2, 3)
-    groups = [{"flags": flags, "pixels": pixels.T}, {"again": flags, "none": np.zeros((0, 2)), "one": torch.tensor(7)}]
+    groups = [
+        {"flags": flags, "pixels": pixels.T},
+        {"again": flags, "none": np.zeros((0, 2), "f"), "one": torch.tensor(7)},
+    ]
     with counting() as waits:
         first, second = all_to_device(groups, device)
         assert host_copy(first["pixels"]).tolist() == [[0, 3], [1, 4], [2, 5]]

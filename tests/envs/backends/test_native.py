@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from harness import SMALL, Parts, make, train
+from harness import SMALL, Parts, make, needs_mujoco_batch, train
 
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.factory import EnvFactory
@@ -25,6 +25,8 @@ from rltrain.envs.factory import EnvFactory
     ],
 )
 def test_native_envs_equal_the_librarys_step_by_step(name, kwargs):
+    if name.endswith("-v5"):
+        pytest.importorskip("mujoco.batch")
     factory = EnvFactory(name, kwargs, max_episode_steps=60, reseed_every=70, needs_state="N" in kwargs)
     generator, endings = np.random.default_rng(0), 0
     with make(factory, "native", 3) as native, make(factory, "sync", 3) as plain:
@@ -76,7 +78,7 @@ def test_classic_control_equals_gymnasiums_bit_for_bit_and_is_restored(name, kwa
 @pytest.mark.parametrize(
     ("line", "backend"),
     [
-        ("env=HalfCheetah env.kwargs.ctrl_cost_weight=0.2", "native"),
+        pytest.param("env=HalfCheetah env.kwargs.ctrl_cost_weight=0.2", "native", marks=needs_mujoco_batch),
         ("env=HalfCheetah env.kwargs.xml_file=half_cheetah.xml", "sync"),
         ("env=HalfCheetah wrappers.frame_stack.frames=2", "sync"),
         ("env=Ant", "sync"),
@@ -116,6 +118,7 @@ def test_sticky_actions_follow_the_name(line, sticky):
     assert envs.copies[0].adapter.env.unwrapped.ale.getFloat("repeat_action_probability") == sticky
 
 
+@needs_mujoco_batch
 @pytest.mark.parametrize("name", ["Hopper-v5", "HalfCheetah-v5"])
 def test_native_info_equals_the_librarys_even_after_a_restore(name):
     env = gym.make(name)

@@ -100,6 +100,14 @@ def test_a_singleton_simulator_is_built_once_and_scored_by_its_training_episodes
     assert "2 trials finished" in cli(f"-m {line} algo.lr='interval(0.1,0.2)' search.trials=2 search.seeds=1").out
 
 
+def test_an_id_that_registers_wrappers_is_built_once_with_its_envs_and_its_wrappers(cli):
+    line = f"{TINY} env=simulators:LikeManiSkill-v0 env.num_envs=3 eval.episodes=0 total_steps=24 run_dir=r"
+    train(line)
+    assert Path("built").read_text() == "3 "
+    assert (rows("r")[-1]["episode/length"], rows("r")[-1]["episode/count"]) == (2, 12)
+    assert cli("eval r episodes=2").code == 0 and Path("built").read_text() == "3 2 "
+
+
 def test_an_episode_that_began_in_an_earlier_evaluation_is_not_counted():
     train(f"{TINY} env=simulators:NeverResets eval.episodes=1 eval.max_steps=2 eval.every=16 run_dir=r")
     train(f"{TINY} env=simulators:NeverResets eval.episodes=3 eval.every=16 run_dir=whole")
@@ -126,7 +134,6 @@ def test_action_bound_applies_to_a_simulator(cli):
         ("Ladder env.backend=batched", "is a single env"),
         ("Pauses +wrappers.frame_stack={}", "wrappers.frame_stack cannot wrap a batched simulator"),
         ("Pauses env.max_episode_steps=9", "keeps its own time limit"),
-        ("Pauses eval.video=true", "cannot be filmed"),
     ],
 )
 def test_settings_that_a_simulator_cannot_use_are_named(line, message, cli):
