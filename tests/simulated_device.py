@@ -68,6 +68,7 @@ def _process():
 
 def _install():
     _setup_privateuseone_for_python_backend(NAME)
+    torch.get_device_module(NAME).synchronize = lambda: None
     torch._C._set_only_lift_cpu_tensors(True)  # torch.tensor(..., device=...) is then a copy that we see
     torch.autograd.set_multithreading_enabled(False)
     torch.set_num_threads(1)

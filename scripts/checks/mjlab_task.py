@@ -10,4 +10,6 @@ def make(num_envs, device, render_mode=None, seconds=5.0):
     cfg.scene.num_envs = num_envs
     cfg.episode_length_s = seconds
     cfg.auto_reset = False  # so that the final observations are kept
+    cfg.viewer.width, cfg.viewer.height = 160, 120  # a CPU renders slowly
+    cfg.viewer.enable_shadows = cfg.viewer.enable_reflections = False
     return ManagerBasedRlEnv(cfg, device=device, render_mode=render_mode)

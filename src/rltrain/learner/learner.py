@@ -5,7 +5,6 @@ from typing import Any
 from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.checkpoint.attributes import Attributes
 from rltrain.data.replay.ring import Chunks
 from rltrain.data.rollout import Rollout
 from rltrain.errors import DivergedError, InputError, RunError
@@ -13,6 +12,7 @@ from rltrain.learner.input_statistics import InputStatistics
 from rltrain.learner.scheduled_values import ScheduledValues
 from rltrain.maths.trees import Tensors, copy_into
 from rltrain.optim.optimizer import parameters_in
+from rltrain.state.attributes import Attributes
 
 
 def first_mismatch(names: set[str], saved: Tensors, current: Tensors) -> tuple[str, object, object] | None:

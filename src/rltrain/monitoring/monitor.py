@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.checkpoint.archive import digest
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.diagnostics.health import Health
 from rltrain.envs.batched.vector import BatchedEnvs
@@ -25,6 +24,7 @@ from rltrain.resume.variables import variable_checksums
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import MetricsLog, Row, read_rows
 from rltrain.setup.plan import Plan
+from rltrain.state.encoding import digest
 from rltrain.system.machine import allowed_cores, installed_version, processor_name
 from rltrain.system.terminal import duration
 

@@ -24,6 +24,8 @@ class Optimizer:
     `lr` is changed in place by its schedule. `rate_factors` gives some parameters a multiple of it.
     """
 
+    has_options = True  # a checkpoint saves the plain attributes that a user's code may set, such as max_grad_norm
+
     def __init__(
         self,
         parameters: Iterable[Tensor],

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.checkpoint.attributes import Attributes
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.settings import RunSettings
 from rltrain.config.trust import actions_to_evaluate, links_out_of
@@ -17,6 +16,7 @@ from rltrain.runs.migrations.argument_keys import restore_argument_keys
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
 from rltrain.spaces.serialization import spaces_from_json
+from rltrain.state.attributes import Attributes
 from rltrain.trust.approvals import require_approval, trusting
 from rltrain.trust.secret_state import with_secrets
 

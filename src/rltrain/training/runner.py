@@ -63,8 +63,8 @@ class Runner:
             raise
         collected = time.monotonic()
         self.learner.learn(rollout)
-        if self.plan.device.type == "cuda":  # or the end of the update would be timed as acting
-            torch.cuda.synchronize(self.plan.device)
+        if self.plan.device.type != "cpu":  # or the end of the update would be timed as acting
+            torch.get_device_module(self.plan.device).synchronize()
         self.rows.collect_seconds += collected - start
         self.rows.update_seconds += time.monotonic() - collected
         self.previous_steps = progress.steps

@@ -92,6 +92,11 @@ def test_auto_takes_native_only_where_it_is_right(line, backend):
     assert Parts(f"{line} env.num_envs=1 network.hidden=[4]").plan.settings.env.backend == backend
 
 
+def test_a_mujoco_without_its_batch_module_gets_python_envs(monkeypatch):
+    monkeypatch.setattr("rltrain.envs.backends.native.find_spec", lambda name: None)
+    assert Parts("env=Hopper env.num_envs=1 network.hidden=[4]").plan.settings.env.backend == "sync"
+
+
 @pytest.mark.parametrize("backend", ["sync", "native"])
 def test_atari_scores_are_whole_games_unclipped(backend):
     shared = dict(gym.vector.VectorEnv.metadata)

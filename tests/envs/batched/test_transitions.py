@@ -9,6 +9,7 @@ from simulated_device import counting, simulate
 from torch.testing import assert_close
 
 import rltrain
+from rltrain.envs.batched.episodes import LogTally
 from rltrain.envs.factory import EnvFactory
 from rltrain.errors import InputError
 
@@ -208,6 +209,17 @@ def test_tensors_stay_on_a_simulators_device(algo):
     assert inexact_resumes == [] and waits == {"uploads": 1, "reads": 1}
     assert_close(*(rltrain.load(run)._algorithm.state_dict() for run in ("cpu", "device")))
     assert rows("device")[-1]["episode/info/height"] == pytest.approx(rows("cpu")[-1]["episode/info/height"])
+
+
+def test_a_log_of_numbers_tensors_and_masked_arrays_is_summed_by_name():
+    tally, buffer = LogTally(), torch.tensor(1.0)
+    for number in (2, float("nan")):
+        masked = {"masked": np.array([5.0, 7.0, 90.0]), "_masked": np.array([True, True, False])}
+        tally.add({"log": {"/number": number, "reused": buffer, "text": "no", **masked}})
+        buffer += 10
+    tally.add({"log": {"rare": torch.tensor([1, 2]), "number": torch.tensor(0.5)}})
+    assert tally.take() == {"number": (2.5, 2), "reused": (12, 2), "masked": (12, 2), "rare": (1.5, 1)}
+    assert tally.take() == {}
 
 
 def fail_on_the_device():

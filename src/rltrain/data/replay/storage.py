@@ -262,7 +262,7 @@ class Storage:
 
     def why_inexact(self, state: dict[str, Any]) -> str | None:
         """Return why sampling may differ from that of the run which saved `state`, or None if it will not."""
-        saved = state.get("placement")
+        saved = state["placement"]
         if saved == self.placement or self.learning_device.type == "cpu":
             return None
         if saved is None:
@@ -272,4 +272,4 @@ class Storage:
 
 def saved_placement(replay: dict[str, Any] | None) -> Placement | None:
     """Return the placement in a `ReplayBuffer`'s saved state, or None if the state has none."""
-    return (replay or {}).get("storage", {}).get("placement")
+    return replay["storage"]["placement"] if replay else None

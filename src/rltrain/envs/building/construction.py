@@ -1,5 +1,6 @@
 """Constructs one copy of an env, puts the configured wrappers on it, and adapts it."""
 
+import platform
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -106,7 +107,9 @@ def construct_env(factory: EnvFactory, kwargs: dict[str, Any], vectorized: bool 
         raise
     except (Exception, SystemExit) as error:
         if isinstance(error, gym.error.DependencyNotInstalled) and "box2d" in entry_point:
-            raise InputError(f"{factory.id} needs the box2d extra. {install_hint('box2d')}") from error
+            is_arm_linux = (sys.platform, platform.machine()) == ("linux", "aarch64")  # there the extra is empty
+            remedy = "On ARM, build it: pip install swig box2d-py" if is_arm_linux else install_hint("box2d")
+            raise InputError(f"{factory.id} needs the box2d extra. {remedy}") from error
         # Gymnasium re-raises a constructor's TypeError without its traceback, so report the original.
         cause = error.__context__ if "from the environment creator" in str(error) and error.__context__ else error
         text = describe_error(cause)

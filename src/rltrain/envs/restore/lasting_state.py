@@ -10,6 +10,7 @@ import numpy as np
 
 from rltrain.envs.wrappers.layers import layers
 from rltrain.errors import InputError
+from rltrain.state.walk import has_state_dict
 
 # Gymnasium's wrappers have no `state_dict`. These are their attributes that survive a reset.
 _GYMNASIUM_STATE = {
@@ -21,11 +22,6 @@ _GYMNASIUM_STATE = {
 
 # It maps the depth of each layer that has state to that state and the layer's class name.
 LastingState = dict[str, dict[str, Any]]
-
-
-def has_state_dict(layer: Any) -> bool:
-    # Look at the class, because some wrappers forward unknown names to the env that they wrap.
-    return all(callable(getattr(type(layer), name, None)) for name in ("state_dict", "load_state_dict"))
 
 
 def _known_attributes(layer: Any) -> Iterator[tuple[str, Any, str]]:
