@@ -65,7 +65,7 @@ TASKS = {
 
 def python_in(folder):
     if not (folder / "bin" / "python").exists():
-        venv.create(folder, with_pip=True)
+        venv.create(folder, with_pip=True, upgrade_deps=True)
     return folder / "bin" / "python"
 
 
