@@ -22,7 +22,7 @@ class SumTree:
             self.levels.append(torch.zeros(capacity, FAN_OUT, device=device))
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return self.levels[0].view(-1)[send(index, self.levels[0].device)]
+        return self.levels[0].view(-1)[index]
 
     def __setitem__(self, index: Tensor, priority: Tensor) -> None:
         """Set priorities. An index that appears twice gets the larger one, whatever the order."""
@@ -65,6 +65,7 @@ class Priorities:
 
     def keep_only(self, indices: Tensor, is_kept: Tensor) -> None:
         """Exclude the `indices` where `is_kept` is false. Selecting them first would force a device sync."""
+        indices = send(indices, is_kept.device)
         self.tree[indices] = self.tree[indices] * is_kept
 
     def update(self, indices: Tensor, error: Tensor) -> None:
