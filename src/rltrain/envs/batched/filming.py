@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,12 @@ def render_first_env(env: Any) -> np.ndarray:
     return as_rgb(image.numpy(force=True) if hasattr(image, "numpy") else image)
 
 
+def _discard(writer: Mp4Writer) -> None:
+    with suppress(InputError):  # the encoder must end first, or it would complain that its folder is gone
+        writer.close()
+    shutil.rmtree(writer.path.parent, ignore_errors=True)
+
+
 class Film:
     """It ends with the first episode that it shows from the start, or after `most_steps`.
 
@@ -44,9 +51,8 @@ class Film:
         self.has_episode_start = False
         self.is_finished = False
         self.error: InputError | None = None
-        folder = tempfile.mkdtemp()
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self.writer = Mp4Writer(Path(folder, "draft.mp4"), env)
+        self.writer = Mp4Writer(Path(tempfile.mkdtemp(), "draft.mp4"), env)
+        weakref.finalize(self, _discard, self.writer)
 
     def before_step(self, starts_episode: bool) -> None:
         self.has_episode_start |= starts_episode
