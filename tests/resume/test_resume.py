@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from harness import QUICK, SMALL, STORED, assert_resumes_exactly, summary, train
+from harness import QUICK, SMALL, STORED, assert_resumes_exactly, needs_mujoco_batch, summary, train
 
 import rltrain
 from rltrain.compile.compiler import Compiler
@@ -12,7 +12,7 @@ from rltrain.envs.restore import history
 from rltrain.learner.learner import Learner
 
 
-@pytest.mark.parametrize("backend", ["sync", "async", "native"])
+@pytest.mark.parametrize("backend", ["sync", "async", pytest.param("native", marks=needs_mujoco_batch)])
 def test_killed_and_continued_equals_uninterrupted_on_every_backend(backend, capsys):
     assert_resumes_exactly(f"{SMALL['ppo']} env=Hopper env.backend={backend} env.reseed_every=20", capsys)
 

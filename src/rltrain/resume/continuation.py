@@ -18,6 +18,7 @@ from rltrain.config.request import (
 from rltrain.config.resume_rules import alters_steps, is_behind, outdates_replay, why_fixed
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import read_settings
+from rltrain.envs.backends.native import MujocoSource
 from rltrain.errors import InputError
 from rltrain.resume.remedies import resume_command
 from rltrain.runs.folder import RunFolder
@@ -59,8 +60,10 @@ def settings_to_continue(
         _explain_finished(folder, settings, summary["steps"], list(learning_changes))
         return None
     keeps_native = stored.env.backend == "native" and "env.backend" not in request.explicit_keys
-    if keeps_native and any(map(alters_steps, learning_changes)):
-        settings = settings.changed({"env.backend": "auto"})  # the native backend may not take the new arguments
+    is_missing = keeps_native and stored.env.id in MujocoSource.ids and not MujocoSource.is_installed()
+    # The native backend may also not take the new arguments.
+    if is_missing or (keeps_native and any(map(alters_steps, learning_changes))):
+        settings = settings.changed({"env.backend": "auto"})
     if saved_steps:
         return _suited_to_checkpoint(checkpoints, stored, settings, list(learning_changes))
     if summary.get("steps"):

@@ -92,8 +92,10 @@ def test_auto_takes_native_only_where_it_is_right(line, backend):
     assert Parts(f"{line} env.num_envs=1 network.hidden=[4]").plan.settings.env.backend == backend
 
 
-def test_a_mujoco_without_its_batch_module_gets_python_envs(monkeypatch):
+def test_a_mujoco_without_its_batch_module_gets_python_envs_even_for_a_native_run(monkeypatch, cli):
+    train(f"{SMALL['a2c']} env=Hopper total_steps=32 eval.max_steps=3 stop_at_step=16 run_dir=r")
     monkeypatch.setattr("rltrain.envs.backends.native.find_spec", lambda name: None)
+    assert cli("eval r").code == cli("resume r").code == 0
     assert Parts("env=Hopper env.num_envs=1 network.hidden=[4]").plan.settings.env.backend == "sync"
 
 

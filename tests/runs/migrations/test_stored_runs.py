@@ -20,6 +20,7 @@ from harness import STORED, InProcess, read_checkpoint, rows, settings, slow, su
 import rltrain
 from rltrain.analysis.runs import find_runs
 from rltrain.config.composer import sources
+from rltrain.envs.backends.native import MujocoSource
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations.upgrade import Stored, upgrade
@@ -43,6 +44,12 @@ def unpack(path):
     shutil.copytree(path.with_suffix(""), "r")
     shutil.copytree(path.parent / "datasets", "datasets")
     return json.loads(path.read_text())
+
+
+def skip_without_its_backend():
+    env = RunFolder("r").read_config()["env"]
+    if env["backend"] == "native" and env["id"] in MujocoSource.ids:
+        pytest.importorskip("mujoco.batch")
 
 
 def numbers(value):
@@ -92,6 +99,7 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     assert cli("eval r at=best trust=true").code == 0
     assert_what_is_exported_acts_as_recorded(record["inputs"][0], record["actions"]["deterministic"][0])
 
+    skip_without_its_backend()
     expected = record["continued"]
     continuing = f"Continuing from step {summary('r')['steps']}"
     result = cli(f"resume r {expected['change']}")

@@ -56,9 +56,13 @@ class MujocoSource(NativeSource):
     def recognizes(cls, factory: EnvFactory) -> bool:
         return factory.id in cls.ids
 
+    @staticmethod
+    def is_installed() -> bool:
+        return find_spec("mujoco.batch") is not None
+
     @classmethod
     def incompatibility(cls, factory: EnvFactory) -> str | None:
-        if not find_spec("mujoco.batch"):
+        if not cls.is_installed():
             return "it needs mujoco.batch, which this release of MuJoCo lacks"
         return super().incompatibility(factory)
 
