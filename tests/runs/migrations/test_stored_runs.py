@@ -197,6 +197,7 @@ def new_defaults(monkeypatch):
 
 def test_the_same_command_continues_a_stored_run_with_its_own_values(cli, new_defaults):
     record = unpack(STORED / "format_1" / "ppo.json")
+    skip_without_its_backend()
     assert settings(record["command"]).algo["value_coef"] == 0.123
     assert cli(f"{record['command']} {record['continued']['change']} run_dir=r").code == 0
     assert_acts_as_recorded(record["inputs"], record["continued"]["actions"])
