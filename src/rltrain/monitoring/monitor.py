@@ -59,7 +59,7 @@ class Monitor:
             self.videos = stack.enter_context(closing(TrainingVideos(envs, folder)))
             self.videos.begin(progress.steps)
         self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, hyperparameters(settings))))
-        self.display = stack.enter_context(closing(Display(settings.total_steps, settings.eval.metric)))
+        self.display = stack.enter_context(closing(Display(progress.steps, settings.total_steps, settings.eval.metric)))
         self.health = Health(settings, plan.spaces)
         # A resumed run first reads its earlier rows silently, so that it then warns as an uninterrupted run would.
         for row in read_rows(folder.metrics_file):

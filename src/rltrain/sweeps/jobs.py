@@ -3,21 +3,23 @@
 import shlex
 from dataclasses import dataclass, field
 
-from rltrain.config.request import Request, continue_with, has_finished
+from rltrain.config.request import Request, may_change
 from rltrain.config.stored import read_settings, write_settings
+from rltrain.resume.continuation import continue_with, has_finished
 from rltrain.resume.variables import ENV_SET, record_of
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import rows_with
+from rltrain.sweeps.folders import Place
 
 
 @dataclass
 class Job:
-    overrides: list[str]
+    overrides: list[str]  # a launcher composes the job again from these
     request: Request
-    varied: dict[str, str]  # its values of the swept keys, as the user wrote them
-    folder: RunFolder
-    name: str  # the folder's path within the sweep's
-    variables: dict[str, str] = field(default_factory=dict)  # from hydra.job.env_set
+    place: Place
+    variables: dict[str, str]  # from hydra.job.env_set
+    folder: RunFolder = field(init=False)  # this and the name are set once the sweep is open
+    name: str = field(init=False)  # the folder's path within the sweep's
 
     def prepare_folder(self) -> None:
         """Store the settings before the job starts, so that it is found again whatever happens to it."""
@@ -27,6 +29,7 @@ class Job:
         if not self.folder.read_summary():
             facts = {
                 "typed_keys": sorted(self.request.explicit_keys),
+                "wrapper_stack": self.request.stack,
                 ENV_SET: record_of(self.request.env_set, self.variables),
             }
             self.folder.write_summary({"status": "stopped", "steps": 0} | facts)
@@ -44,30 +47,18 @@ class Job:
         tag = self.request.settings.score_tag
         return [(row["step"], row[tag]) for row in rows_with(self.folder.metrics_file, tag)]
 
-    def last_score(self) -> float | None:
-        return scores[-1][1] if (scores := self.scores()) else None
-
-    def final_score(self) -> float | None:
-        """Return the score of the final evaluation, or None if the job is unfinished or that gave no score."""
-        if not self.is_finished() or not (scores := self.scores()):
-            return None
-        step, score = scores[-1]
-        is_stale = self.request.settings.eval.episodes and step < self.folder.read_summary()["steps"]
-        return None if is_stale else score
-
-    def has_failed(self) -> bool:
-        """Return whether the job crashed, was killed, or finished without a score."""
-        if self.is_finished():
-            return self.final_score() is None
-        is_alive = self.folder.is_locked()
-        status = self.folder.read_summary().get("status")
-        return status == "failed" or (status == "running" and not is_alive)
+    def lacks_final_score(self) -> bool:
+        """Return whether the job has finished, but its final evaluation gave no score."""
+        if not (self.is_finished() and self.request.settings.eval.episodes):
+            return False
+        return self.folder.read_summary()["steps"] not in dict(self.scores())
 
     def is_finished(self) -> bool:
         summary = self.folder.read_summary()
         if summary.get("status") != "finished":
             return False
-        return has_finished(continue_with(read_settings(self.folder), self.request), summary)
+        limits = filter(may_change, self.request.explicit_keys)
+        return has_finished(continue_with(read_settings(self.folder), self.request, limits), summary)
 
 
 def describe(varied: dict[str, str]) -> str:

@@ -12,9 +12,9 @@ from rltrain.config.defaults import add_algorithm_defaults, add_run_defaults
 from rltrain.config.keys import lookup
 from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.request import Request, is_left_open
-from rltrain.config.secret_names import name_secrets
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import read_settings
+from rltrain.config.variables import name_secrets
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 
@@ -43,11 +43,6 @@ def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> 
 
 def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     """Check a composed config, and return it as a request."""
-    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read the variables of `env_set`
-        return _request_from(cfg, hydra_cfg)
-
-
-def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     typed = dict(hydra_cfg.runtime.choices[TYPED_ENTRY])
     values = job_values(cfg, hydra_cfg)
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
@@ -55,7 +50,9 @@ def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     written = from_omega(hydra_cfg.job.env_set).items()
     env_set = {str(name): str(text) for name, text in written if name not in hydra_cfg.job.env_copy}
     try:
-        return Request(_within_budget(_checked(values, keys), keys), keys, automatic, env_set=env_set)
+        with as_job(hydra_cfg):  # a user's algorithm may read the variables of `env_set`
+            settings = _within_budget(_checked(values, keys), keys)
+        return Request(settings, keys, automatic, env_set=env_set, stack_name=hydra_cfg.runtime.choices.get("wrappers"))
     except InputError as error:
         files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
         files = files or [file for key, file in typed.items() if file and f"key {key.split('.')[0]}. " in str(error)]
