@@ -93,6 +93,12 @@ class InfoTally:
         self.best_successes: dict[int, float] = {}  # by agent
 
     def add(self, infos: Sequence[Any]) -> None:
+        if not self.reductions and not self.last_successes:
+            for info in infos:
+                if type(info) is not dict or "success" in info or "is_success" in info:
+                    break
+            else:
+                return  # most steps have nothing to tally
         for key, reduction in self.reductions.items():
             if (number := _mean_without_nan(agent_numbers(infos, key))) is not None:
                 self.totals[key] = _COMBINE[reduction](self.totals[key], number) if self.counts[key] else number

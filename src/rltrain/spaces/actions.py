@@ -22,6 +22,9 @@ GROWTH = 1 / 3
 # The action equals its bound at the least exponent, and stops growing at the greatest.
 LEAST_EXPONENT = -3
 MOST_EXPONENT = 20
+# NumPy takes longer to convert a Python number than to clip a small action.
+_ONE = np.array(1, np.float32)
+_MINUS_ONE = np.array(-1, np.float32)
 
 
 class ContinuousPart:
@@ -54,7 +57,7 @@ class ContinuousPart:
     def decode_flat(self, action: np.ndarray) -> np.ndarray:
         """Scale and clip `action` [..., size]."""
         if self.is_unit:
-            return np.minimum(np.maximum(action, -1), 1)
+            return np.minimum(np.maximum(action, _MINUS_ONE), _ONE)
         if self.has_one_sided:
             exponent = np.minimum(GROWTH * self.side * action, MOST_EXPONENT)
             action = np.where(self.side, self.side * np.exp(exponent), action)
@@ -62,7 +65,13 @@ class ContinuousPart:
         return (np.rint(scaled) if self.is_integer else scaled).astype(self.space.dtype)
 
     def decode(self, action: np.ndarray) -> np.ndarray:
-        return self.decode_flat(action[: self.size]).reshape(self.space.shape)
+        return self.decode_rows(action[None])[0]
+
+    def decode_rows(self, actions: np.ndarray) -> list[np.ndarray]:
+        values = self.decode_flat(actions[:, : self.size])
+        if len(shape := self.space.shape) == 1:
+            return [values[row] for row in range(len(values))]
+        return [row.reshape(shape) for row in values]
 
     def encode(self, action: Any) -> np.ndarray:
         values = (np.ravel(action) - self.centre) / np.where(self.radius > 0, self.radius, 1)
@@ -86,9 +95,14 @@ class DiscretePart:
         self.size = self.choices.size
 
     def decode(self, action: np.ndarray) -> Any:
+        return self.decode_rows(action[None])[0]
+
+    def decode_rows(self, actions: np.ndarray) -> list[Any]:
         if self.is_scalar:
-            return int(action.item(0)) + self.start.item(0)
-        return (action[: self.size] + self.start).astype(self.space.dtype).reshape(self.space.shape)
+            start = self.start.item(0)
+            return [int(row[0]) + start for row in actions.tolist()]
+        values = (actions[:, : self.size] + self.start).astype(self.space.dtype)
+        return [row.reshape(self.space.shape) for row in values]
 
     def encode(self, action: Any) -> np.ndarray:
         return np.ravel(action) - self.start
@@ -199,9 +213,14 @@ class ActionCodec:
         self.is_nested = bool(parts[0].path)
 
     def decode(self, row: np.ndarray) -> Any:
+        return self.decode_rows(row[None])[0]
+
+    def decode_rows(self, rows: np.ndarray) -> list[Any]:
+        """Return the env's action for each of `rows` [envs, size]."""
         if not self.is_nested:
-            return self.parts[0].decode(row)
-        return assemble(self.space, (part.decode(row[slot.columns]) for part, slot in zip(self.parts, self.slots)))
+            return self.parts[0].decode_rows(rows)
+        by_part = [part.decode_rows(rows[:, slot.columns]) for part, slot in zip(self.parts, self.slots)]
+        return [assemble(self.space, iter(values)) for values in zip(*by_part)]
 
     def encode(self, action: Any, row: np.ndarray) -> None:
         for part, slot in zip(self.parts, self.slots):

@@ -1,7 +1,7 @@
 """All that the rest of rltrain knows about an env: its agents, and the parts of what they see and do."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -53,7 +53,7 @@ class Spaces:
     # Whether an action with only one bound has a logarithmic scale, or none. A run keeps what it began with.
     scales_one_sided: bool = True
 
-    @property
+    @cached_property
     def num_agents(self) -> int:
         return len(self.agents)
 
@@ -181,28 +181,36 @@ class Spaces:
 
     def blank(self, num_envs: int) -> Arrays:
         """A batch in which every agent is absent."""
-        out: Arrays = {
-            name: np.zeros((num_envs, self.num_agents, *shape), dtype) for name, (shape, dtype) in self.fields.items()
-        }
-        for name, default in self._defaults.items():
-            out[name][:] = default
+        out: Arrays = {}
+        for name, (shape, dtype) in self.fields.items():
+            out[name] = np.zeros((num_envs, self.num_agents, *shape), dtype)
+            if name in self._defaults:
+                out[name][:] = self._defaults[name]
         return out
+
+    def decode(self, actions: np.ndarray) -> Iterable[list[Any]]:
+        """Convert an algorithm's actions [envs, agents, size] to each env's actions, by agent."""
+        if self.num_agents == 1:
+            return [[action] for action in self.actions[0].decode_rows(actions[:, 0])]
+        return map(list, zip(*[codec.decode_rows(actions[:, agent]) for agent, codec in enumerate(self.actions)]))
 
     def write(
         self, observations: Sequence[Any], infos: Sequence[Any], out: Arrays, env: int, keys: Keys = None
     ) -> None:
         """Copy each agent's observation (None if it is absent) into row `env` of a blank batch."""
         parts = self.observations if keys is None else self.parts_among(keys)
-        for agent, (observation, info) in enumerate(zip(observations, infos)):
+        for agent, observation in enumerate(observations):
             if observation is None:
                 if self.layout == "single":
                     raise InputError("the observation is None. Give a value of the observation space at every step.")
                 continue
             for part in parts[agent]:
-                part.write(observation, out[part.field][env, agent])
+                part.write(observation, out[part.field], env, agent)
             if "alive" in out:
                 out["alive"][env, agent] = True
-            if (mask := find_entry(MASK_KEY, observation, info)) is not None:
+            info = infos[agent]
+            may_have_mask = type(observation) is not np.ndarray or type(info) is not dict or MASK_KEY in info
+            if may_have_mask and (mask := find_entry(MASK_KEY, observation, info)) is not None:
                 self._restrict(mask, out, env, agent)
             if self.extra_key and (extra := find_entry(self.extra_key, observation, info)) is not None:
                 out["extra"][env, agent, : np.size(extra)] = np.ravel(extra)
@@ -245,6 +253,8 @@ class Spaces:
         if self.layout in ("single", "named"):
             return self.split(info)
         keys = [key for key in (MASK_KEY, self.extra_key) if key in info and _length(info[key]) == self.num_agents]
+        if not keys:
+            return [info] * self.num_agents
         return [info | {key: info[key][agent] for key in keys} for agent in range(self.num_agents)]
 
     def join(self, actions: Sequence[Any]) -> Any:

@@ -75,26 +75,39 @@ class ObservationPart:
             return top if 1 < top <= 65535 else 1.0
         return top if self.kind == "vector" and self.space.dtype == np.uint8 and top == 255 else 1.0
 
-    def write(self, observation: Any, target: np.ndarray) -> None:
-        """Copy this part of one agent's raw observation into its row of `field`, which may be longer."""
+    @cached_property
+    def _exact_dtypes(self) -> set[np.dtype]:
+        """The dtypes whose values need no check."""
+        dtype = self.space.dtype
+        return {dtype, np.dtype(np.float32), np.dtype(np.float64)} if dtype.kind == "f" else {dtype}
+
+    @cached_property
+    def _ranges(self) -> list[range]:
+        """The values that each entry of a categorical part can take."""
+        starts = np.ravel(self.space.start).tolist()
+        return [range(start, start + count) for start, count in zip(starts, self.categories.tolist())]
+
+    def write(self, observation: Any, field: np.ndarray, row: int, agent: int) -> None:
+        """Copy this part of one agent's raw observation into `field` [rows, agents, ...], which may be wider."""
         space = self.space
         try:
-            value = np.asarray(pick(observation, self.path))
+            value = np.asarray(pick(observation, self.path) if self.path else observation)
         except (ValueError, KeyError, IndexError, TypeError):
             raise InputError(f"{self.name} does not fit its space, {space}. Got {observation!r:.200}") from None
         if value.shape != space.shape:
             value = self._reshaped(value)
-        if value.dtype != space.dtype:
+        if value.dtype not in self._exact_dtypes:
             self._check_cast_is_exact(value)
-        if self.is_spatial:
-            target[:] = value.transpose(self.axes).reshape(target.shape)
-        elif self.kind == "categorical":
-            index = np.ravel(value - space.start).astype(np.int64)
-            if ((index < 0) | (index >= self.categories)).any():
-                raise InputError(f"{self.name} is {value}, outside its space, {space}.")
-            target[: index.size] = index
+        if self.kind == "vector":
+            field[row, agent, : value.size] = value if value.ndim == 1 else value.ravel()
+        elif self.is_spatial:
+            field[row, agent] = value.transpose(self.axes).reshape(self.shape)
         else:
-            target[: value.size] = value.ravel()
+            try:
+                indices = list(map(range.index, self._ranges, value.ravel().tolist()))
+            except ValueError:
+                raise InputError(f"{self.name} is {value}, outside its space, {space}.") from None
+            field[row, agent, : value.size] = indices
 
     def _reshaped(self, value: np.ndarray) -> np.ndarray:
         """Reshape a value to its space's shape. Only axes of length 1 may differ, since anything else is ambiguous."""

@@ -100,7 +100,7 @@ def _observations(episode: Any, spaces: Spaces) -> Arrays:
         for step in range(count):
             observation = at_step(seen, step)
             for part in parts:
-                part.write(observation, out[part.field][step, agent])
+                part.write(observation, out[part.field], step, agent)
     if "alive" in out:
         out["alive"][:] = (episode.infos or {}).get(ALIVE, True)
     return out

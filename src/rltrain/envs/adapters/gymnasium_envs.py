@@ -1,6 +1,7 @@
 """Adapts a Gymnasium env, which has one agent, or several whose values come in a Tuple or in stacked arrays."""
 
 from contextlib import suppress
+from operator import not_, or_
 from typing import Any
 
 import gymnasium as gym
@@ -8,7 +9,7 @@ import numpy as np
 
 from rltrain.envs.adapters.base import Adapter, AdapterStep
 from rltrain.envs.adapters.returns import OLD_GYM, VECTOR_REWARD, ReturnRecorder
-from rltrain.envs.adapters.step_values import check_observed, read_flag, read_flags, read_reward, read_rewards
+from rltrain.envs.adapters.step_values import as_list, check_observed, read_flag, read_flags, read_reward
 from rltrain.envs.wrappers.built_in import LIFE_LOST
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Layout, Spaces
@@ -31,51 +32,59 @@ class GymnasiumAdapter(Adapter):
         observation, info = self.env.reset(seed=seed)
         if self.action_masks:
             info = {MASK_KEY: self.action_masks()} | info
-        self.has_left = np.zeros(self.spaces.num_agents, bool)
-        self.returns = np.zeros(self.spaces.num_agents)
+        self.has_left = [False] * self.spaces.num_agents
+        self.final_returns: dict[int, float] = {}  # of the agents that have left
         observations = self.spaces.split(observation)
-        check_observed(self.spaces.agents, observations, ~self.has_left)
+        check_observed(self.spaces.agents, observations, [True] * len(observations))
         return observations, self.spaces.split_info(info)
 
     def step(self, actions: list[Any]) -> AdapterStep:
-        observation, reward, terminated, truncated, info = self.env.step(self.spaces.join(actions))
+        is_single = self.spaces.layout == "single"
+        action = actions[0] if is_single else self.spaces.join(actions)
+        observation, reward, terminated, truncated, info = self.env.step(action)
         # No action follows a termination, and the env may not expect the call then.
         if self.action_masks and not np.all(terminated):
             info = {MASK_KEY: self.action_masks()} | info
-        if self.spaces.layout == "single":
+        if not is_single:
+            return self._split_step(observation, reward, terminated, truncated, info)
+        if terminated is not False:
             terminated = _scalar_flag(terminated, "terminated")
+        if truncated is not False:
             truncated = _scalar_flag(truncated, "truncated")
-            ended = terminated or info.get(LIFE_LOST, False)
-            rewards = (self._scalar_reward(reward),)
-            return AdapterStep([observation], rewards, (ended,), (truncated,), [info], terminated or truncated)
-        return self._split_step(observation, reward, terminated, truncated, info)
+        if not isinstance(reward, float):
+            reward = self._scalar_reward(reward)
+        ended = terminated or info.get(LIFE_LOST, False)
+        return AdapterStep([observation], (reward,), (ended,), (truncated,), [info], terminated or truncated)
 
     def _split_step(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> AdapterStep:
         had_left = self.has_left
-        if np.size(reward) not in (1, had_left.size):
-            raise InputError(VECTOR_REWARD.format(f"has {np.size(reward)} numbers for {had_left.size} agents"))
-        # An agent that has left still gets a team reward, so that the mean over agents equals the team's reward.
-        rewards = read_rewards(reward, had_left & (np.size(reward) > 1))
-        ended = had_left | read_flags(terminated, "terminated", had_left)
+        count = len(had_left)
+        if len(rewards := as_list(reward)) not in (1, count):
+            raise InputError(VECTOR_REWARD.format(f"has {len(rewards)} numbers for {count} agents"))
+        if len(rewards) == 1:
+            # An agent that has left still gets a team reward, so that the mean over agents equals the team's reward.
+            rewards = [read_reward(rewards[0])] * count
+        else:
+            rewards = [0.0 if left else read_reward(value) for value, left in zip(rewards, had_left)]
+        ended = list(map(or_, had_left, read_flags(terminated, "terminated", had_left)))
         timed_out = read_flags(truncated, "truncated", had_left)
-        self.has_left = ended | timed_out
-        score = self.recorder.episode_return(had_left.size)
-        self.returns = np.where(had_left & (score.size > 1), self.returns, score)
+        self.has_left = list(map(or_, ended, timed_out))
+        if self.has_left != had_left and (score := self.recorder.episode_return(count)).size > 1:
+            leaving = [agent for agent in range(count) if self.has_left[agent] and not had_left[agent]]
+            self.final_returns |= {agent: float(score[agent]) for agent in leaving}
         observations = [None if left else part for left, part in zip(had_left, self.spaces.split(observation))]
-        check_observed(self.spaces.agents, observations, ~ended)
-        infos = self.spaces.split_info(info)
-        is_over = bool(self.has_left.all())
-        return AdapterStep(observations, rewards.tolist(), ended.tolist(), timed_out.tolist(), infos, is_over)
+        check_observed(self.spaces.agents, observations, map(not_, ended))
+        return AdapterStep(observations, rewards, ended, timed_out, self.spaces.split_info(info), all(self.has_left))
 
     def scores(self) -> tuple[list[float], float]:
-        score = self.recorder.episode_return(self.spaces.num_agents)
-        returns = score if self.spaces.layout == "single" else self.returns
-        return returns.tolist(), float(score[0] if score.size == 1 else returns.sum())
+        score = self.recorder.episode_return(self.spaces.num_agents).tolist()
+        if len(score) == 1:
+            return score * self.spaces.num_agents, score[0]
+        returns = [self.final_returns.get(agent, value) for agent, value in enumerate(score)]
+        return returns, float(np.sum(returns))
 
     def _scalar_reward(self, reward: Any) -> float:
-        if isinstance(reward, float):
-            return reward
-        if (size := np.size(reward)) == 1:
+        if (size := len(as_list(reward))) == 1:
             return read_reward(reward)
         message = VECTOR_REWARD.format(f"has {size} numbers")
         with suppress(InputError):
@@ -85,10 +94,8 @@ class GymnasiumAdapter(Adapter):
 
 
 def _scalar_flag(flag: Any, name: str) -> bool:
-    if flag is True or flag is False:
-        return flag
-    if np.size(flag) != 1:
-        raise InputError(f"`{name}` has {np.size(flag)} values. If the env has several agents, set env.num_agents.")
+    if (size := len(as_list(flag))) != 1:
+        raise InputError(f"`{name}` has {size} values. If the env has several agents, set env.num_agents.")
     return read_flag(flag, name)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rltrain.envs.adapters.base import Adapter, AdapterStep
 from rltrain.envs.adapters.returns import VECTOR_REWARD
-from rltrain.envs.adapters.step_values import check_observed, read_flag, read_reward
+from rltrain.envs.adapters.step_values import as_list, check_observed, read_flag, read_reward
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 
@@ -72,6 +72,6 @@ class PettingZooAdapter(Adapter):
 
 
 def _scalar_reward(reward: Any) -> float:
-    if not isinstance(reward, float) and np.size(reward) != 1:
+    if not isinstance(reward, float) and len(as_list(reward)) != 1:
         raise InputError(VECTOR_REWARD.format(f"has {np.size(reward)} numbers for one agent"))
     return read_reward(reward)

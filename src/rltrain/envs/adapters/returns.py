@@ -19,6 +19,7 @@ VECTOR_REWARD = (
     "the reward is a vector: it {}, but an agent needs a scalar. "
     "Combine them in a wrapper, as in wrappers.scalar._target_=module:Class."
 )
+_SCALARS = (float, int, np.floating, np.integer)
 
 
 class RewardSum:
@@ -36,7 +37,7 @@ class RewardSum:
 
 
 def _add(score: Any, reward: Any) -> Any:
-    return score + (reward if isinstance(reward, float) else np.asarray(reward, np.float64))
+    return score + (float(reward) if isinstance(reward, _SCALARS) else np.asarray(reward, np.float64))
 
 
 class ReturnRecorder(gym.Wrapper):
@@ -52,6 +53,8 @@ class ReturnRecorder(gym.Wrapper):
 
     def episode_return(self, num_agents: int) -> np.ndarray:
         """Return the sum of the innermost layer whose reward is one number, or one number for each agent."""
+        if isinstance(self.score, float):
+            return np.array([self.score])
         scores = [self.score, *(reward_sum.score for reward_sum in self.wrapper_sums)]
         return np.ravel(next((score for score in scores if np.size(score) in (1, num_agents)), self.score))
 

@@ -1,7 +1,7 @@
 """The `sync` backend: any env, stepped one copy after another in this process."""
 
+import struct
 import zlib
-from array import array
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, nullcontext
 from functools import partial
@@ -77,25 +77,13 @@ class EnvCopy:
         self.length = 0
         self.tally = InfoTally(self.reductions)
         with programs_end_at_exit() if self.is_user_code else nullcontext():
-            self._write(*self.streams.call(self.adapter.reset, seed), out, row)
+            self.spaces.write(*self.streams.call(self.adapter.reset, seed), out, row)
+        if self.spaces.state_size:
+            out["state"][row] = self.adapter.state()
 
-    def step(self, action: np.ndarray, step: Step, row: int) -> None:
-        """Write the next observation, reward and done flags into `step`, and append the episode if it has ended."""
-        self.history.record(action)
-        actions = [codec.decode(action[agent]) for agent, codec in enumerate(self.spaces.actions)]
-        result = self.streams.call(self.adapter.step, actions)
-        self.length += 1
-        self._write(result.observations, result.infos, step.next_observation, row)
-        step.reward[row], step.terminated[row], step.truncated[row] = result[1:4]
-        self.outcomes = zlib.crc32(array("d", (*result.rewards, *result.terminated, *result.truncated)), self.outcomes)
-        for key in self.info_keys:
-            step.info[key][row] = agent_numbers(result.infos, key)
-        if self.goals:
-            self.goals.write(step, row)
-        self.tally.add(result.infos)
-        if result.over:
-            self.latest_infos = result.infos
-            step.episodes.append(Episode(self.index, *self.adapter.scores(), self.length, self.tally.result()))
+    def end_episode(self, infos: list[Any]) -> Episode:
+        self.latest_infos = infos
+        return Episode(self.index, *self.adapter.scores(), self.length, self.tally.result())
 
     def save(self) -> dict[str, Any]:
         return self.history.save() | {
@@ -116,11 +104,6 @@ class EnvCopy:
             return "replaying the env's actions gave other rewards or endings"
         return None
 
-    def _write(self, observations: list[Any], infos: list[Any], out: Arrays, row: int) -> None:
-        self.spaces.write(observations, infos, out, row)
-        if self.spaces.state_size:
-            out["state"][row] = self.adapter.state()
-
 
 class SyncEnvs(VectorEnv):
     def __init__(
@@ -129,6 +112,7 @@ class SyncEnvs(VectorEnv):
         self.factory = factory
         self.spaces = spaces
         self.num_envs = len(indices)
+        self.pack_outcome = struct.Struct(f"{3 * spaces.num_agents}d").pack
         self.copies: list[EnvCopy] = []
         try:
             for index in indices:
@@ -148,16 +132,45 @@ class SyncEnvs(VectorEnv):
         return self._step(self.copies, actions)
 
     def _step(self, copies: list[EnvCopy], actions: np.ndarray) -> Step:
-        shape = (len(copies), self.spaces.num_agents)
-        next_observation = self.spaces.blank(len(copies))
-        reward = np.empty(shape, np.float32)
-        info = {key: np.empty(shape, np.float32) for key in self.factory.info_keys}
-        step = Step(next_observation, next_observation, reward, np.empty(shape, bool), np.empty(shape, bool), info, [])
-        for row, copy in enumerate(copies):
-            _guarded(copy, copy.step, actions[row], step, row)
-        if not step.episodes and "alive" not in next_observation:
-            return step
+        step = self._advance(copies, actions)
+        has_ending = step.episodes or ("alive" in step.observation and (step.terminated | step.truncated).any())
+        return self._begin_next(copies, step) if has_ending else step
 
+    def _advance(self, copies: list[EnvCopy], actions: np.ndarray) -> Step:
+        """Step each copy, and reset none. An observation is copied at once, since the env may reuse its array."""
+        spaces = self.spaces
+        shape = (len(copies), spaces.num_agents)
+        seen = spaces.blank(len(copies))
+        info = {key: np.empty(shape, np.float32) for key in self.factory.info_keys} if self.factory.info_keys else {}
+        outcomes = []
+        episodes = []
+        for row, action in enumerate(spaces.decode(actions)):
+            copy = copies[row]
+            copy.history.record(actions[row])
+            try:
+                observations, rewards, ended, timed_out, infos, over = copy.streams.call(copy.adapter.step, action)
+                copy.length += 1
+                spaces.write(observations, infos, seen, row)
+                if spaces.state_size:
+                    seen["state"][row] = copy.adapter.state()
+                outcomes.append(outcome := self.pack_outcome(*rewards, *ended, *timed_out))
+                copy.outcomes = zlib.crc32(outcome, copy.outcomes)
+                for key in self.factory.info_keys:
+                    info[key][row] = agent_numbers(infos, key)
+                if copy.goals:
+                    copy.goals.write(info, shape, row)
+                copy.tally.add(infos)
+                if over:
+                    episodes.append(copy.end_episode(infos))
+            except (Exception, SystemExit) as error:
+                raise _with_index(copy, error) from error
+        table = np.ndarray((shape[0], 3, shape[1]), np.float64, b"".join(outcomes))
+        reward = table[:, 0].astype(np.float32)
+        return Step(seen, seen, reward, table[:, 1].astype(bool), table[:, 2].astype(bool), info, episodes)
+
+    def _begin_next(self, copies: list[EnvCopy], step: Step) -> Step:
+        """Give the step its own `observation`, after any resets and without the agents that have left."""
+        next_observation = step.next_observation
         observation = {name: field.copy() for name, field in next_observation.items()}
         if "alive" in next_observation:
             # A truncated agent keeps its next observation for bootstrapping, but does not act again.
@@ -271,7 +284,11 @@ def _guarded(copy: EnvCopy, method: Any, *arguments: Any) -> Any:
     """Call `method`, and add the copy's index to any error that it raises."""
     try:
         return method(*arguments)
-    except InputError as error:
-        raise InputError(f"env {copy.index}: {error}") from error
     except (Exception, SystemExit) as error:
-        raise RunError(f"env {copy.index} raised{describe_error(error)}") from error
+        raise _with_index(copy, error) from error
+
+
+def _with_index(copy: EnvCopy, error: BaseException) -> Exception:
+    if isinstance(error, InputError):
+        return InputError(f"env {copy.index}: {error}")
+    return RunError(f"env {copy.index} raised{describe_error(error)}")

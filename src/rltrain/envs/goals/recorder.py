@@ -11,7 +11,6 @@ import numpy as np
 
 from rltrain.envs.goals.methods import ACHIEVED_KEY, DESIRED_KEY, GoalMethods, has_goals, info_columns
 from rltrain.envs.goals.wrapper_trials import WrapperTrial, cannot_relabel, checked_rewards, copy_of, reward_layers
-from rltrain.envs.vector import Step
 from rltrain.envs.wrappers.layers import methods
 from rltrain.errors import InputError
 from rltrain.spaces.observations import Arrays
@@ -114,12 +113,12 @@ class GoalRecorder(GoalMethods):
         except Exception as error:
             raise cannot_relabel(wrapper, f"repeating its step on a copy raised {error!r}") from error
 
-    def write(self, step: Step, row: int) -> None:
-        """Put the latest step's columns into this env's row of `step.info`."""
+    def write(self, info: Arrays, shape: tuple[int, int], row: int) -> None:
+        """Put the latest step's columns into this env's row of `info`, whose arrays are [*shape, ...]."""
         for name, value in (self.info_columns | self.frame_columns if self.is_changed else self.info_columns).items():
-            if name not in step.info:
-                step.info[name] = np.full((*step.reward.shape, *value.shape), np.nan, np.float32)
-            step.info[name][row] = value
+            if name not in info:
+                info[name] = np.full((*shape, *value.shape), np.nan, np.float32)
+            info[name][row] = value
 
     def wrapper_rewards(self, number: int, new: np.ndarray, received: np.ndarray, returned: np.ndarray) -> np.ndarray:
         """Apply a reward wrapper to `new` rewards, and check that it still maps `received` to `returned`."""
