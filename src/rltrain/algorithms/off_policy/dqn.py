@@ -1,6 +1,6 @@
 """Deep Q-learning (Mnih et al. 2015), with each extension in Rainbow (Hessel et al. 2018) as a switch of its own."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from rltrain.algorithms.base import Context
 from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings
-from rltrain.algorithms.settings import unused_epsilon_keys
+from rltrain.algorithms.settings import EpsilonGreedyKeys
 from rltrain.data.replay.return_range import return_range
 from rltrain.data.replay.samplers import Transitions
 from rltrain.data.rollout import Rollout
@@ -20,36 +20,44 @@ from rltrain.networks.q_networks import QNetwork
 from rltrain.networks.replay_encoders import RecurrentEncoder, ReplayEncoder
 from rltrain.networks.settings import NetworkSettings
 from rltrain.runtime.randomness import Random
-from rltrain.schema import Count, Fraction, Number, Positive, ScheduleKind
+from rltrain.schema import Count, Fraction, Number, Positive, key
 
 # Above this share of the targets' probability beyond the atoms, the user is warned.
 MAX_CLIPPED_TARGETS = 0.1
-# Atoms that follow the returns reach this far beyond them, for a better policy's. They are fitted this often.
+# Fitted atoms extend beyond the returns so far by this factor, to fit a better policy. They are refitted this often.
 ATOM_MARGIN = 1.25
 STEPS_BETWEEN_FITS = 1024
 
 
-class DQNSettings(OffPolicySettings):
-    target_every: Count
-    loss: Literal["huber", "squared"]
-    epsilon: Fraction
-    epsilon_schedule: ScheduleKind
-    epsilon_final: Fraction | None
-    epsilon_span: Positive
-    double: bool
-    dueling: bool
-    noisy: bool
-    noisy_sigma: Positive
-    categorical: bool
-    atoms: Annotated[Count, Field(ge=2, le=1024)]
-    value_min: Number | None
-    value_max: Number | None
-    value_rescaling: bool
+class DQNSettings(EpsilonGreedyKeys, OffPolicySettings):
+    max_grad_norm: Positive | None = 10.0
+    horizon: Count = 4
+    batch_size: Count = 64
+    buffer_size: Count = 100_000
+    updates_per_step: Positive = 0.25
+    tau: Fraction = 1.0
+    target_every: Count = key(500, "The env steps between updates of the target network. Lower it if tau is below 1.")
+    loss: Literal["huber", "squared"] = key("huber", "The loss on the TD error: huber or squared.")
+    double: bool = key(False, "Whether the online network chooses the target's next action (van Hasselt et al. 2016).")
+    dueling: bool = key(False, "Whether the value and the advantages have separate streams (Wang et al. 2016).")
+    noisy: bool = key(False, "Whether the policy explores with noisy layers (Fortunato et al. 2018).")
+    noisy_sigma: Positive = key(0.5, "The initial scale of the noisy layers' noise.", needs="noisy")
+    categorical: bool = key(False, "Whether the network learns the return's distribution over atoms, as in C51.")
+    atoms: Annotated[Count, Field(ge=2, le=1024)] = key(51, "The number of atoms in C51.", needs="categorical")
+    value_min: Number | None = key(
+        -10.0, "The lowest discounted return that the atoms cover. null follows those in replay.", needs="categorical"
+    )
+    value_max: Number | None = key(
+        10.0, "The highest discounted return that the atoms cover. null follows those in replay.", needs="categorical"
+    )
+    value_rescaling: bool = key(
+        False,
+        "Whether the network learns about the value's square root, for widely varying rewards (Pohlen et al. 2018).",
+    )
 
     takes = "Discrete actions; one agent"
     takes_discrete = True
     has_critic_keys = False
-    switches: ClassVar = {"noisy": ("noisy_sigma",), "categorical": ("atoms", "value_min", "value_max")}
 
     @model_validator(mode="after")
     def _support_has_width(self) -> Self:
@@ -60,23 +68,25 @@ class DQNSettings(OffPolicySettings):
         return self
 
     def unused_keys(self) -> dict[str, str]:
-        unused = super().unused_keys() | unused_epsilon_keys(self)
+        unused = super().unused_keys()
         if self.categorical:
             unused["loss"] = "categorical is on"
         return unused
 
     def warnings(self, total_steps: int, network: NetworkSettings, num_envs: int) -> list[str]:
-        found = super().warnings(total_steps, network, num_envs)
+        warnings = super().warnings(total_steps, network, num_envs)
         if not (self.noisy or self.epsilon or (self.epsilon_final and self.epsilon_schedule != "constant")):
-            found.append("nothing explores after the warm-up. Set algo.epsilon and algo.epsilon_final, or algo.noisy.")
+            warnings.append(
+                "nothing explores after the warm-up. Set algo.epsilon and algo.epsilon_final, or algo.noisy."
+            )
         if self.tau < 1 and (lag := self.target_every / self.tau) > total_steps / 20:
-            found.append(
+            warnings.append(
                 f"the target network will lag by about {lag:,.0f} steps. With algo.tau, lower algo.target_every."
             )
-        return found
+        return warnings
 
     def extensions(self) -> list[str]:
-        switched_on = [key for key in ("double", "dueling", "noisy", "categorical") if getattr(self, key)]
+        switched_on = [name for name in ("double", "dueling", "noisy", "categorical") if getattr(self, name)]
         return switched_on + super().extensions()
 
     def outputs_per_action(self) -> int:
@@ -88,7 +98,7 @@ class DQNSettings(OffPolicySettings):
 
 class DQN(OffPolicy):
     settings: DQNSettings
-    return_range: Tensor  # the least and the most of the returns in replay so far, in the env's units
+    return_range: Tensor  # the minimum and maximum return in replay so far, in the env's units
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -111,7 +121,7 @@ class DQN(OffPolicy):
             self.step.warn_above("train/target_clip_fraction", MAX_CLIPPED_TARGETS, advice)
 
     def build_networks(self) -> list[nn.Module]:
-        """Returns those that are trained."""
+        """Build the networks, and return those that are trained."""
         settings = self.settings
         sigma = settings.noisy_sigma if settings.noisy else None
         self.q = QNetwork(self.context.networks, settings.outputs_per_action(), settings.dueling, sigma)
@@ -119,7 +129,7 @@ class DQN(OffPolicy):
         return [self.q]
 
     def expectation(self, output: Tensor) -> Tensor:
-        """Q [..., actions], from the network's output [..., actions, atoms]."""
+        """Return Q [..., actions], given the network's output [..., actions, atoms]."""
         return (output.softmax(-1) * self.atoms).sum(-1) if self.settings.categorical else output.squeeze(-1)
 
     def acting_encoder(self) -> ReplayEncoder:
@@ -143,7 +153,7 @@ class DQN(OffPolicy):
         return unscale_value(value) if self.settings.value_rescaling else value
 
     def best_value(self, observation: Tensors, state: Tensors) -> Tensor:
-        """maxₐ Q(s, a), as [envs, agents]."""
+        """Return maxₐ Q(s, a), as [envs, agents]."""
         encoder = self.q.encoder
         features = (
             encoder.step(observation, state)[0] if isinstance(encoder, RecurrentEncoder) else encoder(observation)
@@ -160,7 +170,7 @@ class DQN(OffPolicy):
         return metrics
 
     def fit_atoms(self, steps: int) -> None:
-        """Spread the atoms over the returns in replay, at whichever end the settings leave open."""
+        """Fit the atoms to the range of returns in replay, at whichever end the settings leave open."""
         settings = self.settings
         has_doubled = steps.bit_length() > self.steps.bit_length()
         if not has_doubled and steps // STEPS_BETWEEN_FITS == self.steps // STEPS_BETWEEN_FITS:
@@ -173,20 +183,20 @@ class DQN(OffPolicy):
         fitted = low + (high - low) * torch.linspace(0, 1, settings.atoms, device=low.device)
         self.atoms.copy_(torch.where(low < high, fitted, self.atoms))
 
-    def widen_return_range(self, least: Tensor, most: Tensor) -> None:
-        self.return_range[0].clamp_(max=least)
-        self.return_range[1].clamp_(min=most)
+    def widen_return_range(self, low: Tensor, high: Tensor) -> None:
+        self.return_range[0].clamp_(max=low)
+        self.return_range[1].clamp_(min=high)
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
         # Relabelled and transformed rewards are not among the stored ones.
         if self.fits_atoms and (self.hindsight or self.extensions.reward_transforms):
-            if_repeated = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
-            self.widen_return_range(*if_repeated.aminmax())
+            repeated_return = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
+            self.widen_return_range(*repeated_return.aminmax())
         noise = self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None
         return self.step(batch, noise)["error"]
 
     def loss(self, batch: Transitions, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        """Q(s, a) against r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`.
+        """Regress Q(s, a) toward r + γⁿ Q′(s′, a*), where a* is greedy under Q′, or under Q if `double`.
 
         `noise` is [3, size]: one draw of the noisy layers for each pass through a network.
         """
@@ -194,19 +204,19 @@ class DQN(OffPolicy):
         with torch.no_grad():
             next_output = self.target_q(batch.next_observation, target_noise)
             selecting_output = self.q(batch.next_observation, choice_noise) if self.settings.double else next_output
-            best = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
-            next_output = self.of_action(next_output, best)
+            next_action = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
+            next_output = self.of_action(next_output, next_action)
         output = self.of_action(self.q(batch.observation, online_noise), batch.action)
         return self.regression(output, next_output, batch)
 
     def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The importance-weighted loss, from the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
+        """Return the importance-weighted loss, given the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
         losses, outputs = self.losses(output, next_output, batch)
         loss = (batch.weight * losses).mean()
         return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output)} | outputs
 
     def losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The Huber or squared TD error [batch]."""
+        """Return each transition's Huber or squared TD error, [batch]."""
         if self.settings.categorical:
             return self.categorical_losses(output, next_output, batch)
         q = output.squeeze(-1)
@@ -216,14 +226,14 @@ class DQN(OffPolicy):
         return losses, {"error": error}
 
     def backup(self, next_values: Tensor, batch: Transitions) -> Tensor:
-        """r + γⁿ Q′, for `next_values` [batch, count]; with `value_rescaling`, h(r + γⁿ h⁻¹(Q′))."""
+        """Return r + γⁿ Q′ for `next_values` [batch, count], or h(r + γⁿ h⁻¹(Q′)) with `value_rescaling`."""
         rescales = self.settings.value_rescaling
         next_values = unscale_value(next_values) if rescales else next_values
         returns = batch.reward[:, None] + batch.discount[:, None] * next_values
         return rescale_value(returns) if rescales else returns
 
     def categorical_losses(self, logits: Tensor, next_logits: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """The cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
+        """Return the cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
         returns = batch.reward[:, None] + batch.discount[:, None] * self.atoms
         probabilities = next_logits.softmax(-1)
         target = project_onto_atoms(probabilities, returns, self.atoms)
@@ -233,5 +243,5 @@ class DQN(OffPolicy):
         return cross_entropy, {"error": kl, "train/target_clip_fraction": clipped}
 
     def of_action(self, output: Tensor, action: Tensor) -> Tensor:
-        """[..., actions, atoms] to [..., atoms]."""
+        """Select the output [..., atoms] of `action` from [..., actions, atoms]."""
         return (output * one_hot(action, self.num_actions).mT).sum(-2)

@@ -10,11 +10,13 @@ from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.quantiles import quantile_huber_loss
 from rltrain.maths.returns import rescale_value, unscale_value
 from rltrain.maths.trees import Tensors
-from rltrain.schema import Count
+from rltrain.schema import Count, Positive, key
 
 
 class QRDQNSettings(DQNSettings):
-    quantiles: Annotated[Count, Field(le=1024)]
+    optimizer_eps: Positive = 3.125e-4
+    max_grad_norm: Positive | None = None
+    quantiles: Annotated[Count, Field(le=1024)] = key(200, "The number of quantiles of each action's return.")
 
     @model_validator(mode="after")
     def _has_one_kind_of_distribution(self) -> Self:
@@ -33,10 +35,10 @@ class QRDQN(DQN):
     settings: QRDQNSettings
 
     def expectation(self, output: Tensor) -> Tensor:
-        """meanᵢ θᵢ. Rescaled quantiles are averaged as returns, h(meanᵢ h⁻¹(θᵢ)), or a gamble would look too poor."""
+        """Return meanᵢ θᵢ. For rescaled quantiles return h(meanᵢ h⁻¹(θᵢ)), or risky actions would be undervalued."""
         return rescale_value(unscale_value(output).mean(-1)) if self.settings.value_rescaling else output.mean(-1)
 
     def losses(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """Σᵢ meanⱼ ρ_τᵢ(r + γⁿ θ′ⱼ(s′, a*) − θᵢ(s, a)), from the quantiles θ and θ′, both [batch, N]."""
+        """Return Σᵢ meanⱼ ρ_τᵢ(r + γⁿ θ′ⱼ(s′, a*) − θᵢ(s, a)), given the quantiles θ and θ′, both [batch, N]."""
         targets = self.backup(next_output, batch)
         return quantile_huber_loss(output, targets).sum(-1), {"error": (output - targets).mean(-1)}

@@ -12,14 +12,18 @@ from rltrain.maths.quantiles import quantile_huber_loss
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.settings import Widths
-from rltrain.schema import Count, Whole
+from rltrain.schema import Count, Whole, key
 
 
 class TQCSettings(SACSettings):
-    num_critics: Annotated[Count, Field(le=64)]
-    critic_hidden: Widths | None
-    quantiles: Annotated[Count, Field(ge=2, le=1024)]
-    dropped_quantiles: Whole
+    num_critics: Annotated[Count, Field(le=64)] = key(2, "The number of critics. The paper has 5.")
+    critic_hidden: Widths | None = key(
+        None, "The widths of the critics' layers. null is network.hidden. The paper has [512, 512, 512]."
+    )
+    quantiles: Annotated[Count, Field(ge=2, le=1024)] = key(25, "The number of quantiles that each critic learns.")
+    dropped_quantiles: Whole = key(
+        2, "A target drops this many of the highest pooled atoms for each critic. More makes it more pessimistic."
+    )
 
     takes = "bounded Box actions; one agent"
     takes_discrete = False
@@ -43,15 +47,15 @@ class TQC(SAC):
         return self.critics.of_action(observation, action).mean((1, 2))
 
     def soft_value(self, critics: Critics, features: Tensor, policy: Any, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """What the actor maximises: the mean of all the critics' atoms, with none dropped, plus αH(π)."""
+        """Return the actor's objective, which is the mean of all the critics' atoms plus αH(π), and also H(π)."""
         draw = policy.sample(noise)
         entropy = -policy.log_prob(draw)
         return critics(features, draw.tanh()).mean((1, 2)) + self.alpha() * entropy, entropy
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
-        """Every critic's quantiles against r + γ(zᵢ − α log π(a′|s′)), for the lowest of all critics' atoms z.
+        """Regress every critic's quantiles toward r + γ(zᵢ − α log π(a′|s′)), for the lowest of the pooled atoms z.
 
-        `noise` is [batch, action size], and draws the next action.
+        `noise` is [batch, action size], and samples the next action.
         """
         settings = self.settings
         with torch.no_grad():

@@ -7,13 +7,10 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from rltrain.config.automatic import shorter_warm_ups
-from rltrain.config.composer.hydra_job import (
-    as_job,
-    check_references,
-)
-from rltrain.config.defaults import add_defaults
+from rltrain.config.composer.hydra_job import as_job, check_references
+from rltrain.config.defaults import add_algorithm_defaults, add_run_defaults
 from rltrain.config.keys import lookup
-from rltrain.config.omega import from_omega
+from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.secret_names import name_secrets
 from rltrain.config.settings import RunSettings
@@ -24,14 +21,20 @@ from rltrain.runs.folder import RunFolder
 # Entries of hydra.runtime.choices, in which the loader records what the user set and what they left to `auto`.
 TYPED_ENTRY = "rltrain_typed_keys"
 AUTOMATIC_ENTRY = "rltrain_automatic_groups"
+KIND_ENTRY = "rltrain_yaml_kind"  # the algo.kind in the shipped YAML that was chosen
 
 
 def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> dict[str, Any]:
-    """Return all but Hydra's own keys. `${now:...}` keeps the value that it first had in `cfg`."""
-    job = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
-    OmegaConf.copy_cache(cfg, job)
+    """Return all keys but Hydra's own, with their defaults. `${now:...}` keeps the value that it first had in `cfg`."""
+    choices = hydra_cfg.runtime.choices
+    values = from_omega(OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"]))
     with as_job(hydra_cfg):
-        check_references(from_omega(job), hydra_cfg)
+        check_references(values, hydra_cfg)
+        explicit_keys = dict(choices[TYPED_ENTRY])
+        add_run_defaults(values, explicit_keys)
+        add_algorithm_defaults(values, choices[KIND_ENTRY], explicit_keys)
+        job = to_omega(values)
+        OmegaConf.copy_cache(cfg, job)
         values = from_omega(job, resolve)
         name_secrets(values)
     OmegaConf.copy_cache(job, cfg)
@@ -39,15 +42,14 @@ def job_values(cfg: DictConfig, hydra_cfg: DictConfig, resolve: bool = True) -> 
 
 
 def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
-    """The checked, plain form of a composed config."""
-    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read `env_set` as it is
+    """Check a composed config, and return it as a request."""
+    with as_job(hydra_cfg):  # a user's algorithm is imported here, and may read the variables of `env_set`
         return _request_from(cfg, hydra_cfg)
 
 
 def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     typed = dict(hydra_cfg.runtime.choices[TYPED_ENTRY])
     values = job_values(cfg, hydra_cfg)
-    add_defaults(values, typed)
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
     automatic = frozenset(hydra_cfg.runtime.choices[AUTOMATIC_ENTRY])
     written = from_omega(hydra_cfg.job.env_set).items()
@@ -61,7 +63,7 @@ def _request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
 
 
 def _within_budget(settings: RunSettings, typed: frozenset[str]) -> RunSettings:
-    """A preset's warm-up gives way to a short budget. The user's own does not, nor a textbook baseline's."""
+    """Shorten the warm-ups to fit a short budget, unless the user set them or chose `preset=plain`."""
     shorter = {} if settings.preset == "plain" else shorter_warm_ups(settings.algo, settings.total_steps)
     return settings.changed({key: steps for key, steps in shorter.items() if key not in typed})
 
@@ -70,7 +72,7 @@ def _checked(values: dict[str, Any], typed: frozenset[str]) -> RunSettings:
     try:
         return RunSettings.parse(values).with_algo_checked()
     except InputError:
-        # What was typed may clash only with today's defaults, which a stored run does not use.
+        # The user's keys may clash only with today's defaults, which a stored run does not use.
         folder = RunFolder(str(values.get("run_dir")))
         with suppress(InputError):
             if values.get("run_dir") and folder.holds_run():

@@ -1,4 +1,4 @@
-"""Transitions in sequences, for networks with a memory (Kapturowski et al. 2019)."""
+"""Samples sequences of transitions, for recurrent networks (Kapturowski et al. 2019)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,18 +7,19 @@ import torch
 from torch import Tensor
 
 from rltrain.data.replay.samplers import NStepSampler, Transitions
+from rltrain.data.replay.storage import CONTINUES_EPISODE
 from rltrain.maths.trees import tree_map
-from rltrain.networks.replay_encoders import HISTORY, History
+from rltrain.networks.replay_encoders import HISTORY, SequenceBatch
 
-# The share of a sequence's priority that is its largest error. The rest is its mean.
+# A sequence's priority weighs its largest error by this share, and its mean error by the rest.
 MAX_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class SequenceSampler:
-    """A sequence is `burn_in` steps that only fill the memory, `length` to learn from, and n − 1 for their targets.
+    """Samples `burn_in` steps that warm up the hidden state, `length` to learn from, and n − 1 for their targets.
 
-    It runs on through the end of an episode, where the memory is cleared, so none needs padding.
+    A sequence continues past the end of an episode, where the hidden state is reset, so it needs no padding.
     """
 
     transitions: NStepSampler
@@ -30,9 +31,9 @@ class SequenceSampler:
         return self.burn_in + self.length + self.transitions.n_step - 1
 
     def __call__(self, indices: Tensor, weight: Tensor) -> Transitions:
-        """The sequences that end at `indices` [sequences], as [length × sequences] transitions.
+        """Return the sequences that end at `indices` [sequences], as [length × sequences] transitions.
 
-        Both observations have the sequences' `History` under the name "history".
+        The observation and the next observation each hold the `SequenceBatch` under the key `HISTORY`.
         """
         sampler = self.transitions
         storage = sampler.storage
@@ -41,25 +42,24 @@ class SequenceSampler:
         batch, further = sampler.with_further_steps(learned, weight.repeat(self.length))
 
         flat = steps.flatten()
-        # An agent that has left starts afresh if it comes back.
-        done = ~storage.read("follows", steps.roll(-1, 0).flatten())[:, None] | storage.read("terminated", flat)
-        stored = sampler.for_learner((storage.observations(flat), storage.read("action", flat), done))
+        # An agent that has left starts with a fresh hidden state if it comes back.
+        continues = storage.read(CONTINUES_EPISODE, steps.roll(-1, 0).flatten())
+        done = ~continues[:, None] | storage.read("terminated", flat)
+        stored = sampler.squeeze_agents((storage.observations(flat), storage.read("action", flat), done))
         observation, action, done = tree_map(lambda tensor: tensor.unflatten(0, steps.shape), stored)
-        history = History(observation, action, done, sampler.for_learner(storage.carried(steps[0])))
+        history = SequenceBatch(observation, action, done, sampler.squeeze_agents(storage.hidden_state(steps[0])))
         last = further.view(self.length, -1) + torch.arange(self.length, device=further.device)[:, None]
 
         weight = batch.weight
-        if storage.num_agents == 1 and (valid := sampler.for_learner(storage.valid(learned))) is not None:
+        if storage.num_agents == 1 and (valid := sampler.squeeze_agents(storage.valid(learned))) is not None:
             weight = weight * valid / valid.float().mean().clamp(min=1 / len(valid))
             history = history._replace(valid=valid)
-        now: dict[str, Any] = {HISTORY: history}
-        then: dict[str, Any] = {HISTORY: history._replace(last=last)}
-        return batch._replace(
-            observation=batch.observation | now, next_observation=batch.next_observation | then, weight=weight
-        )
+        before: dict[str, Any] = {**batch.observation, HISTORY: history}
+        after: dict[str, Any] = {**batch.next_observation, HISTORY: history._replace(last=last)}
+        return batch._replace(observation=before, next_observation=after, weight=weight)
 
     def _steps(self, indices: Tensor) -> Tensor:
-        """[span, sequences]. One that would begin before its env's oldest step begins there instead."""
+        """Return the sequences' indices, [span, sequences]. No sequence begins before its env's oldest step."""
         storage = self.transitions.storage
         number = storage.newest - (storage.newest - indices) % storage.capacity
         oldest = storage.oldest + number % storage.num_envs
@@ -67,7 +67,7 @@ class SequenceSampler:
         return (start + torch.arange(self.span, device=storage.device)[:, None] * storage.num_envs) % storage.capacity
 
     def priorities(self, error: Tensor, batch: Transitions) -> Tensor:
-        """η max|δ| + (1 − η) mean|δ| for each sequence, from the errors of its transitions."""
-        is_real = (batch.weight > 0).view(self.length, -1)
-        size = error.view(self.length, -1).abs() * is_real
-        return MAX_SHARE * size.amax(0) + (1 - MAX_SHARE) * size.sum(0) / is_real.sum(0).clamp(min=1)
+        """Return η max|δ| + (1 − η) mean|δ| for each sequence, from the errors δ of its transitions."""
+        is_valid = (batch.weight > 0).view(self.length, -1)
+        magnitude = error.view(self.length, -1).abs() * is_valid
+        return MAX_SHARE * magnitude.amax(0) + (1 - MAX_SHARE) * magnitude.sum(0) / is_valid.sum(0).clamp(min=1)
