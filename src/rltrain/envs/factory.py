@@ -93,6 +93,11 @@ class EnvFactory:
             if "_target_" in options:
                 import_object(options["_target_"])
 
+    def names_in_script(self) -> list[str]:
+        """Return the names of the env and the wrappers that the user's script defines, which a worker cannot import."""
+        names = [self.id, *(options.get("_target_", "") for options in self.wrappers.values())]
+        return [name for name in names if name.startswith(("__main__:", "__main__."))]
+
     def constructor(self) -> Any:
         """Return the user's class or function, or None for an id in Gymnasium's or PettingZoo's registry."""
         if self.given or ":" not in self.id or self.spec():

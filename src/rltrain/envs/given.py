@@ -67,8 +67,6 @@ class GivenEnv:
         self.module = type(inner).__module__
 
     def __getstate__(self) -> dict[str, Any]:
-        if is_env(self.source) and any(isinstance(layer, EzPickle) for layer in layers(self.source)):
-            raise InputError(f"this env would lose what was changed in it on its way to a worker. {_GIVE_A_FUNCTION}.")
         return vars(self) | {"latest": None, "stack": None}
 
     @contextmanager

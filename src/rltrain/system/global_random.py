@@ -69,9 +69,3 @@ def global_randomness(seed: int) -> Iterator[None]:
         yield
     finally:
         set_states(outer)
-
-
-def same_state(name: str, first: Any, second: Any) -> bool:
-    if name == "numpy":
-        return first[2:] == second[2:] and first[1].tobytes() == second[1].tobytes()
-    return bool(first == second if name == "python" else first.tobytes() == second.tobytes())

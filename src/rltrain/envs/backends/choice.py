@@ -1,15 +1,19 @@
 """Chooses the backend for a run's envs."""
 
+import math
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rltrain.envs.adapters.base import Adapter
 from rltrain.envs.backends.native import NATIVE_SOURCES
-from rltrain.envs.backends.sync import SyncSource, interfere_in_process
-from rltrain.envs.backends.workers import AsyncSource
+from rltrain.envs.backends.portability import why_not_in_workers
+from rltrain.envs.backends.sync import SyncSource, interfere_in_process, outside_state
+from rltrain.envs.backends.workers import AsyncSource, ParallelSource
 from rltrain.envs.batched.recognition import construct_either
 from rltrain.envs.batched.source import BatchedSource
 from rltrain.envs.building.construction import adapt_env
@@ -20,13 +24,24 @@ from rltrain.envs.wrappers.layers import is_batched
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 
-# If one step of all the envs takes fewer seconds than this, talking to workers costs more than it saves.
-MIN_SECONDS_FOR_WORKERS = 0.001
+# Rough seconds that it takes to start workers, and that each of them adds to a step of the batch.
+START_SECONDS = 1.0
+SECONDS_PER_WORKER = 25e-6
+# If one env's step takes longer than this, the trainer gains nothing by a share, and is safer without one.
+SLOW_STEP_SECONDS = 0.001
 TRIAL_STEPS = 20
 TRIAL_SECONDS = 0.05
 
 # `auto` takes the first source that can run the env.
-SOURCES: tuple[type[EnvSource], ...] = (*NATIVE_SOURCES, SyncSource, AsyncSource, BatchedSource)
+SOURCES: tuple[type[EnvSource], ...] = (*NATIVE_SOURCES, SyncSource, ParallelSource, AsyncSource, BatchedSource)
+
+
+class Usage(NamedTuple):
+    """What `auto` must know about the run."""
+
+    steps: int = 0  # that these envs will take, in all
+    # The user's callbacks. It is None if no code of the user's runs beside the envs, not even a script.
+    callbacks: Sequence[Any] | None = None
 
 
 def find_source(backend: str, factory: EnvFactory) -> type[EnvSource] | None:
@@ -36,7 +51,9 @@ def find_source(backend: str, factory: EnvFactory) -> type[EnvSource] | None:
     return None
 
 
-def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int, timeout: float) -> EnvSource:
+def choose_source(
+    backend: str, factory: EnvFactory, num_envs: int, threads: int, timeout: float, usage: Usage | None = None
+) -> EnvSource:
     factory = replace(factory, num_envs=num_envs)
     source = find_source(backend, factory)
     if source is None:
@@ -48,19 +65,36 @@ def choose_source(backend: str, factory: EnvFactory, num_envs: int, threads: int
     env = construct_either(factory)
     if is_batched(env):
         return BatchedSource(factory, threads, timeout, env=env)
-    # Workers give the same results as the sync backend, so it is safe to choose by timing.
-    with closing((probe := adapt_env(factory, env)).env):
+    return _choose_processes(factory, adapt_env(factory, env), threads, timeout, usage or Usage())
+
+
+def _choose_processes(factory: EnvFactory, probe: Adapter, threads: int, timeout: float, usage: Usage) -> EnvSource:
+    """Choose among sync, parallel and async. They give the same results, so it is safe to choose by timing."""
+    processes = min(factory.num_envs, threads)
+    with closing(probe.env):
         spaces = describe_env(factory, probe)
-        is_slow = not factory.is_hardware and _is_slow(probe, spaces, num_envs)
+        outside = outside_state(factory, probe.env)
+        checksums = outside.checksums() if processes > 1 else {}
+        seconds = 0.0 if factory.is_hardware else _seconds_per_step(probe, spaces)
     workers = AsyncSource(factory, threads, timeout, spaces)
     if factory.needs_sharing_trial:
         workers.shares_world = False
         if interfere_in_process(factory, spaces):
             workers.isolate_copies()
             return workers
-    if is_slow and min(num_envs, threads) > 1 and not (factory.given or factory.id.startswith("__main__:")):
-        return workers
-    return SyncSource(factory, threads, timeout, spaces)
+    in_process = SyncSource(factory, threads, timeout, spaces)
+    if seconds_saved(seconds, factory.num_envs, processes, usage.steps) <= 0:
+        return in_process
+    if reason := why_not_in_workers(in_process, outside, checksums, usage.callbacks):
+        in_process.note = f"in one process, since it {reason}. env.backend=parallel overrules that"
+        return in_process
+    return workers if seconds > SLOW_STEP_SECONDS else ParallelSource(factory, threads, timeout, spaces)
+
+
+def seconds_saved(step_seconds: float, num_envs: int, processes: int, steps: int) -> float:
+    """Estimate how much sooner a run ends if its envs are divided among processes."""
+    per_batch = step_seconds * (num_envs - math.ceil(num_envs / processes)) - SECONDS_PER_WORKER * (processes - 1)
+    return per_batch * steps / num_envs - START_SECONDS
 
 
 def _incompatibility(backend: str, factory: EnvFactory) -> str | None:
@@ -70,23 +104,21 @@ def _incompatibility(backend: str, factory: EnvFactory) -> str | None:
     return f"it runs only {', '.join(source.tasks for source in NATIVE_SOURCES)}"
 
 
-def _is_slow(probe: Adapter, spaces: Spaces, num_envs: int) -> bool:
+def _seconds_per_step(adapter: Adapter, spaces: Spaces) -> float:
+    """Return the median time to take a legal action and store what it shows. The median ignores one-off costs."""
+    times: list[float] = []
     try:
-        return _seconds_per_step(probe, spaces) * num_envs > MIN_SECONDS_FOR_WORKERS
+        batch = as_batch(spaces, *adapter.reset(0))
+        while len(times) < TRIAL_STEPS and sum(times) < TRIAL_SECONDS:
+            (action,) = spaces.decode(spaces.allowed_action(batch, np.zeros))
+            start = time.perf_counter()
+            step = adapter.step(action)
+            batch = as_batch(spaces, step.observations, step.infos)
+            times.append(time.perf_counter() - start)
+            if step.over:
+                batch = as_batch(spaces, *adapter.reset(None))
     except InputError:
         raise
     except (Exception, SystemExit):  # training will hit the same error, and report it with the env's index
-        return False
-
-
-def _seconds_per_step(adapter: Adapter, spaces: Spaces) -> float:
-    """Return the median time of a step with a legal action. The median ignores one-off costs."""
-    observations, infos = adapter.reset(0)
-    times: list[float] = []
-    while len(times) < TRIAL_STEPS and sum(times) < TRIAL_SECONDS:
-        action = spaces.allowed_action(as_batch(spaces, observations, infos), np.zeros)[0]
-        start = time.perf_counter()
-        step = adapter.step([codec.decode(row) for codec, row in zip(spaces.actions, action)])
-        times.append(time.perf_counter() - start)
-        observations, infos = adapter.reset(None) if step.over else (step.observations, step.infos)
+        return 0.0
     return float(np.median(times))

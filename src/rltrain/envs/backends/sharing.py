@@ -22,11 +22,11 @@ def copies_interfere(watched: VectorEnv, other: VectorEnv) -> bool:
     The copies interfere if some value repeats whenever the other is idle, and never when it is stepped. An env that is
     only non-deterministic has no such value. Each of the two batches holds one copy.
     """
-    alone = _trajectory(watched, None)
+    alone = trajectory(watched, None)
     suspects = np.ones(alone.shape, bool)
     for moves in OTHER_MOVES:
         try:
-            values = _trajectory(watched, other if moves else None)
+            values = trajectory(watched, other if moves else None)
             is_same = (values == alone) | (np.isnan(values) & np.isnan(alone))
         except Exception:  # one copy's reset may have closed the other's connection
             is_same = np.zeros(alone.shape, bool)
@@ -36,7 +36,7 @@ def copies_interfere(watched: VectorEnv, other: VectorEnv) -> bool:
     return True
 
 
-def _trajectory(watched: VectorEnv, other: VectorEnv | None) -> np.ndarray:
+def trajectory(watched: VectorEnv, other: VectorEnv | None) -> np.ndarray:
     """Return the watched copy's observations, rewards and done flags as one row. `other` is stepped in between."""
     steps = random_steps(watched, watched.reset(0), 0, STEPS, np.inf)
     other_steps = random_steps(other, other.reset(1), 1, STEPS, np.inf) if other else iter(())

@@ -3,7 +3,8 @@
 import struct
 import zlib
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.episode_info import InfoTally, agent_numbers, info_names
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.goals.recorder import GoalRecorder
+from rltrain.envs.outside_state import OutsideState
 from rltrain.envs.restore.calls import Call, CallLog, calls_at
 from rltrain.envs.restore.fingerprint import fingerprint, first_difference
 from rltrain.envs.restore.global_streams import GlobalStreams
@@ -42,6 +44,7 @@ class EnvCopy:
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
         self.adapter = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
         self.adapter.spaces = spaces
+        self.named_generators: set[str] = set()  # the global generators that its code names
         self.history = ActionLog(factory, 0, index)
         self.calls = CallLog(factory.replay_actions)
         self.reductions = factory.episode_info
@@ -72,7 +75,7 @@ class EnvCopy:
             self.calls.begin()
             self.state_at_seed = read_state(self.adapter.env)
             self.progress_at_seed = self.progress
-            self.streams = GlobalStreams(seed, may_draw=self.is_user_code)
+            self.streams = GlobalStreams(seed, self.is_user_code, self.named_generators)
             self.outcomes = 0  # a checksum of the rewards and done flags since this reset
         self.length = 0
         self.tally = InfoTally(self.reductions)
@@ -117,6 +120,9 @@ class SyncEnvs(VectorEnv):
         try:
             for index in indices:
                 self.copies.append(EnvCopy(factory, spaces, index, render_mode))
+            self.outside = outside_state(factory, self.copies[0].adapter.env)
+            for copy in self.copies:
+                copy.named_generators = self.outside.generators
         except BaseException:
             self.close()  # the copies that were built may hold a lock or a port
             raise
@@ -233,7 +239,7 @@ class SyncEnvs(VectorEnv):
         return _guarded(self.copies[0], getattr(self.copies[0].goals, method), *arguments)
 
     def call_all(self, call: Call) -> list[Any]:
-        return [_guarded(copy, copy.call, call) for copy in self.copies]
+        return [_detached(_guarded(copy, copy.call, call)) for copy in self.copies]
 
     def fingerprints(self) -> list[dict[str, int]]:
         return [fingerprint(copy.adapter.env) for copy in self.copies]
@@ -262,6 +268,13 @@ class SyncSource(EnvSource):
         return SyncEnvs(self.factory, self.spaces, range(num_envs))
 
 
+def outside_state(factory: EnvFactory, env: Any) -> OutsideState:
+    """Return what the user's code in this copy, and the function that built it, reach outside the env."""
+    if factory.is_bundled:
+        return OutsideState([])
+    return OutsideState([env, factory.given.source if factory.given else factory.entry_point()])
+
+
 def interfere_in_process(factory: EnvFactory, spaces: Spaces) -> bool:
     """Return whether two copies in this process share one world. Real hardware is not stepped to find out."""
     try:
@@ -278,6 +291,13 @@ def interfere_in_process(factory: EnvFactory, spaces: Spaces) -> bool:
 
 def concatenate(parts: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _detached(answer: Any) -> Any:
+    """Copy an env's answer where that is possible, as sending it from a worker does."""
+    with suppress(Exception):
+        return deepcopy(answer)
+    return answer
 
 
 def _guarded(copy: EnvCopy, method: Any, *arguments: Any) -> Any:
