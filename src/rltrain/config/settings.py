@@ -52,9 +52,9 @@ class EnvSettings(Schema):
         "which are not). Give {KEY: KIND} to choose for each key.",
     )
     action_bound: Positive | None = key(None, "Dimensions of a Box action that have no bounds get ± this value.")
-    backend: Literal["auto", "sync", "async", "native", "batched"] = key(
+    backend: Literal["auto", "sync", "parallel", "async", "native", "batched"] = key(
         "auto",
-        "How the copies are stepped: sync, async, native or batched. auto takes the fastest that resumes exactly.",
+        "How the copies are stepped: sync, parallel, async, native or batched. auto takes the fastest exact one.",
     )
     max_episode_steps: Count | None = key(
         None, "A time limit in place of Gymnasium's. One that is built into the env, such as max_cycles, still holds."
@@ -65,7 +65,7 @@ class EnvSettings(Schema):
     reseed_every: Count = key(
         2000, "The steps of one env between seeded resets. This bounds how many actions a resume has to repeat."
     )
-    timeout_seconds: Positive = key(300, "A worker process counts as hung once it has been silent for this long.")
+    timeout_seconds: Positive = key(300, "Under parallel or async, an env that is silent this long has hung.")
 
     @field_validator("observation_kind", mode="before")
     @classmethod

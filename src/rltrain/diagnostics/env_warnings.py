@@ -13,7 +13,8 @@ def warn_of_env_settings(plan: Plan, typed: frozenset[str]) -> None:
     # A whole config, such as a stored one, sets every key, so setting one shows no intent.
     if {"algo.kind", "env.reseed_every", "env.replay_actions", "env.timeout_seconds"} <= typed:
         return
-    if "env.timeout_seconds" in typed and settings.env.backend != "async" and not settings.eval.video:
+    is_timed = settings.env.backend in ("parallel", "async") or settings.eval.video
+    if "env.timeout_seconds" in typed and not is_timed:
         log.warning(
             "env.timeout_seconds has no effect while env.backend is %s. To catch a hang, use env.backend=async.",
             settings.env.backend,

@@ -51,7 +51,7 @@ def announce(
         "algorithm": f"{name}, {preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
         "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps",
-        "simulator": plan.source.note,
+        "simulator" if settings.env.backend == "batched" else "backend": plan.source.note,
         "reads": "; ".join(filter(None, [plan.spaces.describe_kinds(), *readers])),
         "wrappers": ", ".join(settings.wrappers) or "none",
         "callbacks": ", ".join(callbacks),

@@ -50,7 +50,9 @@ class ChangedSettings:
 
     @property
     def restarts_episodes(self) -> bool:
-        return any(map(alters_episodes, self.found))
+        # These backends save their envs in one form, so each continues the others' episodes.
+        same_form = {*self.found.get("env.backend", ())} <= {"sync", "parallel", "async"}
+        return any(alters_episodes(key) for key in self.found if not (key == "env.backend" and same_form))
 
     @property
     def outdates_replay(self) -> bool:

@@ -1,6 +1,7 @@
 """Settles every choice that a config leaves open, and refuses what cannot work, before anything is written."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,7 +11,7 @@ from rltrain.compile.compiler import missing_compiler
 from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
-from rltrain.envs.backends.choice import choose_source
+from rltrain.envs.backends.choice import Usage, choose_source
 from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
@@ -71,8 +72,9 @@ def make_plan(
     cores: int | None = None,
     stored_spaces: Spaces | None = None,
     takes_calls: bool = False,
+    callbacks: Sequence[object] | None = None,
 ) -> Plan:
-    """`takes_calls` says that a callback may call the envs' methods."""
+    """`takes_calls` says that a callback may call the envs' methods. `callbacks` are as in `Usage`."""
     check_installed(settings.log.trackers)
     algo = settings.algorithm()
     if ranks.count > 1 and not algo.data_parallel:
@@ -89,7 +91,8 @@ def make_plan(
     factory = replace(env_factory(settings, stored_spaces, ranks.rank, str(device)), takes_calls=takes_calls)
     if factory.given:
         factory.given.prepare(num_envs, evaluates=settings.eval.episodes > 0)
-    source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds)
+    usage = Usage(0 if algo.is_offline else settings.total_steps // ranks.count, callbacks)
+    source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds, usage)
     try:
         settings = _settled(settings.changed({"threads": threads}), source, num_envs, ranks, device)
         video_recorder = video_recorder_for(settings, source.spaces) if settings.eval.video and ranks.is_main else None

@@ -181,9 +181,10 @@ class _Launch:
             saved = replace(saved, spaces=spaces_to_keep(start))
             origin = f"from {checkpoints.folder.parent}, at step {start['steps']:,}"
         takes_calls = mentions(callbacks.values(), "envs")
+        beside_envs = [*callbacks.values(), callback] if callbacks or self.given is not None else None
         # An env that nobody chose is the likely cause of whatever does not fit.
         with naming_differences(None if "env.id" in typed else start, settings):
-            plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls)
+            plan = make_plan(settings, ranks, self.cores, saved.spaces, takes_calls, beside_envs)
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
