@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
+from peer import OWN_ENVS
 from timing import CASES, PPO_16, run_command, run_peer, run_rltrain
 
 from rltrain.system.machine import allowed_cores, processor_name
@@ -54,10 +55,13 @@ def python_of(library, options):
 def at_its_best(library, case, options, earlier=()):
     """The first time, it tries every count of threads, and with and without torch.compile where that is an option."""
     threads = [allowed_cores()] if library in ("sbx", "rejax") else {1, allowed_cores()}
-    choices = itertools.product(threads, [False, True] if library in ("rl_games", "rsl_rl") else [False])
+    compiles = [False, True] if library in ("rl_games", "rsl_rl") else [False]
+    workers = [False, True] if case in OWN_ENVS else [False]  # DummyVecEnv and SubprocVecEnv
+    choices = itertools.product(threads, compiles, workers)
     if earlier:
-        choices = [(earlier[0]["threads"], earlier[0]["compiles"])]
-    runs = [run_peer(python_of(library, options), library, case, *choice) for choice in choices]
+        choices = [(earlier[0]["threads"], earlier[0]["compiles"], earlier[0]["workers"])]
+    python = python_of(library, options)
+    runs = [run_peer(python, library, case, *choice[:2], workers=choice[2]) for choice in choices]
     return max(runs, key=lambda run: run["rate"])
 
 
@@ -86,6 +90,7 @@ def compare(name, options):
             line += f", {median['rate'] / case.floor:.0%} of the floor's rate" if case.floor else ""
         else:
             line += f", {median['threads']:.0f} threads" + ", compiled" * bool(median["compiles"])
+            line += ", SubprocVecEnv" * bool(median["workers"])
         if library != "rltrain":
             line += f"; rltrain is {medians['rltrain']['rate'] / median['rate']:.2f} times as fast"
         print(line, flush=True)

@@ -1,6 +1,7 @@
 """Times another library on one case. benchmark.py runs it with that library's own Python.
 
-Usage: peer.py LIBRARY CASE WARM_STEPS TIMED_STEPS THREADS COMPILE DEVICE. Prints the steady rate and the seconds timed.
+Usage: peer.py LIBRARY CASE WARM_STEPS TIMED_STEPS THREADS COMPILE DEVICE WORKERS.
+Prints the steady rate and the seconds timed.
 """
 
 import importlib
@@ -18,6 +19,17 @@ PPO_SIZES = {
     "ppo-cartpole": (16, 128, 256, 10),
     "ppo-batched": (4096, 24, 24_576, 5),
     "ppo-pong": (8, 128, 256, 4),
+    "ppo-own-env": (16, 128, 512, 10),
+    "ppo-own-cheap": (16, 128, 512, 10),
+    "ppo-own-random": (16, 128, 512, 10),
+    "ppo-own-1": (1, 2048, 64, 10),
+}
+# The classes in own_envs.py.
+OWN_ENVS = {
+    "ppo-own-env": "Cheetah",
+    "ppo-own-cheap": "Corridor",
+    "ppo-own-random": "WindyCorridor",
+    "ppo-own-1": "Cheetah",
 }
 
 
@@ -25,6 +37,7 @@ class Options(NamedTuple):
     threads: int
     compile: bool
     device: str
+    workers: bool  # whether SB3 steps a user's env in a SubprocVecEnv
 
 
 def stable_baselines(case, options, module="stable_baselines3"):
@@ -61,9 +74,12 @@ def stable_baselines_model(library, case, options):
         algorithm, warmup = {"tqc": (sb3_contrib.TQC, 1000), "crossq": (sb3_contrib.CrossQ, 100)}[case]
         return algorithm("MlpPolicy", "HalfCheetah-v5", learning_starts=warmup, device=device)
     count, horizon, batch, epochs = PPO_SIZES[case]
-    if case == "ppo-pong":
+    workers = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    if case in OWN_ENVS:
+        env_class = getattr(importlib.import_module("own_envs"), OWN_ENVS[case])
+        envs = make_vec_env(env_class, count, **workers if options.workers else {})
+    elif case == "ppo-pong":
         importlib.import_module("ale_py")
-        workers = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
         envs = VecFrameStack(make_atari_env("PongNoFrameskip-v4", count, **workers if options.threads > 1 else {}), 4)
     else:
         envs = make_vec_env("CartPole-v1" if case == "ppo-cartpole" else "HalfCheetah-v5", count)
@@ -201,8 +217,8 @@ def rsl_rl(case, options):
 LIBRARIES = {"sb3": stable_baselines, "sbx": sbx, "rejax": rejax, "rl_games": rl_games, "rsl_rl": rsl_rl}
 
 if __name__ == "__main__":
-    name, case, warm, timed, threads, compiles, device = sys.argv[1:]
-    train = LIBRARIES[name](case, Options(int(threads), compiles == "True", device))
+    name, case, warm, timed, threads, compiles, device, workers = sys.argv[1:]
+    train = LIBRARIES[name](case, Options(int(threads), compiles == "True", device, workers == "True"))
     train(int(warm))
     start = time.perf_counter()
     steps = train(int(timed)) if int(timed) else 0

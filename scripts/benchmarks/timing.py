@@ -17,7 +17,9 @@ SCRIPTS = Path(__file__).resolve().parent
 RLTRAIN = [sys.executable, "-m", "rltrain"]
 PLAIN = "preset=plain device=cpu compile=true eval.every=1e9 eval.episodes=1 checkpoint.replay=false"
 CHEETAH = "algo=ppo env=HalfCheetah wrappers=none algo.epochs=10"
+PPO_1 = f"{CHEETAH} env.num_envs=1 algo.horizon=2048 algo.batch_size=64"
 PPO_16 = f"{CHEETAH} env.num_envs=16 algo.horizon=128 algo.batch_size=512"
+OWN_ENV = f"{PPO_16} env=own_envs:Cheetah"
 PUCK = "algo=ppo env=puck:Puck env.kwargs.curriculum=false env.num_envs=4096"
 
 
@@ -31,19 +33,20 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "ppo-1": Case(
-        f"{CHEETAH} env.num_envs=1 algo.horizon=2048 algo.batch_size=64",
-        2048,
-        32_768,
-        {"sb3": 4096, "sbx": 4096},
-        20_000,
-    ),
+    "ppo-1": Case(PPO_1, 2048, 32_768, {"sb3": 4096, "sbx": 4096}, 20_000),
     "ppo-16": Case(PPO_16, 2048, 102_400, {"sb3": 16_384, "sbx": 16_384, "rl_games": 12_288}, 29_000),
-    "ppo-16-sync": Case(f"{PPO_16} env.backend=sync", 2048, 40_960, {"sb3": 16_384}),
-    # Compare these three with ppo-16. A user's code runs under torch.compile's guards.
-    "own-loss": Case(f"{PPO_16} algo.kind=users_parts:ExtraLoss", 2048, 102_400, {}),
-    "own-encoder": Case(f"{PPO_16} network=users_parts:Encoder", 2048, 102_400, {}),
-    "own-callback": Case(f"{PPO_16} callbacks.mine._target_=users_parts:ReadsAlgorithm", 4096, 102_400, {}),
+    "ppo-own-env": Case(OWN_ENV, 2048, 102_400, {"sb3": 16_384}, 29_000),
+    # Compare these three with ppo-own-env. A user's code runs under torch.compile's guards.
+    "own-loss": Case(f"{OWN_ENV} algo.kind=users_parts:ExtraLoss", 2048, 102_400, {}),
+    "own-encoder": Case(f"{OWN_ENV} network=users_parts:Encoder", 2048, 102_400, {}),
+    "own-callback": Case(f"{OWN_ENV} callbacks.mine._target_=users_parts:ReadsAlgorithm", 4096, 102_400, {}),
+    "ppo-own-cheap": Case(f"{PPO_16} env=own_envs:Corridor", 2048, 204_800, {"sb3": 20_480}),
+    "ppo-own-random": Case(f"{PPO_16} env=own_envs:WindyCorridor", 2048, 102_400, {"sb3": 20_480}),
+    "ppo-own-images": Case(f"{PPO_16} env=own_envs:DrawnCorridor algo.epochs=1", 2048, 8192, {}),
+    "ppo-own-team": Case(f"{PPO_16} env=own_envs:Flock", 2048, 102_400, {}),
+    "ppo-own-1": Case(f"{PPO_1} env=own_envs:Cheetah", 2048, 32_768, {"sb3": 4096}),
+    "sac-own": Case("algo=sac env=own_envs:Cheetah wrappers=none", 1100, 550, {}),
+    "dqn-own": Case("algo=dqn env=own_envs:Corridor", 2000, 14_000, {}),
     "ppo-cartpole": Case(
         "algo=ppo env=CartPole env.num_envs=16 algo.horizon=128 algo.batch_size=256",
         2048,
@@ -119,12 +122,15 @@ def run_rltrain(arguments, warm, timed, deadline=math.inf, **variables):
     return {"rate": (rows[-1]["step"] - first["step"]) / steady, "seconds": seconds} | held | shares
 
 
-def run_peer(python, library, case, threads, compiles=False, device="cpu", timed=None, deadline=math.inf):
+def run_peer(
+    python, library, case, threads, compiles=False, device="cpu", timed=None, deadline=math.inf, workers=False
+):
     timed = CASES[case].peers[library] if timed is None else timed
-    arguments = library, case.removesuffix("-sync"), CASES[case].warm, timed, threads, compiles, device
+    arguments = library, case, CASES[case].warm, timed, threads, compiles, device, workers
     with tempfile.TemporaryDirectory() as folder:
         command = [python, SCRIPTS / "peer.py", *map(str, arguments)]
         variables = os.environ | {"JAX_PLATFORMS": device}
         text, seconds, memory = measure(command, deadline=deadline, cwd=folder, env=variables)
     result = json.loads(next(line for line in text.splitlines() if line.startswith('{"rate"')))
-    return {"rate": result["rate"], "seconds": seconds, "peak": max(memory), "threads": threads, "compiles": compiles}
+    choices = {"threads": threads, "compiles": compiles, "workers": workers}
+    return {"rate": result["rate"], "seconds": seconds, "peak": max(memory)} | choices

@@ -55,6 +55,8 @@ FAMILIES = {
     "env with state": f"algo=ppo env=levels:Levels env.backend=sync algo.epochs=1 env.reseed_every=100 {ON_POLICY} "
     "wrappers.scale._target_=gymnasium.wrappers:NormalizeReward",
     "the same, in workers": f"algo=a2c env=levels:Levels env.backend=async env.reseed_every=100 {ON_POLICY}",
+    "the same, in parallel": "algo=a2c env=levels:Levels env.backend=parallel threads=2 env.reseed_every=100 "
+    f"{ON_POLICY}",
 }
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
 
