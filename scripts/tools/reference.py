@@ -15,7 +15,7 @@ from rltrain.algorithms import OffPolicy, OffPolicySettings, OnPolicy, OnPolicyS
 from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.lookup import EXTENSIONS, extension_keys, possible_extensions
 from rltrain.algorithms.offline.base import OfflineSettings
-from rltrain.callbacks.base import Envs, Run
+from rltrain.callbacks.run import Envs, Run
 from rltrain.cli import COMMANDS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.composer.presets import shipped_ancestry
