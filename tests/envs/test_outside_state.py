@@ -1,0 +1,92 @@
+"""What a user's code reaches outside its env."""
+
+import textwrap
+
+import pytest
+
+from rltrain.envs.outside_state import OutsideState
+
+SCRIPT = """
+import functools, logging, random
+from random import choice
+import numpy as np
+from numpy import zeros
+
+LEVEL = 1
+MOVES = [(0, 1), (1, 0)]
+STATS = {{"ends": 0}}
+VISITS = np.zeros(3)
+LOG = []
+logger = logging.getLogger()
+
+def count():
+    STATS["ends"] += 1
+
+def harder(row):
+    global LEVEL
+    LEVEL += 1
+
+class Holds:
+    def __init__(self):
+        self.moves = MOVES
+
+def closure():
+    made = [None]
+    return lambda: made.append(Env())
+
+class Env:
+    total = 0
+
+    def step(self, action):
+{}
+"""
+
+
+def define(body):
+    names = {"__name__": "__main__"}
+    exec(SCRIPT.format(textwrap.indent(body, 8 * " ")), names)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("body", "tie"),
+    [
+        ("self.place = zeros(2) + MOVES[action] * LEVEL + VISITS[0] + len(STATS)", None),
+        ("self.seen[LEVEL] = 1; self.path.append(MOVES[0])", None),
+        ("global LEVEL\nLEVEL = 2", "changes __main__.LEVEL"),
+        ("VISITS[action] += 1", "changes __main__.VISITS"),
+        ("MOVES.append(action)", "changes __main__.MOVES"),
+        ("[count() for _ in range(2)]", "changes __main__.STATS"),
+        ("Env.total += 1", "changes Env.total"),
+        ("self.log = LOG", "may fill __main__.LOG"),
+        ("logger.info('a step')", "uses the object __main__.logger"),
+    ],
+)
+def test_an_env_is_tied_to_its_script_by_what_it_writes_or_may_write(body, tie):
+    assert OutsideState([define(body)["Env"]()]).tie([]) == tie
+
+
+def test_a_function_that_keeps_its_envs_is_tied():
+    assert OutsideState([define("pass")["closure"]()]).tie([]) == "changes made"
+
+
+def test_a_callback_ties_only_an_env_that_reads_what_it_can_change():
+    names = define("return LEVEL")
+    assert OutsideState([names["Env"]]).tie([names["harder"]]) == "shares __main__.LEVEL with a callback"
+    assert OutsideState([names["Env"]]).tie([names["Holds"]()]) is None
+    names = define("return MOVES")
+    assert OutsideState([names["Env"]]).tie([names["harder"]]) is None
+    assert OutsideState([names["Env"]]).tie([names["Holds"]()]) == "shares __main__.MOVES with a callback"
+
+
+@pytest.mark.parametrize(
+    ("body", "generators"),
+    [
+        ("self.np_random.random(); np.random.default_rng(); random.Random(0)", set()),
+        ("np.random.normal()", {"numpy"}),
+        ("random.gauss(0, 1)", {"python"}),
+        ("choice(MOVES)", {"python"}),
+    ],
+)
+def test_global_generators_are_found_by_name(body, generators):
+    assert OutsideState([define(body)["Env"]]).generators == generators
