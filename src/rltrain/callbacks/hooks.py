@@ -8,11 +8,11 @@ from typing import Any
 from rltrain.callbacks.base import Callback
 from rltrain.callbacks.building import HOOKS, overrides
 from rltrain.callbacks.run import Run
-from rltrain.checkpoint.attributes import Attributes
 from rltrain.envs.restore.lasting_state import check_plain
 from rltrain.errors import InputError, RunError
 from rltrain.learner.scheduled_values import undone_writes
 from rltrain.runs.metrics import Row
+from rltrain.state.attributes import Attributes
 from rltrain.system.tracebacks import describe_error
 
 log = logging.getLogger("rltrain")

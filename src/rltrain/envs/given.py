@@ -11,9 +11,9 @@ from unittest.mock import patch
 from gymnasium.utils import EzPickle
 
 from rltrain.envs.building.constructors import parameters
-from rltrain.envs.identity import identity_of
 from rltrain.envs.wrappers.layers import is_batched, layers
 from rltrain.errors import InputError
+from rltrain.state.identity import identity_of
 
 # The `env.id` of such an env begins with this.
 PREFIX = "<python>:"

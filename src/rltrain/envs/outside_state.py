@@ -8,6 +8,7 @@ import dis
 import functools
 import os
 import random
+import sys
 import types
 from argparse import Namespace
 from collections import defaultdict, deque
@@ -18,8 +19,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.restore.fingerprint import checksum
 from rltrain.envs.wrappers.layers import layers
+from rltrain.state.checksums import checksum
 from rltrain.system.imports import is_users_module
 
 MAX_DEFINITIONS = 2000
@@ -44,7 +45,7 @@ class OutsideState:
         self.in_script: set[str] = set()  # the variables that a worker would get by pickle, and not by an import
         self.written: set[str] = set()
         self.generators: set[str] = set()  # the global random generators that it names
-        self.code: dict[str, bytes] = {}
+        self.code: set[tuple[str, bytes]] = set()  # each function's name and instructions
         self.held: list[Any] = []  # the owners' attributes
         for owner in owners:
             for layer in () if isinstance(owner, _CODE) else list(layers(owner)) or [owner]:
@@ -70,7 +71,7 @@ class OutsideState:
             self.pending += [value.__func__, getattr(value, "__self__", None)]
         elif isinstance(value, types.FunctionType):
             self.pending.append(getattr(value, "__wrapped__", None))
-            if _is_users(value.__globals__.get("__name__", "")):
+            if _is_users(value.__globals__.get("__name__", "builtins")):
                 self._visit_function(value)
         elif _is_users(value.__module__):
             self.pending += value.__bases__
@@ -93,7 +94,7 @@ class OutsideState:
 
     def _visit_function(self, function: types.FunctionType) -> None:
         module = function.__globals__["__name__"]
-        self.code[f"{module}.{function.__qualname__}"] = function.__code__.co_code
+        self.code.add((f"{module}.{function.__qualname__}", function.__code__.co_code))
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
         for number, default in enumerate([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]):
             read: Callable[[], Any] = functools.partial(lambda held: held, default)
@@ -132,7 +133,7 @@ class OutsideState:
                 self.generators.add(generator)
 
     def checksums(self) -> dict[str, int]:
-        return {name: checksum(read(), []) for name, read in self.readers.items()}
+        return {name: checksum(read()) for name, read in self.readers.items()}
 
     def changed_since(self, checksums: dict[str, int]) -> str | None:
         """Return the name of a variable that no longer has its checksum, or None."""
@@ -156,7 +157,8 @@ class OutsideState:
 
 
 def _is_users(module: str) -> bool:
-    return module == "__main__" or is_users_module(module)
+    """A module that is not imported is the user's too: its code has come to a worker by pickle."""
+    return module == "__main__" or module not in sys.modules or is_users_module(module)
 
 
 def _is_library_function(value: Any) -> bool:

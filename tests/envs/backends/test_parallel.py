@@ -75,7 +75,7 @@ def test_a_run_may_change_its_backend_and_its_workers_and_stays_exact():
 )
 def test_a_failure_in_the_trainers_share_is_reported(fault, message):
     Path("my_first.py").write_text(
-        "from toy_envs import Faulty\n\ndef make(fault, env_index):\n    return Faulty(fault, at=3 - 4 * env_index)\n"
+        "from toy_envs import Faulty\n\ndef make(fault, env_index):\n    return Faulty(fault, at=30 - 40 * env_index)\n"
     )
     before = set(psutil.Process().children())
     line = f"{SMALL['a2c']} env=my_first:make env.kwargs.fault={fault} env.backend=parallel env.timeout_seconds=2"

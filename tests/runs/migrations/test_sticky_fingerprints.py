@@ -6,4 +6,4 @@ from rltrain.runs.migrations.format_2 import convert_training_state
 def test_only_a_fingerprint_with_the_former_wrapper_is_dropped():
     envs = [{"fingerprint": {"StickyActions.previous": 1, "Maze.level": 2}}, {"fingerprint": {"Maze.level": 2}}]
     convert_training_state({"learner": {"replay": None}, "ranks": [{"collector": {"envs": envs}}]})
-    assert [env.get("fingerprint") for env in envs] == [None, {"Maze.level": 2}]
+    assert [env["fingerprint"] for env in envs] == [None, {"Maze.level": 2}]

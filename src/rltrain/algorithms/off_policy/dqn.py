@@ -98,6 +98,7 @@ class DQNSettings(EpsilonGreedyKeys, OffPolicySettings):
 
 class DQN(OffPolicy):
     settings: DQNSettings
+    atoms: Tensor
     return_range: Tensor  # the minimum and maximum return in replay so far, in the env's units
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:

@@ -35,8 +35,8 @@ def _difference_in_a_worker(source: EnvSource) -> str | None:
     try:
         their_values, theirs = try_in_worker(_observe, source.factory, source.spaces, source.timeout)
         our_values, ours = _observe(source.factory, source.spaces)
-        if name := next((name for name, value in our_values.items() if their_values.get(name) != value), None):
-            return f"would find another {name} in a worker"
+        if missing := our_values - their_values:
+            return f"would find another {min(name for name, _ in missing)} in a worker"
         if not _same(ours, theirs) and _same(ours, _observe(source.factory, source.spaces)[1]):
             return "would take other steps in a worker"
     except (InputError, RunError):
@@ -45,11 +45,11 @@ def _difference_in_a_worker(source: EnvSource) -> str | None:
     return None
 
 
-def _observe(factory: EnvFactory, spaces: Spaces) -> tuple[dict[str, Any], np.ndarray]:
+def _observe(factory: EnvFactory, spaces: Spaces) -> tuple[set[tuple[str, Any]], np.ndarray]:
     """Return what a new copy finds outside itself, and its first steps."""
     with closing(SyncEnvs(factory, spaces, [0])) as envs:
         steps = trajectory(envs, None)
-        return envs.outside.checksums() | envs.outside.code, steps
+        return {*envs.outside.checksums().items(), *envs.outside.code}, steps
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:
