@@ -7,7 +7,7 @@ import pytest
 from rltrain.envs.outside_state import OutsideState
 
 SCRIPT = """
-import functools, logging, random
+import dataclasses, enum, functools, logging, random, typing
 from random import choice
 import numpy as np
 from numpy import zeros
@@ -18,6 +18,25 @@ STATS = {{"ends": 0}}
 VISITS = np.zeros(3)
 LOG = []
 logger = logging.getLogger()
+
+class Settings(dict):
+    __getattr__ = dict.__getitem__
+
+class Kind(enum.Enum):
+    WALL = 1
+
+class Point(typing.NamedTuple):
+    x: int
+
+@dataclasses.dataclass
+class Config:
+    sizes: list = dataclasses.field(default_factory=list)
+
+SETTINGS, CONFIG = Settings(size=3), Config()
+
+@functools.cache
+def table(size, options={{}}):
+    return np.sin(size)
 
 def count():
     STATS["ends"] += 1
@@ -53,6 +72,7 @@ def define(body):
     [
         ("self.place = zeros(2) + MOVES[action] * LEVEL + VISITS[0] + len(STATS)", None),
         ("self.seen[LEVEL] = 1; self.path.append(MOVES[0])", None),
+        ("return Kind.WALL, Point(SETTINGS.size), CONFIG.sizes, table(3)", None),
         ("global LEVEL\nLEVEL = 2", "changes __main__.LEVEL"),
         ("VISITS[action] += 1", "changes __main__.VISITS"),
         ("MOVES.append(action)", "changes __main__.MOVES"),

@@ -6,6 +6,7 @@ Each process has its own copy of those, so they decide whether an env behaves th
 import dataclasses
 import dis
 import functools
+import inspect
 import os
 import random
 import sys
@@ -31,6 +32,7 @@ _RECORDS = (tuple, np.ndarray, Namespace, types.SimpleNamespace)
 _MUTATORS = {"add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop", "popleft", "remove"}
 _MUTATORS |= {"setdefault", "sort", "update"}
 _ASSIGNMENTS = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
+_BOOKKEEPING = ("__", "_abc_", "_field", "metadata")  # how the names of such class attributes begin
 _TORCH_DRAWS = ("rand", "normal", "multinomial", "bernoulli", "poisson")
 
 
@@ -64,27 +66,30 @@ class OutsideState:
         if isinstance(value, functools.partial):
             self.pending.append(value.func)
             for name, argument in (*enumerate(value.args), *value.keywords.items()):
-                self._add(f"the argument {name}", functools.partial(lambda held: held, argument), True)
+                self._add(f"the argument {name}", _giving(argument), True)
         elif isinstance(value, property):
             self.pending.append(value.fget)
         elif not isinstance(value, type | types.FunctionType):
             self.pending += [value.__func__, getattr(value, "__self__", None)]
         elif isinstance(value, types.FunctionType):
             self.pending.append(getattr(value, "__wrapped__", None))
-            if _is_users(value.__globals__.get("__name__", "builtins")):
+            is_generated = value.__code__.co_qualname.startswith("__create_fn__")  # by a dataclass
+            if _is_users(value.__globals__.get("__name__", "builtins")) and not is_generated:
                 self._visit_function(value)
         elif _is_users(value.__module__):
             self.pending += value.__bases__
             for name, member in vars(value).items():
                 if isinstance(member, _CODE):
                     self.pending.append(member)
-                elif not name.startswith(("__", "_abc_")) and name != "metadata" and not hasattr(member, "__get__"):
+                elif not (name.startswith(_BOOKKEEPING) or issubclass(value, Enum) or hasattr(type(member), "__get__")):
                     self._add_attribute(value, name)
 
     def _add(self, name: str, read: Callable[[], Any], is_in_script: bool) -> None:
         value = read()
         self.pending.append(value)
-        if not isinstance(value, (*_CODE, types.ModuleType, gym.Space)) and not _is_library_function(value):
+        if callable(value) and (wrapped := inspect.getattr_static(value, "__wrapped__", None)):  # a cache, or a JIT
+            self.pending.append(wrapped)
+        elif not isinstance(value, (*_CODE, types.ModuleType, gym.Space)) and not _is_library_function(value):
             self.readers[name] = read
             self.in_script |= {name} if is_in_script else set()
 
@@ -97,12 +102,12 @@ class OutsideState:
         self.code.add((f"{module}.{function.__qualname__}", function.__code__.co_code))
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
         for number, default in enumerate([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]):
-            read: Callable[[], Any] = functools.partial(lambda held: held, default)
-            self._add(f"default {number + 1} of {function.__name__}", read, module == "__main__")
+            if not _is_empty(default):  # a default such as `options={}` is no log
+                self._add(f"default {number + 1} of {function.__name__}", _giving(default), module == "__main__")
         for first, *rest in _expressions(function.__code__):
             if first.opname.endswith("_GLOBAL"):
                 name = f"{module}.{first.argval}"
-                read = functools.partial(function.__globals__.get, first.argval)
+                read: Callable[[], Any] = functools.partial(function.__globals__.get, first.argval)
             elif first.argval in cells:
                 name = first.argval
                 read = functools.partial(_contents, cells[name])
@@ -149,7 +154,7 @@ class OutsideState:
             value = read()
             if name in others.written or (id(value) in reached and not _is_constant(value)):
                 return f"shares {name} with a callback"
-            if isinstance(value, _CONTAINERS) and not value:
+            if _is_empty(value):
                 return f"may fill {name}"
             if name in self.in_script and not _is_data(value):
                 return f"uses the object {name}"
@@ -163,10 +168,9 @@ def _is_users(module: str) -> bool:
 
 def _is_library_function(value: Any) -> bool:
     """Recognise a function that is written in C, or a type annotation, but no method of the user's list or file."""
-    is_in_c = type(value).__module__.startswith(("builtins", "numpy", "_cython", "typing", "types"))
-    owner = getattr(value, "__self__", None)
-    has_no_state = isinstance(owner, types.ModuleType | random.Random | np.random.RandomState | None)
-    return callable(value) and is_in_c and has_no_state
+    if not (callable(value) and type(value).__module__.startswith(("builtins", "numpy", "_cython", "typing", "types"))):
+        return False
+    return isinstance(getattr(value, "__self__", None), types.ModuleType | random.Random | np.random.RandomState | None)
 
 
 def _is_constant(value: Any) -> bool:
@@ -174,8 +178,16 @@ def _is_constant(value: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    is_record = dataclasses.is_dataclass(value) or type(value).__module__.startswith("pandas")
+    is_record = dataclasses.is_dataclass(type(value)) or type(value).__module__.startswith("pandas")
     return is_record or isinstance(value, (*_CONSTANTS, *_CONTAINERS, *_RECORDS))
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, _CONTAINERS) and not value
+
+
+def _giving(value: Any) -> Callable[[], Any]:
+    return lambda: value
 
 
 def _contents(cell: types.CellType) -> Any:

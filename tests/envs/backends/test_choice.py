@@ -98,6 +98,15 @@ def test_a_change_that_was_overruled_or_unforeseen_gets_a_warning(script, capsys
     assert "__main__.LENGTH has changed, but each env worker has its own copy" in "".join(capsys.readouterr())
 
 
+def test_copies_that_count_together_stay_together_in_a_command(worth_workers):
+    Path("my_counted.py").write_text(
+        "from toy_envs import Counter\n\nclass Counted(Counter):\n    resets = 0\n\n"
+        "    def reset(self, **options):\n        type(self).resets += 1\n        return super().reset(**options)\n"
+    )
+    source = choose_source("auto", EnvFactory("my_counted:Counted"), 4, 2, 60, Usage(10**6))
+    assert source.backend == "sync" and "changes Counted.resets" in source.note
+
+
 def test_an_env_that_cannot_be_pickled_stays(worth_workers):
     class Locked(toy_envs.Counter):
         locks = (threading.Lock(),)

@@ -70,12 +70,12 @@ def choose_source(
 
 def _choose_processes(factory: EnvFactory, probe: Adapter, threads: int, timeout: float, usage: Usage) -> EnvSource:
     """Choose among sync, parallel and async. They give the same results, so it is safe to choose by timing."""
-    processes = min(factory.num_envs, threads)
     with closing(probe.env):
         spaces = describe_env(factory, probe)
-        outside = outside_state(factory, probe.env)
-        checksums = outside.checksums() if processes > 1 else {}
         seconds = 0.0 if factory.is_hardware else _seconds_per_step(probe, spaces)
+        outside = outside_state(factory, probe.env)
+    gains = seconds_saved(seconds, factory.num_envs, min(factory.num_envs, threads), usage.steps) > 0
+    checksums = outside.checksums() if gains else {}  # taken only now, since first use may fill a cache
     workers = AsyncSource(factory, threads, timeout, spaces)
     if factory.needs_sharing_trial:
         workers.shares_world = False
@@ -83,7 +83,7 @@ def _choose_processes(factory: EnvFactory, probe: Adapter, threads: int, timeout
             workers.isolate_copies()
             return workers
     in_process = SyncSource(factory, threads, timeout, spaces)
-    if seconds_saved(seconds, factory.num_envs, processes, usage.steps) <= 0:
+    if not gains:
         return in_process
     if reason := why_not_in_workers(in_process, outside, checksums, usage.callbacks):
         in_process.note = f"in one process, since it {reason}. env.backend=parallel overrules that"

@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 import tempfile
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Remainder(NamedTuple):
 
 def nameless_file() -> IO[bytes]:
     """Return a file to map. It has no name, so no kill can leak it, and it does not count toward /dev/shm."""
-    if hasattr(os, "memfd_create"):
+    with suppress(AttributeError, OSError):  # only Linux has this call, and a sandbox may forbid it
         return open(os.memfd_create("rltrain-envs"), "r+b")
     return tempfile.TemporaryFile()
 

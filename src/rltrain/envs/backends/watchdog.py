@@ -61,7 +61,7 @@ class Watchdog:
             self.ticks_left = None
 
     def _watch(self) -> None:
-        while not self.is_closed.wait(self.timeout / TICKS):
+        while not self.is_closed.wait(min(self.timeout / TICKS, threading.TIMEOUT_MAX)):
             if (ticks_left := self.ticks_left) is None:
                 continue
             ticks_left[0] -= 1
