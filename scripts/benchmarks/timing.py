@@ -35,7 +35,7 @@ class Case(NamedTuple):
 CASES = {
     "ppo-1": Case(PPO_1, 2048, 32_768, {"sb3": 4096, "sbx": 4096}, 20_000),
     "ppo-16": Case(PPO_16, 2048, 102_400, {"sb3": 16_384, "sbx": 16_384, "rl_games": 12_288}, 29_000),
-    "ppo-own-env": Case(OWN_ENV, 2048, 102_400, {"sb3": 16_384}, 29_000),
+    "ppo-own-env": Case(OWN_ENV, 2048, 102_400, {"sb3": 16_384}),
     # Compare these three with ppo-own-env. A user's code runs under torch.compile's guards.
     "own-loss": Case(f"{OWN_ENV} algo.kind=users_parts:ExtraLoss", 2048, 102_400, {}),
     "own-encoder": Case(f"{OWN_ENV} network=users_parts:Encoder", 2048, 102_400, {}),

@@ -297,7 +297,7 @@ def _unstack(value: Any, agent: int) -> Any:
 def _stack(values: Sequence[Any]) -> Any:
     if isinstance(values[0], dict):
         return {key: _stack([value[key] for value in values]) for key in values[0]}
-    return np.stack(values)
+    return np.array(values)
 
 
 def _length(value: Any) -> int:

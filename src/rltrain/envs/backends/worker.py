@@ -42,6 +42,9 @@ from rltrain.trust import secrets
 
 # How long a worker has to close its envs.
 GRACE_SECONDS = 2
+# The first byte of a message.
+_USUAL = b"u"
+_PICKLED = b"p"
 
 
 # It takes the factory, the spaces and the indices of some envs, and returns those envs.
@@ -93,15 +96,15 @@ class Worker:
 
     def send(self, method: str, *arguments: Any) -> None:
         with contextlib.suppress(OSError):  # a dead worker is reported by `receive`
-            _send(self.connection, (method, arguments))
+            _send(self.connection, (method, arguments), is_usual=method == "step")
 
     def receive(self) -> Any:
         """Return the worker's reply, which may be an error that it caught. Raise an error if the worker has died."""
         try:
-            reply, self.warnings = pickle.loads(self.connection.recv_bytes())
+            reply, self.warnings = _receive(self.connection, usual=(None, []))
         except (EOFError, OSError):
             raise RunError(f"{self.name} died with exit code {self.process.wait()}.") from None
-        return type(reply)(f"{self.name}: {reply}") if isinstance(reply, InputError | RunError) else reply
+        return type(reply)(f"{self.name}: {reply}") if isinstance(reply, (InputError, RunError)) else reply
 
 
 def stop(workers: list[Worker]) -> None:
@@ -120,9 +123,20 @@ def stop(workers: list[Worker]) -> None:
             worker.lifeline.close()
 
 
-def _send(connection: Connection, message: Any) -> None:
+def _send(connection: Connection, message: Any, is_usual: bool) -> None:
+    """Send a message. The usual one, which comes at nearly every step, is only a byte."""
+    if is_usual:
+        os.write(connection.fileno(), _USUAL)
+        return
     # Connection.send would pass tensors through shared memory, which only works between forked processes.
-    connection.send_bytes(pickle.dumps(message))
+    data = pickle.dumps(message)
+    os.write(connection.fileno(), _PICKLED)
+    connection.send_bytes(data)
+
+
+def _receive(connection: Connection, usual: Any) -> Any:
+    """Return the next message. It raises an EOFError if the other process has closed its end."""
+    return usual if os.read(connection.fileno(), 1) == _USUAL else pickle.loads(connection.recv_bytes())
 
 
 def _exit_with_the_trainer(lifeline: int, mark: str) -> None:
@@ -178,7 +192,7 @@ def serve(descriptor: int, lifeline: int, memory: int, mark: str) -> None:
 
     def next_call() -> Any:
         waiter.wait([descriptor])
-        return pickle.loads(connection.recv_bytes())
+        return _receive(connection, usual=("step", ()))
 
     with output_may_close():
         with contextlib.suppress(EOFError, OSError):
@@ -202,10 +216,10 @@ def serve(descriptor: int, lifeline: int, memory: int, mark: str) -> None:
 
 def _reply(connection: Connection, reply: Any, warned: list[tuple[str, str, int]]) -> None:
     try:
-        _send(connection, (reply, warned))
+        _send(connection, (reply, warned), is_usual=reply is None and not warned)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         refusal = InputError(f"the env's answer cannot leave its worker ({error}). Use plain values.")
-        _send(connection, (refusal, warned))
+        _send(connection, (refusal, warned), is_usual=False)
 
 
 def _answer(share: Any, method: str, arguments: tuple[Any, ...]) -> Any:

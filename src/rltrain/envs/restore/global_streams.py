@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 # only the generators that the env has used are swapped.
 TRIAL_CALLS = 32
 KEY_WORDS = 624  # of a Mersenne Twister
+_NUMPY: Any = np.random  # its type stubs leave out some of its functions
 
 
 class GlobalStreams:
@@ -69,7 +70,7 @@ def _memory_of(generator: np.random.MT19937) -> memoryview:
 
 def _take(name: str) -> Any:
     """Return a generator's state. That may advance it, so `_put` must follow."""
-    if name != "numpy" or type(generator := np.random.get_bit_generator()) is not np.random.MT19937:
+    if name != "numpy" or type(generator := _NUMPY.get_bit_generator()) is not np.random.MT19937:
         return get_states([name])[name]
     memory = _memory_of(generator)
     words = memory.tobytes()
@@ -80,13 +81,15 @@ def _take(name: str) -> Any:
 def _put(name: str, state: Any) -> None:
     if not isinstance(state, _Twister):
         set_states({name: state})
-    elif state.spare_normal is None and type(generator := np.random.get_bit_generator()) is np.random.MT19937:
+    elif state.spare_normal is None and type(generator := _NUMPY.get_bit_generator()) is np.random.MT19937:
         _memory_of(generator)[:] = state.words
-        np.random.set_bit_generator(generator)  # this drops any spare normal number
+        _NUMPY.set_bit_generator(generator)  # this drops any spare normal number
     else:
         *key, position = memoryview(state.words).cast("I").tolist()
-        np.random.set_state(("MT19937", key, position, state.spare_normal is not None, state.spare_normal or 0.0))
+        _NUMPY.set_state(("MT19937", key, position, state.spare_normal is not None, state.spare_normal or 0.0))
 
 
 def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray):
+        return first.tobytes() == second.tobytes()
     return first == second if isinstance(first, tuple) else pickle.dumps(first) == pickle.dumps(second)
