@@ -1,11 +1,9 @@
 """The training command, which is a Hydra application. It runs one run or a sweep."""
 
-import logging
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -19,8 +17,8 @@ from rltrain.config.composer.hydra_internals import get_args_parser
 from rltrain.config.composer.hydra_job import as_job, restore_job_number
 from rltrain.config.composer.job_request import job_values, request_from
 from rltrain.config.composer.loader import PRIMARY, Loader
-from rltrain.config.keys import ABSENT, find
-from rltrain.config.omega import escaped, from_omega, map_tree
+from rltrain.config.keys import ABSENT, find, map_tree
+from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import protect_paths
 from rltrain.config.yaml_files import to_yaml
 from rltrain.errors import InputError, suggest
@@ -43,6 +41,18 @@ def train_job(cfg: DictConfig) -> int:
     return exit_code_of(lambda: _train(cfg, hydra_cfg))
 
 
+def _sweep(loader: Loader, first_job: DictConfig) -> int:
+    from rltrain.sweeps.grid import run_grid  # these import torch
+    from rltrain.sweeps.search.search import Search
+    from rltrain.sweeps.sweep import Sweep
+
+    sweep = Sweep(loader, train_job, first_job)
+    search = sweep.settings.search
+    if search.trials or search.space or any(override.is_interval_sweep() for override in sweep.swept.values()):
+        return Search(sweep).run()
+    return run_grid(sweep)
+
+
 def _show(cfg: DictConfig, which: str, package: str | None, resolve: bool) -> None:
     """Print the config for `--cfg`, in a form that gives the same values when it is read as an experiment."""
     values: Any = {}
@@ -62,18 +72,6 @@ def _show(cfg: DictConfig, which: str, package: str | None, resolve: bool) -> No
     if is_part:
         print(f"# @package {package}")
     print(to_yaml(escaped(values) if resolve else values), end="")
-
-
-@contextmanager
-def _keeping_root_logger() -> Iterator[None]:
-    """Restore the root logger afterwards. Hydra adds a handler to it in order to print `--info`."""
-    root = logging.getLogger()
-    level, handlers = root.level, list(root.handlers)
-    try:
-        yield
-    finally:
-        root.setLevel(level)
-        root.handlers = handlers
 
 
 def _check_flags(args: Namespace) -> None:
@@ -126,12 +124,10 @@ def run(arguments: list[str]) -> int:
         request_from(cfg, cfg.hydra)
         _show(cfg, args.cfg, args.package, args.resolve)
     elif args.info:
-        with as_job(cfg.hydra), _keeping_root_logger():
+        with as_job(cfg.hydra):
             hydra.show_info(args.info, name, overrides)
     elif sweeping:
-        from rltrain.sweeps.multirun import run_sweep
-
-        return run_sweep(loader, train_job, cfg)
+        return _sweep(loader, cfg)
     else:
         return _train(cfg, cfg.hydra)
     return 0

@@ -17,8 +17,8 @@ import numpy as np
 from torch import Tensor
 
 from rltrain.config.keys import ABSENT
-from rltrain.config.secret_names import arguments_in, is_secret_name
 from rltrain.config.settings import RunSettings
+from rltrain.config.variables import arguments_in, is_secret_name
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.trust.approvals import private_key
@@ -124,9 +124,13 @@ def _has_saved_state(key: str, tree: dict[str, Any]) -> bool:
         has_arrays = any(isinstance(leaf, Tensor | np.ndarray) for entry in entries for leaf in leaves(entry["state"]))
         return "state_dict" in state or has_arrays or not all(entry["is_constant"] for entry in entries)
     if section in ("env", "wrappers"):
-        layers = [layer for env in rank["collector"]["envs"] for layer in env.get("state", {}).values()]
-        return any("state_dict" in layer for layer in layers)
+        return has_env_state(tree)
     return section == "network"
+
+
+def has_env_state(tree: dict[str, Any]) -> bool:
+    envs = [env for rank in tree["ranks"] for env in rank["collector"]["envs"]]
+    return any("state_dict" in layer for env in envs for layer in env.get("state", {}).values())
 
 
 def replaced_secrets(changes: dict[str, tuple[Any, Any]]) -> dict[str, str]:

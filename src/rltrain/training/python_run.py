@@ -47,10 +47,10 @@ def caller_with(callback: Any, callbacks: Any) -> Caller:
         return Caller("python", callbacks=callbacks)
     if callback is None:
         return Caller("python", callbacks=callbacks)
-    if isinstance(callback, list | tuple):
-        raise InputError("callback= takes one. Give several as callbacks=[...].")
     if not callable(callback):
-        raise InputError(f"callback= takes a Callback or a function of a row, but got {callback!r:.60}.")
+        raise InputError(
+            f"callback= takes a Callback or a function, not {callback!r:.60}. For several, use callbacks=."
+        )
     return Caller("python", callbacks=callbacks, observers=[RowFunction(callback)])
 
 
