@@ -55,7 +55,7 @@ def announce(
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
         "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps{_place(algorithm.dataset)}",
         "replay": _describe_replay(algorithm),
-        "simulator": plan.source.note,
+        "simulator" if settings.env.backend == "batched" else "backend": plan.source.note,
         "reads": "; ".join(filter(None, [plan.spaces.describe_kinds(), *readers])),
         "wrappers": ", ".join(settings.wrappers) or "none",
         "callbacks": ", ".join(callbacks),

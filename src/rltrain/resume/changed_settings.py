@@ -49,7 +49,9 @@ class ChangedSettings:
         self.config = config | {"algo": {key: config["algo"].get(key, now) for key, now in self.new.algo.items()}}
         self.found = learning_differences(self.new.model_dump(), self.config)
         self.env_keys = [key for key in self.found if alters_steps(key)]
-        self.restarts_episodes = any(map(alters_episodes, self.found))
+        # These backends save their envs in one form, so each continues the others' episodes.
+        same_form = {"env.backend"} if {*self.found.get("env.backend", ())} <= {"sync", "parallel", "async"} else set()
+        self.restarts_episodes = any(map(alters_episodes, self.found.keys() - same_form))
         self.outdates_replay = any(outdates_replay(key, self.new) for key in self.found)
         self.env_merge: StateMerge | None = None
         self.restarts: dict[str, str] = {}  # by name, a message for each trained value that starts again

@@ -12,7 +12,7 @@ from rltrain.compile.compiler import missing_compiler
 from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
-from rltrain.envs.backends.choice import choose_source, find_source
+from rltrain.envs.backends.choice import Usage, choose_source, find_source
 from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
@@ -74,10 +74,12 @@ def make_plan(
     stored_spaces: Spaces | None = None,
     env_callers: Sequence[str] = (),
     saved_on: str | None = None,
+    beside_envs: Sequence[object] | None = None,
 ) -> Plan:
     """Return the plan of a run.
 
     `env_callers` names the callbacks that may call the envs' methods. `saved_on` is a resumed run's type of device.
+    `beside_envs` are all the callbacks, or None if none of the user's code runs beside the envs, not even a script.
     """
     check_installed(settings.log.trackers)
     algo = settings.algorithm()
@@ -100,7 +102,8 @@ def make_plan(
         remedy = "If it never uses run.envs, give its class calls_envs = False."
         log.info("The callback %s may call the envs, so the faster native backend is off. %s", env_callers[0], remedy)
         factory = replace(factory, takes_calls=True)
-    source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds)
+    usage = Usage(0 if algo.is_offline else settings.total_steps // ranks.count, beside_envs)
+    source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds, usage)
     try:
         num_envs = source.size(num_envs)
         check_fit(settings, source.spaces)
