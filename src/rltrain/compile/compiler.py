@@ -77,12 +77,13 @@ class Compiler:
                 function.check_guards()
 
     def save(self) -> dict[str, Any]:
-        return {"eager": self.eager, "traces": self.traces}
+        return {"eager": self.eager, "traces": self.traces, "is_guarded": self.is_guarded}
 
     def load(self, saved: dict[str, Any]) -> None:
         """Keep eager the functions that the saved run ran eagerly, because eager code rounds differently."""
         self.eager = dict(saved["eager"])
         self.traces = dict(saved["traces"])
+        self.is_guarded |= saved["is_guarded"]
         for reason in self.eager.values():
             log.warning("%s", reason)
 
@@ -101,7 +102,7 @@ class CompiledFunction:
         structure: list[Any] = []
         flatten(arguments, leaves, structure)  # also when eager, so that a bad argument fails in a short trial too
         compiler = self.compiler
-        if not compiler.enabled or self.key in compiler.eager:
+        if not compiler.enabled or self.key in compiler.eager or compiler.builder.is_building:
             return self.function(*arguments)
         if compiler.is_guarded:
             return self._call_guarded(arguments, leaves, structure)

@@ -25,6 +25,7 @@ class GraphBuilder:
     def __init__(self, captures: bool) -> None:
         self.captures = captures  # whether each graph is replayed as a CUDA graph
         self.count = 0
+        self.is_building = False  # meanwhile, a compiled function that is called becomes part of the graph
         self.has_announced = False
         # Vectors whose slices are used as parameters. A graph takes the whole vector as one input.
         self.flat_vectors: list[Tensor] = []
@@ -39,7 +40,11 @@ class GraphBuilder:
 
         def flat_function(*tensors: Tensor) -> list[Tensor]:
             nonlocal result
-            result = function(*with_leaves(arguments, tensors))
+            self.is_building = True
+            try:
+                result = function(*with_leaves(arguments, tensors))
+            finally:
+                self.is_building = False
             return collect_leaves([result], [])
 
         # The examples are clones, so that a tensor that is passed twice counts as two inputs.

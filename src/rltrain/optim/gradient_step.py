@@ -49,7 +49,7 @@ class GradientStep:
         self.ranks = ranks
         self.tags: list[str] = []
         self.totals = optimizer.weights.new_zeros(MAX_METRICS)
-        self.calls = 0
+        self.calls = self.totals.new_zeros((), dtype=torch.int64)  # a tensor, so that a graph can count them
         self.loaded: tuple[list[str], list[float], int] | None = None  # a checkpoint's tags, totals and calls
         self.before_call: Callable[[], None] | None = None
         self.limits: dict[str, tuple[float, str]] = {}
@@ -59,7 +59,6 @@ class GradientStep:
         self.compiled_apply = compiler(self._apply, "The optimiser")
 
     def __call__(self, *arguments: Any) -> Tensors:
-        self.calls += 1
         if self.before_call:
             self.before_call()
         step = self.compiled_whole if self.ranks.count == 1 else self._across_ranks
@@ -94,6 +93,7 @@ class GradientStep:
 
     @torch.no_grad()
     def _apply(self, gradient: Tensor, metrics: Tensor) -> Tensor:
+        self.calls.add_(1)
         norm = self.optimizer.step(gradient)
         padded = torch.cat([metrics, norm[None], metrics.new_zeros(MAX_METRICS - len(metrics) - 1)])
         # The totals freeze at the first NaN, before it spreads, so that `check` can name its source.
@@ -102,10 +102,9 @@ class GradientStep:
 
     def check(self) -> dict[str, float]:
         """Return the mean of each metric since the last report. Raise if one is not finite."""
-        if not self.calls:
+        if not (calls := int(self.calls)):
             return {}
         totals = self.totals.tolist()
-        calls = self.calls
         if self.loaded and self.loaded[0] != self.tags:  # the loss was edited, so the checkpoint's share is left out
             _, earlier_totals, earlier_calls = self.loaded
             totals = [total - earlier for total, earlier in zip(totals, earlier_totals)]
@@ -127,19 +126,19 @@ class GradientStep:
                 log.warning("%s is %.2g: %s", tag, means[tag], advice)
                 del self.limits[tag]
         self.totals.zero_()
-        self.calls = 0
+        self.calls.zero_()
         self.loaded = None
         return means
 
     def save(self) -> dict[str, Any]:
         """Return what has been summed since the last report, so that a resumed run logs the same means."""
-        return {"tags": self.tags, "totals": self.totals, "calls": self.calls}
+        return {"tags": self.tags, "totals": self.totals, "calls": int(self.calls)}
 
     def load(self, saved: dict[str, Any]) -> None:
         self.tags = list(saved["tags"])
         self.totals.copy_(saved["totals"])
-        self.calls = saved["calls"]
-        self.loaded = self.tags, saved["totals"].tolist(), self.calls
+        self.calls.fill_(saved["calls"])
+        self.loaded = self.tags, saved["totals"].tolist(), saved["calls"]
 
 
 def _checked(result: Any) -> tuple[Tensor, Tensors]:

@@ -9,7 +9,7 @@ import sys
 GARBAGE_THRESHOLD = 100_000
 # How many times an idle OpenMP thread spins before it sleeps. At libgomp's default of 300,000, two runs that share
 # cores spin while waiting for threads that cannot run, and take over ten times as long.
-SPIN_COUNT = 500
+SPIN_COUNT = 20_000
 
 
 def configure_process() -> None:

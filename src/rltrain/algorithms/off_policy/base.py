@@ -129,6 +129,8 @@ class OffPolicy(Algorithm):
         self.targets = Targets()
         self.hindsight: HindsightSampler | None = None
         self.sequences: SequenceSampler | None = None
+        # For updates without and with the actor: sampling, the losses and the targets, as one compiled call.
+        self.whole_updates: dict[bool, Callable[..., Tensor]] = {}
         if context.training:
             self.build_replay(settings.buffer_size, settings.priority_alpha if settings.prioritized else None)
             self.gather = self._build_sampler()
@@ -149,8 +151,16 @@ class OffPolicy(Algorithm):
             self.sequences = SequenceSampler(sampler, memory.burn_in, memory.sequence_length)
             return self.sequences
         # Gathering vectors is many small operations. Images are a few large ones, which compiling does not speed up.
-        is_small = not storage.frames and storage.device == context.device
-        return context.compiler(sampler) if is_small else sampler
+        if storage.frames or storage.device != context.device:
+            return sampler
+        if context.compiler.enabled and type(self).learn is OffPolicy.learn:
+            for trains_actor in (False, True):
+                update = partial(self._gather_and_learn, trains_actor=trains_actor)
+                self.whole_updates[trains_actor] = context.compiler(update, "A whole update")
+        return context.compiler(sampler)
+
+    def _gather_and_learn(self, indices: Tensor, weight: Tensor, noise: Tensor | None, trains_actor: bool) -> Tensor:
+        return self.learn_with(self.extensions.transform_batch(self.gather(indices, weight)), noise, trains_actor)
 
     def advance(self, steps: int, total_steps: int) -> None:
         super().advance(steps, total_steps)
@@ -238,10 +248,15 @@ class OffPolicy(Algorithm):
                 indices, _ = replay.sample(STEPS_PER_REWARD_FIT, self.random, self.beta)
                 self.extensions.train_reward_transforms(replay.storage.gather(indices[None]))
             indices, weight = replay.sample(count, self.random, self.beta)
-            batch = self.extensions.transform_batch(self.gather(indices, weight))
-            error = self.learn(batch, number)
+            # A user's code is guarded one function at a time, so that only the function at fault falls back.
+            if self.whole_updates and not self.context.compiler.is_guarded:
+                error = self.whole_updates[self.trains_actor(number)](indices, weight, self.update_noise(count))
+            else:
+                batch = self.extensions.transform_batch(self.gather(indices, weight))
+                error = self.learn(batch, number)
+                error = sequences.priorities(error, batch) if sequences and settings.prioritized else error
             if settings.prioritized:
-                replay.update_priorities(indices, sequences.priorities(error, batch) if sequences else error)
+                replay.update_priorities(indices, error)
         return {}
 
     def due_updates(self, rollout: Rollout) -> range:
@@ -254,6 +269,17 @@ class OffPolicy(Algorithm):
 
     def learn(self, batch: Transitions, number: int) -> Tensor:
         """Take the update with this number, counted from 0. Return the errors `[batch]`, which set the priorities."""
+        return self.learn_with(batch, self.update_noise(len(batch.reward)), self.trains_actor(number))
+
+    def trains_actor(self, number: int) -> bool:
+        return True
+
+    def update_noise(self, batch_size: int) -> Tensor | None:
+        """Draw all the randomness of one update."""
+        return None
+
+    def learn_with(self, batch: Transitions, noise: Any, trains_actor: bool) -> Tensor:
+        """Do what `learn` does, given its noise. This follows the rules of a loss, since it is compiled whole."""
         raise NotImplementedError
 
     def with_loss_terms(

@@ -52,12 +52,8 @@ class CrossQ(SAC):
         norm = self.settings.batch_norm_momentum, self.settings.batch_norm_warmup
         return RenormalizedMLP(networks, inputs, outputs, copies, *norm)
 
-    def learn(self, batch: Transitions, number: int) -> Tensor:
-        critic_noise, actor_noise = self.random.normal(2, *batch.action.shape)
-        error = self.critic_step(batch, critic_noise)["error"]
-        if (number + 1) % self.settings.actor_delay == 0:
-            self.actor_step(batch.observation, actor_noise)
-        return error
+    def trains_actor(self, number: int) -> bool:
+        return (number + 1) % self.settings.actor_delay == 0
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensors]:
         """Regress each Qᵢ(s, a) toward sg(r + γ(minᵢ Qᵢ(s′, a′) − α log π(a′|s′))).

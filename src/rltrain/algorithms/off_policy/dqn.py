@@ -188,12 +188,14 @@ class DQN(OffPolicy):
         self.return_range[0].clamp_(max=low)
         self.return_range[1].clamp_(min=high)
 
-    def learn(self, batch: Transitions, number: int) -> Tensor:
+    def update_noise(self, batch_size: int) -> Tensor | None:
+        return self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None
+
+    def learn_with(self, batch: Transitions, noise: Tensor | None, trains_actor: bool) -> Tensor:
         # Relabelled and transformed rewards are not among the stored ones.
         if self.fits_atoms and (self.hindsight or self.extensions.reward_transforms):
             repeated_return = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
             self.widen_return_range(*repeated_return.aminmax())
-        noise = self.random.normal(3, self.weight_noise_size) if self.settings.noisy else None
         return self.step(batch, noise)["error"]
 
     def loss(self, batch: Transitions, noise: Tensor | None) -> tuple[Tensor, Tensors]:

@@ -101,11 +101,16 @@ class SAC(OffPolicy):
     def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
         return self.critics.of_action(observation, action).amin(1)
 
-    def learn(self, batch: Transitions, number: int) -> Tensor:
-        critic_noise, actor_noise = self.random.normal(2, *batch.action.shape)
+    def update_noise(self, batch_size: int) -> Tensor:
+        return self.random.normal(2, batch_size, self.spaces.action_size)
+
+    def learn_with(self, batch: Transitions, noise: Tensor, trains_actor: bool) -> Tensor:
+        critic_noise, actor_noise = noise
         error = self.critic_step(batch, critic_noise)["error"]
-        self.actor_step(batch.observation, actor_noise)
-        self.update_targets()
+        if trains_actor:
+            self.actor_step(batch.observation, actor_noise)
+        if self.has_targets:
+            self.update_targets()
         return error
 
     def soft_value(

@@ -111,9 +111,15 @@ class TD3(OffPolicy):
     def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
         return self.critics.of_action(observation, action).amin(1)
 
-    def learn(self, batch: Transitions, number: int) -> Tensor:
-        error = self.critic_step(batch, self.random.normal(*batch.action.shape))["error"]
-        if (number + 1) % self.settings.actor_delay == 0:
+    def trains_actor(self, number: int) -> bool:
+        return (number + 1) % self.settings.actor_delay == 0
+
+    def update_noise(self, batch_size: int) -> Tensor:
+        return self.random.normal(batch_size, self.spaces.action_size)
+
+    def learn_with(self, batch: Transitions, noise: Tensor, trains_actor: bool) -> Tensor:
+        error = self.critic_step(batch, noise)["error"]
+        if trains_actor:
             self.actor_step(batch.observation)
             self.update_targets()
         return error
