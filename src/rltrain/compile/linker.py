@@ -107,16 +107,19 @@ class _CallRecorder:
         return _Symbolic(self.buffers[-1], layout)
 
     def _multiply(self, left: _Symbolic, right: _Symbolic, out: _Symbolic) -> None:
-        if out.layout.dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() not in CAPABILITIES:
-            raise _CannotLinkError
         *batch, rows, inner = left.layout.shape
         columns = right.layout.shape[-1]
         sizes = math.prod(batch), rows, inner, columns
         if not all(sizes) or (columns > 1 and out.layout.strides[-1] != 1):
             raise _CannotLinkError
+        if out.layout.dtype == torch.bfloat16:
+            constants = ", ".join([*map(str, sizes), *map(_strides, (left, right, out))])
+            return self.write(f"product::multiply_bfloat16<{constants}>({{}}, {{}}, {{}});", left, right, out)
+        if out.layout.dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() not in CAPABILITIES:
+            raise _CannotLinkError
         threads = torch.get_num_threads() if math.prod(sizes) >= WORK_FOR_THREADS else 1
         constants = ", ".join([*map(str, (threads, *sizes)), *map(_strides, (left, right, out))])
-        self.write(f"product::multiply<{constants}>((float*){{}}, (float*){{}}, (float*){{}});", left, right, out)
+        return self.write(f"product::multiply<{constants}>((float*){{}}, (float*){{}}, (float*){{}});", left, right, out)
 
 
 def _reinterpret(base: _Symbolic, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> _Symbolic:

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ATen/cpu/vec/vec.h>
+#include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 
 namespace product {
 
@@ -106,6 +107,28 @@ void multiply(const float* left, const float* right, float* out) {
 #pragma omp parallel for num_threads(Threads)
         for (long task = 0; task < Count * BANDS * PANELS; task++) work(task);
     }
+}
+
+// A tensor that views a batch of bfloat16 matrices, through torch's stable C interface.
+template <long Count, long Rows, long Columns, class Layout>
+struct View {
+    AtenTensorHandle handle;
+    View(char* data) {
+        const int64_t sizes[] = {Count, Rows, Columns};
+        const int64_t strides[] = {Count > 1 ? Layout::next : Rows * Columns, Layout::down, Layout::across};
+        aoti_torch_create_tensor_from_blob(
+            data, 3, sizes, strides, 0, aoti_torch_dtype_bfloat16(), aoti_torch_device_type_cpu(), 0, &handle);
+    }
+    ~View() { aoti_torch_delete_tensor_object(handle); }
+};
+
+// torch multiplies these with oneDNN, which uses whatever bfloat16 instructions the processor has.
+template <long Count, long Rows, long Inner, long Columns, class Left, class Right, class Out>
+void multiply_bfloat16(char* left, char* right, char* out) {
+    const View<Count, Rows, Inner, Left> a(left);
+    const View<Count, Inner, Columns, Right> b(right);
+    const View<Count, Rows, Columns, Out> c(out);
+    if (aoti_torch_cpu_bmm_out(c.handle, a.handle, b.handle)) throw std::runtime_error("a matrix product failed");
 }
 
 }  // namespace product

@@ -25,6 +25,7 @@ MAY_CHANGE = (
     "threads",
     "compile",
     "cuda_graphs",
+    "precision",
     "jobs",
     "env.timeout_seconds",
     "eval.",

@@ -14,6 +14,7 @@ from rltrain.errors import InputError, RunError
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.networks.factory import Networks
 from rltrain.networks.inputs import ObservationNormalizer
+from rltrain.networks.precision import layers_for_bfloat16
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.ranks import Ranks
 from rltrain.seeding import derive_seed
@@ -62,6 +63,8 @@ def build_algorithm(
             algorithm = _construct(algo, context).eval()
     finally:
         torch.set_num_threads(threads)
+    for layer in layers_for_bfloat16(algorithm) if training and settings.precision == "bfloat16" else ():
+        layer.in_bfloat16 = True
     if training and gpus:  # dropout draws from this generator, and each rank needs a stream of its own
         torch.cuda.default_generators[gpus[0]].manual_seed(derive_seed(settings.seed, "gpu", ranks.rank))
     if settings.has_own_algorithm or settings.network.is_custom:

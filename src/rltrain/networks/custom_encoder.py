@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
 from rltrain.networks.inputs import Inputs
+from rltrain.networks.layers import MIN_BFLOAT16_BATCH
 from rltrain.networks.settings import NetworkSettings
 from rltrain.system.cudnn import cudnn_switches
 from rltrain.system.imports import import_object
@@ -19,6 +20,8 @@ from rltrain.trust.secrets import revealed
 
 class CustomEncoder(nn.Module):
     """Wraps a module, built as `Class(shapes, **kwargs)`, from a dict of [batch, *shape] to [batch, features]."""
+
+    in_bfloat16 = False
 
     def __init__(self, inputs: Inputs, settings: NetworkSettings, copies: int) -> None:
         super().__init__()
@@ -65,14 +68,19 @@ class CustomEncoder(nn.Module):
 
     def forward(self, observation: Tensors) -> Tensor:
         inputs, leading = self._read(observation)
+        if not (self.in_bfloat16 and leading.numel() >= MIN_BFLOAT16_BATCH):
+            return self._encode(inputs).reshape(*leading, -1)
+        with torch.autocast(next(iter(inputs.values())).device.type, torch.bfloat16, cache_enabled=False):
+            return self._encode(inputs).float().reshape(*leading, -1)
+
+    def _encode(self, inputs: Tensors) -> Tensor:
         if self.copies == 1:
-            return self.module({name: value[:, 0] for name, value in inputs.items()}).reshape(*leading, -1)
+            return self.module({name: value[:, 0] for name, value in inputs.items()})
 
         def run(weights: Tensors, batch: Tensors) -> Tensor:
             return torch.func.functional_call(self.module, weights, (batch,))
 
-        features = torch.vmap(run, in_dims=(0, 1), out_dims=1)(dict(self.module.named_parameters()), inputs)
-        return features.reshape(*leading, -1)
+        return torch.vmap(run, in_dims=(0, 1), out_dims=1)(dict(self.module.named_parameters()), inputs)
 
 
 def _move(module: nn.Module, device: torch.device) -> None:

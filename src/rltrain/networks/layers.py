@@ -13,6 +13,8 @@ from torch.nn import functional as F
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": F.relu, "elu": F.elu, "silu": F.silu}
 HIDDEN_GAIN = math.sqrt(2)
+# For a smaller batch, converting the weights to bfloat16 takes longer than the product saves.
+MIN_BFLOAT16_BATCH = 32
 
 
 def new_weight(copies: int, shape: Sequence[int], gain: float | None) -> nn.Parameter:
@@ -27,6 +29,8 @@ def new_weight(copies: int, shape: Sequence[int], gain: float | None) -> nn.Para
 
 
 class Linear(nn.Module):
+    in_bfloat16 = False
+
     def __init__(self, inputs: int, outputs: int, copies: int = 1, gain: float | None = None) -> None:
         super().__init__()
         self.copies = copies
@@ -37,10 +41,16 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(bias.to(self.weight.device))
 
     def forward(self, x: Tensor) -> Tensor:
+        if not (self.in_bfloat16 and x.shape[:-1].numel() >= MIN_BFLOAT16_BATCH * self.copies):
+            return self._product(x, self.weight, self.bias)
+        return self._product(x.bfloat16(), self.weight.bfloat16(), None).float() + self.bias.squeeze(0)
+
+    def _product(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.copies == 1:
-            return F.linear(x, self.weight.squeeze(0), self.bias.squeeze(0))
+            return F.linear(x, weight.squeeze(0), None if bias is None else bias.squeeze(0))
         by_copy = x.reshape(-1, *x.shape[-2:]).transpose(0, 1)
-        return torch.baddbmm(self.bias[:, None], by_copy, self.weight.mT).transpose(0, 1).reshape(*x.shape[:-1], -1)
+        product = torch.bmm(by_copy, weight.mT) if bias is None else torch.baddbmm(bias[:, None], by_copy, weight.mT)
+        return product.transpose(0, 1).reshape(*x.shape[:-1], -1)
 
 
 class NoisyLinear(Linear):
@@ -65,6 +75,8 @@ class NoisyLinear(Linear):
 class Conv(nn.Module):
     """Convolves [batch, copies × channels, height, width], which may be bytes. `kernel` is a multiple of `stride`."""
 
+    in_bfloat16 = False
+
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, copies: int, gain: float | None) -> None:
         super().__init__()
         self.copies = copies
@@ -84,8 +96,9 @@ class Conv(nn.Module):
             weight = _fold(weight, stride, 1, planar)
             stride = 1
         # Channels-last convolutions are a third faster, and bytes are the cheapest thing to reorder.
-        x = x.contiguous(memory_format=torch.channels_last).float()
-        x = F.conv2d(x, weight, self.bias.flatten(), stride, padding, groups=self.copies)
+        dtype = torch.bfloat16 if self.in_bfloat16 and len(x) >= MIN_BFLOAT16_BATCH else torch.float32
+        x = x.contiguous(memory_format=torch.channels_last).to(dtype)
+        x = F.conv2d(x, weight.to(dtype), self.bias.flatten().to(dtype), stride, padding, groups=self.copies).float()
         return F.layer_norm(x.movedim(1, -1), x.shape[1:2]).movedim(-1, 1) if self.layer_norm else x
 
 

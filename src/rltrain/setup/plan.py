@@ -125,6 +125,7 @@ def _open_values(
     } | choose_keys(network, source.spaces)
     network = network.model_copy(update={key.removeprefix("network."): value for key, value in values.items()})
     values["compile"] = _should_compile(settings, algo, num_envs, ranks, device)
+    values["precision"] = "float32" if settings.precision == "auto" else settings.precision
     algo = settings.algorithm(num_envs, algo.shares_layers(network, source.spaces))
     values |= {f"algo.{key}": getattr(algo, key) for key in AUTOMATIC_KEYS if settings.algo.get(key) == "auto"}
     # A requested number of envs stays, so that the same command continues a simulator which ignores it.

@@ -52,6 +52,7 @@ ADDED_KEYS = [
     AddedKey("network.memory.burn_in", 8),  # only recurrent replay reads it, which came with this key
     AddedKey("stop_at", None),
     AddedKey("cuda_graphs", False),
+    AddedKey("precision", "float32"),
     AddedKey("eval.metric", "return"),
     AddedKey("eval.goal", "max"),
     AddedKey("eval.kwargs", {}),
