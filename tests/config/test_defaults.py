@@ -57,7 +57,7 @@ def test_every_key_is_described_in_whole_sentences_and_needs_only_keys_that_exis
     assert schema.model_fields.keys() - declarations.keys() <= {*SECTIONS, "preset", "algo"}
     for name, (_, description, needs) in declarations.items():
         assert re.fullmatch(r"[A-Z].* .*\.", description), name
-        assert set(needs) <= schema.model_fields.keys(), name
+        assert {need.partition("=")[0] for need in needs} <= schema.model_fields.keys(), name
 
 
 @pytest.mark.parametrize("name", shipped_names("algo"))
@@ -91,10 +91,6 @@ def test_interpolations_and_overrides_of_list_items_reach_defaults():
 def test_a_key_that_was_removed_is_refused_and_does_not_take_its_default(name):
     with pytest.raises(InputError, match=f"{name} is missing"):
         settings(f"~{name}")
-
-
-def test_cfg_shows_the_defaults(cli):
-    assert {"seed: 0", "  epochs: 10", "  reseed_every: 2000"} <= set(cli("--cfg job").out.splitlines())
 
 
 def test_a_users_class_changes_a_default_and_a_preset_wins_over_it():

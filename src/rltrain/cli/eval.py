@@ -9,9 +9,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from rltrain.analysis.spreadsheet import as_csv
 from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
-from rltrain.analysis.tables import interval
+from rltrain.analysis.tables import as_csv, interval
 from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.cli.outputs import Output, is_table_of_episodes
 from rltrain.config.keys import flatten, merged
@@ -31,7 +30,7 @@ from rltrain.evaluation.measures import MissingMeasures, episode_metrics, measur
 from rltrain.evaluation.step_cap import play_to_the_end
 from rltrain.policies.trained import Trained, open_trained
 from rltrain.progress import Progress
-from rltrain.resume.code_checksums import edited_modules
+from rltrain.resume.conditions import edited_modules
 from rltrain.resume.variables import check_job_variables, name_changed_variables
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Count, Schema, Whole

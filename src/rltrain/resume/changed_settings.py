@@ -1,5 +1,6 @@
 """Edits a checkpoint that has been read, so that loading it does not undo the settings that a resume has changed."""
 
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.callbacks.base import Callback
-from rltrain.callbacks.building import build_callbacks, overrides
+from rltrain.callbacks.hooks import build_callbacks, overrides
 from rltrain.checkpoint.store import Checkpoints
+from rltrain.config.keys import ABSENT
 from rltrain.config.request import learning_differences
 from rltrain.config.resume_rules import alters_episodes, alters_steps, outdates_replay, why_fixed
 from rltrain.config.settings import RunSettings
@@ -21,7 +23,7 @@ from rltrain.learner.build import build_algorithm
 from rltrain.learner.learner import first_mismatch
 from rltrain.optim.optimizer import parameters_in
 from rltrain.resume.admission import admit_checkpoint
-from rltrain.resume.variables import replaced_secrets, stand_ins
+from rltrain.resume.variables import has_env_state, replaced_secrets, stand_ins
 from rltrain.runs.folder import RunFolder
 from rltrain.setup.env_setup import env_factory
 from rltrain.setup.plan import Plan
@@ -30,6 +32,7 @@ from rltrain.state.attributes import Attributes
 from rltrain.state.merge import KeyPath, StateMerge
 from rltrain.trust.secret_state import with_secrets
 
+log = logging.getLogger("rltrain")
 # These keys give a checkpoint its structure, and are left out of a value's name in a message.
 _STRUCTURE = ("weights", "counters", "tensors", "buffers", "attributes", "values", "state", "state_dict")
 
@@ -54,7 +57,7 @@ class ChangedSettings:
     def compare_envs(self) -> None:
         """Construct every copy of the env under both settings. Call it before the run's own copies take their ports."""
         tree = Checkpoints(self.folder.checkpoints).peek() if self.env_keys else None
-        if tree is None or not _has_env_state(tree):
+        if tree is None or not has_env_state(tree):
             return
         admit_checkpoint(tree, self.new, self.folder.path)
         old = self._old_settings(self.env_keys)
@@ -75,7 +78,7 @@ class ChangedSettings:
         for name, callback in callbacks.items():
             if name in self.config["callbacks"] and (keys := self._keys(f"callbacks.{name}")):
                 self._edit_callback(tree, keys, name, callback, algorithm)
-        if self.env_keys and _has_env_state(tree):
+        if self.env_keys and has_env_state(tree):
             self._edit_envs(tree)
         if self.outdates_replay:
             tree["learner"]["replay"] = None
@@ -95,6 +98,27 @@ class ChangedSettings:
             elif not self._keys(f"algo.{name}_schedule", f"algo.{_curve_key(self.new.algo, name)}"):
                 continue
             value.fill_(start)
+
+    def announce(self, algorithm: Algorithm, steps: int) -> None:
+        """Tell the user what the changed settings do at this step."""
+        total = self.new.total_steps
+        for key, (new, old) in self.found.items():
+            change = f"is added, as {new}" if old is ABSENT else f"changes from {old} to {new}"
+            line = f"{key} {'is removed' if new is ABSENT else change}."
+            name = key.removeprefix("algo.").removesuffix("_schedule").removesuffix("_final").removesuffix("_span")
+            if name in algorithm.schedules and algorithm.is_moving(name):
+                line += f" Here, the schedule gives {name}={_scheduled_values(algorithm, steps, total)[name]:.3g}."
+            log.info("%s", line)
+        for line in self.restarts.values():
+            log.info("%s", line)
+        old_total: Any = self.config["total_steps"]
+        if old_total != total:
+            before = _scheduled_values(algorithm, steps, old_total)
+            now = _scheduled_values(algorithm, steps, total)  # last, to leave the algorithm on the new budget
+            moves = [f"{key} is {now[key]:.3g} instead of {old:.3g}" for key, old in before.items() if old != now[key]]
+            effect = f"Schedules are spread over the whole budget, so at this step {' and '.join(moves)}."
+            effect = effect if moves else "No schedule moves."
+            log.info("The budget changes from %s to %s steps. %s", f"{old_total:,}", f"{total:,}", effect)
 
     def _refuse_fixed_keys(self) -> None:
         """Refuse keys that cannot change. That also stops a checkpoint from naming code that config.yaml does not."""
@@ -219,11 +243,6 @@ class ChangedSettings:
             return [env["state_at_seed"] for env in envs.save()]
 
 
-def _has_env_state(tree: dict[str, Any]) -> bool:
-    envs = [env for rank in tree["ranks"] for env in rank["collector"]["envs"]]
-    return any("state_dict" in layer for env in envs for layer in env.get("state", {}).values())
-
-
 def _rates(algorithm: Algorithm) -> dict[str, Tensor]:
     """Return each optimiser's learning rate, under the first name among its weights."""
     names: dict[Tensor, str] = {parameter: name for name, parameter in algorithm.named_parameters()}
@@ -249,3 +268,8 @@ def _refusal(keys: list[str], reason: str) -> InputError:
     return InputError(
         f"{' and '.join(keys)} cannot change in this run: {reason}. Leave it out, or start a new run with init_from."
     )
+
+
+def _scheduled_values(algorithm: Algorithm, steps: int, total_steps: int) -> dict[str, float]:
+    algorithm.advance(steps, total_steps)
+    return {name: value.item() for name, (value, _) in algorithm.schedules.items()}

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rltrain.callbacks.base import Callback
-from rltrain.callbacks.building import build_callbacks
-from rltrain.callbacks.hooks import Hooks
+from rltrain.callbacks.hooks import Hooks, build_callbacks
 from rltrain.callbacks.run import Run
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.collection.collector import Collector
@@ -29,11 +28,11 @@ from rltrain.monitoring.monitor import Monitor
 from rltrain.progress import Progress
 from rltrain.resume.admission import admit
 from rltrain.resume.changed_settings import ChangedSettings
-from rltrain.resume.code_checksums import code_identity
-from rltrain.resume.remedies import Remedies
+from rltrain.resume.conditions import code_identity
+from rltrain.resume.remedies import Remedies, describe_failure, explain_to_user
 from rltrain.resume.snapshot import Snapshots
 from rltrain.resume.variables import ENV_SET, record_of
-from rltrain.resume.warm_start import explaining_mismatch, take_weights
+from rltrain.resume.warm_start import take_weights
 from rltrain.runs.folder import RunFolder, create_unique_folder
 from rltrain.runtime.memory import OUT_OF_MEMORY, is_out_of_memory
 from rltrain.runtime.ranks import Ranks
@@ -47,7 +46,6 @@ from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
 from rltrain.system.terminal import logging_to, messages_on_screen
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
-from rltrain.training.failures import describe_failure, explain_to_user
 from rltrain.training.runner import Runner
 from rltrain.training.start import Caller, Mode, Start, settle_start
 
@@ -167,9 +165,7 @@ class _Launch:
 
     def _make_plan(self, start: Start, callbacks: dict[str, Callback]) -> Plan:
         env_callers = [name for name, callback in callbacks.items() if callback.calls_envs]
-        # If a warm start names no env, the default env is the likely cause of whatever does not fit.
-        with explaining_mismatch(None if "env.id" in start.explicit_keys else start.warm_start, start.settings):
-            plan = make_plan(start.settings, self.ranks, self.caller.cores, start.spaces, env_callers)
+        plan = make_plan(start.settings, self.ranks, self.caller.cores, start.spaces, env_callers)
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
             keep_freed_memory()
@@ -210,8 +206,7 @@ class _Launch:
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
         self.stack.enter_context(sharing_cores(torch.get_num_threads()))
         if start.warm_start:
-            with explaining_mismatch(start.warm_start, start.settings):
-                take_weights(start.warm_start, learner, plan.settings)
+            take_weights(start.warm_start, learner, plan.settings)
         return learner
 
     def _warn_of_settings(self, plan: Plan, learner: Learner) -> None:
@@ -248,13 +243,13 @@ class _Launch:
         if runner.progress.changes:  # this comes first, so that the original command is recognised after any kill
             folder.write_summary(summary | {"status": "stopped", "changes": runner.progress.changes})
         write_settings(folder, plan.settings)
-        # This record stays as it was when the run began, or when a sweep prepared the folder.
-        keeps_env_set = start.mode is Mode.RESUMED or self.caller.kind == "sweep" or self.request.allows_changes
-        env_set = summary.get(ENV_SET) if keeps_env_set else None
-        facts = {
+        # These records stay as they were when the run began, or when a sweep prepared the folder.
+        origin = {ENV_SET: record_of(self.request.env_set, os.environ), "wrapper_stack": self.request.stack}
+        if start.mode is Mode.RESUMED or self.caller.kind == "sweep" or self.request.allows_changes:
+            origin |= {name: summary[name] for name in origin if name in summary}
+        facts = origin | {
             "typed_keys": sorted(start.explicit_keys),
             "python_callbacks": [name for name in runner.hooks.callbacks if name not in plan.settings.callbacks],
-            ENV_SET: record_of(self.request.env_set, os.environ) if env_set is None else env_set,
             "changed_variables": runner.snapshots.variables.changes,
             "code": code_identity(plan, runner.snapshots.conditions.code),
         }

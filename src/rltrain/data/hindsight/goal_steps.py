@@ -13,7 +13,6 @@ DESIRED = "observation.desired_goal"
 # Two rewards whose relative difference is below this differ only by rounding.
 ROUNDING = 1e-5
 
-
 NO_COMPUTE_REWARD = (
     "algo.her needs the env's compute_reward(achieved, desired, info), which gives a step's reward for any goal. "
     "Add that method, or set algo.her=false."
@@ -105,9 +104,8 @@ class GoalSteps:
         The gap is how much less reward a frame earns than it would exactly at the goal.
         """
         real, new, best = self._rewards((self.achieved, self.desired), (self.achieved, goal), (goal, goal))
-        if (self.desired != self.desired_after)[
-            self.is_played
-        ].any():  # the goal moved, so the env may have used either
+        has_moved = self.desired != self.desired_after
+        if has_moved[self.is_played].any():  # the env may then have used either goal
             (after,) = self._rewards((self.achieved, self.desired_after))
             real = np.where(np.abs(after - self.reward) < np.abs(real - self.reward), after, real)
         return real, new, np.maximum(best - new, 0).astype(np.float32)

@@ -14,7 +14,6 @@ import yaml
 
 from rltrain.errors import InputError
 from rltrain.runs.migrations import format_2
-from rltrain.runs.migrations.absent_entries import add_absent_entries
 
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -96,15 +95,14 @@ def to_format_2(stored: Stored) -> None:
 def to_format_3(stored: Stored) -> None:
     """Make a normaliser's variance floor part of its state, and add the new fields of a checkpoint."""
     format_2.escape_variables(stored.config)
-    if isinstance(algo := stored.config.get("algo"), dict):
-        algo.pop("imitation_oversample", None)  # SIL never draws more samples than it has stored
+    format_2.drop_oversampling(stored.config, stored.checkpoint)
     format_2.convert_normalizers(stored.config, stored.checkpoint)
     if stored.checkpoint:
         format_2.convert_policy(stored.checkpoint)
         if stored.resuming:
             format_2.convert_training_state(stored.checkpoint)
             format_2.convert_idle_steps(stored.checkpoint, stored.resuming.chunks)
-        add_absent_entries(stored.checkpoint)
+        format_2.add_absent_entries(stored.checkpoint)
 
 
 STEPS: dict[int, Callable[[Stored], None]] = {2: to_format_2, 3: to_format_3}

@@ -15,8 +15,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.seeding import derive_env_seed
 from rltrain.sweeps.board import score_name
 from rltrain.sweeps.jobs import Job, describe
-from rltrain.sweeps.search.sampler import next_point
-from rltrain.sweeps.search.space import Point, Space
+from rltrain.sweeps.search.sampler import Point, Space, next_point
 from rltrain.sweeps.search.spec import SearchSpec
 from rltrain.sweeps.search.study import open_study
 from rltrain.sweeps.search.winner import announce_winner
@@ -143,15 +142,15 @@ class Search:
                     f"eval.every={self.spec.eval_every}",
                     f"stop_at_step={target}",
                 ]
-                composed = self.sweep.compose(overrides, trial.number * len(self.spec.seeds) + index)
-                varied = values | {"seed": seed}
+                job = self.sweep.compose(overrides, trial.number * len(self.spec.seeds) + index)
                 if planned:
                     folder = planned[index].folder
                 else:
                     name = f"trial-{trial.number:03d}_seed-{seed}"
-                    folder = self.sweep.folders.claim(composed.request, varied, composed.place, name)
-                jobs.append(self.sweep.job(composed, varied, folder))
-                jobs[-1].prepare_folder()
+                    folder = self.sweep.folders.claim(job.request, values | {"seed": seed}, job.place, name)
+                self.sweep.assign_folder(job, folder)
+                job.prepare_folder()
+                jobs.append(job)
         except InputError as error:
             self._tell(trial, "FAIL", f"failed: {error}")
             return False
@@ -175,7 +174,7 @@ class Search:
             self._tell(trial, "FAIL", "failed")
             return
         curves = [job.scores() for job in jobs]
-        if not all(curves) or any(job.has_failed() for job in jobs):
+        if not all(curves) or any(job.lacks_final_score() for job in jobs):
             self._tell(trial, "FAIL", f"failed: it ended with no {self.settings.score_tag}")
             return
         reported = self.study.trials[trial.number].intermediate_values
