@@ -36,7 +36,7 @@ print(within, idle_seconds())
 def test_a_sleeping_team_shortens_the_spinning_only_while_it_exists(monkeypatch):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("with one core, libgomp never spins for long")
-    monkeypatch.delenv("GOMP_SPINCOUNT")
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     within, after = map(float, subprocess.check_output([sys.executable, "-c", SCRIPT]).split())
     assert within < after / 3
 

@@ -50,6 +50,8 @@ class Compiler:
         self.eager: dict[str, str] = {}  # why each eager function is not compiled, by its key
         self.failures = 0  # the fallbacks whose cause may lie in this process, and not in the function's code
         self.traces: dict[str, str] = {}  # a checksum of each guarded graph
+        self.reused: Any = None  # the samples that `reusing` was given
+        self.repeats: dict[CompiledFunction, Callable[[Tensor], Any]] = {}
 
     @property
     def captures(self) -> bool:
@@ -65,6 +67,19 @@ class Compiler:
         name = name or getattr(function, "__qualname__", type(function).__name__)
         self.functions.append(CompiledFunction(self, function, name, key=str(len(self.functions))))
         return self.functions[-1].call
+
+    @contextmanager
+    def reusing(self, samples: Any) -> Iterator[None]:
+        """Promise that calls `function(samples, indices)` in this block differ only in the values of their indices.
+
+        After the first such call, the samples are not examined again, nor copied into a CUDA graph.
+        """
+        self.reused = samples
+        try:
+            yield
+        finally:
+            self.reused = None
+            self.repeats.clear()
 
     def guard(self) -> None:
         """Run every function under guards from now on, because a user's code takes part."""
@@ -98,10 +113,12 @@ class CompiledFunction:
         self.guarded: dict[tuple[Any, ...], GuardedFunction] = {}
 
     def call(self, *arguments: Any) -> Any:
+        compiler = self.compiler
+        if (repeat := compiler.repeats.get(self)) and arguments[0] is compiler.reused:
+            return repeat(arguments[1])
         leaves: list[Tensor] = []
         structure: list[Any] = []
         flatten(arguments, leaves, structure)  # also when eager, so that a bad argument fails in a short trial too
-        compiler = self.compiler
         if not compiler.enabled or self.key in compiler.eager or compiler.builder.is_building:
             return self.function(*arguments)
         if compiler.is_guarded:
@@ -112,7 +129,10 @@ class CompiledFunction:
                     graph = self.graphs[tuple(structure)] = compiler.builder.build(self.function, arguments)
             except Exception as error:
                 return self._fall_back(error, arguments)
-        return graph.run([leaf.contiguous() for leaf in leaves])
+        leaves = [leaf.contiguous() for leaf in leaves]
+        if arguments[0] is compiler.reused is not None:
+            compiler.repeats[self] = lambda indices: graph.repeat([*leaves[:-1], indices.contiguous()])
+        return graph.run(leaves)
 
     def _call_guarded(self, arguments: tuple[Any, ...], leaves: list[Tensor], structure: list[Any]) -> Any:
         # Dynamo also guards the arguments' strides and aliasing, so each combination of those gets its own graph.

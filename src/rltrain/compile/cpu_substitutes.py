@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.compile.torch_internals import inductor_prims
+
 aten = torch.ops.aten
 
 # Up to this many multiply-adds, a thin matrix product is faster as a plain loop that fuses with its neighbours.
@@ -49,8 +51,9 @@ def _tanh(x: Tensor) -> Any:
     x = x.clamp(-TANH_RANGE, TANH_RANGE)
     square = x * x
 
-    def polynomial(coefficients: tuple[float, ...]) -> Any:
-        return reduce(lambda total, coefficient: total * square + coefficient, coefficients)  # type: ignore[arg-type, return-value]
+    def polynomial(coefficients: tuple[float, ...]) -> Tensor:
+        terms = [torch.full_like(x, coefficient) for coefficient in coefficients]
+        return reduce(lambda total, term: inductor_prims.fma(total, square, term), terms)
 
     return (x * polynomial(TANH_NUMERATOR) / polynomial(TANH_DENOMINATOR)).clamp(-1, 1)
 

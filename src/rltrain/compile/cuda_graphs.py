@@ -25,6 +25,14 @@ class CapturedGraph:
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         _copy(self.inputs, inputs, self.input_groups)
+        return self._run(inputs)
+
+    def repeat(self, inputs: list[Tensor]) -> list[Tensor]:
+        """Replay where only the last input has changed since the previous call."""
+        self.inputs[-1].copy_(inputs[-1])
+        return self._run(inputs)
+
+    def _run(self, inputs: list[Tensor]) -> list[Tensor]:
         self.replay()
         _copy(inputs, self.inputs, self.written_groups)
         outputs = list(map(torch.empty_like, self.outputs))  # the next replay overwrites self.outputs

@@ -18,6 +18,7 @@ log = logging.getLogger("rltrain")
 
 class Graph(NamedTuple):
     run: Callable[[list[Tensor]], Any]  # takes the arguments' tensors, which must be contiguous
+    repeat: Callable[[list[Tensor]], Any]  # the same, where only the last tensor differs from the previous call
     written_arguments: list[int]  # the indices of the tensors that it writes in place
 
 
@@ -69,7 +70,12 @@ class GraphBuilder:
         build_result = builder_of(result)
         written_arguments = [index for index in written if index < len(examples)]
         self.count += 1
-        return Graph(lambda tensors: build_result(iter(code(tensors + closure))), written_arguments)
+
+        def caller_of(function: Code) -> Callable[[list[Tensor]], Any]:
+            return lambda tensors: build_result(iter(function(tensors + closure)))
+
+        repeat = code.repeat if isinstance(code, CapturedGraph) else code
+        return Graph(caller_of(code), caller_of(repeat), written_arguments)
 
     def _generate(
         self, function: Callable[..., list[Tensor]], examples: list[Tensor]

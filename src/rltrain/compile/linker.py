@@ -18,6 +18,7 @@ from torch import Tensor
 from rltrain.compile.kernels import CppKernel
 from rltrain.compile.libraries import Library, exported
 from rltrain.compile.program import ENTRY, Program, TensorLayout
+from rltrain.runtime.spinning import ProductThreads
 
 ALIGNMENT = 64
 PRODUCT = Path(__file__).with_name("matrix_product.h")
@@ -61,7 +62,8 @@ def link(call: Callable[..., Any], examples: Sequence[Tensor]) -> Program | None
     for index, output in enumerate(outputs):
         recorder.write(f"std::memcpy(output{index}, {{}}, {output.layout.span()});", output)
     scratch_bytes = _assign_offsets(recorder.buffers)
-    names = [*(f"output{n}" for n in range(len(outputs))), *(tensor.memory.name for tensor in inputs), "scratch"]
+    names = [f"output{index}" for index in range(len(outputs))]
+    names += [*(tensor.memory.name for tensor in inputs), "scratch", "in_parallel"]
     lines = [f"char* {name} = address[{index}];" for index, name in enumerate(names)]
     lines += [text.format(*map(_Symbolic.address, operands)) for text, operands in recorder.statements]
     library = Library.built_from([PRODUCT.read_text("utf-8"), *recorder.definitions, exported(ENTRY, "\n".join(lines))])
@@ -117,9 +119,10 @@ class _CallRecorder:
             return self.write(f"product::multiply_bfloat16<{constants}>({{}}, {{}}, {{}});", left, right, out)
         if out.layout.dtype != torch.float32 or torch.backends.cpu.get_cpu_capability() not in CAPABILITIES:
             raise _CannotLinkError
-        threads = torch.get_num_threads() if math.prod(sizes) >= WORK_FOR_THREADS else 1
+        threads = ProductThreads.count() if math.prod(sizes) >= WORK_FOR_THREADS else 1
         constants = ", ".join([*map(str, (threads, *sizes)), *map(_strides, (left, right, out))])
-        return self.write(f"product::multiply<{constants}>((float*){{}}, (float*){{}}, (float*){{}});", left, right, out)
+        arguments = "(float*){}, (float*){}, (float*){}, *in_parallel"
+        return self.write(f"product::multiply<{constants}>({arguments});", left, right, out)
 
 
 def _reinterpret(base: _Symbolic, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> _Symbolic:

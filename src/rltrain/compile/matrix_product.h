@@ -84,7 +84,7 @@ void columns(const float* left, const float* right, float* out, long first, long
 
 // out [Count, Rows, Columns] = left [Count, Rows, Inner] × right [Count, Inner, Columns]
 template <long Threads, long Count, long Rows, long Inner, long Columns, class Left, class Right, class Out>
-void multiply(const float* left, const float* right, float* out) {
+void multiply(const float* left, const float* right, float* out, bool in_parallel) {
     constexpr long PANELS = (Columns + PANEL_WIDTH - 1) / PANEL_WIDTH;
     // Threads split the rows only where they cannot split the panels, since each band of rows repacks its panel.
     constexpr long BANDS = Count * PANELS % Threads ? Threads : 1;
@@ -101,8 +101,8 @@ void multiply(const float* left, const float* right, float* out) {
         if constexpr (Columns % PANEL_WIDTH)
             columns<Rows, Inner, Columns % PANEL_WIDTH, Left, Right, Out>(a, b, c, first, last);
     };
-    if constexpr (Threads == 1) {
-        for (long task = 0; task < Count * PANELS; task++) work(task);
+    if (Threads == 1 || !in_parallel) {
+        for (long task = 0; task < Count * BANDS * PANELS; task++) work(task);
     } else {
 #pragma omp parallel for num_threads(Threads)
         for (long task = 0; task < Count * BANDS * PANELS; task++) work(task);

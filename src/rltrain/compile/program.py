@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rltrain.compile.libraries import Library
 from rltrain.compile.torch_runtime import empty_strided_cpu
+from rltrain.runtime.spinning import ProductThreads
 
 ENTRY = "run"
 
@@ -30,7 +31,7 @@ class TensorLayout(NamedTuple):
 
 
 class Program:
-    """Calls a library's function with the addresses of the outputs, the inputs and a scratch space, in that order."""
+    """Calls a library's function with the addresses of the outputs, the inputs, a scratch space and a flag."""
 
     def __init__(self, library: Library, scratch_bytes: int, outputs: Sequence[TensorLayout]) -> None:
         self.library = library
@@ -38,13 +39,13 @@ class Program:
         self.function = library.function(ENTRY)
         self.scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cpu")
         self.allocators = [partial(empty_strided_cpu, *layout) for layout in outputs]
-        self.bound_addresses = addresses_of([self.scratch])
+        self.bound_addresses = addresses_of([self.scratch, ProductThreads.in_parallel])
         self.closure: list[Tensor] = []
 
     def bind(self, tensors: list[Tensor]) -> None:
         """Fix the last inputs, so that their addresses are not looked up on every call."""
         self.closure = tensors
-        self.bound_addresses = addresses_of([*tensors, self.scratch])
+        self.bound_addresses = addresses_of([*tensors, self.scratch, ProductThreads.in_parallel])
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         outputs = [allocate() for allocate in self.allocators]

@@ -16,6 +16,7 @@ from rltrain.compile.cache import cache_folder, cache_key, read_checked, write_c
 from rltrain.compile.libraries import Library
 from rltrain.compile.program import Program, TensorLayout
 from rltrain.compile.torch_runtime import TorchDispatchMode
+from rltrain.runtime.spinning import ProductThreads
 
 
 class OpRecorder(TorchDispatchMode):
@@ -26,7 +27,7 @@ class OpRecorder(TorchDispatchMode):
         self.flat_vectors = {storage_address(flat): flat for flat in flat_vectors}
         self.indices = {example: index for index, example in enumerate(examples)}
         self.closure: list[Tensor] = []  # the tensors that the function uses besides its arguments
-        self.events: list[Any] = [torch.get_num_threads(), *map(TensorLayout.of, examples)]
+        self.events: list[Any] = [torch.get_num_threads(), ProductThreads.count(), *map(TensorLayout.of, examples)]
         self.written: list[tuple[Tensor, Tensor]] = []
         try:
             with self:

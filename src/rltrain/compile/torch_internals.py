@@ -12,7 +12,7 @@ from torch._dynamo.variables.misc import RandomVariable
 from torch._dynamo.variables.user_defined import UserDefinedClassVariable, UserDefinedObjectVariable
 from torch._functorch import config as lowering_config
 from torch._guards import TracingContext, tracing
-from torch._inductor import config as inductor_config
+from torch._inductor import config as inductor_config, inductor_prims
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner

@@ -58,6 +58,7 @@ class VectorEnv(ABC):
     spaces: Spaces
     num_envs: int
     tensor_device: Any = None  # of a simulator that works in torch
+    uses_other_cores = False  # whether stepping runs on further threads or processes
     stays_finite = False  # whether finite actions are known to give finite observations and rewards
 
     @property

@@ -1,4 +1,4 @@
-"""Stops torch's threads from spinning while other processes need the cores.
+"""Lets threads spin while the cores are this run's, and stops them while other processes need the cores.
 
 An idle OpenMP thread spins before it sleeps. When two runs share cores, each spins while the thread that it waits for
 cannot run, and both take over ten times as long. libgomp reads GOMP_SPINCOUNT only when it is loaded. However, while
@@ -15,28 +15,50 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+
 TASKS = Path("/proc/self/task")
 POLL_SECONDS = 0.25
 # The cores count as shared while this process's threads wait for one for more than this share of the time.
 WAITING_SHARE = 0.1
 # They count as shared for this long afterwards, since another run may only have paused to evaluate or to save.
 CALM_SECONDS = 3.0
+# That time doubles, up to this, whenever spinning again turns out to have been a mistake.
+LONGEST_CALM_SECONDS = 60.0
+# A small product has too few rows to share among more threads.
+MOST_SPARE_THREADS = 2
+
+
+class ProductThreads:
+    """The threads of linked matrix products. Their results do not depend on these, so timing may decide them.
+
+    A small network runs torch on one thread. Its products still gain from spare cores, but only while threads spin.
+    """
+
+    spare = 1
+    in_parallel = torch.tensor(True, device="cpu")  # linked code reads this on every call
+
+    @classmethod
+    def count(cls) -> int:
+        return max(cls.spare, torch.get_num_threads())
 
 
 @contextmanager
 def sharing_cores(threads: int) -> Iterator[None]:
-    """Limit spinning whenever the cores are shared. It needs torch to be loaded with libgomp, as on Linux."""
+    """Let products use `threads`, and limit spinning while the cores are shared. That needs libgomp, as on Linux."""
     if threads == 1 or (openmp := _loaded_libgomp()) is None:
         yield
         return
     done = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(openmp, done), daemon=True)
+    watcher = threading.Thread(target=_watch, args=(openmp, done, torch.get_num_threads() > 1), daemon=True)
+    ProductThreads.spare = min(threads, MOST_SPARE_THREADS)
     watcher.start()
     try:
         yield
     finally:
         done.set()
         watcher.join()
+        ProductThreads.spare = 1
 
 
 def _loaded_libgomp() -> Any:
@@ -48,12 +70,18 @@ def _loaded_libgomp() -> Any:
     return None
 
 
-def _watch(openmp: Any, done: threading.Event) -> None:
+def _watch(openmp: Any, done: threading.Event, has_large_products: bool) -> None:
+    calm_seconds = CALM_SECONDS
     while not done.is_set():
-        if _cores_are_shared(done, POLL_SECONDS):
-            with sleeping_team(openmp):
-                while not done.is_set() and _cores_are_shared(done, CALM_SECONDS):
-                    pass
+        if not _cores_are_shared(done, POLL_SECONDS):
+            calm_seconds = CALM_SECONDS
+            continue
+        ProductThreads.in_parallel.numpy()[()] = has_large_products
+        with sleeping_team(openmp):
+            while not done.is_set() and _cores_are_shared(done, calm_seconds):
+                pass
+        ProductThreads.in_parallel.numpy()[()] = True
+        calm_seconds = min(2 * calm_seconds, LONGEST_CALM_SECONDS)
 
 
 def _cores_are_shared(done: threading.Event, seconds: float) -> bool:

@@ -29,9 +29,10 @@ log = logging.getLogger("rltrain")
 
 MAX_AUTO_THREADS = 16
 HIDDEN_AFTER_SMALL_CNN = [128]
-# Compiling saves roughly these seconds on a gradient step and on an acting step. It costs the last with an empty cache.
-SAVED_PER_GRADIENT_STEP = 2e-3
-SAVED_PER_ACT = 1e-4
+# Compiling saves roughly these seconds on a gradient step, on an acting step, and on each sample of a batch.
+SECONDS_SAVED_ON_A_CPU = (2e-3, 1e-4, 5e-7)
+SECONDS_SAVED_ON_A_GPU = (4e-3, 1e-3, 0.0)
+# It costs about this long with an empty cache.
 COMPILE_SECONDS = 30
 
 
@@ -150,7 +151,9 @@ def _should_compile(
     wanted = settings.compile
     if wanted == "auto":
         steps = settings.total_steps // ranks.count
-        saved = algo.expected_updates(steps, num_envs) * SAVED_PER_GRADIENT_STEP + steps / num_envs * SAVED_PER_ACT
+        per_update, per_act, per_sample = SECONDS_SAVED_ON_A_GPU if device.type == "cuda" else SECONDS_SAVED_ON_A_CPU
+        per_update += per_sample * (algo.batch_size or algo.horizon * num_envs)
+        saved = algo.expected_updates(steps, num_envs) * per_update + steps / num_envs * per_act
         wanted = saved > COMPILE_SECONDS or (settings.cuda_graphs is True and device.type == "cuda")
     if wanted and (reason := missing_compiler(device)):
         log.warning("Training eagerly, which is slower: %s.", reason)

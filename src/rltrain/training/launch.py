@@ -204,7 +204,7 @@ class _Launch:
         weights = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
         work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
-        self.stack.enter_context(sharing_cores(torch.get_num_threads()))
+        self.stack.enter_context(sharing_cores(torch.get_num_threads() if envs.uses_other_cores else plan.threads))
         if start.warm_start:
             take_weights(start.warm_start, learner, plan.settings)
         return learner

@@ -76,7 +76,8 @@ class PPO(OnPolicy):
                 fresh = self.compute_advantages(rollout, reward)
                 advantage, target = self.sequences((fresh.advantage, fresh.target))
                 sequences = sequences._replace(advantage=advantage, target=target)
-            within_target_kl = self.train_epoch(sequences)
+            with self.context.compiler.reusing(sequences):
+                within_target_kl = self.train_epoch(sequences)
             if self.settings.lr_schedule == "adaptive":
                 self.adapt_rates(sequences)
             if not within_target_kl:

@@ -75,9 +75,10 @@ class PQN(Algorithm):
         weight = torch.ones_like(rollout.reward) if rollout.valid is None else rollout.valid.float()
         columns = rollout.observation, rollout.action, self.returns(rollout), weight
         samples = tree_map(lambda tensor: tensor.flatten(0, 1), columns)
-        for _ in range(self.settings.epochs):
-            for indices in self.random.minibatches(weight.numel(), self.settings.batch_size):
-                self.step(samples, indices)
+        with self.context.compiler.reusing(samples):
+            for _ in range(self.settings.epochs):
+                for indices in self.random.minibatches(weight.numel(), self.settings.batch_size):
+                    self.step(samples, indices)
         return {}
 
     def returns(self, rollout: Rollout) -> Tensor:

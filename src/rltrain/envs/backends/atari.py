@@ -17,6 +17,8 @@ from rltrain.spaces.observations import Arrays
 
 
 class AtariEnvs(VectorEnv):
+    uses_other_cores = True
+
     def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int, threads: int) -> None:
         self.factory = factory
         self.spaces = spaces

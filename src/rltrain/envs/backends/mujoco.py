@@ -17,6 +17,7 @@ from rltrain.spaces.observations import Arrays
 class MujocoEnvs(PhysicsEnvs):
     def __init__(self, factory: EnvFactory, spaces: Spaces, num_envs: int, threads: int) -> None:
         super().__init__(factory, spaces, num_envs)
+        self.uses_other_cores = num_envs > 1
         parameters = inspect.signature(type(self.template)).parameters
         self.options = {name: parameter.default for name, parameter in parameters.items()} | factory.kwargs
         self.can_fall = "healthy_z_range" in self.options

@@ -79,9 +79,7 @@ def check_stack(stack: Mapping[str, Any]) -> Stack:
             checked[name] = options
         elif name in BUILT_IN:
             if only not in (None, *PHASES) or (only and not BUILT_IN[name][1]):
-                allowed = (
-                    "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, which keeps it"
-                )
+                allowed = "should be train or eval" if BUILT_IN[name][1] else "is part of the policy, which keeps it"
                 raise InputError(f"wrappers.{name}.only={only} is not allowed: it {allowed}.")
             arguments = {key: value for key, value in options.items() if key != "only"}
             checked[name] = BUILT_IN[name][0].parse(arguments, f"wrappers.{name}").model_dump()
