@@ -18,6 +18,7 @@ log = logging.getLogger("rltrain")
 
 class Graph(NamedTuple):
     run: Callable[[list[Tensor]], Any]  # takes the arguments' tensors, which must be contiguous
+    repeat: Callable[[list[Tensor]], Any]  # the same, where only the last tensor differs from the previous call
     written_arguments: list[int]  # the indices of the tensors that it writes in place
 
 
@@ -25,6 +26,7 @@ class GraphBuilder:
     def __init__(self, captures: bool) -> None:
         self.captures = captures  # whether each graph is replayed as a CUDA graph
         self.count = 0
+        self.is_building = False  # meanwhile, a compiled function that is called becomes part of the graph
         self.has_announced = False
         # Vectors whose slices are used as parameters. A graph takes the whole vector as one input.
         self.flat_vectors: list[Tensor] = []
@@ -39,7 +41,11 @@ class GraphBuilder:
 
         def flat_function(*tensors: Tensor) -> list[Tensor]:
             nonlocal result
-            result = function(*with_leaves(arguments, tensors))
+            self.is_building = True
+            try:
+                result = function(*with_leaves(arguments, tensors))
+            finally:
+                self.is_building = False
             return collect_leaves([result], [])
 
         # The examples are clones, so that a tensor that is passed twice counts as two inputs.
@@ -64,7 +70,12 @@ class GraphBuilder:
         build_result = builder_of(result)
         written_arguments = [index for index in written if index < len(examples)]
         self.count += 1
-        return Graph(lambda tensors: build_result(iter(code(tensors + closure))), written_arguments)
+
+        def caller_of(function: Code) -> Callable[[list[Tensor]], Any]:
+            return lambda tensors: build_result(iter(function(tensors + closure)))
+
+        repeat = code.repeat if isinstance(code, CapturedGraph) else code
+        return Graph(caller_of(code), caller_of(repeat), written_arguments)
 
     def _generate(
         self, function: Callable[..., list[Tensor]], examples: list[Tensor]

@@ -38,6 +38,8 @@ def announce(
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
     device = [str(plan.device), "1 thread" if plan.threads == 1 else f"{plan.threads} threads"]
     device.append("compiled" if settings.compile else "eager")
+    if settings.precision != "float32":
+        device.append(settings.precision)
     if context.compiler.enabled and context.compiler.captures:
         device.append("CUDA graphs")
     if context.ranks.count > 1:

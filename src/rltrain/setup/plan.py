@@ -30,9 +30,10 @@ log = logging.getLogger("rltrain")
 
 MAX_AUTO_THREADS = 16
 HIDDEN_AFTER_SMALL_CNN = [128]
-# Compiling saves roughly these seconds on a gradient step and on an acting step. It costs the last with an empty cache.
-SAVED_PER_GRADIENT_STEP = 2e-3
-SAVED_PER_ACT = 1e-4
+# Compiling saves roughly these seconds on a gradient step, on an acting step, and on each sample of a batch.
+SECONDS_SAVED_ON_A_CPU = (2e-3, 1e-4, 5e-7)
+SECONDS_SAVED_ON_A_GPU = (4e-3, 1e-3, 0.0)
+# It costs about this long with an empty cache.
 COMPILE_SECONDS = 30
 
 
@@ -134,6 +135,7 @@ def _open_values(settings: RunSettings, source: EnvSource, num_envs: int) -> dic
         "network.layer_norm": algo.default_layer_norm if network.layer_norm is None else network.layer_norm,
     } | choose_keys(network, source.spaces)
     network = network.model_copy(update={key.removeprefix("network."): value for key, value in values.items()})
+    values["precision"] = "float32" if settings.precision == "auto" else settings.precision
     algo = settings.algorithm(num_envs, algo.shares_layers(network, source.spaces))
     values |= {f"algo.{key}": getattr(algo, key) for key in AUTOMATIC_KEYS if settings.algo.get(key) == "auto"}
     # A requested number of envs stays, so that the same command continues a simulator which ignores it.
@@ -160,7 +162,9 @@ def _should_compile(
     wanted = settings.compile
     if wanted == "auto":
         steps = settings.total_steps // ranks.count
-        saved = algo.expected_updates(steps, num_envs) * SAVED_PER_GRADIENT_STEP + steps / num_envs * SAVED_PER_ACT
+        per_update, per_act, per_sample = SECONDS_SAVED_ON_A_GPU if device.type == "cuda" else SECONDS_SAVED_ON_A_CPU
+        per_update += per_sample * (algo.batch_size or algo.horizon * num_envs)
+        saved = algo.expected_updates(steps, num_envs) * per_update + steps / num_envs * per_act
         wanted = saved > COMPILE_SECONDS or (settings.cuda_graphs is True and device.type == "cuda")
     if wanted and (reason := missing_compiler(device)):
         log.warning("Training eagerly, which is slower: %s.", reason)

@@ -25,6 +25,7 @@ from rltrain.learner.build import build_algorithm
 from rltrain.learner.learner import Learner
 from rltrain.monitoring.display import announce
 from rltrain.monitoring.monitor import Monitor
+from rltrain.networks.precision import MIN_BFLOAT16_WIDTH, layers_for_bfloat16
 from rltrain.progress import Progress
 from rltrain.resume.admission import admit
 from rltrain.resume.changed_settings import ChangedSettings
@@ -39,7 +40,7 @@ from rltrain.runtime.ranks import Ranks
 from rltrain.runtime.spinning import sharing_cores
 from rltrain.seeding import derive_seed
 from rltrain.setup.plan import Plan, make_plan
-from rltrain.system.cudnn import exact_convolutions
+from rltrain.system.cudnn import exact_kernels
 from rltrain.system.global_random import global_randomness
 from rltrain.system.machine import keep_freed_memory
 from rltrain.system.output import output_may_close
@@ -200,7 +201,7 @@ class _Launch:
     def _build_learner(self, start: Start, plan: Plan, envs: VectorEnv, callbacks: dict[str, Callback]) -> Learner:
         if plan.device.type == "cuda":
             torch.cuda.set_device(plan.device)
-            self.stack.enter_context(exact_convolutions())
+            self.stack.enter_context(exact_kernels(in_tf32=plan.settings.precision == "tf32"))
         algorithm = build_algorithm(
             plan.settings, plan.spaces, plan.device, self.ranks, placement=start.placement, envs=envs
         )
@@ -208,7 +209,7 @@ class _Launch:
         weights = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
         work = weights * (plan.algo.batch_size or plan.algo.horizon * plan.num_envs)
         torch.set_num_threads(plan.threads if work > WORK_FOR_THREADS else 1)
-        self.stack.enter_context(sharing_cores(torch.get_num_threads()))
+        self.stack.enter_context(sharing_cores(torch.get_num_threads() if envs.uses_other_cores else plan.threads))
         if start.warm_start:
             take_weights(start.warm_start, learner, plan.settings)
         return learner
@@ -216,6 +217,8 @@ class _Launch:
     def _warn_of_settings(self, plan: Plan, learner: Learner) -> None:
         warn_of_settings(plan, self.request.explicit_keys, in_sweep=self.caller.kind == "sweep")
         warn_of_env_settings(plan, self.request.explicit_keys)
+        if plan.settings.precision == "bfloat16" and not layers_for_bfloat16(learner.algorithm):
+            log.warning("precision=bfloat16 has no effect, because no layer is %s units wide.", MIN_BFLOAT16_WIDTH)
         if plan.settings.has_own_algorithm:
             warn_of_own_algorithm(learner.algorithm)
 

@@ -38,6 +38,8 @@ class AsyncEnvs(VectorEnv):
 
     shares_in_trainer = 0
 
+    uses_other_cores = True
+
     def __init__(
         self,
         factory: EnvFactory,
