@@ -21,8 +21,9 @@ from rltrain.data.datasets.saving import dataset_id
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.episode_info import SUCCESS_MEASURES
+from rltrain.envs.mp4 import is_own_video
 from rltrain.envs.vector import Episode
-from rltrain.envs.video import has_display, is_own_video
+from rltrain.envs.video import has_display
 from rltrain.errors import InputError
 from rltrain.evaluation.episodes import run_episodes
 from rltrain.evaluation.evaluator import Evaluator, check_fits, film
@@ -81,6 +82,7 @@ def run(arguments: list[str]) -> int:
     settings = _with_changes(
         trained.settings, env_changes | {f"eval.{key}": value for key, value in eval_changes.items()}
     )
+    settings = settings.changed({"eval.video": options.video})
     name_changed_variables(settings.changed({"callbacks": {}}), RunFolder(path))
     check_job_variables(RunFolder(path), {}, to_train=False)
     spaces = trained.algorithm.spaces
@@ -116,13 +118,16 @@ def run(arguments: list[str]) -> int:
     say(f"{settings.algorithm_name} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
     rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]
     for name, column in measures_by_name(episodes, settings.eval.metric in SUCCESS_MEASURES).items():
-        rows = [row | {name: value} for row, value in zip(rows, column)]
+        rows = [row | {name: value} for row, value in zip(rows, column.tolist())]
     _show_statistics(rows)
 
     out.write(as_csv(rows))
     say(f"Wrote {out.path}")
     if video and video_recorder:
         video.write(film(video_recorder, trained.algorithm, seed, trained.deterministic, settings.total_steps))
+    elif video and evaluator.film:
+        video.write(evaluator.film.result())
+    if video:
         say(f"Wrote {video.path}")
     return 0
 

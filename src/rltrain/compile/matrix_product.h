@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ATen/cpu/vec/vec.h>
+#include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 
 namespace product {
 
@@ -83,7 +84,7 @@ void columns(const float* left, const float* right, float* out, long first, long
 
 // out [Count, Rows, Columns] = left [Count, Rows, Inner] × right [Count, Inner, Columns]
 template <long Threads, long Count, long Rows, long Inner, long Columns, class Left, class Right, class Out>
-void multiply(const float* left, const float* right, float* out) {
+void multiply(const float* left, const float* right, float* out, bool in_parallel) {
     constexpr long PANELS = (Columns + PANEL_WIDTH - 1) / PANEL_WIDTH;
     // Threads split the rows only where they cannot split the panels, since each band of rows repacks its panel.
     constexpr long BANDS = Count * PANELS % Threads ? Threads : 1;
@@ -100,12 +101,34 @@ void multiply(const float* left, const float* right, float* out) {
         if constexpr (Columns % PANEL_WIDTH)
             columns<Rows, Inner, Columns % PANEL_WIDTH, Left, Right, Out>(a, b, c, first, last);
     };
-    if constexpr (Threads == 1) {
-        for (long task = 0; task < Count * PANELS; task++) work(task);
+    if (Threads == 1 || !in_parallel) {
+        for (long task = 0; task < Count * BANDS * PANELS; task++) work(task);
     } else {
 #pragma omp parallel for num_threads(Threads)
         for (long task = 0; task < Count * BANDS * PANELS; task++) work(task);
     }
+}
+
+// A tensor that views a batch of bfloat16 matrices, through torch's stable C interface.
+template <long Count, long Rows, long Columns, class Layout>
+struct View {
+    AtenTensorHandle handle;
+    View(char* data) {
+        const int64_t sizes[] = {Count, Rows, Columns};
+        const int64_t strides[] = {Count > 1 ? Layout::next : Rows * Columns, Layout::down, Layout::across};
+        aoti_torch_create_tensor_from_blob(
+            data, 3, sizes, strides, 0, aoti_torch_dtype_bfloat16(), aoti_torch_device_type_cpu(), 0, &handle);
+    }
+    ~View() { aoti_torch_delete_tensor_object(handle); }
+};
+
+// torch multiplies these with oneDNN, which uses whatever bfloat16 instructions the processor has.
+template <long Count, long Rows, long Inner, long Columns, class Left, class Right, class Out>
+void multiply_bfloat16(char* left, char* right, char* out) {
+    const View<Count, Rows, Inner, Left> a(left);
+    const View<Count, Inner, Columns, Right> b(right);
+    const View<Count, Rows, Columns, Out> c(out);
+    if (aoti_torch_cpu_bmm_out(c.handle, a.handle, b.handle)) throw std::runtime_error("a matrix product failed");
 }
 
 }  // namespace product

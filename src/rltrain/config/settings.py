@@ -55,9 +55,9 @@ class EnvSettings(Schema):
         "which are not). Give {KEY: KIND} to choose for each key.",
     )
     action_bound: Positive | None = key(None, "Dimensions of a Box action that have no bounds get ± this value.")
-    backend: Literal["auto", "sync", "async", "native", "batched"] = key(
+    backend: Literal["auto", "sync", "parallel", "async", "native", "batched"] = key(
         "auto",
-        "How the copies are stepped: sync, async, native or batched. auto takes the fastest that resumes exactly.",
+        "How the copies are stepped: sync, parallel, async, native or batched. auto takes the fastest exact one.",
     )
     max_episode_steps: Count | None = key(
         None, "A time limit in place of Gymnasium's. One that is built into the env, such as max_cycles, still holds."
@@ -68,7 +68,7 @@ class EnvSettings(Schema):
     reseed_every: Count = key(
         2000, "The steps of one env between seeded resets. This bounds how many actions a resume has to repeat."
     )
-    timeout_seconds: Positive = key(300, "A worker process counts as hung once it has been silent for this long.")
+    timeout_seconds: Positive = key(300, "Under parallel or async, an env that is silent this long has hung.")
 
     @field_validator("observation_kind", mode="before")
     @classmethod
@@ -158,7 +158,11 @@ class RunSettings(Schema):
         None,
         "The run's folder, or with null a new one under runs/. The same command with the same run_dir continues a run.",
     )
-    device: str = key("auto", "Where to train: cpu, cuda, cuda:N or mps. auto is cuda if there is a GPU, and else cpu.")
+    device: str = key(
+        "auto",
+        "Where to train: cpu, cuda, cuda:N or mps. "
+        "auto is cuda if there is a GPU, unless the network is small and the envs are on the host.",
+    )
     compile: bool | Literal["auto"] = key(
         "auto", "Whether to compile: true, false or auto, which compiles a run that is long enough to repay it."
     )
@@ -166,6 +170,11 @@ class RunSettings(Schema):
         "auto",
         "Whether a CUDA GPU replays steps as CUDA graphs: true, false or auto, which does so if they are compiled. "
         "true also turns compile=auto on.",
+    )
+    precision: Literal["auto", "float32", "tf32", "bfloat16"] = key(
+        "auto",
+        "The precision of large matrix products and convolutions in training: float32, bfloat16, or on a GPU tf32. "
+        "auto lowers it only where that is faster and scores have been seen to hold.",
     )
     threads: Annotated[Count, Field(le=4096)] | Literal["auto"] = key(
         "auto", "The threads for torch and the envs. auto takes every allowed core up to 16, or a sweep job's share."
@@ -207,11 +216,10 @@ class RunSettings(Schema):
 
     @model_validator(mode="after")
     def _evaluates_if_that_is_needed(self) -> Self:
-        for name, is_asked in (("stop_at_return", self.stop_at_return is not None), ("eval.video", self.eval.video)):
-            if is_asked and not self.eval.episodes:
-                raise ValueError(
-                    f"{name} needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
-                )
+        if self.stop_at_return is not None and not self.eval.episodes:
+            raise ValueError(
+                "stop_at_return needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
+            )
         return self
 
     @model_validator(mode="after")

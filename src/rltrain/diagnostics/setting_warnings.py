@@ -94,6 +94,8 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         unused |= dict.fromkeys(learned, "init_from gives the weights")
     if settings.cuda_graphs is True and not (plan.device.type == "cuda" and settings.compile):
         unused["cuda_graphs"] = "training is eager" if plan.device.type == "cuda" else f"the device is {plan.device}"
+    if settings.precision == "tf32" and plan.device.type != "cuda":
+        unused["precision"] = f"only a CUDA GPU has tf32, and the device is {plan.device}"
     if not in_sweep:
         unused |= dict.fromkeys(("jobs", "search.trials", "search.seeds"), "-m is not given")
     return unused

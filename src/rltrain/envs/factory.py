@@ -44,9 +44,10 @@ class EnvFactory:
     is_hardware: bool = False  # real hardware must not be stepped just to test it
     takes_calls: bool = False  # whether a callback may call the env's methods
     given: GivenEnv | None = None  # the env or function that was passed to `rltrain.train`
-    # A batched simulator's constructor is given these two.
+    # A batched simulator's constructor is given these two, and render_mode if it is to be filmed.
     num_envs: int = 1
     device: str = "cpu"
+    is_filmed: bool = False
     reseed_every: int = 2000  # see `ActionLog`
     replay_actions: bool = True
 
@@ -92,6 +93,11 @@ class EnvFactory:
         for options in self.wrappers.values():
             if "_target_" in options:
                 import_object(options["_target_"])
+
+    def names_in_script(self) -> list[str]:
+        """Return the names of the env and the wrappers that the user's script defines, which a worker cannot import."""
+        names = [self.id, *(options.get("_target_", "") for options in self.wrappers.values())]
+        return [name for name in names if name.startswith(("__main__:", "__main__."))]
 
     def constructor(self) -> Any:
         """Return the user's class or function, or None for an id in Gymnasium's or PettingZoo's registry."""

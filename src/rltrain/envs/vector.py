@@ -58,6 +58,7 @@ class VectorEnv(ABC):
     spaces: Spaces
     num_envs: int
     tensor_device: Any = None  # of a simulator that works in torch
+    uses_other_cores = False  # whether stepping runs on further threads or processes
     stays_finite = False  # whether finite actions are known to give finite observations and rewards
 
     @property
@@ -80,7 +81,7 @@ class VectorEnv(ABC):
     def restore(self, saved: list[dict[str, Any]]) -> Restored:
         """Restore the state that `save` returned."""
 
-    def take_episodes(self) -> list[Episode]:
+    def take_episodes(self) -> Sequence[Episode]:
         """Return the episodes that ended since the last call, for envs where finding them at each step needs a sync."""
         return []
 

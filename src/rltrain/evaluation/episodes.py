@@ -1,7 +1,7 @@
 """Plays whole episodes on a batch of envs, with any actor."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -11,6 +11,7 @@ from rltrain.collection.actor import Actor, RandomActor
 from rltrain.collection.collector import Collector
 from rltrain.envs.vector import Episode, VectorEnv
 from rltrain.seeding import derive_seed
+from rltrain.system.cudnn import as_in_training
 from rltrain.system.global_random import global_randomness
 
 
@@ -24,7 +25,7 @@ def run_episodes(
     give_up_at: int | None = None,
 ) -> list[Episode]:
     """Play the task that a curriculum reaches at `total_steps`. Stop early if an episode lasts `give_up_at` steps."""
-    with global_randomness(seed), torch.no_grad():
+    with global_randomness(seed), torch.no_grad(), as_in_training(actor.acting_device):
         envs.set_progress(total_steps, total_steps)
         collector = Collector(actor, envs, seed, deterministic=deterministic)
         collector.restart()
@@ -47,7 +48,7 @@ def run_random_episodes(envs: VectorEnv, seed: int, episodes: int, total_steps: 
     return _take_shares([played], playing, rounds * playing)
 
 
-def _episodes_by_step(collector: Collector) -> Iterator[list[Episode]]:
+def _episodes_by_step(collector: Collector) -> Iterator[Sequence[Episode]]:
     """Step the envs without end, and yield the episodes that each step finishes."""
     while True:
         for noise in collector.draw_noise(collector.actor.noise_steps):
@@ -57,7 +58,7 @@ def _episodes_by_step(collector: Collector) -> Iterator[list[Episode]]:
 
 
 def _take_shares(
-    steps: Iterable[list[Episode]], num_envs: int, episodes: int, give_up_at: int | None = None
+    steps: Iterable[Sequence[Episode]], num_envs: int, episodes: int, give_up_at: int | None = None
 ) -> list[Episode]:
     """Take a fixed share of the episodes from each env. Taking the first to finish would favour the short ones."""
     owed = [len(share) for share in np.array_split(range(episodes), num_envs)]

@@ -8,6 +8,7 @@ from rich import progress as bars
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import TRAINING_SCORE
+from rltrain.data.replay.storage import Storage
 from rltrain.envs.episode_info import SUCCESS_RATE
 from rltrain.progress import Progress
 from rltrain.runs.folder import RunFolder
@@ -37,6 +38,8 @@ def announce(
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
     device = [str(plan.device), "1 thread" if plan.threads == 1 else f"{plan.threads} threads"]
     device.append("compiled" if settings.compile else "eager")
+    if settings.precision != "float32":
+        device.append(settings.precision)
     if context.compiler.enabled and context.compiler.captures:
         device.append("CUDA graphs")
     if context.ranks.count > 1:
@@ -52,8 +55,9 @@ def announce(
     lines = {
         "algorithm": f"{name}, {preset}, {budget}",
         "env": f"{settings.env.id} × {plan.num_envs} ({settings.env.backend}), {plan.spaces.describe()}",
-        "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps",
-        "simulator": plan.source.note,
+        "dataset": "" if algorithm.dataset is None else f"{len(algorithm.dataset):,} steps{_place(algorithm.dataset)}",
+        "replay": _describe_replay(algorithm),
+        "simulator" if settings.env.backend == "batched" else "backend": plan.source.note,
         "reads": "; ".join(filter(None, [plan.spaces.describe_kinds(), *readers])),
         "wrappers": ", ".join(settings.wrappers) or "none",
         "callbacks": ", ".join(callbacks),
@@ -61,11 +65,25 @@ def announce(
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "weights": weights_origin,
         "device": ", ".join(device),
+        "because": plan.device_reason,
         "folder": str(folder.path),
     }
     for label, text in lines.items():
         if text:
             log.info("%-10s%s", label, text)
+
+
+def _place(storage: Storage) -> str:
+    if storage.learning_device.type == "cpu":
+        return ""
+    return f", on {storage.device}" if storage.placement == "device" else ", in main memory"
+
+
+def _describe_replay(algorithm: Algorithm) -> str:
+    """Return nothing for a run on a CPU, where replay has only one place."""
+    if algorithm.replay is None or not (place := _place(algorithm.replay.storage)):
+        return ""
+    return f"{algorithm.replay.storage.capacity:,} steps{place}"
 
 
 def final_result(progress: Progress, reward_per_step: float | None) -> str:

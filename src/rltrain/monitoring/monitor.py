@@ -11,8 +11,11 @@ import torch
 from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.diagnostics.health import Health
+from rltrain.envs.batched.vector import BatchedEnvs
+from rltrain.envs.vector import VectorEnv
 from rltrain.evaluation.measures import MissingMeasures
 from rltrain.evaluation.scorer import Scorer
+from rltrain.evaluation.videos import TrainingVideos
 from rltrain.monitoring.display import Display, final_result
 from rltrain.monitoring.hyperparameters import hyperparameters
 from rltrain.progress import Progress
@@ -36,6 +39,7 @@ class Monitor:
         self,
         plan: Plan,
         algorithm: Algorithm,
+        envs: VectorEnv,
         folder: RunFolder,
         progress: Progress,
         facts: dict[str, Any],
@@ -50,6 +54,10 @@ class Monitor:
         self.scorer = None
         if settings.eval.episodes:
             self.scorer = stack.enter_context(closing(Scorer(plan, algorithm, folder, self.missing)))
+        self.videos = None
+        if isinstance(envs, BatchedEnvs) and envs.factory.is_filmed:
+            self.videos = stack.enter_context(closing(TrainingVideos(envs, folder)))
+            self.videos.begin(progress.steps)
         self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, hyperparameters(settings))))
         self.display = stack.enter_context(closing(Display(progress.steps, settings.total_steps, settings.eval.metric)))
         self.health = Health(settings, plan.spaces)
@@ -66,6 +74,8 @@ class Monitor:
         }
 
     def evaluate(self, progress: Progress) -> Row:
+        if self.videos:
+            self.videos.begin(progress.steps)
         return self.scorer.evaluate(progress) if self.scorer else {}
 
     def write(self, row: Row, progress: Progress) -> None:
@@ -94,6 +104,8 @@ class Monitor:
     def tick(self, progress: Progress, now: float) -> None:
         if now - self.ticked_at > SECONDS_BETWEEN_TICKS:
             self.ticked_at = now
+            if self.videos:
+                self.videos.save_if_finished()
             self.display.progress(progress.steps)
             self.folder.write_summary(self.summary("running", progress))
 

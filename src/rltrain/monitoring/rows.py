@@ -2,6 +2,7 @@
 
 from rltrain.collection.collector import Collector
 from rltrain.envs.episode_info import SUCCESS_MEASURES
+from rltrain.envs.episode_table import joined
 from rltrain.evaluation.measures import MissingMeasures, episode_metrics, gives_success
 from rltrain.learner.learner import Learner
 from rltrain.progress import Progress
@@ -24,7 +25,7 @@ class RowBuilder:
         """Return the next row. Every rank must call this, and the first passes `missing`, which may warn."""
         progress = self.progress
         metric = self.plan.settings.eval.metric
-        episodes = [episode for of_rank in self.ranks.gather(self.collector.take_episodes()) for episode in of_rank]
+        episodes = joined(self.ranks.gather(self.collector.take_episodes()))
         progress.gives_success |= gives_success(episodes)
         rates_success = progress.gives_success or metric in SUCCESS_MEASURES
         row: Row = {"step": progress.steps, **episode_metrics("episode", episodes, self.plan.spaces, rates_success)}

@@ -19,6 +19,7 @@ from rltrain.runtime.transfers import to_device
 from rltrain.seeding import derive_seed
 from rltrain.spaces.nested import pick
 from rltrain.spaces.observations import Keys
+from rltrain.system.cudnn import as_in_training
 
 
 def _check_finite(fields: Tensors) -> None:
@@ -84,7 +85,7 @@ class Policy:
         if missing := self._missing_part(observation, self._algorithm.context.networks.critic_keys):
             raise InputError(f"the critic reads {missing}, which this observation lacks.")
         _check_finite(fields := self._read([observation], [info]))
-        with self._without_gradients():
+        with self._without_gradients(), as_in_training(self._device):
             value = self._algorithm.state_value(fields, self._state_for(1))
             numbers = (value / self._algorithm.normalize_reward.scale())[0].tolist()
         present = [part is not None for part in self._spaces.split(observation)]
@@ -148,7 +149,7 @@ class Policy:
         num_envs = next(iter(fields.values())).shape[0]
         deterministic = self._deterministic if deterministic is None else deterministic
         noise = None if deterministic else algorithm.noise(self._random, 1, num_envs)[0]
-        with self._without_gradients():
+        with self._without_gradients(), as_in_training(self._device):
             action, state = algorithm.act(fields, self._state_for(num_envs), noise)
             # As in training, an agent that joins starts with a hidden state of zeros.
             self._state = zero_where(~fields["alive"], state) if "alive" in fields else state

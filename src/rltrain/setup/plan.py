@@ -12,13 +12,14 @@ from rltrain.compile.compiler import missing_compiler
 from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
-from rltrain.envs.backends.choice import choose_source, find_source
+from rltrain.envs.backends.choice import Usage, choose_source, find_source
 from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
 from rltrain.networks.factory import choose_encoder, choose_keys
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
+from rltrain.setup.auto_device import faster_device
 from rltrain.setup.env_setup import env_factory, evaluation_factory
 from rltrain.setup.sizes import check_sizes
 from rltrain.spaces.agents import Spaces
@@ -29,9 +30,10 @@ log = logging.getLogger("rltrain")
 
 MAX_AUTO_THREADS = 16
 HIDDEN_AFTER_SMALL_CNN = [128]
-# Compiling saves roughly these seconds on a gradient step and on an acting step. It costs the last with an empty cache.
-SAVED_PER_GRADIENT_STEP = 2e-3
-SAVED_PER_ACT = 1e-4
+# Compiling saves roughly these seconds on a gradient step, on an acting step, and on each sample of a batch.
+SECONDS_SAVED_ON_A_CPU = (2e-3, 1e-4, 5e-7)
+SECONDS_SAVED_ON_A_GPU = (4e-3, 1e-3, 0.0)
+# It costs about this long with an empty cache.
 COMPILE_SECONDS = 30
 
 
@@ -43,7 +45,8 @@ class Plan:
     device: torch.device
     num_envs: int
     threads: int
-    video_recorder: VideoRecorder | None
+    video_recorder: VideoRecorder | None  # a batched simulator needs none, since it is filmed as it runs
+    device_reason: str = ""  # why device=auto chose that device
 
     @property
     def spaces(self) -> Spaces:
@@ -71,8 +74,14 @@ def make_plan(
     cores: int | None = None,
     stored_spaces: Spaces | None = None,
     env_callers: Sequence[str] = (),
+    saved_on: str | None = None,
+    beside_envs: Sequence[object] | None = None,
 ) -> Plan:
-    """Return the plan of a run. `env_callers` names the callbacks that may call the envs' methods."""
+    """Return the plan of a run.
+
+    `env_callers` names the callbacks that may call the envs' methods. `saved_on` is a resumed run's type of device.
+    `beside_envs` are all the callbacks, or None if none of the user's code runs beside the envs, not even a script.
+    """
     check_installed(settings.log.trackers)
     algo = settings.algorithm()
     if ranks.count > 1 and not algo.data_parallel:
@@ -86,32 +95,34 @@ def make_plan(
         threads = min(max(1, (cores or allowed_cores()) // ranks.local_count), MAX_AUTO_THREADS)
     num_envs = settings.env.num_envs or algo.default_num_envs
 
-    factory = env_factory(settings, stored_spaces, ranks.rank, str(device))
+    for_simulator = "cpu" if settings.device == "auto" and saved_on == "cpu" else str(device)
+    factory = env_factory(settings, stored_spaces, ranks.rank, for_simulator)
     if factory.given:
         factory.given.prepare(num_envs, evaluates=settings.eval.episodes > 0)
     if env_callers and settings.env.backend == "auto" and find_source("native", factory):
         remedy = "If it never uses run.envs, give its class calls_envs = False."
         log.info("The callback %s may call the envs, so the faster native backend is off. %s", env_callers[0], remedy)
         factory = replace(factory, takes_calls=True)
-    source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds)
+    usage = Usage(0 if algo.is_offline else settings.total_steps // ranks.count, beside_envs)
+    source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds, usage)
     try:
         num_envs = source.size(num_envs)
         check_fit(settings, source.spaces)
-        settings = settings.changed(_open_values(settings, source, num_envs, ranks, device) | {"threads": threads})
+        settings = settings.changed(_open_values(settings, source, num_envs) | {"threads": threads})
         algo = settings.algorithm()
         algo.check(source.spaces, settings.network, num_envs)
+        device, reason = faster_device(settings, source, num_envs, device, saved_on)
+        settings = settings.changed({"compile": _should_compile(settings, algo, num_envs, ranks, device)})
         check_sizes(settings, source.spaces, num_envs, device)
         video_recorder = video_recorder_for(settings, source.spaces) if settings.eval.video and ranks.is_main else None
     except BaseException:
         source.close()
         raise
-    return Plan(settings, algo, source, device, num_envs, threads, video_recorder)
+    return Plan(settings, algo, source, device, num_envs, threads, video_recorder, reason)
 
 
-def _open_values(
-    settings: RunSettings, source: EnvSource, num_envs: int, ranks: Ranks, device: torch.device
-) -> dict[str, Any]:
-    """Return a value for each key that a config may leave open, by its dotted name."""
+def _open_values(settings: RunSettings, source: EnvSource, num_envs: int) -> dict[str, Any]:
+    """Return a value for each key that a config may leave open, by its dotted name, apart from `compile`."""
     algo = settings.algorithm(num_envs)
     network = settings.network
     encoder = choose_encoder(network.encoder, source.spaces)
@@ -124,7 +135,7 @@ def _open_values(
         "network.layer_norm": algo.default_layer_norm if network.layer_norm is None else network.layer_norm,
     } | choose_keys(network, source.spaces)
     network = network.model_copy(update={key.removeprefix("network."): value for key, value in values.items()})
-    values["compile"] = _should_compile(settings, algo, num_envs, ranks, device)
+    values["precision"] = "float32" if settings.precision == "auto" else settings.precision
     algo = settings.algorithm(num_envs, algo.shares_layers(network, source.spaces))
     values |= {f"algo.{key}": getattr(algo, key) for key in AUTOMATIC_KEYS if settings.algo.get(key) == "auto"}
     # A requested number of envs stays, so that the same command continues a simulator which ignores it.
@@ -135,9 +146,11 @@ def _open_values(
     return values
 
 
-def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder:
+def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder | None:
     if settings.env.backend == "batched":
-        raise InputError("a batched simulator cannot be filmed. Use its own viewer, with the policy from rltrain.load.")
+        return None
+    if not settings.eval.episodes:
+        raise InputError("eval.video needs evaluations, and eval.episodes=0 turns them off. Leave one of them out.")
     # The copy that is filmed is numbered after those that evaluate.
     factory = evaluation_factory(settings, spaces).for_copy(settings.env.num_envs or 1)
     return VideoRecorder(factory, spaces, settings.env.timeout_seconds)
@@ -149,7 +162,9 @@ def _should_compile(
     wanted = settings.compile
     if wanted == "auto":
         steps = settings.total_steps // ranks.count
-        saved = algo.expected_updates(steps, num_envs) * SAVED_PER_GRADIENT_STEP + steps / num_envs * SAVED_PER_ACT
+        per_update, per_act, per_sample = SECONDS_SAVED_ON_A_GPU if device.type == "cuda" else SECONDS_SAVED_ON_A_CPU
+        per_update += per_sample * (algo.batch_size or algo.horizon * num_envs)
+        saved = algo.expected_updates(steps, num_envs) * per_update + steps / num_envs * per_act
         wanted = saved > COMPILE_SECONDS or (settings.cuda_graphs is True and device.type == "cuda")
     if wanted and (reason := missing_compiler(device)):
         log.warning("Training eagerly, which is slower: %s.", reason)

@@ -1,7 +1,7 @@
 """Sets cuDNN's global flags. `torch.backends.cudnn.flags` cannot be used: it raises once `fp32_precision` is set."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -26,6 +26,19 @@ def cudnn_switches(**values: bool) -> Iterator[None]:
                 part.fp32_precision = precision
 
 
-def exact_convolutions() -> AbstractContextManager[None]:
-    """Make cuDNN choose the same float32 kernels in every process."""
-    return cudnn_switches(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
+def as_in_training(device: torch.device) -> AbstractContextManager[None]:
+    """Make a trained policy act with the kernels of a run in float32."""
+    return nullcontext() if device.type == "cpu" else exact_kernels(in_tf32=False)
+
+
+@contextmanager
+def exact_kernels(in_tf32: bool) -> Iterator[None]:
+    """Make a GPU choose the same kernels in every process, with this precision for products and convolutions."""
+    matmul: Any = torch.backends.cuda.matmul
+    was_tf32 = matmul.fp32_precision == "tf32"
+    try:
+        matmul.allow_tf32 = in_tf32  # this sets fp32_precision too, and torch requires that the two agree
+        with cudnn_switches(enabled=True, benchmark=False, deterministic=True, allow_tf32=in_tf32):
+            yield
+    finally:
+        matmul.allow_tf32 = was_tf32

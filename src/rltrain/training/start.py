@@ -47,6 +47,7 @@ class Start:
     steps: int = 0
     spaces: Spaces | None = None  # how the weights that will be loaded read observations and give actions
     placement: Placement | None = None  # where a resumed run keeps its replay buffer
+    device: str | None = None  # the type of device that a resumed run had
     saved_config: dict[str, Any] | None = None  # that of the checkpoint to resume from
     warm_start: dict[str, Any] | None = None  # the checkpoint that init_from names, unless the run is resumed
     weights_origin: str = ""  # where that checkpoint is from, in words
@@ -94,4 +95,5 @@ def _resumed(start: Start, checkpoints: Checkpoints, caller: Caller) -> Start:
         )
     spaces = spaces_from_json(tree["spaces"])
     placement = saved_placement(tree["learner"]["replay"])
+    start = replace(start, device=tree["arithmetic"]["device"])
     return replace(start, steps=tree["steps"], spaces=spaces, placement=placement, saved_config=tree["config"])

@@ -33,7 +33,8 @@ class ReplayBuffer:
         self.has_idle_steps = has_idle_steps
         self.priorities = None
         if self.is_prioritized or has_idle_steps:
-            self.priorities = Priorities(storage.capacity, priority_alpha or 0, storage.device)
+            # Their sums round differently on each device, so they never follow the storage to the host.
+            self.priorities = Priorities(storage.capacity, priority_alpha or 0, storage.learning_device)
         self.columns = {
             name: torch.zeros(storage.capacity, *shape, dtype=dtype, device=storage.device)
             for name, (shape, dtype) in (columns or {}).items()
@@ -54,7 +55,7 @@ class ReplayBuffer:
         else:
             self.priorities.exclude(new)
         if self.has_idle_steps and rollout.valid is not None:
-            self.priorities.keep_only(new, rollout.valid.flatten().to(storage.device))
+            self.priorities.keep_only(new, rollout.valid.flatten())
         # A step whose image frames were overwritten is dropped before a new step takes its place.
         first_kept = max(oldest, storage.written - storage.capacity)
         if storage.oldest > first_kept:
@@ -65,8 +66,8 @@ class ReplayBuffer:
         device = self.storage.learning_device
         if self.priorities is None:
             return uniform_indices(self.storage, count, random), torch.ones(count, device=device)
-        indices = self.priorities.tree.sample(random.uniform(count, device=self.storage.device))
-        return indices, self.priorities.importance_weights(indices, beta, device)
+        indices = self.priorities.tree.sample(random.uniform(count))
+        return indices.to(self.storage.device), self.priorities.importance_weights(indices, beta, device)
 
     def uniform_steps(self, count: int, random: Random) -> Steps:
         """Draw steps [1, count, agents, ...] with no regard to their priorities. An idle one is not valid."""

@@ -26,6 +26,7 @@ class SumTree:
 
     def __setitem__(self, index: Tensor, priority: Tensor) -> None:
         """Set priorities. An index that appears twice gets the larger one, whatever the order."""
+        index = send(index, self.levels[0].device)
         self.levels[0].view(-1).scatter_reduce_(0, index, priority.expand(index.shape), "amax", include_self=False)
         for below, level in zip(self.levels, self.levels[1:]):
             # Sums are taken afresh, never adjusted, so rounding cannot build up.
@@ -64,6 +65,7 @@ class Priorities:
 
     def keep_only(self, indices: Tensor, is_kept: Tensor) -> None:
         """Exclude the `indices` where `is_kept` is false. Selecting them first would force a device sync."""
+        indices = send(indices, is_kept.device)
         self.tree[indices] = self.tree[indices] * is_kept
 
     def update(self, indices: Tensor, error: Tensor) -> None:

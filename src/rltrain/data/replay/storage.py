@@ -87,7 +87,7 @@ class StorageLayout:
             )
 
     def choose_device(self, learning_device: torch.device, saved: Placement | None = None) -> torch.device:
-        """Choose where to keep the storage. Prefer the `saved` placement, since sampling rounds differently on each."""
+        """Choose where to keep the storage. Prefer the `saved` placement, since only one on the device is compiled."""
         fits = True
         if learning_device.type == "cuda":
             share = RESUMED_DEVICE_SHARE if saved == "device" else DEVICE_SHARE
