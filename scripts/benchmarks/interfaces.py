@@ -26,13 +26,14 @@ import torch
 from timing import RLTRAIN, SCRIPTS
 
 import rltrain
+from rltrain.envs.catalog import quieten_mujoco
 from rltrain.system.machine import processor_name
 
 EXAMPLES = SCRIPTS.parents[1] / "examples"
 EAGER = "compile=false threads=1 device=cpu"
 TINY = f"algo=ppo env=CartPole total_steps=256 {EAGER}"
 CHEETAH = f"algo=ppo env=HalfCheetah env.num_envs=1 algo.horizon=2048 algo.batch_size=64 total_steps=4096 {EAGER}"
-# The same command's SB3 equivalent prints its own figures, as one line of JSON.
+# This prints SB3's seconds as one line of JSON. They leave out the time that Python takes to exit.
 SB3 = """
 import json, time, numpy as np, torch
 from stable_baselines3 import PPO
@@ -57,11 +58,10 @@ for episodes in 10, 2000:
     figures[f"eval {episodes}"] = imports + each(lambda: evaluate_policy(pole, envs, episodes))
 print(json.dumps(figures))
 """
-# Each feature is beside the same training without it.
 FEATURES = {
-    "dqn": "algo=dqn env=bits:Bits preset=goals algo.her=false total_steps=4000",
+    "dqn without hindsight": "algo=dqn env=bits:Bits preset=goals algo.her=false total_steps=4000",
     "dqn with hindsight": "algo=dqn env=bits:Bits preset=goals total_steps=4000",
-    "ppo": "algo=ppo env=CartPole preset=plain total_steps=8192",
+    "ppo without memory": "algo=ppo env=CartPole preset=plain total_steps=8192",
     "ppo with a GRU": "algo=ppo env=CartPole preset=plain network=gru total_steps=8192",
     "mappo, a team of 3": "algo=mappo env=simple_spread total_steps=8192",
     "qmix, a team of 3": "algo=qmix env=simple_spread total_steps=4000",
@@ -98,14 +98,15 @@ def trained(line):
 def sb3_figures(python):
     if not python.exists():
         return {}
-    output = subprocess.run([python, "-c", SB3], stdout=subprocess.PIPE, text=True, check=True).stdout
+    output = subprocess.run([python, "-c", SB3], capture_output=True, text=True, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
 
 def starts():
     yield "rltrain --help", seconds_of("--help")
     yield "Tab", seconds_of("-sc query=bash", COMP_LINE="rltrain algo=ppo algo.l")
-    yield "two rollouts on HalfCheetah, and 10 episodes", seconds_of(CHEETAH), "start"
+    yield "two rollouts on HalfCheetah", seconds_of(f"{CHEETAH} eval.episodes=0"), "start"
+    yield "the same, with its evaluations", seconds_of(CHEETAH)
 
 
 def sweeps():
@@ -152,6 +153,7 @@ def datasets():
     import minari
 
     random = np.random.default_rng(0)
+    quieten_mujoco()
     env = gym.make("HalfCheetah-v5")
     steps = {"rewards": np.zeros(1000), "terminations": np.zeros(1000, bool), "truncations": np.arange(1000) == 999}
     values = {"observations": random.normal(size=(1001, 17)), "actions": random.uniform(-1, 1, (1000, 6))}

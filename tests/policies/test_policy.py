@@ -8,6 +8,7 @@ from harness import SMALL, train
 from toy_envs import Leavers
 
 import rltrain
+from rltrain.policies.trained import open_trained
 
 
 def policy_of(line):
@@ -89,3 +90,14 @@ def test_an_observation_that_is_not_finite_is_refused(bad):
     for ask, given in ((policy.act, observation), (policy.value, observation), (policy.act_batch, observation[None])):
         with pytest.raises(ValueError, match="observation holds a NaN or an infinity"):
             ask(given)
+    assert policy.act(np.full(4, 3e38, "f")) in (0, 1)  # these are finite, though their sum is not
+
+
+def test_a_loaded_policy_acts_exactly_as_its_network_does_and_returns_ordinary_tensors():
+    train(f"{SMALL['a2c']} env=Pendulum wrappers.normalize_observation.clip=5 total_steps=64 run_dir=r")
+    policy, algorithm = rltrain.load("r"), open_trained("r", "latest", "cpu", False).algorithm
+    for observations in torch.randn(2, 5, 3, generator=torch.Generator().manual_seed(0)):
+        action = policy.act_batch(observations, deterministic=True)
+        expected = algorithm.act({"observation": observations[:, None]}, {}, None)[0][:, 0]
+        assert torch.equal(action, 2 * expected) and action.any()  # Pendulum's torque is within ±2
+        action.mul_(2)  # an inference tensor would refuse this

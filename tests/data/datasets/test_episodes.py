@@ -1,5 +1,7 @@
 """The actions, masks and endings that are read from a dataset."""
 
+from types import SimpleNamespace
+
 import dataset_envs
 import gymnasium as gym
 import minari
@@ -12,6 +14,7 @@ from harness import SMALL, Parts, record
 from rltrain.algorithms.extensions.gail import Pairs
 from rltrain.data.datasets.loading import load_dataset
 from rltrain.errors import InputError
+from rltrain.spaces.agents import Spaces
 
 SHIFT = "env=dataset_envs:Shift"
 # Shift's masks, before each of its steps.
@@ -97,3 +100,16 @@ def test_a_teams_recording_keeps_each_agents_masks_and_ending_and_the_shared_rew
     indices, agents, share, length = gail.algorithm.extensions.reward_transforms[0].expert_endings
     assert (indices.tolist(), agents.tolist(), share, length) == ([0, 2], [0, 2], 2 / 7, 3)
     assert gail.iterate()["loss/ending_discriminator"] > 0
+
+
+def test_whole_episodes_keep_their_order_and_the_scale_of_a_one_sided_action():
+    nested = gym.spaces.Dict(place=gym.spaces.Box(-99, 99, (2, 2), np.float64), room=gym.spaces.Discrete(5, start=1))
+    push = gym.spaces.Box(np.float32([0, -4]), np.float32([np.inf, 4]))
+    places = np.arange(16.0).reshape(4, 2, 2)
+    pushes = np.float32([[np.exp(u / 3) - np.exp(-3), 2 * u] for u in (-1, 0, 2)])
+    env = SimpleNamespace(observation_space=nested, action_space=push)
+    save(env, pushes, observations={"place": places, "room": np.array([1, 5, 2, 3])})
+    dataset = load_dataset("toy/own", Spaces("single", (0,), (nested,), (push,)), True, torch.device("cpu"))
+    assert dataset.read("next_observation.place", STEPS).flatten().tolist() == list(range(4, 16))
+    assert dataset.read("observation.room", STEPS).flatten().tolist() == [0, 4, 1]
+    assert dataset.read("action", STEPS).flatten().tolist() == pytest.approx([-1, -0.5, 0, 0, 2, 1], abs=1e-6)

@@ -21,12 +21,6 @@ from rltrain.system.signals import STOP_SIGNALS
 
 SECONDS_TO_SAVE = 600
 STOP = b""  # the message that asks a job to save and stop
-_EVERY_JOB_IMPORTS = (
-    "rltrain.training.launch",
-    "tensorboard.compat.proto.event_pb2",
-    "tensorboard.summary.writer.record_writer",
-    "tensorboard.plugins.hparams.summary_v2",
-)
 
 
 def _stop_with_the_sweep(sweep: Connection) -> None:
@@ -66,8 +60,7 @@ def _fork_jobs(sweep: Connection) -> bytes:
 def main() -> None:
     configure_process()
     if sys.platform == "linux":  # the system libraries of macOS do not survive a fork
-        for module in _EVERY_JOB_IMPORTS:
-            importlib.import_module(module)
+        importlib.import_module("rltrain.training.launch")
     gc.freeze()  # a collection in a job would otherwise copy all of the parent's memory
     sweep = Connection(os.dup(sys.stdin.fileno()))
     message = _fork_jobs(sweep)
