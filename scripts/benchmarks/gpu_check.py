@@ -37,7 +37,7 @@ from rltrain.maths.trees import tree_map
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import make_plan
-from rltrain.system.cudnn import exact_convolutions
+from rltrain.system.cudnn import exact_kernels
 from rltrain.system.global_random import get_states, same_state
 from rltrain.system.machine import allowed_cores
 
@@ -155,7 +155,7 @@ def check_resume(line, steps, device):
 
 
 @torch.no_grad()
-@exact_convolutions()
+@exact_kernels(in_tf32=False)
 def check(name, device):
     line, steps, waits = CASES[name]
     torch.set_num_threads(1)

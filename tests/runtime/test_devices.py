@@ -8,7 +8,7 @@ import torch
 
 from rltrain.errors import InputError
 from rltrain.runtime.devices import choose_device
-from rltrain.system.cudnn import cudnn_switches, exact_convolutions
+from rltrain.system.cudnn import cudnn_switches, exact_kernels
 
 CPU = torch.device("cpu")
 
@@ -87,7 +87,7 @@ def test_cudnn_is_made_exact_and_put_back_after_a_simulator_has_used_the_newer_s
     cudnn = torch.backends.cudnn
     monkeypatch.setattr(cudnn.rnn, "fp32_precision", "ieee")
     monkeypatch.setattr(cudnn, "benchmark", True)
-    with exact_convolutions():
+    with exact_kernels(in_tf32=False):
         with cudnn_switches():
             cudnn.deterministic = False
         assert cudnn.deterministic and not cudnn.benchmark and cudnn.conv.fp32_precision != "tf32"

@@ -1,6 +1,7 @@
 """The base of A2C and PPO: an actor-critic, advantages for a rollout, and minibatches of sequences."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -192,6 +193,10 @@ class OnPolicy(Algorithm):
         self.optimizer = self.optimize(
             trained.parameters(), copies=self.copies, rate_factors=factors, separate_clip=clip
         )
+        # A recurrent network would be unrolled over the whole horizon, and convolutions gain nothing from compiling.
+        self.evaluate_rollout: Callable[..., Any] = self._evaluate_rollout
+        if not (context.networks.settings.memory or self.spaces.images):
+            self.evaluate_rollout = context.compiler(self._evaluate_rollout, f"{type(self).__name__}'s network")
         if settings.normalize_advantage:
             self.extensions.batch_transforms.append(self.normalize_advantage)
 
@@ -254,7 +259,7 @@ class OnPolicy(Algorithm):
         observation = rollout.observation
         action = rollout.action
         done = rollout.done
-        policy, value, hidden, _ = self.network(observation, rollout.state, action, done)
+        policy, log_prob, value, hidden = self.evaluate_rollout(observation, rollout.state, action, done)
         next_state = self.network.carry(hidden, action)
         later_states = zero_where(done[:-1], take(next_state, slice(-1)))
         state = {name: torch.cat([rollout.state[name][None], later_states[name]]) for name in next_state}
@@ -276,9 +281,14 @@ class OnPolicy(Algorithm):
         lambda_ = self.settings.gae_lambda
         advantage = generalized_advantage(reward, value, next_value, terminated, ended, gamma, lambda_)
         weight = torch.ones_like(value) if rollout.valid is None else rollout.valid.float()
-        log_prob = policy.log_prob(action)
         target = value + advantage
         return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
+
+    def _evaluate_rollout(
+        self, observation: Tensors, state: Tensors, action: Tensor, done: Tensor
+    ) -> tuple[Distribution, Tensor, Tensor, Tensors]:
+        policy, value, hidden, _ = self.network(observation, state, action, done)
+        return policy, policy.log_prob(action), value, hidden
 
     def sequences(self, samples: Tree) -> Tree:
         """Cut `[steps, envs]` into `[length, sequences]`. The length is 1 unless the network is recurrent."""
