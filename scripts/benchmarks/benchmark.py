@@ -70,10 +70,11 @@ def compare(name, options):
     case = CASES[name]
     ours = f"{case.arguments} {options.extra}", case.warm, case.timed
     peers = [peer for peer in case.peers if peer in options.peers]
-    results = {library: [] for library in ("rltrain", *["baseline"] * bool(options.baseline), *peers)}
+    baseline = ["baseline"] if options.baseline and not name.endswith("bfloat16") else []
+    results = {library: [] for library in ("rltrain", *baseline, *peers)}
     for _ in range(options.repeats):
         results["rltrain"].append(run_rltrain(*ours))
-        if options.baseline:
+        if baseline:
             results["baseline"].append(run_rltrain(*ours, PYTHONPATH=str(options.baseline.resolve() / "src")))
         for peer in peers:
             results[peer].append(at_its_best(peer, name, options, results[peer]))
@@ -83,11 +84,13 @@ def compare(name, options):
     }
     for library, median in medians.items():
         rates = sorted(run["rate"] for run in results[library])
-        line = f"{name:13}{library:9}{median['rate']:8,.0f} steps/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
+        line = f"{name:18}{library:9}{median['rate']:8,.0f} steps/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
         line += f", peak {max(run['peak'] for run in results[library]) / 1e9:.2f} GB"
         if "env" in median:
             line += "".join(f", {part} {median[part]:.0%}" for part in ("env", "act", "update"))
-            line += f", {median['rate'] / case.floor:.0%} of the floor's rate" if case.floor else ""
+            if case.megaflops:  # the share of the time that the env and the arithmetic alone would take
+                arithmetic = median["rate"] * case.megaflops / (1000 * options.gigaflops)
+                line += f", {median['env'] + arithmetic:.0%} of the floor's rate"
         else:
             line += f", {median['threads']:.0f} threads" + ", compiled" * bool(median["compiles"])
             line += ", SubprocVecEnv" * bool(median["workers"])
@@ -155,6 +158,7 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=list(ENVIRONMENTS), default=list(ENVIRONMENTS))
     parser.add_argument("--peers-env", type=Path, default=Path(".venv-peers"), help="made and filled if it is missing")
     parser.add_argument("--baseline", type=Path, help="another checkout of rltrain, to take turns with as a peer does")
+    parser.add_argument("--gigaflops", type=float, default=450, help="what all cores can multiply, for the floor")
     parser.add_argument("--extra", default="", help="further arguments for rltrain alone, as in 'env.num_envs=160'")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(names):

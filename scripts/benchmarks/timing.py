@@ -28,14 +28,13 @@ class Case(NamedTuple):
     warm: int  # steps before timing begins
     timed: int
     peers: dict[str, int]  # the steps timed for each
-    # Roughly the steps a second of the bare simulator plus the matrix arithmetic, on two cores that give 150 GFLOP/s.
-    floor: int | None = None
+    megaflops: float | None = None  # the matrix arithmetic for each env step, which sets the floor
 
 
 CASES = {
-    "ppo-1": Case(PPO_1, 2048, 32_768, {"sb3": 4096, "sbx": 4096}, 20_000),
-    "ppo-16": Case(PPO_16, 2048, 102_400, {"sb3": 16_384, "sbx": 16_384, "rl_games": 12_288}, 29_000),
-    "ppo-own-env": Case(OWN_ENV, 2048, 102_400, {"sb3": 16_384}),
+    "ppo-1": Case(PPO_1, 2048, 32_768, {"sb3": 4096, "sbx": 4096}, 0.69),
+    "ppo-16": Case(PPO_16, 2048, 102_400, {"sb3": 16_384, "sbx": 16_384, "rl_games": 12_288}, 0.69),
+    "ppo-own-env": Case(OWN_ENV, 2048, 102_400, {"sb3": 16_384}, 0.69),
     # Compare these three with ppo-own-env. A user's code runs under torch.compile's guards.
     "own-loss": Case(f"{OWN_ENV} algo.kind=users_parts:ExtraLoss", 2048, 102_400, {}),
     "own-encoder": Case(f"{OWN_ENV} network=users_parts:Encoder", 2048, 102_400, {}),
@@ -52,17 +51,22 @@ CASES = {
         2048,
         204_800,
         {"rejax": 204_800},
-        270_000,
+        0.57,
     ),
     "ppo-batched": Case(
-        f"{PUCK} algo.horizon=24 algo.batch_size=24576 algo.epochs=5", 98_304, 491_520, {"rsl_rl": 294_912}, 450_000
+        f"{PUCK} algo.horizon=24 algo.batch_size=24576 algo.epochs=5", 98_304, 491_520, {"rsl_rl": 294_912}, 0.31
     ),
-    "sac": Case("algo=sac env=HalfCheetah wrappers=none", 1100, 550, {"sb3": 250, "sbx": 400}, 255),
-    "dqn": Case("algo=dqn env=CartPole", 2000, 14_000, {"sb3": 4000, "sbx": 4000}, 12_000),
-    "ppo-pong": Case("algo=ppo env=Pong env.num_envs=8 algo.epochs=4", 1024, 3072, {"sb3": 2048}, 580),
+    "sac": Case("algo=sac env=HalfCheetah wrappers=none", 1100, 1100, {"sb3": 250, "sbx": 400}, 582),
+    "dqn": Case("algo=dqn env=CartPole", 2000, 14_000, {"sb3": 4000, "sbx": 4000}, 8.6),
+    "ppo-pong": Case("algo=ppo env=Pong env.num_envs=8 algo.epochs=4", 1024, 3072, {"sb3": 2048}, 230),
     "tqc": Case("algo=tqc env=HalfCheetah wrappers=none", 1100, 550, {"sb3": 200}),
     "crossq": Case("algo=crossq env=HalfCheetah wrappers=none algo.warmup_steps=100", 130, 130, {"sb3": 65}),
     "qrdqn": Case("algo=qrdqn env=CartPole network.hidden=[64,64] algo.batch_size=32", 2000, 12_000, {"sb3": 1500}),
+}
+# The peers run as they come, in float32.
+CASES |= {
+    f"{name}-bfloat16": CASES[name]._replace(arguments=f"{CASES[name].arguments} precision=bfloat16", megaflops=None)
+    for name in ("ppo-pong", "sac", "crossq")
 }
 
 
@@ -126,7 +130,7 @@ def run_peer(
     python, library, case, threads, compiles=False, device="cpu", timed=None, deadline=math.inf, workers=False
 ):
     timed = CASES[case].peers[library] if timed is None else timed
-    arguments = library, case, CASES[case].warm, timed, threads, compiles, device, workers
+    arguments = library, case.removesuffix("-bfloat16"), CASES[case].warm, timed, threads, compiles, device, workers
     with tempfile.TemporaryDirectory() as folder:
         command = [python, SCRIPTS / "peer.py", *map(str, arguments)]
         variables = os.environ | {"JAX_PLATFORMS": device}

@@ -93,6 +93,37 @@ def test_substituted_operations_equal_torchs():
     assert cpu_substitutes.SUBSTITUTES[aten.mm.default](left[0], right[0]) is NotImplemented  # too large for a loop
 
 
+def test_the_substituted_sort_equals_a_stable_one_with_ties_and_infinities():
+    rows = torch.randn(50, 37).round(decimals=1)
+    rows[0, :3] = torch.tensor([torch.inf, -torch.inf, torch.inf])
+    values, indices = cpu_substitutes.SUBSTITUTES[torch.ops.aten.sort.default](rows)
+    assert values.tolist() == list(map(sorted, rows.tolist()))
+    assert indices.tolist() == np.argsort(rows.numpy(), kind="stable").tolist()
+
+
+def test_samples_that_are_reused_are_examined_once_and_forgotten_afterwards(only_tracing):
+    compiler = Compiler(True)
+    pick = compiler(lambda samples, indices: samples["x"][indices])
+    samples = {"x": torch.tensor([10.0, 20, 30])}
+    with compiler.reusing(samples):
+        assert [pick(samples, torch.tensor([index])).item() for index in (2, 0)] == [30, 10]
+        assert pick({"x": torch.tensor([1.0, 2, 3])}, torch.tensor([1])) == 2
+        assert pick(samples, torch.tensor([1])) == 20 and len(compiler.repeats) == 1
+    samples["x"] = torch.tensor([7.0, 8, 9])
+    assert pick(samples, torch.tensor([1])) == 8
+
+
+@pytest.mark.parametrize(("name", "graphs"), [("sac", 2), ("td3", 3)])
+def test_an_update_from_replay_is_one_graph_for_each_of_its_forms_and_counts_its_steps(name, graphs, only_tracing):
+    parts = Parts(f"{SMALL[name]} env=Pendulum env.num_envs=1 compile=true algo.horizon=8 algo.updates_per_step=1")
+    algorithm = parts.algorithm
+    parts.iterate(6)
+    assert algorithm.context.compiler.builder.count == graphs  # one of them acts
+    with torch.no_grad():
+        parts.learner.learn(parts.collect())
+    assert (algorithm.critic_step.calls, algorithm.actor_step.calls) == (8, 8 if name == "sac" else 4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("first", [False, True])
 def test_a_run_moves_between_compiled_and_eager(first, cli):

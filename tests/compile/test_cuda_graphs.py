@@ -43,6 +43,17 @@ def test_a_replay_copies_all_arguments_of_one_dtype_at_once_and_so_its_results(c
     assert torch.cat(results).tolist() == [*range(1, 10), 1, 2, 3]
 
 
+def test_reused_samples_are_copied_into_a_graph_once_even_if_other_samples_come_between(capturing):
+    compiler = Compiler(True, captures=True)
+    pick = compiler(lambda samples, indices: samples[indices])
+    samples = torch.tensor([10.0, 20, 30])
+    with compiler.reusing(samples):
+        assert [pick(samples, torch.tensor([index])).item() for index in (2, 0)] == [30, 10]
+        assert pick(-samples, torch.tensor([0])) == -10 and pick(samples, torch.tensor([1])) == 20
+        samples.zero_()  # this breaks the promise, and so shows that no copy is made
+        assert pick(samples, torch.tensor([2])) == 30
+
+
 @pytest.mark.parametrize("algo", ["ppo", "td3"])
 def test_a_run_with_graphs_resumes_to_the_weights_of_one_without(algo, capturing, monkeypatch):
     line = f"{SMALL[algo]} env=Pendulum compile=true total_steps=64 eval.episodes=0"

@@ -14,6 +14,7 @@ from rltrain.compile.compiler import Compiler
 from rltrain.compile.graphs import GraphBuilder
 from rltrain.compile.program import Program
 from rltrain.compile.tracing import trace
+from rltrain.runtime.spinning import ProductThreads
 
 pytestmark = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in linker.CAPABILITIES, reason="products are torch's own here"
@@ -36,6 +37,20 @@ def test_linked_products_equal_those_in_double_precision_whatever_the_scratch_sp
     program.scratch.fill_(255)  # NaNs
     for found, expected in zip(program(inputs), products(*(each.double() for each in inputs)), strict=True):
         assert_close(found.double(), expected, atol=1e-5 * expected.abs().max().item(), rtol=0)
+    in_parallel = program(inputs)
+    ProductThreads.in_parallel.fill_(False)
+    alone = program(inputs)
+    ProductThreads.in_parallel.fill_(True)
+    assert all(map(torch.equal, in_parallel, alone))
+
+
+def test_bfloat16_products_are_linked_too():
+    inputs = [torch.randn(shape).bfloat16() for shape in ((131, 300), (300, 83), (83, 7), (3, 37, 41))]
+    graph, _ = trace(products, inputs, [])
+    program = inductor.with_inductor(lambda: inductor.generate_code(graph, inputs))
+    assert isinstance(program, Program)
+    for found, expected in zip(program(inputs), products(*(each.double() for each in inputs)), strict=True):
+        assert_close(found.double(), expected, atol=1e-2 * expected.abs().max().item(), rtol=0)
 
 
 @pytest.fixture

@@ -116,6 +116,7 @@ class CompiledFunction:
         compiler = self.compiler
         if (repeat := compiler.repeats.get(self)) and arguments[0] is compiler.reused:
             return repeat(arguments[1])
+        compiler.repeats.pop(self, None)  # this call overwrites a CUDA graph's copy of the samples
         leaves: list[Tensor] = []
         structure: list[Any] = []
         flatten(arguments, leaves, structure)  # also when eager, so that a bad argument fails in a short trial too

@@ -5,6 +5,7 @@ run_dir: null
 device: cpu
 compile: false
 cuda_graphs: auto
+precision: float32
 threads: 1
 jobs: 1
 max_minutes: null
