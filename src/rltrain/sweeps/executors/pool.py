@@ -24,6 +24,7 @@ from rltrain.system.signals import STOP_SIGNALS, Signals
 from rltrain.system.terminal import WARNING
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_SECONDS_TO_UNLOCK = 10
 
 
 class _Parent:
@@ -107,6 +108,11 @@ class _Process:
     def collect(self, code: int) -> str:
         """Return the job's state after its process has ended, and record a failure in its log and summary."""
         folder = self.job.folder
+        if self.parent.process.poll() is not None:  # the job may outlive its parent, if only by a moment
+            self.parent.connection.close()
+            deadline = time.monotonic() + _SECONDS_TO_UNLOCK
+            while folder.is_locked() and time.monotonic() < deadline:
+                time.sleep(0.05)
         output = _take_text(self.parent.errors).strip()
         if code == 0 and self.job.is_finished():
             return "finished"
