@@ -20,7 +20,7 @@ PPO = f"{SMALL['ppo']} {SCHEDULED} env=Hopper algo.clip_range_schedule=cosine"
 SAC = f"{SMALL['sac']} {SCHEDULED} env=Pendulum network.hidden=[256,256] algo.batch_size=64 algo.lr=1e-4 algo.n_step=3"
 SEAC = f"{SMALL['seac']} {SCHEDULED} env=toy_envs:Leavers network=gru algo.horizon=2 algo.entropy_coef_schedule=linear"
 RAINBOW = f"{SMALL['rainbow']} {SCHEDULED} env=toy_envs:Strict env.kwargs.observation=hwc algo.atoms=5"
-CASES = {"ppo": (PPO, 2), "sac": (SAC, 4), "seac": (SEAC, 2), "rainbow": (f"{RAINBOW} algo.target_every=8", 2)}
+CASES = {"ppo": (PPO, 3), "sac": (SAC, 2), "seac": (SEAC, 2), "rainbow": (f"{RAINBOW} algo.target_every=8", 2)}
 
 
 @pytest.mark.slow
@@ -145,7 +145,7 @@ def test_without_a_working_compiler_a_line_says_so_and_training_is_eager(
         else:
             generate_code(lambda *_, **__: 1 / 0)
         train(f"{line} compile=true stop_at_step=16 run_dir=r")
-    assert capsys.readouterr().out.count("eagerly") == (1 if fault == "no compiler" else 2)  # acting, and the loss
+    assert capsys.readouterr().out.count("eagerly") == (1 if fault == "no compiler" else 3)  # one for each function
     assert "Continuing from step 16." in cli("resume r").out
     assert train(f"{line} run_dir=r")["weights_sha256"] == train(line)["weights_sha256"]
 

@@ -1,5 +1,6 @@
 """What a user's code reaches outside its env."""
 
+import logging
 import textwrap
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from rltrain.envs.outside_state import OutsideState
 
 SCRIPT = """
-import dataclasses, enum, functools, logging, random, typing
+import dataclasses, enum, functools, logging, os, random, typing
 from random import choice
 import numpy as np
 from numpy import zeros
@@ -78,16 +79,32 @@ def define(body):
         ("MOVES.append(action)", "changes __main__.MOVES"),
         ("[count() for _ in range(2)]", "changes __main__.STATS"),
         ("Env.total += 1", "changes Env.total"),
+        ("logging.info('a step')", "logs to this process's handlers"),
         ("self.log = LOG", "may fill __main__.LOG"),
         ("logger.info('a step')", "uses the object __main__.logger"),
     ],
 )
-def test_an_env_is_tied_to_its_script_by_what_it_writes_or_may_write(body, tie):
+def test_an_env_is_tied_to_its_script_by_what_it_writes_or_may_write(body, tie, monkeypatch):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [logging.NullHandler()])
     assert OutsideState([define(body)["Env"]()]).tie([]) == tie
 
 
 def test_a_function_that_keeps_its_envs_is_tied():
     assert OutsideState([define("pass")["closure"]()]).tie([]) == "changes made"
+
+
+@pytest.mark.parametrize(("body", "tie"), [("self.stats['ends'] += 1", "changes stats"), ("self.stats['ends']", None)])
+def test_an_env_is_tied_by_a_container_that_it_was_given_and_changes(body, tie):
+    names = define(body)
+    exec("def maker(stats):\n def make():\n  env = Env()\n  env.stats = stats\n  return env\n return make", names)
+    make = names["maker"]({"ends": 0})
+    assert OutsideState([make(), make]).tie([]) == tie
+
+
+def test_environment_variables_tie_an_env_only_beside_a_callback():
+    names = define("return os.environ['LEVEL']")
+    assert OutsideState([names["Env"]]).tie([]) is None
+    assert "environment variables" in OutsideState([names["Env"]]).tie([names["harder"]])
 
 
 def test_a_callback_ties_only_an_env_that_reads_what_it_can_change():
@@ -104,6 +121,7 @@ def test_a_callback_ties_only_an_env_that_reads_what_it_can_change():
     [
         ("self.np_random.random(); np.random.default_rng(); random.Random(0)", set()),
         ("np.random.normal()", {"numpy"}),
+        ("self.rng = np.random", {"numpy"}),
         ("random.gauss(0, 1)", {"python"}),
         ("choice(MOVES)", {"python"}),
     ],

@@ -43,7 +43,7 @@ def test_only_wide_layers_take_it_in_target_networks_too():
     assert rounded == ["critics.mlp.layers.1", "target_critics.mlp.layers.1", "actor.layers.1"]
 
 
-@pytest.mark.parametrize("network", ["mlp", "stored_networks:Encoder"])
+@pytest.mark.parametrize("network", ["mlp", "toy_networks:Small"])
 def test_it_changes_training_resumes_exactly_and_leaves_a_float32_policy(network, capsys):
     line = f"{WIDE} network={network}"
     assert_resumes_exactly(f"{line} precision=bfloat16", capsys)
@@ -54,10 +54,11 @@ def test_it_changes_training_resumes_exactly_and_leaves_a_float32_policy(network
     np.testing.assert_allclose(policy.act_batch(observations)[0], policy.act(observations[0]), atol=1e-6)
 
 
-def test_a_resume_with_another_precision_says_that_it_is_not_exact(cli):
+def test_a_resume_with_another_precision_records_the_change(cli):
     train(f"{WIDE} total_steps=64 stop_at_step=32 run_dir=r")
     assert cli("resume r precision=bfloat16").code == 0
-    assert "precision was float32, now bfloat16" in summary("r")["inexact_resumes"][0]["reason"]
+    assert [(change["step"], change["key"]) for change in summary("r")["changes"]] == [(32, "precision")]
+    assert summary("r")["weights_sha256"] != train(f"{WIDE} total_steps=64")["weights_sha256"]
 
 
 @pytest.mark.parametrize(("precision", "reason"), [("bfloat16", "128 units wide"), ("tf32", "CUDA")])

@@ -46,6 +46,7 @@ class Compiler:
         self.enabled = enabled
         self.builder = GraphBuilder(captures)
         self.is_guarded = False
+        self.may_be_guarded = False  # whether it is, or a callback may make it so at any time
         self.functions: list[CompiledFunction] = []
         self.eager: dict[str, str] = {}  # why each eager function is not compiled, by its key
         self.failures = 0  # the fallbacks whose cause may lie in this process, and not in the function's code
@@ -83,7 +84,7 @@ class Compiler:
 
     def guard(self) -> None:
         """Run every function under guards from now on, because a user's code takes part."""
-        self.is_guarded = True
+        self.is_guarded = self.may_be_guarded = True
 
     def check_guards(self) -> None:
         """Check the guards between updates. A run resumed here would trace the new values, and miss the change."""
@@ -92,13 +93,12 @@ class Compiler:
                 function.check_guards()
 
     def save(self) -> dict[str, Any]:
-        return {"eager": self.eager, "traces": self.traces, "is_guarded": self.is_guarded}
+        return {"eager": self.eager, "traces": self.traces}
 
     def load(self, saved: dict[str, Any]) -> None:
         """Keep eager the functions that the saved run ran eagerly, because eager code rounds differently."""
         self.eager = dict(saved["eager"])
         self.traces = dict(saved["traces"])
-        self.is_guarded |= saved["is_guarded"]
         for reason in self.eager.values():
             log.warning("%s", reason)
 

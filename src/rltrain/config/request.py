@@ -21,7 +21,6 @@ MAY_CHANGE = (
     "threads",
     "compile",
     "cuda_graphs",
-    "precision",
     "jobs",
     "env.timeout_seconds",
     "eval.",
@@ -33,6 +32,7 @@ PER_LAUNCH = {"run_dir": None, "max_minutes": None, "stop_at_step": None, "jobs"
 # If a config leaves these keys open, the first launch settles and stores them.
 _SETTLED_AT_START = (
     "compile",
+    "precision",
     "threads",
     *(f"algo.{key}" for key in AUTOMATIC_KEYS),
     "env.backend",

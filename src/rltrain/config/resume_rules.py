@@ -65,6 +65,8 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
     A key of a user's own class is checked later, by comparing what the class builds from both values.
     """
     section, *path = key.split(".")
+    if key == "precision":
+        return None
     if section == "algo":
         if key in ("algo.name", "algo.kind"):
             return _IDENTITY

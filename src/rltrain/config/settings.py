@@ -174,7 +174,7 @@ class RunSettings(Schema):
     precision: Literal["auto", "float32", "tf32", "bfloat16"] = key(
         "auto",
         "The precision of large matrix products and convolutions in training: float32, bfloat16, or on a GPU tf32. "
-        "auto lowers it only where that is faster and scores have been seen to hold.",
+        "auto is at present float32 everywhere.",
     )
     threads: Annotated[Count, Field(le=4096)] | Literal["auto"] = key(
         "auto", "The threads for torch and the envs. auto takes every allowed core up to 16, or a sweep job's share."

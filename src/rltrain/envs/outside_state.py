@@ -7,13 +7,14 @@ import dataclasses
 import dis
 import functools
 import inspect
+import logging
 import os
 import random
 import sys
 import types
 from argparse import Namespace
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Any
 
@@ -33,6 +34,7 @@ _MUTATORS = {"add", "append", "appendleft", "clear", "discard", "extend", "fill"
 _MUTATORS |= {"setdefault", "sort", "update"}
 _ASSIGNMENTS = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_SUBSCR")
 _BOOKKEEPING = ("__", "_abc_", "_field", "metadata")  # how the names of such class attributes begin
+_ENVIRONMENT = ("os.environ", "os.getenv")
 _TORCH_DRAWS = ("rand", "normal", "multinomial", "bernoulli", "poisson")
 
 
@@ -44,15 +46,20 @@ class OutsideState:
 
     def __init__(self, owners: Iterable[Any]) -> None:
         self.readers: dict[str, Callable[[], Any]] = {}  # by each variable's name
-        self.in_script: set[str] = set()  # the variables that a worker would get by pickle, and not by an import
+        self.changed_attributes: set[str] = set()  # those that the code changes in place, on any object
+        self.libraries: set[str] = set()  # what it uses of the settings that each process has for itself
         self.written: set[str] = set()
         self.generators: set[str] = set()  # the global random generators that it names
         self.code: set[tuple[str, bytes]] = set()  # each function's name and instructions
         self.held: list[Any] = []  # the owners' attributes
+        self.attributes: list[tuple[str, Any]] = []  # the same, with their names
         for owner in owners:
             for layer in () if isinstance(owner, _CODE) else list(layers(owner)) or [owner]:
                 self.held += [type(layer), *getattr(layer, "__dict__", {}).values()]
+                self.attributes += getattr(layer, "__dict__", {}).items()
             self.held.append(owner)
+        for value in self.held:
+            self._note_generator(value)
         self.pending = deque(self.held)
         visited: dict[int, Any] = {}
         while self.pending and len(visited) < MAX_DEFINITIONS:
@@ -66,7 +73,7 @@ class OutsideState:
         if isinstance(value, functools.partial):
             self.pending.append(value.func)
             for name, argument in (*enumerate(value.args), *value.keywords.items()):
-                self._add(f"the argument {name}", _giving(argument), True)
+                self._add(f"the argument {name}", _giving(argument))
         elif isinstance(value, property):
             self.pending.append(value.fget)
         elif not isinstance(value, type | types.FunctionType):
@@ -84,18 +91,16 @@ class OutsideState:
                 elif not (name.startswith(_BOOKKEEPING) or issubclass(value, Enum) or hasattr(type(member), "__get__")):
                     self._add_attribute(value, name)
 
-    def _add(self, name: str, read: Callable[[], Any], is_in_script: bool) -> None:
+    def _add(self, name: str, read: Callable[[], Any]) -> None:
         value = read()
         self.pending.append(value)
         if callable(value) and (wrapped := inspect.getattr_static(value, "__wrapped__", None)):  # a cache, or a JIT
             self.pending.append(wrapped)
         elif not isinstance(value, (*_CODE, types.ModuleType, gym.Space)) and not _is_library_function(value):
             self.readers[name] = read
-            self.in_script |= {name} if is_in_script else set()
 
     def _add_attribute(self, holder: Any, name: str) -> None:
-        module = holder.__module__ if isinstance(holder, type) else holder.__name__
-        self._add(f"{holder.__name__}.{name}", lambda: vars(holder).get(name), module == "__main__")
+        self._add(f"{holder.__name__}.{name}", lambda: vars(holder).get(name))
 
     def _visit_function(self, function: types.FunctionType) -> None:
         module = function.__globals__["__name__"]
@@ -103,17 +108,19 @@ class OutsideState:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
         for number, default in enumerate([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]):
             if not _is_empty(default):  # a default such as `options={}` is no log
-                self._add(f"default {number + 1} of {function.__name__}", _giving(default), module == "__main__")
+                self._add(f"default {number + 1} of {function.__name__}", _giving(default))
         for first, *rest in _expressions(function.__code__):
+            if first.opname == "LOAD_ATTR" and any(map(_changes_in_place, rest)):
+                self.changed_attributes.add(first.argval)
             if first.opname.endswith("_GLOBAL"):
                 name = f"{module}.{first.argval}"
                 read: Callable[[], Any] = functools.partial(function.__globals__.get, first.argval)
-            elif first.argval in cells:
+            elif first.opname.endswith("_DEREF") and first.argval in cells:
                 name = first.argval
                 read = functools.partial(_contents, cells[name])
             else:
                 continue
-            self._add(name, read, module == "__main__" or name in cells)
+            self._add(name, read)
             if first.opname.startswith("STORE"):
                 self.written.add(name)
             self._follow(name, read(), rest)
@@ -128,13 +135,20 @@ class OutsideState:
                     self._add_attribute(value, instruction.argval)
                 elif value.__name__ == "torch" and instruction.argval.startswith(_TORCH_DRAWS):
                     self.generators.add("torch")
+                elif name in _ENVIRONMENT or value is logging:
+                    self.libraries.add("logging" if value is logging else "os.environ")
                 value = np.random if name == "numpy.random" else vars(value).get(instruction.argval)
             elif is_attribute and instruction.argval in _MUTATORS and name in self.readers:
                 self.written.add(name)
             if instruction.opname in _ASSIGNMENTS:
                 self.written.add(name)
-        for generator, example in (("python", random.random), ("numpy", np.random.rand)):
-            if callable(value) and getattr(value, "__self__", None) is getattr(example, "__self__"):  # noqa: B009
+        self._note_generator(value)
+
+    def _note_generator(self, value: Any) -> None:
+        """Note a global generator that `value` is a method of, or whose module it is."""
+        owner = getattr(value, "__self__", None) if callable(value) else None
+        for generator, module in (("python", random), ("numpy", np.random)):
+            if value is module or (owner is not None and owner is getattr(module.random, "__self__", None)):
                 self.generators.add(generator)
 
     def checksums(self) -> dict[str, int]:
@@ -144,19 +158,26 @@ class OutsideState:
         """Return the name of a variable that no longer has its checksum, or None."""
         return next((name for name, now in self.checksums().items() if now != checksums[name]), None)
 
-    def tie(self, callbacks: Iterable[Any]) -> str | None:
+    def tie(self, callbacks: Sequence[Any]) -> str | None:
         """Return how this code may depend on being in the same process as the script and `callbacks`, or None."""
         if self.written:
             return f"changes {min(self.written)}"
+        if "logging" in self.libraries and logging.getLogger().handlers:
+            return "logs to this process's handlers"
+        if "os.environ" in self.libraries and callbacks:
+            return "reads environment variables, which a callback may set"
+        changed = {id(value) for name, value in self.attributes if name in self.changed_attributes}
         others = OutsideState(callbacks)
         reached = {id(value) for value in (*others.held, *(read() for read in others.readers.values()))}
         for name, read in self.readers.items():
             value = read()
             if name in others.written or (id(value) in reached and not _is_constant(value)):
                 return f"shares {name} with a callback"
+            if id(value) in changed and not _is_constant(value):
+                return f"changes {name}"
             if _is_empty(value):
                 return f"may fill {name}"
-            if name in self.in_script and not _is_data(value):
+            if not _is_data(value):
                 return f"uses the object {name}"
         return None
 
@@ -170,7 +191,13 @@ def _is_library_function(value: Any) -> bool:
     """Recognise a function that is written in C, or a type annotation, but no method of the user's list or file."""
     if not (callable(value) and type(value).__module__.startswith(("builtins", "numpy", "_cython", "typing", "types"))):
         return False
-    return isinstance(getattr(value, "__self__", None), types.ModuleType | random.Random | np.random.RandomState | None)
+    owner = getattr(value, "__self__", None)
+    return isinstance(owner, types.ModuleType | type | random.Random | np.random.RandomState | None)
+
+
+def _changes_in_place(instruction: dis.Instruction) -> bool:
+    is_method = instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
+    return instruction.opname in _ASSIGNMENTS or (is_method and instruction.argval in _MUTATORS)
 
 
 def _is_constant(value: Any) -> bool:
@@ -198,7 +225,7 @@ def _contents(cell: types.CellType) -> Any:
 
 
 def _expressions(code: types.CodeType) -> Iterator[list[dis.Instruction]]:
-    """Yield each use of a global or a closure, followed by the instructions that begin at its place in the source."""
+    """Yield each use of a global, a closure or an attribute, and the instructions that begin at the same place."""
     by_place = defaultdict(list)
     for instruction in dis.get_instructions(code):
         if isinstance(instruction.argval, types.CodeType):
@@ -207,5 +234,5 @@ def _expressions(code: types.CodeType) -> Iterator[list[dis.Instruction]]:
             by_place[place.lineno, place.col_offset].append(instruction)
     for instructions in by_place.values():
         for index, instruction in enumerate(instructions):
-            if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_DEREF", "STORE_DEREF"):
+            if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_DEREF", "STORE_DEREF", "LOAD_ATTR"):
                 yield instructions[index:]

@@ -39,6 +39,7 @@ class Learner:
     def __init__(self, algorithm: Algorithm, has_callbacks: bool = False) -> None:
         self.algorithm = algorithm
         self.context = algorithm.context
+        self.context.compiler.may_be_guarded |= has_callbacks
         self.update_metrics: Tensors = {}
         # Without user code, the shipped algorithms keep all their state in buffers and counters.
         has_user_code = has_callbacks or ":" in algorithm.settings.kind or self.context.networks.settings.is_custom

@@ -34,7 +34,6 @@ class Conditions:
             "threads": self.plan.threads,
             "compile": context.compiler.enabled,
             "cuda_graphs": context.compiler.captures,
-            "precision": self.plan.settings.precision,
             "ranks": context.ranks.count,
             "torch": str(torch.__version__),
         } | {name: installed_version(name) for name in ("rltrain", "numpy", "gymnasium", "mujoco", "ale-py")}

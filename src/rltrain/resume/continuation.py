@@ -59,7 +59,11 @@ def settings_to_continue(
     keeps_native = stored.env.backend == "native" and "env.backend" not in request.explicit_keys
     is_missing = keeps_native and stored.env.id in MujocoSource.ids and not MujocoSource.is_installed()
     # The native backend may also not take the new arguments.
-    if is_missing or (keeps_native and any(map(alters_steps, learning_changes))):
+    outgrows_native = keeps_native and any(map(alters_steps, learning_changes))
+    # New settings or callbacks may tie the envs to the trainer's process.
+    ever_explicit = {*request.explicit_keys, *summary.get("typed_keys", ())}
+    chose_workers = stored.env.backend == "parallel" and "env.backend" not in ever_explicit
+    if is_missing or outgrows_native or (chose_workers and (learning_changes or is_python)):
         settings = settings.changed({"env.backend": "auto"})
     if saved_steps:
         return _suited_to_checkpoint(checkpoints, stored, settings, list(learning_changes))

@@ -75,12 +75,12 @@ def make_plan(
     stored_spaces: Spaces | None = None,
     env_callers: Sequence[str] = (),
     saved_on: str | None = None,
-    beside_envs: Sequence[object] | None = None,
+    beside_envs: Sequence[object] = (),
 ) -> Plan:
     """Return the plan of a run.
 
     `env_callers` names the callbacks that may call the envs' methods. `saved_on` is a resumed run's type of device.
-    `beside_envs` are all the callbacks, or None if none of the user's code runs beside the envs, not even a script.
+    `beside_envs` are all the callbacks, which may tie the envs to this process.
     """
     check_installed(settings.log.trackers)
     algo = settings.algorithm()

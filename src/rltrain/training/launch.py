@@ -166,8 +166,7 @@ class _Launch:
 
     def _make_plan(self, start: Start, callbacks: dict[str, Callback]) -> Plan:
         env_callers = [name for name, callback in callbacks.items() if callback.calls_envs]
-        has_users_code = callbacks or self.caller.kind == "python"
-        beside_envs = [*callbacks.values(), *self.caller.observers] if has_users_code else None
+        beside_envs = [*callbacks.values(), *self.caller.observers]
         plan = make_plan(
             start.settings, self.ranks, self.caller.cores, start.spaces, env_callers, start.device, beside_envs
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
+import torch
 import toy_envs
 from harness import QUICK, SMALL, make, rows
 
@@ -66,12 +67,13 @@ def chosen(env):
 )
 def test_workers_are_taken_where_they_repay_their_start(monkeypatch, seconds, num_envs, threads, steps, backend):
     monkeypatch.setattr(choice, "_seconds_per_step", lambda *_: seconds)
+    monkeypatch.setattr(choice, "why_not_in_workers", lambda *_: None)
     assert choose_source("auto", EnvFactory("toy_envs:Counter"), num_envs, threads, 60, Usage(steps)).backend == backend
 
 
 def test_the_saving_is_what_the_largest_share_is_spared():
-    # Of 5 envs, 3 stay in the largest share. That saves 2 ms less 25 µs in each of 1,000 steps, and costs a second.
-    assert seconds_saved(1e-3, 5, 2, 5000) == pytest.approx(0.975)
+    # Of 5 envs, 3 stay in the largest share. That saves 2 ms less 25 µs in each of 1,000 steps, and costs 1.5 s.
+    assert seconds_saved(1e-3, 5, 2, 5000) == pytest.approx(0.475)
 
 
 def test_a_class_from_the_script_trains_in_workers(worth_workers, script):
@@ -105,6 +107,41 @@ def test_copies_that_count_together_stay_together_in_a_command(worth_workers):
     )
     source = choose_source("auto", EnvFactory("my_counted:Counted"), 4, 2, 60, Usage(10**6))
     assert source.backend == "sync" and "changes Counted.resets" in source.note
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"), [("open('episodes.csv', 'w')", "uses the object"), ("[os.getpid()]", "would find another")]
+)
+def test_a_command_keeps_an_env_whose_module_would_differ_in_a_worker(worth_workers, value, reason):
+    module = f"my_{len(reason)}"
+    Path(f"{module}.py").write_text(
+        f"import os\nfrom toy_envs import Counter\nVALUE = {value}\n\n"
+        "class Reads(Counter):\n    def rare(self):\n        return VALUE\n"
+    )
+    source = choose_source("auto", EnvFactory(f"{module}:Reads"), 4, 2, 60, Usage(10**6))
+    assert source.backend == "sync" and reason in source.note
+
+
+def test_a_resume_with_a_new_callback_looks_again_at_what_ties_the_env(worth_workers):
+    Path("my_graded.py").write_text(
+        "import rltrain\nfrom toy_envs import Counter\nLEVEL = 0\n\n"
+        "class Graded(Counter):\n    def level(self):\n        return LEVEL\n\n"
+        "class Harder(rltrain.Callback):\n    def on_log(self, run, row):\n        global LEVEL\n        LEVEL = 1\n"
+    )
+    arguments = [*(each for each in ARGUMENTS if "backend" not in each), "env=my_graded:Graded"]
+    rltrain.train(*arguments, "stop_at_step=16")
+    assert "backend: parallel" in Path("r/config.yaml").read_text()
+    rltrain.train(*arguments, "callbacks.harder._target_=my_graded:Harder", allow_changes=True)
+    assert "backend: sync" in Path("r/config.yaml").read_text()
+
+
+def test_an_env_that_uses_torch_has_gradients_off_in_a_worker_as_in_the_trainer():
+    Path("my_net.py").write_text(
+        "import torch\nfrom toy_envs import Counter\n\nclass WithNet(Counter):\n    def reset(self, **options):\n"
+        "        torch.nn.Linear(1, 1)(torch.ones(1)).numpy()\n        return super().reset(**options)\n"
+    )
+    with torch.no_grad(), make(EnvFactory("my_net:WithNet"), "parallel", 2) as envs:
+        assert len(envs.reset(0)["observation"]) == 2
 
 
 def test_an_env_that_cannot_be_pickled_stays(worth_workers):

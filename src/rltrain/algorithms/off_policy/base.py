@@ -238,7 +238,7 @@ class OffPolicy(Algorithm):
                 self.extensions.train_reward_transforms(replay.uniform_steps(STEPS_PER_REWARD_FIT, self.random))
             indices, weight = replay.sample(count, self.random, self.beta)
             # A user's code is guarded one function at a time, so that only the function at fault falls back.
-            if self.whole_updates and not self.context.compiler.is_guarded:
+            if self.whole_updates and not self.context.compiler.may_be_guarded:
                 error = self.whole_updates[self.trains_actor(number)](indices, weight, self.update_noise(count))
             else:
                 batch = self.extensions.transform_batch(self.gather(indices, weight))

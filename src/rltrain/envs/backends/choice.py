@@ -24,8 +24,8 @@ from rltrain.envs.wrappers.layers import is_batched
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 
-# Rough seconds that it takes to start workers, and that each of them adds to a step of the batch.
-START_SECONDS = 1.0
+# Rough seconds that it takes to try the env in a worker and to start the workers, and that each adds to a step.
+START_SECONDS = 1.5
 SECONDS_PER_WORKER = 25e-6
 # If one env's step takes longer than this, the trainer gains nothing by a share, and is safer without one.
 SLOW_STEP_SECONDS = 0.001
@@ -40,8 +40,7 @@ class Usage(NamedTuple):
     """What `auto` must know about the run."""
 
     steps: int = 0  # that these envs will take, in all
-    # The user's callbacks. It is None if no code of the user's runs beside the envs, not even a script.
-    callbacks: Sequence[Any] | None = None
+    callbacks: Sequence[Any] = ()  # the user's
 
 
 def find_source(backend: str, factory: EnvFactory) -> type[EnvSource] | None:

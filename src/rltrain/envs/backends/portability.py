@@ -20,12 +20,12 @@ log = logging.getLogger("rltrain")
 
 
 def why_not_in_workers(
-    source: EnvSource, outside: OutsideState, checksums: dict[str, int], callbacks: Sequence[Any] | None
+    source: EnvSource, outside: OutsideState, checksums: dict[str, int], callbacks: Sequence[Any]
 ) -> str | None:
     """Return the reason as it follows "it", or None. `checksums` are those of `outside` before the sharing trial."""
     if name := outside.changed_since(checksums):
         return f"changes {name}"
-    if callbacks is None or source.factory.is_bundled:
+    if source.factory.is_bundled:
         return None
     return outside.tie(callbacks) or _difference_in_a_worker(source)
 

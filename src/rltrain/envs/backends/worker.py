@@ -86,7 +86,8 @@ class Worker:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", code],
                 pass_fds=descriptors,
-                env=os.environ | {self.mark: "1"},
+                # All workers order their sets alike, so the trial of an env in one worker speaks for the others.
+                env={"PYTHONHASHSEED": "0"} | os.environ | {self.mark: "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -272,4 +273,13 @@ def _build(memory: int, setup: bytes, indices: range, num_envs: int) -> Share:
     if has_mujoco and not factory.is_bundled:
         quieten_mujoco()
     seed_generators(derive_seed(factory.seed, "worker", indices[0]))
-    return Share(build(factory, spaces, indices), SharedStep(memory, spaces, num_envs), indices)
+    _turn_gradients_off()
+    envs = build(factory, spaces, indices)
+    _turn_gradients_off()  # the env's constructor may be the first to import torch
+    return Share(envs, SharedStep(memory, spaces, num_envs), indices)
+
+
+def _turn_gradients_off() -> None:
+    """Run an env that uses torch as the trainer's process would."""
+    if torch := sys.modules.get("torch"):
+        torch.set_grad_enabled(False)

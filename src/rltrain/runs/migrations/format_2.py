@@ -78,7 +78,7 @@ def convert_training_state(checkpoint: dict[str, Any]) -> None:
         rank["hardware"] = {}
         if rank.get("callbacks"):
             rank["callbacks"]["set_by"] = {}
-        rank["compiler"] = {"eager": {}, "traces": {}, "is_guarded": False}
+        rank["compiler"] = {"eager": {}, "traces": {}}
         rank["collector"]["rewards"] = [0.0, 0.0]
         _forget_sticky_fingerprints(rank["collector"]["envs"])
         for env in rank["collector"]["envs"]:
