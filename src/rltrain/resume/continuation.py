@@ -62,7 +62,7 @@ def settings_to_continue(
     outgrows_native = keeps_native and any(map(alters_steps, learning_changes))
     # New settings or callbacks may tie the envs to the trainer's process.
     ever_explicit = {*request.explicit_keys, *summary.get("typed_keys", ())}
-    chose_workers = stored.env.backend == "parallel" and "env.backend" not in ever_explicit
+    chose_workers = stored.env.backend in ("parallel", "async") and "env.backend" not in ever_explicit
     if is_missing or outgrows_native or (chose_workers and (learning_changes or is_python)):
         settings = settings.changed({"env.backend": "auto"})
     if saved_steps:
