@@ -16,6 +16,7 @@ import argparse
 import contextlib
 import json
 import logging
+import pickle
 import sys
 import tempfile
 import time
@@ -38,7 +39,7 @@ from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import make_plan
 from rltrain.system.cudnn import exact_kernels
-from rltrain.system.global_random import get_states, same_state
+from rltrain.system.global_random import get_states
 from rltrain.system.machine import allowed_cores
 
 # Whatever still runs after these many seconds is killed. Checks that are asked for without timing get all the time.
@@ -134,9 +135,7 @@ def check_opening(folder, device):
     observation = spaces.join([space.sample() for space in spaces.observation_spaces])
     with torch.inference_mode():
         actions = [spaces.split(policy.act(observation, deterministic=True)) for policy in (on_cpu, on_device)]
-    is_untouched = all(
-        same_state(name, state, generators[name]) for name, state in get_states(list(generators)).items()
-    )
+    is_untouched = pickle.dumps(get_states(list(generators))) == pickle.dumps(generators)
     return np.allclose(*actions, atol=1e-3) and is_untouched, "it acts alike on the CPU, and opening it seeds nothing"
 
 

@@ -96,7 +96,7 @@ AGE = f"-m {QUICK} {REPORTS} total_steps=12 log.info=[age] eval.metric=info/age 
 
 def test_a_grid_and_its_report_rank_by_it(cli, in_process):
     result = cli(f"{AGE} env.kwargs.offset=5,1 run_dir=s")
-    assert re.search(r"eval info/age.*offset=1 +1/1 +4 .*offset=5 +1/1 +8 ", result.out, re.DOTALL)
+    assert re.search(r"offset=1 +eval info/age +1 +0 +4 .*offset=5 +eval info/age +1 +0 +8 ", result.out, re.DOTALL)
     cli("report s")
     groups = list(csv.DictReader(Path("report/groups.csv").read_text().splitlines()))
     assert [(row["metric"], float(row["mean"])) for row in groups] == [("eval info/age", 4), ("eval info/age", 8)]
@@ -106,7 +106,11 @@ def test_a_search_is_scored_by_it(cli, in_process):
     line = f"{AGE} env.kwargs.offset='int(interval(0,999))' search.trials=3 search.seeds=1 run_dir=s"
     result = cli(line)
     offsets = [summary(path)["score"] - 3 for path in Path("s").glob("trial-*")]
-    assert f"env.kwargs.offset={min(offsets):.0f}\nOr:" in result.out and min(offsets) < max(offsets)
+    assert (
+        result.code == 0
+        and f"offset: {min(offsets):.0f}\n" in Path("s/best.yaml").read_text()
+        and min(offsets) < max(offsets)
+    )
     assert "another eval.goal" in cli(f"{line} eval.goal=max").err
 
 

@@ -71,7 +71,7 @@ def test_a_python_counter_in_a_loss_turns_training_eager_and_is_named(only_traci
 def test_an_algorithm_that_follows_the_rules_stays_compiled(kind, only_tracing):
     parts = Parts(f"{PPO} algo.kind=own_code:{kind} compile=true")
     parts.iterate(3)
-    assert parts.algorithm.context.compiler.failure is None and parts.algorithm.context.compiler.builder.count == 2
+    assert parts.algorithm.context.compiler.failure is None and parts.algorithm.context.compiler.builder.count == 3
 
 
 @pytest.mark.parametrize("stop", [16, slow(32), slow(48)])

@@ -42,7 +42,9 @@ class Policy:
         self._codec = cache(partial(BatchCodec, self._spaces))
         has_users_code = trained.settings.has_own_algorithm or trained.settings.network.is_custom
         # Inference mode is quicker, but a user's code may need gradients in order to act.
-        self._without_gradients: Any = torch.no_grad if has_users_code else torch.inference_mode
+        self._without_gradients: Any = (
+            torch.no_grad if has_users_code or self._device.type != "cpu" else torch.inference_mode
+        )
         if not has_users_code:
             freeze(self._algorithm)
 
