@@ -35,3 +35,14 @@ def bootstrap_interval(values: np.ndarray, statistic: Statistic = mean) -> np.nd
 
 def standard_deviation(values: np.ndarray) -> float:
     return float(values.std(ddof=1)) if len(values) > 1 else np.nan
+
+
+def mean_interval(values: np.ndarray) -> np.ndarray:
+    """Return Student's 95% interval [low, high] for the mean, or NaNs for one value."""
+    from scipy.special import stdtrit
+
+    count = len(values)
+    if count < 2:
+        return np.full((2, *values.shape[1:]), np.nan)
+    margin = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * values.std(axis=0, ddof=1) / np.sqrt(count)
+    return np.stack([mean(values) - margin, mean(values) + margin])
