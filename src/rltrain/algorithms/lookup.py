@@ -20,11 +20,12 @@ class _Extension(NamedTuple):
     keys: str  # the name of its settings class
     feature: str  # the name of its class, which is built from the algorithm
     joins: str  # the list of `Extensions` that it is added to
-    applied_by: str  # the method of the algorithm that applies it
+    applied_by: str | None  # the method of the algorithm that applies it, if a user's subclass could skip that
     description: str  # of the key that switches it on
+    values: Any = pydantic.StrictBool  # the type of that key. Every value but false and null switches it on
 
 
-# The key `algo.NAME=true` adds each of these to an algorithm.
+# The key `algo.NAME` adds each of these to an algorithm.
 EXTENSIONS = {
     "gail": _Extension(
         "gail",
@@ -68,7 +69,8 @@ def construct(settings: AlgorithmSettings, context: Context) -> Algorithm:
     for switch in settings.switched_on:
         extension = EXTENSIONS[switch]
         getattr(algorithm.extensions, extension.joins).append(_member(extension, extension.feature)(algorithm))
-        algorithm.extensions.awaited[extension.applied_by] = f"algo.{switch}"
+        if extension.applied_by:
+            algorithm.extensions.awaited[extension.applied_by] = f"algo.{switch}"
     return algorithm
 
 
@@ -77,7 +79,7 @@ def settings_class(values: Mapping[str, Any]) -> type[AlgorithmSettings]:
     schema = _own_schema(find_algorithm(values.get("kind")))
     for switch in EXTENSIONS:
         if switch in values and switch not in schema.model_fields:
-            schema = _extended(schema, switch, values[switch] is True)
+            schema = _extended(schema, switch, values[switch] not in (None, False))
     return schema
 
 
@@ -121,7 +123,7 @@ def _extended(schema: type[AlgorithmSettings], switch: str, is_on: bool) -> type
         raise InputError(f"this algorithm has {switch} already. Leave out algo.{switch}.")
     if reason := keys.why_not_for(schema):
         raise InputError(f"algo.{switch} {reason}. Leave it out, or choose another algo.")
-    fields: dict[str, Any] = {switch: (pydantic.StrictBool, key(..., EXTENSIONS[switch].description))}
+    fields: dict[str, Any] = {switch: (EXTENSIONS[switch].values, key(..., EXTENSIONS[switch].description))}
     if not is_on:
         for name, (default, description, _) in keys.declarations().items():
             fields[name] = (keys.model_fields[name].rebuild_annotation(), key(default, description, needs=switch))
