@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import bootstrap
 
-from rltrain.analysis.statistics import bootstrap_interval
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.system.machine import allowed_cores
@@ -158,9 +158,11 @@ def main():
         results.append((row, train(row, options.out), target))
     rltrain("report", options.out, f"out={options.out / 'report'}")
     for row, scores, target in results:
-        interval = bootstrap_interval(np.array(scores), lambda values: np.median(values, axis=0))
         figures = f"median {score(statistics.median(scores))}, worst {score(min(scores))}"
-        figures += f", 95% interval {' to '.join(map(score, interval))}" * (len(scores) > 1)
+        if len(scores) > 1:
+            np.random.seed(0)
+            interval = bootstrap([scores], np.median, method="percentile").confidence_interval
+            figures += f", 95% interval {' to '.join(map(score, interval))}"
         verdict = "met" if row.is_met(scores, target) else "MISSED"
         print(f"{verdict:7}{row.algo:8}{row.env:28}{figures}; target {target:g}; seeds {', '.join(map(score, scores))}")
     sys.exit(not all(row.is_met(scores, target) for row, scores, target in results))

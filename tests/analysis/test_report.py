@@ -12,7 +12,6 @@ import yaml
 from rltrain.analysis.curves import SECONDS, STEPS, curve
 from rltrain.analysis.groups import group_runs
 from rltrain.analysis.runs import find_runs
-from rltrain.analysis.statistics import bootstrap_interval, interquartile_mean
 from rltrain.runs.folder import RunFolder
 
 
@@ -51,14 +50,6 @@ def test_statistics_equal_values_worked_out_by_hand(cli):
     for axis in ("steps", "time"):
         assert Path(f"report/curves_by_{axis}.png").read_bytes()[1:4] == b"PNG"
         assert Path(f"report/curves_by_{axis}.pdf").read_bytes()[:4] == b"%PDF"
-
-
-def test_bootstrap_intervals_equal_the_exact_ones():
-    # Resampling eight 0s and eight 1s gives Binomial(16, 1/2), whose 2.5% and 97.5% points are 4 and 12.
-    coins = np.array([0.0, 1.0] * 8)
-    assert bootstrap_interval(coins).tolist() == [4 / 16, 12 / 16]
-    assert bootstrap_interval(coins, interquartile_mean).tolist() == [0, 1]
-    assert np.isnan(bootstrap_interval(np.array([3.0]))).all()
 
 
 def test_groups_are_named_by_the_settings_that_tell_them_apart():
@@ -135,7 +126,8 @@ def test_any_tag_is_compared_smoothed_labelled_and_written_out(cli):
     assert groups == [("Theirs", 6.5, "0"), ("'=Ours", (1 + 10) / 2, "1")]
     # (7/2 + 1) / 1.5 = 3, and then (7/4 + 1/2 + 10) / 1.75 = 7 for one seed and 3 for the other.
     points = [[float(row[key]) for key in ("seconds", "mean", "mean_high")] for row in table("curves_by_time.csv")[:3]]
-    assert points == [[1, 7, 7], [2, 3, 3], [3, 5, 7]] and not list(Path("report").glob("*steps*"))
+    assert np.allclose(points, [[1, 7, 7], [2, 3, 3], [3, 5, 5 + 12.7062 * 2]])  # Student's t for two seeds
+    assert not list(Path("report").glob("*steps*"))
     assert "Did you mean loss/mine?" in cli("report runs metric=loss/min").err
     assert "one for each folder: 1" in cli("report runs labels=[a,b]").err
 

@@ -11,7 +11,9 @@ import pytest
 from harness import QUICK, SMALL, rows, summary, train, train_and_kill
 
 import rltrain
-from rltrain.analysis.curves import STEPS, draw
+from rltrain.analysis.comparison import compare
+from rltrain.analysis.curves import STEPS
+from rltrain.analysis.figures import draw
 from rltrain.analysis.groups import group_runs
 from rltrain.analysis.runs import find_runs
 from rltrain.checkpoint.store import Checkpoints
@@ -224,7 +226,7 @@ def test_status_and_reports_show_a_change_and_never_pool_it_with_other_runs(cli)
         "ppo algo.lr=0.5": 1,
         "ppo algo.lr=0.5 then algo.lr=0.25 from step 32": 2,
     }
-    (axes,) = draw(group_runs(find_runs(["runs"])), STEPS, 0).axes
+    (axes,) = draw(compare(group_runs(find_runs(["runs"]))), STEPS).axes
     assert [line.get_xdata()[0] for line in axes.lines if line.get_linestyle() == ":"] == [32]
     assert cli("status runs").out.count("algo.lr=0.25 from step 32") == 2
 

@@ -1,8 +1,10 @@
 """Groups the runs that differ only in their seed, and names each group by the settings that distinguish it."""
 
+import hashlib
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -26,10 +28,15 @@ _INCIDENTAL = (
     "threads",
     "env.backend",
     "env.timeout_seconds",
-    "eval.every",
-    "eval.video",
 )
-_NEVER_COMPARED = ("seed", "run_dir", "jobs", "max_minutes", "stop_at_step", "checkpoint.", "log.", "search.")
+_NEVER_COMPARED = (
+    *("seed", "run_dir", "jobs", "max_minutes", "stop_at_step", "checkpoint.", "log.", "search."),
+    *("eval.every", "eval.video", "eval.baselines"),
+)
+# These keys pick the episodes that are scored, so the scores of groups that differ in them are not comparable.
+EPISODE_KEYS = ("eval.seed", "eval.options", "eval.kwargs", "eval.max_steps", "episodes.")
+# A name shows a longer value of one of them, such as a list of scenarios, as a checksum.
+_LONGEST_VALUE = 40
 _LEADING = ("algo.name", "network.name", "env.id")
 
 
@@ -50,6 +57,15 @@ class Group:
         return [run for run in self.members if run.has_failed]
 
     @property
+    def scores(self) -> np.ndarray:
+        """Return the score that each seed counts as. The group must have a finished run."""
+        return np.array([run.counted_as for run in self.finished + self.failed], float)
+
+    @property
+    def is_offline(self) -> bool:
+        return any(run.is_offline for run in self.members)
+
+    @property
     def row(self) -> dict[str, Any]:
         return {"env": self.env, "metric": self.metric, "settings": self.label} | self._results
 
@@ -66,12 +82,9 @@ class Group:
         }
         if not self.finished:
             return row
-        scores = np.array([run.counted_as for run in counted], float)
-        for name, statistic in (("mean", statistics.mean), ("iqm", statistics.interquartile_mean)):
-            low, high = statistics.bootstrap_interval(scores, statistic).tolist()
-            row |= {name: float(statistic(scores)), f"{name}_low": low, f"{name}_high": high}
-        row["std"] = statistics.standard_deviation(scores)
-        return row | {key: float(np.mean([run.summary[key] for run in self.finished])) for key in ("steps", "seconds")}
+        seconds = np.mean([run.summary["seconds"] for run in self.finished])
+        budget = {"steps": float(np.mean([run.steps for run in self.finished])), "seconds": float(seconds)}
+        return row | statistics.estimates(self.scores) | budget
 
 
 def group_runs(runs: list[StoredRun], goal: str | None = None, by_code: bool = True) -> list[Group]:
@@ -124,13 +137,14 @@ def _name_groups(runs: list[StoredRun], label: str, by_code: bool) -> None:
         _rewind_settings(run)
     keys = _distinguishing_keys(runs)
     shown = keys + [key for key in _varied_explicit_keys(runs) if key not in keys]
+    shown += [key for key in _always_named_keys(runs) if key not in shown]
     if label and len({run.settings.get("algo.name") for run in runs}) == 1:
         shown.remove("algo.name")
     by_name: dict[str, list[StoredRun]] = {}
     for run in runs:
-        named = [f"{key.removesuffix('.name')}={_text(run.settings.get(key))}" for key in shown if key in run.settings]
+        named = [setting_text(key, run.settings[key]) for key in shown if key in run.settings]
         run.group = f"{label} {' '.join(named).removeprefix('algo=')}".strip()
-        if changes := describe_changes(run.summary.get("changes", [])):
+        if changes := describe_changes(run.changes):
             run.group += f" then {changes}"
         by_name.setdefault(run.group, []).append(run)
     if by_code:
@@ -141,11 +155,14 @@ def _name_groups(runs: list[StoredRun], label: str, by_code: bool) -> None:
 
 def _rewind_settings(run: StoredRun) -> None:
     """Restore the settings that the run began with. Its name shows those, and then what resumes changed."""
-    if changes := run.summary.get("changes"):
+    ignored = (*_NEVER_COMPARED, "eval.") if run.evaluation_name else _NEVER_COMPARED
+    run.changes = [change for change in run.summary.get("changes", []) if not change["key"].startswith(ignored)]
+    run.final_settings = run.settings
+    if run.changes:
         config: dict[str, Any] = {}
         for key, value in run.settings.items():
             assign(config, key, value)
-        *_, first = earlier_configs(config, changes)
+        *_, first = earlier_configs(config, run.changes)
         run.settings = flatten(first)
 
 
@@ -177,7 +194,7 @@ def _split_by_code(runs: list[StoredRun]) -> None:
 
 def _place_unstarted(runs: list[StoredRun], keys: list[str]) -> None:
     """Put each job that never started, and so lacks code and settled values, with the closest matching run in time."""
-    started = [run for run in runs if _has_started(run) and not run.summary.get("changes")]
+    started = [run for run in runs if _has_started(run) and not run.changes]
     for run in runs:
         if _has_started(run):
             continue
@@ -200,13 +217,23 @@ def _launch_time(run: StoredRun) -> float:
     return RunFolder(run.path).config_file.stat().st_mtime
 
 
+def has_word(name: str, word: str) -> bool:
+    return re.search(rf"(?<![\w.]){re.escape(word)}(?![\w.])", name) is not None
+
+
+def match_words(names: list[str], words: Iterable[str], option: str) -> dict[str, str]:
+    """Return, for each name that has one of the words which the user gave for `option`, the longest such word."""
+    words = sorted(words, key=len)
+    if unused := [word for word in words if not any(has_word(name, word) for name in names)]:
+        known = "; ".join(dict.fromkeys(names))
+        raise InputError(f"{option} has {unused[0]}, which is not a word of any group's name. The names are: {known}.")
+    return {name: word for word in words for name in names if has_word(name, word)}
+
+
 def rename_groups(groups: list[Group], names: dict[str, str]) -> None:
     """Rename each group by the longest key of `names` that is a word of its name. This never merges groups."""
-    patterns = {word: re.compile(rf"(?<![\w.]){re.escape(word)}(?![\w.])") for word in sorted(names, key=len)[::-1]}
-    if unused := [word for word in names if not any(patterns[word].search(group.label) for group in groups)]:
-        known = "; ".join(dict.fromkeys(group.label for group in groups))
-        raise InputError(f"labels has {unused[0]}, which is not a word of any group's name. The names are: {known}.")
-    words = [next((word for word, regex in patterns.items() if regex.search(group.label)), None) for group in groups]
+    word_of = match_words([group.label for group in groups], names, "labels")
+    words = [word_of.get(group.label) for group in groups]
     uses = Counter((group.env, group.metric, names[word]) for group, word in zip(groups, words) if word)
     for group, word in zip(groups, words):
         if word:
@@ -222,8 +249,8 @@ def _distinguishing_keys(runs: list[StoredRun]) -> list[str]:
     keys = ["algo.name"]
     labels = [_text(run.settings.get("algo.name")) for run in runs]
 
-    def priority(key: str) -> tuple[bool, bool, bool, str]:
-        return key not in _LEADING, key not in explicit_keys, key != "preset", key
+    def priority(key: str) -> tuple[bool, bool, bool, bool, str]:
+        return key not in _LEADING, key.startswith("eval."), key not in explicit_keys, key != "preset", key
 
     for key in sorted(_compared_keys(runs), key=priority):
         if _differs(key, runs, labels):
@@ -248,10 +275,17 @@ def _differs(key: str, runs: list[StoredRun], labels: list[str]) -> bool:
 
 
 def _varied_explicit_keys(runs: list[StoredRun]) -> list[str]:
-    """Return the keys that a user or a search gave different values, under one algorithm, network and preset."""
+    """Return the keys of learning that a user or a search varied, under one algorithm, network and preset."""
     labels = [_text([run.settings.get(key) for key in (*_LEADING, "preset")]) for run in runs]
     explicit_keys = {key for run in runs for key in run.summary.get("typed_keys", [])}
-    return [key for key in sorted(explicit_keys & _compared_keys(runs)) if _differs(key, runs, labels)]
+    keys = sorted(explicit_keys & _compared_keys(runs))
+    return [key for key in keys if not key.startswith("eval.") and _differs(key, runs, labels)]
+
+
+def _always_named_keys(runs: list[StoredRun]) -> list[str]:
+    """Return the budget and the keys that pick the episodes, where they differ. Omitting them would mislead."""
+    keys = ["total_steps", *sorted(key for key in _compared_keys(runs) if key.startswith(EPISODE_KEYS))]
+    return [key for key in keys if _differs(key, runs, [""] * len(runs))]
 
 
 def unnamed_differences(groups: list[Group]) -> list[list[str]]:
@@ -272,7 +306,7 @@ def unnamed_differences(groups: list[Group]) -> list[list[str]]:
     for group in groups:
         settings = max(group.members, key=_has_started).settings
         keys = differing_keys(group.env, group.metric, _text(settings.get("algo.name")))
-        texts = [f"{key.removesuffix('.name')}={_text(settings[key])}" for key in keys if key in settings]
+        texts = [setting_text(key, settings[key]) for key in keys if key in settings]
         differences.append([text for text in texts if f" {text} " not in f" {group.label} "])
     return differences
 
@@ -291,6 +325,13 @@ def _without_repeats(runs: list[StoredRun]) -> list[StoredRun]:
             run.note = f"repeats the seed of {earlier.path}"
             run.has_failed = False
     return runs
+
+
+def setting_text(key: str, value: Any) -> str:
+    text = _text(value)
+    if key.startswith(EPISODE_KEYS) and len(text) > _LONGEST_VALUE:
+        return f"{key}@{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
+    return f"{key.removesuffix('.name')}={text}"
 
 
 def _text(value: Any) -> str:

@@ -4,10 +4,22 @@ import base64
 from html import escape
 from typing import Any
 
-from rltrain.analysis.groups import Group
+from rltrain.analysis.comparison import Comparison
+from rltrain.analysis.curves import SEEDS_FOR_A_BAND
 from rltrain.analysis.runs import StoredRun
-from rltrain.analysis.tables import HOW_FAILURES_COUNT, Table, difference_table, group_table, run_table
+from rltrain.analysis.tables import (
+    HOW_FAILURES_COUNT,
+    Table,
+    difference_table,
+    group_table,
+    run_table,
+    unnamed_settings_table,
+)
 
+_ON_DIFFERENCES = (
+    "An interval that includes 0 means that these seeds do not show which is better. The intervals are Welch's, "
+    "and each holds for its own comparison: they are not widened for the number of comparisons."
+)
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 72rem; margin: 2rem auto;
        padding: 0 1rem; }
@@ -30,8 +42,9 @@ def _table(table: Table) -> str:
     return f'<div class="scroll"><table><thead>{row(table.header, "th")}</thead><tbody>{body}</tbody></table></div>'
 
 
-def render_page(sources: list[str], groups: list[Group], runs: list[StoredRun], figures: dict[str, bytes]) -> str:
+def render_page(sources: list[str], comparison: Comparison, runs: list[StoredRun], figures: dict[str, bytes]) -> str:
     """Return the page's HTML. `figures` maps each title to an SVG file."""
+    groups, baselines, differences = comparison
     failed = [run for run in runs if run.has_failed]
     left_out = [run for run in runs if run.note and not run.has_failed]
     images = "".join(
@@ -39,18 +52,22 @@ def render_page(sources: list[str], groups: list[Group], runs: list[StoredRun], 
         for title, svg in figures.items()
     )
     folders = ", ".join(f"<code>{escape(source)}</code>" for source in sources)
-    differences = difference_table(groups)
-    caption = "Means over runs, with 95% bootstrap bands."
-    if any(run.summary.get("changes") for group in groups for run in group.finished):
-        caption += " A dotted line marks where a resume changed the settings."
+    unnamed = unnamed_settings_table(groups)
+    caption = (
+        f"A thick line is a group's mean. Below {SEEDS_FOR_A_BAND} seeds, each thin line is one seed, "
+        "and otherwise a band is the mean's 95% interval."
+    )
+    if any(run.changes for group in groups for run in group.finished):
+        caption += " A dotted vertical line marks where a resume changed the settings."
     parts = [
         "<h1>Training report</h1>",
         f"<p>This report counts {len(runs) - len(left_out)} of the {len(runs)} runs found in {folders}.</p>",
         "<h2>Final score</h2>",
-        _table(group_table(groups)),
-        "<p>Each seed counts once. Intervals are 95% percentile bootstraps over runs, and are too narrow with "
-        "few runs. IQM is the mean of the middle half (Agarwal et al. 2021).</p>",
-        f"<h2>Differences that the names leave out</h2>{_table(differences)}" if differences.rows else "",
+        _table(group_table(groups, baselines)),
+        "<p>Each seed counts once. The intervals show the variation between seeds: Student's for the mean, and Yuen's "
+        "for the IQM, which is the mean of the middle half (Agarwal et al. 2021).</p>",
+        f"<h2>Differences</h2>{_table(difference_table(differences))}<p>{_ON_DIFFERENCES}</p>" if differences else "",
+        f"<h2>Settings that the names leave out</h2>{_table(unnamed)}" if unnamed.rows else "",
         f"<h2>Failed</h2><p>{HOW_FAILURES_COUNT}</p>{_table(run_table(failed))}" if failed else "",
         f"<h2>Left out</h2>{_table(run_table(left_out))}" if left_out else "",
         f"<h2>Learning curves</h2><p>{caption}</p>{images}" if images else "",

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.config.changes import Change
 from rltrain.config.keys import flatten
 from rltrain.config.settings import TRAINING_SCORE
-from rltrain.errors import InputError, suggest
+from rltrain.errors import InputError
+from rltrain.runs.evaluations import StoredEvaluation
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows, rows_with
 from rltrain.system.terminal import duration
@@ -33,18 +35,47 @@ class StoredRun:
     source: int = 0  # the index of the given folder in which it was found
     label: str = ""  # the user's name for that folder
     tag: str | None = None  # the logged tag to compare it by, in place of its own score
+    evaluation_name: str = ""  # the stored evaluation to take that tag from, in place of the log
+    evaluation: StoredEvaluation | None = None
     group: str = ""
+    changes: list[Change] = field(default_factory=list)  # by resumes, of the settings that its group's name may show
+    final_settings: dict[str, Any] = field(default_factory=dict)  # grouping rewinds `settings` to the first ones
     has_failed: bool = False  # it ended without a score, which a paused or running run has not
     counted_as: float | None = None  # the score that stands for it in its group's statistics
 
     @property
     def metric(self) -> str:
         """Name the quantity that the run is scored by."""
+        if self.evaluation_name:
+            return f"{self.evaluation_name} {self.measure}"
         default = f"{'eval' if self.settings.get('eval.episodes') else 'training'} {self.settings.get('eval.metric')}"
         return self.tag or default
 
     @property
+    def scored_tag(self) -> str:
+        own = f"eval/{self.settings.get('eval.metric')}" if self.settings.get("eval.episodes") else TRAINING_SCORE
+        return self.tag or own
+
+    @property
+    def measure(self) -> str | None:
+        """Return what evaluation measures to give the score, such as "return", or None if training gives it."""
+        section, _, measure = self.scored_tag.partition("/")
+        return measure if section == "eval" else None
+
+    @property
+    def steps(self) -> Any:
+        """Return how many steps the policy that is scored had trained for."""
+        return self.evaluation.step if self.evaluation else self.summary.get("steps")
+
+    @property
+    def is_offline(self) -> bool:
+        """Return whether its steps are gradient steps. The summaries of releases 0.1 and 0.2 do not say."""
+        return self.summary.get("offline", self.settings.get("algo.kind") in ("bc", "iql"))
+
+    @property
     def score(self) -> Any:
+        if self.evaluation:
+            return _mean(self.evaluation.episodes.get(str(self.measure), []))
         return self.summary.get("score") if self.tag is None else self.last_logged_score
 
     @property
@@ -54,12 +85,29 @@ class StoredRun:
     @cached_property
     def history(self) -> np.ndarray:
         """Return the logged scores, as an array of rows (step, seconds, score)."""
-        settings = self.settings
-        tag = self.tag or (f"eval/{settings.get('eval.metric')}" if settings.get("eval.episodes") else TRAINING_SCORE)
-        rows = rows_with(RunFolder(self.path).metrics_file, tag)
+        tag = self.scored_tag
+        rows = [] if self.evaluation_name else rows_with(RunFolder(self.path).metrics_file, tag)
         history = np.array([[row["step"], row.get("time/seconds", 0), row[tag]] for row in rows], float).reshape(-1, 3)
         history[:, 1] = np.maximum.accumulate(history[:, 1])  # a row that a callback logged has no time
         return history
+
+    @cached_property
+    def baselines(self) -> dict[str, float]:
+        """Return the score of each baseline that played beside the run, by its name."""
+        if self.evaluation:
+            played = self.evaluation.baselines.items()
+            means = {name: _mean(columns.get(str(self.measure), [])) for name, columns in played}
+            return {name: mean for name, mean in means.items() if mean is not None}
+        rows = read_rows(RunFolder(self.path).metrics_file, b'"baseline/')
+        logged = [(tag.split("/", 2), value) for row in rows for tag, value in row.items()]
+        return {parts[1]: value for parts, value in logged if parts[::2] == ["baseline", self.measure]}
+
+
+def _mean(column: list[float | None]) -> float | None:
+    """Return the mean over the episodes that have a value, or None if there is no finite one."""
+    values = [value for value in column if value is not None]
+    mean = float(np.mean(values)) if values else math.nan
+    return mean if math.isfinite(mean) else None
 
 
 def find_runs(folders: list[str]) -> list[StoredRun]:
@@ -79,21 +127,6 @@ def find_runs(folders: list[str]) -> list[StoredRun]:
     if not sources:
         raise InputError(f"there are no runs in {', '.join(folders)}.")
     return [replace(_read(path), source=sources[path]) for path in sorted(sources)]
-
-
-def compare_by(runs: list[StoredRun], metric: str) -> None:
-    """Score the runs by the last logged value of `metric`, or of `eval/<metric>` if no run has logged `metric`."""
-    files = [RunFolder(run.path).metrics_file for run in runs]
-    tag = next((tag for tag in (metric, f"eval/{metric}") if any(rows_with(file, tag) for file in files)), None)
-    if tag is None:
-        known = {tag for file in files for row in read_rows(file) for tag in row} - {"step"}
-        hint = suggest(metric, known, advice=f"They have: {', '.join(sorted(known))}.")
-        raise InputError(f"none of these runs has logged {metric}. {hint}")
-    for run in runs:
-        run.tag = tag
-        if run.status == "finished":
-            run.has_failed = not len(run.history)
-            run.note = f"it has no {tag}" if run.has_failed else ""
 
 
 def _read(path: Path) -> StoredRun:

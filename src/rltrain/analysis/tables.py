@@ -3,8 +3,10 @@
 import csv
 import io
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rltrain.analysis.comparison import Baseline, Difference, Entry, in_table_order
 from rltrain.analysis.groups import Group, unnamed_differences
 from rltrain.analysis.runs import StoredRun
 from rltrain.system.terminal import duration, score
@@ -24,29 +26,54 @@ def interval(low: float, high: float) -> str:
     return "-" if math.isnan(low) else f"[{score(low, high - low)}, {score(high, high - low)}]"
 
 
-def group_table(groups: list[Group]) -> Table:
+def group_table(groups: list[Group], baselines: Sequence[Baseline] = ()) -> Table:
     header = ["env", "settings", "score", "runs", "failed", "mean", "95% CI", "IQM", "IQM 95% CI", "steps", "time"]
     rows = []
-    for row in (group.row for group in groups):
-        runs = f"{row['runs']}/{row['runs'] + row['left_out']}" if row["left_out"] else row["runs"]
-        results = ["-"] * 6
-        if "mean" in row:
-            estimates = [
-                (score(row[name]), interval(row[f"{name}_low"], row[f"{name}_high"])) for name in ("mean", "iqm")
-            ]
-            results = [*estimates[0], *estimates[1], f"{row['steps']:,.0f}", duration(row["seconds"])]
-        rows.append([row["env"], row["settings"], row["metric"], runs, row["failed"], *results])
+    for entry in in_table_order(groups, baselines):
+        row = entry.row
+        cells = [seed_count(entry), row.get("failed", "-"), *_estimate(row, "mean"), *_estimate(row, "iqm")]
+        time = duration(row["seconds"]) if "seconds" in row else "-"
+        rows.append([entry.env, entry.label, entry.metric, *cells, step_count(entry), time])
     return Table(header, rows, tuple(header[3:]))
 
 
-def difference_table(groups: list[Group]) -> Table:
+def _estimate(row: dict[str, Any], name: str) -> list[str]:
+    if name not in row:
+        return ["-", "-"]
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    return [score(row[name], high - low), interval(low, high)]
+
+
+def seed_count(entry: Entry) -> str:
+    if isinstance(entry, Baseline):
+        return "-"
+    runs, left_out = entry.row["runs"], entry.row["left_out"]
+    return f"{runs}/{runs + left_out}" if left_out else str(runs)
+
+
+def step_count(entry: Entry) -> str:
+    if isinstance(entry, Baseline) or not entry.finished:
+        return "-"
+    return f"{entry.row['steps']:,.0f}" + " offline" * entry.is_offline
+
+
+def difference_table(differences: list[Difference]) -> Table:
+    rows = [
+        [row["env"], row["settings"], row["versus"], row["metric"], *_estimate(row, "difference")]
+        for row in (difference.row for difference in differences)
+    ]
+    return Table(["env", "settings", "minus", "score", "difference", "95% CI"], rows, ("difference", "95% CI"))
+
+
+def unnamed_settings_table(groups: list[Group]) -> Table:
     """List the differences that the groups' names leave out, such as values that come from their presets."""
     rows = [[group.env, group.label, " ".join(texts)] for group, texts in zip(groups, unnamed_differences(groups))]
-    return Table(["env", "settings", "also differs in"], [row for row in rows if row[-1]], ())
+    once_for_all_metrics = dict.fromkeys(tuple(row) for row in rows if row[-1])
+    return Table(["env", "settings", "also differs in"], [*map(list, once_for_all_metrics)], ())
 
 
 def run_row(run: StoredRun) -> dict[str, Any]:
-    results = {key: run.summary.get(key) for key in ("steps", "seconds", "eval_return")}
+    results = {"steps": run.steps} | {key: run.summary.get(key) for key in ("seconds", "eval_return")}
     identity = {"env": run.settings.get("env.name"), "settings": run.group, "seed": run.settings.get("seed")}
     scored = {"metric": run.metric if run.settings else None, "score": run.score}
     left_out = {"left_out_because": "" if run.has_failed else run.note}

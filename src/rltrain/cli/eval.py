@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from rltrain.analysis.statistics import bootstrap_interval, standard_deviation
+from rltrain.analysis.statistics import mean_interval, standard_deviation
 from rltrain.analysis.tables import as_csv, interval
 from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.cli.outputs import Output, is_table_of_episodes
@@ -175,5 +175,5 @@ def _show_statistics(rows: list[dict[str, Any]]) -> None:
         values = np.array([row[name] for row in rows], float)
         values = values[~np.isnan(values)]
         figures = values.mean(), standard_deviation(values), values.min(), values.max()
-        lines.append([name, *map(score, figures), interval(*bootstrap_interval(values))])
+        lines.append([name, *map(score, figures), interval(*mean_interval(values))])
     show(table(header, lines, tuple(header[1:])))

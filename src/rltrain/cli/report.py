@@ -1,17 +1,18 @@
 """`rltrain report FOLDER...`"""
 
-import io
 from collections import Counter
+from itertools import cycle
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from rltrain.analysis import curves
-from rltrain.analysis.groups import Group, group_runs, rename_groups
+from rltrain.analysis import curves, figures, paper, tables
+from rltrain.analysis.comparison import Comparison, compare
+from rltrain.analysis.groups import group_runs, rename_groups
 from rltrain.analysis.page import render_page
-from rltrain.analysis.runs import StoredRun, compare_by, find_runs
-from rltrain.analysis.tables import HOW_FAILURES_COUNT, as_csv, difference_table, group_table, run_row, run_table
+from rltrain.analysis.runs import StoredRun, find_runs
+from rltrain.analysis.scoring import scored_by_evaluation, scored_by_tag
 from rltrain.cli.arguments import folders_and_options
 from rltrain.cli.outputs import PAGE, ReportFolder, curve_files
 from rltrain.errors import InputError
@@ -21,92 +22,131 @@ from rltrain.system.terminal import say, show, table
 # With more runs than this, the terminal lists only those that failed or are left out.
 MAX_LISTED = 30
 _AXES = {"steps": curves.STEPS, "time": curves.SECONDS}
-_COLUMNS = "env settings runs left_out mean mean_low mean_high std iqm iqm_low iqm_high steps seconds metric failed"
+_COLUMNS = {
+    "groups.csv": "env settings runs left_out mean mean_low mean_high std iqm iqm_low iqm_high steps seconds metric "
+    "failed",
+    "baselines.csv": "env settings metric mean mean_low mean_high",
+    "differences.csv": "env settings versus metric difference difference_low difference_high",
+}
+_TABLE_FILES = ("runs.csv", *_COLUMNS, "table.md", "table.tex")
 
 
 class Options(Schema):
     out: str = "report"
-    metric: Text | None = None
-    goal: Literal["max", "min"] | None = None
+    metric: list[Text] = Field([])
+    goal: list[Literal["max", "min"]] = Field([])
+    eval: list[Text] = Field([])
+    versus: Text | None = None
     labels: list[Text] | dict[Text, Text] | None = None
+    colors: dict[Text, Text] = Field({})
     smooth: Annotated[Fraction, Field(lt=1)] = 0.0
     x: Literal["steps", "time"] | None = None
     by_code: bool = True
 
-    @field_validator("labels", mode="before")
+    @field_validator("metric", "goal", "eval", "labels", mode="before")
     @classmethod
-    def _one_or_several(cls, labels: Any) -> Any:
-        return labels if isinstance(labels, list | dict | None) else [labels]
+    def _one_or_several(cls, value: Any) -> Any:
+        return value if isinstance(value, list | dict) else [value]
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if len(self.goal) > 1 and len(self.goal) != len(self.metric):
+            raise ValueError("goal takes one value, or one for each metric, as in 'goal=[max,min]'.")
+        if self.eval and (unused := sorted(self.model_fields_set & {"colors", "smooth", "x"})):
+            raise ValueError(f"a stored evaluation has no curves, so leave out {unused[0]} or eval.")
+        return self
 
 
 def run(arguments: list[str]) -> int:
     folders, values = folders_and_options(arguments)
-    options = Options.parse(values)
+    options = Options.parse({key: value for key, value in values.items() if value is not None})
     out = Path(options.out).expanduser()
     if not folders:
         raise InputError("report needs a folder of runs: rltrain report FOLDER... [out=report]")
-    axes = {name: axis for name, axis in _AXES.items() if options.x in (None, name)}
-    report = ReportFolder(out, ["runs.csv", "groups.csv", *(file for name in axes for file in curve_files(name))])
-    runs = find_runs(folders)
-    groups = _group(runs, folders, options)
+    axes = {name: axis for name, axis in _AXES.items() if options.x in (None, name) and not options.eval}
+    report = ReportFolder(out, [*_TABLE_FILES, *(file for name in axes for file in curve_files(name))])
+    found = find_runs(folders)
+    if isinstance(options.labels, list):
+        _label_by_folder(found, folders, options.labels)
+    scorings = _scorings(found, options)
+    groups = [group for runs, goal in scorings for group in group_runs(runs, goal, options.by_code)]
+    groups.sort(key=lambda group: group.env)
+    if isinstance(options.labels, dict):
+        rename_groups(groups, options.labels)
+    comparison = compare(groups, options.versus)
+    pens = figures.choose_pens(comparison, options.colors)
 
-    if listed := [run for run in runs if run.note or len(runs) <= MAX_LISTED]:
-        show(table(*run_table(listed)))
-    say(", ".join(f"{count} {status}" for status, count in Counter(run.status for run in runs).items()) + "\n")
-    show(table(*group_table(groups)))
-    if (differences := difference_table(groups)).rows:
-        say("")
-        show(table(*differences))
-    if any(group.failed for group in groups):
-        say(f"\n{HOW_FAILURES_COUNT}")
-
-    files = {
-        "runs.csv": as_csv([run_row(run) for run in runs]),
-        "groups.csv": as_csv([group.row for group in groups], _COLUMNS.split()),
-    }
-    figures = _save_curves(groups, axes, options.smooth, files)
-    files[PAGE] = render_page(folders, groups, runs, figures).encode(errors="backslashreplace")
+    runs = scorings[0][0]
+    _show(runs, comparison)
+    files = _table_files([run for scored, _ in scorings for run in scored], comparison)
+    images = _save_curves(comparison, axes, options.smooth, pens, files)
+    files[PAGE] = render_page(folders, comparison, runs, images).encode(errors="backslashreplace")
     report.write(files)
-    say(f"\nWrote {out / PAGE}, with the tables and curves as CSV and the figures as PNG and PDF beside it.")
+    beside = "the tables as CSV, Markdown and LaTeX" + ", and the curves as CSV, PNG and PDF" * bool(images)
+    say(f"\nWrote {out / PAGE}. Beside it are {beside}.")
     return 0
 
 
-def _group(runs: list[StoredRun], folders: list[str], options: Options) -> list[Group]:
-    labels = options.labels
-    if options.metric:
-        compare_by(runs, options.metric)
-    if isinstance(labels, list):
-        if len(labels) != len(folders):
-            raise InputError(
-                f"labels has {len(labels)} names, and needs one for each folder: {len(folders)}. "
-                "To rename groups within a folder, write 'labels={ppo:PPO,sac:SAC}'."
-            )
-        if empty := sorted(set(range(len(folders))) - {run.source for run in runs}):
-            raise InputError(f"{folders[empty[0]]} has no runs of its own to label {labels[empty[0]]}. Leave it out.")
-        for run in runs:
-            run.label = labels[run.source]
-    groups = group_runs(runs, options.goal, options.by_code)
-    if isinstance(labels, dict):
-        rename_groups(groups, labels)
-    return groups
+def _label_by_folder(runs: list[StoredRun], folders: list[str], labels: list[str]) -> None:
+    if len(labels) != len(folders):
+        raise InputError(
+            f"labels has {len(labels)} names, and needs one for each folder: {len(folders)}. "
+            "To rename groups within a folder, write 'labels={ppo:PPO,sac:SAC}'."
+        )
+    if empty := sorted(set(range(len(folders))) - {run.source for run in runs}):
+        raise InputError(f"{folders[empty[0]]} has no runs of its own to label {labels[empty[0]]}. Leave it out.")
+    for run in runs:
+        run.label = labels[run.source]
 
 
-def _save_curves(groups: list[Group], axes: dict[str, int], smooth: float, files: dict[str, bytes]) -> dict[str, bytes]:
+def _scorings(runs: list[StoredRun], options: Options) -> list[tuple[list[StoredRun], str | None]]:
+    """Return the runs as each evaluation and metric scores them, with the goal that the user gave for it."""
+    metrics: list[Any] = options.metric or [None]
+    goals: list[Any] = options.goal or [None]
+    scorings = {}
+    for name in options.eval or [""]:
+        for metric, goal in zip(metrics, cycle(goals)):
+            if name:
+                scored = scored_by_evaluation(runs, name, metric)
+            else:
+                scored = scored_by_tag(runs, metric) if metric else runs
+            scorings[scored[0].metric] = scored, goal  # a metric that is given twice counts once
+    return list(scorings.values())
+
+
+def _show(runs: list[StoredRun], comparison: Comparison) -> None:
+    groups, baselines, differences = comparison
+    if listed := [run for run in runs if run.note or len(runs) <= MAX_LISTED]:
+        show(table(*tables.run_table(listed)))
+    say(", ".join(f"{count} {status}" for status, count in Counter(run.status for run in runs).items()) + "\n")
+    show(table(*tables.group_table(groups, baselines)))
+    for further in (tables.difference_table(differences), tables.unnamed_settings_table(groups)):
+        if further.rows:
+            say("")
+            show(table(*further))
+    if any(group.failed for group in groups):
+        say(f"\n{tables.HOW_FAILURES_COUNT}")
+
+
+def _table_files(runs: list[StoredRun], comparison: Comparison) -> dict[str, bytes]:
+    files = {"runs.csv": tables.as_csv([tables.run_row(run) for run in runs])}
+    for (name, columns), entries in zip(_COLUMNS.items(), comparison):
+        files[name] = tables.as_csv([entry.row for entry in entries], columns.split())
+    for_paper = paper.paper_table(comparison)
+    for name, write in (("table.md", paper.as_markdown), ("table.tex", paper.as_latex)):
+        files[name] = write(for_paper).encode(errors="replace")
+    return files
+
+
+def _save_curves(
+    comparison: Comparison, axes: dict[str, int], smooth: float, pens: figures.Pens, files: dict[str, bytes]
+) -> dict[str, bytes]:
     """Add the curves to `files`. Return each figure as SVG, by its title on the page."""
-    figures = {}
+    images = {}
     for name, axis in axes.items():
-        if rows := curves.curve_rows(groups, axis, smooth):
+        if rows := curves.curve_rows(comparison.groups, axis, smooth):
             data, png, pdf = curve_files(name)
-            files[data] = as_csv(rows)
-            with curves.style():
-                figure = curves.draw(groups, axis, smooth)
-                figures[f"Score by {name}"] = _render(figure, "svg")
-                figure.set_layout_engine("none")
-                files |= {png: _render(figure, "png"), pdf: _render(figure, "pdf")}
-    return figures
-
-
-def _render(figure: Any, kind: str) -> bytes:
-    file = io.BytesIO()
-    figure.savefig(file, format=kind)
-    return file.getvalue()
+            figure = figures.render(comparison, axis, smooth, pens)
+            files |= {data: tables.as_csv(rows), png: figure["png"], pdf: figure["pdf"]}
+            images[f"Score by {name}"] = figure["svg"]
+    return images

@@ -68,6 +68,7 @@ class Monitor:
         gpu = {"gpu": torch.cuda.get_device_name(plan.device)} if plan.device.type == "cuda" else {}
         self.facts = facts | {
             "total_steps": settings.total_steps,
+            "offline": plan.algo.is_offline,
             "variables": variable_checksums(settings, folder, has_begun=progress.steps > 0),
             "versions": {"python": platform.python_version()} | {name: installed_version(name) for name in PACKAGES},
             "hardware": {"cpu": processor_name(), "cores": allowed_cores(), "device": str(plan.device), **gpu},

@@ -5,7 +5,8 @@ import math
 from contextlib import suppress
 
 from rltrain.analysis.groups import group_runs
-from rltrain.analysis.runs import compare_by, find_runs
+from rltrain.analysis.runs import find_runs
+from rltrain.analysis.scoring import scored_by_tag
 from rltrain.analysis.tables import HOW_FAILURES_COUNT, group_table
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
@@ -70,7 +71,7 @@ def _show_ranking(jobs: list[Job]) -> None:
     metric, goal = scorings.pop() if len(scorings) == 1 else (None, None)
     if metric and any(run.settings.get("eval.metric") != metric for run in runs):  # they finished under another one
         with suppress(InputError):
-            compare_by(runs, jobs[0].request.settings.score_tag)
+            runs = scored_by_tag(runs, jobs[0].request.settings.score_tag)
     groups = group_runs(runs, goal)
     say("")
     show(table(*group_table(groups)))
