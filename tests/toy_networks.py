@@ -8,3 +8,28 @@ class Small(nn.Module):
 
     def forward(self, inputs):
         return self.layer(inputs["vector"]).tanh()
+
+
+class Backbone(nn.Module):
+    """A backbone with both kinds of batch norm, and a neck after it."""
+
+    def __init__(self, shapes):
+        super().__init__()
+        layers = nn.Linear(shapes["vector"][0], 6), nn.BatchNorm1d(6), nn.Tanh(), nn.BatchNorm1d(6, affine=False)
+        self.backbone = nn.Sequential(*layers)
+        self.neck = nn.Linear(6, 5)
+
+    def forward(self, inputs):
+        return self.neck(self.backbone(inputs["vector"]))
+
+
+class Bypass(nn.Module):
+    """A backbone for the image, and a layer of its own for the vector."""
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.backbone = nn.Conv2d(shapes["image0"][0], 2, 3)
+        self.joints = nn.Linear(shapes["vector"][0], 2)
+
+    def forward(self, inputs):
+        return self.backbone(inputs["image0"]).mean((2, 3)) + self.joints(inputs["vector"])

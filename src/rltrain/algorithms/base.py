@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -20,6 +20,7 @@ from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.schedules import scheduled_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
+from rltrain.networks.frozen import freeze_weights
 from rltrain.networks.replay_encoders import hidden_state_sizes
 from rltrain.optim.gradient_step import GradientStep, Loss
 from rltrain.optim.optimizer import Optimizer
@@ -53,6 +54,7 @@ class Context:
     training: bool  # false for a policy that only acts, which needs no replay or demonstrations
     replay_placement: Placement | None = None  # where a resumed run kept its replay
     goals: GoalTask | None = None  # set during training, if the settings' `needs_goals` is true
+    frozen: list[Tensor] = field(default_factory=list)  # the weights that would learn but for `network.freeze`
 
 
 class Algorithm(nn.Module):
@@ -198,6 +200,7 @@ class Algorithm(nn.Module):
             "max_grad_norm": settings.max_grad_norm,
         }
         parameters = list(parameters)
+        self.context.frozen.extend(freeze_weights(self, self.context.networks.settings.freeze))
         if set(parameters) & {taken for optimizer in self.optimizers for taken in optimizer.parameters}:
             raise ValueError("a weight can have only one optimiser. Give that one to both gradient steps.")
         if self.context.training:
@@ -243,9 +246,15 @@ def _parameters_of(value: Any) -> set[Tensor]:
 
 @contextmanager
 def training_mode(network: nn.Module) -> Iterator[None]:
-    """Put `network` in training mode within the block, so that it uses and updates batch statistics."""
+    """Put `network` in training mode within the block, so that it uses and updates batch statistics.
+
+    The layers that `network.freeze` names stay in eval mode.
+    """
     modes = {module: module.training for module in network.modules()}
     network.train()
+    for module in modes:
+        if getattr(module, "keeps_statistics", False):
+            module.training = False
     try:
         yield
     finally:

@@ -54,6 +54,7 @@ class AlgorithmSettings(Schema):
     takes_any_spaces: ClassVar[bool] = False  # otherwise it takes one agent, with the actions that the next two allow
     takes_box: ClassVar[bool] = False
     takes_discrete: ClassVar[bool] = False
+    takes_branches: ClassVar[bool] = False  # whether its discrete actions may have several dimensions
     default_num_envs: ClassVar[int]
     width_after_cnn: ClassVar[int | None] = 512  # with None, a CNN is followed by the same layers as any other encoder
     default_layer_norm: ClassVar[bool] = False
@@ -115,7 +116,7 @@ class AlgorithmSettings(Schema):
             return None
         if spaces.num_agents > 1:
             return "it takes one agent"
-        return action_incompatibility(spaces, self.takes_box, self.takes_discrete)
+        return action_incompatibility(spaces, self.takes_box, self.takes_discrete, self.takes_branches)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         """Raise an InputError if the values do not suit this env and network."""
@@ -184,12 +185,15 @@ class ExtensionKeys(_MixedIntoSettings):
         raise NotImplementedError
 
 
-def action_incompatibility(spaces: Spaces, box: bool = False, discrete: bool = False) -> str | None:
-    """Return why an algorithm that takes a bounded Box, a Discrete space or either cannot take these actions."""
-    kinds = " or ".join(kind for kind, is_taken in (("bounded Box", box), ("Discrete", discrete)) if is_taken)
+def action_incompatibility(
+    spaces: Spaces, box: bool = False, discrete: bool = False, branches: bool = False
+) -> str | None:
+    """Return why an algorithm that takes a bounded Box, a discrete space or either cannot take these actions."""
+    discrete_kinds = "Discrete, MultiDiscrete or MultiBinary" if branches else "Discrete"
+    kinds = " or ".join(kind for kind, is_taken in (("bounded Box", box), (discrete_kinds, discrete)) if is_taken)
     for codec in spaces.actions:
         part, *others = codec.parts
-        if others or not (box if spaces.continuous else discrete and part.size == 1):
+        if others or not (box if spaces.continuous else discrete and (branches or part.size == 1)):
             return f"it takes {kinds} actions"
         if isinstance(part, ContinuousPart) and not part.bounded.all():
             index = np.argmin(part.bounded)

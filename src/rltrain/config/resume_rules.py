@@ -38,7 +38,7 @@ _EPISODE_KEYS = ("env.max_episode_steps", "env.backend", "env.reseed_every", "en
 _SPACE_KEYS = ("env.num_agents", "env.ignore_keys", "env.observation_kind", "env.action_bound")
 
 
-def _shipped_key(key: str, settings: RunSettings) -> str | None:
+def shipped_key(key: str, settings: RunSettings) -> str | None:
     """Return the name of an algorithm's key, unless a user's own settings class adds it."""
     section, _, name = key.partition(".")
     if section != "algo":
@@ -72,17 +72,19 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
             return _IDENTITY
         if key == "algo.demonstrations" and settings.algorithm().is_offline:
             return "the normalisers and the scale of rewards were fitted to that dataset"
-        return FIXED_IN_ALGORITHMS.get(_shipped_key(key, settings) or "")
+        return FIXED_IN_ALGORITHMS.get(shipped_key(key, settings) or "")
     if section == "network":
         if key in _SEQUENCE_KEYS or holds_arguments(key):
             return None
+        if key == "network.freeze":
+            return "the stored moments belong to the weights that learn"
         return _MEANING if key in ("network.activation", "network.actor_keys", "network.critic_keys") else _SHAPES
     if section == "callbacks":
         is_replaced = path[1:] == ["_target_"] and path[0] in settings.callbacks
         return "the checkpoint holds that callback's state, so give the new one another name" if is_replaced else None
     if section == "wrappers" and (reason := _why_wrapper_is_fixed(path, settings.wrappers)):
         return reason
-    if alters_steps(key) and _shipped_key("algo.policy_checkpoints", settings) and settings.algo["policy_checkpoints"]:
+    if alters_steps(key) and shipped_key("algo.policy_checkpoints", settings) and settings.algo["policy_checkpoints"]:
         return "the policy checkpoint's best score was measured in the env as it was"
     if alters_episodes(key):
         return None
@@ -103,14 +105,14 @@ def _why_wrapper_is_fixed(path: list[str], stack: dict[str, Any]) -> str | None:
 
 def outdates_replay(key: str, settings: RunSettings) -> bool:
     """Return whether a stored replay buffer is of no use once this key has changed."""
-    imitates = _shipped_key("algo.only_rewarded", settings) is not None
-    name = _shipped_key(key, settings)
+    imitates = shipped_key("algo.only_rewarded", settings) is not None
+    name = shipped_key(key, settings)
     return alters_steps(key) or name in _REPLAY_LAYOUT or (imitates and name in _SELF_IMITATION)
 
 
 def is_behind(key: str, old: RunSettings, new: RunSettings, steps: int) -> bool:
     """Return whether this key names a step, and a run at `steps` has passed both its old value and its new one."""
-    if (name := _shipped_key(key, old)) not in _THRESHOLDS:
+    if (name := shipped_key(key, old)) not in _THRESHOLDS:
         return False
     values = [algo["warmup_steps"] if algo[name] is None else algo[name] for algo in (old.algo, new.algo)]
     return max(values) <= steps

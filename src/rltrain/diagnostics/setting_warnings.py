@@ -6,6 +6,7 @@ import math
 import torch
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.settings import EpsilonGreedyKeys
 from rltrain.callbacks.hooks import mentions
 from rltrain.setup.plan import Plan
 
@@ -75,6 +76,12 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         unused["algo.initial_log_std"] = "the actions are discrete"
     if not plan.algo.reads_critic_keys(has_state=plan.spaces.state_size > 0):
         unused["network.critic_keys"] = "no critic of its own reads the observation"
+    has_one_network = isinstance(plan.algo, EpsilonGreedyKeys)  # a Q-network, which either key sets
+    if not (plan.algo.has_critic_keys or has_one_network):
+        unused["network.critic_hidden"] = f"{plan.algo.name} has no critic"
+    roles = [settings.network.actor_hidden is not None, settings.network.critic_hidden is not None]
+    if (any(roles) if has_one_network else all(roles)) and "embedding_size" not in algo:
+        unused["network.hidden"] = "network.actor_hidden or network.critic_hidden replaces it in every network"
     if "buffer_size" not in algo:
         unused["network.memory.burn_in"] = f"{plan.algo.name} replays no sequences"
         unused["checkpoint.replay"] = f"{plan.algo.name} has no replay"

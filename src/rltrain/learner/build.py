@@ -13,6 +13,7 @@ from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError, RunError
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.networks.factory import Networks
+from rltrain.networks.frozen import freeze_weights, hold_statistics
 from rltrain.networks.inputs import ObservationNormalizer
 from rltrain.networks.precision import layers_for_bfloat16
 from rltrain.runtime.randomness import Random
@@ -61,6 +62,9 @@ def build_algorithm(
                 goals,
             )
             algorithm = _construct(algo, context).eval()
+            if training and settings.network.freeze:
+                context.frozen.extend(freeze_weights(algorithm, settings.network.freeze))
+                hold_statistics(algorithm, context.networks, is_warm_start=bool(settings.init_from))
     finally:
         torch.set_num_threads(threads)
     for layer in layers_for_bfloat16(algorithm) if training and settings.precision == "bfloat16" else ():

@@ -106,7 +106,7 @@ class Learner:
         load_weights(self.algorithm, weights)
         # Optimisers are matched by their parameters, so their order may change.
         saved = {parameters_in(entry): entry for entry in state["optimizers"]}
-        for current in self._optimizer_states():
+        for current in filter(parameters_in, self._optimizer_states()):  # one whose weights are all frozen never steps
             if parameters_in(current) not in saved:
                 raise InputError(
                     "the network trains other weights than it did when this run was saved. Restore its code, "

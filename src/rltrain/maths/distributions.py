@@ -24,24 +24,6 @@ def mask_out(values: Tensor, allowed: Tensor | None) -> Tensor:
     return values if allowed is None else torch.where(allowed, values, IMPOSSIBLE)
 
 
-def allowed_actions(observation: dict[str, Tensor]) -> Tensor | None:
-    """Return the mask [..., actions] of a Discrete action space, or None if there is none."""
-    return observation["mask"].squeeze(-2) if "mask" in observation else None
-
-
-def greedy(values: Tensor, allowed: Tensor | None) -> Tensor:
-    """Return the allowed action [..., 1] with the highest of `values` [..., actions]."""
-    return mask_out(values, allowed).argmax(-1, keepdim=True)
-
-
-def epsilon_greedy(values: Tensor, allowed: Tensor | None, epsilon: Tensor, normal: Tensor | None) -> Tensor:
-    """Act greedily, or with probability ε at random. `normal` [..., 1 + actions] decides whether, and which action."""
-    if normal is None:
-        return greedy(values, allowed)
-    explores = torch.special.ndtr(normal[..., :1]) < epsilon
-    return torch.where(explores, greedy(normal[..., 1:], allowed), greedy(values, allowed))
-
-
 def log_tanh_slope(x: Tensor) -> Tensor:
     """Return log(1 − tanh² x), in a form that stays finite for large x."""
     return 2 * (math.log(2) - x - F.softplus(-2 * x))

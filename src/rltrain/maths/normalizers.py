@@ -41,6 +41,7 @@ class Moments(nn.Module):
     variance: Tensor
     floor: Tensor
     count: Tensor
+    final_count: int | None = None  # statistics that feed a frozen layer stand still once they have this many values
 
     def __init__(self, size: int, limit: float, centred: bool = True) -> None:
         super().__init__()
@@ -52,6 +53,8 @@ class Moments(nn.Module):
 
     def update(self, values: Tensor, valid: Tensor | None, ranks: Reducer) -> None:
         """Add `values` [..., size] to the statistics, counting only those where `valid` [...] is true."""
+        if self.final_count is not None and self.count >= self.final_count:
+            return
         values = values.reshape(-1, len(self.mean))
         weight = values.new_ones(len(values), 1) if valid is None else valid.reshape(-1, 1).float()
         count = ranks.sum(weight.sum())

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from rich import progress as bars
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.settings import EpsilonGreedyKeys
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.data.replay.storage import Storage
 from rltrain.envs.episode_info import SUCCESS_RATE
@@ -34,7 +35,7 @@ def announce(
     context = algorithm.context
     network = plan.settings.network
     size = sum(optimizer.weights.numel() for optimizer in algorithm.optimizers)
-    layers = [network.encoder, "-".join(map(str, network.hidden or [])), network.activation or ""]
+    layers = [network.encoder, _describe_widths(plan), network.activation or ""]
     layers += [f"+ {network.memory.cell} {network.memory.size}"] if network.memory else []
     device = [str(plan.device), "1 thread" if plan.threads == 1 else f"{plan.threads} threads"]
     device.append("compiled" if settings.compile else "eager")
@@ -63,6 +64,7 @@ def announce(
         "callbacks": ", ".join(callbacks),
         "trackers": ", ".join(settings.log.trackers),
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
+        "frozen": _describe_frozen(algorithm),
         "weights": weights_origin,
         "device": ", ".join(device),
         "because": plan.device_reason,
@@ -77,6 +79,24 @@ def _place(storage: Storage) -> str:
     if storage.learning_device.type == "cpu":
         return ""
     return f", on {storage.device}" if storage.placement == "device" else ", in main memory"
+
+
+def _describe_widths(plan: Plan) -> str:
+    network = plan.settings.network
+    if isinstance(plan.algo, EpsilonGreedyKeys):
+        return "-".join(map(str, network.q_hidden() or []))
+    actor, critic = ("-".join(map(str, widths or [])) for widths in map(network.hidden_of, ("actor", "critic")))
+    return actor if actor == critic or not plan.algo.has_critic_keys else f"{actor} (critic {critic or 'linear'})"
+
+
+def _describe_frozen(algorithm: Algorithm) -> str:
+    if not (entries := algorithm.context.networks.settings.freeze):
+        return ""
+    text = f"{', '.join(entries)}: {sum(weight.numel() for weight in algorithm.context.frozen):,} more parameters"
+    count = max((moments.final_count or 0 for moments in algorithm.normalize_observation.by_name.values()), default=0)
+    if count > 1 and not algorithm.settings.is_offline:
+        return f"{text}, and their normaliser once it has seen {count:,} observations"
+    return f"{text}, and their normaliser" if count else text
 
 
 def _describe_replay(algorithm: Algorithm) -> str:

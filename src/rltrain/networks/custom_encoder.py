@@ -68,6 +68,7 @@ class CustomEncoder(nn.Module):
             layer
             for layer in self.batch_norm_layers()
             if any(parameter.requires_grad for parameter in [*layer.parameters()] or self.parameters())
+            and not getattr(layer, "keeps_statistics", False)
         ]
         if not learning or len(next(iter(observation.values()))) < 2:
             return

@@ -115,6 +115,14 @@ class Networks:
         assert self.settings.hidden is not None
         return self.settings.hidden
 
+    @property
+    def for_actor(self) -> "Networks":
+        return self.with_hidden(self.settings.actor_hidden)
+
+    @property
+    def for_critic(self) -> "Networks":
+        return self.with_hidden(self.settings.critic_hidden)
+
     def with_hidden(self, hidden: list[int] | None) -> "Networks":
         """Return a factory with these hidden widths, or this one if `hidden` is None."""
         return self if hidden is None else replace(self, settings=self.settings.model_copy(update={"hidden": hidden}))

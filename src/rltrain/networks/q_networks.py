@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from rltrain.maths.branches import Branches
 from rltrain.maths.distributions import one_hot
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
@@ -14,18 +15,20 @@ from rltrain.networks.replay_encoders import replay_encoder
 
 
 class QNetwork(nn.Module):
-    """Outputs [..., actions, atoms]: each action's value, or its distribution's logits or quantiles.
+    """Outputs [..., branches × options, atoms]: each option's value, or its distribution's logits or quantiles.
 
     If `dueling` (Wang et al. 2016), `layers` give advantages, and the state's value has a last hidden layer of its own.
     """
 
     def __init__(self, networks: Networks, atoms: int, dueling: bool, noisy_sigma: float | None) -> None:
         super().__init__()
+        networks = networks.with_hidden(networks.settings.q_hidden())
+        self.branches = Branches(*networks.spaces.action_shape)
         self.encoder = replay_encoder(networks, networks.actor_keys, acts=True)
         self.nonlinearity = networks.nonlinearity()
         self.atoms = atoms
         widths = [self.encoder.size, *networks.hidden]
-        shapes = list(pairwise([*widths, networks.spaces.action_shape[1] * atoms]))
+        shapes = list(pairwise([*widths, networks.spaces.action_width * atoms]))
         value_shapes = list(pairwise([*widths[-2:], atoms])) if dueling else []
         self.layers, self.value_layers = (
             nn.ModuleList(NoisyLinear(*shape, noisy_sigma) if noisy_sigma else Linear(*shape) for shape in stream)
@@ -50,8 +53,9 @@ class QNetwork(nn.Module):
         if not self.value_layers:
             return output
         x = self.nonlinearity(apply(self.value_layers[0], features[-2])) if hidden else features[0]
-        value = apply(self.value_layers[-1], x)[..., None, :]
-        return value + output - output.mean(-2, keepdim=True)
+        value = apply(self.value_layers[-1], x)[..., None, None, :]
+        advantage = output.unflatten(-2, (self.branches.size, self.branches.options))
+        return (value + advantage - advantage.mean(-2, keepdim=True)).flatten(-3, -2)
 
 
 class Critics(nn.Module):
@@ -69,6 +73,7 @@ class Critics(nn.Module):
     ) -> None:
         """Build the critics. `build_mlp` takes the numbers of inputs, outputs and copies."""
         super().__init__()
+        networks = networks.for_critic
         spaces = networks.spaces
         self.count = count
         self.encoder = replay_encoder(networks, networks.critic_keys, acts=False)

@@ -123,7 +123,7 @@ class RecurrentEncoder(nn.Module):
         return torch.cat([hidden[..., : self.core.size], embedded], dim=-1), hidden
 
     def _embed(self, action: Tensor) -> Tensor:
-        return action if self.spaces.continuous else one_hot(action[..., 0], self.spaces.action_width)
+        return action if self.spaces.continuous else one_hot(action, self.spaces.action_shape[1]).flatten(-2)
 
 
 ReplayEncoder = Encoder | CustomEncoder | AgentIdEncoder | RecurrentEncoder

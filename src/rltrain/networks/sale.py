@@ -40,7 +40,7 @@ class Actor(nn.Module):
         super().__init__()
         self.encoder = networks.encoder(keys=networks.actor_keys)
         self.linear = Linear(self.encoder.size, size)
-        self.mlp = networks.mlp(2 * size, networks.spaces.action_size)
+        self.mlp = networks.for_actor.mlp(2 * size, networks.spaces.action_size)
 
     def forward(self, observation: Tensors, zs: Tensor) -> Tensor:
         return self.before_tanh(observation, zs).tanh()
@@ -57,7 +57,7 @@ class TwinCritics(nn.Module):
         super().__init__()
         self.encoder = networks.encoder(keys=networks.critic_keys)
         self.linear = Linear(self.encoder.size + networks.spaces.action_size, size, copies=2)
-        self.mlp = _elu_mlp(networks, 3 * size, 1, copies=2)
+        self.mlp = _elu_mlp(networks.for_critic, 3 * size, 1, copies=2)
 
     def forward(self, observation: Tensors, action: Tensor, zs: Tensor, zsa: Tensor) -> Tensor:
         def for_both_critics(*parts: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from rltrain.errors import InputError
 from rltrain.schema import Count, Schema, Text, Whole, key
 
 CNNS = ("small_cnn", "nature_cnn", "impala_cnn")
@@ -11,6 +12,10 @@ ENCODERS = ("auto", "mlp", *CNNS)
 MAX_MEMORY = 8192
 
 Widths = Annotated[list[Annotated[Count, Field(le=65536)]], Field(max_length=64)]
+Names = Annotated[
+    Annotated[list[Text], Field(max_length=256)],
+    BeforeValidator(lambda names: [names] if isinstance(names, str) else names or []),
+]
 KeyChoice = Annotated[
     Annotated[list[Text], Field(min_length=1)] | Literal["all"] | None,
     BeforeValidator(lambda keys: [keys] if isinstance(keys, str | int) and keys != "all" else keys),
@@ -44,6 +49,10 @@ class NetworkSettings(Schema):
         "The widths of the layers after the encoder. With null, they are [64, 64] on-policy, [256, 256] off-policy, "
         "[512] after a CNN and [128] after small_cnn.",
     )
+    actor_hidden: Widths | None = key(None, "The actor's widths, in place of hidden. With null, it has hidden's.")
+    critic_hidden: Widths | None = key(
+        None, "The critic's widths, in place of hidden. A Q-network that acts takes either this or actor_hidden."
+    )
     activation: Literal["tanh", "relu", "elu", "silu"] | None = key(
         None, "The activation: tanh, relu, elu or silu. With null, on-policy MLPs use tanh, and all others relu."
     )
@@ -58,6 +67,11 @@ class NetworkSettings(Schema):
         0, "The width of a learned agent-ID embedding, for agents that share weights. With 0, there is none."
     )
     memory: MemorySettings | None = key(None, "The recurrent layer, which network=gru and network=lstm add.")
+    freeze: Names = key(
+        [],
+        "What does not learn: any of encoder, hidden, actor and critic, or patterns for the names of weights. "
+        "The batch statistics of frozen layers, and the normaliser that feeds them, stand still too.",
+    )
 
     @property
     def is_custom(self) -> bool:
@@ -67,6 +81,19 @@ class NetworkSettings(Schema):
         """Return the observation's keys that this network reads, or None if it reads all of them."""
         keys = self.actor_keys if role == "actor" else self.critic_keys
         return keys if isinstance(keys, list) else None
+
+    def hidden_of(self, role: Literal["actor", "critic"]) -> list[int] | None:
+        """Return the widths of this network's hidden layers."""
+        widths = self.actor_hidden if role == "actor" else self.critic_hidden
+        return self.hidden if widths is None else widths
+
+    def q_hidden(self) -> list[int] | None:
+        """Return the widths of a Q-network, which is both actor and critic."""
+        if None not in (self.actor_hidden, self.critic_hidden) and self.actor_hidden != self.critic_hidden:
+            raise InputError(
+                "network.actor_hidden and network.critic_hidden differ, but here one Q-network is both. Give only one."
+            )
+        return self.hidden_of("critic") if self.actor_hidden is None else self.actor_hidden
 
     def unused_keys(self) -> dict[str, str]:
         return {} if self.is_custom else {"kwargs": "the encoder is a built-in one"}

@@ -53,7 +53,8 @@ class GradientStep:
         self.loaded: tuple[list[str], list[float], int] | None = None  # a checkpoint's tags, totals and calls
         self.before_call: Callable[[], None] | None = None
         self.limits: dict[str, tuple[float, str]] = {}
-        compiler.builder.flat_vectors.append(optimizer.weights)
+        if optimizer.parameters:  # with none, all are frozen, and the loss is computed only for what it returns
+            compiler.builder.flat_vectors.append(optimizer.weights)
         self.compiled_whole = compiler(self._whole, self.loss_name)
         self.compiled_gradient = compiler(self._gradient, self.loss_name)
         self.compiled_apply = compiler(self._apply, "The optimiser")
@@ -81,9 +82,10 @@ class GradientStep:
         return outputs
 
     def _gradient(self, *arguments: Any) -> tuple[Tensor, Tensor, Tensors]:
-        with torch.enable_grad():
+        parameters = self.optimizer.parameters
+        with torch.set_grad_enabled(bool(parameters)):
             loss, outputs = _checked(self.loss(*arguments))
-            gradients = torch.autograd.grad(loss.sum(), self.optimizer.parameters, materialize_grads=True)
+            gradients = torch.autograd.grad(loss.sum(), parameters, materialize_grads=True) if parameters else ()
         outputs = {
             name: value.detach().float().mean() if "/" in name else value.detach() for name, value in outputs.items()
         }
@@ -94,7 +96,7 @@ class GradientStep:
     @torch.no_grad()
     def _apply(self, gradient: Tensor, metrics: Tensor) -> Tensor:
         self.calls.add_(1)
-        norm = self.optimizer.step(gradient)
+        norm = self.optimizer.step(gradient) if self.optimizer.parameters else metrics.new_zeros(())
         padded = torch.cat([metrics, norm[None], metrics.new_zeros(MAX_METRICS - len(metrics) - 1)])
         # The totals freeze at the first NaN, before it spreads, so that `check` can name its source.
         self.totals.copy_(torch.where(self.totals.isfinite().all(), self.totals + padded, self.totals))

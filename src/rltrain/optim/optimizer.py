@@ -85,6 +85,8 @@ class Optimizer:
 
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
         """Join one tensor for each parameter into [copies, size]."""
+        if not tensors:  # every parameter is frozen
+            return self.lr.new_zeros(self.copies, 0)
         return torch.cat([tensor.reshape(self.copies, -1) for tensor in tensors], dim=1)
 
     def unflatten(self, flat: Tensor) -> list[Tensor]:

@@ -28,6 +28,7 @@ _MEANING_OF_WEIGHTS = (
 )
 _RANGE_OF_ATOMS = ("algo.value_min", "algo.value_max")
 _SHAPES = ("network.hidden", "network.agent_embedding", "algo.critic_heads", *(f"algo.{key}" for key in SHAPE_KEYS))
+_CRITIC_WIDTHS = ("network.critic_hidden", "algo.critic_hidden")  # two names for one setting
 # A preset's values for these keys assume that rewards are normalised, or that they are not.
 _TIED_TO_REWARD_SCALE = ("algo.normalize_advantage", "algo.alpha", "algo.return_range", "algo.loss")
 
@@ -38,7 +39,9 @@ def inherit_settings(source: dict[str, Any], settings: RunSettings, explicit_key
     No value that names code is inherited, since someone else's folder must not choose what runs.
     """
     config = source["config"]
-    keys = [*_MEANING_OF_WEIGHTS, *_RANGE_OF_ATOMS, *_SHAPES]
+    keys = [*_MEANING_OF_WEIGHTS, *_RANGE_OF_ATOMS, *_SHAPES, "network.actor_hidden", "network.critic_hidden"]
+    if explicit_keys.intersection(_CRITIC_WIDTHS):
+        keys = [key for key in keys if key not in _CRITIC_WIDTHS]
     if config["algo"]["name"] == settings.algo["name"]:
         keys += [f"algo.{key}" for key in VARIANT_KEYS]
     if "network.name" not in explicit_keys and not RunSettings.parse(config).network.is_custom:

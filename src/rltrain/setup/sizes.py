@@ -37,7 +37,8 @@ def _input_width(spaces: Spaces) -> int:
 
 def _hidden_layers(settings: RunSettings, algo: AlgorithmSettings) -> dict[str, list[int]]:
     widths = {f"algo.{key}": value for key, value in algo if key.endswith("_hidden") and key not in algo.unused_keys()}
-    return {key: hidden or [] for key, hidden in (widths | {"network.hidden": settings.network.hidden}).items()}
+    widths |= {f"network.{key}": value for key, value in settings.network if key.endswith("hidden")}
+    return {key: hidden or [] for key, hidden in widths.items()}
 
 
 def largest_network(settings: RunSettings, spaces: Spaces) -> int:
@@ -53,7 +54,7 @@ def largest_network(settings: RunSettings, spaces: Spaces) -> int:
 def _check_weights(settings: RunSettings, algo: AlgorithmSettings, spaces: Spaces, device: torch.device) -> None:
     layers = _hidden_layers(settings, algo)
     critics = getattr(algo, "num_critics", 1)
-    critics_key = "algo.critic_hidden" if layers.get("algo.critic_hidden") else "network.hidden"
+    critics_key = next(filter(layers.get, ("network.critic_hidden", "algo.critic_hidden")), "network.hidden")
     for key, hidden in layers.items():
         copies = critics if key == critics_key else 1
         weights = sum(inputs * outputs for inputs, outputs in pairwise(hidden))
@@ -63,7 +64,7 @@ def _check_weights(settings: RunSettings, algo: AlgorithmSettings, spaces: Space
         check_memory(copies * weights * BYTES_PER_TRAINED_WEIGHT, f"training {key}={hidden}", remedy, device)
     if settings.network.is_custom:
         return
-    widths = layers["network.hidden"] or [1]
+    widths = settings.network.hidden_of("actor") or [1]
     inputs = _input_width(spaces)
     remedy = "Each category of an observation is one input: give a large number as a Box, or split it into parts."
     check_memory(inputs * widths[0] * BYTES_PER_TRAINED_WEIGHT, f"a network with {inputs:,} inputs", remedy, device)
@@ -79,7 +80,7 @@ def _check_batches(settings: RunSettings, spaces: Spaces, num_envs: int, device:
     # A step stores its observation and the next one, an update's copies of both, and a few computed values.
     stored = spaces.num_agents * (4 * step_bytes + 200)
     # A forward pass holds the encoded input, and the widest layer before and after the activation.
-    widest = max(settings.network.hidden or [0])
+    widest = max(settings.network.hidden_of("actor") or [0])
     forward = spaces.num_agents * BYTES_PER_FLOAT * (_input_width(spaces) + 2 * widest)
     # An algorithm with no replay runs its network on a whole rollout at once.
     per_step = stored if "buffer_size" in values else stored + forward

@@ -181,7 +181,7 @@ class OffPolicy(Algorithm):
         """Build an encoder for an actor that is recurrent or has its own keys. Any other actor shares the critics'."""
         networks = self.context.networks
         needs_its_own = networks.is_asymmetric or networks.settings.memory
-        return replay_encoder(networks, networks.actor_keys, acts=True) if needs_its_own else None
+        return replay_encoder(networks.for_actor, networks.actor_keys, acts=True) if needs_its_own else None
 
     def initial_state(self, num_envs: int) -> Tensors:
         sizes = hidden_state_sizes(self.context.networks.settings.memory, self.spaces)

@@ -10,6 +10,7 @@ from rltrain.algorithms.settings import Betas
 from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.trees import Tensors
 from rltrain.networks.batch_renorm import RenormalizedMLP
+from rltrain.networks.factory import Networks
 from rltrain.networks.layers import MLP
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.settings import Widths
@@ -20,7 +21,8 @@ class CrossQSettings(SACSettings):
     lr: Positive = 1e-3
     adam_betas: Betas = [0.5, 0.999]  # noqa: RUF012
     critic_hidden: Widths | None = key(
-        [1024, 1024], "The widths of the critics' layers. null is network.hidden. The paper's [2048, 2048] need a GPU."
+        [1024, 1024],
+        "The same setting as network.critic_hidden. null is network.hidden. The paper's [2048, 2048] need a GPU.",
     )
     actor_delay: Count = key(3, "The critic updates for each update of the actor and of alpha.")
     batch_norm_momentum: Fraction = key(0.01, "A batch's share of the running statistics. Flax would call it 0.99.")
@@ -42,13 +44,13 @@ class CrossQ(SAC):
         return Critics(self.context.networks, count=2, build_mlp=self.build_critic_mlp)
 
     def build_critic_mlp(self, inputs: int, outputs: int, copies: int) -> MLP:
-        return self.renormalized_mlp(inputs, self.settings.critic_hidden, outputs, copies)
+        networks = self.context.networks.with_hidden(self.settings.critic_hidden).for_critic
+        return self.renormalized_mlp(networks, inputs, outputs, copies)
 
     def build_actor(self, inputs: int, outputs: int) -> MLP:
-        return self.renormalized_mlp(inputs, None, outputs, copies=1)
+        return self.renormalized_mlp(self.context.networks.for_actor, inputs, outputs, copies=1)
 
-    def renormalized_mlp(self, inputs: int, hidden: list[int] | None, outputs: int, copies: int) -> MLP:
-        networks = self.context.networks.with_hidden(hidden)
+    def renormalized_mlp(self, networks: Networks, inputs: int, outputs: int, copies: int) -> MLP:
         norm = self.settings.batch_norm_momentum, self.settings.batch_norm_warmup
         return RenormalizedMLP(networks, inputs, outputs, copies, *norm)
 

@@ -13,7 +13,7 @@ from rltrain.algorithms.settings import EpsilonGreedyKeys
 from rltrain.data.replay.return_range import return_range
 from rltrain.data.replay.samplers import Transitions
 from rltrain.data.rollout import Rollout
-from rltrain.maths.distributions import allowed_actions, epsilon_greedy, greedy, mask_out, one_hot
+from rltrain.maths.branches import Branches
 from rltrain.maths.returns import mass_beyond_atoms, project_onto_atoms, rescale_value, unscale_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import QNetwork
@@ -55,8 +55,9 @@ class DQNSettings(EpsilonGreedyKeys, OffPolicySettings):
         "Whether the network learns about the value's square root, for widely varying rewards (Pohlen et al. 2018).",
     )
 
-    takes = "Discrete actions; one agent"
+    takes = "Discrete, MultiDiscrete or MultiBinary actions; one agent"
     takes_discrete = True
+    takes_branches = True
     width_after_cnn = 512
     has_critic_keys = False
 
@@ -107,7 +108,7 @@ class DQN(OffPolicy):
 
     def __init__(self, settings: DQNSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.num_actions = self.spaces.action_shape[1]
+        self.branches = Branches(*self.spaces.action_shape)
         self.fits_atoms = settings.categorical and None in settings.atom_bounds()
         if self.fits_atoms:
             self.register_buffer("atoms", torch.linspace(-1, 1, settings.atoms))
@@ -141,17 +142,17 @@ class DQN(OffPolicy):
         return self.q.encoder
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
-        return random.normal(steps, num_envs, self.spaces.num_agents, 1 + self.num_actions + self.weight_noise_size)
+        return random.normal(steps, num_envs, self.spaces.num_agents, self.branches.noise_size + self.weight_noise_size)
 
     def choose(
         self, features: Tensor, observation: Tensors, state: Tensors, noise: Tensor | None
     ) -> tuple[Tensor, Tensors]:
         weight_noise = None
         if noise is not None:
-            noise, weight_noise = noise.split([1 + self.num_actions, self.weight_noise_size], dim=-1)
+            noise, weight_noise = noise.split([self.branches.noise_size, self.weight_noise_size], dim=-1)
         q = self.expectation(self.q.from_features(features, weight_noise))
         epsilon = torch.where(self.warming_up, torch.inf, self.epsilon)
-        return epsilon_greedy(q, allowed_actions(observation), epsilon, noise), state
+        return self.branches.epsilon_greedy(q, observation.get("mask"), epsilon, noise), state
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
         value = self.best_value(observation, state)
@@ -163,7 +164,7 @@ class DQN(OffPolicy):
         features = (
             encoder.step(observation, state)[0] if isinstance(encoder, RecurrentEncoder) else encoder(observation)
         )
-        return mask_out(self.expectation(self.q.from_features(features, None)), allowed_actions(observation)).amax(-1)
+        return self.branches.best_value(self.expectation(self.q.from_features(features, None)), observation.get("mask"))
 
     def update(self, rollout: Rollout) -> Tensors:
         metrics = super().update(rollout)
@@ -212,13 +213,13 @@ class DQN(OffPolicy):
         with torch.no_grad():
             next_output = self.target_q(batch.next_observation, target_noise)
             selecting_output = self.q(batch.next_observation, choice_noise) if self.settings.double else next_output
-            next_action = greedy(self.expectation(selecting_output), allowed_actions(batch.next_observation))
+            next_action = self.branches.greedy(self.expectation(selecting_output), batch.next_observation.get("mask"))
             next_output = self.of_action(next_output, next_action)
         output = self.of_action(self.q(batch.observation, online_noise), batch.action)
         return self.regression(output, next_output, batch)
 
     def regression(self, output: Tensor, next_output: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """Return the importance-weighted loss, given the outputs for (s, a) and (s′, a*), both [batch, atoms]."""
+        """Return the importance-weighted loss, given the outputs for (s, a) and (s′, a*), both from `of_action`."""
         losses, outputs = self.losses(output, next_output, batch)
         loss = (batch.weight * losses).mean()
         return loss, {"loss/critic": loss, "train/mean_q": self.expectation(output)} | outputs
@@ -241,15 +242,19 @@ class DQN(OffPolicy):
         return rescale_value(returns) if rescales else returns
 
     def categorical_losses(self, logits: Tensor, next_logits: Tensor, batch: Transitions) -> tuple[Tensor, Tensors]:
-        """Return the cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)). Logits are [batch, atoms]."""
+        """Return the cross-entropy [batch] of Z(s, a) under Φ(r + γⁿ Z′(s′, a*)), from logits [batch, branches, atoms].
+
+        Distributions cannot be averaged as values are. So every branch learns the same target, their mixture at s′.
+        """
         returns = batch.reward[:, None] + batch.discount[:, None] * self.atoms
-        probabilities = next_logits.softmax(-1)
+        probabilities = self.branches.mean(next_logits.softmax(-1), -2)
         target = project_onto_atoms(probabilities, returns, self.atoms)
-        cross_entropy = -(target * logits.log_softmax(-1)).sum(-1)
+        cross_entropy = -(target * self.branches.mean(logits.log_softmax(-1), -2)).sum(-1)
         kl = cross_entropy + torch.xlogy(target, target).sum(-1)
         clipped = mass_beyond_atoms(probabilities, returns, self.atoms)
         return cross_entropy, {"error": kl, "train/target_clip_fraction": clipped}
 
     def of_action(self, output: Tensor, action: Tensor) -> Tensor:
-        """Select the output [..., atoms] of `action` from [..., actions, atoms]."""
-        return (output * one_hot(action, self.num_actions).mT).sum(-2)
+        """Return the output [..., atoms] of `action`, as its branches' mean. C51's logits keep their branch axis."""
+        by_branch = self.branches.select(output, action)
+        return by_branch if self.settings.categorical else self.branches.mean(by_branch, -2)

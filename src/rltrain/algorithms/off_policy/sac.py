@@ -66,7 +66,7 @@ class SAC(OffPolicy):
         return Critics(self.context.networks, count=2)
 
     def build_actor(self, inputs: int, outputs: int) -> MLP:
-        return self.context.networks.mlp(inputs, outputs)
+        return self.context.networks.for_actor.mlp(inputs, outputs)
 
     def acting_encoder(self) -> ReplayEncoder:
         return self.actor_encoder or self.critics.encoder

@@ -63,7 +63,7 @@ class TD3(OffPolicy):
         super().__init__(settings, context)
         self.critics = Critics(context.networks, settings.num_critics)
         self.actor_encoder = self.own_actor_encoder()
-        self.actor = context.networks.mlp(self.acting_encoder().size, self.spaces.action_size)
+        self.actor = context.networks.for_actor.mlp(self.acting_encoder().size, self.spaces.action_size)
         self.target_critics = self.target_of(self.critics)
         self.target_actor = self.target_of(self.actor)
         self.target_actor_encoder = self.target_of(self.actor_encoder) if self.actor_encoder else None

@@ -18,7 +18,7 @@ from rltrain.schema import Count, Whole, key
 class TQCSettings(SACSettings):
     num_critics: Annotated[Count, Field(le=64)] = key(2, "The number of critics. The paper has 5.")
     critic_hidden: Widths | None = key(
-        None, "The widths of the critics' layers. null is network.hidden. The paper has [512, 512, 512]."
+        None, "The same setting as network.critic_hidden. null is network.hidden. The paper has [512, 512, 512]."
     )
     quantiles: Annotated[Count, Field(ge=2, le=1024)] = key(25, "The number of quantiles that each critic learns.")
     dropped_quantiles: Whole = key(

@@ -27,7 +27,7 @@ class VDNSettings(DQNSettings):
     loss: Literal["huber", "squared"] = "squared"
     double: bool = True
 
-    takes = "Discrete actions; several agents"
+    takes = "Discrete, MultiDiscrete or MultiBinary actions; several agents"
 
     @model_validator(mode="after")
     def _values_can_be_mixed(self) -> Self:
@@ -37,7 +37,9 @@ class VDNSettings(DQNSettings):
         return self
 
     def incompatibility(self, spaces: Spaces) -> str | None:
-        return "it takes several agents" if spaces.num_agents == 1 else action_incompatibility(spaces, discrete=True)
+        if spaces.num_agents == 1:
+            return "it takes several agents"
+        return action_incompatibility(spaces, discrete=True, branches=True)
 
 
 class VDN(DQN):

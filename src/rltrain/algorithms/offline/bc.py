@@ -39,7 +39,7 @@ class BC(Offline):
 
     def __init__(self, settings: BCSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.torso = Torso(context.networks, 1, context.networks.actor_keys)
+        self.torso = Torso(context.networks.for_actor, 1, context.networks.actor_keys)
         heads = [
             GaussianHead(self.torso.size, slot, 1, log_std=0.0, squash=False)
             if slot.continuous

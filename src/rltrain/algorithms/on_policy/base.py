@@ -115,6 +115,8 @@ class OnPolicySettings(AlgorithmSettings):
     def shares_layers(self, network: NetworkSettings, spaces: Spaces) -> bool:
         if self.share_torso is not None:
             return self.share_torso
+        if network.hidden_of("actor") != network.hidden_of("critic"):
+            return False
         return network.encoder.endswith("_cnn") and self.critic != "state" and not is_asymmetric(network, spaces)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
@@ -123,9 +125,11 @@ class OnPolicySettings(AlgorithmSettings):
                 raise InputError(f"algo.{name} is for continuous actions, and this env's are discrete. Leave it out.")
         if self.share_torso and is_asymmetric(network, spaces):
             raise InputError("actor and critic read different keys, so they can share no layer: drop algo.share_torso.")
+        if self.share_torso and network.hidden_of("actor") != network.hidden_of("critic"):
+            raise InputError("actor and critic have different widths, so they share no layer: drop algo.share_torso.")
         if self.sequence_length(network) == 1 < self.longest_sequence(network):
             raise InputError(f"algo.horizon={self.horizon} should be a multiple of network.memory.sequence_length.")
-        width = network.memory.size if network.memory else (network.hidden or [1])[-1]
+        width = network.memory.size if network.memory else (network.hidden_of("critic") or [1])[-1]
         if self.critic == "transformer" and width % self.critic_heads:
             raise InputError(f"algo.critic_heads={self.critic_heads} must divide the network's last width, {width}.")
 
@@ -209,15 +213,16 @@ class OnPolicy(Algorithm):
         settings = self.settings
         networks = self.context.networks
         copies = self.copies
-        torso = Torso(networks, copies, networks.actor_keys)
+        torso = Torso(networks.for_actor, copies, networks.actor_keys)
         width = self.feature_size = feature_size(networks, torso)
         heads = [self._build_head(width, slot) for slot in self.spaces.action_slots]
         head = heads[0] if len(heads) == 1 else JointHead(heads)
         reads_state = settings.critic == "state"
         shared = settings.shares_layers(networks.settings, self.spaces)
-        critic_torso = None if shared else Torso(networks, copies, networks.critic_keys, reads_state)
+        critic_torso = None if shared else Torso(networks.for_critic, copies, networks.critic_keys, reads_state)
         layers = settings.critic_layers if settings.critic == "transformer" else 0
-        attention = [AgentAttention(width, settings.critic_heads) for _ in range(layers)]
+        critic_width = feature_size(networks, critic_torso or torso)
+        attention = [AgentAttention(critic_width, settings.critic_heads) for _ in range(layers)]
         return ActorCritic(networks, copies, torso, head, critic_torso, attention, settings.team_value)
 
     def _build_head(self, width: int, slot: ActionSlot) -> CategoricalHead | GaussianHead:

@@ -12,7 +12,7 @@ from rltrain.algorithms.settings import (
     Optimizer,
 )
 from rltrain.data.rollout import Rollout
-from rltrain.maths.distributions import allowed_actions, epsilon_greedy, mask_out, one_hot
+from rltrain.maths.branches import Branches
 from rltrain.maths.returns import q_lambda_returns
 from rltrain.maths.trees import Tensors, tree_map
 from rltrain.networks.layers import normalize_convolutions
@@ -35,8 +35,9 @@ class PQNSettings(EpsilonGreedyKeys, AlgorithmSettings):
     epochs: Count = key(2, "The number of passes over each rollout.")
     q_lambda: Fraction = key(0.65, "The λ of Q(λ). 0 is one-step Q-learning, and 1 uses the rollout's whole return.")
 
-    takes = "Discrete actions; one agent"
+    takes = "Discrete, MultiDiscrete or MultiBinary actions; one agent"
     takes_discrete = True
+    takes_branches = True
     default_num_envs = 32
     default_layer_norm = True
     has_critic_keys = False
@@ -54,7 +55,7 @@ class PQN(Algorithm):
 
     def __init__(self, settings: PQNSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.num_actions = self.spaces.action_shape[1]
+        self.branches = Branches(*self.spaces.action_shape)
         self.q = QNetwork(context.networks, atoms=1, dueling=False, noisy_sigma=None)
         if context.networks.settings.layer_norm:
             normalize_convolutions(self.q)
@@ -62,14 +63,14 @@ class PQN(Algorithm):
         self.step = self.gradient_step(self.loss, self.optimize(self.q.parameters()))
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
-        return random.normal(steps, num_envs, 1, 1 + self.num_actions)
+        return random.normal(steps, num_envs, 1, self.branches.noise_size)
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         q = self.q(observation).squeeze(-1)
-        return epsilon_greedy(q, allowed_actions(observation), self.epsilon, noise), state
+        return self.branches.epsilon_greedy(q, observation.get("mask"), self.epsilon, noise), state
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
-        return mask_out(self.q(observation).squeeze(-1), allowed_actions(observation)).amax(-1)
+        return self.branches.best_value(self.q(observation).squeeze(-1), observation.get("mask"))
 
     def update(self, rollout: Rollout) -> Tensors:
         weight = torch.ones_like(rollout.reward) if rollout.valid is None else rollout.valid.float()
@@ -91,6 +92,6 @@ class PQN(Algorithm):
     def loss(self, samples: QSamples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """Return ½ (Q(s, a) − G)², averaged over the samples at `indices` [batch]."""
         observation, action, target, weight = tree_map(lambda tensor: tensor.index_select(0, indices), samples)
-        q = (self.q(observation).squeeze(-1) * one_hot(action[..., 0], self.num_actions)).sum(-1)
+        q = self.branches.mean(self.branches.select(self.q(observation), action), -2).squeeze(-1)
         loss = 0.5 * (weight * (q - target) ** 2).sum() / weight.sum().clamp(min=1)
         return loss, {"loss/critic": loss, "train/mean_q": q}

@@ -12,6 +12,7 @@ from rltrain.config.defaults import add_algorithm_defaults, add_run_defaults
 from rltrain.config.keys import lookup
 from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.request import Request, is_left_open
+from rltrain.config.resume_rules import shipped_key
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import read_settings
 from rltrain.config.variables import name_secrets
@@ -51,7 +52,7 @@ def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     env_set = {str(name): str(text) for name, text in written if name not in hydra_cfg.job.env_copy}
     try:
         with as_job(hydra_cfg):  # a user's algorithm may read the variables of `env_set`
-            settings = _within_budget(_checked(values, keys), keys)
+            settings = _with_one_critic_width(_within_budget(_checked(values, keys), keys), keys)
         return Request(settings, keys, automatic, env_set=env_set, stack_name=hydra_cfg.runtime.choices.get("wrappers"))
     except InputError as error:
         files = [file for key, file in typed.items() if file and re.search(rf"\b{re.escape(key)}\b", str(error))]
@@ -63,6 +64,17 @@ def _within_budget(settings: RunSettings, typed: frozenset[str]) -> RunSettings:
     """Shorten the warm-ups to fit a short budget, unless the user set them or chose `preset=plain`."""
     shorter = {} if settings.preset == "plain" else shorter_warm_ups(settings.algo, settings.total_steps)
     return settings.changed({key: steps for key, steps in shorter.items() if key not in typed})
+
+
+def _with_one_critic_width(settings: RunSettings, typed: frozenset[str]) -> RunSettings:
+    """Let `network.critic_hidden` replace the default of `algo.critic_hidden`, which is the same setting."""
+    if settings.network.critic_hidden is None or settings.algo.get("critic_hidden") is None:
+        return settings
+    if not shipped_key("algo.critic_hidden", settings):
+        return settings
+    if "algo.critic_hidden" in typed:
+        raise InputError("algo.critic_hidden and network.critic_hidden are the same setting. Give only one of them.")
+    return settings.changed({"algo.critic_hidden": None})
 
 
 def _checked(values: dict[str, Any], typed: frozenset[str]) -> RunSettings:

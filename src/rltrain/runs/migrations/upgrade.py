@@ -60,6 +60,9 @@ ADDED_KEYS = [
     AddedKey("callbacks", {}),
     AddedKey("network.actor_keys", "all"),
     AddedKey("network.critic_keys", "all"),
+    AddedKey("network.actor_hidden", None),
+    AddedKey("network.critic_hidden", None),
+    AddedKey("network.freeze", []),
     AddedKey("env.action_bound", None),
     AddedKey("env.ignore_keys", []),
     AddedKey("env.observation_kind", "auto"),  # a checkpoint holds the kinds that its run began with
