@@ -45,8 +45,8 @@ def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trus
     It imports no code that the folder names, unless `trust` allows a user's own network or algorithm.
     """
     from rltrain.policies.policy import Policy
-    from rltrain.policies.trained import open_trained
+    from rltrain.policies.trained import load_trained
     from rltrain.system.output import hiding_secrets
 
     with hiding_secrets():
-        return Policy(open_trained(run, at, device, trust))
+        return Policy(load_trained(run, at, device, trust))

@@ -31,7 +31,7 @@ class Progress:
     row_step: int = 0  # the step of the latest logged row
     latest_episodes: list[list[Any]] = field(default_factory=list)  # from training, each as an Episode's fields
     deterministic: bool = True  # whether the latest evaluation scored greedy actions, and not sampled ones
-    has_baseline: bool = False  # whether the random policy has been scored
+    baselines: dict[str, Row] = field(default_factory=dict)  # the scores of the baselines that have been played
     scored_since: int = 0  # scores from before this step were measured in another way
     # The limit on an evaluation episode's steps, where neither the env nor eval.max_steps gives one.
     step_cap: int = DEFAULT_STEP_CAP
@@ -55,7 +55,7 @@ class Progress:
     def start_scoring_afresh(self) -> None:
         """Stop comparing new scores with the earlier ones."""
         self.scored_since = 0 if self.eval_step is None else self.eval_step + 1
-        self.has_baseline = False
+        self.baselines = {}
         self.unscored = [0.0, 0.0]
 
     def count_toward_score(self, row: Row, metric: str) -> None:

@@ -29,7 +29,7 @@ def test_eval_writes_each_episode_on_fresh_seeds(cli):
 def test_eval_scores_each_agent_and_refuses_an_env_that_does_not_fit(cli):
     train(f"{SMALL['mappo']} network=gru env=toy_envs:Leavers total_steps=16 run_dir=r")
     cli("eval r out=a.csv")
-    assert list(table("a.csv")[0].values()) == ["0", "3.0", "6.0", "2.0", "4.0", "4"]
+    assert list(table("a.csv")[0].values())[3:] == ["3.0", "6.0", "2.0", "4.0", "4"]
     assert "was Discrete(" in cli("eval r env.kwargs.continuous=true").err
 
 

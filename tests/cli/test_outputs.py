@@ -31,7 +31,7 @@ def largest_file(size):
 
 
 def test_a_file_that_the_command_did_not_write_is_refused_before_any_work(cli, monkeypatch):
-    for name in ("export.to_onnx", "eval.Evaluator", "eval.video_recorder_for", "report.find_runs"):
+    for name in ("export.to_onnx", "eval.Contest.play", "report.find_runs"):
         monkeypatch.setattr(f"rltrain.cli.{name}", None)
     Path("mine").mkdir()
     for name in ("mine/groups.csv", "model.onnx", "clip.mp4"):

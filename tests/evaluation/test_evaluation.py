@@ -10,7 +10,7 @@ from harness import SMALL, Parts, read_checkpoint, rows, summary, train
 
 import rltrain
 from rltrain.envs.vector import Episode
-from rltrain.evaluation.episodes import run_episodes, run_random_episodes
+from rltrain.evaluation.episodes import Match, run_episodes
 from rltrain.evaluation.sampling_trial import SamplingTrial
 
 TINY = f"{SMALL['a2c']} preset=plain"
@@ -94,15 +94,15 @@ def test_evaluation_does_not_favour_short_episodes():
     parts = Parts("env=toy_envs:Counter env.num_envs=2 env.backend=sync")
     for copy, length in zip(parts.envs.copies, (1, 10)):
         copy.adapter.env.unwrapped.length = length
-    episodes = run_episodes(parts.algorithm, parts.envs, 0, 4, True, 1)
+    episodes = run_episodes(parts.algorithm, parts.envs, Match(0, 4, 1))
     assert np.mean([episode.returns for episode in episodes]) == 5.5
-    lengths = [[each.length for each in run_random_episodes(parts.envs, 0, 4, 1, budget)] for budget in (18, 30, 40)]
-    assert lengths == [[], [1, 10], [1, 1, 10, 10]]
+    played = [run_episodes(parts.algorithm, parts.envs, Match(0, 4, 1, budget=budget)) for budget in (18, 30, 40)]
+    assert [[each.length for each in episodes] for episodes in played] == [[], [1, 10], [1, 10, 1, 10]]
 
 
 def test_evaluation_plays_the_last_stage_of_a_curriculum(cli):
     train(f"{TINY} env=test_evaluation:Hardens total_steps=64 eval.every=16 checkpoint.every=16 run_dir=r")
-    assert evaluated("r") == [7 - 4] * 4 and evaluated("r", "baseline/random/return") == [7 - 4]
+    assert evaluated("r") == [7 - 4] * 4 and evaluated("r", "baseline/random/return") == [7 - 4] * 4
     assert rows("r")[0]["episode/return"] == 7
     assert cli("eval r at=48 out=a.csv").code == 0 and returns_in("a.csv") == [3, 3]
 
@@ -118,7 +118,7 @@ def test_scores_of_other_settings_are_not_compared_and_each_keeps_its_best(cli):
     earlier = Path("r/checkpoints/best.safetensors").read_bytes()
     assert "choose it with at=16" in cli("resume r total_steps=48 eval.max_steps=1").out
     assert evaluated("r") == [-5, -3, -3] and best_step("r") == 48 and summary("r")["scored_since"] == 17
-    assert evaluated("r", "baseline/random/return") == [-5, -3]
+    assert evaluated("r", "baseline/random/return") == [-5, -3, -3]
     assert earlier in [path.read_bytes() for path in Path("r/checkpoints").glob("*.safetensors")]
     assert cli("eval r at=16 out=a.csv").code == 0 and returns_in("a.csv") == [-5, -5]
 
@@ -220,13 +220,13 @@ def test_only_the_last_evaluation_tries_sampling_unless_training_suggests_it():
     assert tried == [[64], [32, 48, 64]]  # by step 16, four training episodes have ended, which are too few
 
 
-def test_the_random_policy_is_uniform_over_legal_actions_and_is_scored_once():
+def test_the_random_policy_is_uniform_over_legal_actions():
     """A hundred draws of 1 or 3 add up to 200 ± 10."""
     line = f"{TINY} env=test_evaluation:Masked env.kwargs.length=100 total_steps=48 eval.every=16 eval.episodes=10"
     train(f"{line} run_dir=r stop_at_step=32")
     train(f"{line} run_dir=r")
-    assert evaluated("r", "baseline/random/return") == [pytest.approx(207, abs=10)]
-    assert evaluated("r", "baseline/random/return_std") == [pytest.approx(10, abs=5)]
+    assert evaluated("r", "baseline/random/return") == [pytest.approx(207, abs=10)] * 3
+    assert evaluated("r", "baseline/random/return_std") == [pytest.approx(10, abs=5)] * 3
 
 
 def test_the_random_policy_changes_nothing_else_and_never_drives_real_hardware(monkeypatch):
@@ -235,11 +235,11 @@ def test_the_random_policy_changes_nothing_else_and_never_drives_real_hardware(m
 
     line = f"{TINY} env=test_evaluation:Wears total_steps=48 eval.every=16"
     scored = train(f"{line} run_dir=scored")
-    monkeypatch.setattr("rltrain.evaluation.evaluator.run_random_episodes", lambda *_: pytest.fail("it was played"))
+    monkeypatch.setattr("rltrain.evaluation.evaluator.Evaluator.try_random_policy", lambda *_: pytest.fail("it was played"))
     hardware = train(f"{line} env.replay_actions=false run_dir=hardware")
     train(f"{line} eval.episodes=0")
     assert logged("scored") == logged("hardware") and scored["weights_sha256"] == hardware["weights_sha256"]
-    assert evaluated("scored", "baseline/random/return") == [7 - 10]
+    assert evaluated("scored", "baseline/random/return") == [7 - 10] * 3
 
 
 def test_an_env_that_fails_on_random_actions_only_loses_the_baseline(monkeypatch):

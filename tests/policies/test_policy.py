@@ -8,7 +8,7 @@ from harness import SMALL, train
 from toy_envs import Leavers
 
 import rltrain
-from rltrain.policies.trained import open_trained
+from rltrain.policies.trained import load_trained
 
 
 def policy_of(line):
@@ -95,7 +95,7 @@ def test_an_observation_that_is_not_finite_is_refused(bad):
 
 def test_a_loaded_policy_acts_exactly_as_its_network_does_and_returns_ordinary_tensors():
     train(f"{SMALL['a2c']} env=Pendulum wrappers.normalize_observation.clip=5 total_steps=64 run_dir=r")
-    policy, algorithm = rltrain.load("r"), open_trained("r", "latest", "cpu", False).algorithm
+    policy, algorithm = rltrain.load("r"), load_trained("r", "latest", "cpu", False).algorithm
     for observations in torch.randn(2, 5, 3, generator=torch.Generator().manual_seed(0)):
         action = policy.act_batch(observations, deterministic=True)
         expected = algorithm.act({"observation": observations[:, None]}, {}, None)[0][:, 0]

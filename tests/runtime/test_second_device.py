@@ -22,7 +22,7 @@ from rltrain.collection.collector import Collector
 from rltrain.envs.batched.values import to_tensor
 from rltrain.learner.learner import Learner
 from rltrain.optim.gradient_step import GradientStep
-from rltrain.policies.trained import open_trained
+from rltrain.policies.trained import load_trained
 from rltrain.runtime import transfers
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.transfers import all_to_device, host_copy
@@ -76,7 +76,7 @@ def load_and_act(run, observation):
 
 
 def opened(run):
-    return open_trained(run, "latest", "cpu", trust=True).algorithm
+    return load_trained(run, "latest", "cpu", trust=True).algorithm
 
 
 def some_observation(spaces):

@@ -220,15 +220,23 @@ def scoring_settings(config: dict[str, Any]) -> list[Any]:
     if evaluation["episodes"]:
         values += [
             evaluation["max_steps"],
+            evaluation["seed"],
+            json.dumps(evaluation["options"]),
             evaluation["deterministic"],
             sorted(map(repr, evaluation["kwargs"].items())),
         ]
     return values
 
 
+def split_checkpoint(text: str) -> tuple[str, str | int | None]:
+    """Split RUN@best or RUN@STEP into the folder and the checkpoint, which is None if the text names none."""
+    path, _, at = text.rpartition("@")
+    if not path or RunFolder(text).path.is_dir():
+        return text, None
+    return path, int(at) if re.fullmatch(r"[0-9]+(_[0-9]+)*", at) else at
+
+
 def find_start(text: str) -> tuple[Checkpoints, str | int]:
     """Return the checkpoints and the choice among them that RUN, RUN@best or RUN@STEP names."""
-    path, _, at = text.rpartition("@")
-    if not path or RunFolder(text).holds_run():
-        path, at = text, "latest"
-    return Checkpoints(RunFolder.existing(path).checkpoints), int(at) if re.fullmatch(r"[0-9]+(_[0-9]+)*", at) else at
+    path, at = split_checkpoint(text)
+    return Checkpoints(RunFolder.existing(path).checkpoints), "latest" if at is None else at

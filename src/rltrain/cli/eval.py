@@ -1,179 +1,242 @@
-"""`rltrain eval RUN`"""
+"""`rltrain eval POLICY...`"""
 
 import hashlib
-from contextlib import closing
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import field_validator
 
-from rltrain.analysis.statistics import mean_interval, standard_deviation
-from rltrain.analysis.tables import as_csv, interval
-from rltrain.cli.arguments import output_file, run_and_options
-from rltrain.cli.outputs import Output, is_table_of_episodes
-from rltrain.config.keys import flatten, merged
-from rltrain.config.omega import resolved_over
+from rltrain.analysis.tables import as_csv
+from rltrain.cli.arguments import folders_and_options, output_file
+from rltrain.cli.eval_tables import Columns, comparison_table, statistics_table
+from rltrain.cli.eval_task import task_settings, with_sweeps_listed
+from rltrain.cli.outputs import Output, is_stored_evaluation, is_table_of_episodes, write_together
+from rltrain.config.keys import flatten
 from rltrain.config.settings import RunSettings
-from rltrain.data.datasets.recording import Recorder
+from rltrain.config.trust import links_out_of
 from rltrain.data.datasets.saving import dataset_id
-from rltrain.envs.backends.sync import SyncEnvs
-from rltrain.envs.building.description import probe_spaces
-from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.mp4 import is_own_video
-from rltrain.envs.vector import Episode
 from rltrain.envs.video import has_display
+from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.errors import InputError
-from rltrain.evaluation.episodes import run_episodes
-from rltrain.evaluation.evaluator import Evaluator, check_fits, film
-from rltrain.evaluation.measures import MissingMeasures, episode_metrics, measures_by_name
-from rltrain.evaluation.step_cap import play_to_the_end
-from rltrain.policies.trained import Trained, open_trained
+from rltrain.evaluation.contest import Contest, Result, columns_of
+from rltrain.policies.named import NamedPolicy, is_folder, open_policy, policy_names
 from rltrain.progress import Progress
 from rltrain.resume.conditions import edited_modules
 from rltrain.resume.variables import check_job_variables, name_changed_variables
-from rltrain.runs.folder import RunFolder
-from rltrain.schema import Count, Schema, Whole
+from rltrain.runs.evaluations import StoredEvaluation, evaluation_file
+from rltrain.runs.folder import safe_name
+from rltrain.runtime.devices import choose_device
+from rltrain.schema import Count, Schema, Text, Whole
 from rltrain.seeding import derive_seed
-from rltrain.setup.env_setup import env_factory, evaluation_factory
-from rltrain.setup.plan import video_recorder_for
-from rltrain.spaces.agents import Spaces
+from rltrain.setup.env_setup import env_factory
 from rltrain.system.machine import allowed_cores
-from rltrain.system.terminal import say, score, show, table
+from rltrain.system.terminal import counted, say, show
+from rltrain.trust.approvals import require_approval, trusting
 
-DEFAULT_EPISODES = 10
-_ENV_KEYS = ("env.kwargs.", "eval.kwargs.", "env.max_episode_steps", "env.backend", "log.info")
+# The command passes these on to the settings of the env and of evaluation.
+_ENV_KEYS = ("env.kwargs.", "eval.kwargs.", "env.max_episode_steps", "env.backend", "env.num_envs", "log.info")
+_EVAL_KEYS = ("episodes", "max_steps", "options", "metric")
 
 
 class Options(Schema):
     at: Literal["latest", "best"] | Whole = "latest"
+    env: Text | None = None
     episodes: Count | None = None
+    options: Any = None
+    metric: Text | None = None
     deterministic: bool | None = None
     max_steps: Count | None = None
     seed: Whole = 0
     device: str = "cpu"
     threads: Count | Literal["auto"] = "auto"
+    name: Text | None = None
     out: str | None = None
     video: bool = False
     render: bool = False
     record: str | None = None
     trust: bool = False
 
+    @field_validator("name")
+    @classmethod
+    def _is_a_file_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w.-]{0,99}", name):
+            raise ValueError("should have only letters, digits, and the signs . - and _")
+        return name
+
 
 def run(arguments: list[str]) -> int:
-    path, values = run_and_options(arguments, "eval")
+    texts, values = folders_and_options(arguments)
     values = flatten(values)
-    env_changes = {key: values.pop(key) for key in list(values) if key.startswith(_ENV_KEYS)}
+    changes = {key: values.pop(key) for key in list(values) if key.startswith(_ENV_KEYS)}
     options = Options.parse({key.removeprefix("eval."): value for key, value in values.items()})
-    if env_changes.get("env.backend") == "auto":  # the run resolved it when it began
-        del env_changes["env.backend"]
+    changes |= {f"eval.{key}": getattr(options, key) for key in _EVAL_KEYS if key in options.model_fields_set}
+    texts = with_sweeps_listed(texts)
+    _check(options, texts)
+    dataset = dataset_id(options.record) if options.record else None
+    torch.set_num_threads(1)
+    policies = dict(zip(policy_names(texts), _open(texts, options)))
+    contest = _contest(policies, options, changes)
+    task = contest.task
+    out, videos, stored = _outputs(policies, options, changes, task)
+
+    results = [_play(contest, policy, len(policies)) for policy in policies.values()]
+    by_policy = dict(zip(policies, columns_of(results, task.eval.metric)))
+    _show(policies, by_policy, task)
+    rows = [row for name, result in zip(policies, results) for row in _rows(name, result, by_policy[name])]
+    files = {out: as_csv(rows)} | _evaluations(stored, policies, by_policy, task, options)
+    files |= {output: result.video for output, result in zip(videos, results) if result.video}
+    write_together(files)
+    for output in files:
+        say(f"Wrote {output.path}")
+    if dataset and (recorder := results[0].recorder):
+        ((name, policy),) = policies.items()
+        folder = recorder.save(dataset, policy.trained.settings.algo["name"] if policy.trained else name)
+        say(f"Recorded {folder}. Learn from it with algo=bc, iql or gail, and algo.demonstrations={dataset}")
+    return 0
+
+
+def _check(options: Options, texts: list[str]) -> None:
     if options.video and options.out and Path(options.out).suffix == ".mp4":
         raise InputError("out= names the CSV file, and the video goes beside it. End it in .csv.")
     if options.render and not has_display():
         raise InputError("render=true needs a display, and there is none. Use video=true.")
-    dataset = dataset_id(options.record) if options.record else None
-    torch.set_num_threads(1)
-    trained = open_trained(path, options.at, options.device, options.trust, to_evaluate=True)
-    eval_changes = options.model_dump(include={"episodes", "deterministic", "max_steps"}, exclude_none=True)
-    if not trained.settings.eval.episodes:  # it trained without evaluations
-        eval_changes.setdefault("episodes", DEFAULT_EPISODES)
-    env_changes = resolved_over(trained.settings.model_dump(), env_changes)
-    settings = _with_changes(
-        trained.settings, env_changes | {f"eval.{key}": value for key, value in eval_changes.items()}
-    )
-    settings = settings.changed({"eval.video": options.video})
-    name_changed_variables(settings.changed({"callbacks": {}}), RunFolder(path))
-    check_job_variables(RunFolder(path), {}, to_train=False)
-    spaces = trained.algorithm.spaces
-    if settings.env.backend == "batched" and (dataset or options.render):
-        raise InputError("a batched simulator cannot be recorded or shown. Leave out record= and render=.")
+    if options.record and len(texts) > 1:
+        raise InputError("record= saves the episodes of one policy. Give only that one.")
+    if not any(map(is_folder, texts)):
+        for key in sorted(options.model_fields_set & {"at", "deterministic", "name"}):
+            raise InputError(f"{key}= is for runs, and none of these policies is one. Leave it out.")
+
+
+def _open(texts: list[str], options: Options) -> list[NamedPolicy]:
+    """Open the policies. Every run is approved first, so that a refusal comes before any user's code is imported."""
+    runs = list(filter(is_folder, texts))
+    opened = {}
+    with trusting(options.trust):
+        for text in (*runs, *(text for text in texts if text not in runs)):
+            gives_env = options.env is None and runs[:1] == [text]
+            policy = opened[text] = open_policy(text, options.device, options.at, gives_env)
+            if policy.folder:
+                links = links_out_of(policy.folder.path, ("eval", "eval/*", "videos", "videos/*"))
+                require_approval(links, policy.folder.path)
+            if policy.trained and options.deterministic is not None:
+                opened[text] = replace(policy, trained=replace(policy.trained, deterministic=options.deterministic))
+    return [opened[text] for text in texts]
+
+
+def _contest(policies: dict[str, NamedPolicy], options: Options, changes: dict[str, Any]) -> Contest:
+    first = next((policy for policy in policies.values() if policy.trained), NamedPolicy(""))
+    trained = first.trained
+    device = str(choose_device(options.device))
+    task = task_settings(trained.settings if trained else None, options.env, changes, device)
+    task = task.changed({"eval.video": options.video})
+    if first.folder and not options.env:
+        name_changed_variables(task.changed({"callbacks": {}}), first.folder)
+        check_job_variables(first.folder, {}, to_train=False)
+    lengths = trained.lengths if trained else Progress()
+    if options.env or any(".kwargs." in key for key in changes):  # a changed env may have episodes of other lengths
+        lengths = Progress(step_cap=lengths.step_cap)
+    # This seed differs from training's, because the episodes that chose the best checkpoint must not also score it.
+    seed = derive_seed(options.seed, "fresh evaluation")
+    threads = allowed_cores() if options.threads == "auto" else options.threads
+    spaces = trained.algorithm.spaces if trained else None
+    return Contest(task, spaces, seed, lengths, device, threads, bool(options.record), options.render)
+
+
+def _outputs(
+    policies: dict[str, NamedPolicy], options: Options, changes: dict[str, Any], task: RunSettings
+) -> tuple[Output, list[Output], dict[str, Output]]:
+    """Return where the table goes, each policy's video, and each run's stored evaluation by the policy's name."""
+    runs = {name: (each.folder, each.trained.steps) for name, each in policies.items() if each.folder and each.trained}
+    folder, steps = next(iter(runs.values()), (None, 0))
     # Evaluations with different options get different file names.
-    variant = sorted((env_changes | eval_changes | ({"seed": options.seed} if options.seed else {})).items())
-    stem = f"step_{trained.steps}" + (f"_{hashlib.sha256(repr(variant).encode()).hexdigest()[:6]}" if variant else "")
-    out = Output(output_file(options.out, RunFolder(path).path / "eval" / f"{stem}.csv"), is_table_of_episodes)
-    video_path = out.path.with_suffix(".mp4") if options.out else RunFolder(path).path / "videos" / f"eval_{stem}.mp4"
-    video = Output(video_path, is_own_video) if options.video else None
-    video_recorder = video_recorder_for(settings, spaces) if options.video else None
+    variant = changes | options.model_dump(include={"env", "deterministic", "seed"}, exclude_defaults=True)
+    variant |= {"eval.options": task.eval.options} if "eval.options" in changes else {}
+    variant |= {"policies": [(name, runs.get(name, (0, 0))[1]) for name in policies]} if len(policies) > 1 else {}
+    stem = f"step_{steps}" if folder else safe_name(next(iter(policies))) or "policy"
+    stem += f"_{hashlib.sha256(repr(sorted(variant.items())).encode()).hexdigest()[:6]}" if variant else ""
+    home = folder.path if folder else Path()
+    out = Output(output_file(options.out, home / "eval" / f"{stem}.csv"), is_table_of_episodes)
 
-    # These seeds differ from training's, because the episodes that chose the best checkpoint must not also score it.
-    seed = derive_seed(settings.seed, "fresh evaluation", options.seed)
-    if options.deterministic is not None:
-        trained = replace(trained, deterministic=options.deterministic)
-    if any(".kwargs." in key for key in env_changes):  # a changed env may have episodes of other lengths
-        trained = replace(trained, lengths=Progress(step_cap=trained.lengths.step_cap))
-    if dataset or options.render:
-        episodes = _play_on_one_env(trained, settings, seed, options.render, dataset)
-    else:
-        device = str(trained.algorithm.context.device)
-        threads = allowed_cores() if options.threads == "auto" else options.threads
-        with closing(Evaluator(settings, spaces, threads, device, as_in_training=False)) as evaluator:
-            episodes = evaluator.evaluate(trained.algorithm, seed, trained.deterministic, trained.lengths)
-            logged = episode_metrics("eval", episodes, spaces)
-            MissingMeasures(settings).notice(episodes, logged, evaluator.envs.info_names)
+    video = out.path.with_suffix(".mp4") if options.out or not folder else home / "videos" / f"eval_{stem}.mp4"
+    endings = [f"_{number}_{safe_name(name)}" for number, name in enumerate(policies, 1)] if len(policies) > 1 else [""]
+    videos = [Output(video.with_stem(video.stem + ending), is_own_video) for ending in endings if options.video]
+    if not options.name:
+        return out, videos, {}
+    stored = {name: Output(evaluation_file(run, options.name), is_stored_evaluation) for name, (run, _) in runs.items()}
+    if len({output.check() for output in stored.values()}) < len(stored):
+        raise InputError(f"name={options.name} stores one result in each run. Give only one checkpoint of a run.")
+    return out, videos, stored
 
-    if edited := edited_modules(settings, env_factory(settings), RunFolder(path).read_summary().get("code", {})):
+
+def _play(contest: Contest, policy: NamedPolicy, count: int) -> Result:
+    try:
+        return contest.play(policy)
+    except InputError as error:
+        if count == 1 or policy.text in str(error):
+            raise
+        raise InputError(f"{policy.text}: {error}") from None
+
+
+def _show(policies: dict[str, NamedPolicy], by_policy: dict[str, Columns], task: RunSettings) -> None:
+    edited: dict[str, None] = {}
+    for name, policy in policies.items():
+        if policy.trained and policy.folder:
+            settings = policy.settings_on(task)
+            code = policy.folder.read_summary().get("code", {})
+            edited |= dict.fromkeys(edited_modules(settings, env_factory(settings), code))
+            own, usual = (env_side(stack_for("eval", each.wrappers)) for each in (settings, task))
+            if own != usual:
+                say(f"{name} plays within its own wrappers, which differ from the first run's.", "yellow")
+    if edited:
         say(f"The code of {', '.join(edited)} has changed since training.", "yellow")
-    mode = "deterministic" if trained.deterministic else "sampled"
-    say(f"{settings.algorithm_name} on {settings.env.name} at step {trained.steps:,}: {len(episodes)} episodes, {mode}")
-    rows = [_row(number, episode, spaces) for number, episode in enumerate(episodes)]
-    for name, column in measures_by_name(episodes, settings.eval.metric in SUCCESS_MEASURES).items():
-        rows = [row | {name: value} for row, value in zip(rows, column.tolist())]
-    _show_statistics(rows)
-
-    out.write(as_csv(rows))
-    say(f"Wrote {out.path}")
-    if video and video_recorder:
-        video.write(film(video_recorder, trained.algorithm, seed, trained.deterministic, settings.total_steps))
-    elif video and evaluator.film:
-        video.write(evaluator.film.result())
-    if video:
-        say(f"Wrote {video.path}")
-    return 0
+    (name, first), *others = policies.items()
+    episodes = counted(task.eval.count, "scenario" if task.eval.options else "episode")
+    if others:
+        say(f"{task.env.name}: the same {episodes} for each policy. Differences are from {name}, episode by episode.")
+        show(comparison_table(by_policy, task.eval.metric if task.eval.metric in by_policy[name] else "return"))
+        if sampled := [name for name, each in policies.items() if each.trained and not each.trained.deterministic]:
+            say(f"Actions were sampled for {', '.join(sampled)}.")
+        return
+    if trained := first.trained:
+        mode = "deterministic" if trained.deterministic else "sampled"
+        say(f"{trained.settings.algorithm_name} on {task.env.name} at step {trained.steps:,}: {episodes}, {mode}")
+    else:
+        say(f"{name} on {task.env.name}: {episodes}")
+    show(statistics_table(by_policy[name]))
 
 
-def _with_changes(settings: RunSettings, changes: dict[str, Any]) -> RunSettings:
-    """Apply the command's overrides. They win over the run's eval.kwargs, as env.kwargs or as eval.kwargs."""
-    settings = settings.changed({"env.kwargs": merged(settings.env.kwargs, settings.eval.kwargs), "eval.kwargs": {}})
-    return settings.overridden({key.replace("eval.kwargs.", "env.kwargs."): value for key, value in changes.items()})
+def _rows(name: str, result: Result, columns: Columns) -> list[dict[str, Any]]:
+    by_episode = zip(result.seeds, *(column.tolist() for column in columns.values()))
+    header = ["seed", *columns]
+    return [{"policy": name, "episode": number} | dict(zip(header, row)) for number, row in enumerate(by_episode)]
 
 
-def _play_on_one_env(
-    trained: Trained, settings: RunSettings, seed: int, render: bool, dataset: str | None
-) -> list[Episode]:
-    """Play on one env in this process, where a window can show it and a recorder can keep its raw steps."""
-    factory = evaluation_factory(settings, trained.algorithm.spaces)
-    spaces = check_fits(probe_spaces(factory), trained.algorithm.spaces)
-    recorders: dict[int | None, Recorder] = {}
-
-    def play(cap: int | None, give_up_at: int | None) -> list[Episode]:
-        with closing(SyncEnvs(replace(factory, step_cap=cap), spaces, [0], "human" if render else None)) as envs:
-            if dataset:
-                envs.copies[0].adapter = recorders[cap] = Recorder(envs.copies[0].adapter)
-            count, total_steps = settings.eval.episodes, settings.total_steps
-            return run_episodes(trained.algorithm, envs, seed, count, trained.deterministic, total_steps, give_up_at)
-
-    episodes, cap = play_to_the_end(play, factory.step_cap, settings.eval.max_steps, trained.lengths)
-    if dataset:
-        folder = recorders[cap].save(dataset, settings.algo["name"])
-        say(f"Recorded {folder}. Learn from it with algo=bc, iql or gail, and algo.demonstrations={dataset}")
-    return episodes
-
-
-def _row(number: int, episode: Episode, spaces: Spaces) -> dict[str, Any]:
-    row = {"episode": number, "return": float(np.mean(episode.returns))}
-    if spaces.layout != "single":
-        row["team_return"] = episode.team_return
-        row |= {f"return/{agent}": value for agent, value in zip(spaces.agents, episode.returns)}
-    return row | {"length": episode.length}
-
-
-def _show_statistics(rows: list[dict[str, Any]]) -> None:
-    header = ["", "mean", "std", "min", "max", "95% CI of the mean"]
-    lines = []
-    for name in list(rows[0])[1:]:
-        values = np.array([row[name] for row in rows], float)
-        values = values[~np.isnan(values)]
-        figures = values.mean(), standard_deviation(values), values.min(), values.max()
-        lines.append([name, *map(score, figures), interval(*mean_interval(values))])
-    show(table(header, lines, tuple(header[1:])))
+def _evaluations(
+    outputs: dict[str, Output],
+    policies: dict[str, NamedPolicy],
+    by_policy: dict[str, Columns],
+    task: RunSettings,
+    options: Options,
+) -> dict[Output, bytes]:
+    """Return the files that `name=` stores."""
+    plain = {
+        name: {
+            measure: np.where(np.isfinite(column), column, np.array(None)).tolist()
+            for measure, column in columns.items()
+        }
+        for name, columns in by_policy.items()
+    }
+    conditions = {f"env.{key}": getattr(task.env, key) for key in ("id", "kwargs", "max_episode_steps")}
+    conditions |= {"episodes": task.eval.count, "seed": options.seed, "deterministic": options.deterministic}
+    conditions |= task.eval.model_dump(include={"options", "max_steps"})
+    baselines = {name: columns for name, columns in plain.items() if name not in outputs}
+    return {
+        output: StoredEvaluation(trained.steps, conditions, plain[name], baselines).to_bytes()
+        for name, output in outputs.items()
+        if (trained := policies[name].trained)
+    }

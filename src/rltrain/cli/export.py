@@ -9,7 +9,7 @@ from rltrain.cli.outputs import Output, is_exported_policy
 from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
 from rltrain.export.raw_policy import RawPolicy
-from rltrain.policies.trained import open_trained
+from rltrain.policies.trained import load_trained
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Schema, Whole
 from rltrain.system.terminal import WARNING, say, show, table
@@ -29,7 +29,7 @@ def run(arguments: list[str]) -> int:
     options = Options.parse(values)
     folder = RunFolder.existing(path)
     out = Output(output_file(options.out, folder.path / "policy.onnx"), is_exported_policy)
-    trained = open_trained(path, options.at, "cpu", options.trust)
+    trained = load_trained(path, options.at, "cpu", options.trust)
     settings = trained.settings
     policy = RawPolicy(trained.algorithm)
     wrappers = env_side(stack_for("eval", settings.wrappers))

@@ -1,10 +1,12 @@
 """Writes a command's files where the user says. A command replaces only its own earlier output."""
 
 import hashlib
+import itertools
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -32,7 +34,7 @@ _FILES_OF_A_RUN = (
     f"*{PARTIAL}",
 )
 _REMEDY = "Choose another place with out=."
-_EPISODES_HEADER = re.compile(rb"episode,return,(team_return,.*,)?length(,.+)?")
+_EPISODES_HEADER = re.compile(rb"(policy,episode,seed|episode),return,(team_return,.*,)?length(,.+)?")
 PAGE = "report.html"
 _CHECKSUM_LINE = re.compile(rb"(?m)^<!-- sha256 (\S+) (\w{64}) -->\n")
 
@@ -128,9 +130,16 @@ def is_table_of_episodes(path: Path) -> bool:
             return False
         rows = file.readlines()
     number = rb"(-?(\d+\.\d+|\d(\.\d+)?e[-+]\d+|inf))?"
-    row = re.compile(rb"(\d+),%b(,(-?\d+|%b))+\r\n" % (number, number))
+    start = rb'("(?:[^"]|"")*"|[^,"]*),(\d+),\d*' if header.startswith(b"policy") else rb"()(\d+)"
+    row = re.compile(rb"%b,%b(,(-?\d+|%b))+\r\n" % (start, number, number))
+    counts: dict[bytes, Iterator[int]] = defaultdict(itertools.count)
     matches = map(row.fullmatch, rows)
-    return bool(rows) and all(match and int(match[1]) == index for index, match in enumerate(matches))
+    return bool(rows) and all(match and int(match[2]) == next(counts[match[1]]) for match in matches)
+
+
+def is_stored_evaluation(path: Path) -> bool:
+    with path.open("rb") as file:
+        return re.match(rb'\{"step": \d+, "conditions": ', file.read(64)) is not None
 
 
 def curve_files(axis_name: str) -> list[str]:

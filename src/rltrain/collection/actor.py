@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.envs.batched.vector import BatchedEnvs
 from rltrain.maths.trees import Tensors
 from rltrain.runtime.randomness import Random
 from rltrain.spaces.agents import Spaces
@@ -36,15 +37,14 @@ class Actor(Protocol):
         """Return what to send the env for an action that `act` returned."""
 
 
-class RandomActor:
-    """Chooses uniformly among the legal actions. It has a random stream of its own, and so takes no noise."""
+class StandIn:
+    """Stands in for a scripted policy that acts inside each env's adapter. The envs ignore its action."""
 
     acting_device = torch.device("cpu")
     noise_steps = 1
 
-    def __init__(self, spaces: Spaces, seed: int) -> None:
+    def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
-        self.generator = np.random.default_rng(seed)
 
     def initial_state(self, num_envs: int) -> Tensors:
         return {}
@@ -53,9 +53,32 @@ class RandomActor:
         return torch.empty(steps, 0)
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
-        arrays = {name: field.numpy() for name, field in observation.items()}
-        action = self.spaces.allowed_action(arrays, lambda shape: self.generator.uniform(-1, 1, shape))
-        return torch.from_numpy(action), state
+        shape, dtype = self.spaces.action_field
+        return torch.from_numpy(np.zeros((*next(iter(observation.values())).shape[:2], *shape), dtype)), state
 
     def env_action(self, action: Tensor) -> Tensor:
         return action
+
+
+class BatchScriptActor(StandIn):
+    """Takes the actions of the scripted policy that a simulator's envs hold."""
+
+    def __init__(self, envs: BatchedEnvs) -> None:
+        super().__init__(envs.spaces)
+        self.envs = envs
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        return self.envs.scripted_action(), state
+
+
+class RandomActor(StandIn):
+    """Chooses uniformly among the legal actions. It has a random stream of its own, and so takes no noise."""
+
+    def __init__(self, spaces: Spaces, seed: int) -> None:
+        super().__init__(spaces)
+        self.generator = np.random.default_rng(seed)
+
+    def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
+        arrays = {name: field.numpy() for name, field in observation.items()}
+        action = self.spaces.allowed_action(arrays, lambda shape: self.generator.uniform(-1, 1, shape))
+        return torch.from_numpy(action), state

@@ -55,7 +55,11 @@ class Collector:
         self.reset_envs(derive_seed(self.seed, "envs", attempt))
 
     def reset_envs(self, seed: int) -> None:
-        self._set_observation(self.envs.reset(seed))
+        self.begin_with(self.envs.reset(seed))
+
+    def begin_with(self, observation: Arrays) -> None:
+        """Take the first observation of envs that have just been reset."""
+        self._set_observation(observation)
         self._check_observation(on_host(self.observation))
         self.state = self.actor.initial_state(self.envs.num_envs)
 

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from rltrain.config.keys import holds_arguments
+from rltrain.envs.scripts.script import name_object
 from rltrain.errors import InputError
+
+_POLICY_KEYS = ("eval.baselines",)
 
 
 def importable_name(value: Any) -> str | None:
@@ -36,6 +39,8 @@ def _plain(value: Any, key: str) -> Any:
         return str(value)
     if isinstance(value, bool | int | float | str | None) and not isinstance(value, Enum):
         return value
+    if key in _POLICY_KEYS:
+        return importable_name(value) or name_object(value)
     is_named_by_key = key in ("algo.kind", "env", "env.id", "network", "network.encoder") or key.endswith("._target_")
     if is_named_by_key and (name := importable_name(value)):
         return name

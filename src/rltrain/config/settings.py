@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from rltrain.config.automatic import AUTOMATIC_KEYS, with_values
 from rltrain.config.keys import assign, flatten, lay_over
+from rltrain.config.scenarios import read_scenarios
 from rltrain.config.variables import name_secrets, ordinary_values
 from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrappers.stack import check_stack
@@ -28,6 +29,7 @@ Kind = Literal["auto", "vector", "image", "grid"]
 Trackers = Annotated[
     list[Literal["wandb", "mlflow"]], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])
 ]
+Policies = Annotated[list[Text], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])]
 Stack = Annotated[dict[str, Any], AfterValidator(check_stack)]
 
 
@@ -99,6 +101,20 @@ class EvalSettings(Schema):
     )
     goal: Literal["max", "min"] = key("max", "Whether a higher eval.metric is better (max) or a lower one (min).")
     kwargs: dict[str, Any] = key({}, "Arguments that replace those of env.kwargs in evaluation.")
+    seed: Whole = key(0, "The seed that picks the episodes. They are the same at every evaluation, and in every run.")
+    options: Annotated[list[dict[Any, Any]], Field(min_length=1)] | None = key(
+        None,
+        "A list of scenarios, or a YAML file of them. Each is played once, through reset(options=...), "
+        "in place of eval.episodes.",
+    )
+    baselines: Policies = key(
+        [], "Policies to score once on the same episodes: runs, random or module:name. random is scored in any case."
+    )
+
+    @property
+    def count(self) -> int:
+        """The number of episodes in an evaluation."""
+        return len(self.options) if self.options and self.episodes else self.episodes
 
     def is_deterministic(self, chosen: bool) -> bool:
         """Return whether the policy acts greedily. `auto` follows `chosen`, the latest evaluation's choice."""
@@ -216,10 +232,14 @@ class RunSettings(Schema):
 
     @model_validator(mode="after")
     def _evaluates_if_that_is_needed(self) -> Self:
-        if self.stop_at_return is not None and not self.eval.episodes:
-            raise ValueError(
-                "stop_at_return needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
-            )
+        needs = {"stop_at_return": self.stop_at_return is not None, "eval.baselines": self.eval.baselines}
+        for name, is_set in (needs | {"eval.options": self.eval.options}).items():
+            if is_set and not self.eval.episodes:
+                raise ValueError(
+                    f"{name} needs evaluations, and eval.episodes=0 turns them off. Leave one of them out."
+                )
+        if "random" in self.eval.baselines and not self.env.replay_actions:
+            raise ValueError("env.replay_actions=false marks real hardware, so eval.baselines cannot include random.")
         return self
 
     @model_validator(mode="after")
@@ -283,7 +303,7 @@ class RunSettings(Schema):
         """Return a checked copy with these overrides. Unlike in `changed`, a mapping merges into the present one."""
         values = self.model_dump()
         for name, value in options.items():
-            lay_over(values, name, value)
+            lay_over(values, name, read_scenarios(value) if name == "eval.options" else value)
         name_secrets(values)
         return RunSettings.parse(values)
 

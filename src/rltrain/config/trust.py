@@ -29,7 +29,7 @@ def actions_to_train(settings: RunSettings) -> list[Action]:
 
 
 def actions_to_evaluate(settings: RunSettings) -> list[Action]:
-    return _actions(settings.model_dump(exclude={"callbacks"}))
+    return _actions(settings.model_dump(exclude={"callbacks": True, "eval": {"baselines"}}))
 
 
 def actions_to_repeat(values: dict[str, Any]) -> list[Action]:
@@ -74,6 +74,12 @@ def _actions(values: dict[str, Any]) -> list[Action]:
     env_id = str(_section(values, "env").get("id", "its env"))
     env_kwargs, eval_kwargs, network_kwargs = (_section(values, name, "kwargs") for name in ("env", "eval", "network"))
     actions = [*_env(env_id, env_kwargs), *_env(env_id, merged(env_kwargs, eval_kwargs))]
+    evaluation = _section(values, "eval")
+    if not is_plain(options := evaluation.get("options")):
+        actions.append(
+            Action(f"reset {env_id} with {_shown({'options': options})}", ["env", env_id, {"options": options}])
+        )
+    actions += _policies("eval.baselines", evaluation.get("baselines"))
     actions += _entries("wrappers", _section(values, "wrappers"))
     if (encoder := str(_section(values, "network").get("encoder", "auto"))) not in ENCODERS:
         actions.append(_call("network", encoder, network_kwargs))
@@ -148,6 +154,11 @@ def _is_registered_by_caller(env_id: str) -> bool:
     pattern = re.compile(rf"{re.escape(env_id)}(-v\d+)?")
     specs = [spec for key, spec in gym.registry.items() if pattern.fullmatch(key)]
     return any(re.split("[.:]", str(spec.entry_point))[0] not in ENV_PACKAGES for spec in specs)
+
+
+def _policies(key: str, policies: Any) -> list[Action]:
+    """List the calls of scripted policies. A policy that is a run needs its own approvals when it is opened."""
+    return [_call(key, text, {}) for text in _texts(policies) if ":" in text and not text.startswith(PREFIX)]
 
 
 def _entries(section: str, entries: dict[str, Any]) -> Iterator[Action]:

@@ -47,6 +47,14 @@ _Loader.add_implicit_resolver(f"{_TAG}float", re.compile(r"[-+]?\.[0-9]+([eE][-+
 
 def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
     """Return a file's mapping and its text."""
+    values, text = read_values(path)
+    if not isinstance(values, dict | None):
+        raise InputError(f"{path} should hold `key: value` lines, with a space after each colon.")
+    return values or {}, text
+
+
+def read_values(path: Path) -> tuple[Any, str]:
+    """Return whatever a file holds, and its text."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is larger than 1 MB, the limit for a config file.")
     data = path.read_bytes()
@@ -57,16 +65,13 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], str]:
             f"{path} is not UTF-8 or UTF-16 text at position {error.position}. Save it as UTF-8."
         ) from None
     try:
-        values, text = _parse(text, path)
+        return _parse(text, path)
     except RecursionError:
         raise too_large(path) from None
     except InputError:
         raise
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}{explain(error)}") from None
-    if not isinstance(values, dict | None):
-        raise InputError(f"{path} should hold `key: value` lines, with a space after each colon.")
-    return values or {}, text
 
 
 def _parse(text: str, path: Path) -> tuple[Any, str]:

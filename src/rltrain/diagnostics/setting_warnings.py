@@ -91,7 +91,11 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
     if settings.env.num_envs != plan.num_envs:
         unused["env.num_envs"] = f"the simulator has {plan.num_envs} envs whatever it is asked for"
     if not settings.eval.episodes:
-        unused |= dict.fromkeys(("eval.kwargs", "eval.max_steps", "eval.deterministic"), "eval.episodes is 0")
+        unused |= dict.fromkeys(
+            ("eval.kwargs", "eval.max_steps", "eval.deterministic", "eval.seed"), "eval.episodes is 0"
+        )
+    if settings.eval.count != settings.eval.episodes:
+        unused["eval.episodes"] = "each scenario of eval.options is played once"
     if settings.env.backend == "batched":
         unused["env.reseed_every"] = "the simulator is batched"
     if settings.wrappers.get("sticky_actions") == {"probability": None} and settings.env.family != "atari":

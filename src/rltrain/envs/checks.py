@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces as gym_spaces
 from gymnasium.utils.env_checker import check_env
 
-from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper
+from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper, Options
 from rltrain.envs.backends.sync import SyncEnvs, interfere_in_process
 from rltrain.envs.building.construction import build_env
 from rltrain.envs.factory import EnvFactory
@@ -55,8 +55,8 @@ class _Inspector(AdapterWrapper):
         self.run = run
         self.previous: dict[tuple[int, str], np.ndarray] = {}
 
-    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
-        observations, infos = self.inner.reset(seed)
+    def reset(self, seed: int | None, options: Options = None) -> tuple[list[Any], list[Any]]:
+        observations, infos = self.inner.reset(seed, options)
         self._inspect(observations)
         return observations, infos
 

@@ -10,6 +10,7 @@ from rltrain.envs import catalog
 from rltrain.envs.adapters import old_gym
 from rltrain.envs.episode_info import Reductions
 from rltrain.envs.given import GivenEnv
+from rltrain.envs.scripts.script import Script
 from rltrain.envs.wrappers.stack import Stack
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.kinds import KindSetting
@@ -40,6 +41,8 @@ class EnvFactory:
     episode_info: Reductions = field(default_factory=dict)  # the info entries that are logged for each episode
     records_goals: bool = False  # whether each step also carries the columns of a `GoalRecorder`
     evaluating: bool = False
+    scenarios: tuple[dict[str, Any], ...] = ()  # the options of `reset`, for each episode of an evaluation
+    script: Script | None = None  # a scripted policy that acts in these envs
     has_evaluation: bool = False  # whether evaluation's copies exist at the same time as these
     is_hardware: bool = False  # real hardware must not be stepped just to test it
     takes_calls: bool = False  # whether a callback may call the env's methods
@@ -70,6 +73,10 @@ class EnvFactory:
         is_continued = self.stored_spaces is not None and not self.evaluating
         are_several = self.num_envs > 1 or (self.has_evaluation and not self.evaluating)
         return are_several and not is_continued and not self.is_bundled
+
+    def scenario(self, episode: int) -> dict[str, Any] | None:
+        """Return the options for the evaluation episode with this number. An env may run on past the last one."""
+        return self.scenarios[episode] if episode < len(self.scenarios) else None
 
     def for_copy(self, number: int) -> "EnvFactory":
         """Return the factory for this rank's copy `number`."""

@@ -4,11 +4,12 @@ import os
 import sys
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper
+from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper, Options
 from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.backends.workers import AsyncEnvs
 from rltrain.envs.factory import EnvFactory
@@ -29,8 +30,8 @@ class _FrameWriter(AdapterWrapper):
         self.writer = Mp4Writer(path, self.env)
         self.finished = False
 
-    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
-        result = self.inner.reset(seed)
+    def reset(self, seed: int | None, options: Options = None) -> tuple[list[Any], list[Any]]:
+        result = self.inner.reset(seed, options)
         self._add_frame()
         return result
 
@@ -60,7 +61,8 @@ class VideoRecorder:
     """The constructor finds a renderer that works on this machine, or raises an error that says what to install."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, timeout: float) -> None:
-        self.build_worker = partial(AsyncEnvs, factory, spaces, 1, 1, timeout, silent=True)
+        self.build_worker = partial(AsyncEnvs, replace(factory, num_envs=1), spaces, 1, 1, timeout, silent=True)
+        self.script = factory.script
         uses_mujoco = "mujoco" in sys.modules
         is_headless = uses_mujoco and not has_display() and "MUJOCO_GL" not in os.environ
         for gl_backend in ["egl", "osmesa"] if is_headless else [None]:

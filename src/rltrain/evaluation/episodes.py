@@ -1,73 +1,104 @@
-"""Plays whole episodes on a batch of envs, with any actor."""
+"""Plays whole episodes on a batch of envs, with any actor.
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+Of N envs, env j plays the episodes numbered j, j + N, j + 2N and so on. Taking the first to finish would favour short
+episodes. A single env is seeded for each episode by its number, so every policy meets the same ones, whatever N is.
+A simulator has one seed for all its envs, so it is reset for each round of N episodes.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
-import numpy as np
 import torch
 
-from rltrain.collection.actor import Actor, RandomActor
+from rltrain.collection.actor import Actor
 from rltrain.collection.collector import Collector
-from rltrain.envs.vector import Episode, VectorEnv
-from rltrain.seeding import derive_seed
+from rltrain.envs.batched.vector import BatchedEnvs
+from rltrain.envs.vector import Episode, Step, VectorEnv
+from rltrain.seeding import derive_env_seed, derive_seed
 from rltrain.system.cudnn import as_in_training
 from rltrain.system.global_random import global_randomness
 
-
-def run_episodes(
-    actor: Actor,
-    envs: VectorEnv,
-    seed: int,
-    episodes: int,
-    deterministic: bool,
-    total_steps: int,
-    give_up_at: int | None = None,
-) -> list[Episode]:
-    """Play the task that a curriculum reaches at `total_steps`. Stop early if an episode lasts `give_up_at` steps."""
-    with global_randomness(seed), torch.no_grad(), as_in_training(actor.acting_device):
-        envs.set_progress(total_steps, total_steps)
-        collector = Collector(actor, envs, seed, deterministic=deterministic)
-        collector.restart()
-        return _take_shares(_episodes_by_step(collector), envs.num_envs, episodes, give_up_at)
+# It is called after each step with the observation, the env's action, the step, and the episodes that count.
+Watcher = Callable[[Any, Any, Step, Sequence[Episode]], None]
 
 
-def run_random_episodes(envs: VectorEnv, seed: int, episodes: int, total_steps: int, budget: int) -> list[Episode]:
-    """Take uniformly random legal actions. If `budget` env steps run out, there are fewer episodes, or none."""
-    playing = min(envs.num_envs, episodes)
-    with global_randomness(seed):
-        envs.set_progress(total_steps, total_steps)
-        collector = Collector(RandomActor(envs.spaces, derive_seed(seed, "acting")), envs, seed, deterministic=True)
-        collector.reset_envs(derive_seed(seed, "envs"))
-        played = _take_shares(islice(_episodes_by_step(collector), budget // playing), envs.num_envs, episodes)
-    if len(played) == episodes:
-        return played
-    # Every env keeps as many episodes as the slowest has finished. Otherwise short episodes would be favoured.
-    finished = Counter(episode.env for episode in played)
-    rounds = min(finished[env] for env in range(playing))
-    return _take_shares([played], playing, rounds * playing)
+@dataclass(frozen=True)
+class Match:
+    """The episodes to play, and how."""
+
+    seed: int
+    episodes: int
+    total_steps: int  # the envs play the task that a curriculum reaches at this step
+    deterministic: bool = True
+    budget: int | None = None  # if these env steps run out, there are fewer episodes, or none
+    give_up_at: int | None = None  # an episode of this length ends the whole match
+    watcher: Watcher | None = None
 
 
-def _episodes_by_step(collector: Collector) -> Iterator[Sequence[Episode]]:
-    """Step the envs without end, and yield the episodes that each step finishes."""
+def run_episodes(actor: Actor, envs: VectorEnv, match: Match) -> list[Episode]:
+    """Return the episodes in the order of their numbers."""
+    with global_randomness(match.seed), torch.no_grad(), as_in_training(actor.acting_device):
+        envs.set_progress(match.total_steps, match.total_steps)
+        collector = Collector(actor, envs, match.seed, deterministic=match.deterministic)
+        steps = match.budget and match.budget // min(_width(envs), match.episodes)
+        played: dict[int, Episode] = {}
+        for ended in islice(_episodes_by_step(collector, match), steps):
+            played |= ended
+            if any(episode.length == match.give_up_at for episode in ended.values()):
+                return list(played.values())
+    # Only whole rounds count. Otherwise a budget that ran out would favour short episodes.
+    missing = next((number for number in range(match.episodes) if number not in played), None)
+    count = match.episodes if missing is None else missing - missing % _width(envs)
+    return [played[number] for number in range(count)]
+
+
+def episode_seeds(envs: VectorEnv, seed: int, episodes: int) -> list[int | None]:
+    """Return the seed that `reset` got for each episode, or None for a simulator that has no `reset`."""
+    if isinstance(envs, BatchedEnvs) and not envs.simulator.can_reset:
+        return [None] * episodes
+    width = _width(envs) if isinstance(envs, BatchedEnvs) else 1
+    return [derive_env_seed(_env_seed(seed), number // width) for number in range(episodes)]
+
+
+def _env_seed(seed: int) -> int:
+    return derive_seed(seed, "envs")
+
+
+def _width(envs: VectorEnv) -> int:
+    """Return how many episodes are played at once. All of a simulator's envs get the same scenario, so one counts."""
+    return 1 if isinstance(envs, BatchedEnvs) and envs.factory.scenarios else envs.num_envs
+
+
+def _episodes_by_step(collector: Collector, match: Match) -> Iterator[dict[int, Episode]]:
+    """Step the envs until all the episodes have ended, and yield those that each step finishes, by their numbers."""
+    envs = collector.envs
+    width = _width(envs)
+    has_rounds = isinstance(envs, BatchedEnvs) and envs.simulator.can_reset
+    per_round = width if has_rounds else match.episodes
+    for number in range(math.ceil(match.episodes / per_round)):
+        if isinstance(envs, BatchedEnvs):
+            collector.begin_with(envs.begin_round(_env_seed(match.seed), number))
+        else:
+            collector.reset_envs(_env_seed(match.seed))
+        numbers = range(number * per_round, min(match.episodes, (number + 1) * per_round))
+        yield from _play_round(collector, [list(numbers[env::width])[::-1] for env in range(width)], match.watcher)
+
+
+def _play_round(collector: Collector, owed: list[list[int]], watcher: Watcher | None) -> Iterator[dict[int, Episode]]:
+    """Play until each env has finished the episodes that it owes. Their numbers are listed from last to first."""
+    remaining = sum(map(len, owed))
     while True:
         for noise in collector.draw_noise(collector.actor.noise_steps):
-            collector.step(noise)
+            observation = collector.observation
+            action, step = collector.step(noise)
             collector.envs.take_log()
-            yield collector.take_episodes()
-
-
-def _take_shares(
-    steps: Iterable[Sequence[Episode]], num_envs: int, episodes: int, give_up_at: int | None = None
-) -> list[Episode]:
-    """Take a fixed share of the episodes from each env. Taking the first to finish would favour the short ones."""
-    owed = [len(share) for share in np.array_split(range(episodes), num_envs)]
-    played: list[Episode] = []
-    for ended in steps:
-        for episode in ended:
-            if owed[episode.env]:
-                owed[episode.env] -= 1
-                played.append(episode)
-                if len(played) == episodes or episode.length == give_up_at:
-                    return played
-    return played
+            episodes = (episode for episode in collector.take_episodes() if episode.env < len(owed))
+            ended = {owed[episode.env].pop(): episode for episode in episodes if owed[episode.env]}
+            if watcher:
+                watcher(observation, collector.actor.env_action(action), step, list(ended.values()))
+            yield ended
+            if not (remaining := remaining - len(ended)):
+                return

@@ -7,27 +7,28 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rltrain.algorithms.base import Algorithm
+from rltrain.collection.actor import Actor, BatchScriptActor, RandomActor, StandIn
 from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import find_source
 from rltrain.envs.backends.sync import SyncSource
 from rltrain.envs.batched.filming import Film
 from rltrain.envs.batched.vector import BatchedEnvs
+from rltrain.envs.restore.history import TRIAL_SEED
+from rltrain.envs.scripts.script import Script
 from rltrain.envs.vector import Episode, VectorEnv
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError, RunError
-from rltrain.evaluation.episodes import run_episodes, run_random_episodes
+from rltrain.evaluation.episodes import Match, run_episodes
 from rltrain.evaluation.step_cap import has_fixed_cap, play_to_the_end
 from rltrain.progress import Progress
+from rltrain.seeding import derive_seed
 from rltrain.setup.env_setup import evaluation_factory
 from rltrain.spaces.agents import Spaces
 from rltrain.system.global_random import global_randomness
 
 log = logging.getLogger("rltrain")
 
-# The random policy plays as many episodes as an evaluation, up to this many.
-MOST_RANDOM_EPISODES = 20
-# It may use this share of the run's total steps, or RANDOM_STEPS if that is more.
+# Unless it is listed as a baseline, the random policy may use this share of the run's steps, or RANDOM_STEPS if more.
 RANDOM_SHARE = 0.1
 RANDOM_STEPS = 20_000
 
@@ -41,22 +42,46 @@ def check_fits(spaces: Spaces, trained: Spaces) -> Spaces:
     return spaces
 
 
-class Evaluator:
-    """Plays evaluations for a policy with `spaces`. Unless the envs are `as_in_training`, their spaces are checked."""
+def actor_for(algorithm: Actor | None, script: Script | None, envs: VectorEnv, seed: int) -> Actor:
+    """Return the actor for one match: the algorithm, or else the script's, or else the random one."""
+    if algorithm is not None:
+        return algorithm
+    if script is None:
+        return RandomActor(envs.spaces, derive_seed(seed, "acting"))
+    return BatchScriptActor(envs) if isinstance(envs, BatchedEnvs) else StandIn(envs.spaces)
 
-    def __init__(self, settings: RunSettings, spaces: Spaces, threads: int, device: str, as_in_training: bool) -> None:
+
+class Evaluator:
+    """Plays evaluations for one trained policy with `spaces`, or for a `script`, or for the random policy.
+
+    The env's spaces are compared with the policy's, unless it is built `as_in_training`.
+    """
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        spaces: Spaces | None,
+        threads: int,
+        device: str,
+        as_in_training: bool = False,
+        script: Script | None = None,
+    ) -> None:
         self.settings = settings.eval
         self.total_steps = settings.total_steps
-        factory = evaluation_factory(settings, spaces, device)
-        # The cap on an episode's steps can rule out a source that training uses.
-        source = find_source(settings.env.backend, factory) or SyncSource
-        self.num_envs = min(source.evaluation_envs or settings.env.num_envs or 1, self.settings.episodes)
+        factory = evaluation_factory(settings, spaces, device, script)
+        backend = settings.env.backend
+        if script and script.given is not None and backend == "parallel":
+            backend = "sync"  # an object from Python may not survive pickling
+        # A script, scenarios or the cap on an episode's steps can rule out a source that training uses.
+        source = find_source(backend, factory) or SyncSource
+        self.num_envs = min(source.evaluation_envs or settings.env.num_envs or 1, self.settings.count)
         self.factory = replace(factory, num_envs=self.num_envs)
         self.open_source = partial(source, threads=threads, timeout=settings.env.timeout_seconds)
         with global_randomness(self.factory.seed):
             self.source = self.open_source(self.factory, spaces=spaces if as_in_training else None)
         with closing(self.source):
-            check_fits(self.source.spaces, spaces)
+            if spaces:
+                check_fits(self.source.spaces, spaces)
             self._build()
         self.has_warned = False
         self.film: Film | None = None
@@ -64,38 +89,41 @@ class Evaluator:
     def _build(self) -> None:
         with global_randomness(self.factory.seed):
             self.envs = self.source.build(self.num_envs)
+        self.is_open = True
         try:
             self.initial_fingerprints = self._fingerprints()
         except BaseException:
-            self.envs.close()
+            self.close()
             raise
         self.is_unused = True
-        self.needs_rebuild = False
 
     def _fingerprints(self) -> list[dict[str, int]]:
         if self.factory.is_bundled or self.source.backend == "batched":  # its state_dict resets a simulator
             return []
         with global_randomness(self.factory.seed):
             self.envs.set_progress(self.total_steps, self.total_steps)
-            self.envs.reset(0)
+            self.envs.reset(TRIAL_SEED)
         return self.envs.fingerprints()
 
     def _fresh_envs(self, cap: int | None) -> VectorEnv:
         """Return envs with this step cap. They are rebuilt if they kept state that could affect a later score."""
         if cap != self.factory.step_cap:
-            self.envs.close()
+            self.close()
             self.factory = replace(self.factory, step_cap=cap)
             with global_randomness(self.factory.seed):
                 self.source = self.open_source(self.factory, spaces=self.source.spaces)
-            self._build()
-        elif self.needs_rebuild or (not self.is_unused and self._fingerprints() != self.initial_fingerprints):
-            self.envs.close()
+        elif self.is_open and not self.is_unused and self._fingerprints() != self.initial_fingerprints:
+            self.close()
+        if not self.is_open:
             self._build()
         self.is_unused = False
         return self.envs
 
+    def match(self, seed: int, deterministic: bool = True) -> Match:
+        return Match(seed, self.settings.count, self.total_steps, deterministic)
+
     def evaluate(
-        self, algorithm: Algorithm, seed: int, deterministic: bool, progress: Progress, may_film: bool = True
+        self, algorithm: Actor | None, match: Match, progress: Progress, may_film: bool = True
     ) -> list[Episode]:
         """Play one evaluation. `progress` holds what is known about the lengths of episodes, and is updated.
 
@@ -107,8 +135,8 @@ class Evaluator:
             envs = self._fresh_envs(cap)
             if may_film and self.factory.is_filmed and isinstance(envs, BatchedEnvs) and not self.film:
                 self.film = envs.start_film()
-            count = self.settings.episodes
-            return run_episodes(algorithm, envs, seed, count, deterministic, self.total_steps, give_up_at)
+            actor = actor_for(algorithm, self.factory.script, envs, match.seed)
+            return run_episodes(actor, envs, replace(match, give_up_at=give_up_at))
 
         episodes, cap = play_to_the_end(play, self.factory.step_cap, self.settings.max_steps, progress)
         if not self.has_warned and any(episode.length == cap for episode in episodes):
@@ -116,32 +144,34 @@ class Evaluator:
             self.has_warned = True
         return episodes
 
-    def evaluate_random_policy(self, seed: int, progress: Progress) -> list[Episode]:
+    def try_random_policy(self, seed: int, progress: Progress) -> list[Episode]:
         """Play random actions. The result is empty if episodes last too long, or if the env fails on those actions."""
         cap = self.factory.step_cap
         envs = self._fresh_envs(cap if has_fixed_cap(cap, self.settings.max_steps) else progress.step_cap)
-        # A simulator has no fingerprint that would show whether these episodes changed it.
-        self.needs_rebuild = self.source.backend == "batched"
-        episodes = min(self.settings.episodes, MOST_RANDOM_EPISODES)
-        budget = max(RANDOM_STEPS, int(RANDOM_SHARE * self.total_steps))
+        match = replace(self.match(seed), budget=max(RANDOM_STEPS, int(RANDOM_SHARE * self.total_steps)))
         try:
-            return run_random_episodes(envs, seed, episodes, self.total_steps, budget)
+            episodes = run_episodes(actor_for(None, None, envs, seed), envs, match)
         except (InputError, RunError):
             log.debug("The random policy has no score, because the env failed.", exc_info=True)
-            self.needs_rebuild = True
+            self.close()
             return []
+        if self.source.backend == "batched":  # it has no fingerprint that would show whether these episodes changed it
+            self.close()
+        return episodes
 
     def close(self) -> None:
-        self.envs.close()
+        """Close the envs. A later evaluation builds them again."""
+        if self.is_open:
+            self.is_open = False
+            self.envs.close()
 
 
-def film(
-    video_recorder: VideoRecorder, algorithm: Algorithm, seed: int, deterministic: bool, total_steps: int
-) -> bytes:
-    """Play one episode, and return it as an MP4 file."""
+def film(video_recorder: VideoRecorder, algorithm: Actor | None, match: Match) -> bytes:
+    """Play the match's first episode, and return it as an MP4 file."""
     # The encoder outlives a renderer that crashes, so it must not write into the run's folder.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         draft = Path(folder, "draft.mp4")
         with closing(video_recorder.envs(draft)) as envs:
-            run_episodes(algorithm, envs, seed, 1, deterministic, total_steps)
+            actor = actor_for(algorithm, video_recorder.script, envs, match.seed)
+            run_episodes(actor, envs, replace(match, episodes=1))
         return draft.read_bytes()

@@ -1,4 +1,4 @@
-"""Evaluates a run's policy and a random one during training, and decides whether the policy acts greedily."""
+"""Evaluates a run's policy and its baselines during training, and decides whether the policy acts greedily."""
 
 import math
 from functools import partial
@@ -10,6 +10,7 @@ from rltrain.envs.episode_info import SUCCESS_MEASURES
 from rltrain.envs.vector import Episode
 from rltrain.envs.wrappers.stack import stack_for
 from rltrain.errors import InputError, RunError
+from rltrain.evaluation.baselines import Baselines
 from rltrain.evaluation.evaluator import Evaluator, film
 from rltrain.evaluation.measures import MissingMeasures, episode_metrics
 from rltrain.evaluation.sampling_trial import SamplingTrial
@@ -23,26 +24,26 @@ from rltrain.setup.plan import Plan
 
 
 class Scorer:
-    def __init__(self, plan: Plan, algorithm: Algorithm, folder: RunFolder, missing: MissingMeasures) -> None:
+    def __init__(
+        self, plan: Plan, algorithm: Algorithm, folder: RunFolder, missing: MissingMeasures, progress: Progress
+    ) -> None:
         self.plan = plan
         self.settings = plan.settings
         self.algorithm = algorithm
         self.folder = folder
         self.missing = missing
+        self.baselines = Baselines(plan, progress)
         self.evaluator = _build_evaluator(plan)
         self.films: dict[bool, Film] = {}  # of a simulator's latest evaluation, by whether it was deterministic
 
     def evaluate(self, progress: Progress) -> Row:
         """Evaluate, and return the row to log. `progress.deterministic` is set last, since a signal may interrupt."""
-        # The seed follows from the step, so a result does not depend on how many evaluations came before.
-        seed = derive_seed(self.settings.seed, "evaluation", progress.steps)
+        seed = derive_seed(self.settings.eval.seed, "evaluation")
         episodes, deterministic, results = self._play(seed, progress)
         results |= self._metrics(episodes, progress)
         self.missing.notice(episodes, results, self.evaluator.envs.info_names)
         self._film(seed, deterministic, progress)
-        if not progress.has_baseline and self.settings.env.replay_actions:
-            results |= self._baseline(progress)
-        progress.has_baseline = True
+        results |= self.baselines.score(self.evaluator, seed, progress, partial(self._metrics, progress=progress))
         progress.deterministic = deterministic
         return results
 
@@ -51,7 +52,9 @@ class Scorer:
 
         def play(deterministic: bool, number: int = 0) -> list[Episode]:
             round_seed = derive_seed(seed, "round", number) if number else seed
-            episodes = self.evaluator.evaluate(self.algorithm, round_seed, deterministic, progress, not number)
+            episodes = self.evaluator.evaluate(
+                self.algorithm, self.evaluator.match(round_seed, deterministic), progress, not number
+            )
             if self.evaluator.film:
                 self.films[deterministic] = self.evaluator.film
             return episodes
@@ -91,18 +94,12 @@ class Scorer:
             metrics["eval/score_std"] = Sample.of(scores).std
         return metrics
 
-    def _baseline(self, progress: Progress) -> Row:
-        episodes = self.evaluator.evaluate_random_policy(derive_seed(self.settings.seed, "baseline"), progress)
-        metrics = self._metrics(episodes, progress)
-        names = ("return", "return_std", "count", self.settings.eval.metric)
-        return {f"baseline/random/{name}": metrics[f"eval/{name}"] for name in names if f"eval/{name}" in metrics}
-
     def _film(self, seed: int, deterministic: bool, progress: Progress) -> None:
         films, self.films = self.films, {}
         if films:
             save_video(self.folder, progress.steps, films[deterministic].result)
         elif recorder := self.plan.video_recorder:
-            play = partial(film, recorder, self.algorithm, seed, deterministic, self.settings.total_steps)
+            play = partial(film, recorder, self.algorithm, self.evaluator.match(seed, deterministic))
             save_video(self.folder, progress.steps, play)
 
     def close(self) -> None:

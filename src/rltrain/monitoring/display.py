@@ -117,6 +117,12 @@ def final_result(progress: Progress, reward_per_step: float | None) -> str:
     return "" if reward_per_step is None else f" with a reward of {score(reward_per_step)} a step"
 
 
+def baseline_scores(row: dict[str, float], metric: str) -> list[tuple[str, float]]:
+    """Return the name and the score of each baseline in a logged row."""
+    tags = ((tag.split("/", 2), value) for tag, value in row.items() if tag.startswith("baseline/"))
+    return [(parts[1], value) for parts, value in tags if parts[2:] == [metric]]
+
+
 class Display:
     def __init__(self, steps: int, total_steps: int, metric: str) -> None:
         self.metric = metric
@@ -150,8 +156,7 @@ class Display:
             if not deterministic:
                 greedy = f"; greedy {score(row['eval/greedy_score'])}" if "eval/greedy_score" in row else ""
                 result += f"  (sampled{greedy})"
-            if "baseline/random/return" in row:
-                result += f"  random {score(row['baseline/random/return'], std)}"
+            result += "".join(f"  {name} {score(value, std)}" for name, value in baseline_scores(row, self.metric))
         else:
             result = f"training {self.metric} {score(row[TRAINING_SCORE])}"
         self._line(f"{self._status(steps)}  {result}" if self.bar.disable else f"{self._count(steps)}  {result}")

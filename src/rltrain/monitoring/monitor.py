@@ -53,7 +53,7 @@ class Monitor:
         self.missing = MissingMeasures(settings)
         self.scorer = None
         if settings.eval.episodes:
-            self.scorer = stack.enter_context(closing(Scorer(plan, algorithm, folder, self.missing)))
+            self.scorer = stack.enter_context(closing(Scorer(plan, algorithm, folder, self.missing, progress)))
         self.videos = None
         if isinstance(envs, BatchedEnvs) and envs.factory.is_filmed:
             self.videos = stack.enter_context(closing(TrainingVideos(envs, folder)))

@@ -1,12 +1,12 @@
 """Opens a trained policy from a run folder, without its env."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.settings import RunSettings
-from rltrain.config.trust import actions_to_evaluate, links_out_of
 from rltrain.errors import InputError
 from rltrain.learner.build import build_algorithm
 from rltrain.learner.learner import load_weights
@@ -17,7 +17,6 @@ from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
 from rltrain.spaces.serialization import spaces_from_json
 from rltrain.state.attributes import Attributes
-from rltrain.trust.approvals import require_approval, trusting
 from rltrain.trust.secret_state import with_secrets
 
 
@@ -30,23 +29,29 @@ class Trained:
     lengths: Progress = field(default_factory=Progress)  # holds only what training found out about episode lengths
 
 
-def open_trained(run: str | Path, at: str | int, device: str, trust: bool, to_evaluate: bool = False) -> Trained:
-    """Open a checkpoint. With `to_evaluate`, the env and wrappers need approval too, and earlier approvals count."""
+def load_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Trained:
+    """Open a checkpoint. Only `trust` lets it import a user's network or algorithm, whatever was approved before."""
+
+    def admit(settings: RunSettings) -> None:
+        user_code = [f"algorithm is {settings.algo['kind']}"] if settings.has_own_algorithm else []
+        if settings.network.is_custom:
+            user_code.append(f"network is {settings.network.encoder}")
+        if user_code and not trust:
+            raise InputError(
+                f"this run's {' and its '.join(user_code)}, and opening it would import and run that code. "
+                "If you trust it, add trust=true, or trust=True in Python. "
+                "Export and load ask this for your own runs too."
+            )
+
+    return open_trained(run, at, device, admit)
+
+
+def open_trained(run: str | Path, at: str | int, device: str, admit: Callable[[RunSettings], None]) -> Trained:
+    """Open a checkpoint. `admit` sees its settings before anything is built from them, and may raise an error."""
     folder = RunFolder.existing(run)
     tree = Checkpoints(folder.checkpoints).read(at)
     settings = RunSettings.parse(restore_argument_keys(tree["config"], folder))
-    user_code = [f"algorithm is {settings.algo['kind']}"] if settings.has_own_algorithm else []
-    if settings.network.is_custom:
-        user_code.append(f"network is {settings.network.encoder}")
-    if to_evaluate:
-        with trusting(trust):
-            links = links_out_of(folder.path, ("eval", "eval/*", "videos", "videos/*"))
-            require_approval(actions_to_evaluate(settings) + links, run)
-    elif user_code and not trust:
-        raise InputError(
-            f"this run's {' and its '.join(user_code)}, and opening it would import and run that code. "
-            "If you trust it, add trust=true, or trust=True in Python. Export and load ask this for your own runs too."
-        )
+    admit(settings)
     algorithm = build_algorithm(settings, spaces_from_json(tree["spaces"]), choose_device(device), Ranks(), False)
     tree = with_secrets(tree)  # building a user's network has resolved the secrets in its arguments
     load_weights(algorithm, tree["weights"])

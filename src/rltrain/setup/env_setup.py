@@ -6,6 +6,7 @@ from rltrain.config.keys import merged
 from rltrain.config.settings import RunSettings
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.given import given_env
+from rltrain.envs.scripts.script import Script
 from rltrain.envs.wrappers.stack import stack_for
 from rltrain.progress import DEFAULT_STEP_CAP
 from rltrain.runtime.ranks import Ranks
@@ -45,14 +46,18 @@ def env_factory(
     )
 
 
-def evaluation_factory(settings: RunSettings, spaces: Spaces, device: str = "cpu") -> EnvFactory:
+def evaluation_factory(
+    settings: RunSettings, spaces: Spaces | None, device: str = "cpu", script: Script | None = None
+) -> EnvFactory:
     """Return the factory of the envs that evaluate a policy with these `spaces`. Their episodes are sure to end."""
     factory = env_factory(settings, spaces, device=device)
     factory = replace(
         factory.for_copy(settings.env.num_envs or 1),  # its copies are numbered after training's
         kwargs=merged(revealed(settings.env.kwargs, "env.kwargs"), revealed(settings.eval.kwargs, "eval.kwargs")),
         wrappers=revealed(stack_for("eval", settings.wrappers), "wrappers"),
-        seed=derive_seed(factory.seed, "evaluation"),
+        seed=derive_seed(settings.eval.seed, "evaluation"),
+        scenarios=tuple(settings.eval.options or ()),
+        script=script,
         info_keys=(),
         records_goals=False,
         replay_actions=False,

@@ -13,6 +13,7 @@ from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import Usage, choose_source, find_source
+from rltrain.envs.scripts.script import Script
 from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
@@ -146,13 +147,13 @@ def _open_values(settings: RunSettings, source: EnvSource, num_envs: int) -> dic
     return values
 
 
-def video_recorder_for(settings: RunSettings, spaces: Spaces) -> VideoRecorder | None:
+def video_recorder_for(settings: RunSettings, spaces: Spaces, script: Script | None = None) -> VideoRecorder | None:
     if settings.env.backend == "batched":
         return None
     if not settings.eval.episodes:
         raise InputError("eval.video needs evaluations, and eval.episodes=0 turns them off. Leave one of them out.")
     # The copy that is filmed is numbered after those that evaluate.
-    factory = evaluation_factory(settings, spaces).for_copy(settings.env.num_envs or 1)
+    factory = evaluation_factory(settings, spaces, script=script).for_copy(settings.env.num_envs or 1)
     return VideoRecorder(factory, spaces, settings.env.timeout_seconds)
 
 

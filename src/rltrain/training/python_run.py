@@ -15,6 +15,7 @@ from rltrain.config.compose import composed
 from rltrain.config.overrides import quote
 from rltrain.config.python_values import importable_name, plain_config
 from rltrain.envs.given import GivenEnv
+from rltrain.envs.scripts.script import accepting_objects
 from rltrain.errors import InputError
 from rltrain.training.launch import launch
 from rltrain.training.start import Caller
@@ -28,7 +29,7 @@ def train(
 ) -> dict[str, Any]:
     if wrong := [override for override in overrides if not isinstance(override, str)]:
         raise InputError(f"an override is text, as in 'algo=ppo', but got {wrong[0]!r:.60}. Use env= or config=.")
-    with _leaving_no_trace(), ExitStack() as stack:
+    with _leaving_no_trace(), accepting_objects(), ExitStack() as stack:
         arguments = list(overrides)
         values = {} if config is None else plain_config(config)
         if env is not None:

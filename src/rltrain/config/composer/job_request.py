@@ -13,6 +13,7 @@ from rltrain.config.keys import lookup
 from rltrain.config.omega import from_omega, to_omega
 from rltrain.config.request import Request, is_left_open
 from rltrain.config.resume_rules import shipped_key
+from rltrain.config.scenarios import read_scenarios
 from rltrain.config.settings import RunSettings
 from rltrain.config.stored import read_settings
 from rltrain.config.variables import name_secrets
@@ -46,6 +47,8 @@ def request_from(cfg: DictConfig, hydra_cfg: DictConfig) -> Request:
     """Check a composed config, and return it as a request."""
     typed = dict(hydra_cfg.runtime.choices[TYPED_ENTRY])
     values = job_values(cfg, hydra_cfg)
+    if isinstance(values.get("eval"), dict):
+        values["eval"]["options"] = read_scenarios(values["eval"].get("options"))
     keys = frozenset(key for key in typed if not is_left_open(key, lookup(values, key)))
     automatic = frozenset(hydra_cfg.runtime.choices[AUTOMATIC_ENTRY])
     written = from_omega(hydra_cfg.job.env_set).items()

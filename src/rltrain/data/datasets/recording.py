@@ -10,7 +10,7 @@ import numpy as np
 from rltrain.data.datasets.episodes import ALIVE, TRUNCATED, at_step
 from rltrain.data.datasets.loading import whole_space
 from rltrain.data.datasets.saving import save_dataset
-from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper
+from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper, Options
 from rltrain.spaces.agents import find_entry
 from rltrain.spaces.observations import MASK_KEY, Arrays
 from rltrain.system.imports import import_extra
@@ -23,8 +23,8 @@ class Recorder(AdapterWrapper):
         super().__init__(inner)
         self.episodes: list[Any] = []
 
-    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
-        observations, infos = self.inner.reset(seed)
+    def reset(self, seed: int | None, options: Options = None) -> tuple[list[Any], list[Any]]:
+        observations, infos = self.inner.reset(seed, options)
         self.observations: list[list[Any]] = []
         self.infos: list[list[Any]] = []
         self.alive: list[list[bool]] = []

@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rltrain.spaces.agents import Spaces
+
+Options = dict[str, Any] | None
 
 
 class AdapterStep(NamedTuple):
@@ -25,8 +28,12 @@ class Adapter(ABC):
     spaces: Spaces
 
     @abstractmethod
-    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
+    def reset(self, seed: int | None, options: Options = None) -> tuple[list[Any], list[Any]]:
         """Start an episode, and return the observations and the infos."""
+
+    def reset_env(self, seed: int | None, options: Options) -> Any:
+        """Call the env's `reset`. It need not take `options` unless there are any, and it may change its copy."""
+        return self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=deepcopy(options))
 
     @abstractmethod
     def step(self, actions: list[Any]) -> AdapterStep: ...

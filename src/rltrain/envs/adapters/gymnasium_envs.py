@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rltrain.envs.adapters.base import Adapter, AdapterStep
+from rltrain.envs.adapters.base import Adapter, AdapterStep, Options
 from rltrain.envs.adapters.returns import OLD_GYM, VECTOR_REWARD, ReturnRecorder
 from rltrain.envs.adapters.step_values import as_list, check_observed, read_flag, read_flags, read_reward
 from rltrain.envs.wrappers.built_in import LIFE_LOST
@@ -28,8 +28,8 @@ class GymnasiumAdapter(Adapter):
         method = env.get_wrapper_attr("action_masks") if has_method else None
         self.action_masks = method if callable(method) and not isinstance(env.action_space, gym.spaces.Box) else None
 
-    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
-        observation, info = self.env.reset(seed=seed)
+    def reset(self, seed: int | None, options: Options = None) -> tuple[list[Any], list[Any]]:
+        observation, info = self.reset_env(seed, options)
         if self.action_masks:
             info = {MASK_KEY: self.action_masks()} | info
         self.has_left = [False] * self.spaces.num_agents

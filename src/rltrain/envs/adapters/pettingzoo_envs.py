@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.adapters.base import Adapter, AdapterStep
+from rltrain.envs.adapters.base import Adapter, AdapterStep, Options
 from rltrain.envs.adapters.returns import VECTOR_REWARD
 from rltrain.envs.adapters.step_values import as_list, check_observed, read_flag, read_reward
 from rltrain.errors import InputError
@@ -19,8 +19,8 @@ class PettingZooAdapter(Adapter):
         observation_spaces = tuple(map(env.observation_space, agents))
         self.spaces = Spaces("named", agents, observation_spaces, tuple(map(env.action_space, agents)))
 
-    def reset(self, seed: int | None) -> tuple[list[Any], list[Any]]:
-        observations, infos = self.env.reset(seed=seed)
+    def reset(self, seed: int | None, options: Options = None) -> tuple[list[Any], list[Any]]:
+        observations, infos = self.reset_env(seed, options)
         self.returns = [0.0] * self.spaces.num_agents
         self.steps = 0
         self.done_but_listed: set[Any] = set()

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from rltrain.envs.restore.fingerprint import fingerprint, first_difference
 from rltrain.envs.restore.global_streams import GlobalStreams
 from rltrain.envs.restore.history import ActionLog
 from rltrain.envs.restore.lasting_state import read_state, write_state
+from rltrain.envs.scripts.adapters import Scripted
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.envs.wrappers.layers import layers, methods
@@ -44,6 +46,9 @@ class EnvCopy:
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
         self.adapter = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
         self.adapter.spaces = spaces
+        if factory.script:
+            self.adapter = self.streams.call(partial(Scripted, self.adapter), factory.script)
+        self.factory = factory
         self.named_generators: set[str] = set()  # the global generators that its code names
         self.history = ActionLog(factory, 0, index)
         self.calls = CallLog(factory.replay_actions)
@@ -71,7 +76,9 @@ class EnvCopy:
         return self.streams.call(call.make_on, self.adapter.env)
 
     def begin_episode(self, seed: int | None, out: Arrays, row: int) -> None:
-        if seed is not None:  # a resume replays from here
+        if seed is not None and self.factory.evaluating and self.history.reseeds:
+            self.streams.reseed(seed)  # a new trial of the generators in each episode would be slow
+        elif seed is not None:  # a resume replays from here
             self.calls.begin()
             self.state_at_seed = read_state(self.adapter.env)
             self.progress_at_seed = self.progress
@@ -80,7 +87,7 @@ class EnvCopy:
         self.length = 0
         self.tally = InfoTally(self.reductions)
         with programs_end_at_exit() if self.is_user_code else nullcontext():
-            self.spaces.write(*self.streams.call(self.adapter.reset, seed), out, row)
+            self.spaces.write(*self.streams.call(partial(self.adapter.reset, seed), self.history.options), out, row)
         if self.spaces.state_size:
             out["state"][row] = self.adapter.state()
 
@@ -277,6 +284,7 @@ def outside_state(factory: EnvFactory, env: Any) -> OutsideState:
 
 def interfere_in_process(factory: EnvFactory, spaces: Spaces) -> bool:
     """Return whether two copies in this process share one world. Real hardware is not stepped to find out."""
+    factory = replace(factory, script=None, scenarios=())
     try:
         with (
             global_randomness(0),

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -246,7 +247,7 @@ class AsyncSource(EnvSource):
 
     def _one_worker(self, index: int) -> AsyncEnvs:
         def build(factory: EnvFactory, spaces: Spaces, _: range) -> SyncEnvs:
-            return SyncEnvs(factory, spaces, [index])
+            return SyncEnvs(replace(factory, script=None, scenarios=()), spaces, [index])
 
         return AsyncEnvs(self.factory, self.spaces, 1, 1, self.timeout, build)
 

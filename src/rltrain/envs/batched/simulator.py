@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -66,13 +67,16 @@ class Simulator:
 
     def _reset_takes(self, name: str) -> bool:
         parameters = inspect.signature(self.env.reset).parameters
-        return name in parameters or (name == "seed" and "kwargs" in parameters)
+        return name in parameters or (name in ("seed", "options") and "kwargs" in parameters)
 
-    def reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, Mapping[str, Any]]:
         """Reset all envs, and return the observation and info. Without a `reset`, return the current observation."""
+        if options is not None and not (self.can_reset and self._reset_takes("options")):
+            raise InputError("eval.options needs a simulator whose reset takes `options`.")
         if self.can_reset:
+            arguments: dict[str, Any] = {} if options is None else {"options": deepcopy(options)}
             with cudnn_switches():  # Isaac Lab's seeded reset turns determinism off
-                result = self.env.reset(seed=seed) if self._reset_takes("seed") else self.env.reset()
+                result = self.env.reset(**arguments | ({"seed": seed} if self._reset_takes("seed") else {}))
         else:
             result = self.env.get_observations()
         observation, info = _with_info(result)

@@ -14,6 +14,7 @@ from rltrain.envs.batched.fields import BatchCodec, Fields, choose_rows
 from rltrain.envs.batched.filming import Film
 from rltrain.envs.batched.goal_recorder import BatchedGoalRecorder
 from rltrain.envs.batched.recognition import close
+from rltrain.envs.batched.scripted import BatchScript
 from rltrain.envs.batched.simulator import Simulator, SimulatorStep
 from rltrain.envs.batched.values import info_column, to_tensor
 from rltrain.envs.episode_info import info_names
@@ -27,7 +28,7 @@ from rltrain.errors import InputError, RunError
 from rltrain.seeding import derive_env_seed
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import MASK_KEY
-from rltrain.system.global_random import get_states, set_states
+from rltrain.system.global_random import get_states, seed_generators, set_states
 from rltrain.system.tracebacks import describe_error
 
 log = logging.getLogger("rltrain")
@@ -71,6 +72,7 @@ class BatchedEnvs(VectorEnv):
             self.num_envs, factory.episode_info, factory.step_cap, simulator.device, simulator.can_reset
         )
         self.log = LogTally()
+        self.script = BatchScript(factory.script, self.codec) if factory.script else None
         self.goals = BatchedGoalRecorder(simulator, spaces) if factory.records_goals else None
         self.mask_methods = simulator.methods("action_masks") if spaces.masked else []
         self.progress_methods = simulator.methods("set_progress")
@@ -87,22 +89,41 @@ class BatchedEnvs(VectorEnv):
 
     def reset(self, seed: int) -> Any:
         with guarded():
-            if self.initial_state:  # so that no evaluation depends on an earlier one
-                write_state(self.simulator.env, self.initial_state)
-                self._apply_progress(self.progress)
-            self._begin_episodes(derive_env_seed(seed))
-            self.tally.steps.clear()
+            self._begin_afresh(derive_env_seed(seed))
             self._begin_history()
         return self._observation()
 
-    def _begin_episodes(self, seed: int) -> None:
+    def begin_round(self, seed: int, number: int) -> Any:
+        """Reset all envs for the evaluation round with this number, and return their observation."""
+        seed = derive_env_seed(seed, number)
+        with guarded():
+            if self.initial_state and not number:  # so that no evaluation depends on an earlier one
+                write_state(self.simulator.env, self.initial_state)
+                self._apply_progress(self.progress)
+            seed_generators(seed)
+            self._begin_afresh(seed, self.factory.scenario(number))
+        return self._observation()
+
+    def _begin_afresh(self, seed: int, options: dict[str, Any] | None = None) -> None:
+        self._begin_episodes(seed, options)
+        self.tally.steps.clear()
+
+    def _begin_episodes(self, seed: int, options: dict[str, Any] | None = None) -> None:
         self.seed = seed
-        self.fields = self._read(*self.simulator.reset(seed))
+        self.fields = self._read(*self.simulator.reset(seed, options))
         self.is_idle = torch.zeros(self.num_envs, dtype=torch.bool, device=self.simulator.device)
         self.tally.begin(were_reset=self.simulator.can_reset or bool(self.initial_state))
+        if self.script:
+            self.script.restart(seed)
 
     def _read(self, observation: Any, info: Mapping[str, Any]) -> Fields:
-        return self.codec.read(observation, with_mask(info, self.mask_methods))
+        self.latest = observation, with_mask(info, self.mask_methods)
+        return self.codec.read(*self.latest)
+
+    def scripted_action(self) -> Tensor:
+        """Return the script's actions [envs, 1 agent, size] for the latest observation."""
+        assert self.script is not None
+        return self.script.act(*self.latest, self.fields)[:, None]
 
     def _observation(self) -> Any:
         return self._to_step_arrays(self.fields)
@@ -158,6 +179,8 @@ class BatchedEnvs(VectorEnv):
         if self.goals:
             info |= self.goals.columns(outcome.info, done)
 
+        if self.script:
+            self.script.begin_episodes(self.is_idle if simulator.mode is AutoresetMode.NEXT_STEP else done)
         if simulator.mode is AutoresetMode.NEXT_STEP:
             self.is_idle = done
         elif simulator.mode is AutoresetMode.SAME_STEP:

@@ -33,6 +33,11 @@ class GlobalStreams:
         self.in_use = [name for name in generators() if name in named]
         self.calls = 0 if may_draw else TRIAL_CALLS
 
+    def reseed(self, seed: int) -> None:
+        """Start the streams again from `seed`, and keep what is known about which of them are used."""
+        self.seed = seed
+        self.states = {}
+
     def call(self, function: Callable[[Any], Result], argument: Any) -> Result:
         self.calls += 1
         is_trial = self.calls <= TRIAL_CALLS

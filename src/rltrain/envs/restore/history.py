@@ -9,11 +9,14 @@ from rltrain.envs.factory import EnvFactory
 from rltrain.seeding import derive_env_seed
 
 MAX_ACTIONS = 200_000
+# A reset of all envs with this seed only tries them, and so uses up no scenario.
+TRIAL_SEED = 0
 
 
 class ActionLog:
     def __init__(self, factory: EnvFactory, seed: int, index: int) -> None:
-        self.reseed_every = factory.reseed_every
+        self.reseed_every = 0 if factory.evaluating else factory.reseed_every
+        self.factory = factory
         self.keep_actions = factory.replay_actions
         self.stream = seed, index
         self.reseeds = self.steps = 0
@@ -21,13 +24,25 @@ class ActionLog:
         self.progress: dict[int, tuple[int, int]] = {}  # set_progress's arguments, by the number of earlier actions
 
     @property
+    def episode(self) -> int:
+        """The number of the present episode in an evaluation, whose envs take the episodes in turn."""
+        return self.stream[1] + self.reseeds * self.factory.num_envs
+
+    @property
     def seed(self) -> int:
+        if self.factory.evaluating:
+            return derive_env_seed(self.stream[0], self.episode)
         return derive_env_seed(*self.stream, self.reseeds)
+
+    @property
+    def options(self) -> dict[str, Any] | None:
+        return None if self.stream[0] == TRIAL_SEED else self.factory.scenario(self.episode)
 
     def seed_for_reset(self) -> int | None:
         """Return a new seed once `reseed_every` steps have passed, and otherwise None.
 
-        A new seed restarts the log, which keeps the replay short. Seeding every reset would be slow on Atari.
+        A new seed restarts the log, which keeps the replay short. Seeding every reset would be slow on Atari,
+        so only evaluation does that.
         """
         if self.steps < self.reseed_every:
             return None

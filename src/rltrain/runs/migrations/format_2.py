@@ -57,7 +57,7 @@ def convert_policy(checkpoint: dict[str, Any]) -> None:
         "row_step": checkpoint["steps"],
         "latest_episodes": [],
         "deterministic": checkpoint["config"]["eval"]["deterministic"],
-        "has_baseline": False,
+        "baselines": {},
         "scored_since": 0,
         "step_cap": 10_000,
         "has_endless_episodes": False,

@@ -22,7 +22,15 @@ from rltrain.sweeps.sweep import MAX_JOBS, Sweep
 DEFAULT_TRIALS = 20
 DEFAULT_EVALUATIONS = 4
 # A single run may change these keys when it continues, but they decide what a trial scores.
-_SCORING_KEYS = ("eval.episodes", "eval.max_steps", "eval.deterministic", "stop_at_return", "stop_at")
+_SCORING_KEYS = (
+    "eval.episodes",
+    "eval.max_steps",
+    "eval.deterministic",
+    "eval.seed",
+    "eval.options",
+    "stop_at_return",
+    "stop_at",
+)
 _METRIC_KEYS = ("eval.metric", "eval.goal")
 
 
