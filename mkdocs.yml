@@ -15,6 +15,7 @@ nav:
       - Write my algorithm: how-to/algorithm.md
       - Use callbacks and Python: how-to/python.md
       - Measure success, and add a curriculum: how-to/curricula.md
+      - Compare with the controller that I have: how-to/compare.md
       - Tune and compare: how-to/tuning.md
       - Use a GPU, and go faster: how-to/gpu.md
       - Run on a cluster: how-to/cluster.md

@@ -61,11 +61,11 @@ class Passes(gym.Env):
 
     observation_space = WIDE
     action_space = spaces.Discrete(2)
-    episodes = 0
+    episodes = age = 0
 
     def reset(self, seed=None, options=None):
+        self.episodes += self.age > 0
         self.age = 0
-        self.episodes += 1
         return np.zeros(1, np.float32), {"success": True, "depth": 9, "height": -9}
 
     def step(self, action):

@@ -64,7 +64,7 @@ def test_scripted_policies_score_exactly_as_in_a_plain_loop(cli, envs):
 def test_runs_with_other_seeds_sizes_and_wrappers_meet_the_same_episodes(cli):
     train(f"{SMALL['ppo']} env=Pendulum env.max_episode_steps=9 total_steps=16 run_dir=a/0 seed=1")
     train(f"{SMALL['sac']} env=Pendulum total_steps=24 run_dir=b/0 wrappers.frame_stack.frames=2")
-    out = cli("eval a/0 b/0@best random episodes=20 out=a.csv").out
+    out = cli("eval a/0 b/0@best random deterministic=true episodes=20 out=a.csv").out
     table = read()
     assert list(table) == ["0", "0@best", "random"] and "0@best plays within its own wrappers" in out
     seeds = [int(row["seed"]) for row in table["0"]]
@@ -176,7 +176,9 @@ def test_a_sweep_stands_for_its_runs_and_each_stores_a_named_result(cli):
     for seed in "01":
         stored = json.loads(Path(f"sweep/{seed}/eval/winter.json").read_text())
         assert stored["episodes"]["return"] == column(table[seed]) and stored["step"] == 16
-        assert {name: each["return"] for name, each in stored["baselines"].items()} == {"trader": column(table["trader"])}
+        assert {name: each["return"] for name, each in stored["baselines"].items()} == {
+            "trader": column(table["trader"])
+        }
     assert "one checkpoint" in cli("eval sweep/0 sweep/0@best name=winter").err
     assert "letters" in cli("eval sweep name=../up").err
 

@@ -62,7 +62,7 @@ def test_baselines_are_played_once_and_change_no_weights(capsys, monkeypatch):
 
 
 def test_a_killed_run_with_baselines_and_scenarios_resumes_exactly(capsys):
-    keys = "eval.baselines=[policy_envs:trader] eval.options=[{day:1},{day:2}] eval.every=32"
+    keys = "eval.baselines=[policy_envs:trader] eval.options=[{day:1},{day:2}] eval.every=64"
     assert_resumes_exactly(f"{SMALL['ppo']} env=policy_envs:Market {keys}", capsys)
     assert logged("killed", "baseline/trader/return") == logged("whole", "baseline/trader/return") != []
 

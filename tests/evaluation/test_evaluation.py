@@ -235,7 +235,9 @@ def test_the_random_policy_changes_nothing_else_and_never_drives_real_hardware(m
 
     line = f"{TINY} env=test_evaluation:Wears total_steps=48 eval.every=16"
     scored = train(f"{line} run_dir=scored")
-    monkeypatch.setattr("rltrain.evaluation.evaluator.Evaluator.try_random_policy", lambda *_: pytest.fail("it was played"))
+    monkeypatch.setattr(
+        "rltrain.evaluation.evaluator.Evaluator.try_random_policy", lambda *_: pytest.fail("it was played")
+    )
     hardware = train(f"{line} env.replay_actions=false run_dir=hardware")
     train(f"{line} eval.episodes=0")
     assert logged("scored") == logged("hardware") and scored["weights_sha256"] == hardware["weights_sha256"]

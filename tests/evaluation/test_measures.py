@@ -144,7 +144,7 @@ def test_evaluation_can_have_its_own_arguments_and_wrappers(cli):
         for phase in ("train", "eval")
     )
     train(f"{REPORTS} env.kwargs.offset=10 eval.kwargs.offset=20 {wrappers} log.info=[age,train,eval] run_dir=r")
-    found = {tag: value for tag, value in rows("r")[0].items() if "/info/" in tag}
+    found = {tag: value for tag, value in rows("r")[0].items() if "/info/" in tag and "random" not in tag}
     assert found == {"episode/info/age": 13, "episode/info/train": 1, "eval/info/age": 23, "eval/info/eval": 1}
     for change, age in (("", 23), ("env.kwargs.offset=30", 33), ("eval.kwargs.offset=40", 43)):
         assert re.search(rf"info/age +{age}\.0 ", cli(f"eval r {change}").out)

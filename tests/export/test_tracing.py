@@ -30,7 +30,7 @@ def export(name, cli):
 def test_len_leaves_the_batch_size_free(cli):
     assert export("Halves", cli).code == 0
     batch = np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32)
-    (actions,) = onnxruntime.InferenceSession("r/policy.onnx").run(None, {"observation": batch})
+    (actions,) = onnxruntime.InferenceSession("r/policy.onnx").run(["action"], {"observation": batch})
     assert actions.tolist() == rltrain.load("r", trust=True).act_batch(batch).tolist()
 
 

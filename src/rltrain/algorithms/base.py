@@ -16,6 +16,7 @@ from rltrain.data.replay.buffer import ReplayBuffer
 from rltrain.data.replay.storage import Placement, Storage, StorageLayout
 from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
+from rltrain.maths.distributions import Distribution
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.schedules import scheduled_value
 from rltrain.maths.trees import Tensors
@@ -134,6 +135,10 @@ class Algorithm(nn.Module):
     def env_action(self, action: Tensor) -> Tensor:
         """Return what to send the env for an action that `act` returned."""
         return action
+
+    def distribution(self, observation: Tensors, state: Tensors) -> Distribution | None:
+        """Return the distribution [envs, agents, ...] that `act` samples, or None if it has no closed form."""
+        return None
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
         """Return the critic's estimate [envs, agents] of the discounted sum of the rewards that it learns from."""

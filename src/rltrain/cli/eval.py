@@ -21,7 +21,6 @@ from rltrain.config.trust import links_out_of
 from rltrain.data.datasets.saving import dataset_id
 from rltrain.envs.mp4 import is_own_video
 from rltrain.envs.video import has_display
-from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.errors import InputError
 from rltrain.evaluation.contest import Contest, Result, columns_of
 from rltrain.policies.named import NamedPolicy, is_folder, open_policy, policy_names
@@ -87,16 +86,16 @@ def run(arguments: list[str]) -> int:
     results = [_play(contest, policy, len(policies)) for policy in policies.values()]
     by_policy = dict(zip(policies, columns_of(results, task.eval.metric)))
     _show(policies, by_policy, task)
+    if dataset and (recorder := results[0].recorder):
+        ((name, policy),) = policies.items()
+        folder = recorder.save(dataset, policy.trained.settings.algo["name"] if policy.trained else name)
+        say(f"Recorded {folder}. Learn from it with algo=bc, iql or gail, and algo.demonstrations={dataset}")
     rows = [row for name, result in zip(policies, results) for row in _rows(name, result, by_policy[name])]
     files = {out: as_csv(rows)} | _evaluations(stored, policies, by_policy, task, options)
     files |= {output: result.video for output, result in zip(videos, results) if result.video}
     write_together(files)
     for output in files:
         say(f"Wrote {output.path}")
-    if dataset and (recorder := results[0].recorder):
-        ((name, policy),) = policies.items()
-        folder = recorder.save(dataset, policy.trained.settings.algo["name"] if policy.trained else name)
-        say(f"Recorded {folder}. Learn from it with algo=bc, iql or gail, and algo.demonstrations={dataset}")
     return 0
 
 
@@ -189,8 +188,7 @@ def _show(policies: dict[str, NamedPolicy], by_policy: dict[str, Columns], task:
             settings = policy.settings_on(task)
             code = policy.folder.read_summary().get("code", {})
             edited |= dict.fromkeys(edited_modules(settings, env_factory(settings), code))
-            own, usual = (env_side(stack_for("eval", each.wrappers)) for each in (settings, task))
-            if own != usual:
+            if not policy.has_wrappers_of(task):
                 say(f"{name} plays within its own wrappers, which differ from the first run's.", "yellow")
     if edited:
         say(f"The code of {', '.join(edited)} has changed since training.", "yellow")

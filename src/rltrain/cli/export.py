@@ -9,9 +9,11 @@ from rltrain.cli.outputs import Output, is_exported_policy
 from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
 from rltrain.export.raw_policy import RawPolicy
+from rltrain.policies.action_distribution import is_squashed
 from rltrain.policies.trained import load_trained
 from rltrain.runs.folder import RunFolder
 from rltrain.schema import Schema, Whole
+from rltrain.spaces.actions import ContinuousPart
 from rltrain.system.terminal import WARNING, say, show, table
 
 # These wrappers change only the learning signal, so a deployed policy does not need them.
@@ -36,6 +38,7 @@ def run(arguments: list[str]) -> int:
     wrappers = {name: kwargs for name, kwargs in wrappers.items() if name not in _TRAINING_ONLY}
     with torch.no_grad():
         notes = {"algo": settings.algo["name"], "env": settings.env.id, "steps": trained.steps, "wrappers": wrappers}
+        notes["sampling"] = sampling = _how_to_sample(policy)
         data = to_onnx(policy, notes)
         difference = verify(data, policy)
         inputs = policy.examples(1)
@@ -55,15 +58,35 @@ def run(arguments: list[str]) -> int:
         say(f"You must still apply these env wrappers, in order: {', '.join(map(_as_call, wrappers.items()))}.")
     else:
         say("No env wrappers are needed.")
+    if sampling:
+        say(f"To sample an action: {sampling}")
     if not trained.deterministic:
         say(
-            f"{WARNING}this run needs sampling: it was scored with sampled actions, and the file gives the greedy "
-            f"one. rltrain.load samples. To score what the file does: rltrain eval {folder.quoted} "
+            f"{WARNING}this run needs sampling: it was scored with sampled actions, and `action` is the greedy "
+            f"one. rltrain.load samples. To score the greedy one: rltrain eval {folder.quoted} "
             f"at={options.at} deterministic=true",
             "yellow",
         )
     say(f"Wrote {out.path}. On {CHECKED_OBSERVATIONS} observations it matches the checkpoint to {difference:.1g}.")
     return 0
+
+
+def _how_to_sample(policy: RawPolicy) -> str | None:
+    if (distribution := policy.example_distribution) is None:
+        return None
+    parts = [part for codec in policy.spaces.actions for part in codec.parts]
+    continuous = [part for part in parts if isinstance(part, ContinuousPart)]
+    steps = ["draw from `probabilities`"] if len(continuous) < len(parts) else []
+    if continuous:
+        squash = "take c + r tanh((x - c) / r), where the bounds are c ± r"
+        steps.append(
+            f"draw x from N(`mean`, `std`), and {squash if is_squashed(distribution) else 'clip it to the bounds'}"
+        )
+    if any(part.has_one_sided for part in continuous):
+        steps.append("a dimension with one bound has an exponential scale, which the manual gives")
+    if "previous_action" in policy.state_names:
+        steps.append("feed that action back as state.previous_action, one-hot or scaled to [-1, 1]")
+    return "; ".join(steps) + "."
 
 
 def _as_call(wrapper: tuple[str, dict[str, Any]]) -> str:

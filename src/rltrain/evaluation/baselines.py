@@ -31,8 +31,7 @@ class Baselines:
     def _open(self, text: str) -> NamedPolicy:
         policy = open_policy(text, str(self.plan.device))
         settings = self.plan.settings
-        own = policy.settings_on(settings)
-        sees_as_the_run_does = (own.env, own.wrappers) == (settings.env, settings.wrappers)
+        sees_as_the_run_does = policy.has_wrappers_of(settings) and policy.settings_on(settings).env == settings.env
         if policy.algorithm and sees_as_the_run_does and (misfit := self.plan.spaces.misfit(policy.algorithm.spaces)):
             raise InputError(f"the baseline {text} does not fit this env: {misfit}.")
         return policy

@@ -15,6 +15,7 @@ from gymnasium import spaces as gym_spaces
 from rltrain.errors import RunError
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.export.tracing import tracing
+from rltrain.policies.action_distribution import action_distribution
 from rltrain.runtime.transfers import to_device
 from rltrain.spaces.actions import ActionPart, ContinuousPart, DiscretePart
 from rltrain.spaces.nested import assemble, dotted, pick
@@ -72,8 +73,13 @@ def verify(data: bytes, policy: RawPolicy) -> float:
         feeds |= {f"state.{name}": state[name].numpy() for name in policy.state_names}
         used = {value.name: feeds[value.name] for value in session.get_inputs()}
         outputs = dict(zip(policy.output_names, session.run(policy.output_names, used)))
-        action, state = algorithm.act(to_device(batch, torch.device("cpu")), state, None)
+        fields = to_device(batch, torch.device("cpu"))
         agrees = np.ones(CHECKED_OBSERVATIONS, bool)
+        for name, tensor in policy.distribution_outputs(action_distribution(algorithm, fields, state)).items():
+            expected = tensor.numpy().reshape(len(tensor), -1)
+            gap = np.abs(outputs[name].reshape(expected.shape) - expected)
+            agrees &= (gap <= 10 * TOLERANCE * np.abs(expected).max(axis=0).clip(min=1)).all(axis=1)
+        action, state = algorithm.act(fields, state, None)
         env_action = algorithm.env_action(action).numpy()
         for agent, (prefix, codec) in enumerate(zip(policy.prefixes, spaces.actions)):
             for part, slot in zip(codec.parts, codec.slots):

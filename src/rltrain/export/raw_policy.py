@@ -8,7 +8,10 @@ from torch.nn import functional as F
 from rltrain.algorithms.base import Algorithm
 from rltrain.envs.batched.fields import BatchCodec
 from rltrain.envs.batched.values import torch_type
+from rltrain.maths.distributions import Distribution
 from rltrain.maths.trees import Tensors
+from rltrain.policies.action_distribution import Normal, action_distribution, in_env_terms
+from rltrain.runtime.transfers import to_device
 from rltrain.spaces.actions import ActionPart, ActionSlot, DiscretePart
 from rltrain.spaces.nested import dotted
 from rltrain.spaces.observations import MASK_KEY, ObservationPart
@@ -32,6 +35,19 @@ class RawPolicy(nn.Module):
             for part in codec.parts
         ]
         self.output_names += [f"next_state.{name}" for name in self.state_names]
+        # The distribution comes last, so that the other outputs have the same places with it and without.
+        blank = to_device(self.spaces.blank(1), torch.device("cpu"))
+        self.example_distribution = action_distribution(algorithm, blank, self.blank_state)
+        self.output_names += self.distribution_outputs(self.example_distribution)
+
+    def distribution_outputs(self, distribution: Distribution | None) -> Tensors:
+        outputs = {}
+        for agent, (prefix, codec) in enumerate(zip(self.prefixes, self.spaces.actions) if distribution else ()):
+            assert distribution is not None
+            for part, values in zip(codec.parts, in_env_terms(distribution, self.spaces, agent)):
+                named = values._asdict() if isinstance(values, Normal) else {"probabilities": values}
+                outputs |= {prefix + dotted(name, part.path): tensor for name, tensor in named.items()}
+        return outputs
 
     def examples(self, batch: int) -> Tensors:
         """Return a batch of zeros for each input."""
@@ -52,6 +68,7 @@ class RawPolicy(nn.Module):
         observation = {name: torch.stack([fields[name] for fields in agents], dim=1) for name in agents[0]}
         state = {name: blank.expand(batch, *blank.shape[1:]) for name, blank in self.blank_state.items()}
         state |= {name: inputs[f"state.{name}"] for name in self.state_names}
+        distribution = self.distribution_outputs(action_distribution(self.algorithm, observation, state))
         action, state = self.algorithm.act(observation, state, None)
         env_action = self.algorithm.env_action(action)
         decoder = BatchCodec(self.spaces, batch, env_action.device)
@@ -60,7 +77,7 @@ class RawPolicy(nn.Module):
             for agent, codec in enumerate(self.spaces.actions)
             for part, slot in zip(codec.parts, codec.slots)
         ]
-        return *actions, *(state[name] for name in self.state_names)
+        return *actions, *(state[name] for name in self.state_names), *distribution.values()
 
     def _fields(self, inputs: Tensors, agent: int, batch: int) -> Tensors:
         """Build one agent's observation fields, as `Spaces.write` would fill them."""

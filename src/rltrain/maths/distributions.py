@@ -56,6 +56,13 @@ class Categorical(NamedTuple):
         return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum((-2, -1))
 
 
+def epsilon_greedy_distribution(action: Tensor, allowed: Tensor | None, options: int, epsilon: Tensor) -> Categorical:
+    """Return (1 − ε) on the greedy `action` [..., choices], and ε shared among the allowed options."""
+    chosen = one_hot(action, options)
+    uniform = Categorical.from_logits(torch.zeros_like(chosen), allowed).log_probs.exp()
+    return Categorical(((1 - epsilon) * chosen + epsilon * uniform).log().clamp(min=IMPOSSIBLE))
+
+
 class Gaussian(NamedTuple):
     """A diagonal Gaussian. `used` is false on the dimensions that only pad an agent's action."""
 

@@ -12,6 +12,7 @@ from rltrain.checkpoint.store import split_checkpoint
 from rltrain.config.settings import RunSettings
 from rltrain.config.trust import actions_to_evaluate
 from rltrain.envs.scripts.script import Script
+from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.errors import InputError
 from rltrain.policies.trained import Trained, open_trained
 from rltrain.runs.folder import RunFolder
@@ -34,6 +35,10 @@ class NamedPolicy:
     @property
     def algorithm(self) -> Algorithm | None:
         return self.trained.algorithm if self.trained else None
+
+    def has_wrappers_of(self, task: RunSettings) -> bool:
+        own, usual = (env_side(stack_for("eval", each.wrappers)) for each in (self.settings_on(task), task))
+        return own == usual
 
     def settings_on(self, task: RunSettings) -> RunSettings:
         """Return the settings with which it plays the env of `task`. A trained policy brings its own wrappers."""

@@ -11,13 +11,14 @@ from torch import Tensor
 from rltrain.envs.batched.fields import BatchCodec
 from rltrain.envs.batched.values import to_tensor
 from rltrain.errors import InputError
-from rltrain.maths.trees import Tensors, zero_where
+from rltrain.maths.trees import Tensors, tree_map, zero_where
+from rltrain.policies.action_distribution import action_distribution, in_env_terms
 from rltrain.policies.freezing import freeze
 from rltrain.policies.trained import Trained
 from rltrain.runtime.randomness import Random
 from rltrain.runtime.transfers import to_device
 from rltrain.seeding import derive_seed
-from rltrain.spaces.nested import pick
+from rltrain.spaces.nested import assemble, pick
 from rltrain.spaces.observations import Keys
 from rltrain.system.cudnn import as_in_training
 
@@ -81,6 +82,29 @@ class Policy:
         codec = self._codec(len(first), first.device if isinstance(first, Tensor) else None)
         fields = to_device(codec.read(observations, info or {}, keys), self._device)
         return codec.action(self._step(fields, deterministic)[:, 0].to(codec.device))
+
+    def distribution(self, observation: Any, info: Any = None) -> Any:
+        """Return the distribution that `act(deterministic=False)` samples. Call it before `act`.
+
+        A discrete action gives an array of probabilities, laid out as its action mask is. A continuous action gives the
+        pair `(mean, std)` of a Gaussian in the env's units, whose draw is then clipped or squashed into the bounds.
+        The result is nested by agent and by key, as an action is.
+        """
+        _check_finite(fields := self._read([observation], [info]))
+        spaces = self._spaces
+        with self._without_gradients(), as_in_training(self._device):
+            distribution = action_distribution(self._algorithm, fields, self._state_for(1))
+        if distribution is None:
+            raise InputError(
+                f"the actions of this {self._algorithm.settings.name} policy have no closed-form distribution."
+            )
+        by_agent = []
+        for agent, (seen, codec) in enumerate(zip(spaces.split(observation), spaces.actions)):
+            parts = tree_map(
+                lambda tensor: tensor[0].numpy(force=True), tuple(in_env_terms(distribution, spaces, agent))
+            )
+            by_agent.append(None if seen is None else assemble(codec.space, iter(parts)))
+        return tuple(by_agent) if spaces.layout == "stacked" else spaces.join(by_agent)
 
     def value(self, observation: Any, info: Any = None) -> Any:
         """Return the critic's estimate of each agent's discounted return, in the env's units. Call it before `act`."""

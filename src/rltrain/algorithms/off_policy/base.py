@@ -195,6 +195,17 @@ class OffPolicy(Algorithm):
         action, state = self.choose(features, observation, state, noise)
         return action, state | encoder.carry(hidden, action)
 
+    def acting_features(self, observation: Tensors, state: Tensors) -> Tensor:
+        """Return the features [envs, agents, size] that `act` gives to `choose`."""
+        encoder = self.acting_encoder()
+        return encoder.step(observation, state)[0] if isinstance(encoder, RecurrentEncoder) else encoder(observation)
+
+    def with_gaussian_noise(self, observation: Tensors, state: Tensors, sigma: float) -> Gaussian:
+        """Return the distribution of an actor that explores by adding noise with the standard deviation `sigma`."""
+        greedy, _ = self.act(observation, state, None)
+        mean, _ = self.act(observation, state, torch.zeros_like(greedy))
+        return Gaussian(mean, torch.full_like(mean, sigma).log())
+
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
         """Return the value of the policy's greedy action."""
         if self.context.networks.settings.memory:

@@ -14,6 +14,7 @@ from rltrain.data.replay.return_range import return_range
 from rltrain.data.replay.samplers import Transitions
 from rltrain.data.rollout import Rollout
 from rltrain.maths.branches import Branches
+from rltrain.maths.distributions import Categorical, epsilon_greedy_distribution
 from rltrain.maths.returns import mass_beyond_atoms, project_onto_atoms, rescale_value, unscale_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import QNetwork
@@ -153,6 +154,12 @@ class DQN(OffPolicy):
         q = self.expectation(self.q.from_features(features, weight_noise))
         epsilon = torch.where(self.warming_up, torch.inf, self.epsilon)
         return self.branches.epsilon_greedy(q, observation.get("mask"), epsilon, noise), state
+
+    def distribution(self, observation: Tensors, state: Tensors) -> Categorical | None:
+        if self.settings.noisy:
+            return None
+        action, _ = self.act(observation, state, None)
+        return epsilon_greedy_distribution(action, observation.get("mask"), self.spaces.action_shape[-1], self.epsilon)
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
         value = self.best_value(observation, state)

@@ -98,6 +98,9 @@ class SAC(OffPolicy):
         uniform = Categorical.from_logits(torch.zeros_like(noise), observation.get("mask")).sample(noise)
         return torch.where(self.warming_up, uniform, action), state
 
+    def distribution(self, observation: Tensors, state: Tensors) -> TanhGaussian | Categorical:
+        return self.policy(observation, self.acting_features(observation, state))
+
     def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
         return self.critics.of_action(observation, action).amin(1)
 

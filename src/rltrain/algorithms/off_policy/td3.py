@@ -14,6 +14,7 @@ from rltrain.algorithms.base import Context
 from rltrain.algorithms.extensions.action_bounds import TANH_SATURATION, ActionBounds
 from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, critic_regression, mean_of_valid_steps
 from rltrain.data.replay.samplers import Transitions
+from rltrain.maths.distributions import Gaussian
 from rltrain.maths.trees import Tensors
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
@@ -97,6 +98,10 @@ class TD3(OffPolicy):
         else:
             offset = self.settings.noise_sigma * noise
         return self.unless_warming_up((action + offset).clamp(-1, 1), noise), state
+
+    def distribution(self, observation: Tensors, state: Tensors) -> Gaussian | None:
+        is_independent = self.settings.noise != "ou"
+        return self.with_gaussian_noise(observation, state, self.settings.noise_sigma) if is_independent else None
 
     def ou_step(self, offset: Tensor, normal: Tensor) -> Tensor:
         """Take an Ornstein-Uhlenbeck step, x ← x − θ x dt + σ √dt ε. Both are [envs, 1 agent, action size]."""

@@ -17,6 +17,7 @@ from rltrain.algorithms.off_policy.base import OffPolicy
 from rltrain.algorithms.off_policy.td3 import DeterministicActorSettings
 from rltrain.data.replay.samplers import Transitions, ended_episodes
 from rltrain.data.rollout import Rollout
+from rltrain.maths.distributions import Gaussian
 from rltrain.maths.trees import Tensors
 from rltrain.networks.sale import Actor, Embeddings, TwinCritics
 from rltrain.networks.targets import copy_weights, frozen_copy
@@ -109,6 +110,9 @@ class TD7(OffPolicy):
         if noise is None:
             return action, state
         return self.unless_warming_up((action + self.settings.noise_sigma * noise).clamp(-1, 1), noise), state
+
+    def distribution(self, observation: Tensors, state: Tensors) -> Gaussian:
+        return self.with_gaussian_noise(observation, state, self.settings.noise_sigma)
 
     def action_value(self, observation: Tensors, action: Tensor) -> Tensor:
         zs = self.fixed_embeddings.state(observation)

@@ -10,6 +10,7 @@ from rltrain.algorithms.base import Context
 from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.algorithms.offline.base import Offline, OfflineSettings
 from rltrain.data.rollout import Rollout
+from rltrain.maths.distributions import Distribution
 from rltrain.maths.trees import Tensors, masked_mean
 from rltrain.networks.actor_critic import Torso
 from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead
@@ -64,6 +65,9 @@ class BC(Offline):
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         return self.head.sample(self.torso(observation, None), observation, noise), state
+
+    def distribution(self, observation: Tensors, state: Tensors) -> Distribution:
+        return self.head(self.torso(observation, None), observation)
 
     def sample(self, among: Tensor) -> tuple[Tensors, Tensor]:
         indices = among[self.random.integers(0, len(among), self.settings.batch_size).to(among.device)]

@@ -101,6 +101,9 @@ class IQL(Offline):
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         return self.policy(observation).sample(noise), state
 
+    def distribution(self, observation: Tensors, state: Tensors) -> Gaussian | Categorical:
+        return self.policy(observation)
+
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
         return self.value(observation)[:, None]
 

@@ -247,6 +247,9 @@ class OnPolicy(Algorithm):
         action = self.network.head.sample(features, observation, noise)
         return action, self.network.carry(hidden, action)
 
+    def distribution(self, observation: Tensors, state: Tensors) -> Distribution:
+        return self.network.head(self.network.step(observation, state)[0], observation)
+
     def env_action(self, action: Tensor) -> Tensor:
         return self.network.head.env_action(action)
 

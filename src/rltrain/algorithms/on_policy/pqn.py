@@ -13,6 +13,7 @@ from rltrain.algorithms.settings import (
 )
 from rltrain.data.rollout import Rollout
 from rltrain.maths.branches import Branches
+from rltrain.maths.distributions import Categorical, epsilon_greedy_distribution
 from rltrain.maths.returns import q_lambda_returns
 from rltrain.maths.trees import Tensors, tree_map
 from rltrain.networks.layers import normalize_convolutions
@@ -68,6 +69,10 @@ class PQN(Algorithm):
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         q = self.q(observation).squeeze(-1)
         return self.branches.epsilon_greedy(q, observation.get("mask"), self.epsilon, noise), state
+
+    def distribution(self, observation: Tensors, state: Tensors) -> Categorical:
+        action, _ = self.act(observation, state, None)
+        return epsilon_greedy_distribution(action, observation.get("mask"), self.spaces.action_shape[-1], self.epsilon)
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
         return self.branches.best_value(self.q(observation).squeeze(-1), observation.get("mask"))

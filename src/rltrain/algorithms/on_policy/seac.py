@@ -13,6 +13,7 @@ from torch import Tensor
 from rltrain.algorithms.on_policy.a2c import A2C, A2CSettings
 from rltrain.algorithms.on_policy.base import Samples
 from rltrain.data.rollout import Rollout
+from rltrain.maths.distributions import Distribution
 from rltrain.maths.trees import Tensors, Tree, tree_map
 from rltrain.schema import NonNegative, key
 from rltrain.spaces.agents import Spaces
@@ -66,6 +67,12 @@ class SEAC(A2C):
         action = self.network.head.sample(self.diagonal(features, 0), observation, noise)
         state = self.network.carry(hidden, self.cross(action, 0))
         return action, self.split_streams(state)
+
+    def distribution(self, observation: Tensors, state: Tensors) -> Distribution:
+        if not state:
+            return super().distribution(observation, state)
+        features, _ = self.network.step(self.cross(observation, 0), self.merge_streams(state))
+        return self.network.head(self.diagonal(features, 0), observation)
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
         return self.diagonal(super().state_value(self.cross(observation, 0), self.merge_streams(state)), 0)
