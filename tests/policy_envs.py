@@ -5,8 +5,6 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-RESETS = []
-
 
 class Market(gym.Env):
     """Its episodes differ in length and prices, and an action can end one early. It works in float64."""
@@ -20,7 +18,6 @@ class Market(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        RESETS.append(options and options["day"])
         self.draws = np.random.default_rng(options.pop("day")) if options else self.np_random
         self.seen = np.array([1000 + self.draws.normal(), self.draws.integers(3, 9)])
         return self.seen, {}

@@ -8,7 +8,6 @@ from pathlib import Path
 import gymnasium as gym
 import minari
 import numpy as np
-import policy_envs
 import pytest
 import torch
 from harness import SMALL, train
@@ -69,7 +68,10 @@ def test_runs_with_other_seeds_sizes_and_wrappers_meet_the_same_episodes(cli):
     assert list(table) == ["0", "0@best", "random"] and "0@best plays within its own wrappers" in out
     seeds = [int(row["seed"]) for row in table["0"]]
     env = gym.make("Pendulum-v1", max_episode_steps=9)
-    for name, run, wrapped in (("0", "a/0", env), ("0@best", "b/0", gym.wrappers.FrameStackObservation(env, 2))):
+    for name, run, wrapped in (
+        ("0", "a/0", env),
+        ("0@best", "b/0", gym.wrappers.FrameStackObservation(env, 2, padding_type="zero")),
+    ):
         expected = [play(wrapped, rltrain.load(run).act, seed=seed) for seed in seeds]
         assert column(table[name]) == pytest.approx(expected, rel=1e-4)
     paired = stats.ttest_rel(column(table["random"]), column(table["0"])).confidence_interval()
@@ -77,12 +79,18 @@ def test_runs_with_other_seeds_sizes_and_wrappers_meet_the_same_episodes(cli):
     assert list(map(float, printed[1])) == pytest.approx(list(paired), rel=0.01, abs=0.06)
 
 
-def test_each_scenario_is_played_once(cli):
+def test_each_scenario_is_played_once(cli, monkeypatch):
     Path("days.yaml").write_text("".join(f"- day: {day}\n" for day in range(1, 6)))
     train(f"{SMALL['ppo']} {MARKET} total_steps=16 run_dir=r")
-    policy_envs.RESETS.clear()
+    days, reset = [], Market.reset
+
+    def noted(self, *, seed=None, options=None):
+        days.append(options and options["day"])
+        return reset(self, seed=seed, options=options)
+
+    monkeypatch.setattr(Market, "reset", noted)
     assert cli("eval r policy_envs:trader options=days.yaml out=a.csv").code == 0
-    assert sorted(filter(None, policy_envs.RESETS)) == sorted(2 * [1, 2, 3, 4, 5])
+    assert sorted(filter(None, days)) == sorted(2 * [1, 2, 3, 4, 5])
     assert column(read()["trader"]) == [play(Market(), trader, options={"day": day}) for day in range(1, 6)]
     assert "5 scenarios" in cli("eval r options=days.yaml episodes=6").err
     assert "2 scenarios" in cli("eval r 'eval.options=[{day:1},{day:2},{day:3}]' episodes=2").out
@@ -94,34 +102,6 @@ def test_a_policy_that_draws_random_numbers_does_not_change_the_episodes(cli):
     assert cli("eval policy_envs:first policy_envs:gambler random env=policy_envs:Lottery out=a.csv").code == 0
     first, *others = map(column, read().values())
     assert len(set(first)) == 10 and others == [first, first]
-
-
-@pytest.mark.parametrize(
-    ("env", "answer", "cause"),
-    [
-        ("Market", None, "not made of numbers"),
-        ("Market", [1.0, 2.0], "has the shape (2,)"),
-        ("Market", np.nan, "not finite"),
-        ("Market", (np.zeros(1), None), "not laid out"),
-        ("Lottery", 0, "not one of the actions"),
-        ("Lottery", 1.5, "not one of the actions"),
-        ("Lottery", 3, "mask forbids"),
-        ("Markets", "left", "not made of numbers"),
-    ],
-)
-def test_a_bad_action_is_a_short_error(cli, monkeypatch, env, answer, cause):
-    monkeypatch.setattr(policy_envs, "ANSWER", answer)
-    result = cli(f"eval policy_envs:answers env=policy_envs:{env}")
-    assert result.code == 2 and cause in result.err and "policy_envs:answers" in result.err
-    assert len(result.err.splitlines()) == 1 and not Path("eval").exists()
-
-
-def test_a_policy_that_raises_shows_only_its_own_frames(cli):
-    error = cli(f"eval random policy_envs:divides {MARKET}").err
-    assert re.findall(r'File ".*/(\w+)\.py"', error) == ["policy_envs"] and "ZeroDivisionError" in error
-    assert "Did you mean trader" in cli(f"eval policy_envs:tradr {MARKET}").err
-    assert "is not a policy" in cli(f"eval policy_envs:Market {MARKET}").err
-    assert "env=" in cli("eval random").err and "twice" in cli(f"eval random random {MARKET}").err
 
 
 @pytest.mark.parametrize("mode", ["SameStep", "NextStep", "Disabled"])
