@@ -15,10 +15,10 @@ from test_report import change, fake_run, table
 
 from rltrain.analysis.comparison import compare
 from rltrain.analysis.curves import SECONDS, STEPS
-from rltrain.analysis.figures import choose_pens, draw
+from rltrain.analysis.figures import choose_pens, draw, draw_final_scores
 from rltrain.analysis.groups import group_runs
 from rltrain.analysis.runs import find_runs
-from rltrain.analysis.scoring import scored_by_tag
+from rltrain.analysis.scoring import scored_by_evaluation, scored_by_tag
 from rltrain.runs.evaluations import StoredEvaluation, evaluation_file
 from rltrain.runs.folder import RunFolder
 
@@ -138,6 +138,11 @@ def test_a_stored_evaluation_gives_the_scores_and_its_conditions_split_groups(cl
         ["ppo episodes.seed=1", "winter return", "3", "1", "3.0", "100.0"],
     ]
     assert differences() == {("rule (baseline) episodes.seed=1", "ppo episodes.seed=1"): -2.5}
+    found = compare(group_runs(scored_by_evaluation(find_runs(["runs"]), "winter", None)))
+    (axes,) = draw_final_scores(found, choose_pens(found, {})).axes
+    dots, interval, mean, baseline = (list(line.get_ydata()) for line in axes.lines[3:])
+    assert (dots, mean, baseline) == ([2, 5, 2], [3], [0.5, 0.5]) and Path("report/scores.pdf").exists()
+    assert interval == pytest.approx([3 - T_OF_THREE_SEEDS, 3 + T_OF_THREE_SEEDS], 1e-3)
     cli("report runs eval=winter metric=info/cost")
     assert {row["mean"] for row in table("groups.csv")} == {"3.0"}
     assert "Did you mean winter?" in cli("report runs eval=wintr").err

@@ -65,12 +65,13 @@ def compare(groups: list[Group], versus: str | None = None) -> Comparison:
     """
     scored = [group for group in groups if group.finished]
     baselines = [baseline for peers in by_env_and_metric(scored) for baseline in _baselines_of(peers)]
-    if versus and not _named(versus, [*scored, *baselines]):
-        known = "; ".join(dict.fromkeys(entry.label for entry in [*scored, *baselines]))
+    entries: list[Entry] = [*scored, *baselines]
+    if versus and not _named(versus, entries):
+        known = "; ".join(dict.fromkeys(entry.label for entry in entries))
         raise InputError(f"versus={versus} names no group or baseline with a score. The names are: {known}.")
     best_first = list(dict.fromkeys((group.env, group.label) for group in scored))
     differences = []
-    for peers in by_env_and_metric([*scored, *baselines]):
+    for peers in by_env_and_metric(entries):
         conditions = [_conditions_of(entry) for entry in peers]
         for entry, own in zip(peers, conditions):
             rivals = [other for other, theirs in zip(peers, conditions) if _are_comparable(entry, own, other, theirs)]

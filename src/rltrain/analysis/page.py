@@ -17,8 +17,8 @@ from rltrain.analysis.tables import (
 )
 
 _ON_DIFFERENCES = (
-    "An interval that includes 0 means that these seeds do not show which is better. The intervals are Welch's, "
-    "and each holds for its own comparison: they are not widened for the number of comparisons."
+    "An interval that includes 0 means that these seeds do not show which is better. Between groups the intervals are "
+    "Welch's. Each holds for its own comparison: they are not widened for the number of comparisons."
 )
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 72rem; margin: 2rem auto;
@@ -59,6 +59,9 @@ def render_page(sources: list[str], comparison: Comparison, runs: list[StoredRun
     )
     if any(run.changes for group in groups for run in group.finished):
         caption += " A dotted vertical line marks where a resume changed the settings."
+    heading = "Learning curves"
+    if any(run.evaluation for run in runs):
+        heading, caption = "Seeds", "A dot is one seed. A square is the group's mean, and its line the 95% interval."
     parts = [
         "<h1>Training report</h1>",
         f"<p>This report counts {len(runs) - len(left_out)} of the {len(runs)} runs found in {folders}.</p>",
@@ -70,7 +73,7 @@ def render_page(sources: list[str], comparison: Comparison, runs: list[StoredRun
         f"<h2>Settings that the names leave out</h2>{_table(unnamed)}" if unnamed.rows else "",
         f"<h2>Failed</h2><p>{HOW_FAILURES_COUNT}</p>{_table(run_table(failed))}" if failed else "",
         f"<h2>Left out</h2>{_table(run_table(left_out))}" if left_out else "",
-        f"<h2>Learning curves</h2><p>{caption}</p>{images}" if images else "",
+        f"<h2>{heading}</h2><p>{caption}</p>{images}" if images else "",
         f"<h2>All runs</h2>{_table(run_table(runs))}",
     ]
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Training report</title>'

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from rltrain.analysis.comparison import Comparison, Entry, by_env_and_metric, in_table_order
-from rltrain.analysis.tables import HOW_FAILURES_COUNT, step_count
+from rltrain.analysis.tables import HOW_FAILURES_COUNT, metric_title, step_count
 from rltrain.system.terminal import plain
 
 
@@ -38,10 +38,11 @@ def paper_table(comparison: Comparison) -> PaperTable:
     columns = [(metric, cells) for metric in metrics for cells in ([means, gaps] if gaps else [means])]
     sections: dict[str, dict[str, list[Cell]]] = {}
     for entry in entries:
-        results = [cells.get((entry.env, entry.label, metric), "") for metric, cells in columns]
+        results = [cells.get((entry.env, entry.label, metric), "-") for metric, cells in columns]
         row = [entry.label, str(entry.row.get("runs", "-")), step_count(entry), *results]
         sections.setdefault(entry.env, {}).setdefault(entry.label, row)
-    header = ["Method", "Seeds", "Steps", *(metric if cells is means else "Difference" for metric, cells in columns)]
+    header = ["Method", "Seeds", "Steps"]
+    header += [metric_title(metric) if cells is means else "Difference" for metric, cells in columns]
     caption = _caption(comparison, list(sections), differences)
     if len(sections) == 1:
         return PaperTable(header, [list(rows.values()) for rows in sections.values()], 1, caption)
@@ -81,7 +82,7 @@ def _decimals(peers: list[Entry]) -> int:
 def _caption(comparison: Comparison, envs: list[str], differences: list[dict[str, Any]]) -> str:
     sentences = [f"Means over seeds{f' on {envs[0]}' if len(envs) == 1 else ''}, with 95% Student's intervals."]
     if differences:
-        sentences.append("A difference is the row minus the reference, with its 95% Welch's interval.")
+        sentences.append("A difference is the row minus the reference, with a 95% interval (Welch's between groups).")
     if any(group.is_offline for group in comparison.groups):
         sentences.append("Offline steps are gradient steps.")
     if any(group.failed for group in comparison.groups):
@@ -101,7 +102,8 @@ def as_markdown(table: PaperTable) -> str:
     def estimate(cell: Estimate) -> str:
         return f"{cell.value} ± {cell.margin}" if cell.margin else cell.value
 
-    rows = [_written(row, _markdown_text, estimate) for row in [table.header, *chain(*table.sections)]]
+    cells: list[list[Any]] = [table.header, *chain(*table.sections)]
+    rows = [_written(row, _markdown_text, estimate) for row in cells]
     rows.insert(1, [":--"] * table.text_columns + ["--:"] * (len(table.header) - table.text_columns))
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{_markdown_text(table.caption)}\n"
 
@@ -124,6 +126,7 @@ def as_latex(table: PaperTable) -> str:
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{_latex_text(table.caption)}}}",
+        r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'l' * table.text_columns:r<{len(table.header)}}}}",
         r"\toprule",

@@ -53,5 +53,7 @@ def difference_interval(values: np.ndarray, others: np.ndarray, trim: float = 0.
 def estimates(values: np.ndarray) -> dict[str, float]:
     """Return the mean and the interquartile mean with their intervals, and the standard deviation."""
     names = "mean", "mean_low", "mean_high", "iqm", "iqm_low", "iqm_high", "std"
-    means = values.mean(), *mean_interval(values), interquartile_mean(values), *interquartile_mean_interval(values)
-    return dict(zip(names, map(float, (*means, standard_deviation(values)))))
+    mean = values.mean(), *mean_interval(values)
+    # With fewer than four values none is dropped, and a sweep's table is spared the import of scipy.stats.
+    iqm = mean if len(values) < 4 else (interquartile_mean(values), *interquartile_mean_interval(values))
+    return dict(zip(names, map(float, (*mean, *iqm, standard_deviation(values)))))

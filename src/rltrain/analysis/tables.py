@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,13 @@ class Table(NamedTuple):
 
 def interval(low: float, high: float) -> str:
     return "-" if math.isnan(low) else f"[{score(low, high - low)}, {score(high, high - low)}]"
+
+
+def metric_title(metric: str) -> str:
+    """Return a heading such as "Evaluation cost" for eval/info/cost."""
+    if not (match := re.fullmatch(r"(eval|training|episode)[ /](?:info/)?(.*)", metric)):
+        return metric
+    return f"{'Evaluation' if match[1] == 'eval' else 'Training'} {match[2].replace('_', ' ')}"
 
 
 def group_table(groups: list[Group], baselines: Sequence[Baseline] = ()) -> Table:

@@ -36,6 +36,7 @@ _FILES_OF_A_RUN = (
 _REMEDY = "Choose another place with out=."
 _EPISODES_HEADER = re.compile(rb"(policy,episode,seed|episode),return,(team_return,.*,)?length(,.+)?")
 PAGE = "report.html"
+SCORE_FIGURES = ["scores.png", "scores.pdf"]
 _CHECKSUM_LINE = re.compile(rb"(?m)^<!-- sha256 (\S+) (\w{64}) -->\n")
 
 
@@ -162,7 +163,7 @@ class ReportFolder:
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Write the report, and delete any curves of an earlier report that would otherwise be taken for this one's."""
-        curves = [*curve_files("steps"), *curve_files("time")]
+        curves = [*curve_files("steps"), *curve_files("time"), *SCORE_FIGURES]
         outdated = [name for name in curves if name not in files and self._is_own(name)]
         lines = [b"<!-- sha256 %b %b -->\n" % (name.encode(), _checksum(data)) for name, data in files.items()]
         files = {**files, PAGE: files[PAGE] + b"".join(lines)}

@@ -1,6 +1,8 @@
 """`rltrain report FOLDER...`"""
 
+import math
 from collections import Counter
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,7 +16,7 @@ from rltrain.analysis.page import render_page
 from rltrain.analysis.runs import StoredRun, find_runs
 from rltrain.analysis.scoring import scored_by_evaluation, scored_by_tag
 from rltrain.cli.arguments import folders_and_options
-from rltrain.cli.outputs import PAGE, ReportFolder, curve_files
+from rltrain.cli.outputs import PAGE, SCORE_FIGURES, ReportFolder, curve_files
 from rltrain.errors import InputError
 from rltrain.schema import Fraction, Schema, Text
 from rltrain.system.terminal import say, show, table
@@ -52,7 +54,7 @@ class Options(Schema):
     def _fit_together(self) -> Self:
         if len(self.goal) > 1 and len(self.goal) != len(self.metric):
             raise ValueError("goal takes one value, or one for each metric, as in 'goal=[max,min]'.")
-        if self.eval and (unused := sorted(self.model_fields_set & {"colors", "smooth", "x"})):
+        if self.eval and (unused := sorted(self.model_fields_set & {"smooth", "x"})):
             raise ValueError(f"a stored evaluation has no curves, so leave out {unused[0]} or eval.")
         return self
 
@@ -64,7 +66,8 @@ def run(arguments: list[str]) -> int:
     if not folders:
         raise InputError("report needs a folder of runs: rltrain report FOLDER... [out=report]")
     axes = {name: axis for name, axis in _AXES.items() if options.x in (None, name) and not options.eval}
-    report = ReportFolder(out, [*_TABLE_FILES, *(file for name in axes for file in curve_files(name))])
+    drawn = SCORE_FIGURES if options.eval else [file for name in axes for file in curve_files(name)]
+    report = ReportFolder(out, [*_TABLE_FILES, *drawn])
     found = find_runs(folders)
     if isinstance(options.labels, list):
         _label_by_folder(found, folders, options.labels)
@@ -77,12 +80,16 @@ def run(arguments: list[str]) -> int:
     pens = figures.choose_pens(comparison, options.colors)
 
     runs = scorings[0][0]
-    _show(runs, comparison)
+    _show(runs, comparison, options.versus)
     files = _table_files([run for scored, _ in scorings for run in scored], comparison)
     images = _save_curves(comparison, axes, options.smooth, pens, files)
+    if options.eval and any(group.finished for group in groups):
+        figure = figures.render(partial(figures.draw_final_scores, comparison, pens))
+        files |= dict(zip(SCORE_FIGURES, (figure["png"], figure["pdf"])))
+        images["Each seed's score"] = figure["svg"]
     files[PAGE] = render_page(folders, comparison, runs, images).encode(errors="backslashreplace")
     report.write(files)
-    beside = "the tables as CSV, Markdown and LaTeX" + ", and the curves as CSV, PNG and PDF" * bool(images)
+    beside = "the tables as CSV, Markdown and LaTeX" + ", and the figures as PNG and PDF" * bool(images)
     say(f"\nWrote {out / PAGE}. Beside it are {beside}.")
     return 0
 
@@ -114,8 +121,10 @@ def _scorings(runs: list[StoredRun], options: Options) -> list[tuple[list[Stored
     return list(scorings.values())
 
 
-def _show(runs: list[StoredRun], comparison: Comparison) -> None:
+def _show(runs: list[StoredRun], comparison: Comparison, versus: str | None) -> None:
     groups, baselines, differences = comparison
+    if not versus:  # without an interval, a difference adds nothing to the table of means
+        differences = [difference for difference in differences if not math.isnan(difference.row["difference_low"])]
     if listed := [run for run in runs if run.note or len(runs) <= MAX_LISTED]:
         show(table(*tables.run_table(listed)))
     say(", ".join(f"{count} {status}" for status, count in Counter(run.status for run in runs).items()) + "\n")
@@ -130,7 +139,8 @@ def _show(runs: list[StoredRun], comparison: Comparison) -> None:
 
 def _table_files(runs: list[StoredRun], comparison: Comparison) -> dict[str, bytes]:
     files = {"runs.csv": tables.as_csv([tables.run_row(run) for run in runs])}
-    for (name, columns), entries in zip(_COLUMNS.items(), comparison):
+    parts: list[list[Any]] = [comparison.groups, comparison.baselines, comparison.differences]
+    for (name, columns), entries in zip(_COLUMNS.items(), parts):
         files[name] = tables.as_csv([entry.row for entry in entries], columns.split())
     for_paper = paper.paper_table(comparison)
     for name, write in (("table.md", paper.as_markdown), ("table.tex", paper.as_latex)):
@@ -146,7 +156,7 @@ def _save_curves(
     for name, axis in axes.items():
         if rows := curves.curve_rows(comparison.groups, axis, smooth):
             data, png, pdf = curve_files(name)
-            figure = figures.render(comparison, axis, smooth, pens)
+            figure = figures.render(partial(figures.draw, comparison, axis, smooth, pens))
             files |= {data: tables.as_csv(rows), png: figure["png"], pdf: figure["pdf"]}
             images[f"Score by {name}"] = figure["svg"]
     return images
