@@ -56,6 +56,7 @@ FAMILIES = {
     "tqc, compiled in bfloat16": f"algo=tqc env=Pendulum compile=true precision=bfloat16 {OFF_POLICY} "
     "network.hidden=[128,128] algo.batch_size=32",
     "sac with GAIL's reward": f"algo=sac env=Pendulum algo.gail=true algo.demonstrations=shown {OFF_POLICY}",
+    "sac with demonstrations": f"algo=sac env=Pendulum algo.demonstrations=shown algo.prioritized=true {OFF_POLICY}",
     "ppo with self-imitation": f"algo=ppo env=CartPole algo.sil=true algo.buffer_size=500 algo.epochs=1 {ON_POLICY}",
     "mostly evaluating": f"algo=a2c env=Pendulum eval.episodes=8 eval.every=64 {ON_POLICY} total_steps=1024",
     "env with state": f"algo=ppo env=levels:Levels env.backend=sync algo.epochs=1 env.reseed_every=100 {ON_POLICY} "

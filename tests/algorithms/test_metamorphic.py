@@ -45,6 +45,7 @@ FEATURES = {
     "team": ({"agents": 2}, ""),
     "simulator": ({"resets": "NextStep"}, ""),
     "priorities": ({}, "algo.prioritized=true algo.n_step=2"),
+    "demonstrations": ({}, ""),
 }
 REFUSED_PAIRS = [{"hindsight", "recurrence"}, {"hindsight", "team"}, {"simulator", "team"}]
 WITHOUT_RECURRENCE = ("sil", "crossq", "td7", "pqn", "bc", "iql")
@@ -63,6 +64,7 @@ def arguments_for(name, features, relation):
     features = {*features, *["team"] * needs_team}
     refusals = [
         continuous and (not takes_box or "masks" in features),
+        "demonstrations" in features and not algo.learns_from_replay,
         "team" in features and not takes_team,
         features & {"hindsight", "priorities"} and not hasattr(algo, "her"),
         "recurrence" in features and algo.kind in WITHOUT_RECURRENCE,
@@ -105,10 +107,11 @@ def write_dataset(name, env):
 def command(name, features, arguments, dataset):
     """The algorithm's general defaults, at a small size."""
     algo = ALGORITHMS[name]
-    if hasattr(algo, "demonstrations"):
+    if hasattr(algo, "demonstrations") or "demonstrations" in features:
         write_dataset(dataset, Drift(**{key: value for key, value in arguments.items() if key != "resets"}))
     small = SMALL | {"demonstrations": dataset, "optimizer_eps": 1e-4}
     keys = [f"algo.{key}={value}" for key, value in small.items() if hasattr(algo, key)]
+    keys += [f"algo.demonstrations={dataset}"] if "demonstrations" in features else []
     keys += [f"env.kwargs.{key}={value}" for key, value in arguments.items()]
     env = f"env=metamorphic_envs:{'batched' if 'resets' in arguments else 'Drift env.backend=sync'} env.num_envs=2"
     own = " ".join(FEATURES[feature][1] for feature in features)

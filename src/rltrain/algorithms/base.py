@@ -56,6 +56,7 @@ class Context:
     replay_placement: Placement | None = None  # where a resumed run kept its replay
     goals: GoalTask | None = None  # set during training, if the settings' `needs_goals` is true
     frozen: list[Tensor] = field(default_factory=list)  # the weights that would learn but for `network.freeze`
+    reward_limit: float | None = None  # where wrappers.clip_reward clips the env's rewards in training
 
 
 class Algorithm(nn.Module):
@@ -219,12 +220,16 @@ class Algorithm(nn.Module):
         self.optimizers.append(optimizer)
         return optimizer
 
-    def build_replay(self, size: int, priority_alpha: float | None) -> ReplayBuffer:
-        """Give the algorithm a replay buffer, which checkpoints then hold."""
+    def build_storage(self, size: int) -> Storage:
+        """Build a storage for this many of the run's env steps."""
         context = self.context
         state_sizes = hidden_state_sizes(context.networks.settings.memory, self.spaces)
         layout = StorageLayout(self.spaces, size, context.num_envs, state_sizes=state_sizes)
-        storage = Storage(layout, context.device, context.replay_placement)
+        return Storage(layout, context.device, context.replay_placement)
+
+    def build_replay(self, size: int, priority_alpha: float | None) -> ReplayBuffer:
+        """Give the algorithm a replay buffer, which checkpoints then hold."""
+        storage = self.build_storage(size)
         columns = self.settings.replay_columns(self.spaces)
         self.replay = ReplayBuffer(storage, priority_alpha, columns, self.spaces.has_idle_steps)
         return self.replay

@@ -9,7 +9,7 @@ import pydantic
 
 import rltrain.algorithms
 from rltrain.algorithms.base import Algorithm, Context
-from rltrain.algorithms.settings import AlgorithmSettings, ExtensionKeys
+from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations, ExtensionKeys
 from rltrain.errors import InputError, suggest
 from rltrain.schema import key
 from rltrain.system.imports import import_object
@@ -19,7 +19,7 @@ class _Extension(NamedTuple):
     module: str  # in algorithms/extensions/
     keys: str  # the name of its settings class
     feature: str  # the name of its class, which is built from the algorithm
-    joins: str  # the list of `Extensions` that it is added to
+    joins: str | None  # the list of `Extensions` that it is added to, unless it attaches itself
     applied_by: str | None  # the method of the algorithm that applies it, if a user's subclass could skip that
     description: str  # of the key that switches it on
     values: Any = pydantic.StrictBool  # the type of that key. Every value but false and null switches it on
@@ -43,6 +43,16 @@ EXTENSIONS = {
         "extra_updates",
         "update",
         "Add self-imitation updates to an on-policy actor-critic. It adds the keys of algo=sil.",
+    ),
+    "demonstrations": _Extension(
+        "demonstrations",
+        "DemonstrationKeys",
+        "replay_dataset",
+        None,
+        None,
+        "A Minari dataset, as a local id, a path or a list of them. A share of every batch is drawn from it. "
+        "It adds the key demonstration_share.",
+        Demonstrations,
     ),
 }
 
@@ -68,7 +78,9 @@ def construct(settings: AlgorithmSettings, context: Context) -> Algorithm:
     algorithm = find_algorithm(settings.kind)(settings, context)
     for switch in settings.switched_on:
         extension = EXTENSIONS[switch]
-        getattr(algorithm.extensions, extension.joins).append(_member(extension, extension.feature)(algorithm))
+        feature = _member(extension, extension.feature)(algorithm)
+        if extension.joins:
+            getattr(algorithm.extensions, extension.joins).append(feature)
         if extension.applied_by:
             algorithm.extensions.awaited[extension.applied_by] = f"algo.{switch}"
     return algorithm

@@ -129,6 +129,10 @@ class AlgorithmSettings(Schema):
         """Return, for the banner, the options that are on and that change the algorithm from what its name says."""
         return list(self.switched_on)
 
+    def uses_layer_norm(self) -> bool:
+        """Return the value that `network.layer_norm` takes when it is null."""
+        return self.default_layer_norm
+
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         """Return the values that `network.hidden` and `network.activation` take when they are null."""
         return [self.width_after_cnn] if has_cnn and self.width_after_cnn else [256, 256], "relu"

@@ -10,6 +10,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.data.hindsight.goal_steps import GoalTask
 from rltrain.data.replay.storage import Placement
 from rltrain.envs.vector import VectorEnv
+from rltrain.envs.wrappers.stack import stack_for
 from rltrain.errors import InputError, RunError
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.networks.factory import Networks
@@ -38,6 +39,7 @@ def build_algorithm(
     built_in = {name: options for name, options in settings.wrappers.items() if "_target_" not in options}
     observation_options = built_in.get("normalize_observation", {})
     reward_options = built_in.get("normalize_reward", {})
+    reward_limit = stack_for("train", built_in).get("clip_reward", {}).get("limit")
     compiles = training and settings.compile is True
     threads = torch.get_num_threads()
     # Orthogonal weights depend on the thread count. Every rank starts from the same ones.
@@ -60,6 +62,7 @@ def build_algorithm(
                 training,
                 placement,
                 goals,
+                reward_limit=reward_limit,
             )
             algorithm = _construct(algo, context).eval()
             if training and settings.network.freeze:

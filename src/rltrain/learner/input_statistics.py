@@ -1,6 +1,7 @@
 """Updates the running statistics that an algorithm's networks read, before and after each update."""
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.data.datasets.statistics import fit_normalizers
 from rltrain.data.hindsight.goal_steps import ACHIEVED, DESIRED
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors, tree_map
@@ -25,15 +26,23 @@ class InputStatistics:
         algorithm = self.algorithm
         if not self.is_online:
             return
+        if algorithm.steps == 0:
+            self._begin_run(rollout)
         if algorithm.normalize_reward.moments:
-            if algorithm.steps == 0:  # so any statistics have come from init_from
-                algorithm.normalize_reward.restart_if_far_too_large(self.ranks.max(rollout.reward.abs().amax()))
             algorithm.normalize_reward.update(rollout.reward, rollout.done, rollout.valid, self.ranks)
         # Without statistics, normalised observations are all zeros, so the first update needs them beforehand.
         self.fitted_before_update = self.is_first_update and algorithm.normalize_observation.is_empty()
         self.is_first_update = False
         if self.fitted_before_update:
             self._fit_observations(rollout)
+
+    def _begin_run(self, rollout: Rollout) -> None:
+        """Drop stale reward statistics that came from init_from, and add those of a dataset that will be replayed."""
+        algorithm = self.algorithm
+        if algorithm.normalize_reward.moments:
+            algorithm.normalize_reward.restart_if_far_too_large(self.ranks.max(rollout.reward.abs().amax()))
+        if algorithm.dataset and algorithm.replay and algorithm.dataset in algorithm.replay.storages():
+            fit_normalizers(algorithm.dataset, algorithm.normalize_observation, algorithm.normalize_reward, self.ranks)
 
     def after_update(self, rollout: Rollout) -> None:
         """Fit the observations only now, so that the update normalised them exactly as the acting policy did."""

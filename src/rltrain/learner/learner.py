@@ -147,5 +147,5 @@ class Learner:
     def end_episodes(self) -> None:
         """Forget the running episodes, because the envs could not be restored and will start new ones."""
         self.algorithm.normalize_reward.running.zero_()
-        if self.algorithm.replay is not None:
-            self.algorithm.replay.storage.end_episodes()
+        for storage in self.algorithm.replay.storages() if self.algorithm.replay else ():
+            storage.end_episodes()

@@ -56,7 +56,9 @@ class NetworkSettings(Schema):
     activation: Literal["tanh", "relu", "elu", "silu"] | None = key(
         None, "The activation: tanh, relu, elu or silu. With null, on-policy MLPs use tanh, and all others relu."
     )
-    layer_norm: bool | None = key(None, "Whether layer norm comes before each activation. With null, only PQN has it.")
+    layer_norm: bool | None = key(
+        None, "Whether layer norm comes before each activation. With null, PQN and replay with demonstrations have it."
+    )
     actor_keys: KeyChoice = key(
         None,
         "The observation's keys that the actor reads, as a list or all. "

@@ -11,6 +11,7 @@ from rltrain.callbacks.hooks import Hooks
 from rltrain.checkpoint.store import Checkpoints, scoring_settings
 from rltrain.collection.collector import Collector
 from rltrain.config.changes import with_changes
+from rltrain.data.replay.buffer import saved_chunks
 from rltrain.errors import InputError, RunError
 from rltrain.learner.learner import Learner, first_mismatch
 from rltrain.progress import Progress
@@ -83,8 +84,7 @@ class Snapshots:
             settings = self.plan.settings.checkpoint
             approve(calls_to_repeat(rank_states, self.plan.settings))
             learner = self.learner.save(self.store.chunks if settings.replay else None)
-            rings = learner["replay"]["storage"]["rings"].values() if learner["replay"] else []
-            chunks = [name for ring in rings for _, _, name in ring["chunks"]]
+            chunks = saved_chunks(learner["replay"])
             tree |= {"learner": learner, "ranks": rank_states, "chunks": chunks, "variables": self.variables.save()}
             self.store.save(progress.steps, tree | self.conditions.save(), settings.keep)
 

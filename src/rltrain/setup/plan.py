@@ -133,7 +133,7 @@ def _open_values(settings: RunSettings, source: EnvSource, num_envs: int) -> dic
         "network.encoder": encoder,
         "network.hidden": hidden if network.hidden is None else network.hidden,
         "network.activation": network.activation or activation,
-        "network.layer_norm": algo.default_layer_norm if network.layer_norm is None else network.layer_norm,
+        "network.layer_norm": algo.uses_layer_norm() if network.layer_norm is None else network.layer_norm,
     } | choose_keys(network, source.spaces)
     network = network.model_copy(update={key.removeprefix("network."): value for key, value in values.items()})
     values["precision"] = "float32" if settings.precision == "auto" else settings.precision

@@ -20,6 +20,7 @@ from rltrain.data.hindsight.sampler import HindsightSampler, check_goals
 from rltrain.data.replay.buffer import ReplayBuffer
 from rltrain.data.replay.samplers import NStepSampler, Transitions
 from rltrain.data.replay.sequences import SequenceSampler
+from rltrain.data.replay.storage import Storage
 from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
 from rltrain.maths.distributions import Distribution, Gaussian
@@ -135,19 +136,27 @@ class OffPolicy(Algorithm):
             self.hindsight = HindsightSampler(storage, context.goals, settings.her_goals, *reward_options, self.random)
             self.replay.sampler_state = self.hindsight.state
             return self.hindsight
-        transforms = self.extensions.reward_transforms
-        sampler = NStepSampler(storage, settings.gamma, settings.n_step, self.normalize_reward, transforms)
-        if memory := context.networks.settings.memory:
-            self.sequences = SequenceSampler(sampler, memory.burn_in, memory.sequence_length)
-            return self.sequences
-        # Gathering vectors is many small operations. Images are a few large ones, which compiling does not speed up.
-        if storage.frames or storage.device != context.device:
-            return sampler
-        if context.compiler.enabled and type(self).learn is OffPolicy.learn:
+        sampler = self.sampler_of(storage)
+        if isinstance(sampler, SequenceSampler):
+            self.sequences = sampler
+        elif self._compiles_gathering(storage) and context.compiler.enabled and type(self).learn is OffPolicy.learn:
             for trains_actor in (False, True):
                 update = partial(self._gather_and_learn, trains_actor=trains_actor)
                 self.whole_updates[trains_actor] = context.compiler(update, "A whole update")
-        return context.compiler(sampler)
+        return sampler
+
+    def sampler_of(self, storage: Storage) -> Callable[[Tensor, Tensor], Transitions]:
+        """Return a sampler of n-step transitions from this storage, or of their sequences for a recurrent network."""
+        settings = self.settings
+        transforms = self.extensions.reward_transforms
+        sampler = NStepSampler(storage, settings.gamma, settings.n_step, self.normalize_reward, transforms)
+        if memory := self.context.networks.settings.memory:
+            return SequenceSampler(sampler, memory.burn_in, memory.sequence_length)
+        return self.context.compiler(sampler) if self._compiles_gathering(storage) else sampler
+
+    def _compiles_gathering(self, storage: Storage) -> bool:
+        """Gathering vectors is many small operations. Images are a few large ones, and gain nothing from compiling."""
+        return not storage.frames and storage.device == self.context.device
 
     def _gather_and_learn(self, indices: Tensor, weight: Tensor, noise: Tensor | None, trains_actor: bool) -> Tensor:
         return self.learn_with(self.extensions.transform_batch(self.gather(indices, weight)), noise, trains_actor)

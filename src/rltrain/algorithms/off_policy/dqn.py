@@ -188,8 +188,8 @@ class DQN(OffPolicy):
         has_doubled = steps.bit_length() > self.steps.bit_length()
         if not has_doubled and steps // STEPS_BETWEEN_FITS == self.steps // STEPS_BETWEEN_FITS:
             return
-        if not self.extensions.reward_transforms:
-            self.widen_return_range(*return_range(self.replay.storage, settings.gamma))
+        for storage in () if self.extensions.reward_transforms else self.replay.storages():
+            self.widen_return_range(*return_range(storage, settings.gamma))
         low, high = ATOM_MARGIN * self.normalize_reward(self.return_range)
         fixed_low, fixed_high = settings.atom_bounds()
         low = low if fixed_low is None else low.new_tensor(fixed_low)

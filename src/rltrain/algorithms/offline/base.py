@@ -8,15 +8,13 @@ from rltrain.algorithms.settings import (
     Demonstrations,
 )
 from rltrain.data.datasets.loading import load_dataset
+from rltrain.data.datasets.statistics import fit_normalizers
 from rltrain.data.replay.storage import CONTINUES_EPISODE, Storage
 from rltrain.data.rollout import Rollout
 from rltrain.maths.trees import Tensors
 from rltrain.networks.settings import NetworkSettings
 from rltrain.schema import Count, key
 from rltrain.spaces.agents import Spaces
-
-# Observations are added to the normaliser's statistics this many at a time, which bounds memory use.
-STEPS_AT_ONCE = 4096
 
 
 class OfflineSettings(AlgorithmSettings):
@@ -42,19 +40,7 @@ class Offline(Algorithm):
         super().__init__(settings, context)
         if context.training and settings.demonstrations:
             self.dataset = load_dataset(settings.demonstrations, self.spaces, True, context.device)
-            self.fit_normalizers()
-
-    def fit_normalizers(self) -> None:
-        """Fit the observation and reward normalisers once, on the whole dataset."""
-        dataset = self.dataset
-        ranks = self.context.ranks
-        all_indices = dataset.indices(0, len(dataset))
-        for indices in all_indices.split(STEPS_AT_ONCE) if self.normalize_observation.by_name else ():
-            self.normalize_observation.update(dataset.observations(indices), dataset.valid(indices), ranks)
-        if self.normalize_reward.moments:
-            reward = dataset.read("reward", all_indices)[:, None]
-            done = ~dataset.read(CONTINUES_EPISODE, all_indices).roll(-1)
-            self.normalize_reward.update(reward, done[:, None, None].expand_as(reward), None, ranks)
+            fit_normalizers(self.dataset, self.normalize_observation, self.normalize_reward, context.ranks)
 
     def episode_of_each_step(self) -> Tensor:
         """Return each step's episode number, counted from 0, on the dataset's device."""

@@ -4,6 +4,7 @@ A PettingZoo env's spaces are Dicts keyed by agent. For a team, `infos["alive"]`
 were present, and `infos["agent_truncated"]` says which were truncated.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ def at_step(value: Any, step: int) -> Any:
     return tuple(at_step(part, step) for part in value) if isinstance(value, tuple) else value[step]
 
 
-def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.device) -> Rollout:
+def as_rollout(
+    episode: Any, spaces: Spaces, with_actions: bool, device: torch.device, info_keys: Sequence[str] = ()
+) -> Rollout:
     """Convert an episode. A dataset holds one reward for the whole team, and every agent gets that reward."""
     shape = (len(episode.rewards), spaces.num_agents)
     fields = _observations(episode, spaces)
@@ -63,13 +66,14 @@ def as_rollout(episode: Any, spaces: Spaces, with_actions: bool, device: torch.d
         "terminated": terminated,
         "truncated": truncated,
     }
+    info = {key: _info_column(key, episode, spaces) for key in info_keys}
     one_env = (slice(None), None)
     observations = take(to_device(fields, device), one_env)
     no_indices = torch.zeros(0, dtype=torch.int64)
     return Rollout(
         observation=take(observations, slice(-1)),
         next_observation=take(observations, slice(1, None)),
-        info={},
+        info=take(to_device(info, device), one_env) if info else {},
         state={},
         bootstrap_indices=(no_indices, no_indices),
         states=(),
@@ -137,6 +141,15 @@ def _entry(key: str, episode: Any, spaces: Spaces, agent: int) -> Any:
     if isinstance(entry := infos[key], dict):
         return entry.get(name)
     return entry[:, agent] if np.shape(entry)[1:2] == (spaces.num_agents,) else entry
+
+
+def _info_column(key: str, episode: Any, spaces: Spaces) -> np.ndarray:
+    """Return the number that each step gave under `key`, as [steps, agents]. One for the reset is left out."""
+    steps = len(episode.rewards)
+    entries = [_entry(key, episode, spaces, agent) for agent in range(spaces.num_agents)]
+    if any(entry is None or np.size(entry) not in (steps, steps + 1) for entry in entries):
+        raise InputError(f"its infos do not have a number {key!r} for each step, and this run needs that. Add it.")
+    return np.stack([np.ravel(entry)[-steps:] for entry in entries], axis=1).astype(np.float32)
 
 
 def _extra(episode: Any, spaces: Spaces, agent: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,7 +60,9 @@ def _check_names_no_code(name: str, metadata_file: Path) -> None:
         require_approval([Action(f"build the env {spec!s:.300}", ["dataset", spec])], f"dataset {name}")
 
 
-def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, device: torch.device) -> Storage:
+def load_dataset(
+    names: str | list[str], spaces: Spaces, with_actions: bool, device: torch.device, info_keys: Sequence[str] = ()
+) -> Storage:
     """Store all episodes in order, as if from one env. An `extra_key` entry replaces the observation."""
     datasets = [(name, _open(name)) for name in ([names] if isinstance(names, str) else names)]
     for name, dataset in datasets:
@@ -74,7 +77,7 @@ def load_dataset(names: str | list[str], spaces: Spaces, with_actions: bool, dev
     for name, dataset in datasets:
         for episode in dataset.iterate_episodes():
             try:
-                storage.add(as_rollout(episode, spaces, with_actions, device))
+                storage.add(as_rollout(episode, spaces, with_actions, device, info_keys))
             except InputError as error:
                 raise InputError(f"dataset {name}, episode {episode.id}: {error}") from None
             storage.end_episodes()
