@@ -57,6 +57,8 @@ USED = {
     **dict.fromkeys(("discriminator_batch_size", "dropped_quantiles"), (3, "")),
     **dict.fromkeys(("normalize_advantage", "recompute_advantage", "prioritized", "only_rewarded"), ("flip", "")),
     **dict.fromkeys(("warmup_steps", "random_steps", "batch_norm_warmup"), (64, "")),
+    "weight_decay": (0.5, ""),
+    "lr_warmup_steps": (90, ""),
     "lr_schedule": ("exponential", ""),
     **{f"{name}_schedule": ("linear", "") for name in ("actor_lr", "discriminator_lr")},
     **{f"{name}_final": (0.02, f"algo.{name}_schedule=linear") for name in ("lr", "actor_lr", "discriminator_lr")},
@@ -113,7 +115,7 @@ def cases():
         {algo.kind for algo in ALGORITHMS.values()}, key=lambda name: (name not in ("ppo", "dqn"), name)
     ):
         for key in type(ALGORITHMS[name]).model_fields:
-            if (name, key) in NOT_APPLICABLE:
+            if (name, key) in NOT_APPLICABLE or key == "optimizer_kwargs":  # tests/optim tries that with a class
                 continue
             if key not in seen:
                 yield name, key, False

@@ -18,7 +18,7 @@ from rltrain.data.rollout import Rollout
 from rltrain.errors import InputError
 from rltrain.maths.distributions import Distribution
 from rltrain.maths.normalizers import RewardNormalizer
-from rltrain.maths.schedules import scheduled_value
+from rltrain.maths.schedules import is_learning_rate, scheduled_value
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.frozen import freeze_weights
@@ -189,14 +189,34 @@ class Algorithm(nn.Module):
         """Set the step count and the scheduled values. The runner calls this before each rollout."""
         vars(self)["steps"] = steps
         for name, (value, span) in self.schedules.items():
-            if self.is_moving(name):
+            begins = self.end_of_lr_warmup() if is_learning_rate(name) else 0
+            if steps < begins:
+                value.fill_(getattr(self.settings, name) * self._share_of_lr_warmup())
+            elif self.is_moving(name):
                 curve = getattr(self.settings, f"{name}_schedule")
                 start = getattr(self.settings, name)
                 final = getattr(self.settings, f"{name}_final")
-                value.fill_(scheduled_value(curve, start, final, steps / (total_steps * span)))
+                length = total_steps * span - begins
+                progress = (steps - begins) / length if length > 0 else 1.0
+                value.fill_(scheduled_value(curve, start, final, progress))
+
+    def end_of_lr_warmup(self) -> int:
+        """Return the step at which the learning rates have finished rising, or 0 if they have no warm-up."""
+        settings = self.settings
+        return settings.steps_before_learning() + settings.lr_warmup_steps if settings.lr_warmup_steps else 0
+
+    def _share_of_lr_warmup(self) -> float:
+        """Return how much of the warm-up has passed by the end of this rollout. So no update has a rate of 0."""
+        settings = self.settings
+        envs = 1 if settings.is_offline else self.context.num_envs * self.context.ranks.count
+        passed = self.steps + settings.horizon * envs - settings.steps_before_learning()
+        return min(max(passed / settings.lr_warmup_steps, 0.0), 1.0)
 
     def optimize(self, parameters: Iterable[Tensor], lr: Tensor | None = None, **options: Any) -> Optimizer:
-        """Build an optimiser like the run's. `lr` is a tensor. `options` include `eps`, `betas`, `max_grad_norm`."""
+        """Build an optimiser like the run's. `lr` is a tensor.
+
+        `options` include `eps`, `betas`, `max_grad_norm` and `weight_decay`.
+        """
         settings = self.settings
         defaults: dict[str, Any] = {
             "kind": settings.optimizer,
@@ -205,6 +225,10 @@ class Algorithm(nn.Module):
             "rmsprop_alpha": settings.rmsprop_alpha,
             "max_grad_norm": settings.max_grad_norm,
         }
+        # An optimiser of another kind than the run's, such as a discriminator's, has none of these.
+        is_like_the_runs = "kind" not in options
+        defaults["kwargs"] = settings.optimizer_kwargs if is_like_the_runs else {}
+        defaults["weight_decay"] = settings.weight_decay if is_like_the_runs else None
         parameters = list(parameters)
         self.context.frozen.extend(freeze_weights(self, self.context.networks.settings.freeze))
         if set(parameters) & {taken for optimizer in self.optimizers for taken in optimizer.parameters}:
@@ -214,7 +238,7 @@ class Algorithm(nn.Module):
             weights = earlier + sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
             needed = weights * BYTES_PER_TRAINED_WEIGHT
             check_memory(needed, f"training {weights:,} weights", "Use a smaller network.", self.context.device)
-        optimizer = build_optimizer(parameters, self.lr if lr is None else lr, **defaults | options)
+        optimizer = build_optimizer(parameters, self.lr if lr is None else lr, network=self, **defaults | options)
         if self.context.training:
             optimizer.allocate()
         self.optimizers.append(optimizer)

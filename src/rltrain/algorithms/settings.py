@@ -1,23 +1,33 @@
 """The keys that every algorithm has, and the checks that several share."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+import re
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from rltrain.data.replay.ring import Columns
 from rltrain.data.replay.storage import StorageLayout
 from rltrain.errors import InputError
 from rltrain.networks.replay_encoders import hidden_state_sizes
 from rltrain.networks.settings import NetworkSettings
-from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema, Text, key
+from rltrain.schema import Count, Fraction, NonNegative, Positive, ScheduleKind, Schema, Text, Whole, key
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
 
 Decay = Annotated[Fraction, Field(lt=1)]
 Demonstrations = Text | list[Text] | None
 Betas = Annotated[list[Decay], Field(min_length=2, max_length=2)]
-Optimizer = Literal["adam", "radam", "rmsprop"]
+Rule = Literal["adam", "adamw", "radam", "rmsprop"]
+
+
+def _check_optimizer(name: str) -> str:
+    if name not in get_args(Rule) and not re.fullmatch(r"[\w./-]+:\w+", name):
+        raise ValueError(f"should be {', '.join(get_args(Rule))} or a torch optimiser, as in torch.optim:SGD")
+    return name
+
+
+Optimizer = Annotated[Rule | str, AfterValidator(_check_optimizer)]
 
 
 def schedule_key(name: str, default: ScheduleKind, needs: str | tuple[str, ...] = ()) -> Any:
@@ -39,7 +49,18 @@ class AlgorithmSettings(Schema):
     lr: Positive = key(3e-4, "The learning rate.")
     lr_schedule: ScheduleKind = schedule_key("lr", "constant")
     lr_final: NonNegative | None = final_key("lr", None)
-    optimizer: Optimizer = key("adam", "The optimiser: adam, radam or rmsprop.")
+    lr_warmup_steps: Whole = key(
+        0, "Learning rates rise linearly over this many steps from the first update. Their schedules begin after that."
+    )
+    optimizer: Optimizer = key(
+        "adam", "The optimiser: adam, adamw, radam, rmsprop, or any torch optimiser as module:Class."
+    )
+    optimizer_kwargs: dict[str, Any] = key({}, "The arguments of an optimiser that is given as module:Class.")
+    weight_decay: NonNegative | None = key(
+        None,
+        "Each gradient step shrinks weights, but no bias or gain, by this times the learning rate. "
+        "null is 0.01 for adamw, the class's own for module:Class, and otherwise 0.",
+    )
     optimizer_eps: Positive = key(1e-8, "The optimiser adds this to the gradient's root mean square before dividing.")
     adam_betas: Betas = key([0.9, 0.999], "The decay rates of Adam's averages of the gradient and of its square.")
     rmsprop_alpha: Decay = key(0.99, "The decay rate of RMSprop's average of the squared gradient.")
@@ -72,6 +93,27 @@ class AlgorithmSettings(Schema):
                 raise ValueError(f"algo.{name}_schedule=exponential needs algo.{name} and algo.{name}_final above 0.")
         return self
 
+    @model_validator(mode="after")
+    def _optimizer_takes_its_arguments(self) -> Self:
+        if self.optimizer_kwargs and not self.has_torch_optimizer:
+            raise ValueError(
+                f"algo.optimizer_kwargs is for an optimiser such as torch.optim:SGD, and this one is {self.optimizer}. "
+                "Use algo.weight_decay, algo.adam_betas or algo.optimizer_eps."
+            )
+        if "lr" in self.optimizer_kwargs:
+            raise ValueError("algo.optimizer_kwargs.lr would not follow the schedule. Set algo.lr instead.")
+        if "weight_decay" in self.optimizer_kwargs and self.weight_decay is not None:
+            raise ValueError("algo.weight_decay replaces algo.optimizer_kwargs.weight_decay. Give only one of them.")
+        return self
+
+    @property
+    def has_torch_optimizer(self) -> bool:
+        return ":" in self.optimizer
+
+    def steps_before_learning(self) -> int:
+        """Return the steps that pass before the first update is due, apart from those of its own rollout."""
+        return 0
+
     def _schedules(self) -> dict[str, Any]:
         """Return the kind of each schedule, by the name of the value that follows it."""
         return {name.removesuffix("_schedule"): curve for name, curve in self if name.endswith("_schedule")}
@@ -79,6 +121,9 @@ class AlgorithmSettings(Schema):
     def unused_keys(self) -> dict[str, str]:
         unused = super().unused_keys()
         unused["adam_betas" if self.optimizer == "rmsprop" else "rmsprop_alpha"] = f"optimizer is {self.optimizer}"
+        if self.has_torch_optimizer:
+            reason = f"{self.optimizer} takes its arguments from algo.optimizer_kwargs"
+            unused |= dict.fromkeys(("optimizer_eps", "adam_betas", "rmsprop_alpha"), reason)
         for name, curve in self._schedules().items():
             if curve in ("constant", "adaptive"):
                 unused[f"{name}_final"] = f"{name}_schedule is {curve}"

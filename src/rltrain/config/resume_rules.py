@@ -24,7 +24,7 @@ FIXED_IN_ALGORITHMS = {
     **dict.fromkeys((*SHAPE_KEYS, *VARIANT_KEYS, "learn_alpha"), _SHAPES),
     **dict.fromkeys(("use_actions", "use_masks", "absorbing_states", "observation_key"), _SHAPES),
     **dict.fromkeys(("gail", "sil"), "it decides which networks and buffers the checkpoint holds"),
-    "optimizer": "the stored moments belong to that optimiser",
+    **dict.fromkeys(("optimizer", "optimizer_kwargs"), "the stored moments belong to that optimiser"),
     "validation_share": "it decides which episodes the weights have been trained on",
 }
 _REPLAY_LAYOUT = ("buffer_size", "her", "prioritized", "priority_alpha")
@@ -72,7 +72,7 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
             return _IDENTITY
         if key == "algo.demonstrations" and settings.algorithm().is_offline:
             return "the normalisers and the scale of rewards were fitted to that dataset"
-        return FIXED_IN_ALGORITHMS.get(shipped_key(key, settings) or "")
+        return FIXED_IN_ALGORITHMS.get(shipped_key(f"algo.{path[0]}" if path else key, settings) or "")
     if section == "network":
         if key in _SEQUENCE_KEYS or holds_arguments(key):
             return None

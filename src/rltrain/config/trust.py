@@ -29,7 +29,8 @@ def actions_to_train(settings: RunSettings) -> list[Action]:
 
 
 def actions_to_evaluate(settings: RunSettings) -> list[Action]:
-    return _actions(settings.model_dump(exclude={"callbacks": True, "eval": {"baselines"}}))
+    actions = _actions(settings.model_dump(exclude={"callbacks": True, "eval": {"baselines"}}))
+    return [action for action in actions if action.details[0] != "optimizer"]  # only training builds it
 
 
 def actions_to_repeat(values: dict[str, Any]) -> list[Action]:
@@ -92,6 +93,8 @@ def _actions(values: dict[str, Any]) -> list[Action]:
             key: value for key, value in texts.items() if value not in ("auto", *_shipped_choices().get(key, ()))
         }
         actions.append(_call("algo.kind", kind, arguments))
+    if ":" in (optimizer := str(algo.get("optimizer"))):
+        actions.append(_call("optimizer", optimizer, _section(algo, "optimizer_kwargs")))
     return [*actions, *_entries("callbacks", _section(values, "callbacks"))]
 
 

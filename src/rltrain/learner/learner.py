@@ -106,13 +106,16 @@ class Learner:
         load_weights(self.algorithm, weights)
         # Optimisers are matched by their parameters, so their order may change.
         saved = {parameters_in(entry): entry for entry in state["optimizers"]}
-        for current in filter(parameters_in, self._optimizer_states()):  # one whose weights are all frozen never steps
-            if parameters_in(current) not in saved:
+        names = self.parameter_names()
+        for optimizer in self.algorithm.optimizers:
+            if not (trained := frozenset(names[parameter] for parameter in optimizer.parameters)):
+                continue  # its weights are all frozen, so it never steps
+            if trained not in saved:
                 raise InputError(
                     "the network trains other weights than it did when this run was saved. Restore its code, "
                     "or start a new run with init_from."
                 )
-            copy_into(current, saved[parameters_in(current)])
+            optimizer.load(names, saved[trained])
         copy_into(self.algorithm.counters, state["counters"])
         for step in self.algorithm.gradient_steps:
             if saved_sums := state["unreported"].get(step.norm_tag):

@@ -8,6 +8,11 @@ KL_RATE_FACTOR = 1.5
 KL_RATE_BOUNDS = (1e-5, 1e-2)
 
 
+def is_learning_rate(name: str) -> bool:
+    """Return whether the scheduled value of this name takes part in the warm-up."""
+    return name == "lr" or name.endswith("_lr")
+
+
 def scheduled_value(curve: str, start: float, final: float | None, progress: float) -> float:
     """Return the value at `progress`, from 0 to 1. Without a `final`, it ends at 0, or start / 100 if exponential."""
     progress = min(max(progress, 0.0), 1.0)

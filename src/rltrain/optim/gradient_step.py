@@ -57,7 +57,9 @@ class GradientStep:
             compiler.builder.flat_vectors.append(optimizer.weights)
         self.compiled_whole = compiler(self._whole, self.loss_name)
         self.compiled_gradient = compiler(self._gradient, self.loss_name)
-        self.compiled_apply = compiler(self._apply, "The optimiser")
+        self.compiled_apply = compiler(self._apply, "The optimiser") if optimizer.compiles else self._apply
+        if not optimizer.compiles:
+            self.compiled_whole = self._with_eager_optimizer
 
     def __call__(self, *arguments: Any) -> Tensors:
         if self.before_call:
@@ -65,6 +67,11 @@ class GradientStep:
         step = self.compiled_whole if self.ranks.count == 1 else self._across_ranks
         outputs = _Outputs(step(*arguments))
         outputs.loss_name = self.loss_name
+        return outputs
+
+    def _with_eager_optimizer(self, *arguments: Any) -> Tensors:
+        gradient, metrics, outputs = self.compiled_gradient(*arguments)
+        self._apply(gradient, metrics)
         return outputs
 
     def _across_ranks(self, *arguments: Any) -> Tensors:

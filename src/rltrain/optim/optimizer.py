@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rltrain.maths.trees import Tensors
+from rltrain.maths.trees import Tensors, copy_into
 
 
 class SeparateClip(NamedTuple):
@@ -22,9 +22,11 @@ class Optimizer:
     A subclass gives the update rule, through `initial_moments`, `initial_scalars` and `weight_change`.
     With several `copies`, every parameter's first axis is the copy, and each copy's gradient is clipped on its own.
     `lr` is changed in place by its schedule. `rate_factors` gives some parameters a multiple of it.
+    The `decaying` parameters also lose rate × `weight_decay` of their value at each step (Loshchilov and Hutter 2019).
     """
 
     has_options = True  # a checkpoint saves the plain attributes that a user's code may set, such as max_grad_norm
+    compiles = True  # whether `step` can be traced into a graph
 
     def __init__(
         self,
@@ -34,6 +36,8 @@ class Optimizer:
         copies: int = 1,
         rate_factors: Mapping[Tensor, float] | None = None,
         separate_clip: SeparateClip | None = None,
+        weight_decay: float | None = None,
+        decaying: Collection[Tensor] = (),
     ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.lr = lr
@@ -44,6 +48,10 @@ class Optimizer:
         for parameter, view in zip(self.parameters, self.unflatten(self.weights)):
             parameter.data = view
         self.factors = self._for_each_weight(rate_factors, default=1) if rate_factors else None
+        self.decay = None
+        if weight_decay:
+            decay = self._for_each_weight(dict.fromkeys(decaying, weight_decay), default=0)
+            self.decay = decay if self.factors is None else decay * self.factors
         if separate_clip:
             self.is_separate = self._for_each_weight(dict.fromkeys(separate_clip.parameters, 1), default=0)
         self.moments: Tensors = {}
@@ -77,11 +85,17 @@ class Optimizer:
             gradient = separate + _clip(rest, _norm(rest), self.max_grad_norm)
         else:
             gradient = _clip(gradient, norm, self.max_grad_norm)
-        direction, rate = self.weight_change(gradient)
-        self.weights.sub_(direction * (rate if self.factors is None else rate * self.factors))
+        if self.decay is not None:
+            self.weights.sub_(self.weights * (self.lr * self.decay))
+        self.descend(gradient)
         for hook in self.after_step:
             hook()
         return norm.mean()
+
+    def descend(self, gradient: Tensor) -> None:
+        """Change the weights in place, given the clipped gradient."""
+        direction, rate = self.weight_change(gradient)
+        self.weights.sub_(direction * (rate if self.factors is None else rate * self.factors))
 
     def flatten(self, tensors: Sequence[Tensor]) -> Tensor:
         """Join one tensor for each parameter into [copies, size]."""
@@ -102,6 +116,10 @@ class Optimizer:
         """Return views of the state. Moments are keyed by parameter name, so the parameters may change their order."""
         ordered = [names[parameter] for parameter in self.parameters]
         return self.scalars | {kind: dict(zip(ordered, self.unflatten(flat))) for kind, flat in self.moments.items()}
+
+    def load(self, names: Mapping[Tensor, str], saved: Mapping[str, Any]) -> None:
+        """Restore a result of `state_by_name`, in place."""
+        copy_into(self.state_by_name(names), saved)
 
 
 def parameters_in(state: Mapping[str, Any]) -> frozenset[str]:

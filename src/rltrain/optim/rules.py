@@ -1,6 +1,6 @@
 """The update rules that `algo.optimizer` chooses among."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,8 +8,11 @@ from torch import Tensor, nn
 
 from rltrain.maths.trees import Tensors
 from rltrain.optim.optimizer import Optimizer
+from rltrain.optim.torch_optimizer import TorchOptimizer
+from rltrain.optim.weight_kinds import matrices, stacks
 
 ADAM_BETAS = (0.9, 0.999)
+ADAMW_DECAY = 0.01
 # The moments of a dead unit decay into denormal numbers, on which CPUs are many times slower.
 NEGLIGIBLE = 1e-30
 
@@ -75,9 +78,23 @@ class RMSprop(Optimizer):
 
 
 def build_optimizer(
-    *arguments: Any, kind: str, betas: Sequence[float], rmsprop_alpha: float, **options: Any
+    *arguments: Any,
+    network: nn.Module,
+    kind: str,
+    kwargs: Mapping[str, Any],
+    eps: float,
+    betas: Sequence[float],
+    rmsprop_alpha: float,
+    **options: Any,
 ) -> Optimizer:
-    """Build the rule named `kind`, with those of the options that it has."""
+    """Build the rule named `kind`, with those of the options that it has. `network` holds the parameters."""
+    copies = options.get("copies", 1)
+    if kind == "adamw" and options.get("weight_decay") is None:
+        options["weight_decay"] = ADAMW_DECAY
+    if options.get("weight_decay"):
+        options["decaying"] = matrices(network, copies)
+    if ":" in kind:
+        return TorchOptimizer(*arguments, target=kind, kwargs=kwargs, stacks=stacks(network, copies), **options)
     if kind == "rmsprop":
-        return RMSprop(*arguments, rmsprop_alpha=rmsprop_alpha, **options)
-    return {"adam": Adam, "radam": RAdam}[kind](*arguments, betas=betas, **options)
+        return RMSprop(*arguments, eps=eps, rmsprop_alpha=rmsprop_alpha, **options)
+    return {"adam": Adam, "adamw": Adam, "radam": RAdam}[kind](*arguments, eps=eps, betas=betas, **options)

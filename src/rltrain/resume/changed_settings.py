@@ -21,6 +21,7 @@ from rltrain.envs.vector import VectorEnv
 from rltrain.errors import InputError
 from rltrain.learner.build import build_algorithm
 from rltrain.learner.learner import first_mismatch
+from rltrain.maths.schedules import is_learning_rate
 from rltrain.optim.optimizer import parameters_in
 from rltrain.resume.admission import admit_checkpoint
 from rltrain.resume.variables import has_env_state, replaced_secrets, stand_ins
@@ -90,7 +91,13 @@ class ChangedSettings:
 
         `set_by_removed` maps each value that a removed callback was the last to set to that callback's name.
         """
+        # A rate that was still rising must not stay where a warm-up of another length has left it.
+        moves_warmup = self.config["algo"]["lr_warmup_steps"] and self._keys(
+            "algo.lr_warmup_steps", "algo.warmup_steps"
+        )
         for name, (value, _) in algorithm.schedules.items():
+            if moves_warmup and is_learning_rate(name):
+                value.fill_(getattr(algorithm.settings, name))
             start = getattr(algorithm.settings, name)
             if name in set_by_removed and not algorithm.is_moving(name):
                 self.restarts[name] = (

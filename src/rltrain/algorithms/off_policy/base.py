@@ -102,6 +102,9 @@ class OffPolicySettings(AlgorithmSettings):
         switches = {"hindsight": self.her, "prioritized": self.prioritized, f"{self.n_step}-step": self.n_step > 1}
         return [name for name, is_on in switches.items() if is_on] + super().extensions()
 
+    def steps_before_learning(self) -> int:
+        return self.warmup_steps
+
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
         return max(0, total_steps - self.warmup_steps) * self.updates_per_step
 
@@ -137,9 +140,10 @@ class OffPolicy(Algorithm):
             self.replay.sampler_state = self.hindsight.state
             return self.hindsight
         sampler = self.sampler_of(storage)
+        compiles_updates = context.compiler.enabled and not settings.has_torch_optimizer
         if isinstance(sampler, SequenceSampler):
             self.sequences = sampler
-        elif self._compiles_gathering(storage) and context.compiler.enabled and type(self).learn is OffPolicy.learn:
+        elif self._compiles_gathering(storage) and compiles_updates and type(self).learn is OffPolicy.learn:
             for trains_actor in (False, True):
                 update = partial(self._gather_and_learn, trains_actor=trains_actor)
                 self.whole_updates[trains_actor] = context.compiler(update, "A whole update")

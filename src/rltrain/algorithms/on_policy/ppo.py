@@ -78,7 +78,7 @@ class PPO(OnPolicy):
                 sequences = sequences._replace(advantage=advantage, target=target)
             with self.context.compiler.reusing(sequences):
                 within_target_kl = self.train_epoch(sequences)
-            if self.settings.lr_schedule == "adaptive":
+            if self.settings.lr_schedule == "adaptive" and self.steps >= self.end_of_lr_warmup():
                 self.adapt_rates(sequences)
             if not within_target_kl:
                 break

@@ -36,6 +36,9 @@ _TD3 = ("noise_theta", "target_noise_clip")
 ADDED_KEYS = [
     AddedKey("algo.adam_betas", [0.9, 0.999]),
     AddedKey("algo.rmsprop_alpha", 0.99),
+    AddedKey("algo.lr_warmup_steps", 0),
+    AddedKey("algo.optimizer_kwargs", {}),
+    AddedKey("algo.weight_decay", None),
     *(AddedKey("algo.critic_max_grad_norm", None, keys) for keys in (_ON_POLICY, _SAC, _TD3)),
     AddedKey("algo.random_steps", None, _OFF_POLICY),
     AddedKey("algo.noise_dt", 1.0, _TD3),
