@@ -18,12 +18,14 @@ class Drift(gym.Env):
         self.scale, self.shift = units.pop("scale", 1), units.pop("shift", 0)
         self.pay, self.reach = units.pop("pay", 1), units.pop("reach", 1)
         self.constant, self.order = units.pop("constant", 0), units.pop("order", 1)
+        self.branches = units.pop("branches", False)  # a second dimension of the action doubles the push
         assert not units
         self.reset()
         seen = self.own_view(0)
         parts = [(key, spaces.Box(-np.inf, np.inf, value.shape)) for key, value in seen.items() if key != "action_mask"]
-        observation_space = spaces.Dict(parts + [("action_mask", spaces.MultiBinary(3))] * masks)
+        observation_space = spaces.Dict(parts + [("action_mask", spaces.MultiBinary(3 + 2 * self.branches))] * masks)
         action_space = spaces.Box(self.reach, 3 * self.reach, (1,)) if continuous else spaces.Discrete(3)
+        action_space = spaces.MultiDiscrete([3, 2]) if self.branches else action_space
         self.observation_space = spaces.Tuple([observation_space] * agents) if agents > 1 else observation_space
         self.action_space = spaces.Tuple([action_space] * agents) if agents > 1 else action_space
 
@@ -35,7 +37,8 @@ class Drift(gym.Env):
             "constant": np.array([self.constant]),
         }
         seen = {key: value.astype(np.float32) for key, value in list(seen.items())[:: self.order]}
-        return seen | ({"action_mask": (np.arange(3) != self.steps % 4).astype(np.int8)} if self.masks else {})
+        allowed = np.append(np.arange(3) != self.steps % 4, [True, True] * self.branches)
+        return seen | ({"action_mask": allowed.astype(np.int8)} if self.masks else {})
 
     def view(self):
         return tuple(map(self.own_view, range(self.agents))) if self.agents > 1 else self.own_view(0)
@@ -51,6 +54,8 @@ class Drift(gym.Env):
 
     def step(self, action):
         chosen = np.ravel(action)
+        if self.branches:
+            chosen = 1 + (chosen[::2] - 1) * (1 + chosen[1::2])
         self.pushes = np.round(8 * (chosen / self.reach - 2)) / 8 if self.continuous else chosen - 1.0
         self.position[self.steps % 2] += self.pushes.sum() / 4
         self.steps += 1

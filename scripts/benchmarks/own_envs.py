@@ -16,6 +16,17 @@ class Cheetah(gym.Wrapper):
         return observation, reward - 0.01 * abs(observation[1]), terminated, truncated, info
 
 
+class BangBangCheetah(gym.ActionWrapper):
+    """HalfCheetah, with each of its six motors at full reverse, off or at full power."""
+
+    def __init__(self):
+        super().__init__(gym.make("HalfCheetah-v5"))
+        self.action_space = spaces.MultiDiscrete([3] * 6)
+
+    def action(self, action):
+        return (action - 1).astype(np.float32)
+
+
 class Corridor(gym.Env):
     """A step takes about a microsecond, so the trainer's own work is all that counts."""
 

@@ -39,6 +39,10 @@ CASES = {
     "own-loss": Case(f"{OWN_ENV} algo.kind=users_parts:ExtraLoss", 2048, 102_400, {}),
     "own-encoder": Case(f"{OWN_ENV} network=users_parts:Encoder", 2048, 102_400, {}),
     "own-callback": Case(f"{OWN_ENV} callbacks.mine._target_=users_parts:ReadsAlgorithm", 4096, 102_400, {}),
+    # Compare these three with ppo-own-env too.
+    "ppo-adamw": Case(f"{OWN_ENV} algo.optimizer=adamw algo.lr_warmup_steps=20480", 2048, 102_400, {}),
+    "ppo-torch-adam": Case(f"{OWN_ENV} algo.optimizer=torch.optim:Adam", 2048, 102_400, {}),
+    "ppo-frozen": Case(f"{OWN_ENV} network=users_parts:Encoder network.freeze=[encoder]", 2048, 102_400, {}),
     "ppo-own-cheap": Case(f"{PPO_16} env=own_envs:Corridor", 2048, 204_800, {"sb3": 20_480}),
     "ppo-own-random": Case(f"{PPO_16} env=own_envs:WindyCorridor", 2048, 102_400, {"sb3": 20_480}),
     "ppo-own-images": Case(f"{PPO_16} env=own_envs:DrawnCorridor algo.epochs=1", 2048, 8192, {}),
@@ -46,6 +50,7 @@ CASES = {
     "ppo-own-1": Case(f"{PPO_1} env=own_envs:Cheetah", 2048, 32_768, {"sb3": 4096}),
     "sac-own": Case("algo=sac env=own_envs:Cheetah wrappers=none", 1100, 550, {}),
     "dqn-own": Case("algo=dqn env=own_envs:Corridor", 2000, 14_000, {}),
+    "dqn-branches": Case("algo=dqn env=own_envs:BangBangCheetah", 2000, 14_000, {}),
     "ppo-cartpole": Case(
         "algo=ppo env=CartPole env.num_envs=16 algo.horizon=128 algo.batch_size=256",
         2048,

@@ -58,6 +58,10 @@ FAMILIES = {
     "sac with GAIL's reward": f"algo=sac env=Pendulum algo.gail=true algo.demonstrations=shown {OFF_POLICY}",
     "sac with demonstrations": f"algo=sac env=Pendulum algo.demonstrations=shown algo.prioritized=true {OFF_POLICY}",
     "ppo with self-imitation": f"algo=ppo env=CartPole algo.sil=true algo.buffer_size=500 algo.epochs=1 {ON_POLICY}",
+    "ppo, torch's optimiser, warming up": "algo=ppo env=Pendulum algo.epochs=1 algo.optimizer=torch.optim:NAdam "
+    f"algo.weight_decay=0.1 algo.lr_warmup_steps=2048 {ON_POLICY}",
+    "sac, partly frozen": f"algo=sac env=Pendulum network.freeze=[layers.0] network.actor_hidden=[8,8] {OFF_POLICY}",
+    "rainbow, branches": f"algo=rainbow env=levels:Thrusters env.backend=sync {OFF_POLICY}",
     "mostly evaluating": f"algo=a2c env=Pendulum eval.episodes=8 eval.every=64 {ON_POLICY} total_steps=1024",
     "env with state": f"algo=ppo env=levels:Levels env.backend=sync algo.epochs=1 env.reseed_every=100 {ON_POLICY} "
     "wrappers.scale._target_=gymnasium.wrappers:NormalizeReward",
@@ -70,6 +74,7 @@ SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGHUP)
 LEVELS = '''
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.spaces import MultiBinary
 
 
 class Levels(CartPoleEnv):
@@ -91,6 +96,21 @@ class Levels(CartPoleEnv):
 
     def load_state_dict(self, state):
         self.episodes = state["episodes"]
+
+
+class Thrusters(CartPoleEnv):
+    """Three thrusters vote on the direction."""
+
+    def __init__(self):
+        super().__init__()
+        self.one_push = self.action_space
+        self.action_space = MultiBinary(3)
+
+    def step(self, action):
+        votes, self.action_space = self.action_space, self.one_push
+        outcome = super().step(int(action.sum() > 1))
+        self.action_space = votes
+        return outcome
 '''
 
 # Forking from a process that has imported torch saves seconds for each kill.

@@ -19,13 +19,22 @@ from rltrain.policies.trained import Trained
 NAMES = [name if name == algo.kind else slow(name) for name, algo in ALGORITHMS.items()]
 MEMORY = "network=gru network.memory={size:4,sequence_length:2,burn_in:1}"
 RECURRENT = [f"{name} {MEMORY}" for name in ("dqn", "qmix", "sac", "td3")]
+TUNED = "algo.optimizer=adamw algo.lr_warmup_steps=24"
+WITH_KEYS = {
+    "ppo-frozen": f"ppo {TUNED} network.critic_hidden=[6] network.freeze=[actor_torso]",
+    "crossq-frozen": f"crossq {TUNED} network.freeze=[critic]",
+    "td3-sgd": "td3 algo.optimizer=torch.optim:SGD algo.optimizer_kwargs.momentum=0.9 algo.weight_decay=0.1",
+    "rainbow-branches": "rainbow env=branch_envs:Dials",
+}
 WITH_MEMORY = [*NAMES, *(pytest.param(line, id=f"{line.split()[0]}-gru") for line in RECURRENT)]
+WITH_MEMORY += [pytest.param(line, id=name) for name, line in WITH_KEYS.items()]
 
 
 def small(case):
     name, _, options = case.partition(" ")
     demonstrate(name, gym.make("CartPole-v1", max_episode_steps=5), lambda seed, _: seed % 2, episodes=10)
     env = first_fit(name, "env=CartPole", "env=Pendulum", "env=toy_envs:Leavers")
+    env = "" if "env=" in options else env
     line = f"{keys(name, SMALL)} {env} env.max_episode_steps=7 wrappers=mujoco eval.episodes=1"
     return f"{line} {options} network.hidden=[8]"
 
@@ -93,7 +102,9 @@ def test_its_graphs_do_what_eager_code_does(case, generates_code, generate_code)
     assert metrics == pytest.approx(eager_metrics, rel=1e-3, abs=1e-4)
 
 
-@pytest.mark.parametrize("case", [each if each in ("ppo", "sac") else slow(each) for each in [*ALGORITHMS, *RECURRENT]])
+@pytest.mark.parametrize(
+    "case", [each if each in ("ppo", "sac") else slow(each) for each in [*ALGORITHMS, *RECURRENT, *WITH_KEYS.values()]]
+)
 def test_it_stays_compiled_under_the_guards_that_a_users_subclass_gets(case, only_tracing):
     if case == "gail" and torch.__version__ < "2.13":
         pytest.skip("this Dynamo cannot follow requires_grad_, so the discriminator's loss is eager")

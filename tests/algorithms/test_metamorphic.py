@@ -44,6 +44,11 @@ FEATURES = {
     "masks": ({"masks": True}, ""),
     "team": ({"agents": 2}, ""),
     "simulator": ({"resets": "NextStep"}, ""),
+    "branches": ({"branches": True}, ""),
+    "fine_tuning": (
+        {},
+        "algo.optimizer=adamw algo.lr_warmup_steps=24 network.actor_hidden=[6,6] network.freeze=layers.0",
+    ),
     "priorities": ({}, "algo.prioritized=true algo.n_step=2"),
     "demonstrations": ({}, ""),
 }
@@ -66,6 +71,7 @@ def arguments_for(name, features, relation):
         continuous and (not takes_box or "masks" in features),
         "demonstrations" in features and not algo.learns_from_replay,
         "team" in features and not takes_team,
+        "branches" in features and (continuous or not algo.takes_branches),
         features & {"hindsight", "priorities"} and not hasattr(algo, "her"),
         "recurrence" in features and algo.kind in WITHOUT_RECURRENCE,
         relation == "batched" and features & {"simulator", "team"},

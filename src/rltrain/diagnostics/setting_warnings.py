@@ -25,6 +25,8 @@ def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
     if rise and plan.algo.steps_before_learning() + rise > plan.settings.total_steps:
         log.warning("the run ends before the learning rate has risen to algo.lr. Lower algo.lr_warmup_steps.")
     rollout = plan.algo.horizon * plan.num_envs
+    if 0 < rise <= (between_changes := plan.algo.horizon if plan.algo.is_offline else rollout):
+        log.warning("algo.lr_warmup_steps has no effect, as the rate changes only every %s steps.", between_changes)
     if rollout >= LARGE_ROLLOUT and (rollouts := plan.settings.total_steps / rollout) < FEW_ROLLOUTS:
         log.warning(
             "total_steps allows only %s rollouts of %s steps. Raise it, or lower algo.horizon or env.num_envs.",
