@@ -60,10 +60,10 @@ def test_every_command_composes(page, cli):
 
 @pytest.mark.parametrize("page", HOW_TOS, ids=lambda page: page.name)
 def test_a_how_to_runs_at_a_small_size(page, cli, in_process):
-    """But for what needs a GPU, Slurm or torchrun."""
+    """But for what needs a GPU, Slurm or torchrun, or the saved model that test_from_sb3.py makes."""
     save_files(page)
     lines = [line for block in blocks(page, "sh") for line in re.findall(r"(?m)^rltrain (.*)", block)]
-    lines = [line for line in lines if not re.search("device=cuda|submitit", line)]
+    lines = [line for line in lines if not re.search("device=cuda|submitit|sb3_model", line)]
     assert lines
     for line in lines:
         size = SMALL_SIZE * ("algo=" in line) + " search.trials=2 search.seeds=1" * ("search." in line)

@@ -9,6 +9,7 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from rltrain.errors import InputError, suggest
+from rltrain.sb3_names import sb3_hint
 
 
 def _number(value: Any) -> Any:
@@ -97,7 +98,8 @@ class Schema(pydantic.BaseModel):
                 fields = getattr(fields[part].annotation, "model_fields", fields)
         name = ".".join(path)
         if error["type"] == "extra_forbidden":
-            return f"unknown key {name}. {suggest(path[-1], fields)}"
+            hint = sb3_hint(path[-1], values, fields if section == "algo" else None)
+            return f"unknown key {name}. {hint or suggest(path[-1], fields)}"
         if error["type"] == "missing":
             return f"{name} is missing. Set it on the command line or in your YAML."
         rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")

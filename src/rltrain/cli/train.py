@@ -22,6 +22,7 @@ from rltrain.config.omega import escaped, from_omega
 from rltrain.config.overrides import protect_paths
 from rltrain.config.yaml_files import to_yaml
 from rltrain.errors import InputError, suggest
+from rltrain.sb3_names import sb3_hint
 from rltrain.system.exit_codes import exit_code_of
 
 
@@ -85,10 +86,19 @@ def _check_flags(args: Namespace) -> None:
         raise InputError(f"-m asks for a sweep, and {'--run' if args.run else 'hydra.mode=RUN'} for one run. Drop one.")
 
 
+def _refuse_flags_of_rl_zoo(arguments: list[str]) -> None:
+    for flag in (argument.partition("=")[0] for argument in arguments if argument.startswith("--")):
+        name = flag[2:].replace("-", "_")
+        hint = f"Write {name}=VALUE." if name in ("algo", "env", "seed", "device") else sb3_hint(name)
+        if hint:
+            raise InputError(f"unknown flag {flag}, since settings are written as key=value. {hint}")
+
+
 def run(arguments: list[str]) -> int:
     parser = get_args_parser()
     parser.prog = "rltrain"
     parser.usage = "rltrain [-m] key=value ...  (see rltrain --help)"
+    _refuse_flags_of_rl_zoo(arguments)
     args = parser.parse_intermixed_args(arguments)
     _check_flags(args)
     if args.overrides and args.overrides[0].isalpha() and not args.shell_completion:
