@@ -104,7 +104,7 @@ def _baselines_of(groups: list[Group]) -> list[Baseline]:
         conditions = _conditions_of(group)
         for run in group.finished:
             for name, score in run.baselines.items():
-                scores.setdefault((name, conditions), set()).add(score)
+                scores.setdefault((name, conditions), set()).add(float(f"{score:.12g}"))  # the same but for rounding
     shared = frozenset.intersection(*map(_conditions_of, groups))
     baselines = []
     for (name, conditions), values in scores.items():
