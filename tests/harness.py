@@ -25,7 +25,6 @@ from hydra.types import RunMode
 from rltrain.callbacks.base import RowFunction
 from rltrain.checkpoint.archive import read_archive
 from rltrain.cli.main import main
-from rltrain.collection.collector import Collector
 from rltrain.config.compose import compose, create_hydra
 from rltrain.config.composer.job_request import job_values, request_from
 from rltrain.config.composer.loader import PRIMARY
@@ -42,6 +41,7 @@ from rltrain.setup.plan import make_plan
 from rltrain.system.process import configure_process
 from rltrain.training.launch import launch
 from rltrain.training.start import Caller
+from rltrain.training.teaching import build_collector, teacher_script
 
 configure_process()  # here, so that forked processes do too
 
@@ -215,11 +215,12 @@ class Parts:
     """A run's parts, without its runner or its folder."""
 
     def __init__(self, line, device="cpu"):
-        self.plan = plan = make_plan(request(f"{QUICK} {line}").settings, Ranks())
+        settings = request(f"{QUICK} {line}").settings
+        self.plan = plan = make_plan(settings, Ranks(), teacher=teacher_script(settings))
         self.envs = plan.source.build(plan.num_envs)
         self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks(), envs=self.envs)
         self.learner = Learner(self.algorithm)
-        self.collector = Collector(self.algorithm, self.envs, 0, self.algorithm.context.compiler)
+        self.collector = build_collector(plan, self.algorithm, self.envs, 0)
         self.collector.restart()
         self.steps = 0
 

@@ -147,3 +147,12 @@ def quits(observation):
 
 def all_move(observations):
     return dict.fromkeys(observations, 1)
+
+
+class SavedMarkets(Markets):
+    def state_dict(self):
+        return {"price": self.price, "left": self.left, "draws": self.draws.get_state()}
+
+    def load_state_dict(self, state):
+        self.price, self.left = state["price"], state["left"]
+        self.draws.set_state(state["draws"])

@@ -88,3 +88,8 @@ class Flock(gym.Env):
     def observe(self):
         offsets = (self.positions - self.positions[:, None]).reshape(4, -1)
         return np.concatenate([self.positions, offsets], axis=1, dtype=np.float32)
+
+
+def forward(observation):
+    """A teacher for the corridor."""
+    return 1

@@ -44,6 +44,10 @@ CASES = {
     "ppo-torch-adam": Case(f"{OWN_ENV} algo.optimizer=torch.optim:Adam", 2048, 102_400, {}),
     "ppo-frozen": Case(f"{OWN_ENV} network=users_parts:Encoder network.freeze=[encoder]", 2048, 102_400, {}),
     "ppo-own-cheap": Case(f"{PPO_16} env=own_envs:Corridor", 2048, 204_800, {"sb3": 20_480}),
+    # Compare this with ppo-own-cheap. The teacher labels every step.
+    "own-teacher": Case(
+        f"{PPO_16} env=own_envs:Corridor algo.teacher=own_envs:forward algo.teacher_span=100", 2048, 204_800, {}
+    ),
     "ppo-own-random": Case(f"{PPO_16} env=own_envs:WindyCorridor", 2048, 102_400, {"sb3": 20_480}),
     "ppo-own-images": Case(f"{PPO_16} env=own_envs:DrawnCorridor algo.epochs=1", 2048, 8192, {}),
     "ppo-own-team": Case(f"{PPO_16} env=own_envs:Flock", 2048, 102_400, {}),

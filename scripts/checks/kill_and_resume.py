@@ -57,6 +57,9 @@ FAMILIES = {
     "network.hidden=[128,128] algo.batch_size=32",
     "sac with GAIL's reward": f"algo=sac env=Pendulum algo.gail=true algo.demonstrations=shown {OFF_POLICY}",
     "sac with demonstrations": f"algo=sac env=Pendulum algo.demonstrations=shown algo.prioritized=true {OFF_POLICY}",
+    "ppo with a teacher": f"algo=ppo env=CartPole algo.teacher=levels:Coach algo.teacher_span=0.8 {ON_POLICY}",
+    "dqn with a teacher": f"algo=dqn env=CartPole algo.teacher=levels:Coach algo.teacher_steps=300 {OFF_POLICY}",
+    "distill, GRU": f"algo=distill env=CartPole algo.teacher=levels:Coach {MEMORY} {ON_POLICY}",
     "ppo with self-imitation": f"algo=ppo env=CartPole algo.sil=true algo.buffer_size=500 algo.epochs=1 {ON_POLICY}",
     "ppo, torch's optimiser, warming up": "algo=ppo env=Pendulum algo.epochs=1 algo.optimizer=torch.optim:NAdam "
     f"algo.weight_decay=0.1 algo.lr_warmup_steps=2048 {ON_POLICY}",
@@ -75,6 +78,15 @@ LEVELS = '''
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.spaces import MultiBinary
+
+
+class Coach:
+    def reset(self):
+        self.angle = 0.0
+
+    def act(self, observation):
+        self.angle = 0.5 * self.angle + observation[2]
+        return int(self.angle + observation[3] > 0)
 
 
 class Levels(CartPoleEnv):

@@ -29,6 +29,7 @@ SMALL = {
     "imitation_updates": 1,
     "discriminator_updates": 1,
     "demonstrations": "shown",
+    "teacher": "random",
 }
 LEARNING = SMALL | {
     "optimizer": "adam",
@@ -45,6 +46,7 @@ LEARNING = SMALL | {
     "critic_hidden": "[32]",
     "batch_norm_warmup": 1000,
     "assessment_after": 0,
+    "teacher": "teacher_envs:answers_the_cue",
     "assessment_episodes": 4,
 }
 

@@ -19,7 +19,7 @@ from metamorphic_envs import Drift
 from minari.data_collector import EpisodeBuffer
 from recipes import ALGORITHMS, SMALL
 
-from rltrain.algorithms.lookup import find_algorithm
+from rltrain.algorithms.lookup import find_algorithm, possible_extensions
 from rltrain.callbacks.base import Callback
 from rltrain.maths.trees import tree_map
 from rltrain.training.launch import launch
@@ -51,6 +51,7 @@ FEATURES = {
     ),
     "priorities": ({}, "algo.prioritized=true algo.n_step=2"),
     "demonstrations": ({}, ""),
+    "teacher": ({}, "algo.teacher=random"),
 }
 REFUSED_PAIRS = [{"hindsight", "recurrence"}, {"hindsight", "team"}, {"simulator", "team"}]
 WITHOUT_RECURRENCE = ("sil", "crossq", "td7", "pqn", "bc", "iql")
@@ -70,6 +71,7 @@ def arguments_for(name, features, relation):
     refusals = [
         continuous and (not takes_box or "masks" in features),
         "demonstrations" in features and not algo.learns_from_replay,
+        "teacher" in features and ("demonstrations" in features or "teacher" not in possible_extensions(type(algo))),
         "team" in features and not takes_team,
         "branches" in features and (continuous or not algo.takes_branches),
         features & {"hindsight", "priorities"} and not hasattr(algo, "her"),

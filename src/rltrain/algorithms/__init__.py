@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     from rltrain.algorithms.offline.iql import IQL as IQL, IQLSettings as IQLSettings
     from rltrain.algorithms.on_policy.a2c import A2C as A2C, A2CSettings as A2CSettings
     from rltrain.algorithms.on_policy.base import OnPolicy as OnPolicy, OnPolicySettings as OnPolicySettings
+    from rltrain.algorithms.on_policy.distill import Distill as Distill, DistillSettings as DistillSettings
     from rltrain.algorithms.on_policy.gail import GAIL as GAIL, GAILSettings as GAILSettings
     from rltrain.algorithms.on_policy.ppo import PPO as PPO, PPOSettings as PPOSettings
     from rltrain.algorithms.on_policy.pqn import PQN as PQN, PQNSettings as PQNSettings
     from rltrain.algorithms.on_policy.seac import SEAC as SEAC, SEACSettings as SEACSettings
     from rltrain.algorithms.on_policy.sil import SIL as SIL, SILSettings as SILSettings
 
-_ON_POLICY = ("OnPolicy", "A2C", "GAIL", "PPO", "PQN", "SEAC", "SIL")
+_ON_POLICY = ("OnPolicy", "A2C", "Distill", "GAIL", "PPO", "PQN", "SEAC", "SIL")
 _OFF_POLICY = ("OffPolicy", "CrossQ", "DQN", "QMIX", "QRDQN", "SAC", "TD3", "TD7", "TQC", "VDN")
 _OFFLINE = ("BC", "IQL")
 __all__ = [name + suffix for name in (*_ON_POLICY, *_OFF_POLICY, *_OFFLINE) for suffix in ("", "Settings")]

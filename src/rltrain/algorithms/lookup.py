@@ -11,7 +11,7 @@ import rltrain.algorithms
 from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations, ExtensionKeys
 from rltrain.errors import InputError, suggest
-from rltrain.schema import key
+from rltrain.schema import Text, key
 from rltrain.system.imports import import_object
 
 
@@ -43,6 +43,15 @@ EXTENSIONS = {
         "extra_updates",
         "update",
         "Add self-imitation updates to an on-policy actor-critic. It adds the keys of algo=sil.",
+    ),
+    "teacher": _Extension(
+        "teacher",
+        "TeacherKeys",
+        "add_teacher",
+        None,
+        None,
+        "A policy to learn from, and then to pass: RUN, RUN@best, RUN@STEP or module:name. It adds the keys teacher_*.",
+        Text | None,
     ),
     "demonstrations": _Extension(
         "demonstrations",

@@ -151,6 +151,10 @@ class AlgorithmSettings(Schema):
         """Return whether the actor's loss and the critic's train the same layers."""
         return False
 
+    def teacher_name(self) -> str | None:
+        """Return the `POLICY` that the algorithm learns from, if it has one."""
+        return None
+
     def needs_goals(self) -> bool:
         """Return whether the algorithm asks the env what a step would have earned with another goal."""
         return False

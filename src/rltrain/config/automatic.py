@@ -5,8 +5,8 @@ from typing import Any
 
 # The keys that may be `auto`. They are settled when a run starts, and stored.
 AUTOMATIC_KEYS = ("horizon", "batch_size", "normalize_advantage", "value_coef")
-WARM_UP_KEYS = ("warmup_steps", "random_steps")
-LONGEST_WARM_UP = 0.25  # as a share of the budget
+# The longest that each kind of warm-up may be, as a share of the budget.
+LONGEST_WARM_UPS = {"warmup_steps": 0.25, "random_steps": 0.25, "teacher_steps": 0.1}
 
 SMALLEST_BATCH = 128
 MOST_MINIBATCHES = 16
@@ -42,5 +42,5 @@ def _horizon(total_steps: int, num_envs: int, has_epochs: bool) -> int:
 
 def shorter_warm_ups(algo: dict[str, Any], total_steps: int) -> dict[str, int]:
     """Return new values, by dotted key, for the warm-ups that would take too much of the budget."""
-    longest = int(LONGEST_WARM_UP * total_steps)
-    return {f"algo.{key}": longest for key in WARM_UP_KEYS if (algo.get(key) or 0) > longest}
+    longest = {key: max(1, int(share * total_steps)) for key, share in LONGEST_WARM_UPS.items()}
+    return {f"algo.{key}": steps for key, steps in longest.items() if (algo.get(key) or 0) > steps}

@@ -19,7 +19,7 @@ from rltrain.errors import InputError
 # The grammar would read 2026_01_05 as a number, and reject `=` or an accent.
 _ONE_PATH = ("run_dir", "out", "record", "name", "options", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 # These may also be swept, so a comma separates values unless the value is quoted.
-_PATHS = ("init_from", "algo.demonstrations", "experiment", "eval.options")
+_PATHS = ("init_from", "algo.demonstrations", "algo.teacher", "experiment", "eval.options")
 _SWEEP_FUNCTION = re.compile(r"(glob|choice|sort|shuffle)\(.*\)")
 # Quoted text, or what lies between the commas and brackets of a value. In a mapping, a colon ends a key too.
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""

@@ -25,6 +25,7 @@ FIXED_IN_ALGORITHMS = {
     **dict.fromkeys(("use_actions", "use_masks", "absorbing_states", "observation_key"), _SHAPES),
     **dict.fromkeys(("gail", "sil"), "it decides which networks and buffers the checkpoint holds"),
     **dict.fromkeys(("optimizer", "optimizer_kwargs"), "the stored moments belong to that optimiser"),
+    "teacher_steps": "it decides the size of the stored demonstrations",
     "validation_share": "it decides which episodes the weights have been trained on",
 }
 _REPLAY_LAYOUT = ("buffer_size", "her", "prioritized", "priority_alpha")
@@ -70,6 +71,8 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
     if section == "algo":
         if key in ("algo.name", "algo.kind"):
             return _IDENTITY
+        if key == "algo.teacher" and not settings.algo.get("teacher"):
+            return "a teacher helps at the start, so begin a new run with it and init_from"
         if key == "algo.demonstrations" and settings.algorithm().is_offline:
             return "the normalisers and the scale of rewards were fitted to that dataset"
         return FIXED_IN_ALGORITHMS.get(shipped_key(f"algo.{path[0]}" if path else key, settings) or "")

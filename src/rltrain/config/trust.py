@@ -29,7 +29,7 @@ def actions_to_train(settings: RunSettings) -> list[Action]:
 
 
 def actions_to_evaluate(settings: RunSettings) -> list[Action]:
-    actions = _actions(settings.model_dump(exclude={"callbacks": True, "eval": {"baselines"}}))
+    actions = _actions(settings.model_dump(exclude={"callbacks": True, "eval": {"baselines"}, "algo": {"teacher"}}))
     return [action for action in actions if action.details[0] != "optimizer"]  # only training builds it
 
 
@@ -87,8 +87,9 @@ def _actions(values: dict[str, Any]) -> list[Action]:
     elif names := variables_in(network_kwargs):
         actions.append(Action(f"read the variable {', '.join(names)}", ["variables", network_kwargs]))
     algo = _section(values, "algo")
+    actions += _policies("algo.teacher", algo.get("teacher"))
     if ":" in (kind := str(algo.get("kind"))):  # only text can name code, and numbers change as a run starts
-        texts = {key: value for key, value in algo.items() if key not in ("kind", "name") and _texts(value)}
+        texts = {key: value for key, value in algo.items() if key not in ("kind", "name", "teacher") and _texts(value)}
         arguments = {
             key: value for key, value in texts.items() if value not in ("auto", *_shipped_choices().get(key, ()))
         }

@@ -101,6 +101,10 @@ class VectorEnv(ABC):
         """Call a method of the first env's `GoalMethods`. Only envs whose factory `records_goals` have those."""
         raise NotImplementedError
 
+    def scripted_action(self) -> Any:
+        """Return the actions [envs, agents, size] that the factory's `script` would take now. Call it once a step."""
+        raise NotImplementedError
+
     def call_all(self, call: Call) -> list[Any]:
         """Make a call on every env, and return the results. A resume repeats the call, since it may change the envs."""
         raise InputError(f"these envs are not Python objects, so they have no {call.name}. Use env.backend=sync.")

@@ -65,6 +65,7 @@ def announce(
         "trackers": ", ".join(settings.log.trackers),
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "frozen": _describe_frozen(algorithm),
+        "teacher": plan.algo.teacher_name(),
         "weights": weights_origin,
         "device": ", ".join(device),
         "because": plan.device_reason,

@@ -91,6 +91,7 @@ def _targets(settings: RunSettings, factory: EnvFactory) -> list[str]:
         entry_point if isinstance(entry_point, str) else f"{getattr(entry_point, '__module__', '')}:",
         settings.network.encoder,
         settings.algo["kind"],
+        factory.script.target if factory.script else "",
         f"{factory.given.module}:" if factory.given else "",
         *(str(options.get("_target_", "")) for options in settings.wrappers.values()),
     ]

@@ -77,6 +77,7 @@ def make_plan(
     env_callers: Sequence[str] = (),
     saved_on: str | None = None,
     beside_envs: Sequence[object] = (),
+    teacher: Script | None = None,
 ) -> Plan:
     """Return the plan of a run.
 
@@ -97,7 +98,7 @@ def make_plan(
     num_envs = settings.env.num_envs or algo.default_num_envs
 
     for_simulator = "cpu" if settings.device == "auto" and saved_on == "cpu" else str(device)
-    factory = env_factory(settings, stored_spaces, ranks.rank, for_simulator)
+    factory = replace(env_factory(settings, stored_spaces, ranks.rank, for_simulator), script=teacher)
     if factory.given:
         factory.given.prepare(num_envs, evaluates=settings.eval.episodes > 0)
     if env_callers and settings.env.backend == "auto" and find_source("native", factory):

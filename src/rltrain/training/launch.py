@@ -13,8 +13,7 @@ from rltrain.callbacks.base import Callback
 from rltrain.callbacks.hooks import Hooks, build_callbacks
 from rltrain.callbacks.run import Run
 from rltrain.checkpoint.store import Checkpoints
-from rltrain.collection.collector import Collector
-from rltrain.collection.offline_collector import NoEnvs, OfflineCollector
+from rltrain.collection.offline_collector import NoEnvs
 from rltrain.config.request import Request
 from rltrain.config.stored import write_settings
 from rltrain.diagnostics.env_warnings import warn_of_env_settings
@@ -49,6 +48,7 @@ from rltrain.system.terminal import logging_to, messages_on_screen
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
 from rltrain.training.runner import Runner
 from rltrain.training.start import Caller, Mode, Start, settle_start
+from rltrain.training.teaching import build_collector, teacher_script
 
 log = logging.getLogger("rltrain")
 
@@ -109,8 +109,7 @@ class _Launch:
         envs = self._build_envs(plan)
         learner = self._build_learner(start, plan, envs, callbacks)
         start = replace(start, warm_start=None)  # or that whole checkpoint would stay in memory
-        collector_class = OfflineCollector if plan.algo.is_offline else Collector
-        collector = collector_class(learner.algorithm, envs, seed, learner.context.compiler)
+        collector = build_collector(plan, learner.algorithm, envs, seed)
 
         folder = stored_run or self._lock_new_folder(plan)
         announce(plan, learner.algorithm, folder, callbacks, start.explicit_keys, start.weights_origin)
@@ -168,7 +167,14 @@ class _Launch:
         env_callers = [name for name, callback in callbacks.items() if callback.calls_envs]
         beside_envs = [*callbacks.values(), *self.caller.observers]
         plan = make_plan(
-            start.settings, self.ranks, self.caller.cores, start.spaces, env_callers, start.device, beside_envs
+            start.settings,
+            self.ranks,
+            self.caller.cores,
+            start.spaces,
+            env_callers,
+            start.device,
+            beside_envs,
+            teacher_script(start.settings),
         )
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":

@@ -32,10 +32,13 @@ class DemonstrationKeys(ExtensionKeys):
 
     def uses_layer_norm(self) -> bool:
         """Ask for layer norm, which bounds the values of actions that the demonstrations do not show."""
+        if not self.learns_from_replay:
+            return super().uses_layer_norm()
         return not hasattr(self, "batch_norm_warmup")  # CrossQ normalises its layers already
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
-        if self.batch_size < (least := 2 * (network.memory.sequence_length if network.memory else 1)):
+        least = 2 * (network.memory.sequence_length if network.memory else 1)
+        if self.learns_from_replay and self.batch_size < least:
             raise InputError(f"a batch must hold both replay and demonstrations. Raise algo.batch_size to {least}.")
         super().check(spaces, network, num_envs)
 

@@ -53,6 +53,8 @@ class Extensions:
         self.batch_transforms: list[Callable[[Any], Any]] = []
         self.loss_terms: list[LossTerm] = []  # they are added to the actor's loss
         self.extra_updates: list[ExtraUpdate] = []
+        # In a run with a teacher, this says whether the next rollout needs the teacher's actions.
+        self.wants_teacher: Callable[[], bool] | None = None
         # A user's subclass could skip the method that applies a feature. This maps each such method to the
         # feature's key, until the method has been seen to run.
         self.awaited: dict[str, str] = {}

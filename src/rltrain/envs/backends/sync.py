@@ -44,10 +44,10 @@ class EnvCopy:
         self.index = index
         self.is_user_code = not factory.is_bundled
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
-        self.adapter = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
+        self.adapter: Any = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
         self.adapter.spaces = spaces
         if factory.script:
-            self.adapter = self.streams.call(partial(Scripted, self.adapter), factory.script)
+            self.adapter = self.streams.call(partial(Scripted, self.adapter, drives=factory.evaluating), factory.script)
         self.factory = factory
         self.named_generators: set[str] = set()  # the global generators that its code names
         self.history = ActionLog(factory, 0, index)
@@ -221,6 +221,8 @@ class SyncEnvs(VectorEnv):
                     _guarded(copy, copy.call, call)
                 if action is not None:
                     _guarded(copy, copy.set_progress, progress.get(number))
+                    if self.factory.script:  # a teacher's own state comes from seeing the same steps again
+                        _guarded(copy, copy.adapter.advise)
                     observation = self._step([copy], action[None]).observation
             # Load the latest state too, since something other than the replayed steps may have changed it.
             _guarded(copy, write_state, copy.adapter.env, state.get("state", {}))
@@ -244,6 +246,9 @@ class SyncEnvs(VectorEnv):
 
     def ask_about_goals(self, method: str, *arguments: Any) -> Any:
         return _guarded(self.copies[0], getattr(self.copies[0].goals, method), *arguments)
+
+    def scripted_action(self) -> np.ndarray:
+        return np.array([_guarded(copy, copy.adapter.advise) for copy in self.copies])
 
     def call_all(self, call: Call) -> list[Any]:
         return [_detached(_guarded(copy, copy.call, call)) for copy in self.copies]

@@ -132,6 +132,9 @@ class AsyncEnvs(VectorEnv):
     def ask_about_goals(self, method: str, *arguments: Any) -> Any:
         return self._ask("ask_about_goals", [(method, *arguments)])[0]
 
+    def scripted_action(self) -> np.ndarray:
+        return np.concatenate(self._ask_all("scripted_action"))
+
     def call_all(self, call: Call) -> list[Any]:
         return [answer for part in self._ask_all("call_all", call) for answer in part]
 

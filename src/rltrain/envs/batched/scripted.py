@@ -11,11 +11,13 @@ from torch import Tensor
 from rltrain.envs.batched.fields import BatchCodec, Fields
 from rltrain.envs.batched.values import map_values, row_of, to_tensor
 from rltrain.envs.restore.global_streams import GlobalStreams
+from rltrain.envs.restore.lasting_state import check_plain
 from rltrain.envs.scripts.answers import checked_parts, forbidden
 from rltrain.envs.scripts.script import Controller, Script
 from rltrain.seeding import derive_seed
 from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.observations import MASK_KEY
+from rltrain.state.walk import has_state_dict
 
 
 class BatchScript:
@@ -29,9 +31,11 @@ class BatchScript:
             self.controllers += [Controller(script) for _ in range(codec.num_envs - 1)]
         # The policy's draws from the global generators must not change what the simulator draws from them.
         self.streams = GlobalStreams(0)
+        self.seed = 0
 
     def restart(self, seed: int) -> None:
-        self.streams.reseed(derive_seed(seed, "policy"))
+        self.seed = derive_seed(seed, "policy")
+        self.streams.reseed(self.seed)
         for controller in self.controllers:
             self.streams.call(Controller.reset, controller)
 
@@ -50,6 +54,8 @@ class BatchScript:
     def act(self, observation: Any, info: Mapping[str, Any], fields: Fields) -> Tensor:
         """Return the actions [envs, size] on an algorithm's scale, with enough digits to decode to the same values."""
         codec = self.codec.codec
+        self.seed += 1  # with a seed for each step, a checkpoint needs no generator's state
+        self.streams.reseed(self.seed)
         parts = self.streams.call(lambda _: self._answer(observation, info), None)
         rows = [
             part.encode_flat(values) if isinstance(part, ContinuousPart) else values - part.start
@@ -62,6 +68,21 @@ class BatchScript:
                 if not is_allowed.all():
                     raise forbidden(self.name, values[is_allowed.argmin()].tolist())
         return to_tensor(np.concatenate(rows, axis=1), self.codec.device)
+
+    def save(self) -> dict[str, Any]:
+        policies = [controller.policy for controller in self.controllers]
+        states = [policy.state_dict() for policy in policies if has_state_dict(policy)]
+        check_plain(states, f"the state_dict of {self.name}")
+        return {"seed": self.seed, "states": deepcopy(states)}
+
+    def restore(self, saved: dict[str, Any]) -> str | None:
+        """Return why the policy is not as it was saved, or None if it is."""
+        self.restart(0)
+        self.seed = saved["seed"]
+        for controller, state in zip(self.controllers, saved["states"]):
+            controller.policy.load_state_dict(state)
+        is_lost = hasattr(self.controllers[0].policy, "reset") and not saved["states"]
+        return f"the teacher {self.name} has reset, but no state_dict and load_state_dict" if is_lost else None
 
     def _answer(self, observation: Any, info: Mapping[str, Any]) -> list[np.ndarray]:
         codec = self.codec.codec

@@ -121,7 +121,6 @@ class BatchedEnvs(VectorEnv):
         return self.codec.read(*self.latest)
 
     def scripted_action(self) -> Tensor:
-        """Return the script's actions [envs, 1 agent, size] for the latest observation."""
         assert self.script is not None
         return self.script.act(*self.latest, self.fields)[:, None]
 
@@ -283,6 +282,7 @@ class BatchedEnvs(VectorEnv):
             saved = {"state": read_state(self.simulator.env), **self.calls.save()}
             if not self.keeps_history:
                 return [saved]
+            saved |= {"script": self.script.save()} if self.script else {}
             history = {"start": self.start, "actions": self.actions, "progress_calls": self.progress_calls}
             checks = {"returns": self.tally.running[0], "fingerprint": fingerprint(self.simulator.env)}
         return [saved | history | checks]
@@ -291,9 +291,12 @@ class BatchedEnvs(VectorEnv):
         (entry,) = saved
         if "start" not in entry or not self.keeps_history:
             return Restored(None, NO_STATE if self.factory.replay_actions else "env.replay_actions is false")
+        if self.script and not (entry["actions"] and "script" in entry):
+            return Restored(None, "the teacher has not seen the latest observation")
         device = self.simulator.device
         start = entry["start"]
         with guarded():
+            script, self.script = self.script, None  # it is restored whole, and so takes no part in the replay
             self.calls.repeat_earlier(entry, self.simulator.make)
             self._apply_progress(start["progress"])
             write_state(self.simulator.env, start["state"])
@@ -312,7 +315,9 @@ class BatchedEnvs(VectorEnv):
             self.tally.take()
             self.log.take()
             write_state(self.simulator.env, entry["state"])
-            return Restored(self._observation(), self._difference_from(entry))
+            self.script = script
+            lost = script.restore(entry["script"]) if script else None
+            return Restored(self._observation(), self._difference_from(entry) or lost)
 
     def _difference_from(self, saved: dict[str, Any]) -> str | None:
         if name := first_difference(saved["fingerprint"], fingerprint(self.simulator.env)):

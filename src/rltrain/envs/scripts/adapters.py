@@ -3,6 +3,8 @@
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
 from rltrain.envs.adapters.base import Adapter, AdapterStep, AdapterWrapper, Options
 from rltrain.envs.restore.global_streams import GlobalStreams
 from rltrain.envs.scripts.answers import checked_action
@@ -14,10 +16,11 @@ from rltrain.spaces.observations import MASK_KEY
 
 
 class Scripted(AdapterWrapper):
-    """Shows the policy each observation as the env gave it, and steps the env with its answer."""
+    """Shows the policy each observation as the env gave it. If it `drives`, the env takes its answer."""
 
-    def __init__(self, inner: Adapter, script: Script) -> None:
+    def __init__(self, inner: Adapter, script: Script, drives: bool = True) -> None:
         super().__init__(inner)
+        self.drives = drives
         self.controller = Controller(script)
         # The policy's draws from the global generators must not change what the env draws from them.
         self.streams = GlobalStreams(0)
@@ -31,10 +34,7 @@ class Scripted(AdapterWrapper):
         return self.observations, self.infos
 
     def step(self, actions: list[Any]) -> AdapterStep:
-        return self.advance(self.ask(actions))
-
-    def advance(self, actions: list[Any]) -> AdapterStep:
-        step = self.inner.step(actions)
+        step = self.inner.step(self._ask(actions) if self.drives else actions)
         agents = zip(self.spaces.agents, step.terminated, step.truncated)
         self.is_acting = [not (ended or timed_out) or self.acts_next(agent) for agent, ended, timed_out in agents]
         # An agent that has left keeps its last observation, since a tuple or an array needs an entry for it.
@@ -42,7 +42,16 @@ class Scripted(AdapterWrapper):
         self.infos = step.infos
         return step
 
-    def ask(self, fillers: list[Any]) -> list[Any]:
+    def advise(self) -> np.ndarray:
+        """Return the policy's action as an algorithm would give it, [agents, size]."""
+        spaces = self.spaces
+        rows = np.zeros((spaces.num_agents, spaces.action_size), spaces.action_field.dtype)
+        for action, codec, row in zip(self._ask([None] * spaces.num_agents), spaces.actions, rows):
+            if action is not None:
+                codec.encode(action, row)
+        return rows
+
+    def _ask(self, fillers: list[Any]) -> list[Any]:
         """Return the policy's action for each agent. An absent agent gets its entry in `fillers`."""
         spaces = self.spaces
         name = self.controller.name

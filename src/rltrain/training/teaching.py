@@ -1,0 +1,46 @@
+"""Opens a run's teacher, and builds the collector that suits the run."""
+
+from rltrain.algorithms.base import Algorithm
+from rltrain.collection.collector import Collector
+from rltrain.collection.offline_collector import OfflineCollector
+from rltrain.collection.taught_collector import TaughtCollector
+from rltrain.collection.teachers import ScriptedTeacher, Teacher, TrainedTeacher, teacher_misfit
+from rltrain.config.settings import RunSettings
+from rltrain.envs.scripts.script import Script
+from rltrain.envs.vector import VectorEnv
+from rltrain.envs.wrappers.stack import env_side, stack_for
+from rltrain.errors import InputError
+from rltrain.policies.named import RANDOM, is_folder, open_policy
+from rltrain.setup.plan import Plan
+
+
+def teacher_script(settings: RunSettings) -> Script | None:
+    """Return the run's teacher if it is scripted. The envs are then built with it."""
+    text = settings.algorithm().teacher_name()
+    return None if text is None or text == RANDOM or is_folder(text) else open_policy(text, "cpu").script
+
+
+def build_collector(plan: Plan, algorithm: Algorithm, envs: VectorEnv, seed: int) -> Collector:
+    if (text := plan.algo.teacher_name()) is not None:
+        return TaughtCollector(algorithm, envs, seed, _open_teacher(text, plan, envs))
+    return (OfflineCollector if plan.algo.is_offline else Collector)(algorithm, envs, seed, algorithm.context.compiler)
+
+
+def _open_teacher(text: str, plan: Plan, envs: VectorEnv) -> Teacher:
+    if plan.source.factory.script:
+        return ScriptedTeacher(envs)
+    if (trained := open_policy(text, str(plan.device)).trained) is None:
+        return Teacher(plan.spaces)
+    if misfit := teacher_misfit(trained.algorithm.spaces, plan.spaces):
+        raise InputError(
+            f"algo.teacher={text} does not fit this env: {misfit}. "
+            "To hide keys from the student alone, list those that it may read in network.actor_keys."
+        )
+    # A user's wrapper may change what the same numbers mean.
+    own, others = (env_side(stack_for("train", each.wrappers)) for each in (trained.settings, plan.settings))
+    for name, options in own.items():
+        if name not in ("frame_stack", "clip_reward", "life_loss") and others.get(name) != options:
+            raise InputError(
+                f"algo.teacher={text} was trained within wrappers.{name}={options}. Give this run the same."
+            )
+    return TrainedTeacher(trained.algorithm, trained.deterministic)
