@@ -17,6 +17,8 @@ nav:
       - Use callbacks and Python: how-to/python.md
       - Measure success, and add a curriculum: how-to/curricula.md
       - Compare with the controller that I have: how-to/compare.md
+      - Improve on my controller, within a limit: how-to/improve.md
+      - Distil a privileged teacher: how-to/distill.md
       - Tune and compare: how-to/tuning.md
       - Use a GPU, and go faster: how-to/gpu.md
       - Run on a cluster: how-to/cluster.md

@@ -26,7 +26,7 @@ def test_every_evaluation_of_every_run_plays_the_same_episodes():
     train(f"{LINE} eval.baselines=policy_envs:trader eval.seed=1 run_dir=d")
     assert logged("b", "baseline/a/return") == pytest.approx([score] * len(logged("b", "eval/return")))
     b, c, d = (logged(folder, "baseline/trader/return")[0] for folder in "bcd")
-    assert b == c != d
+    assert b == c != d and logged("b", "baseline/random/return")[0] == logged("c", "baseline/random/return")[0]
 
 
 def test_scenarios_come_from_a_file_that_the_run_no_longer_needs(cli):

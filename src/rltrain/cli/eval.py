@@ -38,7 +38,7 @@ from rltrain.system.terminal import counted, say, show
 from rltrain.trust.approvals import require_approval, trusting
 
 # The command passes these on to the settings of the env and of evaluation.
-_ENV_KEYS = ("env.kwargs.", "eval.kwargs.", "env.max_episode_steps", "env.backend", "env.num_envs", "log.info")
+_ENV_KEYS = ("env.kwargs", "eval.kwargs", "env.max_episode_steps", "env.backend", "env.num_envs", "log.info")
 _EVAL_KEYS = ("episodes", "max_steps", "options", "metric")
 
 
@@ -137,7 +137,7 @@ def _contest(policies: dict[str, NamedPolicy], options: Options, changes: dict[s
         name_changed_variables(task.changed({"callbacks": {}}), first.folder)
         check_job_variables(first.folder, {}, to_train=False)
     lengths = trained.lengths if trained else Progress()
-    if options.env or any(".kwargs." in key for key in changes):  # a changed env may have episodes of other lengths
+    if options.env or any(".kwargs" in key for key in changes):  # a changed env may have episodes of other lengths
         lengths = Progress(step_cap=lengths.step_cap)
     # This seed differs from training's, because the episodes that chose the best checkpoint must not also score it.
     seed = derive_seed(options.seed, "fresh evaluation")

@@ -62,7 +62,7 @@ def task_settings(run: RunSettings | None, env: str | None, changes: dict[str, A
     # The command's arguments win over the run's eval.kwargs, whether it gives them as env.kwargs or as eval.kwargs.
     merged_kwargs = {"env.kwargs": merged(task.env.kwargs, task.eval.kwargs), "eval.kwargs": {}}
     task = task.changed(merged_kwargs | {"eval.episodes": task.eval.episodes or DEFAULT_EPISODES, "eval.baselines": []})
-    task = task.overridden({key.replace("eval.kwargs.", "env.kwargs."): value for key, value in changes.items()})
+    task = task.overridden({key.replace("eval.kwargs", "env.kwargs"): value for key, value in changes.items()})
     if "eval.episodes" in changes and (scenarios := task.eval.options):
         if task.eval.episodes > len(scenarios):
             raise InputError(

@@ -72,13 +72,24 @@ class BatchScriptActor(StandIn):
 
 
 class RandomActor(StandIn):
-    """Chooses uniformly among the legal actions. It has a random stream of its own, and so takes no noise."""
+    """Chooses uniformly among the legal actions. It has random streams of its own, and so takes no noise."""
 
     def __init__(self, spaces: Spaces, seed: int) -> None:
         super().__init__(spaces)
+        self.seed = seed
         self.generator = np.random.default_rng(seed)
+        self.by_env: dict[int, np.random.Generator] = {}
+
+    def begin_episode(self, env: int, number: int) -> None:
+        """Give an evaluation episode its own stream, so that its actions do not depend on the number of envs."""
+        self.by_env[env] = np.random.default_rng([self.seed, number])
+
+    def _draw(self, shape: tuple[int, ...]) -> np.ndarray:
+        numbers = self.generator.uniform(-1, 1, shape)
+        for env, generator in self.by_env.items():
+            numbers[env] = generator.uniform(-1, 1, shape[1:])
+        return numbers
 
     def act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensors]:
         arrays = {name: field.numpy() for name, field in observation.items()}
-        action = self.spaces.allowed_action(arrays, lambda shape: self.generator.uniform(-1, 1, shape))
-        return torch.from_numpy(action), state
+        return torch.from_numpy(self.spaces.allowed_action(arrays, self._draw)), state

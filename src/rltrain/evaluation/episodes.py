@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from rltrain.collection.actor import Actor
+from rltrain.collection.actor import Actor, RandomActor
 from rltrain.collection.collector import Collector
 from rltrain.envs.batched.vector import BatchedEnvs
 from rltrain.envs.vector import Episode, Step, VectorEnv
@@ -90,15 +90,21 @@ def _episodes_by_step(collector: Collector, match: Match) -> Iterator[dict[int, 
 def _play_round(collector: Collector, owed: list[list[int]], watcher: Watcher | None) -> Iterator[dict[int, Episode]]:
     """Play until each env has finished the episodes that it owes. Their numbers are listed from last to first."""
     remaining = sum(map(len, owed))
+    actor = collector.actor
+    beginning = list(range(len(owed)))
     while True:
-        for noise in collector.draw_noise(collector.actor.noise_steps):
+        for noise in collector.draw_noise(actor.noise_steps):
+            if isinstance(actor, RandomActor) and not isinstance(collector.envs, BatchedEnvs):
+                for env in filter(owed.__getitem__, beginning):
+                    actor.begin_episode(env, owed[env][-1])
             observation = collector.observation
             action, step = collector.step(noise)
             collector.envs.take_log()
             episodes = (episode for episode in collector.take_episodes() if episode.env < len(owed))
             ended = {owed[episode.env].pop(): episode for episode in episodes if owed[episode.env]}
+            beginning = [episode.env for episode in ended.values()]
             if watcher:
-                watcher(observation, collector.actor.env_action(action), step, list(ended.values()))
+                watcher(observation, actor.env_action(action), step, list(ended.values()))
             yield ended
             if not (remaining := remaining - len(ended)):
                 return

@@ -65,7 +65,7 @@ def announce(
         "trackers": ", ".join(settings.log.trackers),
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "frozen": _describe_frozen(algorithm),
-        "teacher": plan.algo.teacher_name(),
+        "teacher": plan.algo.teacher_name() or "",
         "weights": weights_origin,
         "device": ", ".join(device),
         "because": plan.device_reason,

@@ -130,7 +130,15 @@ def test_a_simulators_teacher_whose_state_cannot_be_saved_says_so(cli):
 
 
 def test_a_team_has_a_teacher_and_so_does_a_script():
-    arguments = *DISTILL.split(), "env=toy_envs:Leavers", "total_steps=400", "threads=1", "run_dir=r", "algo.lr=0.03"
+    arguments = (
+        *DISTILL.split(),
+        "env=toy_envs:Leavers",
+        "total_steps=400",
+        "threads=1",
+        "run_dir=r",
+        "algo.lr=0.03",
+        "network.agent_embedding=4",
+    )
     rltrain.train(*arguments, config={"algo": {"teacher": lambda seen: {agent: int(agent == "a") for agent in seen}}})
     policy = rltrain.load("r")
     observations, _ = Leavers().reset()
