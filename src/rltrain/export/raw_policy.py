@@ -41,7 +41,7 @@ class RawPolicy(nn.Module):
         self.output_names += self.distribution_outputs(self.example_distribution)
 
     def distribution_outputs(self, distribution: Distribution | None) -> Tensors:
-        outputs = {}
+        outputs: Tensors = {}
         for agent, (prefix, codec) in enumerate(zip(self.prefixes, self.spaces.actions) if distribution else ()):
             assert distribution is not None
             for part, values in zip(codec.parts, in_env_terms(distribution, self.spaces, agent)):
