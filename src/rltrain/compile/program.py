@@ -33,31 +33,23 @@ class TensorLayout(NamedTuple):
 class Program:
     """Calls a library's function with the addresses of the outputs, the inputs, a scratch space and a flag."""
 
-    # All programs share one scratch space, since each holds Python's lock while it runs.
-    scratch = torch.empty(0, dtype=torch.uint8, device="cpu")
-    shared_addresses = b""
-
     def __init__(self, library: Library, scratch_bytes: int, outputs: Sequence[TensorLayout]) -> None:
         self.library = library
         self.outputs = outputs
         self.function = library.function(ENTRY)
-        self.scratch_bytes = scratch_bytes
-        if scratch_bytes >= len(Program.scratch):
-            larger = torch.empty(scratch_bytes, dtype=torch.uint8, device="cpu")
-            Program.shared_addresses = addresses_of([larger, ProductThreads.in_parallel])
-            Program.scratch = larger
+        self.scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cpu")
         self.allocators = [partial(empty_strided_cpu, *layout) for layout in outputs]
-        self.bound_addresses = b""
+        self.bound_addresses = addresses_of([self.scratch, ProductThreads.in_parallel])
         self.closure: list[Tensor] = []
 
     def bind(self, tensors: list[Tensor]) -> None:
         """Fix the last inputs, so that their addresses are not looked up on every call."""
         self.closure = tensors
-        self.bound_addresses = addresses_of(tensors)
+        self.bound_addresses = addresses_of([*tensors, self.scratch, ProductThreads.in_parallel])
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         outputs = [allocate() for allocate in self.allocators]
-        self.function(addresses_of(outputs + inputs) + self.bound_addresses + Program.shared_addresses)
+        self.function(addresses_of(outputs + inputs) + self.bound_addresses)
         return outputs
 
 

@@ -97,7 +97,7 @@ def store_program(recorder: OpRecorder, program: Program, closure: list[Tensor],
     with suppress(KeyError, OSError):
         entry = {
             "library": program.library.key,
-            "scratch_bytes": program.scratch_bytes,
+            "scratch_bytes": len(program.scratch),
             "out": [(shape, strides, str(dtype).removeprefix("torch.")) for shape, strides, dtype in program.outputs],
             "closure": [indices[_identity(tensor)] for tensor in closure],
             "written": written,
