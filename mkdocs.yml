@@ -12,6 +12,7 @@ nav:
       - Train on my env: how-to/env.md
       - Train on my simulator: how-to/simulator.md
       - Use my network: how-to/network.md
+      - Learn from sets and graphs: how-to/entities.md
       - Tune the optimiser, and freeze layers: how-to/fine-tune.md
       - Write my algorithm: how-to/algorithm.md
       - Use callbacks and Python: how-to/python.md

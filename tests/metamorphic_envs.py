@@ -19,6 +19,7 @@ class Drift(gym.Env):
         self.pay, self.reach = units.pop("pay", 1), units.pop("reach", 1)
         self.constant, self.order = units.pop("constant", 0), units.pop("order", 1)
         self.branches = units.pop("branches", False)  # a second dimension of the action doubles the push
+        self.table = units.pop("table", False)  # a row for each push, which masks turn into a set to pick from
         assert not units
         self.reset()
         seen = self.own_view(0)
@@ -36,6 +37,9 @@ class Drift(gym.Env):
             "clock": np.array([self.steps, self.pushes[agent]]) * self.scale + self.shift,
             "constant": np.array([self.constant]),
         }
+        if self.table:
+            pushed = self.position + np.array([[-0.25], [0], [0.25]])
+            seen["pushed"] = (pushed + np.array([1 / 64, 2])) * self.scale + self.shift  # never a row of zeros
         seen = {key: value.astype(np.float32) for key, value in list(seen.items())[:: self.order]}
         allowed = np.append(np.arange(3) != self.steps % 4, [True, True] * self.branches)
         return seen | ({"action_mask": allowed.astype(np.int8)} if self.masks else {})

@@ -1,2 +1,2 @@
-# A CNN for images, and an MLP for anything else.
+# A CNN for images, attention for sets of entities, and an MLP for anything else.
 name: auto

@@ -51,6 +51,7 @@ CASES = {
     "ppo-own-random": Case(f"{PPO_16} env=own_envs:WindyCorridor", 2048, 102_400, {"sb3": 20_480}),
     "ppo-own-images": Case(f"{PPO_16} env=own_envs:DrawnCorridor algo.epochs=1", 2048, 8192, {}),
     "ppo-own-team": Case(f"{PPO_16} env=own_envs:Flock", 2048, 102_400, {}),
+    "ppo-attention": Case(f"{PPO_16} env=dispatch:Dispatch", 2048, 20_480, {}),
     "ppo-own-1": Case(f"{PPO_1} env=own_envs:Cheetah", 2048, 32_768, {"sb3": 4096}),
     "sac-own": Case("algo=sac env=own_envs:Cheetah wrappers=none", 1100, 550, {}),
     "dqn-own": Case("algo=dqn env=own_envs:Corridor", 2000, 14_000, {}),

@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import random
 import re
+import shutil
 import signal
 import sys
 import tempfile
@@ -26,6 +27,7 @@ from rltrain.checkpoint.archive import read_plain_entry
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.metrics import read_rows
 
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 COMMON = "threads=1 device=cpu compile=false network.hidden=[16] eval.episodes=1 eval.max_steps=50 log.every=64"
 ON_POLICY = "env.num_envs=4 algo.horizon=16 total_steps=4096 checkpoint.every=128"
 OFF_POLICY = "algo.warmup_steps=64 algo.batch_size=16 algo.buffer_size=300 algo.updates_per_step=0.25 total_steps=1024"
@@ -65,6 +67,8 @@ FAMILIES = {
     f"algo.weight_decay=0.1 algo.lr_warmup_steps=2048 {ON_POLICY}",
     "sac, partly frozen": f"algo=sac env=Pendulum network.freeze=[layers.0] network.actor_hidden=[8,8] {OFF_POLICY}",
     "rainbow, branches": f"algo=rainbow env=levels:Thrusters env.backend=sync {OFF_POLICY}",
+    "ppo, picking a job": f"algo=ppo env=dispatch:Dispatch algo.epochs=1 network.entity_width=8 {ON_POLICY}",
+    "dqn, a Sequence": f"algo=dqn env=dispatch:Dispatch env.kwargs.sequence=true network.entity_width=8 {OFF_POLICY}",
     "mostly evaluating": f"algo=a2c env=Pendulum eval.episodes=8 eval.every=64 {ON_POLICY} total_steps=1024",
     "env with state": f"algo=ppo env=levels:Levels env.backend=sync algo.epochs=1 env.reseed_every=100 {ON_POLICY} "
     "wrappers.scale._target_=gymnasium.wrappers:NormalizeReward",
@@ -238,6 +242,7 @@ def main():
         os.chdir(folder)
         os.environ["MINARI_DATASETS_PATH"] = str(Path("datasets").resolve())
         Path("levels.py").write_text(LEVELS)
+        shutil.copy(EXAMPLES / "dispatch.py", ".")
         run_to_end(record_demonstrations)
         for name in filter(options.match.search, FAMILIES):
             is_exact, struck = try_family(FAMILIES[name], share, chance)

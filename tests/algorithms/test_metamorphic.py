@@ -44,6 +44,7 @@ FEATURES = {
     "masks": ({"masks": True}, ""),
     "team": ({"agents": 2}, ""),
     "simulator": ({"resets": "NextStep"}, ""),
+    "entities": ({"table": True}, "network.encoder=attention network.entity_width=4"),
     "branches": ({"branches": True}, ""),
     "fine_tuning": (
         {},
@@ -73,6 +74,7 @@ def arguments_for(name, features, relation):
         "demonstrations" in features and not algo.learns_from_replay,
         "teacher" in features and ("demonstrations" in features or "teacher" not in possible_extensions(type(algo))),
         "team" in features and not takes_team,
+        features >= {"entities", "masks"} and algo.kind == "gail",
         "branches" in features and (continuous or not algo.takes_branches),
         features & {"hindsight", "priorities"} and not hasattr(algo, "her"),
         "recurrence" in features and algo.kind in WITHOUT_RECURRENCE,

@@ -38,7 +38,10 @@ from rltrain.system.terminal import counted, say, show
 from rltrain.trust.approvals import require_approval, trusting
 
 # The command passes these on to the settings of the env and of evaluation.
-_ENV_KEYS = ("env.kwargs", "eval.kwargs", "env.max_episode_steps", "env.backend", "env.num_envs", "log.info")
+_ENV_KEYS = (
+    *("env.kwargs", "eval.kwargs", "env.max_episode_steps", "env.backend", "env.num_envs", "log.info"),
+    *("env.max_entities", "env.max_edges"),
+)
 _EVAL_KEYS = ("episodes", "max_steps", "options", "metric")
 
 

@@ -1,28 +1,39 @@
 """`rltrain export RUN`"""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 
 from rltrain.cli.arguments import output_file, run_and_options
 from rltrain.cli.outputs import Output, is_exported_policy
 from rltrain.envs.wrappers.stack import env_side, stack_for
+from rltrain.errors import InputError
 from rltrain.export.onnx_file import CHECKED_OBSERVATIONS, to_onnx, verify
 from rltrain.export.raw_policy import RawPolicy
+from rltrain.learner.resizing import resized
 from rltrain.policies.action_distribution import is_squashed
 from rltrain.policies.trained import load_trained
 from rltrain.runs.folder import RunFolder
-from rltrain.schema import Schema, Whole
+from rltrain.schema import Count, Schema, Text, Whole
 from rltrain.spaces.actions import ContinuousPart
+from rltrain.spaces.agents import Spaces
+from rltrain.spaces.resizing import with_rows
+from rltrain.spaces.sets import MAX_EDGES, MAX_ENTITIES
 from rltrain.system.terminal import WARNING, say, show, table
 
 # These wrappers change only the learning signal, so a deployed policy does not need them.
 _TRAINING_ONLY = ("clip_reward", "life_loss")
 
 
+Entities = Annotated[Count, Field(le=MAX_ENTITIES)]
+
+
 class Options(Schema):
     at: Literal["latest", "best"] | Whole = "latest"
     out: str | None = None
+    entities: Entities | dict[Text, Entities] | None = None
+    edges: Annotated[Count, Field(le=MAX_EDGES)] | None = None
     trust: bool = False
 
 
@@ -33,7 +44,7 @@ def run(arguments: list[str]) -> int:
     out = Output(output_file(options.out, folder.path / "policy.onnx"), is_exported_policy)
     trained = load_trained(path, options.at, "cpu", options.trust)
     settings = trained.settings
-    policy = RawPolicy(trained.algorithm)
+    policy = RawPolicy(resized(trained.algorithm, _sizes(trained.algorithm.spaces, options)).requires_grad_(False))
     wrappers = env_side(stack_for("eval", settings.wrappers))
     wrappers = {name: kwargs for name, kwargs in wrappers.items() if name not in _TRAINING_ONLY}
     with torch.no_grad():
@@ -69,6 +80,20 @@ def run(arguments: list[str]) -> int:
         )
     say(f"Wrote {out.path}. On {CHECKED_OBSERVATIONS} observations it matches the checkpoint to {difference:.1g}.")
     return 0
+
+
+def _sizes(spaces: Spaces, options: Options) -> Spaces:
+    """Return the spaces with the numbers of entities and edges that were asked for. One number is for every set."""
+    if options.entities is None and options.edges is None:
+        return spaces
+    if not spaces.sets or (options.edges and not spaces.max_edges):
+        key, needed = ("edges", "graph with edges") if options.edges else ("entities", "set of entities")
+        raise InputError(f"this policy reads no {needed}. Leave out {key}=.")
+    names = {entities.part.key: entities.part.name for entities in spaces.sets}
+    asked = dict.fromkeys(names, options.entities) if isinstance(options.entities, int) else options.entities or {}
+    if unknown := asked.keys() - names.keys():
+        raise InputError(f"entities= names {min(unknown)}, but the sets are {', '.join(names)}.")
+    return with_rows(spaces, {names[key]: count for key, count in asked.items()}, options.edges)
 
 
 def _how_to_sample(policy: RawPolicy) -> str | None:

@@ -38,6 +38,8 @@ _SETTLED_AT_START = (
     "env.backend",
     "env.num_envs",
     "network.encoder",
+    "network.picks",
+    "network.attention_layers",
     "network.hidden",
     "network.activation",
     "network.layer_norm",

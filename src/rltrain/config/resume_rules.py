@@ -36,7 +36,10 @@ _THRESHOLDS = ("warmup_steps", "random_steps", "assessment_after")
 
 _SEQUENCE_KEYS = ("network.memory.sequence_length", "network.memory.burn_in")
 _EPISODE_KEYS = ("env.max_episode_steps", "env.backend", "env.reseed_every", "env.replay_actions")
-_SPACE_KEYS = ("env.num_agents", "env.ignore_keys", "env.observation_kind", "env.action_bound")
+_SPACE_KEYS = (
+    *("env.num_agents", "env.ignore_keys", "env.observation_kind", "env.action_bound"),
+    *("env.max_entities", "env.max_edges"),
+)
 
 
 def shipped_key(key: str, settings: RunSettings) -> str | None:

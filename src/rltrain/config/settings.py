@@ -16,6 +16,7 @@ from rltrain.errors import suggest
 from rltrain.networks.settings import MemorySettings, NetworkSettings
 from rltrain.runs.migrations.upgrade import without_foreign_keys
 from rltrain.schema import Count, Number, Positive, Schema, Text, Whole, key
+from rltrain.spaces.sets import MAX_EDGES, MAX_ENTITIES
 from rltrain.trust.secrets import is_interpolation
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ MAX_ENVS = 65_536
 MAX_EPISODES = 1_000_000
 TRAINING_SCORE = "episode/score"
 
-Kind = Literal["auto", "vector", "image", "grid"]
+Kind = Literal["auto", "vector", "image", "grid", "set"]
 Trackers = Annotated[
     list[Literal["wandb", "mlflow"]], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])
 ]
@@ -53,8 +54,16 @@ class EnvSettings(Schema):
     ignore_keys: list[Text] = key([], "The keys to drop from the observation, such as [mission].")
     observation_kind: Kind | dict[Text, Kind] = key(
         "auto",
-        "How the observation is read: auto, vector, image (pixels, which are scaled) or grid (codes or numbers, "
-        "which are not). Give {KEY: KIND} to choose for each key.",
+        "How the observation is read: auto, vector, image (pixels, which are scaled), grid (codes or numbers, "
+        "which are not) or set (a row for each entity). Give {KEY: KIND} to choose for each key.",
+    )
+    max_entities: Annotated[Count, Field(le=MAX_ENTITIES)] | None = key(
+        None,
+        "The most elements of a Sequence, or nodes of a Graph. An observation with more is an error. "
+        "With null, it is the number of actions, if those pick an entity.",
+    )
+    max_edges: Annotated[Whole, Field(le=MAX_EDGES)] | None = key(
+        None, "The most edges of a Graph. With null, there is room for twice the first graph's edges per node, or 8."
     )
     action_bound: Positive | None = key(None, "Dimensions of a Box action that have no bounds get ± this value.")
     backend: Literal["auto", "sync", "parallel", "async", "native", "batched"] = key(

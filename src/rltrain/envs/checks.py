@@ -23,6 +23,7 @@ from rltrain.envs.random_play import random_steps
 from rltrain.envs.vector import Episode, Step
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import pick
+from rltrain.spaces.sets import PaddedPart
 from rltrain.system.imports import import_extra
 
 MAX_STEPS = 12_000
@@ -76,6 +77,10 @@ class _Inspector(AdapterWrapper):
     def _inspect(self, observations: list[Any]) -> None:
         for agent, observation in enumerate(observations):
             for part in self.spaces.observations[agent] if observation is not None else []:
+                if isinstance(part, PaddedPart):
+                    if not all(np.isfinite(array).all() for array in part.arrays(observation)):
+                        self._record_fault("finite", f"{part.name} holds a NaN or an infinity")
+                    continue
                 raw = pick(observation, part.path)
                 space = part.space
                 value = np.asarray(raw)

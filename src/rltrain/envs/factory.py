@@ -29,6 +29,10 @@ class EnvFactory:
     observation_kind: KindSetting = "auto"
     action_bound: float | None = None
     convolves: bool = False  # whether the user chose a CNN, in which case even a small map is read as a grid
+    encoder: str = "mlp"  # this and `picks` are the keys of `network`, which decide whether a table is a set
+    picks: str = "none"
+    max_entities: int | None = None
+    max_edges: int | None = None
     # A stored run keeps the spaces that it began with, even if this release would describe its env differently.
     stored_spaces: Spaces | None = None
     seed: int = 0  # seeds the global random generators while a copy is constructed

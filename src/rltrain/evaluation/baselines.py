@@ -11,6 +11,7 @@ from rltrain.policies.named import RANDOM, NamedPolicy, open_policy, policy_name
 from rltrain.progress import Progress
 from rltrain.runs.metrics import Row
 from rltrain.setup.plan import Plan
+from rltrain.spaces.resizing import sized_like
 
 # This stands for the random policy where the user has not listed it. It then has a budget of steps, and may fail.
 UNASKED_RANDOM = ""
@@ -32,7 +33,8 @@ class Baselines:
         policy = open_policy(text, str(self.plan.device))
         settings = self.plan.settings
         sees_as_the_run_does = policy.has_wrappers_of(settings) and policy.settings_on(settings).env == settings.env
-        if policy.algorithm and sees_as_the_run_does and (misfit := self.plan.spaces.misfit(policy.algorithm.spaces)):
+        trained = sized_like(policy.algorithm.spaces, self.plan.spaces) if policy.algorithm else None
+        if trained and sees_as_the_run_does and (misfit := self.plan.spaces.misfit(trained)):
             raise InputError(f"the baseline {text} does not fit this env: {misfit}.")
         return policy
 

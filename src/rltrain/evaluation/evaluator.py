@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from rltrain.algorithms.base import Algorithm
 from rltrain.collection.actor import Actor, BatchScriptActor, RandomActor, StandIn
 from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import find_source
@@ -20,10 +21,12 @@ from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError, RunError
 from rltrain.evaluation.episodes import Match, run_episodes
 from rltrain.evaluation.step_cap import has_fixed_cap, play_to_the_end
+from rltrain.learner.resizing import resized
 from rltrain.progress import Progress
 from rltrain.seeding import derive_seed
 from rltrain.setup.env_setup import evaluation_factory
 from rltrain.spaces.agents import Spaces
+from rltrain.spaces.resizing import sized_like
 from rltrain.system.global_random import global_randomness
 
 log = logging.getLogger("rltrain")
@@ -34,7 +37,7 @@ RANDOM_STEPS = 20_000
 
 
 def check_fits(spaces: Spaces, trained: Spaces) -> Spaces:
-    if misfit := spaces.misfit(trained):
+    if misfit := spaces.misfit(sized_like(trained, spaces)):
         raise InputError(
             f"the policy does not fit the env that evaluates it: {misfit}. "
             "That env's kwargs and wrappers must leave the spaces as they are."
@@ -45,7 +48,7 @@ def check_fits(spaces: Spaces, trained: Spaces) -> Spaces:
 def actor_for(algorithm: Actor | None, script: Script | None, envs: VectorEnv, seed: int) -> Actor:
     """Return the actor for one match: the algorithm, or else the script's, or else the random one."""
     if algorithm is not None:
-        return algorithm
+        return resized(algorithm, envs.spaces) if isinstance(algorithm, Algorithm) else algorithm
     if script is None:
         return RandomActor(envs.spaces, derive_seed(seed, "acting"))
     return BatchScriptActor(envs) if isinstance(envs, BatchedEnvs) else StandIn(envs.spaces)

@@ -13,13 +13,16 @@ import torch
 from gymnasium import spaces as gym_spaces
 
 from rltrain.errors import RunError
+from rltrain.export import padded_inputs
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.export.tracing import tracing
 from rltrain.policies.action_distribution import action_distribution
 from rltrain.runtime.transfers import to_device
 from rltrain.spaces.actions import ActionPart, ContinuousPart, DiscretePart
+from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import assemble, dotted, pick
 from rltrain.spaces.observations import MASK_KEY, Arrays
+from rltrain.spaces.sets import VARIABLE, PaddedPart
 from rltrain.system.imports import import_extra
 
 CHECKED_OBSERVATIONS = 100
@@ -89,6 +92,9 @@ def verify(data: bytes, policy: RawPolicy) -> float:
                 scale = np.maximum(part.radius, np.abs(expected)) if isinstance(part, ContinuousPart) else 1
                 agrees &= (gap <= TOLERANCE * scale).all(axis=1)
                 worst = max(worst, float(gap.max()))
+        if spaces.picked:
+            chosen = np.stack([outputs[f"{prefix}action"] for prefix in policy.prefixes], axis=1)
+            agrees |= _are_twins(spaces, batch, chosen - spaces.actions[0].parts[0].space.start, env_action[..., 0])
         for name in policy.state_names:
             gap = np.abs(outputs[f"next_state.{name}"] - state[name].numpy())
             agrees &= gap.reshape(len(gap), -1).max(axis=1) <= 10 * TOLERANCE
@@ -101,6 +107,15 @@ def verify(data: bytes, policy: RawPolicy) -> float:
     return worst
 
 
+def _are_twins(spaces: Spaces, batch: Arrays, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return where two picks [envs, agents] are different rows with equal values, which only rounding ranks."""
+    assert spaces.picked
+    rows = spaces.picked.rows
+    table = batch[spaces.picked.part.field].reshape(*first.shape, rows, -1)
+    one, other = (np.take_along_axis(table, each.clip(max=rows - 1)[..., None, None], 2) for each in (first, second))
+    return ((one == other).all((2, 3)) & (first != second) & (first < rows) & (second < rows)).any(1)
+
+
 def _draw_inputs(policy: RawPolicy, generator: np.random.Generator) -> tuple[Arrays, Arrays]:
     """Draw random inputs for the file, and the same values as a training batch. Every tenth row is extreme."""
     spaces = policy.spaces
@@ -110,7 +125,7 @@ def _draw_inputs(policy: RawPolicy, generator: np.random.Generator) -> tuple[Arr
         observations = []
         infos = []
         for agent, (prefix, codec) in enumerate(zip(policy.prefixes, spaces.actions)):
-            observation = _draw(spaces.observation_spaces[agent], generator, extreme=row % 10 == 0)
+            observation = _draw(spaces.observation_spaces[agent], generator, row % 10 == 0, spaces)
             info = {}
             if spaces.masked:
                 masks = [_draw_mask(part, generator) for part in codec.parts]
@@ -119,8 +134,12 @@ def _draw_inputs(policy: RawPolicy, generator: np.random.Generator) -> tuple[Arr
                     if mask is not None:
                         columns.setdefault(prefix + dotted(MASK_KEY, choices.path), []).append(mask)
             for part in spaces.observations[agent]:
-                value = np.asarray(pick(observation, part.path), part.space.dtype)
-                columns.setdefault(prefix + part.name, []).append(value)
+                if isinstance(part, PaddedPart):
+                    values = padded_inputs.feeds(part, observation)
+                else:
+                    values = {part.name: np.asarray(pick(observation, part.path), part.space.dtype)}
+                for name, value in values.items():
+                    columns.setdefault(prefix + name, []).append(value)
             observations.append(observation)
             infos.append(info)
         spaces.write(observations, infos, batch, row)
@@ -131,14 +150,16 @@ def _draw_mask(part: ActionPart, generator: np.random.Generator) -> np.ndarray |
     return generator.integers(2, size=part.choices.sum(), dtype=np.int8) if isinstance(part, DiscretePart) else None
 
 
-def _draw(space: gym_spaces.Space, generator: np.random.Generator, extreme: bool) -> Any:
+def _draw(space: gym_spaces.Space, generator: np.random.Generator, extreme: bool, sizes: Spaces) -> Any:
     if isinstance(space, gym_spaces.Dict):
-        return {key: _draw(part, generator, extreme) for key, part in space.spaces.items() if key != MASK_KEY}
+        return {key: _draw(part, generator, extreme, sizes) for key, part in space.spaces.items() if key != MASK_KEY}
     if isinstance(space, gym_spaces.Tuple):
-        return tuple(_draw(part, generator, extreme) for part in space.spaces)
+        return tuple(_draw(part, generator, extreme, sizes) for part in space.spaces)
     if isinstance(space, gym_spaces.Box) and np.issubdtype(space.dtype, np.floating):
         values = generator.normal(size=space.shape) * (100 if extreme else 1)
         return np.clip(values, space.low, space.high).astype(space.dtype)
     seeded = copy.copy(space)
     seeded.seed(int(generator.integers(2**31)))
+    if isinstance(seeded, VARIABLE):
+        return padded_inputs.draw(seeded, sizes.max_entities, sizes.max_edges, generator)
     return seeded.sample()

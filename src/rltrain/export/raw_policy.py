@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from rltrain.algorithms.base import Algorithm
 from rltrain.envs.batched.fields import BatchCodec
 from rltrain.envs.batched.values import torch_type
+from rltrain.export import padded_inputs
 from rltrain.maths.distributions import Distribution
 from rltrain.maths.trees import Tensors
 from rltrain.policies.action_distribution import Normal, action_distribution, in_env_terms
@@ -15,6 +16,7 @@ from rltrain.runtime.transfers import to_device
 from rltrain.spaces.actions import ActionPart, ActionSlot, DiscretePart
 from rltrain.spaces.nested import dotted
 from rltrain.spaces.observations import MASK_KEY, ObservationPart
+from rltrain.spaces.sets import PaddedPart
 
 
 class RawPolicy(nn.Module):
@@ -54,6 +56,9 @@ class RawPolicy(nn.Module):
         inputs = {}
         for prefix, parts, codec in zip(self.prefixes, self.parts, self.spaces.actions):
             for part in parts:
+                if isinstance(part, PaddedPart):
+                    inputs |= {prefix + name: value for name, value in padded_inputs.examples(part, batch).items()}
+                    continue
                 inputs[prefix + part.name] = torch.zeros(batch, *part.space.shape, dtype=torch_type(part.space.dtype))
             for choices, _ in codec.discrete_parts() if self.spaces.masked else []:
                 size = int(choices.choices.sum())
@@ -88,6 +93,9 @@ class RawPolicy(nn.Module):
             name: torch.zeros(batch, *shape) for name, (shape, dtype) in spaces.fields.items() if dtype != np.bool_
         }
         for part in self.parts[agent]:
+            if isinstance(part, PaddedPart):
+                fields[part.field] = padded_inputs.as_field(part, inputs, prefix)
+                continue
             value = _arrange(inputs[prefix + part.name], part)
             padding = spaces.fields[part.field].shape[-1] - part.shape[-1]
             fields[part.field] = F.pad(value, (0, padding)) if padding else value
@@ -95,6 +103,10 @@ class RawPolicy(nn.Module):
             if slot.mask_field in spaces.fields:
                 mask = inputs.get(prefix + dotted(MASK_KEY, action_part.path))
                 fields[slot.mask_field] = _mask(mask, action_part, slot, agent, batch)
+        if picked := spaces.picked_padding:
+            present = F.pad(fields[picked.field][:, None, :: picked.width], (0, spaces.other_actions), value=1.0)
+            allowed = fields["mask"] & (present != 0)
+            fields["mask"] = fields["mask"] & (allowed | (allowed.sum(-1, keepdim=True) == 0))
         return fields
 
 

@@ -69,6 +69,7 @@ class Moments(nn.Module):
         # The clamp undoes the sum's rounding for a constant, whose variance is then exactly 0.
         mean = (ranks.sum((weight * values).sum(0)) / divisor).clamp(low, high)
         variance = ranks.sum((weight * (values - mean) ** 2).sum(0)) / divisor
+        self.note_range(low, high)
         share = count / self.count.add_(count.long()).clamp(min=1)
         shift = mean - self.mean
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift**2)
@@ -76,10 +77,29 @@ class Moments(nn.Module):
         furthest = torch.maximum(high - self.mean, self.mean - low) if self.centred else torch.maximum(high, -low)
         self.floor.clamp_(min=(furthest / self.limit) ** 2)
 
+    def note_range(self, low: Tensor, high: Tensor) -> None:
+        """Take the range of a batch that has not been counted yet."""
+
     def inverse_std(self, if_constant: float = 0.0) -> Tensor:
         """Return 1/σ, or `if_constant` where the values have never varied."""
         variance = torch.maximum(self.variance, self.floor)
         return torch.where(variance > (ROUNDING * self.mean) ** 2, variance.rsqrt(), if_constant)
+
+
+class MomentsWithRange(Moments):
+    """Also tracks the lowest and the highest of all the values so far."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, size: int, limit: float) -> None:
+        super().__init__(size, limit)
+        self.register_buffer("low", torch.zeros(size))
+        self.register_buffer("high", torch.zeros(size))
+
+    def note_range(self, low: Tensor, high: Tensor) -> None:
+        self.low.copy_(torch.where(self.count > 0, torch.minimum(self.low, low), low))
+        self.high.copy_(torch.where(self.count > 0, torch.maximum(self.high, high), high))
 
 
 class RewardNormalizer(nn.Module):

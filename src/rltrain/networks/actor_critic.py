@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from rltrain.maths.distributions import Distribution, mask_out
+from rltrain.maths.distributions import Distribution
 from rltrain.maths.trees import Tensors, take, zero_where
+from rltrain.networks.attention import SelfAttention
 from rltrain.networks.factory import Networks
 from rltrain.networks.layers import HIDDEN_GAIN, Linear
+from rltrain.networks.picks import split
 from rltrain.networks.policy_heads import PolicyHead
 from rltrain.networks.recurrent import RecurrentCore
 from rltrain.spaces.observations import Keys
@@ -19,18 +20,22 @@ from rltrain.spaces.observations import Keys
 class Torso(nn.Module):
     """Encodes the observation, and mixes in any embeddings of the previous action and of the agent's ID.
 
-    With `reads_state`, it encodes the env's global state instead of the observation.
+    With `reads_state`, it encodes the env's global state instead of the observation. One that `picks` packs the
+    entities' features before its own.
     """
 
-    def __init__(self, networks: Networks, copies: int, keys: Keys = None, reads_state: bool = False) -> None:
+    def __init__(
+        self, networks: Networks, copies: int, keys: Keys = None, reads_state: bool = False, picks: bool = False
+    ) -> None:
         super().__init__()
         spaces = networks.spaces
         settings = networks.settings
         self.normalize = networks.normalizer.forward
-        self.encoder = None if reads_state else networks.encoder(copies, HIDDEN_GAIN, keys)
+        self.picks = picks
+        self.encoder = None if reads_state else networks.encoder(copies, HIDDEN_GAIN, keys, picks)
         self.mlp = networks.mlp(self.encoder.size if self.encoder else spaces.state_size, None, copies, HIDDEN_GAIN)
         self.size = self.mlp.size
-        action_width = settings.memory.action_embedding if settings.memory else 0
+        action_width = networks.action_embedding
         agent_width = 0
         if copies == 1 and spaces.num_agents > 1:  # agents with their own weights need no agent-ID embedding
             agent_width = settings.agent_embedding or (16 if reads_state else 0)  # a global state is the same for all
@@ -42,6 +47,12 @@ class Torso(nn.Module):
     def forward(self, observation: Tensors, previous_action: Tensor | None) -> Tensor:
         """Return features [..., agents, size]. `previous_action` is already embedded: [..., agents, action width]."""
         inputs = self.encoder(observation) if self.encoder else self.normalize(observation["state"], "state")
+        if self.picks and self.encoder:
+            entities, context = split(inputs, self.encoder.size)
+            return torch.cat([entities, self._hidden_layers(context, previous_action)], dim=-1)
+        return self._hidden_layers(inputs, previous_action)
+
+    def _hidden_layers(self, inputs: Tensor, previous_action: Tensor | None) -> Tensor:
         features = self.mlp(inputs)
         if self.mix is None:
             return features
@@ -51,27 +62,6 @@ class Torso(nn.Module):
         if self.agent:
             parts.append(self.agent.weight.expand(*features.shape[:-1], -1))
         return self.mlp.nonlinearity(self.mix(torch.cat(parts, dim=-1)))
-
-
-class AgentAttention(nn.Module):
-    """A central critic's pre-norm transformer block. It has no positions, so permuting agents permutes its output."""
-
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.query_key_value = Linear(width, 3 * width)
-        self.mix = Linear(width, width)
-        self.widen = Linear(width, 2 * width)
-        self.narrow = Linear(2 * width, width)
-
-    def forward(self, tokens: Tensor, alive: Tensor | None) -> Tensor:
-        """Mix `tokens` [..., agents, width], attending only to the agents that are present."""
-        parts = self.query_key_value(F.layer_norm(tokens, tokens.shape[-1:])).unflatten(-1, (3, self.heads, -1))
-        query, key, value = parts.unbind(-3)
-        scores = torch.einsum("...ihd,...jhd->...hij", query, key) * query.shape[-1] ** -0.5
-        attention = mask_out(scores, None if alive is None else alive[..., None, None, :]).softmax(-1)
-        tokens = tokens + self.mix(torch.einsum("...hij,...jhd->...ihd", attention, value).flatten(-2))
-        return tokens + self.narrow(F.relu(self.widen(F.layer_norm(tokens, tokens.shape[-1:]))))
 
 
 class Prediction(NamedTuple):
@@ -95,7 +85,7 @@ class ActorCritic(nn.Module):
         actor_torso: Torso,
         head: PolicyHead,
         critic_torso: Torso | None,
-        attention: Sequence[AgentAttention] = (),
+        attention: Sequence[SelfAttention] = (),
         team_value: bool = False,
     ) -> None:
         super().__init__()
@@ -159,9 +149,12 @@ class ActorCritic(nn.Module):
         if previous is not None and action is not None and done is not None:
             previous = torch.cat([previous, zero_where(done[:-1], self.head.embed(action[:-1]))])
         actor = self.actor_torso(observation, previous)
-        critic = self.critic_torso(observation, previous) if self.critic_torso else actor
+        entities, context = split(actor, self.actor_torso.size) if self.actor_torso.picks else (None, actor)
+        critic = self.critic_torso(observation, previous) if self.critic_torso else context
         if not state:
             return actor, critic, {}
-        inputs = {"actor": actor, "critic": critic}
+        inputs = {"actor": context, "critic": critic}
         hidden = {role: core(inputs[role], state[role], done) for role, core in self.memories.items()}
-        return hidden["actor"][..., : self.memory_size], hidden["critic"][..., : self.memory_size], hidden
+        actor = hidden["actor"][..., : self.memory_size]
+        actor = actor if entities is None else torch.cat([entities, actor], dim=-1)
+        return actor, hidden["critic"][..., : self.memory_size], hidden

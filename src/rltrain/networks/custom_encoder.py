@@ -1,6 +1,8 @@
 """Runs a user's own encoder."""
 
+import math
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -10,8 +12,11 @@ from torch import Tensor, nn
 from rltrain.errors import InputError
 from rltrain.maths.normalizers import Reducer
 from rltrain.maths.trees import Tensors
+from rltrain.networks.attention import RowLinear
 from rltrain.networks.inputs import Inputs
+from rltrain.networks.keyed_inputs import KeyedInputs
 from rltrain.networks.layers import MIN_BFLOAT16_BATCH
+from rltrain.networks.picks import pack
 from rltrain.networks.settings import NetworkSettings
 from rltrain.system.cudnn import cudnn_switches
 from rltrain.system.imports import import_object
@@ -19,44 +24,80 @@ from rltrain.system.tracebacks import describe_error
 from rltrain.trust.secrets import revealed
 
 
+def is_pretrained(settings: NetworkSettings) -> bool:
+    return settings.is_custom and bool(getattr(import_object(settings.encoder), "pretrained", False))
+
+
 class CustomEncoder(nn.Module):
-    """Wraps a module, built as `Class(shapes, **kwargs)`, from a dict of [batch, *shape] to [batch, features]."""
+    """Wraps a module, built as `Class(shapes, **kwargs)`, from a dict of [batch, *shape] to [batch, features].
+
+    If the action picks an entity, the module also returns [batch, rows, features]. A class with `by_key = True` gets
+    the observation's own keys. One with `pretrained = True` is built once, and is kept in `built` for other networks.
+    """
 
     in_bfloat16 = False
 
-    def __init__(self, inputs: Inputs, settings: NetworkSettings, copies: int) -> None:
+    def __init__(
+        self, inputs: Inputs, settings: NetworkSettings, copies: int, picks: bool, built: dict[str, nn.Module]
+    ) -> None:
         super().__init__()
         self.inputs = inputs
         self.copies = copies
-        shapes = inputs.shapes
+        self.picked = inputs.picked if picks else None
         constructor = import_object(settings.encoder)
-        kwargs = revealed(settings.kwargs, "network.kwargs")
+        self.keyed = KeyedInputs(inputs) if getattr(constructor, "by_key", False) else None
+        if inputs.sets and not self.keyed:
+            name = next(iter(inputs.sets.values())).part.name
+            raise InputError(f"{name} is a set, which an encoder reads by key. Give {settings.encoder} by_key = True.")
+        examples = self._examples()
+        shapes = self.shapes = {name: tuple(value.shape[1:]) for name, value in examples.items()}
+        construct = partial(constructor, **revealed(settings.kwargs, "network.kwargs"))
         try:
             # As with the built-in layers, a seed gives the same weights on every device.
             with torch.device("cpu"):
-                modules = [constructor(dict(shapes), **kwargs).eval() for _ in range(copies)]
+                if is_pretrained(settings):
+                    modules = _copies_of_pretrained(construct, shapes, copies, built)
+                else:
+                    modules = [construct(dict(shapes)).eval() for _ in range(copies)]
             for module in modules:
                 _move(module, torch.get_default_device())
-            _, self.size = modules[0]({name: torch.zeros(2, *shape) for name, shape in shapes.items()}).shape
+            output = modules[0](examples)
+            features, entities = output if isinstance(output, tuple) else (output, None)
+            _, self.size = features.shape
         except Exception as error:
             raise InputError(
                 f"network {settings.encoder} raised{describe_error(error)}\nIt must be an nn.Module built as "
                 f"Class({shapes}, **kwargs) that maps a dict of such batches to [batch, features]."
             ) from error
+        _check_entities(entities, inputs, settings.encoder)
         self.module = modules[0]
+        if picks:
+            self.projection = RowLinear(entities.shape[-1], settings.entity_width, copies)
         if copies > 1:
             for parameter, *others in zip(*(module.parameters() for module in modules)):
                 parameter.data = torch.stack([parameter, *others])
 
+    def _examples(self) -> Tensors:
+        """Return a batch of two of the module's inputs, in which every mask is true."""
+        if not self.keyed:
+            return {name: torch.zeros(2, *shape) for name, shape in self.inputs.shapes.items()}
+        blank = {name: torch.as_tensor(field) for name, field in self.inputs.spaces.blank(2).items()}
+        examples = {name: value[:, 0] for name, value in self.keyed(blank).items()}
+        return {name: value | True if value.dtype == torch.bool else value for name, value in examples.items()}
+
     def _read(self, observation: Tensors) -> tuple[Tensors, torch.Size]:
         """Return the module's inputs as [batch, copies, *shape], and the leading axes to give its features."""
-        shapes = self.inputs.shapes
-        inputs = {name: torch.mul(*self.inputs.image(observation, name)) for name in self.inputs.images}
-        if "vector" in shapes:
-            inputs["vector"] = self.inputs.vector(observation)
-        name, shape = next(iter(shapes.items()))
-        leading = inputs[name].shape[: -len(shape)]
-        return {name: inputs[name].reshape(-1, self.copies, *shape) for name, shape in shapes.items()}, leading
+        if self.keyed:
+            inputs = self.keyed(observation)
+        else:
+            inputs = {name: torch.mul(*self.inputs.image(observation, name)) for name in self.inputs.images}
+            if "vector" in self.shapes:
+                inputs["vector"] = self.inputs.vector(observation)
+        name, shape = next(iter(self.shapes.items()))
+        leading = inputs[name].shape[: inputs[name].dim() - len(shape)]
+        # An edge may have no features, and an empty tensor has no size to infer.
+        batch = math.prod(leading) // self.copies
+        return {name: inputs[name].reshape(batch, self.copies, *shape) for name, shape in self.shapes.items()}, leading
 
     def update_batch_norm(self, observation: Tensors, ranks: Reducer) -> None:
         """Update the running statistics on `observation` [batch, agents, ...], except in frozen layers.
@@ -90,11 +131,18 @@ class CustomEncoder(nn.Module):
     def forward(self, observation: Tensors) -> Tensor:
         inputs, leading = self._read(observation)
         if not (self.in_bfloat16 and leading.numel() >= MIN_BFLOAT16_BATCH):
-            return self._encode(inputs).reshape(*leading, -1)
-        with torch.autocast(next(iter(inputs.values())).device.type, torch.bfloat16, cache_enabled=False):
-            return self._encode(inputs).float().reshape(*leading, -1)
+            output = self._encode(inputs)
+        else:
+            with torch.autocast(next(iter(inputs.values())).device.type, torch.bfloat16, cache_enabled=False):
+                output = self._encode(inputs)
+        features, entities = output if isinstance(output, tuple) else (output, None)
+        features = features.float().reshape(*leading, -1)
+        if not self.picked:
+            return features
+        entities = self.projection(entities.float().reshape(*leading, *entities.shape[-2:]))
+        return pack(entities, features, observation)
 
-    def _encode(self, inputs: Tensors) -> Tensor:
+    def _encode(self, inputs: Tensors) -> Any:
         if self.copies == 1:
             return self.module({name: value[:, 0] for name, value in inputs.items()})
 
@@ -102,6 +150,30 @@ class CustomEncoder(nn.Module):
             return torch.func.functional_call(self.module, weights, (batch,))
 
         return torch.vmap(run, in_dims=(0, 1), out_dims=1)(dict(self.module.named_parameters()), inputs)
+
+
+def _check_entities(entities: Any, inputs: Inputs, name: str) -> None:
+    """Check the second value that the module returned for a batch of two, if there was one."""
+    if not inputs.spaces.picks and entities is not None:
+        raise InputError(f"network {name} returns features for each entity. Name their key with network.picks.")
+    if inputs.picked:
+        rows = inputs.sets[inputs.picked].rows
+        if not isinstance(entities, Tensor) or entities.shape[:-1] != (2, rows):
+            raise InputError(
+                f"the action picks a row of {inputs.spaces.picks}, so network {name} must return a pair: "
+                f"[batch, features] for the whole observation, and [batch, {rows}, features] for the rows."
+            )
+
+
+def _copies_of_pretrained(
+    construct: Callable[..., nn.Module], shapes: dict[str, Any], copies: int, built: dict[str, nn.Module]
+) -> list[nn.Module]:
+    """Construct a module at most once for these `shapes`. Networks share its frozen weights, and copy the others."""
+    if (key := str(shapes)) not in built:
+        built[key] = construct(dict(shapes)).eval()
+    # Agents with their own weights stack every one of them.
+    shared = [weight for weight in built[key].parameters() if not weight.requires_grad and copies == 1]
+    return [deepcopy(built[key], {id(weight): weight for weight in shared}) for _ in range(copies)]
 
 
 def _move(module: nn.Module, device: torch.device) -> None:

@@ -1,14 +1,18 @@
 """Chooses encoders and observation keys, and builds the networks that an algorithm asks for."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from torch import nn
 
 from rltrain.errors import InputError
 from rltrain.networks.custom_encoder import CustomEncoder
 from rltrain.networks.encoders import NATURE_MIN_SIDE, Encoder, is_small_grid
+from rltrain.networks.entities import AttentionEncoder
 from rltrain.networks.inputs import Inputs, ObservationNormalizer
 from rltrain.networks.layers import MLP, Nonlinearity
+from rltrain.networks.picks import PickingMLP
 from rltrain.networks.settings import CNNS, NetworkSettings
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.kinds import MIN_MAP_SIDE, PICTURE_SIDE, check_keys
@@ -19,9 +23,22 @@ from rltrain.spaces.observations import Keys, ObservationPart
 PRIVILEGED = re.compile(r"privileged|critic(?![a-z])", re.IGNORECASE)
 LARGEST_UNPOOLED = 24  # cells on a side
 
+AnyEncoder = Encoder | AttentionEncoder | CustomEncoder
+
 
 def choose_encoder(name: str, spaces: Spaces) -> str:
-    """Resolve `auto`, and refuse a CNN that does not fit the observations."""
+    """Resolve `auto`, and refuse an encoder that does not fit the observations."""
+    if spaces.sets and name in ("mlp", *CNNS):
+        raise InputError(f"network {name} cannot read {spaces.sets[0].part.name} as a set. Use network=attention.")
+    if name == "attention" and not spaces.sets:
+        raise InputError(
+            "network attention needs a table of [entities, features], a Sequence or a Graph, "
+            f"but this env has {spaces.describe()}. Use network=auto."
+        )
+    return "attention" if spaces.sets and name == "auto" else _choose_for_arrays(name, spaces)
+
+
+def _choose_for_arrays(name: str, spaces: Spaces) -> str:
     if name == "auto" and spaces.images and all(map(_suits_small_cnn, spaces.images)):
         return "small_cnn"
     pictures = [part for part in spaces.images if not is_small_grid(part)] or spaces.images
@@ -97,6 +114,7 @@ class Networks:
     spaces: Spaces
     settings: NetworkSettings
     normalizer: ObservationNormalizer
+    pretrained: dict[str, nn.Module] = field(default_factory=dict)  # a user's modules that are built only once
 
     @property
     def actor_keys(self) -> Keys:
@@ -131,11 +149,37 @@ class Networks:
         assert self.settings.activation is not None
         return Nonlinearity(self.settings.activation, bool(self.settings.layer_norm))
 
-    def encoder(self, copies: int = 1, gain: float | None = None, keys: Keys = None) -> Encoder | CustomEncoder:
+    @property
+    def picks(self) -> bool:
+        return self.spaces.picks is not None
+
+    @property
+    def action_embedding(self) -> int:
+        """The width of the previous action's embedding. The number of a picked row means nothing, so it has none."""
+        return self.settings.memory.action_embedding if self.settings.memory and not self.picks else 0
+
+    def encoder(self, copies: int = 1, gain: float | None = None, keys: Keys = None, picks: bool = False) -> AnyEncoder:
+        """Build an encoder. If it `picks`, the entities' features come before its `size` others, as in picks.py."""
         inputs = Inputs(self.spaces, self.normalizer, keys)
-        if self.settings.is_custom:
-            return CustomEncoder(inputs, self.settings, copies)
-        return Encoder(inputs, self.settings, copies, gain)
+        settings = self.settings
+        if picks and not inputs.picked:
+            raise InputError(
+                f"the action picks from {self.spaces.picks}, so a network that scores actions must read it. "
+                "Add it to network.actor_keys and network.critic_keys."
+            )
+        if settings.is_custom:
+            return CustomEncoder(inputs, settings, copies, picks, self.pretrained)
+        if settings.encoder != "attention":
+            return Encoder(inputs, settings, copies, gain)
+        for_arrays = settings.model_copy(update={"encoder": _choose_for_arrays("auto", self.spaces)})
+        rest = Encoder(inputs, for_arrays, copies, gain)
+        return AttentionEncoder(inputs, settings, copies, rest if rest.size else None, picks) if inputs.sets else rest
 
     def mlp(self, inputs: int, outputs: int | None = None, copies: int = 1, gain: float | None = None) -> MLP:
         return MLP(inputs, self.hidden, self.nonlinearity(), outputs, copies, gain)
+
+    def action_mlp(self, inputs: int, outputs: int, copies: int = 1) -> MLP | PickingMLP:
+        """Build the layers from an encoder that `picks` if the action does, to the outputs for all actions."""
+        if not self.picks:
+            return self.mlp(inputs, outputs, copies)
+        return PickingMLP(self.mlp(inputs, 1 + self.spaces.other_actions, copies), self.settings.entity_width)

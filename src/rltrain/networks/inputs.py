@@ -1,7 +1,7 @@
 """Selects, encodes and normalises an observation's parts, for training, loaded policies and exports alike."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,10 +9,11 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rltrain.maths.normalizers import Moments, Reducer
+from rltrain.maths.normalizers import Moments, MomentsWithRange, Reducer
 from rltrain.maths.trees import Tensors
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Keys, ObservationPart
+from rltrain.spaces.sets import PaddedPart
 
 
 class _FlatPart:
@@ -33,14 +34,54 @@ class _FlatPart:
         return values if self.part.full_scale == 1 else values / self.part.full_scale
 
 
+class Rows(NamedTuple):
+    """The entities of a set, or the edges of a graph."""
+
+    features: Tensor  # [..., agents, rows, width]
+    present: Tensor  # [..., agents, rows], which is false for padding
+    links: Tensor | None = None  # each edge's source and target: [..., agents, rows, 2]
+
+
+class _Table:
+    """Reads the stored rows of a set, or of a graph's edges. It works for any number of rows."""
+
+    def __init__(self, part: ObservationPart, presence: ObservationPart | None = None, is_picked: bool = False) -> None:
+        self.part = part
+        self.presence = presence
+        self.is_picked = is_picked
+        self.columns = [_FlatPart(column) for column in part.columns] if isinstance(part, PaddedPart) else []
+        links = 2 if part.kind == "edges" else 0
+        self.width = sum(column.width for column in self.columns) - links if self.columns else part.space.shape[1]
+
+    def __call__(self, observation: Tensors) -> Rows:
+        if not isinstance(self.part, PaddedPart):
+            return self._read_array(observation)
+        table = observation[self.part.field].unflatten(-1, (-1, self.part.width))
+        flag, *stored = table.split([1, *(column.part.shape[0] for column in self.columns)], dim=-1)
+        features = torch.cat([column(values) for column, values in zip(self.columns, stored)], dim=-1)
+        if self.part.kind == "edges":
+            return Rows(features[..., 2:], flag[..., 0] != 0, features[..., :2])
+        return Rows(features, flag[..., 0] != 0)
+
+    def _read_array(self, observation: Tensors) -> Rows:
+        """Without a part that says which rows are real, padding is a row of zeros that no allowed action picks."""
+        features = observation[self.part.field].unflatten(-1, (-1, self.width))
+        if self.presence:
+            return Rows(features, observation[self.presence.field] != 0)
+        present = features.abs().sum(-1) != 0
+        if self.is_picked and "mask" in observation:
+            present = present | observation["mask"][..., 0, : features.shape[-2]]
+        return Rows(features, present)
+
+
 class Vector:
-    """Joins the selected parts, other than images and grids, into [..., agents, size]. Shorter rows are padded."""
+    """Joins the selected parts, other than images, grids and sets, into [..., agents, size]. Short rows are padded."""
 
     def __init__(self, spaces: Spaces, keys: Keys = None) -> None:
         self.by_agent: list[list[_FlatPart]] = []
         columns = []
         for parts in spaces.observations:
-            flat = [_FlatPart(part) for part in parts if not part.is_spatial]
+            flat = [_FlatPart(part) for part in parts if part.joins_vector]
             self.by_agent.append([encoder for encoder in flat if encoder.part.is_among(keys)])
             picked = np.array([encoder.part.is_among(keys) for encoder in flat], bool)
             columns.append(np.flatnonzero(np.repeat(picked, np.array([encoder.width for encoder in flat], int))))
@@ -84,6 +125,10 @@ class ObservationNormalizer(nn.Module):
 
     Every value seen in training stays within ± `clip`, and an input that has never varied always gives 0. All networks
     share one normaliser, target networks too, so rollouts and replay hold raw observations.
+
+    The rows of a set share their statistics, which leave out its padding. So the order of the rows does not matter.
+    Beside a set, the vector is clipped to the range that training has seen. It often holds counts and totals, which
+    a larger set would take far beyond the inputs that the network has learned from.
     """
 
     def __init__(self, spaces: Spaces, clip: float | None = None) -> None:
@@ -93,15 +138,26 @@ class ObservationNormalizer(nn.Module):
         sizes = {"vector": self.vector.size, "state": spaces.state_size, "extra": spaces.extra_size}
         self.grids = {part.field: f"grid{number}" for number, part in enumerate(spaces.images) if part.kind == "grid"}
         sizes |= {name: math.prod(spaces.fields[field].shape) for field, name in self.grids.items()}
+        self.tables: dict[str, _Table] = {}
+        for number, entities in enumerate(spaces.sets):
+            self.tables[f"set{number}"] = _Table(entities.part, entities.presence, entities is spaces.picked)
+            if entities.edges:
+                self.tables[f"set{number}_edges"] = _Table(entities.edges)
+        sizes |= {name: table.width for name, table in self.tables.items()}
         self.by_name = {name: Moments(size, clip) for name, size in sizes.items() if clip and size}
+        if clip and spaces.sets and self.vector.size:
+            self.by_name["vector"] = MomentsWithRange(self.vector.size, clip)
         self.moments = nn.ModuleDict(self.by_name)
 
     def forward(self, values: Tensor, name: str, columns: Tensor | None = None) -> Tensor:
         """Normalise `values` [..., agents, size], which are the whole input `name`, or these `columns` of it."""
         if self.clip is None:
             return values
-        mean = self.by_name[name].mean
-        inverse_std = self.by_name[name].inverse_std()
+        moments = self.by_name[name]
+        if isinstance(moments, MomentsWithRange):
+            values = values.clamp(*(end if columns is None else end[columns] for end in (moments.low, moments.high)))
+        mean = moments.mean
+        inverse_std = moments.inverse_std()
         if columns is not None:
             mean = mean[columns]
             inverse_std = inverse_std[columns]
@@ -112,6 +168,11 @@ class ObservationNormalizer(nn.Module):
             return
         named = observation | {name: observation[field].float() for field, name in self.grids.items()}
         for name, moments in self.by_name.items():
+            if name in self.tables:
+                features, present, _ = self.tables[name](observation)
+                features = torch.where(present[..., None], features, 0)
+                moments.update(features, present if valid is None else present & valid[..., None], ranks)
+                continue
             values = self.vector(observation) if name == "vector" else named[name]
             moments.update(values, valid, ranks)
 
@@ -123,7 +184,10 @@ class ObservationNormalizer(nn.Module):
 
 
 class Inputs:
-    """Provides one encoder's inputs: "vector", and "image0", "image1" and so on for its images and grids."""
+    """Provides one encoder's inputs: "vector", and "image0", "image1" and so on for its images and grids.
+
+    Its sets of entities are "set0" and so on, and a graph's edges are "set0_edges".
+    """
 
     def __init__(self, spaces: Spaces, normalizer: ObservationNormalizer, keys: Keys = None) -> None:
         self.spaces = spaces
@@ -133,6 +197,20 @@ class Inputs:
         self.images = {f"image{number}": part for number, part in enumerate(images)}
         self.shapes: dict[str, tuple[int, ...]] = {"vector": (self.joined.size,)} if self.joined.size else {}
         self.shapes |= {name: part.shape for name, part in self.images.items()}
+        self.sets = {f"set{number}": each for number, each in enumerate(spaces.sets) if each.part.is_among(keys)}
+        self.picked = next((name for name, each in self.sets.items() if each is spaces.picked), None)
+
+    def width(self, name: str) -> int:
+        """Return the number of features in each row of a set or of its edges."""
+        return self.normalizer.tables[name].width
+
+    def rows(self, observation: Tensors, name: str) -> Rows:
+        """Return the normalised rows of a set or of its edges. Padding is zeros."""
+        rows = self.normalizer.tables[name](observation)
+        if not self.width(name):
+            return rows
+        features = self.normalizer.forward(rows.features, name)
+        return rows._replace(features=torch.where(rows.present[..., None], features, 0))
 
     def vector(self, observation: Tensors) -> Tensor:
         """Return the normalised vector, [..., agents, size]."""

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 from rltrain.maths.distributions import Categorical, Gaussian, Joint, TanhGaussian, one_hot
 from rltrain.maths.trees import Tensors
+from rltrain.networks.factory import Networks
 from rltrain.networks.layers import Linear
+from rltrain.networks.picks import EntityScores, split
 from rltrain.runtime.randomness import Random
 from rltrain.spaces.actions import ActionSlot
 
@@ -21,11 +23,11 @@ POLICY_GAIN = 0.01
 
 
 class CategoricalHead(nn.Module):
-    def __init__(self, inputs: int, slot: ActionSlot, copies: int) -> None:
+    def __init__(self, inputs: int, slot: ActionSlot, copies: int, outputs: int | None = None) -> None:
         super().__init__()
         self.slot = slot
         self.noise_shape = slot.shape
-        self.logits = Linear(inputs, math.prod(slot.shape), copies, POLICY_GAIN)
+        self.logits = Linear(inputs, outputs or math.prod(slot.shape), copies, POLICY_GAIN)
 
     def forward(self, features: Tensor, observation: Tensors) -> Categorical:
         logits = self.logits(features).unflatten(-1, self.slot.shape)
@@ -43,6 +45,26 @@ class CategoricalHead(nn.Module):
     def embed(self, action: Tensor) -> Tensor:
         """Encode an action as a one-hot input for a network."""
         return one_hot(action, self.slot.shape[1]).flatten(-2)
+
+
+class PickHead(CategoricalHead):
+    """Gives each entity its own logit, from the packed features of picks.py."""
+
+    def __init__(self, inputs: int, slot: ActionSlot, copies: int, width: int, other_actions: int) -> None:
+        super().__init__(inputs, slot, copies, 1 + other_actions)
+        self.inputs = inputs
+        self.scores = EntityScores(inputs, width, copies=copies, gain=POLICY_GAIN)
+
+    def forward(self, features: Tensor, observation: Tensors) -> Categorical:
+        entities, context = split(features, self.inputs)
+        logits = self.scores(entities, context, self.logits(context)[..., None]).mT
+        return Categorical.from_logits(logits, observation.get(self.slot.mask_field))
+
+
+def discrete_head(networks: Networks, inputs: int, slot: ActionSlot, copies: int) -> CategoricalHead:
+    if networks.picks:
+        return PickHead(inputs, slot, copies, networks.settings.entity_width, networks.spaces.other_actions)
+    return CategoricalHead(inputs, slot, copies)
 
 
 class GaussianHead(nn.Module):

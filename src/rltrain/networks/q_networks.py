@@ -11,6 +11,7 @@ from rltrain.maths.distributions import one_hot
 from rltrain.maths.trees import Tensors
 from rltrain.networks.factory import Networks
 from rltrain.networks.layers import MLP, Linear, NoisyLinear
+from rltrain.networks.picks import EntityScores, split
 from rltrain.networks.replay_encoders import replay_encoder
 
 
@@ -28,13 +29,20 @@ class QNetwork(nn.Module):
         self.nonlinearity = networks.nonlinearity()
         self.atoms = atoms
         widths = [self.encoder.size, *networks.hidden]
-        shapes = list(pairwise([*widths, networks.spaces.action_width * atoms]))
+        outputs = 1 + networks.spaces.other_actions if networks.picks else networks.spaces.action_width
+        shapes = list(pairwise([*widths, outputs * atoms]))
         value_shapes = list(pairwise([*widths[-2:], atoms])) if dueling else []
         self.layers, self.value_layers = (
             nn.ModuleList(NoisyLinear(*shape, noisy_sigma) if noisy_sigma else Linear(*shape) for shape in stream)
             for stream in (shapes, value_shapes)
         )
         self.noise_sizes = [sum(shape) for shape in shapes + value_shapes] if noisy_sigma else []
+        self.scores = None
+        if networks.picks:
+            width = networks.settings.entity_width
+            self.scores = EntityScores(widths[-1], width, atoms, noisy_sigma=noisy_sigma)
+            if noisy_sigma:
+                self.noise_sizes.insert(len(shapes), width + atoms)
 
     def forward(self, observation: Tensors, noise: Tensor | None = None) -> Tensor:
         return self.from_features(self.encoder(observation), noise)
@@ -46,14 +54,22 @@ class QNetwork(nn.Module):
             return layer(x, next(noises, None)) if self.noise_sizes else layer(x)
 
         *hidden, last = self.layers
-        features = [encoded]
+        entities, context = split(encoded, self.encoder.size) if self.scores else (encoded, encoded)
+        features = [context]
         for layer in hidden:
             features.append(self.nonlinearity(apply(layer, features[-1])))
         output = apply(last, features[-1]).unflatten(-1, (-1, self.atoms))
+        if self.scores:
+            value = output[..., :1, :]
+            output = self.scores.advantages(entities, self.scores(entities, features[-1], output, next(noises, None)))
+            if not self.value_layers:
+                return value + output
         if not self.value_layers:
             return output
         x = self.nonlinearity(apply(self.value_layers[0], features[-2])) if hidden else features[0]
         value = apply(self.value_layers[-1], x)[..., None, None, :]
+        if self.scores:
+            return value[..., 0, :] + output
         advantage = output.unflatten(-2, (self.branches.size, self.branches.options))
         return (value + advantage - advantage.mean(-2, keepdim=True)).flatten(-3, -2)
 
@@ -77,11 +93,11 @@ class Critics(nn.Module):
         spaces = networks.spaces
         self.count = count
         self.encoder = replay_encoder(networks, networks.critic_keys, acts=False)
-        build_mlp = build_mlp or networks.mlp
+        build = build_mlp or networks.action_mlp
         if spaces.continuous:
-            self.mlp = build_mlp(self.encoder.size + spaces.action_size, quantiles, count)
+            self.mlp = build(self.encoder.size + spaces.action_size, quantiles, count)
         else:
-            self.mlp = build_mlp(self.encoder.size, spaces.action_shape[1], count)
+            self.mlp = build(self.encoder.size, spaces.action_shape[1], count)
 
     def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
         """Return [batch, count] or [batch, count, quantiles] for an `action`, and else [batch, count, actions]."""

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from rltrain.maths.distributions import one_hot
 from rltrain.maths.trees import Tensors, take, zero_where
-from rltrain.networks.custom_encoder import CustomEncoder
-from rltrain.networks.encoders import Encoder
-from rltrain.networks.factory import Networks
+from rltrain.networks.factory import AnyEncoder, Networks
 from rltrain.networks.layers import MLP, Linear
+from rltrain.networks.picks import split
 from rltrain.networks.recurrent import RecurrentCore
 from rltrain.networks.settings import MemorySettings
 from rltrain.spaces.agents import Spaces
@@ -36,7 +35,7 @@ class SequenceBatch(NamedTuple):
 class AgentIdEncoder(nn.Module):
     """Appends a learned agent-ID embedding to an encoder's features [..., agents, size]."""
 
-    def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder) -> None:
+    def __init__(self, networks: Networks, encoder: AnyEncoder) -> None:
         super().__init__()
         self.encoder = encoder
         width = networks.settings.agent_embedding or AGENT_EMBEDDING
@@ -63,7 +62,7 @@ class RecurrentEncoder(nn.Module):
     encoder does not run while acting, so it starts from zeros.
     """
 
-    def __init__(self, networks: Networks, encoder: Encoder | CustomEncoder | AgentIdEncoder, acts: bool) -> None:
+    def __init__(self, networks: Networks, encoder: AnyEncoder | AgentIdEncoder, acts: bool) -> None:
         super().__init__()
         memory = networks.settings.memory
         assert memory is not None
@@ -73,8 +72,10 @@ class RecurrentEncoder(nn.Module):
         self.length = memory.sequence_length
         self.encoder = encoder
         self.embedding = MLP(encoder.size, networks.hidden[:1], networks.nonlinearity())
-        self.action = Linear(self.spaces.action_width, memory.action_embedding) if memory.action_embedding else None
-        self.core = RecurrentCore(self.embedding.size + memory.action_embedding, memory, copies=1)
+        self.picks = networks.picks
+        action_width = networks.action_embedding
+        self.action = Linear(self.spaces.action_width, action_width) if action_width else None
+        self.core = RecurrentCore(self.embedding.size + action_width, memory, copies=1)
         self.size: int = memory.size + self.embedding.size
 
     def step(self, observation: Tensors, state: Tensors) -> tuple[Tensor, Tensor]:
@@ -117,19 +118,21 @@ class RecurrentEncoder(nn.Module):
         self, observation: Tensors, previous_action: Tensor, state: Tensor, done: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Return features and hidden states for inputs [steps, ...], starting from the hidden `state`."""
-        embedded = self.embedding(self.encoder(observation))
+        encoded = self.encoder(observation)
+        *entities, context = split(encoded, self.encoder.size) if self.picks else [encoded]
+        embedded = self.embedding(context)
         inputs = torch.cat([embedded, self.action(previous_action)], dim=-1) if self.action else embedded
         hidden = self.core(inputs, state, done)
-        return torch.cat([hidden[..., : self.core.size], embedded], dim=-1), hidden
+        return torch.cat([*entities, hidden[..., : self.core.size], embedded], dim=-1), hidden
 
     def _embed(self, action: Tensor) -> Tensor:
         return action if self.spaces.continuous else one_hot(action, self.spaces.action_shape[1]).flatten(-2)
 
 
-ReplayEncoder = Encoder | CustomEncoder | AgentIdEncoder | RecurrentEncoder
+ReplayEncoder = AnyEncoder | AgentIdEncoder | RecurrentEncoder
 
 
 def replay_encoder(networks: Networks, keys: Keys, acts: bool) -> ReplayEncoder:
-    plain = networks.encoder(keys=keys)
+    plain = networks.encoder(keys=keys, picks=networks.picks)
     encoder = AgentIdEncoder(networks, plain) if networks.spaces.num_agents > 1 else plain
     return RecurrentEncoder(networks, encoder, acts) if networks.settings.memory else encoder

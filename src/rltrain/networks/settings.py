@@ -8,7 +8,7 @@ from rltrain.errors import InputError
 from rltrain.schema import Count, Schema, Text, Whole, key
 
 CNNS = ("small_cnn", "nature_cnn", "impala_cnn")
-ENCODERS = ("auto", "mlp", *CNNS)
+ENCODERS = ("auto", "mlp", "attention", *CNNS)
 MAX_MEMORY = 8192
 
 Widths = Annotated[list[Annotated[Count, Field(le=65536)]], Field(max_length=64)]
@@ -40,8 +40,8 @@ class NetworkSettings(Schema):
     name: str = key(..., "The network's label, which network= sets.")
     encoder: str = key(
         "auto",
-        "The layers that read the observation: mlp, small_cnn, nature_cnn, impala_cnn or your own module:Class. "
-        "With auto, images get a CNN and anything else an MLP.",
+        "The layers that read the observation: mlp, small_cnn, nature_cnn, impala_cnn, attention or your own "
+        "module:Class. With auto, images get a CNN, sets of entities attention, and anything else an MLP.",
     )
     kwargs: dict[str, Any] = key({}, "The arguments of your own encoder.")
     hidden: Widths | None = key(
@@ -68,6 +68,18 @@ class NetworkSettings(Schema):
     agent_embedding: Annotated[Whole, Field(le=MAX_MEMORY)] = key(
         0, "The width of a learned agent-ID embedding, for agents that share weights. With 0, there is none."
     )
+    picks: Text = key(
+        "auto",
+        "The key whose rows the Discrete action chooses among (observation, if there are no keys), or none. "
+        "auto finds a key that has one row for each entry of the action mask.",
+    )
+    entity_width: Annotated[Count, Field(le=MAX_MEMORY)] = key(32, "The number of features of each entity of a set.")
+    attention_layers: Annotated[Whole, Field(le=64)] | None = key(
+        None,
+        "The rounds in which entities attend to each other, and messages pass along a graph's edges. "
+        "With null, there is 1, or 2 for a graph with edges.",
+    )
+    attention_heads: Count = key(2, "The heads of the attention between entities. They must divide entity_width.")
     memory: MemorySettings | None = key(None, "The recurrent layer, which network=gru and network=lstm add.")
     freeze: Names = key(
         [],
@@ -98,4 +110,8 @@ class NetworkSettings(Schema):
         return self.hidden_of("critic") if self.actor_hidden is None else self.actor_hidden
 
     def unused_keys(self) -> dict[str, str]:
-        return {} if self.is_custom else {"kwargs": "the encoder is a built-in one"}
+        unused = {} if self.is_custom else {"kwargs": "the encoder is a built-in one"}
+        if self.encoder != "attention":
+            names = ["attention_layers", "attention_heads", *(["entity_width"] if self.picks == "none" else [])]
+            unused |= dict.fromkeys(names, "the encoder is not attention")
+        return unused

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.algorithms.base import Algorithm
 from rltrain.envs.batched.fields import BatchCodec
-from rltrain.envs.batched.values import to_tensor
+from rltrain.envs.batched.values import row_of, to_tensor
 from rltrain.errors import InputError
+from rltrain.learner.resizing import resized
 from rltrain.maths.trees import Tensors, tree_map, zero_where
 from rltrain.policies.action_distribution import action_distribution, in_env_terms
 from rltrain.policies.freezing import freeze
@@ -20,6 +22,7 @@ from rltrain.runtime.transfers import to_device
 from rltrain.seeding import derive_seed
 from rltrain.spaces.nested import assemble, pick
 from rltrain.spaces.observations import Keys
+from rltrain.spaces.resizing import sized_for
 from rltrain.system.cudnn import as_in_training
 
 
@@ -34,13 +37,11 @@ class Policy:
     """Maps raw observations to actions that the env accepts."""
 
     def __init__(self, trained: Trained) -> None:
-        self._algorithm = trained.algorithm
-        self._spaces = trained.algorithm.spaces
+        self._use(trained.algorithm)
         self._device = trained.algorithm.context.device
         self._random = Random(derive_seed(trained.settings.seed, "policy"), self._device)
         self._deterministic = trained.deterministic
         self._state: Tensors | None = None  # until the first call says how many envs there are
-        self._codec = cache(partial(BatchCodec, self._spaces))
         has_users_code = trained.settings.has_own_algorithm or trained.settings.network.is_custom
         # Inference mode is quicker, but a user's code may need gradients in order to act.
         self._without_gradients: Any = (
@@ -48,6 +49,19 @@ class Policy:
         )
         if not has_users_code:
             freeze(self._algorithm)
+
+    def _use(self, algorithm: Algorithm) -> None:
+        self._algorithm = algorithm
+        self._spaces = algorithm.spaces
+        self._codec = cache(partial(BatchCodec, self._spaces))
+
+    def _fit_sets(self, observations: list[Any], infos: list[Any]) -> None:
+        """Rebuild the networks if these observations have other numbers of entities than the last."""
+        spaces = self._spaces
+        by_agent = (zip(spaces.split(each), spaces.split_info(info or {})) for each, info in zip(observations, infos))
+        present = [pair for pairs in by_agent for pair in pairs if pair[0] is not None]
+        if present and (sizes := sized_for(spaces, *zip(*present))) is not spaces:
+            self._use(resized(self._algorithm, sizes).requires_grad_(False))
 
     def reset(self, done: Any = None) -> None:
         """Reset the hidden state at an episode's start. With `act_batch`, `done` has a boolean for each env."""
@@ -64,7 +78,7 @@ class Policy:
 
         By default it acts as the run was scored. `deterministic=True` gives the greedy action, and `False` a sample.
         Keys that only the critic reads may be left out. For a PettingZoo env, the observation, the info and the action
-        are dicts by agent, and hold the agents that are present.
+        are dicts by agent, and hold the agents that are present. A set may have any number of entities.
         """
         return self._act_on_each([observation], [info], deterministic)[0]
 
@@ -77,8 +91,11 @@ class Policy:
             return self._act_on_each(observations, info or [None] * len(observations), deterministic)
         if self._spaces.layout != "single":
             raise InputError("with several agents, act_batch takes a list, with one observation for each env.")
+        self._spaces.refuse_variable_sets("a batch of arrays", "Give act_batch a list of observations.")
         keys = self._keys_in(observations)
         first = self._first_part(observations, keys)
+        if self._spaces.sets:
+            self._fit_sets([row_of(observations, 0)], [None])
         codec = self._codec(len(first), first.device if isinstance(first, Tensor) else None)
         fields = to_device(codec.read(observations, info or {}, keys), self._device)
         return codec.action(self._step(fields, deterministic)[:, 0].to(codec.device))
@@ -129,6 +146,8 @@ class Policy:
         return self._spaces.join([None if part is None else codec.decode(row) for part, codec, row in agents])
 
     def _read(self, observations: list[Any], infos: list[Any]) -> Tensors:
+        if self._spaces.sets:
+            self._fit_sets(observations, infos)
         spaces = self._spaces
         batch = spaces.blank(len(observations))
         for env, (observation, info) in enumerate(zip(observations, infos)):

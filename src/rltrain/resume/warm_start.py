@@ -13,6 +13,7 @@ from rltrain.errors import InputError
 from rltrain.learner.learner import Learner, first_mismatch
 from rltrain.runs.folder import RunFolder
 from rltrain.spaces.agents import Spaces
+from rltrain.spaces.resizing import sized_like
 from rltrain.spaces.serialization import spaces_from_json
 
 log = logging.getLogger("rltrain")
@@ -23,9 +24,12 @@ _MEANING_OF_WEIGHTS = (
     "network.layer_norm",
     "network.actor_keys",
     "network.critic_keys",
+    "network.picks",
+    "network.attention_heads",
     "algo.squash",
     "algo.value_rescaling",
 )
+_ATTENTION = ("network.entity_width", "network.attention_layers")
 _RANGE_OF_ATOMS = ("algo.value_min", "algo.value_max")
 _SHAPES = ("network.hidden", "network.agent_embedding", "algo.critic_heads", *(f"algo.{key}" for key in SHAPE_KEYS))
 _CRITIC_WIDTHS = ("network.critic_hidden", "algo.critic_hidden")  # two names for one setting
@@ -40,6 +44,7 @@ def inherit_settings(source: dict[str, Any], settings: RunSettings, explicit_key
     """
     config = source["config"]
     keys = [*_MEANING_OF_WEIGHTS, *_RANGE_OF_ATOMS, *_SHAPES, "network.actor_hidden", "network.critic_hidden"]
+    keys += _ATTENTION
     if explicit_keys.intersection(_CRITIC_WIDTHS):
         keys = [key for key in keys if key not in _CRITIC_WIDTHS]
     if config["algo"]["name"] == settings.algo["name"]:
@@ -101,7 +106,8 @@ def take_weights(source: dict[str, Any], learner: Learner, settings: RunSettings
         raise InputError(
             f"{start} does not fit: {name} is {there} there and {here} here. Use the same network, wrappers and spaces."
         )
-    if misfit := algorithm.spaces.misfit(spaces_from_json(source["spaces"]), only_weights=True):
+    trained = sized_like(spaces_from_json(source["spaces"]), algorithm.spaces)
+    if misfit := algorithm.spaces.misfit(trained, only_weights=True):
         raise InputError(f"{start} does not fit: {misfit}.")
     for key in (*_MEANING_OF_WEIGHTS, *(_RANGE_OF_ATOMS if settings.algo.get("categorical") else ())):
         if (there := lookup(source["config"], key)) != (here := lookup(settings.model_dump(), key)):

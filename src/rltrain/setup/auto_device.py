@@ -31,6 +31,8 @@ def faster_device(
         return Choice(offered, "the simulator runs there")
     if settings.network.is_custom:
         return Choice(offered, "the encoder is your own, and may be large")
+    if settings.network.encoder == "attention":
+        return Choice(offered, "attention runs on every entity")
     if settings.network.encoder != "mlp":
         return Choice(offered, "the network is convolutional")
     algo = settings.algorithm()

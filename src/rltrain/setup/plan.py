@@ -13,10 +13,12 @@ from rltrain.config.automatic import AUTOMATIC_KEYS
 from rltrain.config.compose import shipped_algorithms
 from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import Usage, choose_source, find_source
+from rltrain.envs.building.description import probe_spaces
 from rltrain.envs.scripts.script import Script
 from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
+from rltrain.networks.entities import choose_entity_values
 from rltrain.networks.factory import choose_encoder, choose_keys
 from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
@@ -34,6 +36,8 @@ HIDDEN_AFTER_SMALL_CNN = [128]
 # Compiling saves roughly these seconds on a gradient step, on an acting step, and on each sample of a batch.
 SECONDS_SAVED_ON_A_CPU = (2e-3, 1e-4, 5e-7)
 SECONDS_SAVED_ON_A_GPU = (4e-3, 1e-3, 0.0)
+# It saves this many times as much on a gradient step of attention, which is many more small operations.
+ATTENTION_SAVES = 3
 # It costs about this long with an empty cache.
 COMPILE_SECONDS = 30
 
@@ -136,6 +140,7 @@ def _open_values(settings: RunSettings, source: EnvSource, num_envs: int) -> dic
         "network.activation": network.activation or activation,
         "network.layer_norm": algo.uses_layer_norm() if network.layer_norm is None else network.layer_norm,
     } | choose_keys(network, source.spaces)
+    values |= choose_entity_values(network, source.spaces)
     network = network.model_copy(update={key.removeprefix("network."): value for key, value in values.items()})
     values["precision"] = "float32" if settings.precision == "auto" else settings.precision
     algo = settings.algorithm(num_envs, algo.shares_layers(network, source.spaces))
@@ -155,6 +160,7 @@ def video_recorder_for(settings: RunSettings, spaces: Spaces, script: Script | N
         raise InputError("eval.video needs evaluations, and eval.episodes=0 turns them off. Leave one of them out.")
     # The copy that is filmed is numbered after those that evaluate.
     factory = evaluation_factory(settings, spaces, script=script).for_copy(settings.env.num_envs or 1)
+    spaces = probe_spaces(factory) if spaces.sets else spaces  # evaluation may have other numbers of entities
     return VideoRecorder(factory, spaces, settings.env.timeout_seconds)
 
 
@@ -166,6 +172,8 @@ def _should_compile(
         steps = settings.total_steps // ranks.count
         per_update, per_act, per_sample = SECONDS_SAVED_ON_A_GPU if device.type == "cuda" else SECONDS_SAVED_ON_A_CPU
         per_update += per_sample * (algo.batch_size or algo.horizon * num_envs)
+        if settings.network.encoder == "attention":
+            per_update *= ATTENTION_SAVES
         saved = algo.expected_updates(steps, num_envs) * per_update + steps / num_envs * per_act
         wanted = saved > COMPILE_SECONDS or (settings.cuda_graphs is True and device.type == "cuda")
     if wanted and (reason := missing_compiler(device)):

@@ -31,8 +31,8 @@ def check_sizes(settings: RunSettings, spaces: Spaces, num_envs: int, device: to
 
 
 def _input_width(spaces: Spaces) -> int:
-    """Return the width of the observation apart from its images, with each category as a one-hot column."""
-    return max(sum(flatdim(part.space) for part in parts if not part.is_spatial) for parts in spaces.observations)
+    """Return the width of the observation apart from its images and sets, with each category as a one-hot column."""
+    return max(sum(flatdim(part.space) for part in parts if part.joins_vector) for parts in spaces.observations)
 
 
 def _hidden_layers(settings: RunSettings, algo: AlgorithmSettings) -> dict[str, list[int]]:
@@ -82,6 +82,16 @@ def _check_batches(settings: RunSettings, spaces: Spaces, num_envs: int, device:
     # A forward pass holds the encoded input, and the widest layer before and after the activation.
     widest = max(settings.network.hidden_of("actor") or [0])
     forward = spaces.num_agents * BYTES_PER_FLOAT * (_input_width(spaces) + 2 * widest)
+    if settings.network.encoder == "attention" and settings.network.attention_layers:
+        # Attention holds a score for each head and pair of entities, and a graph a flag for each edge and node.
+        rows = sum(entities.rows for entities in spaces.sets)
+        pairs = settings.network.attention_heads * rows**2 + 2 * spaces.max_edges * spaces.max_entities
+        check_memory(
+            spaces.num_agents * BYTES_PER_FLOAT * pairs * (algo.batch_size or algo.horizon * num_envs),
+            f"attention between {rows:,} entities",
+            "Lower algo.batch_size, or set network.attention_layers=0.",
+            device,
+        )
     # An algorithm with no replay runs its network on a whole rollout at once.
     per_step = stored if "buffer_size" in values else stored + forward
     rollout = algo.horizon * num_envs

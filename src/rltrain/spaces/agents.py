@@ -14,7 +14,9 @@ from rltrain.errors import InputError
 from rltrain.spaces.actions import ActionCodec, ActionSlot, ContinuousPart, action_parts, action_slots
 from rltrain.spaces.misfits import Comparison, compare_actions, compare_observations
 from rltrain.spaces.nested import describe_space
-from rltrain.spaces.observations import MASK_KEY, NO_CATEGORY, Arrays, Keys, ObservationPart, observation_parts
+from rltrain.spaces.observations import MASK_KEY, NO_CATEGORY, Arrays, Keys, ObservationPart
+from rltrain.spaces.parts import observation_parts
+from rltrain.spaces.sets import EntitySet, PaddedPart, entity_sets
 
 # An env has a single agent, or gives its agents' values by name (PettingZoo), in a tuple, or along a first axis.
 Layout = Literal["single", "named", "tuple", "stacked"]
@@ -46,12 +48,17 @@ class Spaces:
     extra_size: int = 0
     frame_stack: int = 1
     time_limit: int | None = None
-    # For each agent, this maps an array's name to "vector", "image" or "grid". The default is "vector".
+    # For each agent, this maps an array's name to "vector", "image", "grid" or "set". The default is "vector".
     kinds: tuple[dict[str, str], ...] = ()
     # Whether an env takes a step of its own to reset. Such an idle step is not `valid`, so it is not learned from.
     has_idle_steps: bool = False
     # Whether an action with only one bound is on a logarithmic scale. A resumed run keeps its original choice.
     scales_one_sided: bool = True
+    # A Sequence's elements and a Graph's nodes are padded to the first number, and a Graph's edges to the second.
+    max_entities: int = 0
+    max_edges: int = 0
+    # The name of the set whose rows the first Discrete actions choose. Any further actions choose no row.
+    picks: str | None = None
 
     @cached_property
     def num_agents(self) -> int:
@@ -60,7 +67,8 @@ class Spaces:
     @cached_property
     def observations(self) -> list[list[ObservationPart]]:
         """The parts of each agent's observation."""
-        return observation_parts(self.observation_spaces, self.kinds or [{}] * self.num_agents)
+        kinds = self.kinds or [{}] * self.num_agents
+        return observation_parts(self.observation_spaces, kinds, self.max_entities, self.max_edges)
 
     def parts_among(self, keys: Keys) -> list[list[ObservationPart]]:
         return [[part for part in parts if part.is_among(keys)] for parts in self.observations]
@@ -69,6 +77,30 @@ class Spaces:
     def images(self) -> list[ObservationPart]:
         """The observation parts that are images or grids. Every agent has the same ones."""
         return [part for part in self.observations[0] if part.is_spatial]
+
+    @cached_property
+    def sets(self) -> list[EntitySet]:
+        """The observation's sets of entities. Every agent has the same ones."""
+        return entity_sets(self.observations[0])
+
+    def refuse_variable_sets(self, user: str, remedy: str = "Give a table of fixed size, padded with zeros.") -> None:
+        """Raise an error if the observation has a Sequence or a Graph, which this `user` cannot take."""
+        for part in (entities.part for entities in self.sets if isinstance(entities.part, PaddedPart)):
+            raise InputError(f"{part.name} is a {type(part.space).__name__}, which {user} cannot hold. {remedy}")
+
+    @cached_property
+    def picked(self) -> EntitySet | None:
+        return next((entities for entities in self.sets if entities.part.name == self.picks), None)
+
+    @property
+    def other_actions(self) -> int:
+        """The number of actions, after those that pick an entity, that pick none."""
+        return self.action_shape[1] - self.picked.rows if self.picked else 0
+
+    @cached_property
+    def picked_padding(self) -> PaddedPart | None:
+        """The picked set if it is one that rltrain pads, and whose padding it must therefore mask."""
+        return self.picked.part if self.picked and isinstance(self.picked.part, PaddedPart) else None
 
     @cached_property
     def actions(self) -> list[ActionCodec]:
@@ -128,7 +160,7 @@ class Spaces:
             if size:
                 fields[name] = Field((size,), np.float32)
         for slot in self.action_slots:
-            if (self.masked and not slot.continuous) or not slot.usable.all():
+            if (self.masked and not slot.continuous) or self.picked_padding or not slot.usable.all():
                 fields[slot.mask_field] = Field(slot.shape, np.bool_)
         if self.layout != "single":
             fields["alive"] = Field((), np.bool_)
@@ -160,6 +192,7 @@ class Spaces:
                 compare_actions(trained.actions[agent].parts, self.actions[agent].parts),
             ):
                 yield subject if self.layout == "single" else f"{subject} of {name}", *values
+        yield "the set that the action picks from", trained.picks, self.picks
         if not only_weights:
             yield "the action mask", *("given" if side.masked else "absent" for side in both)
         # These are read only where an algorithm asks for them.
@@ -212,6 +245,8 @@ class Spaces:
             may_have_mask = type(observation) is not np.ndarray or type(info) is not dict or MASK_KEY in info
             if may_have_mask and (mask := find_entry(MASK_KEY, observation, info)) is not None:
                 self._restrict(mask, out, env, agent)
+            if self.picked_padding:
+                self._mask_padding(self.picked_padding, out, env, agent)
             if self.extra_key and (extra := find_entry(self.extra_key, observation, info)) is not None:
                 out["extra"][env, agent, : np.size(extra)] = np.ravel(extra)
 
@@ -220,6 +255,13 @@ class Spaces:
             if not self.masked:
                 raise InputError(f"an {MASK_KEY} came that the env's first reset did not give. Give one there too.")
             part.restrict(out[slot.mask_field][env, agent], mask)
+
+    def _mask_padding(self, part: PaddedPart, out: Arrays, env: int, agent: int) -> None:
+        mask = out["mask"][env, agent, 0]
+        allowed = mask.copy()
+        allowed[: part.rows] &= part.present(out[part.field][env, agent])
+        if allowed.any():  # a terminal observation often has no entity left
+            mask[:] = allowed
 
     def allowed_action(self, observation: Arrays, draw: Callable[[tuple[int, ...]], np.ndarray]) -> np.ndarray:
         """Return an action [envs, agents, size] from `draw`'s numbers in [-1, 1]. The highest allowed option wins."""
@@ -235,7 +277,7 @@ class Spaces:
         """Return the name of the raw observation entry that a value in a batch came from."""
         for part in self.observations[agent]:
             if part.field == field:
-                return part.name if part.is_spatial else f"{part.name}[{column}]"
+                return f"{part.name}[{column}]" if part.joins_vector else part.name
         return field
 
     def split(self, value: Any) -> list[Any]:
@@ -271,9 +313,9 @@ class Spaces:
             f"{part.name} is {'an' if part.kind == 'image' else 'a'} {part.kind}": None
             for parts in self.observations
             for part in parts
-            if part.is_spatial or len(part.space.shape) > 1
+            if part.is_spatial or part.kind == "set" or (part.joins_vector and len(part.space.shape) > 1)
         }
-        return ", ".join(chosen)
+        return ", ".join([*chosen, f"the action picks a row of {self.picks}"] if self.picks else chosen)
 
     def describe(self) -> str:
         pairs = dict.fromkeys(

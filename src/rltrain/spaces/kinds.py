@@ -1,4 +1,4 @@
-"""Decides whether each array of an observation is a vector, an image or a grid, and drops ignored keys."""
+"""Decides whether each array of an observation is a vector, an image, a grid or a set, and drops ignored keys."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -73,7 +73,7 @@ def choose_kinds(
     `described` has no kinds yet, and `batches` yields its observations. A batch is requested only while some kind is
     still undecided.
     """
-    by_agent = [[part for part in parts if part.kind != "categorical"] for parts in described.observations]
+    by_agent = [[part for part in parts if part.kind == "vector"] for parts in described.observations]
     kinds = tuple({part.name: _kind(part, parts, setting, convolves) for part in parts} for parts in by_agent)
     undecided = [
         (agent, part) for agent, parts in enumerate(by_agent) for part in parts if kinds[agent][part.name] == "either"
@@ -94,18 +94,26 @@ def choose_kinds(
     return kinds
 
 
+def chosen_kind(part: ObservationPart, setting: KindSetting) -> str:
+    """Return the kind that the user chose for a part, or "auto"."""
+    if isinstance(setting, str):
+        return setting
+    return next((setting[key] for key in sorted(setting, reverse=True) if is_within(part.path, key)), "auto")
+
+
 def _kind(part: ObservationPart, parts: list[ObservationPart], setting: KindSetting, convolves: bool) -> str:
     """Return a part's kind, or "either" if its values must decide between image and grid. `parts` are the agent's."""
     shape = part.space.shape
-    if isinstance(setting, str):
-        # A single setting for all parts does not apply to flat vectors if the agent also has a 2D array.
-        has_map = any(len(other.space.shape) > 1 for other in parts)
-        kind = "auto" if has_map and len(shape) < 2 else setting
-    else:
-        kind = next((setting[key] for key in sorted(setting, reverse=True) if is_within(part.path, key)), "auto")
+    kind = chosen_kind(part, setting)
+    # A single setting for all parts does not apply to flat vectors if the agent also has a 2D array.
+    if isinstance(setting, str) and len(shape) < 2 and any(len(other.space.shape) > 1 for other in parts):
+        kind = "auto"
     if kind == "auto":
         return _kind_by_space(part, convolves)
-    if len(shape) < {"vector": 0, "grid": 1, "image": 2}[kind]:
+    if kind == "set":
+        if len(shape) != 2:
+            raise InputError(f"{part.name} has the shape {shape}, but a set is a table of [entities, features].")
+    elif len(shape) < {"vector": 0, "grid": 1, "image": 2}[kind]:
         raise InputError(f"{part.name} has the shape {shape}: too few axes for env.observation_kind={kind}.")
     return kind
 

@@ -10,6 +10,7 @@ import numpy as np
 from rltrain.spaces.actions import LARGEST_BOUND, ActionPart, ContinuousPart
 from rltrain.spaces.nested import describe_space, dotted, key_of
 from rltrain.spaces.observations import ObservationPart
+from rltrain.spaces.sets import PaddedPart
 
 # A description of what is compared, followed by its value in training and its value now.
 Comparison = tuple[str, *tuple[object, ...]]
@@ -34,6 +35,10 @@ def _names(parts: Sequence[ObservationPart | ActionPart]) -> str:
 
 def _compare_observation(before: ObservationPart, now: ObservationPart) -> Iterator[Comparison]:
     """Compare one part. A Box's bounds are compared only if they change how the part is scaled."""
+    if isinstance(before, PaddedPart) or isinstance(now, PaddedPart):
+        yield now.name, describe_space(before.space), describe_space(now.space)
+        yield f"the padded size of {now.name}", *(getattr(part, "rows", None) for part in (before, now))
+        return
     is_same = _axes(before.space.shape) == _axes(now.space.shape) and before.shape == now.shape
     if "categorical" in (before.kind, now.kind):
         is_same = is_same and before.kind == now.kind and _choices(before) == _choices(now)

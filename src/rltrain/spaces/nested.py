@@ -57,4 +57,9 @@ def describe_space(space: spaces.Space) -> str:
         return "{" + ", ".join(f"{key}: {describe_space(space[key])}" for key in sorted(space.spaces, key=str)) + "}"
     if isinstance(space, spaces.Tuple):
         return "(" + ", ".join(map(describe_space, space.spaces)) + ")"
+    if isinstance(space, spaces.Sequence):
+        return f"Sequence({describe_space(space.feature_space)})"
+    if isinstance(space, spaces.Graph):
+        edges = "" if space.edge_space is None else f", {describe_space(space.edge_space)}"
+        return f"Graph({describe_space(space.node_space)}{edges})"
     return f"Box({'x'.join(map(str, space.shape))})" if isinstance(space, spaces.Box) else str(space)

@@ -1,9 +1,8 @@
-"""Splits an observation into named parts, and checks and copies their values. networks/inputs.py encodes them."""
+"""Checks and copies the values of an observation's parts. networks/inputs.py encodes them."""
 
 import math
-import shlex
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltrain.errors import InputError
-from rltrain.spaces.nested import SUPPORTED, SUPPORTED_IN_WORDS, Path, dotted, is_within, leaves, pick
+from rltrain.spaces.nested import Path, dotted, is_within, key_of, pick
 
 MASK_KEY = "action_mask"
 # The value of an absent agent's categorical part. Its one-hot encoding is all zeros.
@@ -27,16 +26,22 @@ class ObservationPart:
     """One array of a nested observation.
 
     A vector is stored flat, categories as flat indices from 0, and an image or a grid as [channels, height, width].
+    A table that is a set of entities is stored flat too. sets.py has the other parts of sets.
     """
 
     path: Path
     space: Any
-    kind: Literal["vector", "categorical", "image", "grid"]
+    kind: Literal["vector", "categorical", "image", "grid", "set", "presence", "edges"]
     field: str  # the key under which a batch of observations holds it
 
     @property
     def name(self) -> str:
         return dotted("observation", self.path)
+
+    @property
+    def key(self) -> str:
+        """The name by which a user gives this part."""
+        return key_of(self.path) or "observation"
 
     def is_among(self, keys: Keys) -> bool:
         return keys is None or any(is_within(self.path, key) for key in keys)
@@ -44,6 +49,10 @@ class ObservationPart:
     @cached_property
     def is_spatial(self) -> bool:
         return self.kind in ("image", "grid")
+
+    @property
+    def joins_vector(self) -> bool:
+        return self.kind in ("vector", "categorical")
 
     @cached_property
     def axes(self) -> tuple[int, ...]:
@@ -102,6 +111,8 @@ class ObservationPart:
             field[row, agent, : value.size] = value if value.ndim == 1 else value.ravel()
         elif self.is_spatial:
             field[row, agent] = value.transpose(self.axes).reshape(self.shape)
+        elif self.kind != "categorical":
+            field[row, agent] = value.ravel()
         else:
             try:
                 indices = list(map(range.index, self._ranges, value.ravel().tolist()))
@@ -140,44 +151,5 @@ def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
     return axes
 
 
-def _parts_of(space: spaces.Space, kinds: Mapping[str, str]) -> list[ObservationPart]:
-    parts = []
-    for path, leaf in leaves(space):
-        if path[:1] == (MASK_KEY,):
-            continue
-        name = dotted("observation", path)
-        if not isinstance(leaf, SUPPORTED):
-            ignore = shlex.quote(f"env.ignore_keys=[{name.partition('.')[2]}]")
-            remedy = f"Drop it with {ignore}, or wrap" if path else "Wrap"
-            raise InputError(
-                f"{name} is a {type(leaf).__name__}, which is not supported. "
-                f"{remedy} the env so that it gives {SUPPORTED_IN_WORDS}."
-            )
-        is_categorical = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
-        kind: Any = "categorical" if is_categorical else kinds.get(name, "vector")
-        parts.append(ObservationPart(path, leaf, kind, field=""))
-    return parts
-
-
-def observation_parts(
-    agent_spaces: Sequence[spaces.Space], kinds: Sequence[Mapping[str, str]]
-) -> list[list[ObservationPart]]:
-    """Return each agent's parts, with the field that stores each.
-
-    A field is named after its part. If agents have different parts, each agent's nth image or grid shares one field,
-    and so does each agent's nth other part.
-    """
-    fields: dict[tuple[bool, int], str] = {}
-    by_agent = []
-    for space, agent_kinds in zip(agent_spaces, kinds):
-        placed: list[ObservationPart] = []
-        for part in _parts_of(space, agent_kinds):
-            position = part.is_spatial, sum(earlier.is_spatial == part.is_spatial for earlier in placed)
-            if position not in fields:
-                is_taken = part.name in fields.values()
-                fields[position] = f"{part.name}#{len(fields)}" if is_taken else part.name
-            placed.append(replace(part, field=fields[position]))
-        by_agent.append(placed)
-    if len({tuple((part.kind, part.shape) for part in parts if part.is_spatial) for parts in by_agent}) > 1:
-        raise InputError("the agents see images of different shapes. Resize them to one shape with a wrapper.")
-    return by_agent
+def is_categorical(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete)

@@ -28,6 +28,11 @@ def _space_to_json(space: Any) -> dict[str, Any]:
         return {"type": "Dict", "parts": [[key, _space_to_json(part)] for key, part in space.spaces.items()]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [_space_to_json(part) for part in space.spaces]}
+    if isinstance(space, spaces.Sequence):
+        return {"type": "Sequence", "element": _space_to_json(space.feature_space), "stack": space.stack}
+    if isinstance(space, spaces.Graph):
+        edges = None if space.edge_space is None else _space_to_json(space.edge_space)
+        return {"type": "Graph", "nodes": _space_to_json(space.node_space), "edges": edges}
     if isinstance(space, spaces.Box):
         low, high = (bound.flat[0] if (bound == bound.flat[0]).all() else bound for bound in (space.low, space.high))
         bounds = {"low": low.tolist(), "high": high.tolist()}
@@ -45,6 +50,11 @@ def _space_from_json(plain: dict[str, Any]) -> spaces.Space:
             return spaces.Dict([(key, _space_from_json(part)) for key, part in plain["parts"]])
         case "Tuple":
             return spaces.Tuple([_space_from_json(part) for part in plain["parts"]])
+        case "Sequence":
+            return spaces.Sequence(_space_from_json(plain["element"]), stack=plain["stack"])
+        case "Graph":
+            nodes: Any = _space_from_json(plain["nodes"])
+            return spaces.Graph(nodes, plain["edges"] and _space_from_json(plain["edges"]))
         case "Box":
             low, high = (np.full(plain["shape"], plain[bound], plain["dtype"]) for bound in ("low", "high"))
             return spaces.Box(low, high, dtype=plain["dtype"])

@@ -73,6 +73,11 @@ class Attributes:
         added = sorted(set(changed) - self.initial_names)
         return {"values": values, "checksums": checksums, "changed": changed, "added": added}
 
+    def save_other(self, twin: nn.Module) -> dict[str, Any]:
+        """Save the attributes of `twin`, which began as `root` did, and follow that one from now on."""
+        self.root = self.saved_elsewhere = twin
+        return self.save()
+
     def load(self, saved: dict[str, Any]) -> str | None:
         """Restore the attributes, and return the name of one that is not as it was saved, if there is one."""
         return next(iter(self._load(saved)), None)

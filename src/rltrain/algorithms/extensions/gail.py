@@ -80,6 +80,8 @@ class GAILKeys(ExtensionKeys):
         self.require_demonstrations(self.demonstrations)
         if self.needs_goals():
             raise InputError("algo.her relabels the env's rewards, which GAIL replaces. Leave one of them out.")
+        if spaces.picks and self.use_actions:
+            raise InputError("GAIL cannot judge the number of a picked row. Set algo.use_actions=false, or use bc.")
         if getattr(self, "policy_checkpoints", False):
             raise InputError("TD7 judges checkpoints by the env's reward, so set algo.policy_checkpoints=false.")
         super().check(spaces, network, num_envs)

@@ -11,7 +11,6 @@ from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, cri
 from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.distributions import Categorical, TanhGaussian
 from rltrain.maths.trees import Tensors
-from rltrain.networks.layers import MLP
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.runtime.randomness import Random
@@ -65,8 +64,8 @@ class SAC(OffPolicy):
     def build_critics(self) -> Critics:
         return Critics(self.context.networks, count=2)
 
-    def build_actor(self, inputs: int, outputs: int) -> MLP:
-        return self.context.networks.for_actor.mlp(inputs, outputs)
+    def build_actor(self, inputs: int, outputs: int) -> nn.Module:
+        return self.context.networks.for_actor.action_mlp(inputs, outputs)
 
     def acting_encoder(self) -> ReplayEncoder:
         return self.actor_encoder or self.critics.encoder

@@ -13,7 +13,7 @@ from rltrain.data.rollout import Rollout
 from rltrain.maths.distributions import Distribution
 from rltrain.maths.trees import Tensors, masked_mean
 from rltrain.networks.actor_critic import Torso
-from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead
+from rltrain.networks.policy_heads import GaussianHead, JointHead, discrete_head
 from rltrain.runtime.randomness import Random
 from rltrain.schema import Fraction, Positive, ScheduleKind, key
 
@@ -40,11 +40,11 @@ class BC(Offline):
 
     def __init__(self, settings: BCSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.torso = Torso(context.networks.for_actor, 1, context.networks.actor_keys)
+        self.torso = Torso(context.networks.for_actor, 1, context.networks.actor_keys, picks=context.networks.picks)
         heads = [
             GaussianHead(self.torso.size, slot, 1, log_std=0.0, squash=False)
             if slot.continuous
-            else CategoricalHead(self.torso.size, slot, 1)
+            else discrete_head(context.networks, self.torso.size, slot, 1)
             for slot in self.spaces.action_slots
         ]
         self.head = heads[0] if len(heads) == 1 else JointHead(heads)

@@ -23,9 +23,11 @@ from rltrain.errors import InputError
 from rltrain.maths.distributions import Distribution
 from rltrain.maths.returns import explained_variance, generalized_advantage
 from rltrain.maths.trees import Tensors, Tree, take, tree_map, zero_where
-from rltrain.networks.actor_critic import ActorCritic, AgentAttention, Prediction, Torso, feature_size
+from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
+from rltrain.networks.attention import SelfAttention
+from rltrain.networks.custom_encoder import is_pretrained
 from rltrain.networks.factory import is_asymmetric
-from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead, StateDependentHead
+from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead, StateDependentHead, discrete_head
 from rltrain.networks.settings import NetworkSettings
 from rltrain.optim.optimizer import SeparateClip
 from rltrain.runtime.randomness import Random
@@ -117,7 +119,8 @@ class OnPolicySettings(AlgorithmSettings):
             return self.share_torso
         if network.hidden_of("actor") != network.hidden_of("critic"):
             return False
-        return network.encoder.endswith("_cnn") and self.critic != "state" and not is_asymmetric(network, spaces)
+        is_costly = network.encoder.endswith("_cnn") or is_pretrained(network)
+        return is_costly and self.critic != "state" and not is_asymmetric(network, spaces)
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         for name in self.continuous_keys:
@@ -213,7 +216,7 @@ class OnPolicy(Algorithm):
         settings = self.settings
         networks = self.context.networks
         copies = self.copies
-        torso = Torso(networks.for_actor, copies, networks.actor_keys)
+        torso = Torso(networks.for_actor, copies, networks.actor_keys, picks=networks.picks)
         width = self.feature_size = feature_size(networks, torso)
         heads = [self._build_head(width, slot) for slot in self.spaces.action_slots]
         head = heads[0] if len(heads) == 1 else JointHead(heads)
@@ -222,13 +225,13 @@ class OnPolicy(Algorithm):
         critic_torso = None if shared else Torso(networks.for_critic, copies, networks.critic_keys, reads_state)
         layers = settings.critic_layers if settings.critic == "transformer" else 0
         critic_width = feature_size(networks, critic_torso or torso)
-        attention = [AgentAttention(critic_width, settings.critic_heads) for _ in range(layers)]
+        attention = [SelfAttention(critic_width, settings.critic_heads) for _ in range(layers)]
         return ActorCritic(networks, copies, torso, head, critic_torso, attention, settings.team_value)
 
     def _build_head(self, width: int, slot: ActionSlot) -> CategoricalHead | GaussianHead:
         settings = self.settings
         if not slot.continuous:
-            return CategoricalHead(width, slot, self.copies)
+            return discrete_head(self.context.networks, width, slot, self.copies)
         log_std = settings.initial_log_std
         if log_std is None:
             log_std = -2.0 if settings.gsde else 0.0

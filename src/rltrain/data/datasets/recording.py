@@ -21,6 +21,7 @@ class Recorder(AdapterWrapper):
 
     def __init__(self, inner: Adapter) -> None:
         super().__init__(inner)
+        inner.spaces.refuse_variable_sets("a Minari dataset")
         self.episodes: list[Any] = []
 
     def reset(self, seed: int | None, options: Options = None) -> tuple[list[Any], list[Any]]:

@@ -15,6 +15,8 @@ from rltrain.envs.wrappers.layers import is_batched, layers
 from rltrain.envs.wrappers.stack import env_side, wrap
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
+from rltrain.spaces.nested import leaves
+from rltrain.spaces.sets import VARIABLE
 
 if TYPE_CHECKING:
     from rltrain.envs.batched.simulator import Simulator
@@ -96,11 +98,13 @@ class BatchedSource(EnvSource):
         with guarded():
             observation, info = simulator.reset(0)
             observation_space, action_space = simulator.spaces(observation)
+            spaces = Spaces("single", ("agent_0",), (observation_space,), (action_space,))
+            if any(isinstance(leaf, VARIABLE) for _, leaf in leaves(observation_space)):
+                spaces.refuse_variable_sets("a batched simulator's arrays")
             info = with_mask(info, simulator.methods("action_masks"))
             entries = {key: info[key] for key in ("action_mask", self.factory.extra_key) if key and key in info}
             first = [row_of(observation, 0)], [row_of(entries, 0)]
-        has_idle_steps = simulator.mode.value == "NextStep"
-        spaces = Spaces("single", ("agent_0",), (observation_space,), (action_space,), has_idle_steps=has_idle_steps)
+        spaces = replace(spaces, has_idle_steps=simulator.mode.value == "NextStep")
         arrays = "NumPy" if simulator.tensor_device is None else f"torch on {simulator.tensor_device}"
         saving = "is saved by its state_dict" if has_state(simulator) else "has no state_dict, so no resume is exact"
         self.note = f"{arrays}, resets {_MODES[simulator.mode.value]}, {saving}"

@@ -1,7 +1,7 @@
 """Works out an env's `Spaces`, from its declared spaces, its first observations and the run's settings."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ import numpy as np
 from rltrain.envs.adapters.base import Adapter
 from rltrain.envs.building.construction import build_env
 from rltrain.envs.building.constructors import INDEX, hides_index
+from rltrain.envs.building.entities import Play, with_padded_sets, with_tables_as_sets
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.wrappers.layers import layers
 from rltrain.envs.wrappers.normalizers import normalizer_faults
@@ -25,9 +26,6 @@ from rltrain.system.programs import programs_end_at_exit
 from rltrain.system.tracebacks import describe_error
 
 log = logging.getLogger("rltrain")
-
-# It takes the spaces in which to store observations, and yields batches of them under random actions, forever.
-Play = Callable[[Spaces], Iterator[Arrays]]
 
 
 def probe_spaces(factory: EnvFactory) -> Spaces:
@@ -98,8 +96,10 @@ def apply_settings(
     )
     if not any(spaces.observations):
         raise InputError(f"{factory.id} has an empty observation space.")
-    batches = _preview(spaces, observations, infos, None if factory.is_hardware else play)
-    return replace(spaces, kinds=_observation_kinds(factory, spaces, batches))
+    play = None if factory.is_hardware else play
+    spaces = with_padded_sets(factory, spaces, observations, play)
+    spaces = replace(spaces, kinds=_observation_kinds(factory, spaces, _preview(spaces, observations, infos, play)))
+    return with_tables_as_sets(factory, spaces)
 
 
 def _bounded_action_spaces(factory: EnvFactory, spaces: Spaces) -> tuple[gym.Space, ...]:

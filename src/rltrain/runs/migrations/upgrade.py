@@ -69,6 +69,12 @@ ADDED_KEYS = [
     AddedKey("network.actor_hidden", None),
     AddedKey("network.critic_hidden", None),
     AddedKey("network.freeze", []),
+    AddedKey("network.picks", "none"),
+    AddedKey("network.entity_width", 32),
+    AddedKey("network.attention_layers", 1),
+    AddedKey("network.attention_heads", 2),
+    AddedKey("env.max_entities", None),
+    AddedKey("env.max_edges", None),
     AddedKey("env.action_bound", None),
     AddedKey("env.ignore_keys", []),
     AddedKey("env.observation_kind", "auto"),  # a checkpoint holds the kinds that its run began with
