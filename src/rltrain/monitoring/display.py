@@ -86,7 +86,8 @@ def _describe_widths(plan: Plan) -> str:
     network = plan.settings.network
     if isinstance(plan.algo, EpsilonGreedyKeys):
         return "-".join(map(str, network.q_hidden() or []))
-    actor, critic = ("-".join(map(str, widths or [])) for widths in map(network.hidden_of, ("actor", "critic")))
+    both = network.hidden_of("actor"), network.hidden_of("critic")
+    actor, critic = ("-".join(map(str, widths or [])) for widths in both)
     return actor if actor == critic or not plan.algo.has_critic_keys else f"{actor} (critic {critic or 'linear'})"
 
 

@@ -44,8 +44,9 @@ class TorchOptimizer(Optimizer):
         except InputError:
             raise
         except Exception as error:
+            cause = f": {error}" if self.target.startswith("torch.") else describe_error(error)
             raise InputError(
-                f"algo.optimizer={self.target} raised{describe_error(error)}\nIt must be a torch optimiser that is "
+                f"algo.optimizer={self.target} raised{cause}\nIt must be a torch optimiser that is "
                 "built as Class(parameters, lr=lr, **algo.optimizer_kwargs), and steps without a closure."
             ) from error
         pieces = self._pieces(self.weights)
