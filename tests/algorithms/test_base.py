@@ -109,7 +109,7 @@ def test_the_count_of_updates_that_decides_whether_to_compile(algo, keys, update
         (LINE, 1, "a2c sil td3 sac"),
         (Box(0, torch.inf), 1, "a2c sil"),
         (Box(np.float32([0, 0]), np.float32([1, np.inf])), 1, "a2c sil"),
-        (MultiDiscrete([2, 2]), 1, "a2c sil"),
+        (MultiDiscrete([2, 2]), 1, "a2c sil dqn"),
         (Tuple([LINE, LINE]), 1, "a2c sil"),
         (TWO, 2, "a2c seac"),
     ],

@@ -121,9 +121,12 @@ def train_in_two_legs(line):
 
 # Those that test_second_device.py has too are left to the slow tests.
 ON_A_DEVICE = [slow(each) if isinstance(each, str) and each in FAMILIES else each for each in NAMES]
+KEYS_ON_A_DEVICE = [*WITH_KEYS.values(), "dqn network=toy_networks:Backbone network.freeze=[backbone]"]
 
 
-@pytest.mark.parametrize("case", [*ON_A_DEVICE, *map(slow, RECURRENT[:-1]), RECURRENT[-1]])
+@pytest.mark.parametrize(
+    "case", [*ON_A_DEVICE, *map(slow, RECURRENT[:-1]), RECURRENT[-1], *map(slow, KEYS_ON_A_DEVICE)]
+)
 def test_a_second_device_gives_the_cpus_weights(case):
     line = f"{small(case)} total_steps=48"
     assert simulate(train_in_two_legs, f"{line} run_dir=device") == train(line)["weights_sha256"]
