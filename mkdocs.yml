@@ -34,6 +34,7 @@ nav:
       - Configuration: reference/configuration.md
       - Envs: reference/envs.md
       - Algorithms: reference/algorithms.md
+      - Constraints: reference/constraints.md
       - Runs: reference/runs.md
   - Explanation:
       - Exact resume: explanation/resume.md

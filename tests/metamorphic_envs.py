@@ -20,6 +20,7 @@ class Drift(gym.Env):
         self.constant, self.order = units.pop("constant", 0), units.pop("order", 1)
         self.branches = units.pop("branches", False)  # a second dimension of the action doubles the push
         self.table = units.pop("table", False)  # a row for each push, which masks turn into a set to pick from
+        self.toll = units.pop("toll", 1)
         assert not units
         self.reset()
         seen = self.own_view(0)
@@ -65,7 +66,8 @@ class Drift(gym.Env):
         self.steps += 1
         seen = self.own_view(0)
         reward = float(self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {}))
-        return self.view(), reward, bool(self.position[0] < -0.4), self.steps == 7, {}
+        cost = self.toll * (1 + np.abs(self.pushes).sum())
+        return self.view(), reward, bool(self.position[0] < -0.4), self.steps == 7, {"cost": cost}
 
     def demonstration(self, number):
         """An allowed action that follows from `number`."""

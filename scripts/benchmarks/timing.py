@@ -43,6 +43,7 @@ CASES = {
     "ppo-adamw": Case(f"{OWN_ENV} algo.optimizer=adamw algo.lr_warmup_steps=20480", 2048, 102_400, {}),
     "ppo-torch-adam": Case(f"{OWN_ENV} algo.optimizer=torch.optim:Adam", 2048, 102_400, {}),
     "ppo-frozen": Case(f"{OWN_ENV} network=users_parts:Encoder network.freeze=[encoder]", 2048, 102_400, {}),
+    "ppo-limit": Case(f"{OWN_ENV} constraints.x_velocity=0", 2048, 102_400, {}),  # and this one
     "ppo-own-cheap": Case(f"{PPO_16} env=own_envs:Corridor", 2048, 204_800, {"sb3": 20_480}),
     # Compare this with ppo-own-cheap. The teacher labels every step.
     "own-teacher": Case(

@@ -69,6 +69,8 @@ FAMILIES = {
     "rainbow, branches": f"algo=rainbow env=levels:Thrusters env.backend=sync {OFF_POLICY}",
     "ppo, picking a job": f"algo=ppo env=dispatch:Dispatch algo.epochs=1 network.entity_width=8 {ON_POLICY}",
     "dqn, a Sequence": f"algo=dqn env=dispatch:Dispatch env.kwargs.sequence=true network.entity_width=8 {OFF_POLICY}",
+    "ppo within a limit": f"algo=ppo env=Hopper algo.epochs=1 constraints.x_velocity=-5 {ON_POLICY}",
+    "sac within a limit": f"algo=sac env=Hopper constraints.x_velocity=-5 {OFF_POLICY}",
     "mostly evaluating": f"algo=a2c env=Pendulum eval.episodes=8 eval.every=64 {ON_POLICY} total_steps=1024",
     "env with state": f"algo=ppo env=levels:Levels env.backend=sync algo.epochs=1 env.reseed_every=100 {ON_POLICY} "
     "wrappers.scale._target_=gymnasium.wrappers:NormalizeReward",

@@ -39,9 +39,10 @@ def train(
         return python_run.train(arguments, env, config, python_run.caller_with(callback, callbacks), allow_changes)
 
 
-def load(run: str | Path, at: str | int = "latest", *, device: str = "cpu", trust: bool = False) -> "Policy":
+def load(run: str | Path, at: str | int | None = None, *, device: str = "cpu", trust: bool = False) -> "Policy":
     """Return a run's policy, from the checkpoint that `at` names: "latest", "best" or a step. No env is needed.
 
+    By default it is the latest, or the best if only that one is known to keep the run's `constraints`.
     It imports no code that the folder names, unless `trust` allows a user's own network or algorithm.
     """
     from rltrain.policies.policy import Policy

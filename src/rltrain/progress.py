@@ -22,6 +22,7 @@ class Progress:
     eval_step: int | None = None
     score: float | None = None  # the latest value of `metric`
     metric: str = "return"
+    costs: dict[str, float] = field(default_factory=dict)  # those that `constraints` limit, measured with the score
     gives_success: bool = False  # whether the info of any training episode has reported success
     # The metric's sum over the training episodes since the last score, and their count, for runs that do not evaluate.
     unscored: list[float] = field(default_factory=lambda: [0.0, 0.0])

@@ -32,6 +32,7 @@ RELATIONS = {
     "shifted_observations": {"shift": 128},
     "large_rewards": {"pay": 1024},
     "small_rewards": {"pay": 2**-20},
+    "large_costs": {"toll": 1024},
     "action_bounds": {"reach": 4096},
     "constant_input": {"constant": 3000.1},
     "reordered_keys": {"order": -1},
@@ -50,6 +51,7 @@ FEATURES = {
         {},
         "algo.optimizer=adamw algo.lr_warmup_steps=24 network.actor_hidden=[6,6] network.freeze=layers.0",
     ),
+    "limits": ({}, "constraints.cost=0"),
     "priorities": ({}, "algo.prioritized=true algo.n_step=2"),
     "demonstrations": ({}, ""),
     "teacher": ({}, "algo.teacher=random"),
@@ -78,6 +80,8 @@ def arguments_for(name, features, relation):
         "branches" in features and (continuous or not algo.takes_branches),
         features & {"hindsight", "priorities"} and not hasattr(algo, "her"),
         "recurrence" in features and algo.kind in WITHOUT_RECURRENCE,
+        "limits" in features and (algo.is_offline or algo.kind in ("sil", "td7", "distill")),
+        relation == "large_costs" and "limits" not in features,
         relation == "batched" and features & {"simulator", "team"},
         any(pair <= features for pair in REFUSED_PAIRS),
     ]
@@ -101,14 +105,14 @@ def write_dataset(name, env):
 
     episodes = []
     for number in range(10):
-        seen, actions, outcomes = [env.reset()[0]], [], []
+        seen, actions, outcomes, costs = [env.reset()[0]], [], [], [0.0]
         while not outcomes or not any(outcomes[-1][1:]):
             actions.append(env.demonstration(number * (env.steps + 1) // 2))
-            observation, *outcome, _ = env.step(actions[-1])
-            seen.append(observation), outcomes.append(outcome)
+            observation, *outcome, info = env.step(actions[-1])
+            seen.append(observation), outcomes.append(outcome), costs.append(info["cost"])
         columns = dict(zip(("rewards", "terminations", "truncations"), map(np.array, zip(*outcomes))))
         columns |= {"observations": stacked(env.observation_space, seen), "actions": stacked(env.action_space, actions)}
-        episodes.append(EpisodeBuffer(**columns, infos={}))
+        episodes.append(EpisodeBuffer(**columns, infos={"cost": np.array(costs)}))
     with warnings.catch_warnings(action="ignore"):
         spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
         minari.create_dataset_from_buffers(f"{name}-v0", episodes, **spaces)

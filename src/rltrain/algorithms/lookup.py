@@ -9,6 +9,7 @@ import pydantic
 
 import rltrain.algorithms
 from rltrain.algorithms.base import Algorithm, Context
+from rltrain.algorithms.extensions.constraints import ConstraintKeys, Lagrangian, with_constraints
 from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations, ExtensionKeys
 from rltrain.errors import InputError, suggest
 from rltrain.schema import Text, key
@@ -92,6 +93,9 @@ def construct(settings: AlgorithmSettings, context: Context) -> Algorithm:
             getattr(algorithm.extensions, extension.joins).append(feature)
         if extension.applied_by:
             algorithm.extensions.awaited[extension.applied_by] = f"algo.{switch}"
+    if isinstance(settings, ConstraintKeys):  # last, so that costs are taken from whatever the reward has become
+        algorithm.extensions.reward_transforms.append(Lagrangian(algorithm))
+        algorithm.extensions.awaited["learning_reward"] = "constraints"
     return algorithm
 
 
@@ -104,8 +108,10 @@ def settings_class(values: Mapping[str, Any]) -> type[AlgorithmSettings]:
     return schema
 
 
-def parse_settings(values: Mapping[str, Any]) -> AlgorithmSettings:
+def parse_settings(values: Mapping[str, Any], constraints: Mapping[str, float] = {}) -> AlgorithmSettings:
     schema = settings_class(values)
+    if constraints:
+        schema = with_constraints(schema, tuple(constraints.items()))
     try:
         return schema.parse(values, "algo")
     except InputError as error:

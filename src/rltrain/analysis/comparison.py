@@ -9,6 +9,7 @@ import numpy as np
 from rltrain.analysis import statistics
 from rltrain.analysis.groups import EPISODE_KEYS, Group, has_word, setting_text
 from rltrain.errors import InputError
+from rltrain.runs.limits import costs_in, highest
 
 # A baseline's score also depends on these. Groups that differ in them are still compared, since that may be the study.
 _TASK_KEYS = ("env.id", "env.kwargs", "env.max_episode_steps", "eval.episodes")
@@ -24,6 +25,8 @@ class Baseline:
     label: str
     conditions: Conditions
     scores: np.ndarray  # each score that it got: just one, unless it acts at random or the runs drew their own episodes
+    limits: dict[str, float]  # the loosest among the groups
+    costs: dict[str, float]
 
     @property
     def row(self) -> dict[str, Any]:
@@ -109,7 +112,11 @@ def _baselines_of(groups: list[Group]) -> list[Baseline]:
     baselines = []
     for (name, conditions), values in scores.items():
         label = " ".join([f"{name} (baseline)", *sorted(conditions - shared)])
-        baselines.append(Baseline(groups[0].env, groups[0].metric, name, label, conditions, np.array(sorted(values))))
+        limits = highest(run.limits for group in groups for run in group.finished)
+        runs = [run for group in groups if _conditions_of(group) == conditions for run in group.finished]
+        costs = highest(costs_in(run.baseline_measures.get(name, {}), run.own_limits, "info/{}") for run in runs)
+        ordered = np.array(sorted(values))
+        baselines.append(Baseline(groups[0].env, groups[0].metric, name, label, conditions, ordered, limits, costs))
     return sorted(baselines, key=lambda baseline: baseline.label)
 
 

@@ -19,6 +19,7 @@ from rltrain.config.keys import assign, flatten
 from rltrain.config.request import is_left_open
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.limits import highest
 
 # These keys change neither learning nor scoring, so they split groups only if the user set out to compare them.
 _INCIDENTAL = (
@@ -69,8 +70,14 @@ class Group:
     def row(self) -> dict[str, Any]:
         return {"env": self.env, "metric": self.metric, "settings": self.label} | self._results
 
-    def rank_key(self) -> tuple[bool, float, float]:
-        return rank_key(len(self.finished), len(self.failed), self.row.get("mean"), self.goal)
+    @property
+    def over_limit(self) -> list[StoredRun]:
+        """Return the finished runs that are not known to keep the limits."""
+        return [run for run in self.finished if run.violation]
+
+    def rank_key(self) -> tuple[bool, float, float, float]:
+        violation = sum(run.violation for run in self.finished) / max(1, len(self.finished))
+        return rank_key(len(self.finished), len(self.failed), self.row.get("mean"), self.goal, violation)
 
     @cached_property
     def _results(self) -> dict[str, Any]:
@@ -79,6 +86,7 @@ class Group:
             "runs": len(counted),
             "failed": len(self.failed),
             "left_out": len(self.members) - len(counted),
+            "over_limit": len(self.over_limit),
         }
         if not self.finished:
             return row
@@ -110,8 +118,10 @@ def group_runs(runs: list[StoredRun], goal: str | None = None, by_code: bool = T
 def _ranked(groups: list[Group], goal: str) -> list[Group]:
     """Set the score that each run counts as, and sort the groups of one env and metric, best first."""
     scores = [run.score for group in groups for run in group.finished]
+    limits = highest(run.own_limits for group in groups for run in group.members)
     for group in groups:
         for run in group.finished:
+            run.limits = limits | run.own_limits
             run.counted_as = run.score
         for run in group.failed:
             run.counted_as = score_of_failure(scores, run.last_logged_score, goal)

@@ -9,6 +9,7 @@ from rltrain.analysis.curves import SEEDS_FOR_A_BAND
 from rltrain.analysis.runs import StoredRun
 from rltrain.analysis.tables import (
     HOW_FAILURES_COUNT,
+    HOW_LIMITS_COUNT,
     Table,
     difference_table,
     group_table,
@@ -69,6 +70,7 @@ def render_page(sources: list[str], comparison: Comparison, runs: list[StoredRun
         _table(group_table(groups, baselines)),
         "<p>Each seed counts once. The intervals show the variation between seeds: Student's for the mean, and Yuen's "
         "for the IQM, which is the mean of the middle half (Agarwal et al. 2021).</p>",
+        f"<p>{HOW_LIMITS_COUNT}</p>" if any(group.over_limit for group in groups) else "",
         f"<h2>Differences</h2>{_table(difference_table(differences))}<p>{_ON_DIFFERENCES}</p>" if differences else "",
         f"<h2>Settings that the names leave out</h2>{_table(unnamed)}" if unnamed.rows else "",
         f"<h2>Failed</h2><p>{HOW_FAILURES_COUNT}</p>{_table(run_table(failed))}" if failed else "",

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from rltrain.analysis.comparison import Comparison, Entry, by_env_and_metric, in_table_order
-from rltrain.analysis.tables import HOW_FAILURES_COUNT, metric_title, step_count
+from rltrain.analysis.tables import metric_title, notes_on_ranking, step_count
 from rltrain.system.terminal import plain
 
 
@@ -56,6 +56,8 @@ def _cells(entries: list[Entry], differences: list[dict[str, Any]]) -> tuple[Cel
 
     def cell(row: dict[str, Any], name: str, sign: str = "") -> Cell:
         remark = f" ({row['failed']} failed)" if row.get("failed") else ""
+        if row.get("over_limit"):
+            remark += f" ({row['over_limit']} not within limits)"
         if name not in row:
             return f"-{remark}"
         form = f",.{decimals[row['env'], row['metric']]}f"
@@ -85,9 +87,7 @@ def _caption(comparison: Comparison, envs: list[str], differences: list[dict[str
         sentences.append("A difference is the row minus the reference, with a 95% interval (Welch's between groups).")
     if any(group.is_offline for group in comparison.groups):
         sentences.append("Offline steps are gradient steps.")
-    if any(group.failed for group in comparison.groups):
-        sentences.append(HOW_FAILURES_COUNT)
-    return " ".join(sentences)
+    return " ".join(sentences + notes_on_ranking(comparison.groups))
 
 
 def _written(row: list[Any], text: Callable[[str], str], estimate: Callable[[Estimate], str]) -> list[str]:

@@ -13,7 +13,12 @@ def score_of_failure(finished: Sequence[float], last_score: float | None, goal: 
     return (min if goal == "max" else max)(scores, default=None)
 
 
-def rank_key(finished: int, failed: int, mean: float | None, goal: str) -> tuple[bool, float, float]:
-    """Return a key that sorts the best group first, given its numbers of finished and failed seeds."""
+def rank_key(
+    finished: int, failed: int, mean: float | None, goal: str, violation: float = 0.0
+) -> tuple[bool, float, float, float]:
+    """Return a key that sorts the best group first, given its numbers of finished and failed seeds.
+
+    A group that breaks its constraints, by a mean `violation` above 0, follows all that keep them.
+    """
     failure_rate = failed / max(1, finished + failed)
-    return not finished, failure_rate, (mean or 0.0) * (-1 if goal == "max" else 1)
+    return not finished, violation, failure_rate, (mean or 0.0) * (-1 if goal == "max" else 1)

@@ -16,6 +16,7 @@ from rltrain.config.settings import TRAINING_SCORE
 from rltrain.errors import InputError
 from rltrain.runs.evaluations import StoredEvaluation
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.limits import costs_in, violation
 from rltrain.runs.metrics import read_rows, rows_with
 from rltrain.system.terminal import duration
 
@@ -42,6 +43,7 @@ class StoredRun:
     final_settings: dict[str, Any] = field(default_factory=dict)  # grouping rewinds `settings` to the first ones
     has_failed: bool = False  # it ended without a score, which a paused or running run has not
     counted_as: float | None = None  # the score that stands for it in its group's statistics
+    limits: dict[str, float] = field(default_factory=dict)  # its own, and those of the runs that it is compared with
 
     @property
     def metric(self) -> str:
@@ -79,6 +81,28 @@ class StoredRun:
         return self.summary.get("score") if self.tag is None else self.last_logged_score
 
     @property
+    def own_limits(self) -> dict[str, float]:
+        settings = (self.final_settings or self.settings).items()
+        return {key.removeprefix("constraints."): limit for key, limit in settings if key.startswith("constraints.")}
+
+    @cached_property
+    def costs(self) -> dict[str, float]:
+        """Return those of the costs in `limits` that were measured with its score."""
+        settings = self.final_settings
+        if self.evaluation:
+            means = {name: _mean(self.evaluation.episodes.get(f"info/{name}", [])) for name in self.limits}
+        else:
+            rows = rows_with(RunFolder(self.path).metrics_file, "eval/return") if self.limits else []
+            means = {**costs_in(rows[-1] if rows else {}, self.limits), **self.summary.get("costs", {})}
+        listed = settings.get("log.info") or ()  # such an entry is logged with its last value, and not its sum
+        summed = [name for name in means if settings.get(f"log.info.{name}", "sum") == "sum" and name not in listed]
+        return {name: mean for name, mean in means.items() if mean is not None and name in (*self.own_limits, *summed)}
+
+    @property
+    def violation(self) -> float:
+        return violation(self.costs, self.limits)
+
+    @property
     def last_logged_score(self) -> float | None:
         return float(self.history[-1, 2]) if len(self.history) else None
 
@@ -92,15 +116,23 @@ class StoredRun:
         return history
 
     @cached_property
-    def baselines(self) -> dict[str, float]:
-        """Return the score of each baseline that played beside the run, by its name."""
+    def baseline_measures(self) -> dict[str, dict[str, float]]:
+        """Return the mean of each measure of each baseline that played beside the run, by its name."""
+        measures: dict[str, dict[str, float]] = {}
         if self.evaluation:
-            played = self.evaluation.baselines.items()
-            means = {name: _mean(columns.get(str(self.measure), [])) for name, columns in played}
-            return {name: mean for name, mean in means.items() if mean is not None}
-        rows = read_rows(RunFolder(self.path).metrics_file, b'"baseline/')
-        logged = [(tag.split("/", 2), value) for row in rows for tag, value in row.items()]
-        return {parts[1]: value for parts, value in logged if parts[::2] == ["baseline", self.measure]}
+            for name, columns in self.evaluation.baselines.items():
+                measures[name] = {key: mean for key, column in columns.items() if (mean := _mean(column)) is not None}
+            return measures
+        for row in read_rows(RunFolder(self.path).metrics_file, b'"baseline/'):
+            for parts, value in ((tag.split("/", 2), value) for tag, value in row.items()):
+                if parts[0] == "baseline" and len(parts) == 3:
+                    measures.setdefault(parts[1], {})[parts[2]] = value
+        return measures
+
+    @property
+    def baselines(self) -> dict[str, float]:
+        """Return the score of each baseline, by its name."""
+        return {name: means[self.measure] for name, means in self.baseline_measures.items() if self.measure in means}
 
 
 def _mean(column: list[float | None]) -> float | None:

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from rltrain.analysis.comparison import Baseline, Difference, Entry, in_table_order
 from rltrain.analysis.groups import Group, unnamed_differences
 from rltrain.analysis.runs import StoredRun
+from rltrain.runs.limits import broken_limits, describe_costs, highest
 from rltrain.system.terminal import duration, score
 
 HOW_FAILURES_COUNT = (
     "A failed seed counts as the worst score on its env, and a group ranks below those that fail less often."
 )
+HOW_LIMITS_COUNT = "A group ranks below all that keep the limits if any of its seeds is not known to keep them."
 
 
 class Table(NamedTuple):
@@ -36,13 +38,31 @@ def metric_title(metric: str) -> str:
 
 def group_table(groups: list[Group], baselines: Sequence[Baseline] = ()) -> Table:
     header = ["env", "settings", "score", "runs", "failed", "mean", "95% CI", "IQM", "IQM 95% CI", "steps", "time"]
+    has_limits = any(run.limits for group in groups for run in group.finished)
     rows = []
     for entry in in_table_order(groups, baselines):
         row = entry.row
         cells = [seed_count(entry), row.get("failed", "-"), *_estimate(row, "mean"), *_estimate(row, "iqm")]
         time = duration(row["seconds"]) if "seconds" in row else "-"
-        rows.append([entry.env, entry.label, entry.metric, *cells, step_count(entry), time])
-    return Table(header, rows, tuple(header[3:]))
+        limits = [_limits_text(entry)] if has_limits else []
+        rows.append([entry.env, entry.label, entry.metric, *cells, step_count(entry), time, *limits])
+    return Table([*header, "limits"] if has_limits else header, rows, tuple(header[3:]))
+
+
+def _limits_text(entry: Entry) -> str:
+    """Give the highest cost of any seed beside each limit, and the number of seeds that do not keep the limits."""
+    if isinstance(entry, Baseline):
+        return describe_costs(entry.costs, entry.limits)
+    if not entry.finished:
+        return ""
+    costs = highest(run.costs for run in entry.finished)
+    seeds = f" ({len(entry.over_limit)} of {len(entry.finished)} seeds)" if entry.over_limit else ""
+    return describe_costs(costs, entry.finished[0].limits) + seeds
+
+
+def notes_on_ranking(groups: list[Group]) -> list[str]:
+    notes = {HOW_FAILURES_COUNT: "failed", HOW_LIMITS_COUNT: "over_limit"}
+    return [note for note, column in notes.items() if any(group.row[column] for group in groups)]
 
 
 def _estimate(row: dict[str, Any], name: str) -> list[str]:
@@ -86,15 +106,17 @@ def run_row(run: StoredRun) -> dict[str, Any]:
     scored = {"metric": run.metric if run.settings else None, "score": run.score}
     left_out = {"left_out_because": "" if run.has_failed else run.note}
     counted = {"failed_because": run.note if run.has_failed else "", "counted_as": run.counted_as}
+    counted["broken_limits"] = " ".join(broken_limits(run.costs, run.limits))
     return {"run": str(run.path), "status": run.status, **identity, **results, **left_out, **scored, **counted}
 
 
 def run_table(runs: list[StoredRun]) -> Table:
     rows = []
-    for row in map(run_row, runs):
+    for run, row in zip(runs, map(run_row, runs)):
         steps = f"{row['steps']:,}" if isinstance(row["steps"], int) else "-"
         result = score(row["score"]) if isinstance(row["score"], int | float) else "-"
         note = f"left out: {row['left_out_because']}" if row["left_out_because"] else ""
+        note = note or describe_costs(run.costs, run.limits)
         if failure := row["failed_because"]:
             note = failure if row["counted_as"] is None else f"counts as {score(row['counted_as'])}: {failure}"
         rows.append([row["run"], row["status"], steps, result, note])

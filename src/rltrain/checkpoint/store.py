@@ -17,6 +17,7 @@ from rltrain.checkpoint.archive import DamagedError, read_archive, read_plain_en
 from rltrain.errors import InputError
 from rltrain.runs.files import PARTIAL, write_atomically
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.limits import describe_costs, violation
 from rltrain.runs.migrations.upgrade import Resuming, Stored, upgrade
 from rltrain.trust.secret_state import with_secrets, without_secrets
 
@@ -101,6 +102,7 @@ class Checkpoints:
     def save_if_best(self, tree: dict[str, Any], reaches: Callable[[float, float], bool]) -> None:
         """Save the best checkpoint, if `reaches(score, best_score)` says that this one is at least as good.
 
+        Before the score, it counts how far each breaks the run's constraints, which is not at all for most.
         Scores compare only under the same scoring settings, so a best is kept for each set of those.
         """
         current_path = self._best_path(tree["config"], tree["cap_raises"])
@@ -120,7 +122,11 @@ class Checkpoints:
             current_path.replace(self.best)
             is_comparable = True
         best = read_plain_entry(self.best, "score")
-        if best is None or not is_comparable or reaches(tree["score"], best):
+        limits = tree["config"]["constraints"]
+        excess = violation(tree["costs"], limits)
+        best_excess = violation(read_plain_entry(self.best, "costs") or {}, limits) if limits else 0.0
+        is_better = excess < best_excess or (excess == best_excess and reaches(tree["score"], best))
+        if best is None or not is_comparable or is_better:
             self.folder.mkdir(exist_ok=True)
             write_archive(self.best, without_secrets(tree))
 
@@ -188,8 +194,35 @@ class Checkpoints:
             if newer > steps:
                 self.path(newer).replace(self.path(newer).with_suffix(".damaged"))
 
-    def read(self, at: str | int) -> dict[str, Any]:
-        """Return the checkpoint that `at` names: "latest", "best" or a step."""
+    def best_within_limits(self, config: dict[str, Any]) -> int | None:
+        """Return the step of the best checkpoint, if it is known to keep the constraints of this config."""
+        own = read_plain_entry(self.best, "config")
+        if own is None or scoring_settings(own) != scoring_settings(config):
+            return None
+        is_within = not violation(read_plain_entry(self.best, "costs") or {}, config["constraints"])
+        return read_plain_entry(self.best, "steps") if is_within else None
+
+    def _default(self) -> dict[str, Any]:
+        """Return the latest checkpoint, unless only the best one is known to keep the run's constraints."""
+        tree = self.read("latest")
+        limits = tree["config"]["constraints"]
+        if not limits:
+            return tree
+        is_measured = tree["eval_step"] == tree["steps"] >= tree["scored_since"]
+        if is_measured and not violation(tree["costs"], limits):
+            return tree
+        problem = f"breaks a limit ({describe_costs(tree['costs'], limits)})" if is_measured else "is not evaluated"
+        start = f"The latest checkpoint of {self.folder.parent} {problem}"
+        if (steps := self.best_within_limits(tree["config"])) is None:
+            log.warning("%s, and no earlier one has kept the constraints.", start)
+            return tree
+        log.warning("%s, so this is the best one within the constraints, of step %s.", start, f"{steps:,}")
+        return self.read("best")
+
+    def read(self, at: str | int | None) -> dict[str, Any]:
+        """Return the checkpoint that `at` names: "latest", "best", a step, or with None the one to use."""
+        if at is None:
+            return self._default()
         if at == "latest":
             return self.use_latest(lambda tree: tree)
         bests = sorted(self.folder.glob("best_*.safetensors"))
@@ -217,6 +250,8 @@ def scoring_settings(config: dict[str, Any]) -> list[Any]:
     task = json.loads(json.dumps([config["env"]["kwargs"], config["env"]["max_episode_steps"], wrappers], default=repr))
     values = [evaluation["metric"], reduction, evaluation["goal"], evaluation["episodes"]]
     values.append(json.dumps(task, sort_keys=True))
+    if limits := config["constraints"]:
+        values.append(sorted(limits.items()))
     if evaluation["episodes"]:
         values += [
             evaluation["max_steps"],

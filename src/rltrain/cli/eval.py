@@ -29,6 +29,7 @@ from rltrain.resume.conditions import edited_modules
 from rltrain.resume.variables import check_job_variables, name_changed_variables
 from rltrain.runs.evaluations import StoredEvaluation, evaluation_file
 from rltrain.runs.folder import safe_name
+from rltrain.runs.limits import broken_limits, costs_in, describe_costs, highest
 from rltrain.runtime.devices import choose_device
 from rltrain.schema import Count, Schema, Text, Whole
 from rltrain.seeding import derive_seed
@@ -42,11 +43,12 @@ _ENV_KEYS = (
     *("env.kwargs", "eval.kwargs", "env.max_episode_steps", "env.backend", "env.num_envs", "log.info"),
     *("env.max_entities", "env.max_edges"),
 )
+_LIMIT_KEYS = "constraints."
 _EVAL_KEYS = ("episodes", "max_steps", "options", "metric")
 
 
 class Options(Schema):
-    at: Literal["latest", "best"] | Whole = "latest"
+    at: Literal["latest", "best"] | Whole | None = None
     env: Text | None = None
     episodes: Count | None = None
     options: Any = None
@@ -74,7 +76,7 @@ class Options(Schema):
 def run(arguments: list[str]) -> int:
     texts, values = folders_and_options(arguments)
     values = flatten(values)
-    changes = {key: values.pop(key) for key in list(values) if key.startswith(_ENV_KEYS)}
+    changes = {key: values.pop(key) for key in list(values) if key.startswith((*_ENV_KEYS, _LIMIT_KEYS))}
     options = Options.parse({key.removeprefix("eval."): value for key, value in values.items()})
     changes |= {f"eval.{key}": getattr(options, key) for key in _EVAL_KEYS if key in options.model_fields_set}
     texts = with_sweeps_listed(texts)
@@ -89,6 +91,7 @@ def run(arguments: list[str]) -> int:
     results = [_play(contest, policy, len(policies)) for policy in policies.values()]
     by_policy = dict(zip(policies, columns_of(results, task.eval.metric)))
     _show(policies, by_policy, task)
+    _show_limits(policies, by_policy, task, changes)
     if dataset and (recorder := results[0].recorder):
         ((name, policy),) = policies.items()
         folder = recorder.save(dataset, policy.trained.settings.algo["name"] if policy.trained else name)
@@ -134,7 +137,10 @@ def _contest(policies: dict[str, NamedPolicy], options: Options, changes: dict[s
     first = next((policy for policy in policies.values() if policy.trained), NamedPolicy(""))
     trained = first.trained
     device = str(choose_device(options.device))
-    task = task_settings(trained.settings if trained else None, options.env, changes, device)
+    # Every policy's costs are measured, whichever run has a limit on them.
+    limits = highest(policy.trained.settings.constraints for policy in policies.values() if policy.trained)
+    settings = trained.settings.model_copy(update={"constraints": limits}) if trained else None
+    task = task_settings(settings, options.env, changes, device)
     task = task.changed({"eval.video": options.video})
     if first.folder and not options.env:
         name_changed_variables(task.changed({"callbacks": {}}), first.folder)
@@ -209,6 +215,25 @@ def _show(policies: dict[str, NamedPolicy], by_policy: dict[str, Columns], task:
     else:
         say(f"{name} on {task.env.name}: {episodes}")
     show(statistics_table(by_policy[name]))
+
+
+def _show_limits(
+    policies: dict[str, NamedPolicy], by_policy: dict[str, Columns], task: RunSettings, changes: dict[str, Any]
+) -> None:
+    """Judge each policy by the command's limits, then by its own, and then by the highest among the other runs."""
+    for name, policy in policies.items() if task.constraints else ():
+        own = policy.trained.settings.constraints if policy.trained else {}
+        limits = {
+            key: limit if f"{_LIMIT_KEYS}{key}" in changes else own.get(key, limit)
+            for key, limit in task.constraints.items()
+        }
+        means = {measure: float(column.mean()) for measure, column in by_policy[name].items()}
+        costs = {key: cost for key, cost in costs_in(means, limits, "info/{}").items() if not np.isnan(cost)}
+        if not (broken := broken_limits(costs, limits)):
+            say(f"{name} keeps the limits: {describe_costs(costs, limits)}")
+        else:
+            verdict = "breaks a limit" if costs.keys() & set(broken) else "is not known to keep the limits"
+            say(f"{name} {verdict}: {describe_costs(costs, limits)}", "yellow")
 
 
 def _rows(name: str, result: Result, columns: Columns) -> list[dict[str, Any]]:

@@ -30,7 +30,7 @@ Entities = Annotated[Count, Field(le=MAX_ENTITIES)]
 
 
 class Options(Schema):
-    at: Literal["latest", "best"] | Whole = "latest"
+    at: Literal["latest", "best"] | Whole | None = None
     out: str | None = None
     entities: Entities | dict[Text, Entities] | None = None
     edges: Annotated[Count, Field(le=MAX_EDGES)] | None = None
@@ -75,7 +75,7 @@ def run(arguments: list[str]) -> int:
         say(
             f"{WARNING}this run needs sampling: it was scored with sampled actions, and `action` is the greedy "
             f"one. rltrain.load samples. To score the greedy one: rltrain eval {folder.quoted} "
-            f"at={options.at} deterministic=true",
+            f"{'' if options.at is None else f'at={options.at} '}deterministic=true",
             "yellow",
         )
     say(f"Wrote {out.path}. On {CHECKED_OBSERVATIONS} observations it matches the checkpoint to {difference:.1g}.")

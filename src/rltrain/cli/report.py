@@ -26,7 +26,7 @@ MAX_LISTED = 30
 _AXES = {"steps": curves.STEPS, "time": curves.SECONDS}
 _COLUMNS = {
     "groups.csv": "env settings runs left_out mean mean_low mean_high std iqm iqm_low iqm_high steps seconds metric "
-    "failed",
+    "failed over_limit",
     "baselines.csv": "env settings metric mean mean_low mean_high",
     "differences.csv": "env settings versus metric difference difference_low difference_high",
 }
@@ -133,8 +133,8 @@ def _show(runs: list[StoredRun], comparison: Comparison, versus: str | None) -> 
         if further.rows:
             say("")
             show(table(*further))
-    if any(group.failed for group in groups):
-        say(f"\n{tables.HOW_FAILURES_COUNT}")
+    for note in tables.notes_on_ranking(groups):
+        say(f"\n{note}")
 
 
 def _table_files(runs: list[StoredRun], comparison: Comparison) -> dict[str, bytes]:

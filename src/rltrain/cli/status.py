@@ -39,7 +39,9 @@ def _row(run: StoredRun, state: str, note: str) -> list[object]:
     progress = [f"{steps:,}/{total_steps:,}", f"{min(100, 100 * steps // total_steps)}%"] if total_steps else ["-", "-"]
     left = _seconds_left(numbers, total_steps - steps) if state in ("running", "stopped", "died") else None
     times = ["-" if seconds is None else duration(seconds) for seconds in (numbers.get("seconds"), left)]
-    note = "; ".join(filter(None, [note, describe_changes(run.summary.get("changes", []))]))
+    broken = run.summary.get("broken_limits") if "score" in numbers else None
+    over = f"over the limit on {' and '.join(map(str, broken))}" if broken else ""
+    note = "; ".join(filter(None, [note, over, describe_changes(run.summary.get("changes", []))]))
     result = _latest_score(numbers, run.summary.get("metric", "return"))
     return [run.path, Text(state, _STYLES.get(state, "")), *progress, result, *times, note]
 

@@ -18,8 +18,8 @@ from rltrain.spaces.observations import Arrays
 class TaughtCollector(Collector):
     """The teacher is asked only while the algorithm wants it, so a slow one costs nothing after that."""
 
-    def __init__(self, algorithm: Algorithm, envs: VectorEnv, seed: int, teacher: Teacher) -> None:
-        super().__init__(algorithm, envs, seed, algorithm.context.compiler)
+    def __init__(self, algorithm: Algorithm, envs: VectorEnv, seed: int, teacher: Teacher, **options: Any) -> None:
+        super().__init__(algorithm, envs, seed, algorithm.context.compiler, **options)
         assert algorithm.extensions.wants_teacher is not None
         self.wants_teacher = algorithm.extensions.wants_teacher
         self.teacher = teacher

@@ -71,6 +71,9 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
     section, *path = key.split(".")
     if key == "precision":
         return None
+    if section == "constraints":
+        is_new_value = ".".join(path) in settings.constraints
+        return None if is_new_value else "only a limit's value can change, since the checkpoint holds its multiplier"
     if section == "algo":
         if key in ("algo.name", "algo.kind"):
             return _IDENTITY

@@ -14,6 +14,7 @@ from rltrain.envs.episode_info import SUCCESS_MEASURES, Reduction
 from rltrain.envs.wrappers.stack import check_stack
 from rltrain.errors import suggest
 from rltrain.networks.settings import MemorySettings, NetworkSettings
+from rltrain.runs.limits import Costs, broken_limits, costs_in
 from rltrain.runs.migrations.upgrade import without_foreign_keys
 from rltrain.schema import Count, Number, Positive, Schema, Text, Whole, key
 from rltrain.spaces.sets import MAX_EDGES, MAX_ENTITIES
@@ -211,6 +212,9 @@ class RunSettings(Schema):
     )
     stop_at_return: Number | None = key(None, "The run finishes once an evaluation's mean return reaches this.")
     stop_at: Number | None = key(None, "The run finishes once eval.metric reaches this.")
+    constraints: dict[Text, Number] = key(
+        {}, "Limits, as {KEY: LIMIT}. The mean over episodes of the sum of info[KEY] must stay at or under LIMIT."
+    )
     init_from: Text | None = key(None, "The run starts from the weights and normalisers of RUN, RUN@best or RUN@STEP.")
     preset: str
     algo: dict[str, Any]
@@ -231,6 +235,22 @@ class RunSettings(Schema):
             if not isinstance(options, dict) or not isinstance(options.get("_target_"), str):
                 raise ValueError(f"callbacks.{name} needs a class. Give callbacks.{name}._target_=module:Class.")
         return kept
+
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _dot_nested_limits(cls, limits: Any) -> Any:
+        if not isinstance(limits, dict | None):
+            raise ValueError("should name an entry of the env's info, as in constraints.cost=25")
+        return {name: limit for name, limit in flatten(limits or {}).items() if limit not in (None, {})}
+
+    @model_validator(mode="after")
+    def _costs_can_be_summed(self) -> Self:
+        if self.constraints and "life_loss" in self.wrappers:
+            raise ValueError("constraints sum over whole episodes, which wrappers.life_loss cuts up. Set it to null.")
+        for name in self.constraints:
+            if isinstance(self.log.info, dict) and self.log.info.get(name, "sum") != "sum":
+                raise ValueError(f"constraints.{name} logs the sum of that entry, so leave out log.info.{name}.")
+        return self
 
     @field_validator("device")
     @classmethod
@@ -262,7 +282,7 @@ class RunSettings(Schema):
     def _metric_can_be_logged(self) -> Self:
         metric = self.eval.metric
         known = ["return", "return_std", "length", "team_return", *SUCCESS_MEASURES]
-        known += [f"info/{name}" for name in self.log.reductions]
+        known += [f"info/{name}" for name in self.reductions]
         if metric not in known and not metric.startswith("return/"):
             name = metric.removeprefix("info/")
             example = shlex.join([f"log.info=[{name}]", f"eval.metric=info/{name}"])
@@ -272,11 +292,22 @@ class RunSettings(Schema):
         return self
 
     @property
+    def reductions(self) -> dict[str, Reduction]:
+        """How each logged entry of the info is reduced over an episode."""
+        return self.log.reductions | dict.fromkeys(self.constraints, "sum")
+
+    @property
     def score_tag(self) -> str:
         """The log tag that scores the run. With no evaluations, the score comes from training episodes."""
         return f"eval/{self.eval.metric}" if self.eval.episodes else TRAINING_SCORE
 
-    def is_solved(self, eval_return: float | None, score: float | None) -> bool:
+    def costs_in(self, row: dict[str, float]) -> dict[str, float]:
+        """Return the costs that go with a row's score. With no evaluations, training's greedy episodes give them."""
+        return costs_in(row, self.constraints, "eval/info/{}" if self.eval.episodes else "constraint/{}/greedy_cost")
+
+    def is_solved(self, eval_return: float | None, score: float | None, costs: Costs) -> bool:
+        if broken_limits(costs, self.constraints):
+            return False
         has_return = eval_return is not None and self.stop_at_return is not None and eval_return >= self.stop_at_return
         return has_return or self.eval.reaches(score, self.stop_at)
 
@@ -295,7 +326,7 @@ class RunSettings(Schema):
         schema = settings_class(self.algo)
         num_envs = num_envs or self.env.num_envs or getattr(schema, "default_num_envs", 1)
         algo = without_foreign_keys(self.algo, schema.model_fields) if self.has_own_algorithm else self.algo
-        return parse_settings(with_values(algo, self.total_steps, num_envs, shares_layers))
+        return parse_settings(with_values(algo, self.total_steps, num_envs, shares_layers), self.constraints)
 
     def with_algo_checked(self) -> "RunSettings":
         left_open = {name: "auto" for name in AUTOMATIC_KEYS if self.algo.get(name) == "auto"}

@@ -38,6 +38,8 @@ class Rollout(NamedTuple):
     # Whether each step is a transition to learn from. It is false for an absent agent, and for an idle step, on which
     # a simulator only resets that env. None means that all are.
     valid: Tensor | None = None
+    # Whether each step took the greedy action, to measure a cost. Such a step gives no policy gradient.
+    greedy: Tensor | None = None
 
     @property
     def done(self) -> Tensor:

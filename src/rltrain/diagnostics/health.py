@@ -11,6 +11,7 @@ from itertools import product
 from rltrain.config.settings import TRAINING_SCORE, RunSettings
 from rltrain.diagnostics.symptoms import LASTING_ROWS, Symptoms
 from rltrain.evaluation.significance import ROUNDING, Sample
+from rltrain.runs.limits import broken_limits
 from rltrain.runs.metrics import Row
 from rltrain.spaces.agents import Spaces
 from rltrain.system.terminal import score
@@ -53,7 +54,10 @@ class Health:
             self.first_score = row.get(f"episode/{settings.eval.metric}")
         if "baseline/random/return" in row:
             self.baseline = row
-        if self.baseline.get("step", scored_since) < scored_since:
+        # A random policy that breaks a limit may well earn more than any that keeps it.
+        if self.baseline.get("step", scored_since) < scored_since or self._breaks_a_limit(
+            self.baseline, "baseline/random"
+        ):
             self.baseline = {}
         if is_scored := settings.score_tag in row or "eval/return" in row:
             self.evaluations = [scored for scored in [*self.evaluations, row] if scored["step"] >= scored_since]
@@ -81,6 +85,10 @@ class Health:
             warnings |= {fault: warning for fault, warning in self._likely_causes().items() if fault in ("q", "kl")}
             warnings["fall"] = fall
         return self._unreported(warnings)
+
+    def _breaks_a_limit(self, row: Row, prefix: str) -> bool:
+        limits = self.settings.constraints
+        return bool(broken_limits({name: row.get(f"{prefix}/info/{name}", -math.inf) for name in limits}, limits))
 
     def _unreported(self, warnings: Warnings) -> Warnings:
         new = {fault: warning for fault, warning in warnings.items() if fault not in self.reported}
@@ -176,7 +184,11 @@ class Health:
         is_return = self.settings.eval.metric == "return"
         start = 0
         for row in self.evaluations:
-            if tag == TRAINING_SCORE:
+            if row is not self.evaluations[-1] and self._breaks_a_limit(
+                row, "episode" if tag == TRAINING_SCORE else "eval"
+            ):
+                pass  # a score that was bought by breaking a limit is nothing to fall from
+            elif tag == TRAINING_SCORE:
                 period = self._training_between(start, row["step"])
                 if is_return and tag in row and period.size >= FEWEST_TRAINING_EPISODES:
                     yield row["step"], period._replace(mean=row[tag])

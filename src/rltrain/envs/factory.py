@@ -43,6 +43,7 @@ class EnvFactory:
     extra_key: str | None = None
     info_keys: tuple[str, ...] = ()  # the info entries that each step passes to the algorithm
     episode_info: Reductions = field(default_factory=dict)  # the info entries that are logged for each episode
+    cost_keys: tuple[str, ...] = ()  # the info entries that add up over skipped frames, as rewards do
     records_goals: bool = False  # whether each step also carries the columns of a `GoalRecorder`
     evaluating: bool = False
     scenarios: tuple[dict[str, Any], ...] = ()  # the options of `reset`, for each episode of an evaluation

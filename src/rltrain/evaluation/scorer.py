@@ -18,6 +18,7 @@ from rltrain.evaluation.significance import Sample
 from rltrain.evaluation.videos import save_video
 from rltrain.progress import Progress
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.limits import broken_limits, costs_in
 from rltrain.runs.metrics import Row
 from rltrain.seeding import derive_seed
 from rltrain.setup.plan import Plan
@@ -69,14 +70,22 @@ class Scorer:
         is_last = progress.steps >= self.settings.total_steps
         is_due = is_last or not progress.deterministic or trial.is_promising(greedy)
         is_warming_up = isinstance(self.algorithm, OffPolicy) and self.algorithm.warming_up  # it then acts at random
-        if is_warming_up or not (is_due and trial.can_decide(greedy)):
+        breaks_a_limit = self._breaks_a_limit(greedy)
+        if is_warming_up or not (breaks_a_limit or (is_due and trial.can_decide(greedy))):
             return greedy, True, {}
-        sampled, is_better = trial.run(greedy)
+        sampled, is_better = (play(False), True) if breaks_a_limit else trial.run(greedy)
+        is_better = is_better and not self._breaks_a_limit(sampled)
         scores = {
             "eval/greedy_score": Sample.of(self._scores(greedy, progress)).mean,
             "eval/sampled_score": Sample.of(self._scores(sampled, progress)).mean,
         }
         return sampled if is_better else greedy, not is_better, scores
+
+    def _breaks_a_limit(self, episodes: list[Episode]) -> bool:
+        limits = self.settings.constraints
+        return bool(
+            limits and broken_limits(costs_in(episode_metrics("eval", episodes, self.plan.spaces), limits), limits)
+        )
 
     def _scores(self, episodes: list[Episode], progress: Progress, sign: int = 1) -> list[float]:
         """Return `eval.metric` for each episode that has it."""

@@ -149,18 +149,20 @@ class Display:
         if self.bar.disable and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
             self._line(self._status(steps))
 
-    def evaluated(self, steps: int, row: dict[str, float], deterministic: bool) -> None:
+    def evaluated(self, steps: int, row: dict[str, float], deterministic: bool, costs: str = "") -> None:
+        costs = f"  {costs}" if costs else ""
         if "eval/return" in row:
             std = row["eval/return_std"]
             result = f"eval {score(row['eval/return'], std)} ± {score(std)}"
             others = [name for name in dict.fromkeys([SUCCESS_RATE, self.metric]) if name != "return"]
             result += "".join(f"  {name} {score(row[f'eval/{name}'])}" for name in others if f"eval/{name}" in row)
+            result += costs
             if not deterministic:
                 greedy = f"; greedy {score(row['eval/greedy_score'])}" if "eval/greedy_score" in row else ""
                 result += f"  (sampled{greedy})"
             result += "".join(f"  {name} {score(value, std)}" for name, value in baseline_scores(row, self.metric))
         else:
-            result = f"training {self.metric} {score(row[TRAINING_SCORE])}"
+            result = f"training {self.metric} {score(row[TRAINING_SCORE])}{costs}"
         self._line(f"{self._status(steps)}  {result}" if self.bar.disable else f"{self._count(steps)}  {result}")
 
     def _line(self, text: str) -> None:

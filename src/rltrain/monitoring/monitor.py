@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.checkpoint.store import Checkpoints
 from rltrain.config.settings import TRAINING_SCORE
 from rltrain.diagnostics.health import Health
 from rltrain.envs.batched.vector import BatchedEnvs
@@ -22,6 +23,7 @@ from rltrain.progress import Progress
 from rltrain.resume.remedies import Remedies
 from rltrain.resume.variables import variable_checksums
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.limits import broken_limits, describe_costs
 from rltrain.runs.metrics import MetricsLog, Row, read_rows
 from rltrain.setup.plan import Plan
 from rltrain.state.encoding import digest
@@ -87,7 +89,8 @@ class Monitor:
         self.display.reward_per_step = row.get("train/reward_per_step", self.display.reward_per_step)
         self.display.episode_return = row.get("episode/return", self.display.episode_return)
         if "eval/return" in row or TRAINING_SCORE in row:
-            self.display.evaluated(row["step"], row, progress.deterministic)
+            costs = describe_costs(progress.costs, self.plan.settings.constraints)
+            self.display.evaluated(row["step"], row, progress.deterministic, costs)
 
     def conclude(self, progress: Progress, remedies: Remedies, has_finished: bool) -> None:
         """Write the final summary, and tell the user the result and what to do next."""
@@ -100,7 +103,17 @@ class Monitor:
         for warning in self.health.conclude().values():
             log.warning("%s", warning)
         result = duration(progress.seconds) + final_result(progress, self.display.reward_per_step)
+        if limits := self.plan.settings.constraints:
+            result += f" ({describe_costs(progress.costs, limits)})"
+        if broken := broken_limits(progress.costs, limits):
+            log.warning("the final policy has not met the limit on %s. %s", " and ".join(broken), self._fallback())
         log.info("Finished %s steps in %s. Next: %s", steps, result, remedies.to_use_policy())
+
+    def _fallback(self) -> str:
+        steps = Checkpoints(self.folder.checkpoints).best_within_limits(self.plan.settings.model_dump())
+        if steps is None:
+            return "No checkpoint has met the constraints. Check that a policy can, or raise total_steps."
+        return f"The best checkpoint, of step {steps:,}, has met the constraints, so eval, export and load use that."
 
     def tick(self, progress: Progress, now: float) -> None:
         if now - self.ticked_at > SECONDS_BETWEEN_TICKS:
@@ -124,6 +137,8 @@ class Monitor:
             "eval_return": progress.eval_return,
             "metric": progress.metric,
             "score": progress.score,
+            "costs": progress.costs,
+            "broken_limits": broken_limits(progress.costs, self.plan.settings.constraints),
             "scored_since": progress.scored_since,
             "deterministic": self.plan.settings.eval.is_deterministic(progress.deterministic),
             "inexact_resumes": progress.inexact_resumes,

@@ -53,7 +53,7 @@ def is_folder(text: str) -> bool:
     return text != RANDOM and Path(split_checkpoint(text)[0]).expanduser().is_dir()
 
 
-def open_policy(text: str, device: str, at: str | int = "latest", uses_its_env: bool = False) -> NamedPolicy:
+def open_policy(text: str, device: str, at: str | int | None = None, uses_its_env: bool = False) -> NamedPolicy:
     """Open a policy. The code that a run names needs the user's approval, and so does its env if that is used."""
     if text == RANDOM:
         return NamedPolicy(text)

@@ -29,7 +29,7 @@ class Trained:
     lengths: Progress = field(default_factory=Progress)  # holds only what training found out about episode lengths
 
 
-def load_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Trained:
+def load_trained(run: str | Path, at: str | int | None, device: str, trust: bool) -> Trained:
     """Open a checkpoint. Only `trust` lets it import a user's network or algorithm, whatever was approved before."""
 
     def admit(settings: RunSettings) -> None:
@@ -46,7 +46,7 @@ def load_trained(run: str | Path, at: str | int, device: str, trust: bool) -> Tr
     return open_trained(run, at, device, admit)
 
 
-def open_trained(run: str | Path, at: str | int, device: str, admit: Callable[[RunSettings], None]) -> Trained:
+def open_trained(run: str | Path, at: str | int | None, device: str, admit: Callable[[RunSettings], None]) -> Trained:
     """Open a checkpoint. `admit` sees its settings before anything is built from them, and may raise an error."""
     folder = RunFolder.existing(run)
     tree = Checkpoints(folder.checkpoints).read(at)

@@ -160,7 +160,8 @@ def has_finished(settings: RunSettings, summary: dict[str, Any]) -> bool:
     if summary.get("status") != "finished":
         return False
     score = summary["score"] if summary["metric"] == settings.eval.metric else None
-    return settings.is_solved(summary["eval_return"], score) or summary["steps"] >= settings.total_steps
+    is_solved = settings.is_solved(summary["eval_return"], score, summary.get("costs", {}))
+    return is_solved or summary["steps"] >= settings.total_steps
 
 
 def _describe_differences(changes: dict[str, tuple[Any, Any]], most: int = 5) -> str:

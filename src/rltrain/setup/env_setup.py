@@ -20,6 +20,8 @@ def env_factory(
 ) -> EnvFactory:
     env = settings.env
     revealed(settings.eval.kwargs, "eval.kwargs")  # so that the same values are masked before and after a resume
+    requests = settings.algorithm().env_requests()
+    requests["info_keys"] = tuple(dict.fromkeys([*requests.get("info_keys", ()), *settings.constraints]))
     return EnvFactory(
         env.id,
         revealed(env.kwargs, "env.kwargs"),
@@ -38,7 +40,8 @@ def env_factory(
         seed=derive_seed(settings.seed, "construction", rank),
         env_index=rank,
         num_ranks=Ranks.from_environment().count,
-        episode_info=settings.log.reductions,
+        episode_info=settings.reductions,
+        cost_keys=tuple(settings.constraints),
         reseed_every=env.reseed_every,
         replay_actions=env.replay_actions,
         is_hardware=not env.replay_actions,
@@ -46,7 +49,7 @@ def env_factory(
         device=device,
         is_filmed=settings.eval.video and not settings.eval.episodes and rank == 0,
         given=given_env(env.id),
-        **settings.algorithm().env_requests(),
+        **requests,
     )
 
 

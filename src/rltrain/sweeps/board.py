@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from typing import Any
 
 from rich.console import Group
 from rich.live import Live
@@ -35,7 +36,7 @@ class Board:
         elif state == "running":
             say(f"resumed   {job.name} from {steps}" if job.has_begun() else f"started   {job.name}")
         else:
-            say(f"{state:<10}{job.name} at {steps}, {score_name(job.request.settings)} {score(summary.get('score'))}")
+            say(f"{state:<10}{job.name} at {steps}, {score_name(job.request.settings)} {_score_text(summary)}")
 
     def relay(self, job: Job, warnings: list[str]) -> None:
         """Show each warning once, however many jobs give it."""
@@ -61,8 +62,13 @@ class Board:
         state = self.states[job.name]
         summary = job.folder.read_summary()
         steps = f"{summary.get('steps', 0):,}/{job.request.settings.total_steps:,}"
-        returns = score(summary.get("episode_return")), score(summary.get("score"))
+        returns = score(summary.get("episode_return")), _score_text(summary)
         return [job.name, Text(state, _STYLES[state]), steps, *returns, duration(summary.get("seconds", 0))]
+
+
+def _score_text(summary: dict[str, Any]) -> str:
+    is_over = summary.get("score") is not None and summary.get("broken_limits")
+    return score(summary.get("score")) + (", over a limit" if is_over else "")
 
 
 def score_name(settings: RunSettings) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from rltrain.analysis.groups import group_runs
 from rltrain.analysis.runs import find_runs
 from rltrain.analysis.scoring import scored_by_tag
-from rltrain.analysis.tables import HOW_FAILURES_COUNT, group_table
+from rltrain.analysis.tables import group_table, notes_on_ranking
 from rltrain.errors import InputError
 from rltrain.runs.folder import RunFolder
 from rltrain.sweeps.jobs import Job, describe
@@ -75,5 +75,5 @@ def _show_ranking(jobs: list[Job]) -> None:
     groups = group_runs(runs, goal)
     say("")
     show(table(*group_table(groups)))
-    if any(group.failed for group in groups):
-        say(HOW_FAILURES_COUNT)
+    for note in notes_on_ranking(groups):
+        say(note)

@@ -8,6 +8,7 @@ from rltrain.config.stored import read_settings, write_settings
 from rltrain.resume.continuation import continue_with, has_finished
 from rltrain.resume.variables import ENV_SET, record_of
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.limits import violation
 from rltrain.runs.metrics import rows_with
 from rltrain.sweeps.folders import Place
 
@@ -46,6 +47,12 @@ class Job:
         """Return the step and value of each logged score, by the metric that this command asks for."""
         tag = self.request.settings.score_tag
         return [(row["step"], row[tag]) for row in rows_with(self.folder.metrics_file, tag)]
+
+    def violations(self) -> dict[int, float]:
+        """Return, by the step of each logged score, how far the policy then broke the constraints."""
+        settings = self.request.settings
+        rows = rows_with(self.folder.metrics_file, settings.score_tag)
+        return {row["step"]: violation(settings.costs_in(row), settings.constraints) for row in rows}
 
     def lacks_final_score(self) -> bool:
         """Return whether the job has finished, but its final evaluation gave no score."""

@@ -122,7 +122,8 @@ class Runner:
         if progress.steps >= self.settings.total_steps:
             return True
         score = progress.score if progress.metric == self.settings.eval.metric else None
-        return progress.eval_step == progress.steps and self.settings.is_solved(progress.eval_return, score)
+        is_solved = self.settings.is_solved(progress.eval_return, score, progress.costs)
+        return progress.eval_step == progress.steps and is_solved
 
     def _should_pause(self, now: float) -> bool:
         minutes = self.settings.max_minutes
@@ -190,8 +191,8 @@ class Runner:
         progress.eval_return = results.get("eval/return")
         training_score = progress.take_training_score()
         if results := results if self.settings.eval.episodes else training_score:
-            self._record_score(results)
             row |= results
+            self._record_score(row)
             self.hooks.call("on_evaluation", progress.steps, row)
         self._log(row)
 
@@ -199,6 +200,7 @@ class Runner:
         progress = self.progress
         progress.score = results.get(self.settings.score_tag)
         progress.metric = self.settings.eval.metric
+        progress.costs = self.settings.costs_in(results)
         # Training episodes from different stages of a curriculum cannot be compared, so the latest score counts.
         is_new_stage = self.has_curriculum and not self.settings.eval.episodes
         if is_new_stage:

@@ -2,6 +2,7 @@
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.collection.collector import Collector
+from rltrain.collection.cost_collector import CostCollector, TaughtCostCollector
 from rltrain.collection.offline_collector import OfflineCollector
 from rltrain.collection.taught_collector import TaughtCollector
 from rltrain.collection.teachers import ScriptedTeacher, Teacher, TrainedTeacher, teacher_misfit
@@ -21,8 +22,14 @@ def teacher_script(settings: RunSettings) -> Script | None:
 
 
 def build_collector(plan: Plan, algorithm: Algorithm, envs: VectorEnv, seed: int) -> Collector:
-    if (text := plan.algo.teacher_name()) is not None:
-        return TaughtCollector(algorithm, envs, seed, _open_teacher(text, plan, envs))
+    teacher = None if (text := plan.algo.teacher_name()) is None else _open_teacher(text, plan, envs)
+    if plan.settings.constraints:
+        total_steps = plan.settings.total_steps
+        if teacher:
+            return TaughtCostCollector(algorithm, envs, seed, teacher, total_steps=total_steps)
+        return CostCollector(algorithm, envs, seed, algorithm.context.compiler, total_steps)
+    if teacher:
+        return TaughtCollector(algorithm, envs, seed, teacher)
     return (OfflineCollector if plan.algo.is_offline else Collector)(algorithm, envs, seed, algorithm.context.compiler)
 
 

@@ -134,9 +134,10 @@ class OffPolicy(Algorithm):
         settings = self.settings
         context = self.context
         storage = self.replay.storage
+        transforms = self.extensions.reward_transforms
         if context.goals:
-            reward_options = settings.gamma, settings.n_step, self.normalize_relabelled
-            self.hindsight = HindsightSampler(storage, context.goals, settings.her_goals, *reward_options, self.random)
+            options = settings.her_goals, settings.gamma, settings.n_step, self.normalize_relabelled, self.random
+            self.hindsight = HindsightSampler(storage, context.goals, *options, transforms)
             self.replay.sampler_state = self.hindsight.state
             return self.hindsight
         sampler = self.sampler_of(storage)

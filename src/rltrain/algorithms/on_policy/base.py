@@ -292,6 +292,8 @@ class OnPolicy(Algorithm):
         lambda_ = self.settings.gae_lambda
         advantage = generalized_advantage(reward, value, next_value, terminated, ended, gamma, lambda_)
         weight = torch.ones_like(value) if rollout.valid is None else rollout.valid.float()
+        if rollout.greedy is not None:
+            weight = weight * ~rollout.greedy
         target = value + advantage
         return Samples(observation, state, action, done, weight, policy, log_prob, value, advantage, target)
 

@@ -105,7 +105,7 @@ class SEAC(A2C):
         """
         batch, (policy, value, *_) = self.evaluate_minibatch(sequences, indices)
         log_prob = policy.log_prob(batch.action)
-        is_other = batch.observation["alive"] * (1 - batch.weight)
+        is_other = batch.weight.amax(-1, keepdim=True) - batch.weight
         importance = torch.where(is_other > 0, log_prob.detach() - batch.log_prob, -torch.inf).exp()
         weight = batch.weight + self.settings.shared_experience_coef * importance
         own_steps = batch.weight.sum((0, 1)).clamp(min=1)

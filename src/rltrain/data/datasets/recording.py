@@ -110,12 +110,16 @@ class Recorder(AdapterWrapper):
         return masks[MASK_KEY]
 
     def _numeric_infos(self) -> Arrays:
-        """Return the info entries that are numbers of one shape at every step. An absent agent gets zeros."""
+        """Return the info entries that are numbers of one shape at every step. An absent agent gets zeros.
+
+        So does the reset for an entry that only steps give, such as a cost.
+        """
         kept = {}
-        for key, first in next(info for info in self.infos[0] if info is not None).items():
+        for key, first in next(info for info in self.infos[1] if info is not None).items():
             if key == MASK_KEY and self.spaces.masked:
                 continue
             values = [[np.zeros_like(first) if info is None else info.get(key) for info in step] for step in self.infos]
+            values[0] = [np.zeros_like(first) if value is None else value for value in values[0]]
             if all(np.shape(value) == np.shape(first) for step in values for value in step):
                 array = np.array(values)
                 if array.dtype.kind in "biuf":

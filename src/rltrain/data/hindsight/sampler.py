@@ -1,6 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al. 2017): a step is replayed as if its goal were one reached later."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from rltrain.data.hindsight.goal_evidence import RewardFit, TerminationRule
 from rltrain.data.hindsight.goal_steps import ACHIEVED, DESIRED, GoalSteps, GoalTask, apply_affine
 from rltrain.data.replay.samplers import Transitions, following_steps
 from rltrain.data.replay.storage import CONTINUES_EPISODE, INFO, Storage
-from rltrain.data.rollout import Rollout
+from rltrain.data.rollout import Rollout, Steps
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors, tree_map
 from rltrain.runtime.randomness import Random
@@ -51,6 +51,7 @@ class HindsightSampler:
     n_step: int
     normalize_reward: Callable[[Tensor], Tensor]
     random: Random
+    reward_transforms: Sequence[Callable[[Steps, Tensor], Tensor]] = ()  # they see each step with its real goal
 
     def __post_init__(self) -> None:
         self.reward_fit = RewardFit()
@@ -113,7 +114,10 @@ class HindsightSampler:
         continues = (is_stored.to(device) & ~terminated[:, :-1]).cumprod(1) > 0
         further = continues.sum(1, keepdim=True)
         steps = torch.arange(self.n_step, device=device)
-        reward = torch.where(steps <= further, self.gamma**steps * self.normalize_reward(reward), 0).sum(1)
+        reward = self.normalize_reward(reward)
+        for transform in self.reward_transforms:
+            reward = transform(storage.gather(window), reward[..., None])[..., 0]
+        reward = torch.where(steps <= further, self.gamma**steps * reward, 0).sum(1)
         discount = (self.gamma ** (further + 1) * ~terminated.gather(1, further)).squeeze(1)
 
         last = window.gather(1, further.to(storage.device)).squeeze(1)

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rltrain.envs.adapters.step_values import has_cost, with_cost_in_info
 from rltrain.envs.wrappers.built_in import StepResult
 from rltrain.envs.wrappers.layers import layers
 from rltrain.errors import InputError
@@ -75,6 +76,8 @@ class ReturnRecorder(gym.Wrapper):
     def step(self, action: Any) -> StepResult:
         result = self.env.step(action)
         if len(result) != 5:
-            raise InputError(OLD_GYM)
+            if not has_cost(result):
+                raise InputError(OLD_GYM)
+            result = with_cost_in_info(result)
         self.score = _add(self.score, result[1])
         return result

@@ -1,6 +1,6 @@
 """Converts the rewards and done flags that an env returns, and refuses values that are invalid."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,16 @@ _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 def as_list(values: Any) -> list[Any]:
     """Return the entries of a scalar, a sequence or an array, flattened."""
     return [values] if isinstance(values, _NUMBERS) else np.asarray(values).ravel().tolist()
+
+
+def has_cost(result: Sequence[Any]) -> bool:
+    """Return whether a step gave Safety-Gymnasium's six values, of which the third is a cost."""
+    return len(result) == 6 and isinstance(result[5], Mapping)
+
+
+def with_cost_in_info(result: Sequence[Any]) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    observation, reward, cost, terminated, truncated, info = result
+    return observation, reward, terminated, truncated, {**info, "cost": cost}
 
 
 def read_flag(value: Any, name: str) -> bool:

@@ -170,6 +170,7 @@ class SyncEnvs(VectorEnv):
                 copy.outcomes = zlib.crc32(outcome, copy.outcomes)
                 for key in self.factory.info_keys:
                     info[key][row] = agent_numbers(infos, key)
+                    copy.latest_infos = infos
                 if copy.goals:
                     copy.goals.write(info, shape, row)
                 copy.tally.add(infos)

@@ -11,6 +11,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
+from rltrain.envs.adapters.step_values import has_cost, with_cost_in_info
 from rltrain.envs.batched.values import Faults, map_values, to_tensor
 from rltrain.envs.restore.calls import Call
 from rltrain.envs.wrappers.layers import attribute, layers, methods
@@ -100,6 +101,10 @@ class Simulator:
 
     def step(self, action: Any) -> SimulatorStep:
         result = self.env.step(action)
+        if has_cost(result):
+            result = with_cost_in_info(result)
+            if isinstance(final := result[4].get("final_info"), Mapping):  # there, it is read for the envs that ended
+                result[4]["final_info"] = {**final, "cost": result[4]["cost"], "_cost": None}
         if len(result) == 5:
             observation, reward, terminated, truncated, info = result
             terminated = self._column("terminated", terminated, torch.bool)

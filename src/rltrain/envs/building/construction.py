@@ -17,7 +17,8 @@ from rltrain.envs.adapters.pettingzoo_envs import PettingZooAdapter
 from rltrain.envs.adapters.returns import ReturnRecorder
 from rltrain.envs.building.constructors import call_with_index
 from rltrain.envs.factory import EnvFactory
-from rltrain.envs.wrappers.layers import is_batched
+from rltrain.envs.wrappers.built_in import FrameSkip
+from rltrain.envs.wrappers.layers import is_batched, layers
 from rltrain.envs.wrappers.stack import check_emulator_kwargs, emulator_kwargs, wrap
 from rltrain.errors import InputError
 from rltrain.system.imports import import_extra, install_hint
@@ -70,6 +71,9 @@ def _adapt(factory: EnvFactory, env: Any, render_mode: str | None) -> Adapter:
     num_agents = stored.num_agents if stored and stored.layout == "tuple" else factory.num_agents
     index = factory.env_index
     env = wrap(env, factory.wrappers, lambda inner: find_agents(inner, num_agents).layout != "single", index)
+    for layer in layers(env):
+        if isinstance(layer, FrameSkip):
+            layer.cost_keys = factory.cost_keys
     if any("_target_" in options for options in factory.wrappers.values()):
         recorder.watch_wrappers(env)
     if factory.outer_limit:

@@ -7,6 +7,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from rltrain.envs.episode_info import agent_numbers, holder_of
 from rltrain.errors import InputError
 from rltrain.spaces.observations import MASK_KEY
 
@@ -60,18 +61,24 @@ class FrameSkip(gym.Wrapper):
         super().__init__(env)
         self.frames = frames
         self.max_pool = max_pool
+        self.cost_keys: tuple[str, ...] = ()  # these entries of the info are summed too
 
     def step(self, action: Any) -> StepResult:
         total = 0.0
+        costs: dict[str, float] = {}
         observation = None
         for _ in range(self.frames):
             previous = np.copy(observation) if self.max_pool and observation is not None else None
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
+            for key in self.cost_keys:
+                costs[key] = costs.get(key, 0.0) + agent_numbers([info], key)[0]
             if terminated or truncated:
                 break
         if previous is not None:
             observation = np.maximum(previous, observation)
+        if costs:
+            info = info | {key: cost for key, cost in costs.items() if holder_of(info, key)}
         return observation, total, terminated, truncated, info
 
 

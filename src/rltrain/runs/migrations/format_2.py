@@ -59,6 +59,7 @@ def convert_policy(checkpoint: dict[str, Any]) -> None:
         "deterministic": checkpoint["config"]["eval"]["deterministic"],
         "baselines": {},
         "scored_since": 0,
+        "costs": {},
         "step_cap": 10_000,
         "has_endless_episodes": False,
         "cap_raises": 0,

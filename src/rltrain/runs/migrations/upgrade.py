@@ -53,6 +53,7 @@ ADDED_KEYS = [
     AddedKey("algo.least_return_spread", 0.0, beside=("return_range", "expectile")),
     AddedKey("network.memory.burn_in", 8),  # only recurrent replay reads it, which came with this key
     AddedKey("stop_at", None),
+    AddedKey("constraints", {}),
     AddedKey("cuda_graphs", False),
     AddedKey("precision", "float32"),
     AddedKey("eval.metric", "return"),

@@ -26,6 +26,8 @@ from rltrain.system.terminal import counted, say, score, show, table
 
 TRIALS_BEFORE_PRUNING = 3  # the median of fewer finished trials is too noisy to prune by
 FAILURES_TO_GIVE_UP = 3
+BEYOND_ANY_SCORE = 1e30  # Optuna's pruner cannot take the median of infinities
+SCORE_OVER_A_LIMIT = "score_over_a_limit"  # an attribute of a trial whose value is therefore not its score
 
 
 class Search:
@@ -180,16 +182,31 @@ class Search:
         reported = self.study.trials[trial.number].intermediate_values
         every = self.spec.eval_every
         reached = max(job.folder.read_summary()["steps"] for job in jobs)
+        violations = [job.violations() for job in jobs]
+
+        def results_at(least_step: float) -> tuple[float, float]:
+            """Return the seeds' mean score and mean violation. A run that met stop_at keeps its last ones."""
+            points = [next((point for point in curve if point[0] >= least_step), curve[-1]) for curve in curves]
+            excesses = [by_step[step] for by_step, (step, _) in zip(violations, points)]
+            return statistics.fmean(value for _, value in points), statistics.fmean(excesses)
+
         for rung in range(1, reached // every + 1):
-            # A run that met stop_at keeps its last score.
-            scores = [next((value for step, value in curve if step >= rung * every), curve[-1][1]) for curve in curves]
             if rung not in reported:
-                trial.report(statistics.fmean(scores), rung)
-        mean = statistics.fmean(curve[-1][1] for curve in curves)
+                trial.report(self._objective(*results_at(rung * every)), rung)
+        mean, excess = results_at(math.inf)
+        result = score(mean) + (", over a limit" if excess else "")
         if all(job.is_finished() for job in jobs):
-            self._tell(trial, "COMPLETE", f"scored {score(mean)}", mean)
+            if excess:
+                trial.set_user_attr(SCORE_OVER_A_LIMIT, mean)
+            self._tell(trial, "COMPLETE", f"scored {result}", self._objective(mean, excess))
         elif trial.should_prune():
-            self._tell(trial, "PRUNED", f"pruned at step {reached:,} with {score(mean)}")
+            self._tell(trial, "PRUNED", f"pruned at step {reached:,} with {result}")
+
+    def _objective(self, mean: float, violation: float) -> float:
+        """Return the value that Optuna ranks by. Over a limit, it is worse than any score."""
+        if not violation:
+            return mean
+        return (-1 if self.settings.eval.goal == "max" else 1) * BEYOND_ANY_SCORE * (1 + min(violation, 1e6))
 
     def _tell(self, trial: Any, state: str, outcome: str, value: float | None = None) -> None:
         self.study.tell(trial, value, self.optuna.trial.TrialState[state])
@@ -206,9 +223,16 @@ class Search:
             say("That is every setting in the space.")
         if not ranked:
             return 1
-        rows = [[trial.number, score(trial.value), *trial.user_attrs["settings"].values()] for trial in ranked[:10]]
+        rows = [[trial.number, _score_text(trial), *trial.user_attrs["settings"].values()] for trial in ranked[:10]]
         numeric = "trial", score_name(self.settings)
         show(table([*numeric, *ranked[0].user_attrs["settings"]], rows, numeric))
+        if SCORE_OVER_A_LIMIT in ranked[0].user_attrs:
+            say("\nNo trial has met the constraints on every seed. The best is the one that came closest.", "yellow")
         announce_winner(self.sweep, self.spec.overrides(ranked[0].user_attrs["settings"]))
         say(f"Next: rltrain report {RunFolder(self.sweep.root).quoted}")
         return 0
+
+
+def _score_text(trial: Any) -> str:
+    over = trial.user_attrs.get(SCORE_OVER_A_LIMIT)
+    return score(trial.value) if over is None else f"{score(over)}, over a limit"
