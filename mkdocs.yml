@@ -14,6 +14,8 @@ nav:
       - Use my network: how-to/network.md
       - Learn from sets and graphs: how-to/entities.md
       - Tune the optimiser, and freeze layers: how-to/fine-tune.md
+      - Train from a camera: how-to/pixels.md
+      - Use a symmetry of my task: how-to/symmetry.md
       - Write my algorithm: how-to/algorithm.md
       - Use callbacks and Python: how-to/python.md
       - Measure success, and add a curriculum: how-to/curricula.md

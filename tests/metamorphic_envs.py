@@ -21,6 +21,7 @@ class Drift(gym.Env):
         self.branches = units.pop("branches", False)  # a second dimension of the action doubles the push
         self.table = units.pop("table", False)  # a row for each push, which masks turn into a set to pick from
         self.toll = units.pop("toll", 1)
+        self.camera = units.pop("camera", False)
         assert not units
         self.reset()
         seen = self.own_view(0)
@@ -41,6 +42,8 @@ class Drift(gym.Env):
         if self.table:
             pushed = self.position + np.array([[-0.25], [0], [0.25]])
             seen["pushed"] = (pushed + np.array([1 / 64, 2])) * self.scale + self.shift  # never a row of zeros
+        if self.camera:
+            seen["camera"] = np.roll(np.eye(4), self.steps, axis=1)[None] * self.position.sum()
         seen = {key: value.astype(np.float32) for key, value in list(seen.items())[:: self.order]}
         allowed = np.append(np.arange(3) != self.steps % 4, [True, True] * self.branches)
         return seen | ({"action_mask": allowed.astype(np.int8)} if self.masks else {})
@@ -74,6 +77,12 @@ class Drift(gym.Env):
         choice = next(each % 3 for each in (number, number + 1) if not self.masks or each % 3 != self.steps % 4)
         action = np.array([self.reach * (1.25 + 0.75 * choice)], np.float32) if self.continuous else choice
         return (action,) * self.agents if self.agents > 1 else action
+
+
+def transposed(observation, action):
+    """A transformation that means the same in any units."""
+    goals = {key: observation[key].flip(1) for key in ("achieved_goal", "desired_goal")}
+    return observation | goals, action
 
 
 def batched(num_envs, resets="SameStep", **options):

@@ -17,7 +17,7 @@ from test_public_names import PUBLIC
 EXAMPLES = ROOT / "examples"
 SIZE = f"{QUICK} algo.horizon=8 env.num_envs=2 algo.epochs=1 total_steps=64 eval.episodes=1"
 LINES = {
-    "rnd": f"algo=rnd env=maze:Maze {SIZE}",
+    "rrd": f"algo=rrd env=rrd:DelayedPendulum env.max_episode_steps=5 {SIZE}",
     "fourier": f"algo=ppo env=CartPole network=fourier:FourierFeatures {SIZE}",
     "curriculum": f"algo=ppo env=maze:Maze callbacks.c._target_=curriculum:StartFurtherBack {SIZE}",
 }
@@ -38,11 +38,11 @@ def test_they_run_from_a_wheel_and_resume_exactly_in_a_sweep_of_two_jobs():
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
     first = [f"{line} run_dir={name}{end}" for name, line in LINES.items() for end in ("", "_2 stop_at_step=32")]
     output = run_installed(first)
-    output += run_installed([*(f"resume {name}_2" for name in LINES), f"-m {LINES['rnd']} seed=0,1 jobs=2 run_dir=s"])
+    output += run_installed([*(f"resume {name}_2" for name in LINES), f"-m {LINES['rrd']} seed=0,1 jobs=2 run_dir=s"])
     assert output.count("Continuing from step 32.") == 3 and "warning" not in output, output
     for name in LINES:
         assert summary(f"{name}_2")["weights_sha256"] == summary(name)["weights_sha256"] is not None
-    assert summary("s/seed-0")["weights_sha256"] == summary("rnd")["weights_sha256"]
+    assert summary("s/seed-0")["weights_sha256"] == summary("rrd")["weights_sha256"]
     assert rows("curriculum")[-1]["curriculum/distance"] > 1
 
 
@@ -63,31 +63,29 @@ def test_they_use_only_public_names(path):
 
 
 @pytest.fixture
-def rnd(monkeypatch):
+def rrd(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
-    return Parts(f"{SMALL['ppo']} algo.kind=rnd:RND algo.bonus_gamma=0.5 env=toy_envs:Counter algo.lr=0.003")
+    return Parts(f"{SMALL['ppo']} preset=plain algo.kind=rrd:RRD env=rrd:DelayedPendulum algo.sampled_steps=900")
 
 
-def test_rnd_sums_its_bonus_across_rollouts_and_the_ends_of_episodes(rnd):
-    from rnd import endless_advantage
+def test_rrd_keeps_a_uniform_sample_and_the_mean_reward_of_each_episode(rrd):
+    algorithm = rrd.algorithm
+    for step, reward in enumerate([0, 0, 6, 0, 1]):
+        algorithm.record(torch.full((1, 1, 4), float(step)), torch.tensor([[reward]]), torch.tensor([[reward > 0]]))
+    assert algorithm.mean_rewards.tolist() == [0, 2, 0.5]
+    first, second = (sample[:, 0].long().bincount().tolist() for sample in algorithm.samples[1:])
+    assert first == pytest.approx([300] * 3, abs=50) and second == pytest.approx([0, 0, 0, 450, 450], abs=50)
 
-    sums = [rnd.algorithm.discounted_sums(torch.ones(steps, 1)).flatten().tolist() for steps in (2, 1)]
-    assert sums == [[1, 1.5], [1.75]]
-    assert endless_advantage(torch.ones(3), torch.zeros(4), 0.5, 1).tolist() == [1.75, 1.5, 1]
-    assert endless_advantage(torch.ones(2), torch.tensor([1.0, 2, 8]), 0.5, 0.5).tolist() == [1.75, 3]
 
+def test_the_mirror_is_a_symmetry_of_its_env(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from mirror import Parking, left_right
 
-@torch.no_grad()
-def test_rnds_bonus_falls_on_states_that_it_has_seen_and_not_on_others(rnd):
-    algorithm = rnd.algorithm
-    target = [each.clone() for each in algorithm.target.parameters()]
-    rnd.iterate()
-
-    def errors():
-        return algorithm.prediction_error(algorithm.whiten({"observation": torch.tensor([[[2.0]], [[-9.0]]])}))
-
-    before = errors()
-    rnd.iterate(15)
-    seen, new = (errors() / before).flatten()
-    assert seen < 0.01 and new > 0.1 and all(map(torch.equal, target, algorithm.target.parameters()))
-    assert {episode.returns[0] for episode in rnd.collector.episodes} == {3}
+    env, mirrored = Parking(), Parking()
+    env.reset(seed=0), mirrored.reset(seed=0)
+    mirrored.left, mirrored.heading = -env.left, -env.heading
+    for action in torch.rand(10, 2):
+        observation, reward, *_ = env.step(action.numpy())
+        expected, mirrored_action = left_right(torch.tensor(observation), action)
+        found, mirrored_reward, *_ = mirrored.step(mirrored_action.numpy())
+        assert [*found, mirrored_reward] == pytest.approx([*expected.tolist(), reward])

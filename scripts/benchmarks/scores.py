@@ -41,8 +41,8 @@ class Row(NamedTuple):
 
 MINIGRID = "env.ignore_keys=[mission] eval.episodes=50"
 GOALS = "preset=goals eval.metric=success_rate"
-# As examples/algo/rnd.yaml has them.
-MAZE = "preset=plain total_steps=2e5 algo.epochs=4 algo.batch_size=512 algo.entropy_coef=0.001"
+SHORT = "total_steps=2e5 compile=true"
+PARKING = "eval.episodes=100 compile=true"
 FORAGING = "Foraging-5x5-2p-1f-coop-v3"
 MEMORY = "preset=memory"
 NO_MEMORY = "preset=memory network=mlp network.hidden=[64,64]"
@@ -97,8 +97,13 @@ ROWS = [
     Row("bc", "Hopper", 0.8, datasets=("hopper/expert",)),
     Row("iql", "Hopper", 1.0, datasets=MIXED),
     Row("bc", "Hopper", None, is_ceiling=True, datasets=MIXED),
-    Row("ppo", "maze:Maze", 0.6, f"{MAZE} algo.kind=rnd:RND", FIVE),
-    Row("ppo", "maze:Maze", 0.6, MAZE, FIVE, is_ceiling=True),
+    Row("sac", "MountainCarContinuous", 85, "total_steps=3e4 algo.bonus=rnd", worst=85),
+    Row("ppo", "maze:Maze", 0.6, f"{SHORT} algo.bonus=rnd", FIVE),
+    Row("ppo", "maze:Maze", 0.6, SHORT, FIVE, is_ceiling=True),
+    Row("ppo", "mirror:Parking", -30, f"{PARKING} total_steps=6e4 algo.augment=mirror:left_right", FIVE),
+    Row("ppo", "mirror:Parking", None, f"{PARKING} total_steps=9e4", FIVE, is_ceiling=True),
+    Row("ppo", "rrd:DelayedPendulum", -400, f"{SHORT} algo.kind=rrd:RRD"),
+    Row("ppo", "rrd:DelayedPendulum", None, SHORT, is_ceiling=True),
 ]
 
 

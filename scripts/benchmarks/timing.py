@@ -51,6 +51,10 @@ CASES = {
     ),
     "ppo-own-random": Case(f"{PPO_16} env=own_envs:WindyCorridor", 2048, 102_400, {"sb3": 20_480}),
     "ppo-own-images": Case(f"{PPO_16} env=own_envs:DrawnCorridor algo.epochs=1", 2048, 8192, {}),
+    # Compare the first with ppo-own-images, and the other two with ppo-own-cheap.
+    "own-shift": Case(f"{PPO_16} env=own_envs:DrawnCorridor algo.epochs=1 algo.augment=shift", 2048, 8192, {}),
+    "own-symmetry": Case(f"{PPO_16} env=own_envs:Corridor algo.augment=users_parts:mirror", 2048, 204_800, {}),
+    "own-bonus": Case(f"{PPO_16} env=own_envs:Corridor algo.bonus=rnd", 2048, 204_800, {}),
     "ppo-own-team": Case(f"{PPO_16} env=own_envs:Flock", 2048, 102_400, {}),
     "ppo-attention": Case(f"{PPO_16} env=dispatch:Dispatch", 2048, 20_480, {}),
     "ppo-own-1": Case(f"{PPO_1} env=own_envs:Cheetah", 2048, 32_768, {"sb3": 4096}),

@@ -1,4 +1,4 @@
-"""A user's loss term, encoder and callback, for the benchmark. Each adds almost no arithmetic of its own."""
+"""A user's loss term, encoder, symmetry and callback, for the benchmark. Each adds almost no arithmetic of its own."""
 
 from torch import nn
 
@@ -19,6 +19,10 @@ class Encoder(nn.Module):
 
     def forward(self, inputs):
         return inputs["vector"].clamp(-100, 100)
+
+
+def mirror(observation, action):
+    return observation * observation.new_tensor([-1, 1]), 1 - action
 
 
 class ReadsAlgorithm(rltrain.Callback):

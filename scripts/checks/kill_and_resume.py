@@ -59,6 +59,10 @@ FAMILIES = {
     "network.hidden=[128,128] algo.batch_size=32",
     "sac with GAIL's reward": f"algo=sac env=Pendulum algo.gail=true algo.demonstrations=shown {OFF_POLICY}",
     "sac with demonstrations": f"algo=sac env=Pendulum algo.demonstrations=shown algo.prioritized=true {OFF_POLICY}",
+    "sac with a bonus": f"algo=sac env=Pendulum algo.bonus=rnd {OFF_POLICY}",
+    "ppo with a bonus and a symmetry": "algo=ppo env=CartPole algo.bonus=rnd algo.augment=levels:mirror "
+    f"algo.mirror_coef=1 algo.epochs=1 {ON_POLICY}",
+    "dqn with shifted images": f"algo=dqn env=Breakout wrappers.grey_resize.size=36 algo.augment=shift {OFF_POLICY}",
     "ppo with a teacher": f"algo=ppo env=CartPole algo.teacher=levels:Coach algo.teacher_span=0.8 {ON_POLICY}",
     "dqn with a teacher": f"algo=dqn env=CartPole algo.teacher=levels:Coach algo.teacher_steps=300 {OFF_POLICY}",
     "distill, GRU": f"algo=distill env=CartPole algo.teacher=levels:Coach {MEMORY} {ON_POLICY}",
@@ -93,6 +97,10 @@ class Coach:
     def act(self, observation):
         self.angle = 0.5 * self.angle + observation[2]
         return int(self.angle + observation[3] > 0)
+
+
+def mirror(observation, action):
+    return -observation, 1 - action
 
 
 class Levels(CartPoleEnv):

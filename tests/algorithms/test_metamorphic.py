@@ -55,8 +55,12 @@ FEATURES = {
     "priorities": ({}, "algo.prioritized=true algo.n_step=2"),
     "demonstrations": ({}, ""),
     "teacher": ({}, "algo.teacher=random"),
+    "bonus": ({}, "algo.bonus=rnd algo.bonus_updates=1"),
+    "shift": ({"camera": True}, "algo.augment=shift algo.shift_pixels=1 env.observation_kind={camera:image}"),
+    "symmetry": ({}, "algo.augment=metamorphic_envs:transposed"),
 }
 REFUSED_PAIRS = [{"hindsight", "recurrence"}, {"hindsight", "team"}, {"simulator", "team"}]
+REFUSED_PAIRS += [{"bonus", "hindsight"}, {"symmetry", "shift"}, {"symmetry", "recurrence"}]
 WITHOUT_RECURRENCE = ("sil", "crossq", "td7", "pqn", "bc", "iql")
 # How far apart rounding may leave two runs, as a share of how far the weights have moved.
 TOLERANCE = 0.02
@@ -75,6 +79,10 @@ def arguments_for(name, features, relation):
         continuous and (not takes_box or "masks" in features),
         "demonstrations" in features and not algo.learns_from_replay,
         "teacher" in features and ("demonstrations" in features or "teacher" not in possible_extensions(type(algo))),
+        "bonus" in features and (algo.is_offline or name == "sil"),
+        # C51 does not normalise its rewards, so its bonus is in their units.
+        "bonus" in features and getattr(algo, "categorical", False) and str(relation).endswith("rewards"),
+        {"symmetry", "masks", "branches"} <= features,
         "team" in features and not takes_team,
         features >= {"entities", "masks"} and algo.kind == "gail",
         "branches" in features and (continuous or not algo.takes_branches),

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, Literal, NamedTuple, get_type_hints
 
 import pydantic
 
@@ -63,6 +63,25 @@ EXTENSIONS = {
         "A Minari dataset, as a local id, a path or a list of them. A share of every batch is drawn from it. "
         "It adds the key demonstration_share.",
         Demonstrations,
+    ),
+    "bonus": _Extension(
+        "bonus",
+        "BonusKeys",
+        "NoveltyBonus",
+        "reward_transforms",
+        "learning_reward",
+        "With rnd, a bonus for rarely seen observations is added to the reward. It adds the keys bonus_*.",
+        Literal["rnd", False] | None,
+    ),
+    "augment": _Extension(
+        "augment",
+        "AugmentKeys",
+        "Augmentation",
+        "batch_transforms",
+        None,
+        "Augments each minibatch. shift moves images by a few pixels, and your own module:function gives symmetric "
+        "copies of observations and actions. It adds the keys shift_pixels and mirror_coef.",
+        pydantic.StrictStr | Literal[False] | None,
     ),
 }
 

@@ -26,6 +26,8 @@ FIXED_IN_ALGORITHMS = {
     **dict.fromkeys(("gail", "sil"), "it decides which networks and buffers the checkpoint holds"),
     **dict.fromkeys(("optimizer", "optimizer_kwargs"), "the stored moments belong to that optimiser"),
     "teacher_steps": "it decides the size of the stored demonstrations",
+    "bonus": "it decides which networks the checkpoint holds",
+    "augment": "it decides what the checkpoint holds, and what the weights have learned from",
     "validation_share": "it decides which episodes the weights have been trained on",
 }
 _REPLAY_LAYOUT = ("buffer_size", "her", "prioritized", "priority_alpha")
@@ -109,7 +111,7 @@ def _why_wrapper_is_fixed(path: list[str], stack: dict[str, Any]) -> str | None:
         return None
     if path[0] in ("normalize_observation", "normalize_reward"):
         return "the stored statistics were gathered with it"
-    return "it decides the shape of observations" if path[0] in ("frame_stack", "grey_resize") else None
+    return "it decides the shape of observations" if path[0] in ("frame_stack", "grey_resize", "resize") else None
 
 
 def outdates_replay(key: str, settings: RunSettings) -> bool:

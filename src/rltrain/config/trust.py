@@ -29,7 +29,8 @@ def actions_to_train(settings: RunSettings) -> list[Action]:
 
 
 def actions_to_evaluate(settings: RunSettings) -> list[Action]:
-    actions = _actions(settings.model_dump(exclude={"callbacks": True, "eval": {"baselines"}, "algo": {"teacher"}}))
+    for_training: Any = {"callbacks": True, "eval": {"baselines"}, "algo": {"teacher", "augment"}}
+    actions = _actions(settings.model_dump(exclude=for_training))
     return [action for action in actions if action.details[0] != "optimizer"]  # only training builds it
 
 
@@ -96,6 +97,8 @@ def _actions(values: dict[str, Any]) -> list[Action]:
         actions.append(_call("algo.kind", kind, arguments))
     if ":" in (optimizer := str(algo.get("optimizer"))):
         actions.append(_call("optimizer", optimizer, _section(algo, "optimizer_kwargs")))
+    if ":" in (augment := str(algo.get("augment"))):
+        actions.append(_call("algo.augment", augment, {}))
     return [*actions, *_entries("callbacks", _section(values, "callbacks"))]
 
 

@@ -9,8 +9,9 @@ from torch.nn import functional as F
 
 from rltrain.maths.trees import Tensors
 from rltrain.networks.inputs import Inputs
-from rltrain.networks.layers import Conv
+from rltrain.networks.layers import Conv, Linear
 from rltrain.networks.settings import CNNS, NetworkSettings
+from rltrain.spaces.agents import Spaces
 from rltrain.spaces.kinds import MIN_MAP_SIDE, PICTURE_SIDE
 from rltrain.spaces.observations import ObservationPart
 
@@ -20,6 +21,7 @@ NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_LAYERS = ((16, 3, 1), (32, 3, 1))
 # Without gradients, a rollout's images are encoded this many at a time, which bounds memory use.
 IMAGES_AT_ONCE = 256
+IMAGE_FEATURES = 50  # as in DrQ-v2
 
 
 def is_small_grid(part: ObservationPart) -> bool:
@@ -76,6 +78,29 @@ class ImpalaCNN(nn.Module):
         return F.relu(x)
 
 
+class ProjectedCNN(nn.Module):
+    """Follows a CNN with a linear layer, layer norm and tanh (Yarats et al. 2021).
+
+    A CNN's thousands of features would drown a vector of a few numbers beside them. These few have the vector's scale.
+    """
+
+    def __init__(self, cnn: PlainCNN | ImpalaCNN, size: int, copies: int, gain: float | None) -> None:
+        super().__init__()
+        self.cnn = cnn
+        self.projection = Linear(cnn.size, size, copies, gain)
+        self.size = size
+
+    def forward(self, x: Tensor, scale: float) -> Tensor:
+        features = self.cnn(x, scale).reshape(len(x), self.projection.copies, -1)
+        return F.layer_norm(self.projection(features), (self.size,)).tanh()
+
+
+def default_image_features(encoder: str, spaces: Spaces) -> int:
+    """Return the value that `network.image_features` takes when it is null."""
+    kinds = {part.kind for part in spaces.observations[0]}
+    return IMAGE_FEATURES if encoder in (*CNNS, "attention") and "image" in kinds and kinds & {"vector", "set"} else 0
+
+
 class Encoder(nn.Module):
     """Joins the vector with each image's features, to give [..., agents, size]."""
 
@@ -93,7 +118,9 @@ class Encoder(nn.Module):
             # Beside a picture, a small grid gets the small CNN, whichever CNN was chosen for the picture.
             small = settings.encoder == "small_cnn" or (is_small_grid(inputs.images[name]) and has_picture)
             is_plain = small or settings.encoder == "nature_cnn"
-            cnn = PlainCNN(shape, copies, gain, small) if is_plain else ImpalaCNN(shape, copies)
+            cnn: Any = PlainCNN(shape, copies, gain, small) if is_plain else ImpalaCNN(shape, copies)
+            if settings.image_features and inputs.images[name].kind == "image":
+                cnn = ProjectedCNN(cnn, settings.image_features, copies, gain)
             self.cnns[name] = cnn
             self.size += cnn.size
 

@@ -59,6 +59,11 @@ class NetworkSettings(Schema):
     layer_norm: bool | None = key(
         None, "Whether layer norm comes before each activation. With null, PQN and replay with demonstrations have it."
     )
+    image_features: Annotated[Whole, Field(le=MAX_MEMORY)] | None = key(
+        None,
+        "The width to which a linear layer, layer norm and tanh reduce each image's CNN features. With 0, they do not. "
+        "null is 50 where the observation also has a vector, such as a robot's joints, and otherwise 0.",
+    )
     actor_keys: KeyChoice = key(
         None,
         "The observation's keys that the actor reads, as a list or all. "
@@ -111,6 +116,8 @@ class NetworkSettings(Schema):
 
     def unused_keys(self) -> dict[str, str]:
         unused = {} if self.is_custom else {"kwargs": "the encoder is a built-in one"}
+        if self.encoder not in (*CNNS, "attention"):
+            unused["image_features"] = "the encoder has no built-in CNN"
         if self.encoder != "attention":
             names = ["attention_layers", "attention_heads", *(["entity_width"] if self.picks == "none" else [])]
             unused |= dict.fromkeys(names, "the encoder is not attention")

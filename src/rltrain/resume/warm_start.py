@@ -31,7 +31,13 @@ _MEANING_OF_WEIGHTS = (
 )
 _ATTENTION = ("network.entity_width", "network.attention_layers")
 _RANGE_OF_ATOMS = ("algo.value_min", "algo.value_max")
-_SHAPES = ("network.hidden", "network.agent_embedding", "algo.critic_heads", *(f"algo.{key}" for key in SHAPE_KEYS))
+_SHAPES = (
+    "network.hidden",
+    "network.image_features",
+    "network.agent_embedding",
+    "algo.critic_heads",
+    *(f"algo.{key}" for key in SHAPE_KEYS),
+)
 _CRITIC_WIDTHS = ("network.critic_hidden", "algo.critic_hidden")  # two names for one setting
 # A preset's values for these keys assume that rewards are normalised, or that they are not.
 _TIED_TO_REWARD_SCALE = ("algo.normalize_advantage", "algo.alpha", "algo.return_range", "algo.loss")

@@ -18,6 +18,7 @@ from rltrain.envs.scripts.script import Script
 from rltrain.envs.source import EnvSource
 from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError
+from rltrain.networks.encoders import default_image_features
 from rltrain.networks.entities import choose_entity_values
 from rltrain.networks.factory import choose_encoder, choose_keys
 from rltrain.runtime.devices import choose_device
@@ -132,11 +133,13 @@ def _open_values(settings: RunSettings, source: EnvSource, num_envs: int) -> dic
     algo = settings.algorithm(num_envs)
     network = settings.network
     encoder = choose_encoder(network.encoder, source.spaces)
+    features = default_image_features(encoder, source.spaces)
     hidden, activation = algo.default_layers(encoder.endswith("_cnn"))
     hidden = HIDDEN_AFTER_SMALL_CNN if encoder == "small_cnn" else hidden
     values: dict[str, Any] = {
         "network.encoder": encoder,
         "network.hidden": hidden if network.hidden is None else network.hidden,
+        "network.image_features": features if network.image_features is None else network.image_features,
         "network.activation": network.activation or activation,
         "network.layer_norm": algo.uses_layer_norm() if network.layer_norm is None else network.layer_norm,
     } | choose_keys(network, source.spaces)

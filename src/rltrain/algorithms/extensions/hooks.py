@@ -49,7 +49,8 @@ class Extensions:
 
     def __init__(self) -> None:
         self.reward_transforms: list[RewardTransform] = []
-        # Each maps a minibatch to another: on-policy `Samples`, or `Transitions` from replay or a dataset.
+        # Each maps a minibatch to another: on-policy `Samples`, `Transitions` from replay or a dataset, PQN's
+        # `QSamples` or BC's `Examples`. All of them have the fields `observation` and `action`.
         self.batch_transforms: list[Callable[[Any], Any]] = []
         self.loss_terms: list[LossTerm] = []  # they are added to the actor's loss
         self.extra_updates: list[ExtraUpdate] = []

@@ -58,7 +58,7 @@ class SILKeys(ExtensionKeys):
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         if self.changes_reward:
-            raise InputError("self-imitation stores the env's returns, which GAIL replaces. Leave one of them out.")
+            raise InputError("self-imitation stores the env's returns, which GAIL or a bonus changes. Leave one out.")
         self.refuse_recurrence(network)
         self.check_replay(self.buffer_size, spaces, network, num_envs)
         super().check(spaces, network, num_envs)

@@ -270,7 +270,7 @@ class OffPolicy(Algorithm):
                 error = self.learn(batch, number)
                 error = sequences.priorities(error, batch) if sequences and settings.prioritized else error
             if settings.prioritized:
-                replay.update_priorities(indices, error)
+                replay.update_priorities(indices, error[: len(indices)])  # any augmented copies come last
         return {}
 
     def due_updates(self, rollout: Rollout) -> range:

@@ -1,7 +1,7 @@
 """Behaviour cloning: Pomerleau 1989. It maximises the likelihood of the dataset's actions."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 from torch import Tensor
@@ -31,6 +31,11 @@ class BCSettings(OfflineSettings):
 
     def unused_keys(self) -> dict[str, str]:
         return super().unused_keys() | {"gamma": "no reward is read"}
+
+
+class Examples(NamedTuple):
+    observation: Tensors
+    action: Tensor
 
 
 class BC(Offline):
@@ -69,9 +74,10 @@ class BC(Offline):
     def distribution(self, observation: Tensors, state: Tensors) -> Distribution:
         return self.head(self.torso(observation, None), observation)
 
-    def sample(self, among: Tensor) -> tuple[Tensors, Tensor]:
+    def sample(self, among: Tensor) -> Examples:
         indices = among[self.random.integers(0, len(among), self.settings.batch_size).to(among.device)]
-        return self.dataset.observations(indices), self.dataset.read("action", indices)
+        examples = Examples(self.dataset.observations(indices), self.dataset.read("action", indices))
+        return self.extensions.transform_batch(examples)
 
     def update(self, rollout: Rollout) -> Tensors:
         super().update(rollout)

@@ -179,6 +179,11 @@ class Samples(NamedTuple):
     value: Tensor
     advantage: Tensor
     target: Tensor
+    is_copy: Tensor | None = None  # true for a transformed copy that `algo.augment` has added to a minibatch
+
+    def originals(self) -> "Samples":
+        """Return the samples with no weight on the copies, whose stored `policy` is that of another observation."""
+        return self if self.is_copy is None else self._replace(weight=self.weight * ~self.is_copy)
 
 
 class OnPolicy(Algorithm):
@@ -348,6 +353,7 @@ class OnPolicy(Algorithm):
         self, policy_loss: Tensor, value_loss: Tensor, policy: Distribution, batch: Samples
     ) -> tuple[Tensor, Tensors]:
         """Return the actor-critic objective, with the entropy bonus and any loss terms, and its parts for the log."""
+        batch = batch.originals()
         entropy = self.mean(policy.entropy(), batch)
         loss = policy_loss + self.settings.value_coef * value_loss - self.entropy_coef * entropy
         logs = {"loss/actor": policy_loss, "loss/critic": value_loss, "train/entropy": entropy}

@@ -128,6 +128,6 @@ class PPO(OnPolicy):
 
         loss, metrics = self.combine(policy_loss, value_loss, policy, batch)
         with torch.no_grad():
-            metrics["train/kl"] = self.mean(batch.policy.kl(policy), batch)
+            metrics["train/kl"] = self.mean(batch.policy.kl(policy), batch.originals())
             metrics["train/clip_fraction"] = self.mean(ratio != clipped, batch)
         return loss, metrics

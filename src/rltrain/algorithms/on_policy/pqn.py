@@ -1,6 +1,7 @@
 """Parallelised Q-network: Gallici et al. 2025. Q(λ) on fresh rollouts, with layer norm in place of a target."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,8 +24,14 @@ from rltrain.runtime.randomness import Random
 from rltrain.schema import Count, Fraction, Positive, ScheduleKind, key
 from rltrain.spaces.agents import Spaces
 
-# These are the observation, action, target, and a weight that is 0 for an idle step: [samples, 1 agent, ...].
-QSamples = tuple[Tensors, Tensor, Tensor, Tensor]
+
+class QSamples(NamedTuple):
+    """Tensors are [samples, 1 agent, ...]."""
+
+    observation: Tensors
+    action: Tensor
+    target: Tensor
+    weight: Tensor  # 0 for an idle step
 
 
 class PQNSettings(EpsilonGreedyKeys, AlgorithmSettings):
@@ -79,7 +86,7 @@ class PQN(Algorithm):
 
     def update(self, rollout: Rollout) -> Tensors:
         weight = torch.ones_like(rollout.reward) if rollout.valid is None else rollout.valid.float()
-        columns = rollout.observation, rollout.action, self.returns(rollout), weight
+        columns = QSamples(rollout.observation, rollout.action, self.returns(rollout), weight)
         samples = tree_map(lambda tensor: tensor.flatten(0, 1), columns)
         with self.context.compiler.reusing(samples):
             for _ in range(self.settings.epochs):
@@ -96,7 +103,8 @@ class PQN(Algorithm):
 
     def loss(self, samples: QSamples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """Return ½ (Q(s, a) − G)², averaged over the samples at `indices` [batch]."""
-        observation, action, target, weight = tree_map(lambda tensor: tensor.index_select(0, indices), samples)
+        batch = tree_map(lambda tensor: tensor.index_select(0, indices), samples)
+        observation, action, target, weight = self.extensions.transform_batch(batch)
         q = self.branches.mean(self.branches.select(self.q(observation), action), -2).squeeze(-1)
         loss = 0.5 * (weight * (q - target) ** 2).sum() / weight.sum().clamp(min=1)
         return loss, {"loss/critic": loss, "train/mean_q": q}

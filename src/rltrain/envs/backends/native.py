@@ -122,7 +122,8 @@ class AtariSource(NativeSource):
     def wrapper_incompatibility(cls, factory: EnvFactory) -> str | None:
         stack = env_side(factory.wrappers)
         standard = [name for name in BUILT_IN if name in stack and "_target_" not in stack[name]]
-        if list(stack) != standard or not {"frame_skip", "grey_resize"} <= set(stack):
+        has_picture_options = "resize" in stack or stack.get("grey_resize", {}).get("key")
+        if list(stack) != standard or has_picture_options or not {"frame_skip", "grey_resize"} <= set(stack):
             return "it runs only the standard Atari wrappers, in their order, with frame_skip and grey_resize"
         return "it cannot apply env.max_episode_steps" if factory.outer_limit else None
 

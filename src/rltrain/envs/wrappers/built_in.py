@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -9,6 +10,8 @@ import numpy as np
 
 from rltrain.envs.episode_info import agent_numbers, holder_of
 from rltrain.errors import InputError
+from rltrain.spaces.kinds import PICTURE_SIDE, check_keys
+from rltrain.spaces.nested import Path, describe_space, is_within, leaves, pick
 from rltrain.spaces.observations import MASK_KEY
 
 # When this info entry is true, the learner sees a termination although the game continues.
@@ -82,25 +85,72 @@ class FrameSkip(gym.Wrapper):
         return observation, total, terminated, truncated, info
 
 
-class GreyResize(gym.ObservationWrapper):
-    """Uses OpenCV's greyscale. Gymnasium's weights the colours differently, which would change a policy's input."""
+class Resize(gym.ObservationWrapper):
+    """Resizes the images of an observation, or those under one `key`. Every other part stays as it is."""
 
-    def __init__(self, env: gym.Env, size: int) -> None:
+    name = "resize"
+    to_grey = False
+
+    def __init__(self, env: gym.Env, size: int, key: str | None = None) -> None:
         import cv2
 
         super().__init__(env)
-        shape = env.observation_space.shape or ()
-        if env.observation_space.dtype != np.uint8 or len(shape) < 2 or shape[2:] not in ((), (3,)):
-            raise InputError("wrappers.grey_resize needs a grey or RGB image of bytes. Drop it for this env.")
+        space = env.observation_space
+        check_keys(f"wrappers.{self.name}.key", [] if key is None else [key], [space])
+        chosen = {path: leaf for path, leaf in leaves(space) if key is None or is_within(path, key)}
+        # In a nested observation, a small array of bytes is a map or a table, unless the user names it.
+        least_side = PICTURE_SIDE if key is None and () not in chosen else 1
+        self.images = {path: leaf for path, leaf in chosen.items() if _is_picture(leaf, least_side)}
+        if not self.images:
+            raise InputError(
+                f"wrappers.{self.name} needs a grey or RGB image of bytes, with any channels last, "
+                f"but this env has {describe_space(space)}. Drop it, or give it the key of such an image."
+            )
         cv2.setNumThreads(0)
         self.cv2 = cv2
         self.size = size
-        self.observation_space = gym.spaces.Box(0, 255, (size, size), np.uint8)
+        self.observation_space = space
+        for path, leaf in self.images.items():
+            shape = (size, size, *(() if self.to_grey else leaf.shape[2:]))
+            self.observation_space = _replaced(self.observation_space, path, gym.spaces.Box(0, 255, shape, np.uint8))
 
-    def observation(self, observation: np.ndarray) -> np.ndarray:
-        if observation.ndim == 3:
-            observation = self.cv2.cvtColor(observation, self.cv2.COLOR_RGB2GRAY)
-        return self.cv2.resize(observation, (self.size, self.size), interpolation=self.cv2.INTER_AREA)
+    def observation(self, observation: Any) -> Any:
+        for path in self.images:
+            observation = _replaced(observation, path, self.resized(pick(observation, path)))
+        return observation
+
+    def resized(self, image: np.ndarray) -> np.ndarray:
+        if self.to_grey and image.shape[2:] == (3,):
+            image = self.cv2.cvtColor(image, self.cv2.COLOR_RGB2GRAY)
+        image_is_flat = self.to_grey or image.ndim == 2
+        resized = self.cv2.resize(image, (self.size, self.size), interpolation=self.cv2.INTER_AREA)
+        return resized if image_is_flat else resized.reshape(self.size, self.size, -1)  # OpenCV drops a lone channel
+
+
+class GreyResize(Resize):
+    """Uses OpenCV's greyscale. Gymnasium's weights the colours differently, which would change a policy's input."""
+
+    name = "grey_resize"
+    to_grey = True
+
+
+def _is_picture(space: Any, least_side: int) -> bool:
+    shape = space.shape or ()
+    return (
+        space.dtype == np.uint8 and len(shape) >= 2 and shape[2:] in ((), (1,), (3,)) and min(shape[:2]) >= least_side
+    )
+
+
+def _replaced(nested: Any, path: Path, new: Any) -> Any:
+    """Return a copy of a nested space or observation that has `new` at `path`."""
+    if not path:
+        return new
+    part = _replaced(nested[path[0]], path[1:], new)
+    if isinstance(nested, Mapping):
+        entries = [(key, part if key == path[0] else value) for key, value in nested.items()]
+        return gym.spaces.Dict(entries) if isinstance(nested, gym.Space) else dict(entries)
+    parts = tuple(part if index == path[0] else value for index, value in enumerate(nested))
+    return gym.spaces.Tuple(parts) if isinstance(nested, gym.Space) else parts
 
 
 class LifeWatcher(gym.Wrapper):

@@ -9,7 +9,7 @@ from pydantic import Field, create_model
 from rltrain.envs.building.constructors import call_with_index
 from rltrain.envs.wrappers import built_in
 from rltrain.errors import InputError, suggest
-from rltrain.schema import Count, Fraction, Positive, Schema, Whole
+from rltrain.schema import Count, Fraction, Positive, Schema, Text, Whole
 from rltrain.system.imports import import_object
 from rltrain.system.tracebacks import describe_error
 
@@ -41,7 +41,16 @@ BUILT_IN = {
         built_in.FrameSkip, "Repeats each action, and sums the rewards.", frames=(_Frames, 4), max_pool=(bool, False)
     ),
     "grey_resize": _entry(
-        built_in.GreyResize, "Converts an image to greyscale, and resizes it to `size` × `size`.", size=(_Side, 84)
+        built_in.GreyResize,
+        "Converts every image, or the one under `key`, to greyscale, and resizes it to `size` × `size`.",
+        size=(_Side, 84),
+        key=(Text | None, None),
+    ),
+    "resize": _entry(
+        built_in.Resize,
+        "Resizes every image, or the one under `key`, to `size` × `size`, and keeps its colours.",
+        size=(_Side, 84),
+        key=(Text | None, None),
     ),
     "fire_reset": _entry(built_in.FireReset, "Presses FIRE after a reset and after a lost life."),
     "life_loss": _entry(

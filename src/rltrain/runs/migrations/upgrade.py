@@ -52,6 +52,8 @@ ADDED_KEYS = [
     AddedKey("algo.bounds_coef", 0.0, beside=("target_noise_clip", "noise_sigma", "actor_delay")),
     AddedKey("algo.least_return_spread", 0.0, beside=("return_range", "expectile")),
     AddedKey("network.memory.burn_in", 8),  # only recurrent replay reads it, which came with this key
+    AddedKey("network.image_features", 0),
+    AddedKey("wrappers.grey_resize.key", None, beside=("size",)),
     AddedKey("stop_at", None),
     AddedKey("constraints", {}),
     AddedKey("cuda_graphs", False),
