@@ -229,3 +229,12 @@ def test_names_stay_text_in_latex(cli, no_figures):
         Path("paper.tex").write_text(packages + r"\begin{document}\input{report/table.tex}\end{document}")
         result = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True, input=b"")
         assert result.returncode == 0 and b"Overfull" not in result.stdout, result.stdout
+
+
+def test_baselines_that_only_share_a_name_stay_apart_and_one_of_an_earlier_task_is_dropped():
+    seeds("ppo", [2, 4], {"baseline/act/return": 7})
+    seeds("sac", [3, 5], {"baseline/act/return": 1})
+    assert sorted(each.scores.tolist() for each in comparison().baselines) == [[1], [7]]
+    for name in ("sac2", "sac3"):
+        change(name, "summary.json", scored_since=1000)
+    assert [each.label for each in comparison().baselines] == ["act (baseline)"]

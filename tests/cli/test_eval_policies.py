@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import minari
 import numpy as np
+import policy_envs
 import pytest
 import torch
 from harness import SMALL, train
@@ -65,7 +66,7 @@ def test_runs_with_other_seeds_sizes_and_wrappers_meet_the_same_episodes(cli):
     train(f"{SMALL['sac']} env=Pendulum total_steps=24 run_dir=b/0 wrappers.frame_stack.frames=2")
     out = cli("eval a/0 b/0@best random deterministic=true episodes=20 out=a.csv").out
     table = read()
-    assert list(table) == ["0", "0@best", "random"] and "0@best plays within its own wrappers" in out
+    assert list(table) == ["0", "0@best", "random"] and "0@best plays within wrappers of its own" in out
     seeds = [int(row["seed"]) for row in table["0"]]
     env = gym.make("Pendulum-v1", max_episode_steps=9)
     for name, run, wrapped in (
@@ -181,3 +182,48 @@ def test_torch_is_left_as_it_was(cli):
     before = torch.get_rng_state()
     cli("eval random env=policy_envs:Markets episodes=4")
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_scripted_policy_scores_the_same_whichever_run_comes_first(cli):
+    train(f"{SMALL['a2c']} {MARKET} total_steps=16 run_dir=plain")
+    train(f"{SMALL['a2c']} {MARKET} total_steps=16 run_dir=skips wrappers.frame_stack.frames=2")
+    for order in ("plain skips", "skips plain"):
+        assert cli(f"eval {order} policy_envs:trader episodes=2 out=a.csv").code == 0
+        rows = read()["trader"]
+        assert column(rows) == [play(Market(), trader, seed=int(row["seed"])) for row in rows]
+    assert "Counts sees the env through these wrappers" in cli("eval skips policy_envs:Counts episodes=1").out
+
+
+def test_a_report_files_a_result_under_the_env_and_the_checkpoint_that_played(cli):
+    for seed in (0, 1):
+        train(f"{SMALL['a2c']} env=CartPole total_steps=16 seed={seed} run_dir=runs/{seed}")
+    cli("eval runs policy_envs:first env=CartPole-v0 episodes=2 name=w")
+    assert "was trained on CartPole-v1" in cli("eval runs random env=CartPole-v0 episodes=2 name=w").out
+    assert list(json.loads(Path("runs/0/eval/w.json").read_text())["baselines"]) == ["first", "random"]
+    cli("eval runs/1@best env=CartPole-v0 episodes=2 name=w")
+    assert "episodes.at=best" in cli("report runs eval=w").out
+
+
+def test_a_scenario_that_would_be_misread_or_leak_is_refused(cli, monkeypatch):
+    Path("days.yaml").write_text("- day: 10\n- day: 010\n")
+    assert "line 2" in cli(f"eval random {MARKET} options=days.yaml").err
+    assert "scenario {'night': 1}" in cli(f"eval random {MARKET} 'options=[{{night:1}}]'").err
+    monkeypatch.setenv("TOKEN", "hunter2hunter2")
+    for command in ("eval random", "algo=ppo"):
+        assert "cannot read a variable" in cli(f"{command} {MARKET} 'eval.options=[{{day:${{oc.env:TOKEN}}}}]'").err
+
+
+def test_a_policy_for_one_env_gets_its_row_of_a_simulators_info(cli, monkeypatch):
+    reset = Markets.reset
+    monkeypatch.setattr(
+        Markets, "reset", lambda *given, **named: (reset(*given, **named)[0], {"tip": torch.arange(3), "version": 2})
+    )
+    monkeypatch.setattr(
+        policy_envs,
+        "quits",
+        lambda observation, info: -1.1 - 0.1 * info["tip"] * info["version"] if "tip" in info else 0,
+    )
+    assert cli("eval policy_envs:quits env=policy_envs:Markets episodes=3 out=a.csv").code == 0
+    rows = read()["quits"]
+    prices = Markets().reset(seed=int(rows[0]["seed"]))[0]["price"].flatten()
+    assert column(rows) == pytest.approx((prices * torch.tensor([-1.1, -1.3, -1.5])).tolist())

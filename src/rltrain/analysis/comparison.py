@@ -1,5 +1,6 @@
 """Sets groups beside the baselines that played the same episodes, and works out the differences between them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from rltrain.analysis import statistics
 from rltrain.analysis.groups import EPISODE_KEYS, Group, has_word, setting_text
+from rltrain.analysis.runs import StoredRun
 from rltrain.errors import InputError
 from rltrain.runs.limits import costs_in, highest
 
@@ -24,7 +26,7 @@ class Baseline:
     name: str
     label: str
     conditions: Conditions
-    scores: np.ndarray  # each score that it got: just one, unless it acts at random or the runs drew their own episodes
+    scores: np.ndarray  # each score that it got: just one, unless it is the random policy on varying episodes
     limits: dict[str, float]  # the loosest among the groups
     costs: dict[str, float]
 
@@ -102,21 +104,23 @@ def in_table_order(groups: Sequence[Group], baselines: Sequence[Baseline]) -> li
 
 def _baselines_of(groups: list[Group]) -> list[Baseline]:
     """Return the baselines of one env and metric. One that played under several conditions has an entry for each."""
-    scores: dict[tuple[str, Conditions], set[float]] = {}
+    played: dict[tuple[str, Conditions, str], list[StoredRun]] = {}
     for group in groups:
-        conditions = _conditions_of(group)
         for run in group.finished:
             for name, score in run.baselines.items():
-                scores.setdefault((name, conditions), set()).add(float(f"{score:.12g}"))  # the same but for rounding
+                # Policies that share a name and score differently are not one policy. Only random's score may vary.
+                version = "" if name == "random" else f"{score:.4g}"
+                played.setdefault((name, _conditions_of(group), version), []).append(run)
     shared = frozenset.intersection(*map(_conditions_of, groups))
+    versions = Counter((name, conditions) for name, conditions, _ in played)
+    limits = highest(run.limits for group in groups for run in group.finished)
     baselines = []
-    for (name, conditions), values in scores.items():
-        label = " ".join([f"{name} (baseline)", *sorted(conditions - shared)])
-        limits = highest(run.limits for group in groups for run in group.finished)
-        runs = [run for group in groups if _conditions_of(group) == conditions for run in group.finished]
-        costs = highest(costs_in(run.baseline_measures.get(name, {}), run.own_limits, "info/{}") for run in runs)
-        ordered = np.array(sorted(values))
-        baselines.append(Baseline(groups[0].env, groups[0].metric, name, label, conditions, ordered, limits, costs))
+    for (name, conditions, version), runs in played.items():
+        role = f"baseline of {runs[0].path}" if versions[name, conditions] > 1 else "baseline"
+        label = " ".join([f"{name} ({role})", *sorted(conditions - shared)])
+        costs = highest(costs_in(run.baseline_measures[name], run.own_limits, "info/{}") for run in runs)
+        scores = np.array(sorted({float(f"{run.baselines[name]:.12g}") for run in (runs[:1] if version else runs)}))
+        baselines.append(Baseline(groups[0].env, groups[0].metric, name, label, conditions, scores, limits, costs))
     return sorted(baselines, key=lambda baseline: baseline.label)
 
 
@@ -126,7 +130,12 @@ def _conditions_of(entry: Entry) -> Conditions:
     run = entry.finished[0]
     keys = EPISODE_KEYS if run.evaluation else EPISODE_KEYS + _TASK_KEYS
     settings = run.final_settings.items()
-    return frozenset(setting_text(key, value) for key, value in settings if key.startswith(keys) and value is not None)
+    conditions = {setting_text(key, value) for key, value in settings if key.startswith(keys) and value is not None}
+    if run.final_settings.get("env.backend") == "batched" and not run.evaluation and run.measure:
+        # A simulator's episodes depend on how many of them it plays at once.
+        width = min(run.final_settings.get(key) or 1 for key in ("env.num_envs", "eval.episodes"))
+        conditions.add(setting_text("episodes.at_once", width))
+    return frozenset(conditions)
 
 
 def _are_comparable(entry: Entry, conditions: Conditions, other: Entry, other_conditions: Conditions) -> bool:

@@ -123,7 +123,8 @@ class StoredRun:
             for name, columns in self.evaluation.baselines.items():
                 measures[name] = {key: mean for key, column in columns.items() if (mean := _mean(column)) is not None}
             return measures
-        for row in read_rows(RunFolder(self.path).metrics_file, b'"baseline/'):
+        rows = read_rows(RunFolder(self.path).metrics_file, b'"baseline/')
+        for row in (row for row in rows if row["step"] >= self.summary.get("scored_since", 0)):
             for parts, value in ((tag.split("/", 2), value) for tag, value in row.items()):
                 if parts[0] == "baseline" and len(parts) == 3:
                     measures.setdefault(parts[1], {})[parts[2]] = value

@@ -80,4 +80,7 @@ def _conditions(run: StoredRun, runs: list[StoredRun]) -> dict[str, Any]:
     shared = {key: value for key, value in _settings_of_learning(run).items() if key != "seed"}
     source = run if run.evaluation else max((other for other in runs if other.evaluation), key=likeness)
     assert source.evaluation
-    return {f"episodes.{key}": value for key, value in flatten(source.evaluation.conditions).items()}
+    conditions = flatten(source.evaluation.conditions)
+    # A result belongs to the env that was played, which need not be the one that the run trained on.
+    played = {"env.name": conditions.pop("env.name")} if "env.name" in conditions else {}
+    return played | {f"episodes.{key}": value for key, value in conditions.items()}

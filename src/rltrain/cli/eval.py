@@ -1,6 +1,7 @@
 """`rltrain eval POLICY...`"""
 
 import hashlib
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from pydantic import field_validator
 
 from rltrain.analysis.tables import as_csv
+from rltrain.checkpoint.store import split_checkpoint
 from rltrain.cli.arguments import folders_and_options, output_file
 from rltrain.cli.eval_tables import Columns, comparison_table, statistics_table
 from rltrain.cli.eval_task import task_settings, with_sweeps_listed
@@ -27,7 +29,7 @@ from rltrain.policies.named import NamedPolicy, is_folder, open_policy, policy_n
 from rltrain.progress import Progress
 from rltrain.resume.conditions import edited_modules
 from rltrain.resume.variables import check_job_variables, name_changed_variables
-from rltrain.runs.evaluations import StoredEvaluation, evaluation_file
+from rltrain.runs.evaluations import StoredEvaluation, evaluation_file, read_evaluation
 from rltrain.runs.folder import safe_name
 from rltrain.runs.limits import broken_limits, costs_in, describe_costs, highest
 from rltrain.runtime.devices import choose_device
@@ -141,7 +143,10 @@ def _contest(policies: dict[str, NamedPolicy], options: Options, changes: dict[s
     limits = highest(policy.trained.settings.constraints for policy in policies.values() if policy.trained)
     settings = trained.settings.model_copy(update={"constraints": limits}) if trained else None
     task = task_settings(settings, options.env, changes, device)
-    task = task.changed({"eval.video": options.video})
+    # A policy that is not a run gets the wrappers that all the runs have, so their order makes no difference.
+    stacks = [policy.trained.settings.wrappers for policy in policies.values() if policy.trained]
+    shared = {name: entry for name, entry in task.wrappers.items() if all(each.get(name) == entry for each in stacks)}
+    task = task.changed({"eval.video": options.video, "wrappers": shared})
     if first.folder and not options.env:
         name_changed_variables(task.changed({"callbacks": {}}), first.folder)
         check_job_variables(first.folder, {}, to_train=False)
@@ -151,7 +156,7 @@ def _contest(policies: dict[str, NamedPolicy], options: Options, changes: dict[s
     # This seed differs from training's, because the episodes that chose the best checkpoint must not also score it.
     seed = derive_seed(options.seed, "fresh evaluation")
     threads = allowed_cores() if options.threads == "auto" else options.threads
-    spaces = trained.algorithm.spaces if trained else None
+    spaces = trained.algorithm.spaces if trained and first.has_wrappers_of(task) else None
     return Contest(task, spaces, seed, lengths, device, threads, bool(options.record), options.render)
 
 
@@ -164,7 +169,8 @@ def _outputs(
     # Evaluations with different options get different file names.
     variant = changes | options.model_dump(include={"env", "deterministic", "seed"}, exclude_defaults=True)
     variant |= {"eval.options": task.eval.options} if "eval.options" in changes else {}
-    variant |= {"policies": [(name, runs.get(name, (0, 0))[1]) for name in policies]} if len(policies) > 1 else {}
+    if len(policies) > 1 or not folder:
+        variant["policies"] = [(policy.text, runs.get(name, (0, 0))[1]) for name, policy in policies.items()]
     stem = f"step_{steps}" if folder else safe_name(next(iter(policies))) or "policy"
     stem += f"_{hashlib.sha256(repr(sorted(variant.items())).encode()).hexdigest()[:6]}" if variant else ""
     home = folder.path if folder else Path()
@@ -198,7 +204,12 @@ def _show(policies: dict[str, NamedPolicy], by_policy: dict[str, Columns], task:
             code = policy.folder.read_summary().get("code", {})
             edited |= dict.fromkeys(edited_modules(settings, env_factory(settings), code))
             if not policy.has_wrappers_of(task):
-                say(f"{name} plays within its own wrappers, which differ from the first run's.", "yellow")
+                say(f"{name} plays within wrappers of its own, which the other policies lack.", "yellow")
+            own = policy.trained.settings.env
+            if own.id != task.env.id:
+                say(f"{name} was trained on {own.id}, and plays {task.env.id} here.", "yellow")
+        elif notice := policy.wrapper_notice(task):
+            say(notice, "yellow")
     if edited:
         say(f"The code of {', '.join(edited)} has changed since training.", "yellow")
     (name, first), *others = policies.items()
@@ -249,7 +260,7 @@ def _evaluations(
     task: RunSettings,
     options: Options,
 ) -> dict[Output, bytes]:
-    """Return the files that `name=` stores."""
+    """Return the files that `name=` stores. They keep any earlier baselines that played the same episodes."""
     plain = {
         name: {
             measure: np.where(np.isfinite(column), column, np.array(None)).tolist()
@@ -257,12 +268,19 @@ def _evaluations(
         }
         for name, columns in by_policy.items()
     }
-    conditions = {f"env.{key}": getattr(task.env, key) for key in ("id", "kwargs", "max_episode_steps")}
+    conditions = {f"env.{key}": getattr(task.env, key) for key in ("name", "id", "kwargs", "max_episode_steps")}
     conditions |= {"episodes": task.eval.count, "seed": options.seed, "deterministic": options.deterministic}
     conditions |= task.eval.model_dump(include={"options", "max_steps"})
-    baselines = {name: columns for name, columns in plain.items() if name not in outputs}
-    return {
-        output: StoredEvaluation(trained.steps, conditions, plain[name], baselines).to_bytes()
-        for name, output in outputs.items()
-        if (trained := policies[name].trained)
-    }
+    if task.env.backend == "batched":  # a simulator's episodes depend on how many of them it plays at once
+        conditions["at_once"] = min(task.env.num_envs or 1, task.eval.count)
+    files = {}
+    for name, output in outputs.items():
+        policy = policies[name]
+        assert policy.trained and policy.folder and options.name
+        checkpoint = split_checkpoint(policy.text)[1] or options.at or "latest"
+        own = json.loads(json.dumps(conditions | {"at": checkpoint}))
+        earlier = read_evaluation(policy.folder, options.name)
+        baselines = earlier.baselines if earlier and earlier.conditions == own else {}
+        baselines |= {other: columns for other, columns in plain.items() if other not in outputs}
+        files[output] = StoredEvaluation(policy.trained.steps, own, plain[name], baselines).to_bytes()
+    return files

@@ -47,6 +47,8 @@ def task_settings(run: RunSettings | None, env: str | None, changes: dict[str, A
     """Return settings whose `env` and `eval` say what to play: the first `run`'s task, or `env`, with the changes."""
     if env is not None:
         task = compose([f"env={quote(env)}", "preset=none"]).settings
+        if run and (run.env.kwargs or run.eval.kwargs or run.eval.options or run.env.max_episode_steps):
+            log.warning("env= takes the place of the run's env with its kwargs, its time limit and its scenarios.")
         if run:
             named = task.env.model_dump(include={"id", "name", "family", "kwargs", "backend", "max_episode_steps"})
             task = run.changed(

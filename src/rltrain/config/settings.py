@@ -285,7 +285,8 @@ class RunSettings(Schema):
         known += [f"info/{name}" for name in self.reductions]
         if metric not in known and not metric.startswith("return/"):
             name = metric.removeprefix("info/")
-            example = shlex.join([f"log.info=[{name}]", f"eval.metric=info/{name}"])
+            logging = [] if name in self.log.reductions else [f"log.info=[{name}]"]
+            example = shlex.join([*logging, f"eval.metric=info/{name}"])
             raise ValueError(
                 f"eval.metric={metric} is never logged. {suggest(metric, known)} For an entry of the info: {example}"
             )

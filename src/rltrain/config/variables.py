@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.config.keys import map_tree
 from rltrain.config.omegaconf_internals import resolvers
+from rltrain.errors import InputError
 from rltrain.trust.secrets import (
     ENTRY,
     MARK,
@@ -44,6 +45,13 @@ def resolve_but_secrets(config: Any) -> Any:
     """Return plain values. The other keys that an argument refers to are written into it, so it stands alone."""
     if "oc.env" not in repr(OmegaConf.to_container(config)):
         return OmegaConf.to_container(config, resolve=True)
+    evaluation = OmegaConf.to_container(config).get("eval") if OmegaConf.is_dict(config) else None  # type: ignore[union-attr]
+    if (
+        isinstance(evaluation, dict)
+        and isinstance(options := evaluation.get("options"), list)
+        and variables_in(options)
+    ):
+        raise InputError("a run stores its scenarios, so they cannot read a variable. Pass a secret in eval.kwargs.")
     register_entry_resolver()
     public: set[str] = set()
     while True:

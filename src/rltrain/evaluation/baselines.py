@@ -1,5 +1,6 @@
 """Scores the policies that a run is compared with, once each, on the run's own evaluation episodes."""
 
+import logging
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -12,6 +13,8 @@ from rltrain.progress import Progress
 from rltrain.runs.metrics import Row
 from rltrain.setup.plan import Plan
 from rltrain.spaces.resizing import sized_like
+
+log = logging.getLogger("rltrain")
 
 # This stands for the random policy where the user has not listed it. It then has a budget of steps, and may fail.
 UNASKED_RANDOM = ""
@@ -36,6 +39,8 @@ class Baselines:
         trained = sized_like(policy.algorithm.spaces, self.plan.spaces) if policy.algorithm else None
         if trained and sees_as_the_run_does and (misfit := self.plan.spaces.misfit(trained)):
             raise InputError(f"the baseline {text} does not fit this env: {misfit}.")
+        if notice := policy.wrapper_notice(settings):
+            log.warning("%s", notice)
         return policy
 
     def score(

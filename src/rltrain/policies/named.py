@@ -40,6 +40,13 @@ class NamedPolicy:
         own, usual = (env_side(stack_for("eval", each.wrappers)) for each in (self.settings_on(task), task))
         return own == usual
 
+    def wrapper_notice(self, task: RunSettings) -> str | None:
+        """Say which wrappers change what a scripted policy sees, since it may have been written for the bare env."""
+        stack = env_side(stack_for("eval", task.wrappers))
+        if self.script is None or not stack:
+            return None
+        return f"{self.script.name} sees the env through these wrappers, as a trained policy does: {', '.join(stack)}."
+
     def settings_on(self, task: RunSettings) -> RunSettings:
         """Return the settings with which it plays the env of `task`. A trained policy brings its own wrappers."""
         if self.trained is None:

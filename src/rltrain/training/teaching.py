@@ -1,5 +1,7 @@
 """Opens a run's teacher, and builds the collector that suits the run."""
 
+import logging
+
 from rltrain.algorithms.base import Algorithm
 from rltrain.collection.collector import Collector
 from rltrain.collection.cost_collector import CostCollector, TaughtCostCollector
@@ -11,14 +13,21 @@ from rltrain.envs.scripts.script import Script
 from rltrain.envs.vector import VectorEnv
 from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.errors import InputError
-from rltrain.policies.named import RANDOM, is_folder, open_policy
+from rltrain.policies.named import is_folder, open_policy
 from rltrain.setup.plan import Plan
+
+log = logging.getLogger("rltrain")
 
 
 def teacher_script(settings: RunSettings) -> Script | None:
     """Return the run's teacher if it is scripted. The envs are then built with it."""
     text = settings.algorithm().teacher_name()
-    return None if text is None or text == RANDOM or is_folder(text) else open_policy(text, "cpu").script
+    if text is None or is_folder(text):
+        return None
+    policy = open_policy(text, "cpu")
+    if notice := policy.wrapper_notice(settings):
+        log.warning("%s", notice)
+    return policy.script
 
 
 def build_collector(plan: Plan, algorithm: Algorithm, envs: VectorEnv, seed: int) -> Collector:

@@ -323,6 +323,8 @@ def _guarded(copy: EnvCopy, method: Any, *arguments: Any) -> Any:
 
 
 def _with_index(copy: EnvCopy, error: BaseException) -> Exception:
+    options = copy.history.options
+    name = f"env {copy.index}" + (f", in the scenario {options!r:.200}," if options else "")
     if isinstance(error, InputError):
-        return InputError(f"env {copy.index}: {error}")
-    return RunError(f"env {copy.index} raised{describe_error(error)}")
+        return InputError(f"{name.removesuffix(',')}: {error}")
+    return RunError(f"{name} raised{describe_error(error)}")

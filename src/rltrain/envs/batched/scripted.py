@@ -16,7 +16,6 @@ from rltrain.envs.scripts.answers import checked_parts, forbidden
 from rltrain.envs.scripts.script import Controller, Script
 from rltrain.seeding import derive_seed
 from rltrain.spaces.actions import ContinuousPart
-from rltrain.spaces.observations import MASK_KEY
 from rltrain.state.walk import has_state_dict
 
 
@@ -90,9 +89,19 @@ class BatchScript:
         observation = map_values(lambda part: part.clone() if torch.is_tensor(part) else deepcopy(part), observation)
         if act_batch := self.controllers[0].act_batch:
             return checked_parts(self.name, act_batch(observation, info), codec, self.codec.num_envs)
-        masks = {MASK_KEY: info[MASK_KEY]} if MASK_KEY in info else {}
+        info = _by_env(info, self.codec.num_envs) if self.controllers[0].reads_info else {}
         by_env = [
-            checked_parts(self.name, controller.act(row_of(observation, row), row_of(masks, row)), codec, 1)
+            checked_parts(self.name, controller.act(row_of(observation, row), row_of(info, row)), codec, 1)
             for row, controller in enumerate(self.controllers)
         ]
         return [np.concatenate(part) for part in zip(*by_env)]
+
+
+def _by_env(info: Mapping[str, Any], num_envs: int) -> dict[str, Any]:
+    """Return the info with a row for each env in every entry. A value of the whole batch is repeated."""
+
+    def with_rows(value: Any) -> Any:
+        has_rows = isinstance(value, list) or getattr(value, "ndim", 0)
+        return value if has_rows and len(value) == num_envs else [value] * num_envs
+
+    return map_values(with_rows, info)

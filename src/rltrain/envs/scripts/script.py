@@ -81,7 +81,9 @@ class Controller:
                     f"each env needs its own copy of the policy {self.name}, which cannot be copied ({error}). "
                     "Give its class, or a subclass whose constructor takes no arguments."
                 ) from None
-        self.act = self._with_info(getattr(self.policy, "act", self.policy))
+        act = getattr(self.policy, "act", self.policy)
+        self.reads_info = "info" in parameters(act)[0]
+        self.act = self._with_info(act)
         self.act_batch = self._with_info(self.policy.act_batch) if hasattr(self.policy, "act_batch") else None
 
     def _with_info(self, act: Callable[..., Any]) -> Callable[[Any, Any], Any]:
