@@ -1,6 +1,5 @@
 """One interface over the conventions of Gymnasium, EnvPool, Isaac Lab, mjlab, ManiSkill, rsl_rl and Brax."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from rltrain.envs.adapters.step_values import has_cost, with_cost_in_info
 from rltrain.envs.batched.values import Faults, map_values, to_tensor
+from rltrain.envs.building.constructors import parameters
 from rltrain.envs.restore.calls import Call
 from rltrain.envs.wrappers.layers import attribute, layers, methods
 from rltrain.errors import InputError
@@ -67,8 +67,8 @@ class Simulator:
             raise InputError(f"the simulator's autoreset_mode is {declared!r}. Choose from: {choices}.") from None
 
     def _reset_takes(self, name: str) -> bool:
-        parameters = inspect.signature(self.env.reset).parameters
-        return name in parameters or (name in ("seed", "options") and "kwargs" in parameters)
+        names, takes_kwargs = parameters(self.env.reset)
+        return name in names or (name in ("seed", "options") and takes_kwargs)
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, Mapping[str, Any]]:
         """Reset all envs, and return the observation and info. Without a `reset`, return the current observation."""
