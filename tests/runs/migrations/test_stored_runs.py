@@ -77,7 +77,7 @@ def assert_what_is_exported_acts_as_recorded(arguments, action):
             inputs[prefix + part.name][0] = torch.tensor(pick(seen, part.path))
     if "action_mask" in inputs:
         inputs["action_mask"][0] = torch.tensor(find_entry("action_mask", observation, info))
-    outputs = policy(*inputs.values())[: len(policy.output_names) - len(policy.state_names)]
+    outputs = policy(*inputs.values())[: sum(len(codec.parts) for codec in policy.spaces.actions)]
     assert numbers([each.numpy() for each in outputs]) == pytest.approx(numbers(policy.spaces.split(action)), **CLOSE)
 
 
