@@ -51,6 +51,10 @@ FAMILIES = {
     "qmix, GRU": f"algo=qmix env=simple_spread {MEMORY} env.num_envs=2 algo.horizon=4 {OFF_POLICY}",
     "pqn": f"algo=pqn env=CartPole {ON_POLICY}",
     "iql": "algo=iql env=Pendulum algo.demonstrations=shown algo.horizon=4 total_steps=256 checkpoint.every=12",
+    "td3bc": "algo=td3bc env=Pendulum algo.demonstrations=shown algo.horizon=3 total_steps=256 checkpoint.every=12",
+    "bc, GRU": f"algo=bc env=Pendulum algo.demonstrations=shown {MEMORY} algo.horizon=4 total_steps=256 "
+    "checkpoint.every=12",
+    "sac from ppo's actor": f"algo=sac env=Pendulum init_from=teacher {OFF_POLICY}",
     "ppo, compiled": f"algo=ppo env=Hopper algo.epochs=2 compile=true {ON_POLICY}",
     "sac, compiled": f"algo=sac env=Pendulum compile=true {OFF_POLICY}",
     "td3, compiled on two threads": f"algo=td3 env=Pendulum compile=true threads=2 {OFF_POLICY} "

@@ -32,7 +32,10 @@ WITH_MEMORY += [pytest.param(line, id=name) for name, line in WITH_KEYS.items()]
 
 def small(case):
     name, _, options = case.partition(" ")
-    demonstrate(name, gym.make("CartPole-v1", max_episode_steps=5), lambda seed, _: seed % 2, episodes=10)
+    if name == "td3bc":
+        demonstrate(name, gym.make("Pendulum-v1", max_episode_steps=5), lambda seed, _: [seed % 2], episodes=10)
+    else:
+        demonstrate(name, gym.make("CartPole-v1", max_episode_steps=5), lambda seed, _: seed % 2, episodes=10)
     env = first_fit(name, "env=CartPole", "env=Pendulum", "env=toy_envs:Leavers")
     env = "" if "env=" in options else env
     line = f"{keys(name, SMALL)} {env} env.max_episode_steps=7 wrappers=mujoco eval.episodes=1"
@@ -47,11 +50,14 @@ def test_every_algorithm_is_in_the_manual():
 @pytest.mark.parametrize("name", NAMES)
 def test_it_learns_to_answer_a_cue(name):
     """The demonstrator is wrong one time in five."""
-    demonstrate(name, Recall(length=1), lambda seed, cue: int((cue[0] > 0) == (seed % 5 > 0)), episodes=50)
+    answers = [[-1.0], [1.0]] if name == "td3bc" else [0, 1]
+    shown = Recall(length=1, continuous=name == "td3bc")
+    demonstrate(name, shown, lambda seed, cue: answers[int((cue[0] > 0) == (seed % 5 > 0))], episodes=50)
     cue = "env=toy_envs:Recall env.kwargs.length=1"
     env = first_fit(name, cue, f"{cue} env.kwargs.continuous=true", "env=toy_envs:Matches")
     steps = 200 if ALGORITHMS[name].is_offline else 800
     line = f"{keys(name, LEARNING)} {env} network.hidden=[32] total_steps={steps} eval.episodes=20"
+    line += " algo.alpha=2.5" if name == "td3bc" else ""  # the shared value is for SAC's key of that name
     assert train(line)["eval_return"] > 0.8
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rltrain.algorithms.off_policy.vdn import VDN as VDN, VDNSettings as VDNSettings
     from rltrain.algorithms.offline.bc import BC as BC, BCSettings as BCSettings
     from rltrain.algorithms.offline.iql import IQL as IQL, IQLSettings as IQLSettings
+    from rltrain.algorithms.offline.td3bc import TD3BC as TD3BC, TD3BCSettings as TD3BCSettings
     from rltrain.algorithms.on_policy.a2c import A2C as A2C, A2CSettings as A2CSettings
     from rltrain.algorithms.on_policy.base import OnPolicy as OnPolicy, OnPolicySettings as OnPolicySettings
     from rltrain.algorithms.on_policy.distill import Distill as Distill, DistillSettings as DistillSettings
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 _ON_POLICY = ("OnPolicy", "A2C", "Distill", "GAIL", "PPO", "PQN", "SEAC", "SIL")
 _OFF_POLICY = ("OffPolicy", "CrossQ", "DQN", "QMIX", "QRDQN", "SAC", "TD3", "TD7", "TQC", "VDN")
-_OFFLINE = ("BC", "IQL")
+_OFFLINE = ("BC", "IQL", "TD3BC")
 __all__ = [name + suffix for name in (*_ON_POLICY, *_OFF_POLICY, *_OFFLINE) for suffix in ("", "Settings")]
 
 FAMILIES = ("on_policy", "off_policy", "offline")

@@ -20,6 +20,7 @@ from rltrain.maths.distributions import Distribution
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.schedules import is_learning_rate, scheduled_value
 from rltrain.maths.trees import Tensors
+from rltrain.networks.actor_weights import ActorWeights
 from rltrain.networks.factory import Networks
 from rltrain.networks.frozen import freeze_weights
 from rltrain.networks.replay_encoders import hidden_state_sizes
@@ -147,6 +148,10 @@ class Algorithm(nn.Module):
 
     def update(self, rollout: Rollout) -> Tensors:
         """Learn from a rollout. Return a dict of numbers to log, besides those that losses report."""
+        raise NotImplementedError
+
+    def actor_weights(self) -> ActorWeights:
+        """Return the actor's weights. An algorithm that overrides this can start from another's, with `init_from`."""
         raise NotImplementedError
 
     def build_encoder(self) -> nn.Module:

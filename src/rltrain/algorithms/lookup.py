@@ -12,7 +12,7 @@ from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.extensions.constraints import ConstraintKeys, Lagrangian, with_constraints
 from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations, ExtensionKeys
 from rltrain.errors import InputError, suggest
-from rltrain.schema import Text, key
+from rltrain.schema import Text, Whole, key
 from rltrain.system.imports import import_object
 
 
@@ -82,6 +82,23 @@ EXTENSIONS = {
         "Augments each minibatch. shift moves images by a few pixels, and your own module:function gives symmetric "
         "copies of observations and actions. It adds the keys shift_pixels and mirror_coef.",
         pydantic.StrictStr | Literal[False] | None,
+    ),
+    "critic_warmup": _Extension(
+        "fine_tuning",
+        "CriticWarmupKeys",
+        "CriticWarmup",
+        "extra_updates",
+        "update",
+        "With init_from, only the critic learns for this many env steps. The actor's rate rises over as many again.",
+        Whole | None,
+    ),
+    "anchor": _Extension(
+        "fine_tuning",
+        "AnchorKeys",
+        "Anchor",
+        "loss_terms",
+        None,
+        "With init_from, actions stay within a growing distance of the first actor's. It adds the keys anchor_radius*.",
     ),
 }
 

@@ -83,6 +83,7 @@ class AlgorithmSettings(Schema):
     has_critic_keys: ClassVar[bool] = True  # whether a network beside the acting one reads the observation
     is_offline: ClassVar[bool] = False  # whether it learns from a dataset alone, so that its steps are gradient steps
     changes_reward: ClassVar[bool] = False  # whether it learns from another reward than the env's
+    only_imitates: ClassVar[bool] = False  # whether its actor learns from given actions, and from no reward
     learns_from_replay: ClassVar[bool] = False
     switched_on: ClassVar[tuple[str, ...]] = ()  # the extensions that keys such as `algo.gail=true` have added
 

@@ -28,6 +28,8 @@ FIXED_IN_ALGORITHMS = {
     "teacher_steps": "it decides the size of the stored demonstrations",
     "bonus": "it decides which networks the checkpoint holds",
     "augment": "it decides what the checkpoint holds, and what the weights have learned from",
+    "anchor": "the checkpoint holds the first actor only if the run began with it",
+    "reads_previous_action": _MEANING,
     "validation_share": "it decides which episodes the weights have been trained on",
 }
 _REPLAY_LAYOUT = ("buffer_size", "her", "prioritized", "priority_alpha")

@@ -105,7 +105,7 @@ def _unused_keys(plan: Plan, in_sweep: bool) -> dict[str, str]:
         unused["env.reseed_every"] = "the simulator is batched"
     if settings.wrappers.get("sticky_actions") == {"probability": None} and settings.env.family != "atari":
         unused["wrappers.sticky_actions"] = "its probability is unset"
-    if settings.init_from:
+    if settings.init_from and not (algo.get("critic_warmup") or algo.get("anchor")):  # those set the noise afresh
         learned = ["algo.initial_log_std", "algo.noisy_sigma"] + (["algo.alpha"] if algo.get("learn_alpha") else [])
         unused |= dict.fromkeys(learned, "init_from gives the weights")
     if settings.cuda_graphs is True and not (plan.device.type == "cuda" and settings.compile):

@@ -69,6 +69,9 @@ def settle_start(request: Request, caller: Caller, ranks: Ranks, stored_run: Run
         else:
             return replace(start, mode=Mode.FINISHED)
     if not start.settings.init_from:
+        for key in filter(start.settings.algo.get, ("critic_warmup", "anchor")):
+            if key in start.settings.algorithm().switched_on:
+                raise InputError(f"algo.{key} protects a trained actor, so it needs init_from. Or leave it out.")
         return start
     checkpoints, at = find_start(start.settings.init_from)
     source = ranks.gather(checkpoints.read(at))[0]  # the ranks could read different ones, if that run is saving

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from by_hand import HALF_LOG_2PI, LINE, linear, log, set_layer
-from harness import Parts, rows, train
+from harness import Parts, assert_resumes_exactly, rows, train
 from pytest import approx
 from recipes import write_dataset
 from toy_envs import Counter, Match
@@ -75,3 +75,53 @@ def test_a_resume_says_when_the_dataset_has_changed(shown, cli):
     minari.delete_dataset("shown-v0")
     write_dataset("shown", Counter(), [(np.zeros((2, 1), "f"), [1], [0.0])] * 10)
     assert "not bit-exact: the demonstrations have changed" in cli("resume r").out
+
+
+RECURRENT = "algo=bc algo.demonstrations=shown env=toy_envs:Counter network=gru network.hidden=[8] algo.batch_size=32"
+
+
+def write_recall(length):
+    """Only the first observation shows the action that the demonstrator takes at every step."""
+    cues = [0, 1] * 5
+    first = [np.float32([[2 * cue - 1]] + [[0]] * length) for cue in cues]
+    write_dataset("shown", Counter(), [(seen, [cue] * length, [0.0] * length) for seen, cue in zip(first, cues)])
+
+
+def test_a_recurrent_network_remembers_for_longer_than_one_sequence():
+    write_recall(12)
+    budget = "algo.lr=0.02 algo.horizon=20 total_steps=160"
+    train(f"{RECURRENT} network.memory={{size:8,sequence_length:4}} {budget} run_dir=r")
+    policy = rltrain.load("r")
+    for cue in (0, 1):
+        policy.reset()
+        assert [policy.act([seen], deterministic=True) for seen in [2.0 * cue - 1] + [0.0] * 11] == [cue] * 12
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+@torch.no_grad()
+def test_a_window_has_the_features_of_acting_from_its_episodes_start_and_every_step_is_as_likely(cell):
+    lengths = [7, 2, 4]
+    numbers = np.split(np.arange(16, dtype="f")[:, None], np.cumsum(np.add(lengths, 1))[:-1])
+    write_dataset("shown", Counter(), [(each, np.arange(n) % 2, [0.0] * n) for each, n in zip(numbers, lengths)])
+    memory = f"network.memory={{cell:{cell},size:4,sequence_length:3}} algo.reads_previous_action=true"
+    bc = Parts(f"{RECURRENT} {memory} algo.validation_share=0 algo.batch_size=6000").algorithm
+    expected = torch.zeros(16, 4)
+    for episode in numbers:
+        state = bc.initial_state(1)
+        for step, seen in enumerate(torch.tensor(episode[:-1])):
+            features, hidden = bc.features({"observation": seen.view(1, 1, 1)}, state)
+            expected[int(seen)] = features
+            state = {"actor": hidden, "previous_action": torch.eye(2)[step % 2].view(1, 1, 2)}
+
+    observation, _ = bc.sample(bc.windows_of(bc.trained_on, 1))
+    history = observation["history"]
+    drawn = observation["observation"].flatten().long()[history.valid]
+    torch.testing.assert_close(bc.unroll(history)[0].flatten(0, 2)[history.valid], expected[drawn])
+    counts = drawn.unique(return_counts=True)[1]
+    assert counts.tolist() == approx([len(drawn) / 13] * 13, rel=0.2)
+
+
+def test_a_recurrent_run_resumes_exactly(capsys):
+    write_recall(6)
+    line = f"{RECURRENT} network.memory={{size:4,sequence_length:2}} algo.batch_size=4 algo.horizon=4"
+    assert_resumes_exactly(line, capsys, total=64, saved=32, killed=48)

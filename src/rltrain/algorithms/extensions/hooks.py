@@ -29,6 +29,7 @@ class ActorOutput(NamedTuple):
     # The actor's distribution. That of a deterministic actor is a Gaussian around its output before the tanh.
     policy: Distribution
     mean: Callable[[Tensor], Tensor]  # averages one value for each sample, over the samples that are valid
+    loss: Tensor | None = None  # with replay, the actor's own loss
 
 
 # A loss term returns its weighted loss, and the numbers to log.

@@ -304,7 +304,7 @@ class OffPolicy(Algorithm):
             return loss, logs
         if isinstance(policy, Tensor):
             policy = Gaussian(policy, torch.zeros_like(policy))
-        actor = ActorOutput(observation, policy, partial(mean_of_valid_steps, observation=observation))
+        actor = ActorOutput(observation, policy, partial(mean_of_valid_steps, observation=observation), loss)
         return self.extensions.add_loss_terms(loss, logs, actor)
 
 

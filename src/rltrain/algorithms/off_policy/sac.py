@@ -11,6 +11,7 @@ from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, cri
 from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.distributions import Categorical, TanhGaussian
 from rltrain.maths.trees import Tensors
+from rltrain.networks.actor_weights import ActorWeights
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.runtime.randomness import Random
@@ -69,6 +70,15 @@ class SAC(OffPolicy):
 
     def acting_encoder(self) -> ReplayEncoder:
         return self.actor_encoder or self.critics.encoder
+
+    def actor_weights(self) -> ActorWeights:
+        weights = ActorWeights.of(self.acting_encoder(), self.actor, squashes=True)
+        if not self.continuous:
+            return weights
+        log_std = {}
+        for name in ("weight", "bias"):  # the last layer gives the means, and then the log stds
+            weights.layers[f"output.{name}"], log_std[name] = weights.layers[f"output.{name}"].chunk(2, dim=1)
+        return weights._replace(log_std_layer=log_std)
 
     def alpha(self) -> Tensor:
         return self.log_alpha.detach().exp()

@@ -16,6 +16,7 @@ from rltrain.algorithms.off_policy.base import OffPolicy, OffPolicySettings, cri
 from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.distributions import Gaussian
 from rltrain.maths.trees import Tensors
+from rltrain.networks.actor_weights import ActorWeights
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.replay_encoders import ReplayEncoder
 from rltrain.runtime.randomness import Random
@@ -82,6 +83,9 @@ class TD3(OffPolicy):
 
     def acting_encoder(self) -> ReplayEncoder:
         return self.actor_encoder or self.critics.encoder
+
+    def actor_weights(self) -> ActorWeights:
+        return ActorWeights.of(self.acting_encoder(), self.actor, squashes=True)
 
     def noise(self, random: Random, steps: int, num_envs: int) -> Tensor:
         return random.normal(steps, num_envs, 1, self.spaces.action_size)

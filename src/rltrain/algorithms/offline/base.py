@@ -1,4 +1,6 @@
-"""The base of BC and IQL, which learn from a dataset instead of an env. Their steps are gradient steps."""
+"""The base of the algorithms that learn from a dataset instead of an env. Their steps are gradient steps."""
+
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -23,10 +25,12 @@ class OfflineSettings(AlgorithmSettings):
 
     default_num_envs = 1
     is_offline = True
+    trains_sequences: ClassVar[bool] = False
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         self.require_demonstrations(self.demonstrations)
-        self.refuse_recurrence(network)
+        if not self.trains_sequences:
+            self.refuse_recurrence(network)
 
     def expected_updates(self, total_steps: int, num_envs: int) -> float:
         return total_steps

@@ -19,6 +19,7 @@ from rltrain.data.replay.samplers import NStepSampler, Transitions, uniform_indi
 from rltrain.maths.distributions import Categorical, Gaussian
 from rltrain.maths.returns import expectile_loss
 from rltrain.maths.trees import Tensors
+from rltrain.networks.actor_weights import ActorWeights
 from rltrain.networks.q_networks import Critics
 from rltrain.networks.targets import Targets
 from rltrain.runtime.randomness import Random
@@ -103,6 +104,9 @@ class IQL(Offline):
 
     def distribution(self, observation: Tensors, state: Tensors) -> Gaussian | Categorical:
         return self.policy(observation)
+
+    def actor_weights(self) -> ActorWeights:
+        return ActorWeights.of(*self.actor, squashes=True)
 
     def state_value(self, observation: Tensors, state: Tensors) -> Tensor:
         return self.value(observation)[:, None]

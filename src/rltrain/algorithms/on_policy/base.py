@@ -24,6 +24,7 @@ from rltrain.maths.distributions import Distribution
 from rltrain.maths.returns import explained_variance, generalized_advantage
 from rltrain.maths.trees import Tensors, Tree, take, tree_map, zero_where
 from rltrain.networks.actor_critic import ActorCritic, Prediction, Torso, feature_size
+from rltrain.networks.actor_weights import ActorWeights
 from rltrain.networks.attention import SelfAttention
 from rltrain.networks.custom_encoder import is_pretrained
 from rltrain.networks.factory import is_asymmetric
@@ -257,6 +258,13 @@ class OnPolicy(Algorithm):
 
     def distribution(self, observation: Tensors, state: Tensors) -> Distribution:
         return self.network.head(self.network.step(observation, state)[0], observation)
+
+    def actor_weights(self) -> ActorWeights:
+        network = self.network
+        torso = network.actor_torso
+        assert torso.encoder is not None
+        core = network.memories["actor"] if network.memories else None
+        return ActorWeights.of(torso.encoder, torso, core, network.head, squashes=self.settings.squash)
 
     def env_action(self, action: Tensor) -> Tensor:
         return self.network.head.env_action(action)

@@ -24,6 +24,7 @@ class DistillSettings(OnPolicySettings):
     normalize_advantage: bool = False
 
     takes = "any actions; one agent or several; needs a teacher"
+    only_imitates = True
 
     def teacher_name(self) -> str | None:
         return self.teacher

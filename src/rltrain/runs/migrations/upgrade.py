@@ -50,6 +50,7 @@ ADDED_KEYS = [
     AddedKey("algo.her_goals", 4, _OFF_POLICY),
     AddedKey("algo.value_rescaling", False, _DQN),
     AddedKey("algo.bounds_coef", 0.0, beside=("target_noise_clip", "noise_sigma", "actor_delay")),
+    AddedKey("algo.reads_previous_action", False, beside=("validation_share", "demonstrations")),
     AddedKey("algo.least_return_spread", 0.0, beside=("return_range", "expectile")),
     AddedKey("network.memory.burn_in", 8),  # only recurrent replay reads it, which came with this key
     AddedKey("network.image_features", 0),

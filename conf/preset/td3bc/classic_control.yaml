@@ -1,0 +1,1 @@
+total_steps: 20_000

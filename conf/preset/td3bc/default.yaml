@@ -1,0 +1,7 @@
+defaults:
+  - /preset/_algorithm/default
+  - _self_
+algo:
+  lr: 0.001
+  lr_schedule: cosine
+  tau: 0.02

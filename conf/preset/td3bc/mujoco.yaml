@@ -1,0 +1,10 @@
+defaults:
+  - /preset/bc/mujoco
+  - _self_
+total_steps: 30_000
+network:
+  hidden: [128, 128]
+algo:
+  lr: 0.001
+  lr_schedule: cosine
+  tau: 0.05
