@@ -22,6 +22,7 @@ nav:
       - Compare with the controller that I have: how-to/compare.md
       - Improve on my controller, within a limit: how-to/improve.md
       - Distil a privileged teacher: how-to/distill.md
+      - Learn from your own logs: how-to/logs.md
       - Tune and compare: how-to/tuning.md
       - Use a GPU, and go faster: how-to/gpu.md
       - Run on a cluster: how-to/cluster.md

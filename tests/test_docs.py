@@ -65,6 +65,8 @@ def test_a_how_to_runs_at_a_small_size(page, cli, in_process):
     lines = [line for block in blocks(page, "sh") for line in re.findall(r"(?m)^rltrain (.*)", block)]
     lines = [line for line in lines if not re.search("device=cuda|submitit|sb3_model", line)]
     assert lines
+    for script in re.findall(r"(?m)^python (make_\w+\.py)$", page.read_text()):
+        runpy.run_path(script)
     for line in lines:
         size = SMALL_SIZE * ("algo=" in line) + " search.trials=2 search.seeds=1" * ("search." in line)
         size = size.replace("eval.episodes=2", "eval.episodes=1 search.prune=false" if "search." in line else "")

@@ -60,7 +60,7 @@ EXTENSIONS = {
         "replay_dataset",
         None,
         None,
-        "A Minari dataset, as a local id, a path or a list of them. A share of every batch is drawn from it. "
+        "A local Minari id, a path, an .npz file or a list of them. A share of every batch is drawn from it. "
         "It adds the key demonstration_share.",
         Demonstrations,
     ),

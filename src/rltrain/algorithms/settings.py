@@ -201,7 +201,7 @@ class AlgorithmSettings(Schema):
     def require_demonstrations(self, demonstrations: str | list[str] | None) -> None:
         if not demonstrations:
             raise InputError(
-                f"{self.name} needs algo.demonstrations: a Minari dataset's id or path. "
+                f"{self.name} needs algo.demonstrations: a Minari dataset's id or path, or an .npz file. "
                 "`rltrain eval RUN record=NAME` makes one."
             )
 

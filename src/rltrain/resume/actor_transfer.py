@@ -22,12 +22,16 @@ CPU = torch.device("cpu")
 
 # A trained actor explores with less noise than a new one, and takes smaller steps.
 LOG_STD = -1.5
-ALPHA = 0.02
+ALPHA = 0.005
+ENTROPY_PER_DIMENSION = -2.0
 ACTOR_LR_SHARE = 0.25
 TARGET_KL = 0.02
 CRITIC_WARMUP_ROLLOUTS = 10
 CRITIC_WARMUP_SHARES = (0.05, 0.2)  # those rollouts take at least and at most these shares of the run
 REPLAY_WARMUP_STEPS = 256
+# A new critic sees only a few steps ahead, and would trade the policy's future for them. These make it look further.
+N_STEP = 5
+TAU = 0.02
 
 
 def takes_only_actor(source: dict[str, Any], settings: RunSettings) -> bool:
@@ -68,7 +72,7 @@ def needs_fine_tuning(source: dict[str, Any], settings: RunSettings) -> bool:
     return trained.algorithm().only_imitates or takes_only_actor(source, settings)
 
 
-def fine_tuning_values(settings: RunSettings) -> dict[str, Any]:
+def fine_tuning_values(source: dict[str, Any], settings: RunSettings) -> dict[str, Any]:
     """Return, by dotted key, the values with which this run does not begin by destroying its actor."""
     algo = settings.algo
     extensions = possible_extensions(settings_class({"kind": algo["kind"]}))
@@ -84,8 +88,11 @@ def fine_tuning_values(settings: RunSettings) -> dict[str, Any]:
     if "anchor" in extensions:
         values |= {"algo.anchor": True, "algo.random_steps": 0}
         values["algo.warmup_steps"] = min(algo["warmup_steps"], REPLAY_WARMUP_STEPS)
+        values |= {"algo.n_step": max(algo["n_step"], N_STEP), "algo.tau": max(algo["tau"], TAU)}
         if algo.get("learn_alpha"):
             values["algo.alpha"] = min(algo["alpha"], ALPHA)
+            if (spaces := spaces_from_json(source["spaces"])).continuous:
+                values["algo.target_entropy"] = ENTROPY_PER_DIMENSION * spaces.action_size
     return values
 
 

@@ -85,7 +85,7 @@ def inherit_settings(source: dict[str, Any], settings: RunSettings, explicit_key
     if only_actor:
         inherited |= actor_values(source, settings, explicit_keys)
     if fine_tunes := needs_fine_tuning(source, settings):
-        inherited |= fine_tuning_values(settings)
+        inherited |= fine_tuning_values(source, settings)
     overruling = [key for key in sorted(explicit_keys) if any(f"{key}.".startswith(f"{name}.") for name in inherited)]
     merged = settings.model_dump()
     for key, value in [*inherited.items(), *((key, lookup(requested, key)) for key in overruling)]:

@@ -132,7 +132,7 @@ def test_action_bound_applies_to_a_simulator(cli):
         ("Undeclared", "declares no autoreset mode"),
         ("Pauses env.backend=sync", "is a batched simulator"),
         ("Ladder env.backend=batched", "is a single env"),
-        ("Pauses +wrappers.frame_stack={}", "wrappers.frame_stack cannot wrap a batched simulator"),
+        ("Pauses +wrappers.frame_skip={}", "wrappers.frame_skip cannot wrap a batched simulator"),
         ("Pauses env.max_episode_steps=9", "keeps its own time limit"),
     ],
 )

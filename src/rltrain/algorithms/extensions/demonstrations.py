@@ -50,7 +50,7 @@ def replay_dataset(algorithm: OffPolicy) -> None:
     if not context.training:
         return
     costs = tuple(getattr(settings, "limits", ()))
-    dataset = load_dataset(settings.demonstrations, algorithm.spaces, True, context.device, costs)
+    dataset = load_dataset(settings.demonstrations, algorithm.spaces, True, context.device, costs, needs_rewards=True)
     if algorithm.sequences and len(dataset) < algorithm.sequences.span:
         raise InputError(
             f"the demonstrations have {len(dataset)} steps, but one replayed sequence has {algorithm.sequences.span}. "

@@ -69,7 +69,7 @@ class AnchorKeys(ExtensionKeys):
         0.02, "About how far actions may move from the first actor's, in half-widths of the action space."
     )
     anchor_radius_schedule: ScheduleKind = schedule_key("anchor_radius", "exponential")
-    anchor_radius_final: Positive | None = final_key("anchor_radius", 0.5)
+    anchor_radius_final: Positive | None = final_key("anchor_radius", 0.2)
 
     @classmethod
     def why_not_for(cls, schema: type[AlgorithmSettings]) -> str | None:

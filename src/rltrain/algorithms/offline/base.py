@@ -21,7 +21,9 @@ from rltrain.spaces.agents import Spaces
 
 class OfflineSettings(AlgorithmSettings):
     horizon: Count = key(100, "The gradient steps between checks for whether to evaluate, log or save.")
-    demonstrations: Demonstrations = key(None, "The Minari dataset, as a local id, a path or a list of them.")
+    demonstrations: Demonstrations = key(
+        None, "The dataset: a local Minari id, a path, an .npz file or a list of them."
+    )
 
     default_num_envs = 1
     is_offline = True
@@ -43,7 +45,9 @@ class Offline(Algorithm):
     def __init__(self, settings: OfflineSettings, context: Context) -> None:
         super().__init__(settings, context)
         if context.training and settings.demonstrations:
-            self.dataset = load_dataset(settings.demonstrations, self.spaces, True, context.device)
+            self.dataset = load_dataset(
+                settings.demonstrations, self.spaces, True, context.device, needs_rewards=not settings.only_imitates
+            )
             fit_normalizers(self.dataset, self.normalize_observation, self.normalize_reward, context.ranks)
 
     def episode_of_each_step(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Finds Minari datasets, checks them against the env, reads them into a storage, and summarises what they hold."""
+"""Finds datasets, checks them against the env, reads them into a storage, and summarises what they hold."""
 
 import json
 import logging
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.data.datasets.arrays import SUFFIX, ArrayDataset
 from rltrain.data.datasets.episodes import agent_part, as_rollout
 from rltrain.data.replay.storage import CONTINUES_EPISODE, Storage, StorageLayout
 from rltrain.errors import InputError, suggest
@@ -39,32 +40,60 @@ def _newest_first(unversioned: Path) -> list[Path]:
     return [versions[number] for number in sorted(versions, reverse=True)]
 
 
-def _open(name: str) -> Any:
+def _open(name: str, spaces: Spaces, with_actions: bool, needs_rewards: bool) -> Any:
+    if name.endswith(SUFFIX):
+        if spaces.extra_key:
+            raise InputError(f"algo.observation_key needs a Minari dataset, and {name} is a file of arrays.")
+        actions = whole_space(spaces, spaces.action_spaces) if with_actions else None
+        observations = whole_space(spaces, spaces.observation_spaces)
+        return ArrayDataset(Path(name).expanduser(), observations, actions, needs_rewards)
     minari = import_extra("minari", "imitation")
     folders = [Path(name).expanduser(), minari.storage.get_dataset_path() / name]
     folders += _newest_first(folders[1])
     for folder in folders:
         for data in (folder / "data", folder):
             if (data / "metadata.json").is_file():
-                _check_names_no_code(name, data / "metadata.json")
-                return minari.MinariDataset(data)
+                return _open_minari(minari, name, data)
     hint = suggest(name, local) if (local := minari.list_local_datasets()) else "There are no local datasets."
     raise InputError(f"no Minari dataset at {name}. {hint} `rltrain eval RUN record=NAME` makes one.")
 
 
-def _check_names_no_code(name: str, metadata_file: Path) -> None:
+def _open_minari(minari: Any, name: str, folder: Path) -> Any:
+    try:
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+        if (version := metadata["minari_version"]) not in minari.supported_dataset_versions:
+            raise InputError(
+                f"dataset {name} was written by Minari {version}, which the installed Minari {minari.__version__} "
+                "cannot read. If that is newer, run `pip install -U minari`. Otherwise record the dataset again."
+            )
+        _check_names_no_code(name, metadata)
+        return minari.MinariDataset(folder)
+    except InputError:
+        raise
+    except ImportError as error:  # its storage format needs another of Minari's extras
+        raise InputError(f"cannot read dataset {name}: {error}") from None
+    except (OSError, ValueError, KeyError, TypeError, AssertionError, NotImplementedError) as error:
+        raise InputError(f"dataset {name} is damaged ({error!r:.200}). Copy or record it again.") from None
+
+
+def _check_names_no_code(name: str, metadata: dict[str, Any]) -> None:
     """Require approval if the dataset lacks its spaces, because Minari then calls the entry point that it names."""
-    metadata = json.loads(metadata_file.read_bytes())
     if not {"observation_space", "action_space"} <= metadata.keys():
         spec = metadata.get("env_spec")
         require_approval([Action(f"build the env {spec!s:.300}", ["dataset", spec])], f"dataset {name}")
 
 
 def load_dataset(
-    names: str | list[str], spaces: Spaces, with_actions: bool, device: torch.device, info_keys: Sequence[str] = ()
+    names: str | list[str],
+    spaces: Spaces,
+    with_actions: bool,
+    device: torch.device,
+    info_keys: Sequence[str] = (),
+    needs_rewards: bool = False,
 ) -> Storage:
     """Store all episodes in order, as if from one env. An `extra_key` entry replaces the observation."""
-    datasets = [(name, _open(name)) for name in ([names] if isinstance(names, str) else names)]
+    names = [names] if isinstance(names, str) else names
+    datasets = [(name, _open(name, spaces, with_actions, needs_rewards)) for name in names]
     for name, dataset in datasets:
         _check_spaces(name, dataset, spaces, with_actions)
         if not dataset.total_episodes:

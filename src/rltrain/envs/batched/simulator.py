@@ -96,6 +96,13 @@ class Simulator:
             return _with_info(self.env.reset(options={"env_idx": done.nonzero().flatten()}))
         return _with_info(self.env.reset(options={"reset_mask": done.numpy(force=True).copy()}))
 
+    def save(self) -> dict[str, Any]:
+        """Return what a subclass keeps from one step to the next, beside the env's own state."""
+        return {}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        pass
+
     def to_native(self, tensor: Tensor) -> Any:
         return tensor.numpy() if self.tensor_device is None else tensor
 

@@ -40,6 +40,7 @@ class BatchedSource(EnvSource):
         super().__init__(factory, threads, timeout, spaces or self.described)
 
     def _open(self, env: Any = None) -> None:
+        from rltrain.envs.batched.frame_stack import StackingSimulator
         from rltrain.envs.batched.simulator import Simulator
 
         factory = self.factory
@@ -54,7 +55,10 @@ class BatchedSource(EnvSource):
             )
         try:
             self._check_settings(env)
-            simulator = Simulator(wrap(env, factory.wrappers, lambda _: False, factory.env_index))
+            own = {name: options for name, options in factory.wrappers.items() if "_target_" in options}
+            wrapped = wrap(env, own, lambda _: False, factory.env_index)
+            stacking = None if "frame_stack" in own else factory.wrappers.get("frame_stack")
+            simulator = StackingSimulator(wrapped, stacking["frames"]) if stacking else Simulator(wrapped)
             check_normalizers(factory, simulator.env)
             self.described = self._describe(simulator)
             if factory.is_filmed:
@@ -70,12 +74,19 @@ class BatchedSource(EnvSource):
         factory = self.factory
         if not is_batched(env):
             raise InputError(f"{factory.id} is a single env, which env.backend=batched cannot run. Leave that out.")
-        for name, options in env_side(factory.wrappers).items():
-            if "_target_" not in options:
+        wrappers = env_side(factory.wrappers)
+        for name, options in wrappers.items():
+            if "_target_" in options:
+                continue
+            if name != "frame_stack":
                 raise InputError(
-                    f"wrappers.{name} cannot wrap a batched simulator. Only the normalisers can, and a wrapper that "
-                    "you name with _target_, such as one of gymnasium.wrappers.vector."
+                    f"wrappers.{name} cannot wrap a batched simulator. Only the normalisers and frame_stack can, and a "
+                    "wrapper that you name with _target_, such as one of gymnasium.wrappers.vector."
                 )
+            if name != list(wrappers)[-1]:
+                raise InputError("a batched simulator's frames are stacked last. Put frame_stack after your wrappers.")
+            if factory.records_goals:
+                raise InputError("algo.her cannot relabel a batched simulator's stacked goals. Leave one of them out.")
         if factory.max_episode_steps:
             raise InputError("a batched simulator keeps its own time limit: leave out env.max_episode_steps.")
         if (factory.num_agents or 1) > 1 or factory.needs_state:

@@ -274,6 +274,7 @@ class BatchedEnvs(VectorEnv):
                 "progress": self.progress,
                 "fields": self.fields,
                 "is_idle": self.is_idle,
+                "simulator": self.simulator.save(),
                 "tally": self.tally.save() | {"running": self.tally.running.clone()},
             }
 
@@ -303,6 +304,7 @@ class BatchedEnvs(VectorEnv):
             set_states(start["global_streams"])
             self.fields = {name: field.to(device) for name, field in start["fields"].items()}
             self.is_idle = start["is_idle"].to(device)
+            self.simulator.load(start.get("simulator", {}))
             self.tally.load(start["tally"])
             self._begin_history()
             for number, actions in enumerate([*entry["actions"], None]):
