@@ -116,6 +116,14 @@ def test_the_dataset_and_the_env_have_one_reward_scale_and_the_normalisers_have_
     assert parts.algorithm.normalize_reward.moments.count == 9 + 24
 
 
+def test_the_demonstrations_pay_for_their_own_costs_under_a_limit():
+    write_shown(cost=np.array([9.0, 1, 2, 3]))  # the first is the reset's
+    parts = Parts(f"{SHOWN} constraints.cost=1")
+    parts.algorithm.counters["constraint/cost/price"].fill_(0.25)
+    batch = batches(parts, 30)[-1]
+    assert torch.equal(batch.reward[4:], 1 - 0.25 * batch.observation["observation"][4:, 0])
+
+
 def test_fitted_atoms_cover_the_returns_of_the_demonstrations():
     from toy_envs import Counter
 

@@ -1,1 +1,1 @@
-"""Reads and writes Minari datasets."""
+"""Reads and writes Minari datasets, and reads files of arrays."""

@@ -44,6 +44,7 @@ def _open(name: str, spaces: Spaces, with_actions: bool, needs_rewards: bool) ->
     if name.endswith(SUFFIX):
         if spaces.extra_key:
             raise InputError(f"algo.observation_key needs a Minari dataset, and {name} is a file of arrays.")
+        spaces.refuse_variable_sets("a file of arrays")
         actions = whole_space(spaces, spaces.action_spaces) if with_actions else None
         observations = whole_space(spaces, spaces.observation_spaces)
         return ArrayDataset(Path(name).expanduser(), observations, actions, needs_rewards)
