@@ -45,11 +45,19 @@ class Early(Late):
         return *super().step(action)[:3], {}
 
 
+class Unseeded(Late):
+    def reset(self):
+        return super().reset(seed=0)[0]
+
+    def step(self, action):
+        return *super().step(action)[:3], {}
+
+
 gym.register("Late-v0", "gym_envs:Late", max_episode_steps=4)
 """
 
 
-@pytest.mark.parametrize(("name", "expected"), [("Late", 14), ("Early", 14), ("Late-v0", 8)])
+@pytest.mark.parametrize(("name", "expected"), [("Late", 14), ("Early", 14), ("Unseeded", 14), ("Late-v0", 8)])
 def test_a_gym_env_trains_and_resumes_through_shimmy(name, expected, cli):
     pytest.importorskip("gym")
     pytest.importorskip("shimmy")

@@ -23,6 +23,10 @@ def registered_constructor(name: str) -> Callable[..., Any] | None:
     return partial(sys.modules["gym"].make, name, disable_env_checker=True)  # its checker fails with NumPy 2
 
 
+def _ignore_seed(seed: int | None) -> None:
+    pass
+
+
 def as_gymnasium(env: Any) -> gymnasium.Env:
     """Convert a Gym env. Before Gym 0.26, an env had a `seed` method, and `step` returned four values."""
     try:
@@ -34,7 +38,9 @@ def as_gymnasium(env: Any) -> gymnasium.Env:
         ) from error
     names, takes_kwargs = parameters(env.unwrapped.reset)
     is_before_0_26 = "return_info" in names or not ("seed" in names or takes_kwargs)
-    if is_before_0_26 and hasattr(env, "seed"):
+    if is_before_0_26:
+        if not hasattr(env, "seed"):  # it relied on the method of Gym's base class, which did nothing and is now gone
+            env.seed = _ignore_seed
         converted = shimmy.GymV21CompatibilityV0(env=env)
     else:
         converted = shimmy.GymV26CompatibilityV0(env=env)
