@@ -182,6 +182,19 @@ def test_it_resumes_exactly(line, capsys):
     assert_resumes_exactly(f"{line} {AUCTION}", capsys)
 
 
+def test_a_frozen_attention_encoder_stands_still_while_the_scores_learn():
+    parts = Parts(f"{SMALL['dqn']} {AUCTION} network.freeze=[encoder]")
+    before = {name: weight.clone() for name, weight in parts.algorithm.q.state_dict().items()}
+    parts.iterate(8)
+    after = parts.algorithm.q.state_dict()
+    assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == {"layers", "scores"}
+
+
+def test_check_takes_a_sequence(cli):
+    result = cli("check env=entity_envs:Auction env.kwargs.form=records")
+    assert result.code == 0 and "Sequence" in result.out, result.out + result.err
+
+
 def test_a_smaller_task_can_start_a_larger_one():
     train(f"{SMALL['ppo']} {AUCTION} network.entity_width=8 total_steps=32 run_dir=small")
     train(f"{SMALL['ppo']} {AUCTION} env.kwargs.slots=9 total_steps=32 init_from=small run_dir=large")

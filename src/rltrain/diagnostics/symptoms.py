@@ -86,6 +86,7 @@ class Symptoms:
 
 
 def _min_entropy(spaces: Spaces | None) -> float:
-    if spaces is None or (spaces.masked and not spaces.continuous):  # a mask may leave one choice
+    # A mask may leave one choice.
+    if spaces is None or spaces.picked_padding or (spaces.masked and not spaces.continuous):
         return -math.inf
     return spaces.action_size * (math.log(MIN_STD) + UNIT_GAUSSIAN_ENTROPY) if spaces.continuous else MIN_ENTROPY

@@ -47,6 +47,7 @@ class AttentionEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.inputs = inputs
+        self.copies = copies
         self.rest = rest
         self.picked = inputs.picked if picks else None
         width = settings.entity_width

@@ -155,7 +155,8 @@ class ObservationNormalizer(nn.Module):
             return values
         moments = self.by_name[name]
         if isinstance(moments, MomentsWithRange):
-            values = values.clamp(*(end if columns is None else end[columns] for end in (moments.low, moments.high)))
+            low, high = (end if columns is None else end[columns] for end in (moments.low, moments.high))
+            values = torch.where(values < low, low, torch.where(values > high, high, values))  # clamp may not export
         mean = moments.mean
         inverse_std = moments.inverse_std()
         if columns is not None:

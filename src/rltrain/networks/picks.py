@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rltrain.maths.distributions import mask_out
 from rltrain.maths.trees import Tensors
 from rltrain.networks.attention import RowLinear, normalized
 from rltrain.networks.layers import MLP, Linear, NoisyLinear
@@ -61,16 +60,10 @@ class EntityScores(nn.Module):
         scores = self.score(hidden) if noise is None else self.score(hidden, noise[..., None, :])
         return torch.cat([scores, usual[..., 1:, :]], dim=-2)
 
-    def advantages(self, entities: Tensor, scores: Tensor) -> Tensor:
-        """Subtract from `scores` [..., actions, outputs] the best allowed one, or for several outputs the mean.
-
-        With the maximum (Wang et al. 2016, equation 8), a greedy step trains only the state's value. Otherwise the
-        scores would also fit that value's errors, which are far larger than the gaps between entities.
-        """
+    def centred(self, entities: Tensor, scores: Tensor) -> Tensor:
+        """Subtract from `scores` [..., actions, outputs] their mean, leaving out the entities that are not allowed."""
         allowed = entities.unflatten(-1, (-1, self.width + 1))[..., -1:]
         allowed = F.pad(allowed, (0, 0, 0, scores.shape[-2] - allowed.shape[-2]), value=1.0)
-        if scores.shape[-1] == 1:
-            return scores - mask_out(scores, allowed != 0).amax(-2, keepdim=True)
         return scores - (allowed * scores).sum(-2, keepdim=True) / allowed.sum(-2, keepdim=True)
 
 

@@ -14,6 +14,10 @@ from rltrain.networks.layers import MLP, Linear, NoisyLinear
 from rltrain.networks.picks import EntityScores, split
 from rltrain.networks.replay_encoders import replay_encoder
 
+# The gaps between entities' Q-values are far smaller than the values. This scales the entities' scores, and so both
+# their first weights and the noise of their gradient steps.
+ENTITY_SCALE = 0.1
+
 
 class QNetwork(nn.Module):
     """Outputs [..., branches × options, atoms]: each option's value, or its distribution's logits or quantiles.
@@ -40,7 +44,7 @@ class QNetwork(nn.Module):
         self.scores = None
         if networks.picks:
             width = networks.settings.entity_width
-            self.scores = EntityScores(widths[-1], width, atoms, noisy_sigma=noisy_sigma)
+            self.scores = EntityScores(widths[-1], width, atoms, gain=ENTITY_SCALE, noisy_sigma=noisy_sigma)
             if noisy_sigma:
                 self.noise_sizes.insert(len(shapes), width + atoms)
 
@@ -60,16 +64,14 @@ class QNetwork(nn.Module):
             features.append(self.nonlinearity(apply(layer, features[-1])))
         output = apply(last, features[-1]).unflatten(-1, (-1, self.atoms))
         if self.scores:
-            value = output[..., :1, :]
-            output = self.scores.advantages(entities, self.scores(entities, features[-1], output, next(noises, None)))
-            if not self.value_layers:
-                return value + output
+            scores = self.scores(entities, features[-1], output, next(noises, None))
+            output = output[..., :1, :] + (ENTITY_SCALE if self.atoms == 1 else 1) * scores
         if not self.value_layers:
             return output
         x = self.nonlinearity(apply(self.value_layers[0], features[-2])) if hidden else features[0]
         value = apply(self.value_layers[-1], x)[..., None, None, :]
         if self.scores:
-            return value[..., 0, :] + output
+            return value[..., 0, :] + self.scores.centred(entities, output)
         advantage = output.unflatten(-2, (self.branches.size, self.branches.options))
         return (value + advantage - advantage.mean(-2, keepdim=True)).flatten(-3, -2)
 
