@@ -112,6 +112,7 @@ def test_beside_a_set_the_vector_is_clipped_to_the_range_of_training():
 
 FAST_PPO = "algo=ppo algo.horizon=16 algo.epochs=4 algo.lr=3e-3 network.hidden=[16] network.entity_width=16"
 FAST_DQN = "algo=dqn algo.warmup_steps=200 algo.batch_size=32 algo.gamma=0 network.hidden=[16] network.entity_width=16"
+FAST_DQN += " algo.lr=1e-2"
 
 
 def share_right(line, steps, env):
@@ -188,6 +189,12 @@ def test_a_frozen_attention_encoder_stands_still_while_the_scores_learn():
     parts.iterate(8)
     after = parts.algorithm.q.state_dict()
     assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == {"layers", "scores"}
+
+
+def test_a_student_learns_to_pick_from_a_sequence_as_its_teacher_does():
+    line = "algo=distill algo.teacher=entity_envs:dearest algo.lr=1e-2 network.hidden=[16] network.entity_width=8"
+    train(f"{line} {AUCTION} env.kwargs.form=sequence total_steps=768 eval.episodes=40 run_dir=r")
+    assert rows("r")[-1]["eval/return"] > 0.85 * rows("r")[-1]["eval/length"]
 
 
 def test_check_takes_a_sequence(cli):

@@ -94,7 +94,7 @@ def verify(data: bytes, policy: RawPolicy) -> float:
                 worst = max(worst, float(gap.max()))
         if spaces.picked:
             chosen = np.stack([outputs[f"{prefix}action"] for prefix in policy.prefixes], axis=1)
-            agrees |= _are_twins(spaces, batch, chosen - spaces.actions[0].parts[0].space.start, env_action[..., 0])
+            agrees |= _are_twins(spaces, batch, spaces.actions[0].parts[0].encode(chosen), env_action[..., 0])
         for name in policy.state_names:
             gap = np.abs(outputs[f"next_state.{name}"] - state[name].numpy())
             agrees &= gap.reshape(len(gap), -1).max(axis=1) <= 10 * TOLERANCE
@@ -111,6 +111,7 @@ def _are_twins(spaces: Spaces, batch: Arrays, first: np.ndarray, second: np.ndar
     """Return where two picks [envs, agents] are different rows with equal values, which only rounding ranks."""
     assert spaces.picked
     rows = spaces.picked.rows
+    first = first.reshape(second.shape)
     table = batch[spaces.picked.part.field].reshape(*first.shape, rows, -1)
     one, other = (np.take_along_axis(table, each.clip(max=rows - 1)[..., None, None], 2) for each in (first, second))
     return ((one == other).all((2, 3)) & (first != second) & (first < rows) & (second < rows)).any(1)

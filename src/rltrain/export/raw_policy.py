@@ -53,7 +53,7 @@ class RawPolicy(nn.Module):
 
     def examples(self, batch: int) -> Tensors:
         """Return a batch of zeros for each input."""
-        inputs = {}
+        inputs: Tensors = {}
         for prefix, parts, codec in zip(self.prefixes, self.parts, self.spaces.actions):
             for part in parts:
                 if isinstance(part, PaddedPart):

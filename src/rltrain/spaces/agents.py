@@ -67,7 +67,7 @@ class Spaces:
     @cached_property
     def observations(self) -> list[list[ObservationPart]]:
         """The parts of each agent's observation."""
-        kinds = self.kinds or [{}] * self.num_agents
+        kinds: Sequence[dict[str, str]] = self.kinds or [{}] * self.num_agents
         return observation_parts(self.observation_spaces, kinds, self.max_entities, self.max_edges)
 
     def parts_among(self, keys: Keys) -> list[list[ObservationPart]]:
