@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 SCRIPTS = Path(__file__).resolve().parent
@@ -21,6 +22,7 @@ PPO_1 = f"{CHEETAH} env.num_envs=1 algo.horizon=2048 algo.batch_size=64"
 PPO_16 = f"{CHEETAH} env.num_envs=16 algo.horizon=128 algo.batch_size=512"
 OWN_ENV = f"{PPO_16} env=own_envs:Cheetah"
 PUCK = "algo=ppo env=puck:Puck env.kwargs.curriculum=false env.num_envs=4096"
+LOGS = "RANDOM_LOGS"  # this stands for a file that `run_rltrain` writes
 
 
 class Case(NamedTuple):
@@ -59,6 +61,9 @@ CASES = {
     "ppo-attention": Case(f"{PPO_16} env=dispatch:Dispatch", 2048, 20_480, {}),
     "ppo-own-1": Case(f"{PPO_1} env=own_envs:Cheetah", 2048, 32_768, {"sb3": 4096}),
     "sac-own": Case("algo=sac env=own_envs:Cheetah wrappers=none", 1100, 550, {}),
+    "sac-demonstrations": Case(f"algo=sac env=HalfCheetah wrappers=none algo.demonstrations={LOGS}", 1100, 1100, {}),
+    "td3bc": Case(f"algo=td3bc env=HalfCheetah wrappers=none algo.demonstrations={LOGS}", 200, 1000, {}),
+    "bc-gru": Case(f"algo=bc env=HalfCheetah wrappers=none network=gru algo.demonstrations={LOGS}", 200, 1000, {}),
     "dqn-own": Case("algo=dqn env=own_envs:Corridor", 2000, 14_000, {}),
     "dqn-branches": Case("algo=dqn env=own_envs:BangBangCheetah", 2000, 14_000, {}),
     "ppo-cartpole": Case(
@@ -130,8 +135,23 @@ def run_command(line, exit_code=0, deadline=math.inf, **variables):
     return measure(command, exit_code, deadline, cwd=SCRIPTS.parents[1] / "examples", env=variables)
 
 
+def write_logs(file, steps=20_000):
+    """Write random steps with HalfCheetah's shapes, in episodes of 1,000, and return the file's name."""
+    draw = np.random.default_rng(0).uniform
+    ends = np.arange(steps) % 1000 == 999
+    columns = {
+        "observations": draw(-1, 1, (steps, 17)),
+        "actions": draw(-1, 1, (steps, 6)),
+        "rewards": draw(size=steps),
+    }
+    np.savez(file, **columns, terminated=np.zeros(steps, bool), truncated=ends)
+    return str(file)
+
+
 def run_rltrain(arguments, warm, timed, deadline=math.inf, **variables):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as data:
+        if LOGS in arguments:
+            arguments = arguments.replace(LOGS, write_logs(Path(data, "logs.npz")))
         line = f"{PLAIN} {arguments} total_steps={warm + timed} log.every={warm} run_dir={folder}"
         _, seconds, memory = run_command(line, deadline=deadline, **variables)
         first, *rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())

@@ -24,7 +24,7 @@ CPU = torch.device("cpu")
 LOG_STD = -1.5
 ALPHA = 0.005
 ENTROPY_PER_DIMENSION = -2.0
-ACTOR_LR_SHARE = 0.25
+ACTOR_LR = 1.75e-4
 TARGET_KL = 0.02
 CRITIC_WARMUP_ROLLOUTS = 10
 CRITIC_WARMUP_SHARES = (0.05, 0.2)  # those rollouts take at least and at most these shares of the run
@@ -73,7 +73,10 @@ def needs_fine_tuning(source: dict[str, Any], settings: RunSettings) -> bool:
 
 
 def fine_tuning_values(source: dict[str, Any], settings: RunSettings) -> dict[str, Any]:
-    """Return, by dotted key, the values with which this run does not begin by destroying its actor."""
+    """Return, by dotted key, the values with which this run does not begin by destroying its actor.
+
+    Applying them twice changes nothing, since a run that died before it saved starts again from its stored values.
+    """
     algo = settings.algo
     extensions = possible_extensions(settings_class({"kind": algo["kind"]}))
     values: dict[str, Any] = {}
@@ -82,7 +85,7 @@ def fine_tuning_values(source: dict[str, Any], settings: RunSettings) -> dict[st
         rollout = parsed.horizon * (settings.env.num_envs or parsed.default_num_envs)
         shortest, longest = (share * settings.total_steps for share in CRITIC_WARMUP_SHARES)
         values["algo.critic_warmup"] = math.ceil(min(max(CRITIC_WARMUP_ROLLOUTS * rollout, shortest), longest))
-        values |= {"algo.lr": ACTOR_LR_SHARE * algo["lr"], "algo.critic_lr": algo["critic_lr"] or algo["lr"]}
+        values |= {"algo.lr": min(algo["lr"], ACTOR_LR), "algo.critic_lr": algo["critic_lr"] or algo["lr"]}
         if "target_kl" in algo and algo["lr_schedule"] != "adaptive":
             values["algo.target_kl"] = min(algo["target_kl"] or math.inf, TARGET_KL)
     if "anchor" in extensions:

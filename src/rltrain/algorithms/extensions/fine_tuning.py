@@ -108,6 +108,8 @@ class Anchor:
     def __call__(self, actor: ActorOutput) -> tuple[Tensor, Tensors]:
         assert actor.loss is not None
         policy: Any = actor.policy
+        if not policy[0].requires_grad:  # the whole actor is frozen
+            return torch.zeros_like(actor.loss), {}
         with torch.no_grad():
             output = self.first.network(actor.observation)
         if isinstance(policy, Categorical):
