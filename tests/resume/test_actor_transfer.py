@@ -207,6 +207,12 @@ def test_a_misfit_points_to_a_teacher(keys, new, reason):
         train(f"{new} total_steps=8 init_from=source")
 
 
+def test_a_short_run_loosens_the_anchor_less():
+    train_source("iql")
+    train(f"{line('td3')} init_from=source total_steps=20_000 stop_at_step=8 run_dir=r")  # 5,000 updates
+    assert RunFolder("r").read_config()["algo"]["anchor_radius_final"] == approx(0.02 * math.sqrt(10), abs=1e-4)
+
+
 def test_nothing_is_protected_without_a_trained_actor():
     with pytest.raises(InputError, match="needs init_from"):
         train(f"{line('sac')} algo.anchor=true")

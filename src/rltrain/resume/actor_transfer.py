@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.algorithms.extensions.fine_tuning import Anchor
+from rltrain.algorithms.extensions.fine_tuning import Anchor, AnchorKeys
 from rltrain.algorithms.lookup import find_algorithm, possible_extensions, settings_class
 from rltrain.algorithms.on_policy.base import OnPolicy
 from rltrain.config.settings import RunSettings
@@ -32,6 +32,8 @@ REPLAY_WARMUP_STEPS = 256
 # A new critic sees only a few steps ahead, and would trade the policy's future for them. These make it look further.
 N_STEP = 5
 TAU = 0.02
+# The anchor's radius takes at least this many updates to grow, since a critic cannot be trusted any sooner.
+LEAST_ANCHOR_UPDATES = 10_000
 
 
 def takes_only_actor(source: dict[str, Any], settings: RunSettings) -> bool:
@@ -91,6 +93,9 @@ def fine_tuning_values(source: dict[str, Any], settings: RunSettings) -> dict[st
     if "anchor" in extensions:
         values |= {"algo.anchor": True, "algo.random_steps": 0}
         values["algo.warmup_steps"] = min(algo["warmup_steps"], REPLAY_WARMUP_STEPS)
+        if (share := settings.total_steps * algo["updates_per_step"] / LEAST_ANCHOR_UPDATES) < 1:
+            first, last = (AnchorKeys.defaults()[name] for name in ("anchor_radius", "anchor_radius_final"))
+            values["algo.anchor_radius_final"] = round(algo.get("anchor_radius", first) * (last / first) ** share, 4)
         values |= {"algo.n_step": max(algo["n_step"], N_STEP), "algo.tau": max(algo["tau"], TAU)}
         if algo.get("learn_alpha"):
             values["algo.alpha"] = min(algo["alpha"], ALPHA)
