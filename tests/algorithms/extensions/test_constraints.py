@@ -9,7 +9,9 @@ from harness import OFF_POLICY, ON_POLICY, QUICK, SMALL, Parts, assert_resumes_e
 
 import rltrain
 from rltrain.algorithms.extensions.constraints import Multiplier
+from rltrain.algorithms.extensions.hooks import ActorOutput
 from rltrain.data.costs import CostSums, CostTally
+from rltrain.maths.distributions import Gaussian
 
 THROTTLE = "env=limit_envs:Throttle env.backend=sync"
 LIMITED = f"{THROTTLE} constraints.cost=1"
@@ -91,6 +93,15 @@ def test_one_episode_in_eight_is_greedy_and_gives_no_policy_gradient():
     assert by_episode.unique().tolist() == [0, 10] and by_episode.sum(0).tolist() == [20] * 3
     assert by_episode.sum(1).max() == 10  # the envs take turns
     assert torch.equal(built.compute_advantages(rollout).weight == 0, is_greedy)
+
+
+@pytest.mark.parametrize(("multiplier", "own", "extra"), [(0, 0, 0), (0.05, 0.001, 0.0015), (9, 0, 0.005), (9, 0.1, 0)])
+def test_a_binding_limit_tops_up_the_entropy_bonus(multiplier, own, extra):
+    algorithm = Parts(f"{SMALL['ppo']} {LIMITED} algo.entropy_coef={own}").algorithm
+    algorithm.limit_cost.value.fill_(multiplier)
+    unit_gaussian = Gaussian(torch.zeros(4, 1), torch.zeros(4, 1))
+    loss, _ = algorithm.extensions.add_loss_terms(torch.zeros(()), {}, ActorOutput({}, unit_gaussian, torch.mean))
+    assert loss == pytest.approx(-extra * 0.5 * math.log(2 * math.pi * math.e))
 
 
 def test_a_warm_up_stays_random():

@@ -14,11 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.base import Algorithm
+from rltrain.algorithms.extensions.hooks import ActorOutput
+from rltrain.algorithms.on_policy.base import OnPolicy
 from rltrain.algorithms.settings import AlgorithmSettings, ExtensionKeys
 from rltrain.data.costs import CostSums
 from rltrain.data.rollout import Steps
 from rltrain.errors import InputError
 from rltrain.maths.pid import Gains, PIDController
+from rltrain.maths.trees import Tensors
 from rltrain.networks.settings import NetworkSettings
 from rltrain.spaces.agents import Spaces
 
@@ -36,6 +39,9 @@ STATISTICS_RATE = 0.1  # the weight of one tick in the running statistics of epi
 MARGIN_OF_LIMIT = 0.04
 MARGIN_OF_STD = 0.3
 LARGEST_MARGIN = 0.5  # as a share of the limit
+# With continuous actions, the entropy bonus of A2C and PPO rises with λ, up to this weight at this λ.
+ENTROPY_COEF = 0.005
+FULL_ENTROPY_AT = 0.1
 
 
 class ConstraintKeys(ExtensionKeys):
@@ -147,9 +153,12 @@ class Lagrangian:
 
     def __init__(self, algorithm: Algorithm) -> None:
         assert isinstance(algorithm.settings, ConstraintKeys)
-        self.algorithm = algorithm
+        self.algorithm: Any = algorithm
+        is_actor_critic = isinstance(algorithm, OnPolicy)
         # With discrete actions, the best policy within a limit may be a random one, which evaluation then samples.
-        limits_sampling = hasattr(algorithm.settings, "entropy_coef") and not algorithm.spaces.continuous
+        limits_sampling = is_actor_critic and not algorithm.spaces.continuous
+        if is_actor_critic and algorithm.spaces.continuous:
+            algorithm.extensions.loss_terms.append(self.keep_exploring)
         self.multipliers = {
             name: algorithm.keep(f"limit_{name}".replace(".", "/"), Multiplier(limit, limits_sampling))
             for name, limit in sorted(algorithm.settings.limits.items())
@@ -165,7 +174,19 @@ class Lagrangian:
         for name, multiplier in self.multipliers.items():
             cost = steps.info[name].nan_to_num(0.0)  # an absent agent has none
             reward = reward - self.algorithm.normalize_reward(multiplier.price * cost)
-        return reward / (1 + sum(multiplier.value for multiplier in self.multipliers.values()))
+        return reward / (1 + self._total())
+
+    def _total(self) -> Tensor:
+        return torch.stack([multiplier.value for multiplier in self.multipliers.values()]).sum()
+
+    def keep_exploring(self, actor: ActorOutput) -> tuple[Tensor, Tensors]:
+        """Top up the entropy bonus while a limit binds.
+
+        The penalty also punishes exploration noise, which the greedy policy does not have. So the noise would collapse,
+        and the policy could no longer follow the price back down after an overshoot.
+        """
+        wanted = ENTROPY_COEF * (self._total() / FULL_ENTROPY_AT).clamp(max=1)
+        return -(wanted - self.algorithm.entropy_coef).relu() * actor.mean(actor.policy.entropy()), {}
 
     def update(self, sums: dict[str, CostSums], progress: float, ticks: int) -> bool:
         """Let these ticks pass. Return whether the sums were used, which they are once they have a greedy episode."""
