@@ -49,6 +49,18 @@ def throttles(num_envs, resets="NextStep", **options):
     return gym.vector.SyncVectorEnv([lambda: Throttle(**options)] * num_envs, autoreset_mode=resets)
 
 
+class SavedThrottles(gym.vector.VectorWrapper):
+    def __init__(self, num_envs):
+        super().__init__(throttles(num_envs, "SameStep"))
+
+    def state_dict(self):
+        return {"times": [env.time for env in self.env.envs]}
+
+    def load_state_dict(self, state):
+        for env, time in zip(self.env.envs, state["times"]):
+            env.time = time
+
+
 class SixValuesBatch(gym.vector.VectorWrapper):
     def __init__(self, num_envs, resets="SameStep"):
         super().__init__(throttles(num_envs, resets))
@@ -74,7 +86,7 @@ class Script(gym.Env):
 
     def step(self, action):
         reward, cost = self.results[min(Script.stage, len(self.results) - 1)]
-        return np.zeros(1, np.float32), float(reward), True, False, {"cost": cost}
+        return np.zeros(1, np.float32), float(reward), True, False, {"cost": cost, "fuel": {"used": 0}}
 
 
 class Gamble(Script):

@@ -118,7 +118,8 @@ def test_a_sweep_a_report_and_eval_put_the_limit_first(cli, in_process):
 @pytest.mark.parametrize(("limit", "winner"), [(5, 4), (1, 2)])
 def test_a_search_is_won_within_the_limit_or_else_by_the_closest(cli, in_process, limit, winner):
     line = f"-m {QUICK} {TINY} total_steps=32 eval.every=16 search.seeds=1 search.trials=6 run_dir=search"
-    result = cli(f"{line} constraints.cost={limit} env.kwargs.bid=9,8,7,6,4,2")
+    result = cli(f"{line} constraints.cost={limit} constraints.fuel.used=1 env.kwargs.bid=9,8,7,6,4,2")
+    assert "fuel.used: 1" in Path("search/best.yaml").read_text()
     assert f"bid: {winner}" in Path("search/best.yaml").read_text()
     assert ("No trial has met the constraints" in result.out) is (limit == 1)
     assert summary("search/trial-000_seed-0")["costs"]

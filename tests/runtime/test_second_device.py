@@ -108,6 +108,15 @@ def test_it_trains_resumes_and_loads_with_the_cpus_result_and_a_known_number_of_
     assert in_order(calls["learn"][-1]) == UPDATES.get(algo, (0, 0, 0))
 
 
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_a_limit_gets_the_cpus_price(algo):
+    line = f"{SMALL[algo]} {SHORT} env=limit_envs:Throttle constraints.cost=1 total_steps=96"
+    train(f"{line} run_dir=cpu")
+    simulate(train_in_two_legs, f"{line} run_dir=device")
+    assert opened("cpu").limit_cost.price > 0
+    assert_close(opened("device").state_dict(), opened("cpu").state_dict())
+
+
 def collect_from_a_simulator(line):
     parts = Parts(line, simulated_device.device())
     parts.collect()

@@ -140,7 +140,7 @@ def test_of_several_limits_only_the_one_that_binds_gets_a_price():
 
 RESUMED = [
     f"{SMALL['ppo']} algo.teacher=random",
-    slow(f"{SMALL['a2c']} env=limit_envs:throttles env.backend=batched env.kwargs.resets=SameStep"),
+    slow(f"{SMALL['a2c']} env=limit_envs:SavedThrottles env.backend=batched"),
     slow(f"{SMALL['td3']} algo.noise=ou algo.horizon=1"),
 ]
 

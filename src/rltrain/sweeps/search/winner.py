@@ -60,6 +60,7 @@ def as_experiment(settings: RunSettings, explicit_keys: Iterable[str]) -> str:
         experiment = {"defaults": [{"override /wrappers": "none"}], "wrappers": values["wrappers"]}
     keys = {key for key in keys if not holds_arguments(key) and key != "wrappers"}
     keys |= {"callbacks"} if settings.callbacks else set()
+    keys = {"constraints" if key.startswith("constraints.") else key for key in keys}  # their names may hold dots
     keys |= {"algo.kind"} if settings.has_own_algorithm else set()
     keys |= {f"{section}.kwargs" for section in ("env", "eval", "network") if values[section]["kwargs"]}
     keys |= {"network.encoder"} if settings.network.is_custom else set()
