@@ -49,16 +49,32 @@ def throttles(num_envs, resets="NextStep", **options):
     return gym.vector.SyncVectorEnv([lambda: Throttle(**options)] * num_envs, autoreset_mode=resets)
 
 
-class SavedThrottles(gym.vector.VectorWrapper):
+class SavedThrottles(gym.vector.VectorEnv):
+    """The throttle as a simulator that can be saved."""
+
+    single_observation_space = single_action_space = spaces.Box(0, 1, (1,))
+
     def __init__(self, num_envs):
-        super().__init__(throttles(num_envs, "SameStep"))
+        self.metadata = {"autoreset_mode": "SameStep"}
+        self.num_envs, self.time = num_envs, 0
+
+    def observe(self):
+        return np.full((self.num_envs, 1), self.time / 10, np.float32)
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, actions):
+        self.time = (self.time + 1) % 10
+        ended = np.full(self.num_envs, self.time == 0)
+        return self.observe(), actions[:, 0], ended, np.zeros_like(ended), {"cost": actions[:, 0] ** 2}
 
     def state_dict(self):
-        return {"times": [env.time for env in self.env.envs]}
+        return {"time": self.time}
 
     def load_state_dict(self, state):
-        for env, time in zip(self.env.envs, state["times"]):
-            env.time = time
+        self.time = state["time"]
 
 
 class SixValuesBatch(gym.vector.VectorWrapper):

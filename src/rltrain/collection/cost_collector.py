@@ -78,7 +78,7 @@ class CostCollector(Collector):
         costs = np.array([_array(rollout.info[name]) for name in self.tally.names], np.float64)
         if rollout.valid is None and np.isfinite(costs).all():
             return costs.mean(3)
-        is_played = np.ones(costs.shape[1:3], bool) if rollout.valid is None else _array(rollout.valid).any(2)
+        is_played: Any = np.ones(costs.shape[1:3], bool) if rollout.valid is None else _array(rollout.valid).any(2)
         is_given = ~np.isnan(costs) & is_played[..., None]
         costs = np.where(is_given, costs, 0)
         for name, column, given in zip(self.tally.names, costs, is_given):

@@ -26,7 +26,7 @@ class CostTally:
         self.totals[:, 2, 1] += np.square(costs).sum((1, 2))
         self.totals[:, 2, 2] += np.square(reward).sum()
         start = 0
-        for step in np.flatnonzero(ended.any(1)):
+        for step in np.flatnonzero(ended.any(1)).tolist():
             self.running += costs[:, start : step + 1].sum(1)
             start = step + 1
             for kind, envs in enumerate([ended[step] & ~is_greedy[step], ended[step] & is_greedy[step]]):

@@ -102,7 +102,7 @@ class Multiplier(nn.Module):
 
     def update(self, sums: CostSums, progress: float, ticks: int) -> None:
         """Move λ, given the episodes and steps since the last update. `progress` is the share of the run so far."""
-        rates = [self._add_episodes(kind, *row, ticks) for kind, row in enumerate(sums.episodes.tolist())]
+        rates = [self._add_episodes(kind, row, ticks) for kind, row in enumerate(sums.episodes.tolist())]
         targets = [self.target(kind) for kind in range(2)]
         excess = self.means.numpy(force=True) - targets
         kind = int(np.argmax(excess)) if self.limits_sampling and rates[0] else 1
@@ -123,8 +123,9 @@ class Multiplier(nn.Module):
         margin = MARGIN_OF_LIMIT * abs(self.limit) + MARGIN_OF_STD * math.sqrt(self.variances[kind])
         return self.limit - min(margin, LARGEST_MARGIN * abs(self.limit))
 
-    def _add_episodes(self, kind: int, count: float, total: float, squares: float, ticks: int) -> float:
+    def _add_episodes(self, kind: int, sums: list[float], ticks: int) -> float:
         """Add episodes to the running mean and variance of their kind, and return the weight that they got."""
+        count, total, squares = sums
         if not count:
             return 0.0
         added = 1 - (1 - STATISTICS_RATE) ** ticks
