@@ -12,7 +12,7 @@ from rltrain import algorithms
 from rltrain.callbacks.run import Run
 from rltrain.policies.policy import Policy
 
-ALGORITHMS = "A2C BC CrossQ DQN GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD7 TQC VDN OnPolicy OffPolicy"
+ALGORITHMS = "A2C BC CrossQ DQN GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD3BC TD7 TQC VDN OnPolicy OffPolicy"
 # By owner. A name without brackets is an attribute.
 MEMBERS = {
     "rltrain": [

@@ -62,7 +62,7 @@ FAMILIES = {
     "tqc, compiled in bfloat16": f"algo=tqc env=Pendulum compile=true precision=bfloat16 {OFF_POLICY} "
     "network.hidden=[128,128] algo.batch_size=32",
     "sac with GAIL's reward": f"algo=sac env=Pendulum algo.gail=true algo.demonstrations=shown {OFF_POLICY}",
-    "sac with demonstrations": f"algo=sac env=Pendulum algo.demonstrations=shown algo.prioritized=true {OFF_POLICY}",
+    "sac, a dataset": f"algo=sac env=Pendulum algo.demonstrations=shown algo.prioritized=true {OFF_POLICY}",
     "sac with a bonus": f"algo=sac env=Pendulum algo.bonus=rnd {OFF_POLICY}",
     "ppo with a bonus and a symmetry": "algo=ppo env=CartPole algo.bonus=rnd algo.augment=levels:mirror "
     f"algo.mirror_coef=1 algo.epochs=1 {ON_POLICY}",
