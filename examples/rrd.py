@@ -1,13 +1,14 @@
 """Randomised return decomposition (Ren et al. 2022): PPO for a task that pays only when an episode is over.
 
-rltrain algo=rrd env=rrd:DelayedPendulum total_steps=2e5
+rltrain algo=rrd env=rrd:DelayedParking total_steps=1e5
 
-A model learns a reward for each step, such that an episode's rewards add up to its return. PPO learns from those.
+A model learns a reward for each state, such that an episode's rewards add up to its return. PPO learns from those.
 Its YAML is algo/rrd.yaml.
 """
 
 import gymnasium as gym
 import torch
+from mirror import Parking
 from torch import nn
 
 from rltrain.algorithms import PPO, PPOSettings
@@ -26,7 +27,7 @@ class RRD(PPO):
     def __init__(self, settings, context):
         super().__init__(settings, context)
         self.encoder = self.build_encoder().requires_grad_(False)
-        size = self.encoder.size + self.spaces.action_shape[0]
+        size = self.encoder.size
         self.model = nn.Sequential(nn.Linear(size, settings.width), nn.ReLU(), nn.Linear(settings.width, 1))
         self.model_step = self.gradient_step(self.model_loss, self.optimize(self.model.parameters()), "model")
         # These describe the episode in progress in each env. They get their shapes from the first step.
@@ -37,7 +38,7 @@ class RRD(PPO):
 
     def learning_reward(self, rollout):
         """Return the model's reward in place of the env's. Each tensor of the rollout is [steps, envs, agents, ...]."""
-        inputs = torch.cat([self.encoder(rollout.observation), rollout.action.clamp(-1, 1)], dim=-1)
+        inputs = self.encoder(rollout.next_observation)
         for step in zip(inputs, super().learning_reward(rollout), rollout.done):
             self.record(*step)
         for indices in self.random.integers(0, len(self.samples), self.settings.model_updates, 32):
@@ -57,16 +58,16 @@ class RRD(PPO):
             self.total, self.length = self.total * ~done, self.length * ~done
 
     def model_loss(self, samples, mean_rewards):
-        """Return (mean r̂(s, a) − R / T)², where the mean is over an episode's sampled steps."""
+        """Return (mean r̂(s′) − R / T)², where the mean is over an episode's sampled steps."""
         loss = ((self.model(samples).mean((1, 2)) - mean_rewards) ** 2).mean()
         return loss, {"loss/reward_model": loss}
 
 
-class DelayedPendulum(gym.Wrapper):
-    """Pendulum, with all of an episode's reward paid on its last step."""
+class DelayedParking(gym.Wrapper):
+    """The task of mirror.py, with all of an episode's reward paid on its last step."""
 
     def __init__(self):
-        super().__init__(gym.make("Pendulum-v1"))
+        super().__init__(Parking())
 
     def reset(self, **options):
         self.owed = 0.0

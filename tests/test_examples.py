@@ -17,7 +17,7 @@ from test_public_names import PUBLIC
 EXAMPLES = ROOT / "examples"
 SIZE = f"{QUICK} algo.horizon=8 env.num_envs=2 algo.epochs=1 total_steps=64 eval.episodes=1"
 LINES = {
-    "rrd": f"algo=rrd env=rrd:DelayedPendulum env.max_episode_steps=5 {SIZE}",
+    "rrd": f"algo=rrd env=rrd:DelayedParking env.max_episode_steps=5 {SIZE}",
     "fourier": f"algo=ppo env=CartPole network=fourier:FourierFeatures {SIZE}",
     "curriculum": f"algo=ppo env=maze:Maze callbacks.c._target_=curriculum:StartFurtherBack {SIZE}",
 }
@@ -65,13 +65,13 @@ def test_they_use_only_public_names(path):
 @pytest.fixture
 def rrd(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
-    return Parts(f"{SMALL['ppo']} preset=plain algo.kind=rrd:RRD env=rrd:DelayedPendulum algo.sampled_steps=900")
+    return Parts(f"{SMALL['ppo']} preset=plain algo.kind=rrd:RRD env=rrd:DelayedParking algo.sampled_steps=900")
 
 
 def test_rrd_keeps_a_uniform_sample_and_the_mean_reward_of_each_episode(rrd):
     algorithm = rrd.algorithm
     for step, reward in enumerate([0, 0, 6, 0, 1]):
-        algorithm.record(torch.full((1, 1, 4), float(step)), torch.tensor([[reward]]), torch.tensor([[reward > 0]]))
+        algorithm.record(torch.full((1, 1, 5), float(step)), torch.tensor([[reward]]), torch.tensor([[reward > 0]]))
     assert algorithm.mean_rewards.tolist() == [0, 2, 0.5]
     first, second = (sample[:, 0].long().bincount().tolist() for sample in algorithm.samples[1:])
     assert first == pytest.approx([300] * 3, abs=50) and second == pytest.approx([0, 0, 0, 450, 450], abs=50)

@@ -110,7 +110,7 @@ def test_an_error_shows_the_users_frames_and_an_idle_network_is_named(cli):
 
 
 def test_two_ranks_keep_a_state_each_and_resume_exactly():
-    shutil.copy(ROOT / "examples" / "rrd.py", ".")
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     line = f"{QUICK} {SMALL['ppo']} algo.kind=rrd:RRD env=stateful_envs:Tilted callbacks.t._target_=own_code:Tilts"
     for options in ("run_dir=whole", "run_dir=parts stop_at_step=64", "run_dir=parts"):
         outputs = [rank.wait()[1] for rank in start_ranks(f"{line} total_steps=128 {options}")]
