@@ -37,7 +37,7 @@ def test_the_actor_does_not_train_the_encoder(name):
     assert encoder and not encoder & set(algorithm.actor_step.optimizer.parameters)
 
 
-@pytest.mark.parametrize("name", [slow("sac"), slow("ppo")])
+@pytest.mark.parametrize("name", ["sac", slow("ppo")])
 def test_a_camera_policy_with_shifts_and_a_bonus_exports(name, cli):
     options = "env.kwargs.continuous=true algo.augment=shift algo.bonus=rnd total_steps=32 run_dir=r"
     train(f"{SMALL[name]} {CAMERA} {options}")

@@ -91,7 +91,7 @@ class ProjectedCNN(nn.Module):
         self.size = size
 
     def forward(self, x: Tensor, scale: float) -> Tensor:
-        features = self.cnn(x, scale).reshape(len(x), self.projection.copies, -1)
+        features = self.cnn(x, scale).flatten(1).unflatten(1, (self.projection.copies, -1))
         return F.layer_norm(self.projection(features), (self.size,)).tanh()
 
 

@@ -97,7 +97,8 @@ def test_it_resumes_exactly_and_loads(name, capsys):
 def test_two_ranks_resume_exactly_with_a_bonus_and_shifted_images():
     line = f"{QUICK} {SMALL['ppo']} env=augment_envs:Camera {BONUS} algo.augment=shift total_steps=128"
     for options in ("run_dir=whole", "run_dir=parts stop_at_step=64", "run_dir=parts"):
-        assert [rank.wait()[0] for rank in start_ranks(f"{line} {options}")][1] in (0, 3)
+        outputs = [rank.wait()[1] for rank in start_ranks(f"{line} {options}")]
+        assert "warning" not in outputs[0] and outputs[1] == "", outputs
     assert summary("parts")["weights_sha256"] == summary("whole")["weights_sha256"] is not None
 
 

@@ -80,7 +80,7 @@ def test_ppo_adds_shifted_copies_and_measures_its_kl_on_the_originals():
 def learned(name, options):
     continuous = "Discrete" not in ALGORITHMS[name].takes and "any" not in ALGORITHMS[name].takes
     line = f"{keys(name, SMALL_KEYS)} {CAMERA} env.kwargs.continuous={continuous} network.hidden=[8] env.num_envs=1"
-    parts = Parts(f"{line} {options}")
+    parts = Parts(f"{line} algo.optimizer_eps=1e-4 {options}")
     if ALGORITHMS[name].is_offline:
         parts.collector = OfflineCollector(parts.algorithm, NoEnvs(parts.algorithm.spaces), 0)
     parts.iterate(6)
