@@ -38,6 +38,7 @@ STATISTICS_RATE = 0.1  # the weight of one tick in the running statistics of epi
 # an episode's cost, since a mean over a few dozen new episodes must keep the limit too.
 MARGIN_OF_LIMIT = 0.04
 MARGIN_OF_STD = 0.3
+MARGIN_OF_STD_WITH_REPLAY = 0.7  # such a policy moves with every update, up to the last
 LARGEST_MARGIN = 0.5  # as a share of the limit
 # With continuous actions, the entropy bonus of A2C and PPO rises with λ, up to this weight at this λ.
 ENTROPY_COEF = 0.005
@@ -91,10 +92,11 @@ class Multiplier(nn.Module):
     weights: Tensor  # how much of each running average has been measured, from 0 to 1
     squared_error: Tensor
 
-    def __init__(self, limit: float, limits_sampling: bool) -> None:
+    def __init__(self, limit: float, limits_sampling: bool, margin_of_std: float = MARGIN_OF_STD) -> None:
         super().__init__()
         self.limit = limit
         self.limits_sampling = limits_sampling
+        self.margin_of_std = margin_of_std
         self.controller = PIDController(ceiling=math.log1p(LARGEST_MULTIPLIER / KNEE))
         shapes = {"value": (), "price": (), "ticks": (), "squared_error": (), "step_squares": (3,)}
         for name, shape in (shapes | dict.fromkeys(("means", "variances", "weights"), (2,))).items():
@@ -120,7 +122,7 @@ class Multiplier(nn.Module):
         self.price.copy_(self.value * self._reward_per_cost(sums))
 
     def target(self, kind: int) -> float:
-        margin = MARGIN_OF_LIMIT * abs(self.limit) + MARGIN_OF_STD * math.sqrt(self.variances[kind])
+        margin = MARGIN_OF_LIMIT * abs(self.limit) + self.margin_of_std * math.sqrt(self.variances[kind])
         return self.limit - min(margin, LARGEST_MARGIN * abs(self.limit))
 
     def _add_episodes(self, kind: int, sums: list[float], ticks: int) -> float:
@@ -160,8 +162,9 @@ class Lagrangian:
         limits_sampling = is_actor_critic and not algorithm.spaces.continuous
         if is_actor_critic and algorithm.spaces.continuous:
             algorithm.extensions.loss_terms.append(self.keep_exploring)
+        margin = MARGIN_OF_STD_WITH_REPLAY if algorithm.settings.learns_from_replay else MARGIN_OF_STD
         self.multipliers = {
-            name: algorithm.keep(f"limit_{name}".replace(".", "/"), Multiplier(limit, limits_sampling))
+            name: algorithm.keep(f"limit_{name}".replace(".", "/"), Multiplier(limit, limits_sampling, margin))
             for name, limit in sorted(algorithm.settings.limits.items())
         }
         for name, multiplier in self.multipliers.items():
