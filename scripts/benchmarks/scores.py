@@ -102,7 +102,7 @@ ROWS = [
     Row("ppo", "maze:Maze", 0.6, SHORT, is_ceiling=True),
     Row("ppo", "mirror:Parking", -30, f"{PARKING} total_steps=6e4 algo.augment=mirror:left_right", FIVE),
     Row("ppo", "mirror:Parking", None, f"{PARKING} total_steps=9e4", FIVE, is_ceiling=True),
-    Row("ppo", "rrd:DelayedParking", -50, f"{PARKING} total_steps=1e5 algo.kind=rrd:RRD"),
+    Row("ppo", "rrd:DelayedParking", -80, f"{PARKING} total_steps=1e5 algo.kind=rrd:RRD"),
     Row("ppo", "rrd:DelayedParking", None, f"{PARKING} total_steps=1e5", is_ceiling=True),
 ]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rltrain.errors import InputError
 from rltrain.maths.trees import Tensors
-from rltrain.spaces.actions import ActionPart, ContinuousPart
+from rltrain.spaces.actions import ContinuousPart
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.nested import assemble, dotted, pick
 from rltrain.spaces.observations import MASK_KEY, ObservationPart
@@ -41,7 +41,8 @@ def why_no_symmetry(spaces: Spaces) -> str | None:
 class _Leaf:
     """Converts one array of an observation or action between a batch's flat rows and the env's shape and units."""
 
-    def __init__(self, root: str, part: ObservationPart | ActionPart) -> None:
+    def __init__(self, root: str, part: Any) -> None:
+        """`part` is a part of an observation or of an action."""
         self.name = dotted(root, part.path)
         self.path = part.path
         self.shape: tuple[int, ...] = part.space.shape
@@ -49,14 +50,13 @@ class _Leaf:
         self.axes = [0, *(axis + 1 for axis in (part.axes if is_spatial else range(len(self.shape))))]
         self.inverse_axes = np.argsort(self.axes).tolist()
         self.stored_shape = [self.shape[axis - 1] for axis in self.axes[1:]]
-        self.is_index = part.kind == "categorical" if isinstance(part, ObservationPart) else True
-        self.origin = self.unit = None
+        self.origin: Tensor | None = None
+        self.unit: Tensor | None = None
         if isinstance(part, ContinuousPart):
             # This scale is linear and never clips, so flips and swaps carry over exactly to an action before its tanh.
-            self.is_index = False
             self.origin = torch.tensor(part.centre, dtype=torch.float32).view(self.shape)
             self.unit = torch.tensor(np.where(part.radius > 0, part.radius, 1), dtype=torch.float32).view(self.shape)
-        elif self.is_index:
+        elif not isinstance(part, ObservationPart) or part.kind == "categorical":
             self.origin = torch.tensor(getattr(part.space, "start", 0), dtype=torch.int64)
 
     def to_env(self, stored: Tensor, rows: int) -> Tensor:
@@ -64,7 +64,7 @@ class _Leaf:
         values = stored.reshape(rows, *self.stored_shape).permute(self.inverse_axes)
         if self.origin is None:
             return values.clone()
-        return self.origin + (values.long() if self.is_index else values * self.unit)
+        return self.origin + (values.long() if self.unit is None else values * self.unit)
 
     def from_env(self, nested: Any, like: Tensor, rows: int) -> Tensor:
         """Return this leaf of what the user's function gave, stored as `like` is."""
