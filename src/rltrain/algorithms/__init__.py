@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rltrain.algorithms.off_policy.base import OffPolicy as OffPolicy, OffPolicySettings as OffPolicySettings
     from rltrain.algorithms.off_policy.crossq import CrossQ as CrossQ, CrossQSettings as CrossQSettings
     from rltrain.algorithms.off_policy.dqn import DQN as DQN, DQNSettings as DQNSettings
+    from rltrain.algorithms.off_policy.flashsac import FlashSAC as FlashSAC, FlashSACSettings as FlashSACSettings
     from rltrain.algorithms.off_policy.qmix import QMIX as QMIX, QMIXSettings as QMIXSettings
     from rltrain.algorithms.off_policy.qrdqn import QRDQN as QRDQN, QRDQNSettings as QRDQNSettings
     from rltrain.algorithms.off_policy.sac import SAC as SAC, SACSettings as SACSettings
@@ -31,8 +32,8 @@ if TYPE_CHECKING:
     from rltrain.algorithms.on_policy.sil import SIL as SIL, SILSettings as SILSettings
 
 _ON_POLICY = ("OnPolicy", "A2C", "Distill", "GAIL", "PPO", "PQN", "SEAC", "SIL")
-_OFF_POLICY = ("OffPolicy", "CrossQ", "DQN", "QMIX", "QRDQN", "SAC", "TD3", "TD7", "TQC", "VDN")
 _OFFLINE = ("BC", "IQL", "TD3BC")
+_OFF_POLICY = ("OffPolicy", "CrossQ", "DQN", "FlashSAC", "QMIX", "QRDQN", "SAC", "TD3", "TD7", "TQC", "VDN")
 __all__ = [name + suffix for name in (*_ON_POLICY, *_OFF_POLICY, *_OFFLINE) for suffix in ("", "Settings")]
 
 FAMILIES = ("on_policy", "off_policy", "offline")

@@ -105,15 +105,17 @@ class MomentsWithRange(Moments):
 class RewardNormalizer(nn.Module):
     """Divides rewards by the standard deviation of the running return G ← r + γG.
 
-    It divides by more where that keeps every reward so far within ± `clip`, and every G within ten times that.
-    With no `clip` it does nothing.
+    It divides by more where that keeps every reward so far within ± `clip`, and every G within ± `return_limit`,
+    which is ten times `clip` by default. With no `clip` it does nothing.
     """
 
-    def __init__(self, num_envs: int, num_agents: int, gamma: float, clip: float | None = None) -> None:
+    def __init__(
+        self, num_envs: int, num_agents: int, gamma: float, clip: float | None = None, return_limit: float | None = None
+    ) -> None:
         super().__init__()
         self.gamma = gamma
         self.clip = clip
-        self.moments = Moments(1, RETURN_TO_REWARD * clip, centred=False) if clip else None
+        self.moments = Moments(1, return_limit or RETURN_TO_REWARD * clip, centred=False) if clip else None
         self.running = torch.zeros(num_envs, num_agents)
 
     def scale(self) -> Tensor | float:

@@ -6,6 +6,7 @@ agent with its own weights, or one of twin critics.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,19 +32,22 @@ def new_weight(copies: int, shape: Sequence[int], gain: float | None) -> nn.Para
 class Linear(nn.Module):
     in_bfloat16 = False
 
-    def __init__(self, inputs: int, outputs: int, copies: int = 1, gain: float | None = None) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, copies: int = 1, gain: float | None = None, has_bias: bool = True
+    ) -> None:
         super().__init__()
         self.copies = copies
         self.weight = new_weight(copies, (outputs, inputs), gain)
         bias = torch.zeros(copies, outputs, device="cpu")
         if gain is None:
             bias.uniform_(-(inputs**-0.5), inputs**-0.5)
-        self.bias = nn.Parameter(bias.to(self.weight.device))
+        self.bias: Any = nn.Parameter(bias.to(self.weight.device)) if has_bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         if not (self.in_bfloat16 and x.shape[:-1].numel() >= MIN_BFLOAT16_BATCH * self.copies):
             return self._product(x, self.weight, self.bias)
-        return self._product(x.bfloat16(), self.weight.bfloat16(), None).float() + self.bias.squeeze(0)
+        product = self._product(x.bfloat16(), self.weight.bfloat16(), None).float()
+        return product if self.bias is None else product + self.bias.squeeze(0)
 
     def _product(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.copies == 1:
