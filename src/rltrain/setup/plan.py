@@ -1,7 +1,7 @@
 """Settles every choice that a config leaves open, and refuses what cannot work, before anything is written."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.auto_device import faster_device
 from rltrain.setup.env_setup import env_factory, evaluation_factory
+from rltrain.setup.many_envs import values_for_many_envs
 from rltrain.setup.sizes import check_sizes
 from rltrain.spaces.agents import Spaces
 from rltrain.system.machine import allowed_cores
@@ -83,11 +84,13 @@ def make_plan(
     saved_on: str | None = None,
     beside_envs: Sequence[object] = (),
     teacher: Script | None = None,
+    explicit_keys: Collection[str] | None = None,
 ) -> Plan:
     """Return the plan of a run.
 
     `env_callers` names the callbacks that may call the envs' methods. `saved_on` is a resumed run's type of device.
     `beside_envs` are all the callbacks, which may tie the envs to this process.
+    A run that begins now gives its `explicit_keys`, so that its other defaults can follow the number of envs.
     """
     check_installed(settings.log.trackers)
     algo = settings.algorithm()
@@ -115,6 +118,8 @@ def make_plan(
     try:
         num_envs = source.size(num_envs)
         check_fit(settings, source.spaces)
+        if explicit_keys is not None:
+            settings = settings.changed(values_for_many_envs(settings, num_envs, explicit_keys))
         settings = settings.changed(_open_values(settings, source, num_envs) | {"threads": threads})
         algo = settings.algorithm()
         algo.check(source.spaces, settings.network, num_envs)

@@ -175,6 +175,7 @@ class _Launch:
             start.device,
             beside_envs,
             teacher_script(start.settings),
+            None if start.mode is Mode.RESUMED else start.explicit_keys,
         )
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":
