@@ -55,6 +55,7 @@ CASES = {
     "rainbow": (f"algo=rainbow env=Breakout {REPLAY} algo.buffer_size=1e4", 160, 0),
     "recurrent": ("algo=a2c env=CartPole network=gru", 1280, 0),
     "tqc": (f"algo=tqc env=Pendulum {REPLAY}", 160, 0),
+    "flashsac": (f"algo=flashsac env=Pendulum {REPLAY}", 160, 0),
     "crossq": (f"algo=crossq env=Pendulum {REPLAY}", 160, 0),
     "td7": (f"algo=td7 env=Pendulum {REPLAY} env.max_episode_steps=8", 160, 8),
     "qrdqn": (f"algo=qrdqn env=CartPole {REPLAY}", 160, 0),

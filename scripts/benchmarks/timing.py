@@ -80,6 +80,7 @@ CASES = {
     "dqn": Case("algo=dqn env=CartPole", 2000, 14_000, {"sb3": 4000, "sbx": 4000}, 8.6),
     "ppo-pong": Case("algo=ppo env=Pong env.num_envs=8 algo.epochs=4", 1024, 3072, {"sb3": 2048}, 230),
     "tqc": Case("algo=tqc env=HalfCheetah wrappers=none", 1100, 550, {"sb3": 200}),
+    "flashsac": Case("algo=flashsac env=HalfCheetah", 1100, 550, {}),
     "crossq": Case("algo=crossq env=HalfCheetah wrappers=none algo.warmup_steps=100", 130, 130, {"sb3": 65}),
     "qrdqn": Case("algo=qrdqn env=CartPole network.hidden=[64,64] algo.batch_size=32", 2000, 12_000, {"sb3": 1500}),
 }

@@ -29,7 +29,7 @@ HELD_OUT = {"box": ["Glider", "Mixer"], "discrete": ["Shuttle", "Servers"], "tea
 # The kinds of task that each algorithm gets, and its budget. BC's and IQL's are gradient steps.
 ALGORITHMS = {
     **dict.fromkeys(["ppo", "a2c", "sil", "gail"], (("box", "discrete"), 60_000)),
-    **dict.fromkeys(["sac", "tqc", "crossq", "td3", "ddpg", "td7"], (("box",), 5000)),
+    **dict.fromkeys(["sac", "flashsac", "tqc", "crossq", "td3", "ddpg", "td7"], (("box",), 5000)),
     **dict.fromkeys(["dqn", "c51", "qrdqn", "rainbow"], (("discrete",), 30_000)),
     "pqn": (("discrete",), 60_000),
     **dict.fromkeys(["ippo", "mappo", "snac", "iac", "seac"], (("team",), 60_000)),

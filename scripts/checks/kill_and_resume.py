@@ -45,6 +45,7 @@ FAMILIES = {
     "td3, OU noise": f"algo=td3 env=Pendulum algo.noise=ou {OFF_POLICY}",
     "sac, priorities": f"algo=sac env=HalfCheetah algo.prioritized=true {OFF_POLICY}",
     "tqc": f"algo=tqc env=Pendulum {OFF_POLICY}",
+    "flashsac": f"algo=flashsac env=Pendulum {OFF_POLICY}",
     "crossq": f"algo=crossq env=Pendulum algo.batch_norm_warmup=100 algo.critic_hidden=[16] {OFF_POLICY}",
     "td7": f"algo=td7 env=Hopper algo.embedding_size=16 algo.assessment_after=500 {OFF_POLICY}",
     "qrdqn, GRU": f"algo=qrdqn env=CartPole {MEMORY} algo.prioritized=true {OFF_POLICY}",

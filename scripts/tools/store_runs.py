@@ -61,6 +61,7 @@ RUNS = {
     "ppo_simulator": f"algo=ppo env=stored_envs:Batched log.info={{size:sum}} eval.metric=info/size {ON_POLICY}",
     "td3_hindsight": f"algo=td3 env=stored_envs:Goals algo.her=true network.actor_keys=[desired_goal] {OFF_POLICY}",
     "tqc": f"algo=tqc env=Pendulum algo.quantiles=3 {OFF_POLICY}",
+    "flashsac": f"algo=flashsac env=Pendulum algo.atoms=5 {OFF_POLICY}",
     "crossq": f"algo=crossq env=Pendulum algo.critic_hidden=[4] algo.batch_norm_warmup=24 {OFF_POLICY}",
     "td7": f"algo=td7 env=Pendulum env.max_episode_steps=10 algo.policy_checkpoints=true algo.embedding_size=4 "
     f"algo.target_every=6 {OFF_POLICY}",

@@ -61,7 +61,7 @@ FEATURES = {
 }
 REFUSED_PAIRS = [{"hindsight", "recurrence"}, {"hindsight", "team"}, {"simulator", "team"}]
 REFUSED_PAIRS += [{"bonus", "hindsight"}, {"symmetry", "shift"}, {"symmetry", "recurrence"}]
-WITHOUT_RECURRENCE = ("sil", "crossq", "td7", "pqn", "iql", "td3bc")
+WITHOUT_RECURRENCE = ("sil", "flashsac", "crossq", "td7", "pqn", "iql", "td3bc")
 # How far apart rounding may leave two runs, as a share of how far the weights have moved.
 TOLERANCE = 0.02
 

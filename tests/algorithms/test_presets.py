@@ -55,7 +55,7 @@ def test_every_preset_starts_with_every_network_that_its_algorithm_takes(name):
     chosen = settings(f"network={name}").network
     refused = {}
     for preset, _, algo in every_preset():
-        if chosen.memory and algo.kind in ("sil", "crossq", "td7", "pqn", "iql", "td3bc"):
+        if chosen.memory and algo.kind in ("sil", "flashsac", "crossq", "td7", "pqn", "iql", "td3bc"):
             continue
         algo = algo.model_copy(update={"demonstrations": "some", "her": False})
         network = chosen.model_copy(update={"hidden": chosen.hidden or algo.default_layers("cnn" in name)[0]})
