@@ -54,7 +54,7 @@ USED = {
     **dict.fromkeys(("max_grad_norm", "critic_max_grad_norm", "clip_range", "value_clip_range"), (1e-6, "")),
     **dict.fromkeys(("epochs", "n_step", "actor_delay", "batch_size", "horizon"), (3, "")),
     **dict.fromkeys(("imitation_updates", "imitation_batch_size", "discriminator_updates"), (3, "")),
-    **dict.fromkeys(("discriminator_batch_size", "dropped_quantiles"), (3, "")),
+    **dict.fromkeys(("discriminator_batch_size", "dropped_quantiles", "longest_hold"), (3, "")),
     **dict.fromkeys(("normalize_advantage", "recompute_advantage", "prioritized", "only_rewarded"), ("flip", "")),
     **dict.fromkeys(("warmup_steps", "random_steps", "batch_norm_warmup"), (64, "")),
     "weight_decay": (0.5, ""),

@@ -137,6 +137,7 @@ def command(name, features, arguments, dataset):
     keys += [f"env.kwargs.{key}={value}" for key, value in arguments.items()]
     env = f"env=metamorphic_envs:{'batched' if 'resets' in arguments else 'Drift env.backend=sync'} env.num_envs=2"
     own = " ".join(FEATURES[feature][1] for feature in features)
+    own = own.replace("layers.0", "embedding") if name == "flashsac" else own
     return f"{QUICK} algo={name} {env} {' '.join(keys)} {own} network.hidden=[8] total_steps=96 eval.episodes=0"
 
 
