@@ -12,18 +12,22 @@ from rltrain import algorithms
 from rltrain.callbacks.run import Run
 from rltrain.policies.policy import Policy
 
-ALGORITHMS = "A2C BC CrossQ DQN GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD3BC TD7 TQC VDN OnPolicy OffPolicy"
+ALGORITHMS = (
+    "A2C BC CrossQ Distill DQN FlashSAC GAIL IQL PPO PQN QMIX QRDQN SAC SEAC SIL TD3 TD3BC TD7 TQC VDN "
+    "OnPolicy OffPolicy"
+)
 # By owner. A name without brackets is an attribute.
 MEMBERS = {
     "rltrain": [
         "train(*overrides, env=None, config=None, callback=None, callbacks=(), allow_changes=False, trust=False)",
-        "load(run, at='latest', *, device='cpu', trust=False)",
+        "load(run, at=None, *, device='cpu', trust=False)",
         "Callback",
     ],
     "rltrain.algorithms": [name + suffix for name in ALGORITHMS.split() for suffix in ("", "Settings")],
     "policy": [
         "act(observation, info=None, *, deterministic=None)",
         "act_batch(observations, info=None, *, deterministic=None)",
+        "distribution(observation, info=None)",
         "value(observation, info=None)",
         "reset(done=None)",
     ],
@@ -115,4 +119,4 @@ def test_each_is_there_with_its_signature_and_its_reference_entry(owner):
 def test_nothing_else_is_offered():
     assert sorted(rltrain.__all__) == ["Callback", "load", "train"]
     assert sorted(algorithms.__all__) == sorted(MEMBERS["rltrain.algorithms"])
-    assert sorted(name for name in vars(Policy) if name[0] != "_") == ["act", "act_batch", "reset", "value"]
+    assert sorted(name for name in vars(Policy) if name[0] != "_") == ["act", "act_batch", "distribution", "reset", "value"]

@@ -35,7 +35,7 @@ FAMILIES = {
 }
 FUNCTIONS = {
     "rltrain": (rltrain, "train load"),
-    "policy": (Policy, "act act_batch value reset"),
+    "policy": (Policy, "act act_batch distribution value reset"),
     "callback": (
         rltrain.Callback,
         "on_start on_rollout on_evaluation on_log on_checkpoint on_end state_dict load_state_dict",

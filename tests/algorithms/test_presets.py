@@ -57,7 +57,7 @@ def test_every_preset_starts_with_every_network_that_its_algorithm_takes(name):
     for preset, _, algo in every_preset():
         if chosen.memory and algo.kind in ("sil", "flashsac", "crossq", "td7", "pqn", "iql", "td3bc"):
             continue
-        algo = algo.model_copy(update={"demonstrations": "some", "her": False})
+        algo = algo.model_copy(update={"demonstrations": "some", "teacher": "random", "her": False})
         network = chosen.model_copy(update={"hidden": chosen.hidden or algo.default_layers("cnn" in name)[0]})
         try:
             algo.check(spaces_of(TWO if algo.kind == "dqn" else LINE), network, algo.default_num_envs)

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from rltrain.algorithms.base import Context, training_mode
+from rltrain.algorithms.base import Algorithm, Context, training_mode
 from rltrain.algorithms.off_policy.sac import SAC, SACSettings
 from rltrain.data.replay.samplers import Transitions
 from rltrain.maths.distributions import TanhGaussian
@@ -53,6 +53,7 @@ class FlashSAC(SAC):
     atoms: Tensor
     hold_thresholds: Tensor
     training_state = ("held_noise", "steps_to_hold")
+    actor_weights = Algorithm.actor_weights  # no other algorithm has an actor of this kind
 
     def __init__(self, settings: FlashSACSettings, context: Context) -> None:
         scaler = RewardNormalizer(context.num_envs, 1, settings.gamma, VALUE_BOUND, return_limit=VALUE_BOUND)

@@ -12,6 +12,7 @@ max_minutes: null
 stop_at_step: null
 stop_at_return: null
 stop_at: null
+constraints: {}
 init_from: null
 preset: ppo/atari
 algo:
@@ -20,7 +21,10 @@ algo:
   lr: 0.00025
   lr_schedule: linear
   lr_final: null
+  lr_warmup_steps: 0
   optimizer: adam
+  optimizer_kwargs: {}
+  weight_decay: null
   optimizer_eps: 1.0e-05
   adam_betas:
   - 0.9
@@ -67,6 +71,8 @@ env:
   num_agents: null
   ignore_keys: []
   observation_kind: auto
+  max_entities: null
+  max_edges: null
   action_bound: null
   backend: native
   max_episode_steps: null
@@ -79,12 +85,20 @@ network:
   kwargs: {}
   hidden:
   - 4
+  actor_hidden: null
+  critic_hidden: null
   activation: tanh
   layer_norm: false
+  image_features: 0
   actor_keys: all
   critic_keys: all
   agent_embedding: 0
+  picks: none
+  entity_width: 32
+  attention_layers: 1
+  attention_heads: 2
   memory: null
+  freeze: []
 wrappers:
   sticky_actions:
     probability: null
@@ -95,6 +109,7 @@ wrappers:
     max_pool: true
   grey_resize:
     size: 16
+    key: null
   fire_reset: {}
   life_loss: {}
   clip_reward:
@@ -111,6 +126,9 @@ eval:
   metric: return
   goal: max
   kwargs: {}
+  seed: 0
+  options: null
+  baselines: []
 checkpoint:
   every: null
   every_minutes: 2.0

@@ -12,6 +12,7 @@ max_minutes: null
 stop_at_step: null
 stop_at_return: null
 stop_at: null
+constraints: {}
 init_from: null
 preset: qrdqn/CartPole
 algo:
@@ -20,7 +21,10 @@ algo:
   lr: 0.001
   lr_schedule: linear
   lr_final: null
+  lr_warmup_steps: 0
   optimizer: adam
+  optimizer_kwargs: {}
+  weight_decay: null
   optimizer_eps: 1.0e-08
   adam_betas:
   - 0.9
@@ -68,6 +72,8 @@ env:
   num_agents: null
   ignore_keys: []
   observation_kind: auto
+  max_entities: null
+  max_edges: null
   action_bound: null
   backend: native
   max_episode_steps: null
@@ -80,17 +86,25 @@ network:
   kwargs: {}
   hidden:
   - 4
+  actor_hidden: null
+  critic_hidden: null
   activation: relu
   layer_norm: false
+  image_features: 0
   actor_keys: all
   critic_keys: all
   agent_embedding: 16
+  picks: none
+  entity_width: 32
+  attention_layers: 1
+  attention_heads: 2
   memory:
     cell: lstm
     size: 4
     action_embedding: 2
     sequence_length: 2
     burn_in: 1
+  freeze: []
 wrappers: {}
 callbacks: {}
 eval:
@@ -102,6 +116,9 @@ eval:
   metric: return
   goal: max
   kwargs: {}
+  seed: 0
+  options: null
+  baselines: []
 checkpoint:
   every: null
   every_minutes: 2.0
