@@ -119,4 +119,10 @@ def test_each_is_there_with_its_signature_and_its_reference_entry(owner):
 def test_nothing_else_is_offered():
     assert sorted(rltrain.__all__) == ["Callback", "load", "train"]
     assert sorted(algorithms.__all__) == sorted(MEMBERS["rltrain.algorithms"])
-    assert sorted(name for name in vars(Policy) if name[0] != "_") == ["act", "act_batch", "distribution", "reset", "value"]
+    assert sorted(name for name in vars(Policy) if name[0] != "_") == [
+        "act",
+        "act_batch",
+        "distribution",
+        "reset",
+        "value",
+    ]

@@ -24,7 +24,7 @@ def read_scenarios(options: Any) -> Any:
         )
     scenarios, text = read_values(path)
     for token in yaml.scan(text):
-        if isinstance(token, yaml.ScalarToken) and token.plain and _MISREAD.fullmatch(token.value):
+        if isinstance(token, yaml.ScalarToken) and token.plain and token.start_mark and _MISREAD.fullmatch(token.value):
             raise InputError(
                 f"{path}, line {token.start_mark.line + 1}: YAML would misread {token.value}. "
                 "Put it in quotes if it is text, or write it as a plain number."

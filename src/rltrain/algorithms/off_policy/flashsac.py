@@ -154,7 +154,7 @@ class FlashSAC(SAC):
             with training_mode(self.target_critics):
                 _, next_logits = self.target_critics.of_action(both, actions).chunk(2)
             first, second = self.expectation(next_logits).unbind(1)
-            lower = torch.where((first <= second)[:, None], *next_logits.unbind(1)).softmax(-1)
+            lower = torch.where((first <= second)[:, None], next_logits[:, 0], next_logits[:, 1]).softmax(-1)
             soft_atoms = self.atoms - self.alpha() * next_policy.log_prob(draw)[:, None]
             target = project_onto_atoms(lower, batch.reward[:, None] + batch.discount[:, None] * soft_atoms, self.atoms)
         with training_mode(self.critics):

@@ -44,7 +44,7 @@ class EnvCopy:
         self.index = index
         self.is_user_code = not factory.is_bundled
         self.streams = GlobalStreams(derive_seed(factory.seed, index))
-        self.adapter: Any = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
+        self.adapter = self.streams.call(partial(build_env, factory.for_copy(index)), render_mode)
         self.adapter.spaces = spaces
         if factory.script:
             self.adapter = self.streams.call(partial(Scripted, self.adapter, drives=factory.evaluating), factory.script)
@@ -90,6 +90,10 @@ class EnvCopy:
             self.spaces.write(*self.streams.call(partial(self.adapter.reset, seed), self.history.options), out, row)
         if self.spaces.state_size:
             out["state"][row] = self.adapter.state()
+
+    def advise(self) -> np.ndarray:
+        assert isinstance(self.adapter, Scripted)
+        return self.adapter.advise()
 
     def end_episode(self, infos: list[Any]) -> Episode:
         self.latest_infos = infos
@@ -223,7 +227,7 @@ class SyncEnvs(VectorEnv):
                 if action is not None:
                     _guarded(copy, copy.set_progress, progress.get(number))
                     if self.factory.script:  # a teacher's own state comes from seeing the same steps again
-                        _guarded(copy, copy.adapter.advise)
+                        _guarded(copy, copy.advise)
                     observation = self._step([copy], action[None]).observation
             # Load the latest state too, since something other than the replayed steps may have changed it.
             _guarded(copy, write_state, copy.adapter.env, state.get("state", {}))
@@ -249,7 +253,7 @@ class SyncEnvs(VectorEnv):
         return _guarded(self.copies[0], getattr(self.copies[0].goals, method), *arguments)
 
     def scripted_action(self) -> np.ndarray:
-        return np.array([_guarded(copy, copy.adapter.advise) for copy in self.copies])
+        return np.array([_guarded(copy, copy.advise) for copy in self.copies])
 
     def call_all(self, call: Call) -> list[Any]:
         return [_detached(_guarded(copy, copy.call, call)) for copy in self.copies]

@@ -101,7 +101,7 @@ def _by_env(info: Mapping[str, Any], num_envs: int) -> dict[str, Any]:
     """Return the info with a row for each env in every entry. A value of the whole batch is repeated."""
 
     def with_rows(value: Any) -> Any:
-        has_rows = isinstance(value, list) or getattr(value, "ndim", 0)
+        has_rows = isinstance(value, list) or getattr(value, "shape", ()) != ()
         return value if has_rows and len(value) == num_envs else [value] * num_envs
 
     return map_values(with_rows, info)

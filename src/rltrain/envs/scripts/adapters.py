@@ -45,7 +45,7 @@ class Scripted(AdapterWrapper):
     def advise(self) -> np.ndarray:
         """Return the policy's action as an algorithm would give it, [agents, size]."""
         spaces = self.spaces
-        rows = np.zeros((spaces.num_agents, spaces.action_size), spaces.action_field.dtype)
+        rows: np.ndarray = np.zeros((spaces.num_agents, spaces.action_size), spaces.action_field.dtype)
         for action, codec, row in zip(self._ask([None] * spaces.num_agents), spaces.actions, rows):
             if action is not None:
                 codec.encode(action, row)
