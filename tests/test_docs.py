@@ -48,7 +48,7 @@ def test_every_command_composes(page, cli):
     for line in commands(page):
         arguments = shlex.split(line, comments=True)
         if "--help" in arguments or (arguments[0] in COMMANDS and arguments[0] != "check"):
-            options = [each.partition("=")[0] for each in arguments if "=" in each]
+            options = [re.sub(r"(?<=kwargs\.).*|=.*", "", each) for each in arguments if "=" in each]
             assert all(option in cli(f"{arguments[0]} --help").out for option in options), line
             continue
         overrides = protect_paths([each for each in arguments if "=" in each], "-m" in arguments)
