@@ -10,6 +10,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, SequentialLR
 from torch.testing import assert_close
 
 import rltrain
+from rltrain import algorithms
 from rltrain.config.trust import actions_to_evaluate, actions_to_train
 from rltrain.errors import InputError
 
@@ -106,6 +107,49 @@ def test_a_warm_up_that_a_resume_ends_leaves_the_full_rate(cli):
 )
 def test_a_kill_during_the_warm_up_costs_no_exactness(line, capsys):
     assert_resumes_exactly(f"{line} algo.weight_decay=0.1 algo.lr_warmup_steps=100", capsys)
+
+
+class OwnKeys(algorithms.PPOSettings):
+    weight_decay: float = 0.5
+    lr_warmup_steps: int = 64
+    optimizer_kwargs: dict = {"momentum": 0.9}
+    bonus: float = 0.1
+
+
+def described(settings):
+    return settings.weight_decay, getattr(settings, "lr_warmup_steps", None), settings.optimizer_kwargs
+
+
+class ReadsOwnKeys(algorithms.PPO):
+    settings: OwnKeys
+
+    @torch.no_grad()
+    def update(self, rollout):
+        return super().update(rollout) | {"train/mine": described(self.settings)[0]}
+
+
+class NewDefaults(algorithms.PPOSettings):
+    weight_decay: float = 0.5
+    lr_warmup_steps: int = 64
+
+
+class ChangesDefaults(algorithms.PPO):
+    settings: NewDefaults
+
+
+def test_a_key_that_a_users_code_implements_is_not_applied_twice(cli):
+    line = f"{PPO} total_steps=64"
+    plain = train(line)["weights_sha256"]
+    train(f"{line} algo.kind={__name__}:ReadsOwnKeys stop_at_step=32 run_dir=r")
+    result = cli("resume r algo.bonus=0.2 algo.optimizer_kwargs.momentum=0.5 algo.lr_warmup_steps=60 trust=true")
+    assert result.code == 0 and "reads algo.weight_decay, so rltrain does not apply it" in result.out
+    assert summary("r")["weights_sha256"] == plain
+
+
+def test_a_key_that_a_users_class_only_declares_has_a_new_default():
+    line = f"{PPO} total_steps=32"
+    typed = train(f"{line} algo.weight_decay=0.5 algo.lr_warmup_steps=64")["weights_sha256"]
+    assert train(f"{line} algo.kind={__name__}:ChangesDefaults")["weights_sha256"] == typed
 
 
 def test_only_training_needs_the_class(cli):

@@ -207,8 +207,8 @@ class Algorithm(nn.Module):
 
     def end_of_lr_warmup(self) -> int:
         """Return the step at which the learning rates have finished rising, or 0 if they have no warm-up."""
-        settings = self.settings
-        return settings.steps_before_learning() + settings.lr_warmup_steps if settings.lr_warmup_steps else 0
+        rise = self.settings.applied("lr_warmup_steps")
+        return self.settings.steps_before_learning() + rise if rise else 0
 
     def _share_of_lr_warmup(self) -> float:
         """Return how much of the warm-up has passed by the end of this rollout. So no update has a rate of 0."""
@@ -232,8 +232,8 @@ class Algorithm(nn.Module):
         }
         # An optimiser of another kind than the run's, such as a discriminator's, has none of these.
         is_like_the_runs = "kind" not in options
-        defaults["kwargs"] = settings.optimizer_kwargs if is_like_the_runs else {}
-        defaults["weight_decay"] = settings.weight_decay if is_like_the_runs else None
+        defaults["kwargs"] = settings.applied("optimizer_kwargs") if is_like_the_runs else {}
+        defaults["weight_decay"] = settings.applied("weight_decay") if is_like_the_runs else None
         parameters = list(parameters)
         self.context.frozen.extend(freeze_weights(self, self.context.networks.settings.freeze))
         if set(parameters) & {taken for optimizer in self.optimizers for taken in optimizer.parameters}:

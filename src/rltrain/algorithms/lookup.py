@@ -1,6 +1,7 @@
 """Finds the class that `algo.kind` names, and gives it the extensions that its keys switch on."""
 
 import importlib
+import inspect
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal, NamedTuple, get_type_hints
@@ -10,10 +11,13 @@ import pydantic
 import rltrain.algorithms
 from rltrain.algorithms.base import Algorithm, Context
 from rltrain.algorithms.extensions.constraints import ConstraintKeys, Lagrangian, with_constraints
-from rltrain.algorithms.settings import AlgorithmSettings, Demonstrations, ExtensionKeys
+from rltrain.algorithms.settings import LATER_KEYS, AlgorithmSettings, Demonstrations, ExtensionKeys
 from rltrain.errors import InputError, suggest
 from rltrain.schema import Text, Whole, key
+from rltrain.state.attribute_reads import reads_attribute
 from rltrain.system.imports import import_object
+
+_LIBRARIES = ("rltrain.", "pydantic.", "torch.", "builtins")
 
 
 class _Extension(NamedTuple):
@@ -171,7 +175,19 @@ def _own_schema(algorithm: type[Algorithm]) -> type[AlgorithmSettings]:
     schema = get_type_hints(algorithm)["settings"]
     if not (isinstance(schema, type) and issubclass(schema, AlgorithmSettings)):
         raise InputError(f"{algorithm.__name__}.settings should be annotated with a subclass of its base's settings.")
-    return schema
+    return _with_own_keys(schema, algorithm)
+
+
+@cache
+def _with_own_keys(schema: type[AlgorithmSettings], algorithm: type[Algorithm]) -> type[AlgorithmSettings]:
+    """Mark the keys that the user's code implements. One that it declares but never reads only has a new default."""
+    bases = [base for base in (*schema.__mro__, *algorithm.__mro__) if not base.__module__.startswith(_LIBRARIES)]
+    declared = {name for base in bases if issubclass(schema, base) for name in inspect.get_annotations(base)}
+    if not (own := tuple(name for name in LATER_KEYS if name in declared and reads_attribute(bases, name))):
+        return schema
+    marked = pydantic.create_model(schema.__name__, __base__=schema, __module__=schema.__module__)
+    marked.own_keys = own
+    return marked
 
 
 def _member(extension: _Extension, name: str) -> Any:

@@ -19,6 +19,8 @@ Decay = Annotated[Fraction, Field(lt=1)]
 Demonstrations = Text | list[Text] | None
 Betas = Annotated[list[Decay], Field(min_length=2, max_length=2)]
 Rule = Literal["adam", "adamw", "radam", "rmsprop"]
+# A user's algorithm may have implemented these keys itself, before rltrain had them. Each is off at this value.
+LATER_KEYS: dict[str, Any] = {"weight_decay": None, "lr_warmup_steps": 0, "optimizer_kwargs": {}}
 
 
 def _check_optimizer(name: str) -> str:
@@ -86,6 +88,7 @@ class AlgorithmSettings(Schema):
     only_imitates: ClassVar[bool] = False  # whether its actor learns from given actions, and from no reward
     learns_from_replay: ClassVar[bool] = False
     switched_on: ClassVar[tuple[str, ...]] = ()  # the extensions that keys such as `algo.gail=true` have added
+    own_keys: ClassVar[tuple[str, ...]] = ()  # those of the `LATER_KEYS` that a user's algorithm declares and reads
 
     @model_validator(mode="after")
     def _exponential_stays_positive(self) -> Self:
@@ -96,16 +99,21 @@ class AlgorithmSettings(Schema):
 
     @model_validator(mode="after")
     def _optimizer_takes_its_arguments(self) -> Self:
-        if self.optimizer_kwargs and not self.has_torch_optimizer:
+        arguments = self.applied("optimizer_kwargs")
+        if arguments and not self.has_torch_optimizer:
             raise ValueError(
                 f"algo.optimizer_kwargs is for an optimiser such as torch.optim:SGD, and this one is {self.optimizer}. "
                 "Use algo.weight_decay, algo.adam_betas or algo.optimizer_eps."
             )
-        if "lr" in self.optimizer_kwargs:
+        if "lr" in arguments:
             raise ValueError("algo.optimizer_kwargs.lr would not follow the schedule. Set algo.lr instead.")
-        if "weight_decay" in self.optimizer_kwargs and self.weight_decay is not None:
+        if "weight_decay" in arguments and self.applied("weight_decay") is not None:
             raise ValueError("algo.weight_decay replaces algo.optimizer_kwargs.weight_decay. Give only one of them.")
         return self
+
+    def applied(self, name: str) -> Any:
+        """Return the value that rltrain applies for one of the `LATER_KEYS`. It leaves a user's own key alone."""
+        return LATER_KEYS[name] if name in self.own_keys else getattr(self, name)
 
     @property
     def has_torch_optimizer(self) -> bool:

@@ -53,8 +53,12 @@ def shipped_key(key: str, settings: RunSettings) -> str | None:
         return None
     from rltrain.algorithms.lookup import EXTENSIONS, settings_class  # imported late, since it imports torch
 
-    shipped = [base for base in settings_class(settings.algo).__mro__ if base.__module__.startswith("rltrain.")]
-    return name if name in EXTENSIONS or any(name in getattr(base, "model_fields", ()) for base in shipped) else None
+    schema = settings_class(settings.algo)
+    if name in schema.own_keys:
+        return None
+    is_switch = name in EXTENSIONS and name not in settings_class({"kind": settings.algo["kind"]}).model_fields
+    shipped = [base for base in schema.__mro__ if base.__module__.startswith("rltrain.")]
+    return name if is_switch or any(name in getattr(base, "model_fields", ()) for base in shipped) else None
 
 
 def alters_steps(key: str) -> bool:

@@ -21,7 +21,9 @@ OVERRIDDEN = ("learning_reward", "compute_advantages", "build_networks", "loss",
 def warn_of_settings(plan: Plan, typed: frozenset[str], in_sweep: bool) -> None:
     for warning in plan.algo.warnings(plan.settings.total_steps, plan.settings.network, plan.num_envs):
         log.warning("%s", warning)
-    rise = plan.algo.lr_warmup_steps
+    for name in plan.algo.own_keys:
+        log.info("Your class declares and reads algo.%s, so rltrain does not apply it as well.", name)
+    rise = plan.algo.applied("lr_warmup_steps")
     if rise and plan.algo.steps_before_learning() + rise > plan.settings.total_steps:
         log.warning("the run ends before the learning rate has risen to algo.lr. Lower algo.lr_warmup_steps.")
     rollout = plan.algo.horizon * plan.num_envs

@@ -92,9 +92,8 @@ class ChangedSettings:
         `set_by_removed` maps each value that a removed callback was the last to set to that callback's name.
         """
         # A rate that was still rising must not stay where a warm-up of another length has left it.
-        moves_warmup = self.config["algo"]["lr_warmup_steps"] and self._keys(
-            "algo.lr_warmup_steps", "algo.warmup_steps"
-        )
+        had_warmup = self.config["algo"]["lr_warmup_steps"] and "lr_warmup_steps" not in algorithm.settings.own_keys
+        moves_warmup = had_warmup and self._keys("algo.lr_warmup_steps", "algo.warmup_steps")
         for name, (value, _) in algorithm.schedules.items():
             if moves_warmup and is_learning_rate(name):
                 value.fill_(getattr(algorithm.settings, name))
