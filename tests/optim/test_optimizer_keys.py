@@ -18,6 +18,13 @@ PPO = f"{SMALL['ppo']} env=Pendulum preset=plain"
 SGD = "algo.optimizer=torch.optim:SGD algo.optimizer_kwargs.momentum=0.9"
 
 
+class AssignsData(torch.optim.SGD):
+    def step(self):
+        for group in self.param_groups:
+            for weight in group["params"]:
+                weight.data = weight.data - group["lr"] * weight.grad
+
+
 @pytest.mark.parametrize(
     ("keys", "torchs", "options", "decay"),
     [
@@ -25,6 +32,7 @@ SGD = "algo.optimizer=torch.optim:SGD algo.optimizer_kwargs.momentum=0.9"
         ("algo.weight_decay=2", torch.optim.AdamW, {"eps": 1e-5}, 2),
         ("algo.optimizer=torch.optim:AdamW algo.weight_decay=2", torch.optim.AdamW, {}, 2),
         (SGD, torch.optim.SGD, {"momentum": 0.9}, 0),
+        (f"algo.optimizer={__name__}:AssignsData", torch.optim.SGD, {}, 0),
     ],
 )
 def test_decay_and_warm_up_equal_torchs_optimiser_and_scheduler(keys, torchs, options, decay):

@@ -91,6 +91,7 @@ class _State:
     def __init__(self, optimizer: torch.optim.Optimizer, pieces: list[Tensor], lr: float, replaces_decay: bool) -> None:
         self.optimizer = optimizer
         self.pieces = pieces
+        self.views = [piece.detach() for piece in pieces]  # these stay in the flat vector, whatever the class does
         self.factors = [float(group["lr"]) / lr if lr else 1.0 for group in optimizer.param_groups]
         self.decays = [
             {"weight_decay": 0.0 if replaces_decay else group["weight_decay"]} if "weight_decay" in group else {}
@@ -104,3 +105,6 @@ class _State:
             piece.grad = gradient
         self.optimizer.step()
         self.optimizer.zero_grad()
+        for piece, view in zip(self.pieces, self.views):
+            if piece.data_ptr() != view.data_ptr():  # the class has assigned to `data`
+                piece.data = view.copy_(piece.detach())
