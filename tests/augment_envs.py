@@ -34,14 +34,15 @@ class OneSided(gym.Env):
 
     observation_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, continuous=False, side=1):
+    def __init__(self, continuous=False, side=1, least=0.5):
         self.action_space = spaces.Box(10, 30, (1,)) if continuous else spaces.Discrete(2, start=3)
         self.middle = 20 if continuous else 3.5
         self.side = side
+        self.least = least
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
-        return np.float32([self.side * self.np_random.uniform(0.5, 1)]), {}
+        return np.float32([self.side * self.np_random.uniform(self.least, 1)]), {}
 
     def step(self, action):
         return np.zeros(1, np.float32), float((np.sum(action) - self.middle) * self.side > 0), True, False, {}

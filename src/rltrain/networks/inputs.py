@@ -1,6 +1,7 @@
 """Selects, encodes and normalises an observation's parts, for training, loaded policies and exports alike."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,6 +149,8 @@ class ObservationNormalizer(nn.Module):
         if clip and spaces.sets and self.vector.size:
             self.by_name["vector"] = MomentsWithRange(self.vector.size, clip)
         self.moments = nn.ModuleDict(self.by_name)
+        # Where the networks also learn from transformed copies of observations, this gives them, to be counted too.
+        self.copies_of: Callable[[Tensors], list[Tensors]] | None = None
 
     def forward(self, values: Tensor, name: str, columns: Tensor | None = None) -> Tensor:
         """Normalise `values` [..., agents, size], which are the whole input `name`, or these `columns` of it."""
@@ -167,6 +170,10 @@ class ObservationNormalizer(nn.Module):
     def update(self, observation: Tensors, valid: Tensor | None, ranks: Reducer) -> None:
         if not self.by_name:
             return
+        if self.copies_of:
+            batches = [observation, *self.copies_of(observation)]
+            observation = {name: torch.cat([batch[name] for batch in batches]) for name in observation}
+            valid = None if valid is None else torch.cat([valid] * len(batches))
         named = observation | {name: observation[field].float() for field, name in self.grids.items()}
         for name, moments in self.by_name.items():
             if name in self.tables:
@@ -176,6 +183,10 @@ class ObservationNormalizer(nn.Module):
                 continue
             values = self.vector(observation) if name == "vector" else named[name]
             moments.update(values, valid, ranks)
+
+    def reset(self) -> None:
+        for statistic in self.buffers():
+            statistic.zero_()
 
     def is_empty(self) -> bool:
         return not any(moments.count for moments in self.by_name.values())

@@ -102,6 +102,16 @@ def test_raw_observations_are_mirrored_and_priorities_are_those_of_the_originals
     assert torch.equal(tree_map(lambda tensor: tensor[3:], both).discount, batch.discount)
 
 
+@pytest.mark.parametrize("name", ["ppo", "dqn", "bc"])
+def test_the_normaliser_tells_a_constant_input_from_its_mirror_image(name):
+    demonstrate(name, OneSided(least=1), lambda *_: 4, episodes=20)
+    line = f"{keys(name, SMALL_KEYS)} env=augment_envs:OneSided env.kwargs.least=1 +wrappers.normalize_observation={{}}"
+    parts = Parts(f"{line} algo.augment=augment_envs:other_side")
+    parts.iterate(2)
+    normalised = parts.algorithm.normalize_observation(torch.tensor([[1.0], [-1.0]]), "vector")
+    assert normalised.flatten().tolist() == approx([1, -1])
+
+
 def test_a_teachers_labels_are_mirrored_too():
     line = "algo=distill env=augment_envs:OneSided algo.teacher=augment_envs:right eval.kwargs.side=-1 algo.lr=0.01"
     line += " algo.horizon=8 env.num_envs=2 total_steps=320 eval.deterministic=true"

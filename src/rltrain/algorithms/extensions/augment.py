@@ -13,6 +13,7 @@ from rltrain.algorithms.extensions.symmetry import Symmetry, why_no_symmetry
 from rltrain.algorithms.extensions.teacher import TEACHER
 from rltrain.algorithms.on_policy.base import OnPolicy, Samples
 from rltrain.algorithms.settings import AlgorithmSettings, EpsilonGreedyKeys, ExtensionKeys
+from rltrain.data.datasets.statistics import fit_observations
 from rltrain.data.replay.samplers import Transitions
 from rltrain.errors import InputError
 from rltrain.maths.distributions import Gaussian, Joint
@@ -76,6 +77,12 @@ class Augmentation:
         elif algorithm.context.training:  # a loaded policy imports none of the user's code
             self.symmetry = Symmetry(settings.augment, algorithm.spaces)
             algorithm.context.compiler.guard()
+            # An input that only the symmetry varies would otherwise be 0 in both copies, beside opposite actions.
+            normalizer = algorithm.normalize_observation
+            normalizer.copies_of = self.symmetry.of_observations
+            if settings.is_offline and algorithm.dataset:  # it has been fitted to the originals already
+                normalizer.reset()
+                fit_observations(algorithm.dataset, normalizer, algorithm.context.ranks)
             if settings.mirror_coef:
                 algorithm.extensions.loss_terms.append(MirrorLoss(self.symmetry, settings.mirror_coef, self.axis))
 

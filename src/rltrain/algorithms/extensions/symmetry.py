@@ -1,5 +1,6 @@
 """Calls a user's symmetry of the task, such as a mirror image, on observations and actions in the env's own form."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -90,6 +91,7 @@ class Symmetry:
         self.observation_leaves = {part.field: _Leaf("observation", part) for part in spaces.observations[0]}
         codec = spaces.actions[0]
         self.action_leaves = [(_Leaf("action", part), slot.columns) for part, slot in zip(codec.parts, codec.slots)]
+        self.any_action = torch.tensor(np.zeros(spaces.action_size, spaces.action_field.dtype))
         # For each copy, these are the original's options that turn into options 0, 1 and so on.
         self.mask_sources: list[Tensor] = []
         try:
@@ -115,6 +117,11 @@ class Symmetry:
                 raise ValueError("with an action mask, the actions should only be reordered")
             self.mask_sources.append(transformed[:, 0].argsort())
         return len(copies)
+
+    def of_observations(self, observation: Tensors) -> list[Tensors]:
+        field, leaf = next(iter(self.observation_leaves.items()))
+        rows = observation[field].numel() // math.prod(leaf.shape)
+        return [copy for copy, _ in self(observation, self.any_action.expand(rows, -1))]
 
     def __call__(self, observation: Tensors, action: Tensor) -> list[tuple[Tensors, Tensor]]:
         rows = action.numel() // action.shape[-1]

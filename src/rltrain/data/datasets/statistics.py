@@ -10,13 +10,17 @@ from rltrain.networks.inputs import ObservationNormalizer
 STEPS_AT_ONCE = 4096
 
 
+def fit_observations(dataset: Storage, normalizer: ObservationNormalizer, ranks: Reducer) -> None:
+    for indices in dataset.indices(0, len(dataset)).split(STEPS_AT_ONCE) if normalizer.by_name else ():
+        normalizer.update(dataset.observations(indices), dataset.valid(indices), ranks)
+
+
 def fit_normalizers(
     dataset: Storage, observations: ObservationNormalizer, rewards: RewardNormalizer, ranks: Reducer
 ) -> None:
-    all_indices = dataset.indices(0, len(dataset))
-    for indices in all_indices.split(STEPS_AT_ONCE) if observations.by_name else ():
-        observations.update(dataset.observations(indices), dataset.valid(indices), ranks)
+    fit_observations(dataset, observations, ranks)
     if rewards.moments:
+        all_indices = dataset.indices(0, len(dataset))
         reward = dataset.read("reward", all_indices)[:, None]
         done = ~dataset.read(CONTINUES_EPISODE, all_indices).roll(-1)
         # The copy shares the statistics. It has a running return of its own, since a dataset counts as one env.
