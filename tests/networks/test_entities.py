@@ -214,6 +214,7 @@ def test_a_smaller_task_can_start_a_larger_one():
     [
         ("env=CartPole network=attention", "needs a table of"),
         ("env=CartPole env.max_entities=4", "has neither"),
+        (f"{AUCTION} network=attention +wrappers.frame_stack.frames=3", "under wrappers.frame_stack"),
         (f"{AUCTION} network.picks=clock", "is no table, Sequence or Graph of the observation. These are: lots."),
         (f"{AUCTION} network=mlp network.picks=lots", "Use network=attention"),
         (f"{AUCTION} network.actor_keys=[clock]", "must read it"),

@@ -105,11 +105,18 @@ def _actions_name_rows(candidate: Spaces, play: Play) -> bool:
 
 def with_tables_as_sets(factory: EnvFactory, spaces: Spaces) -> Spaces:
     """Make sets of the tables that attention reads or that the action picks from, and check `network.picks`."""
+    is_stacked = spaces.frame_stack > 1  # a first axis then holds frames, whose order a set would lose
+    if is_stacked and not spaces.sets and (factory.encoder == "attention" or factory.picks not in ("auto", "none")):
+        raise InputError(
+            "a table cannot be read as a set under wrappers.frame_stack. "
+            "For memory, use network=gru network.encoder=attention in its place."
+        )
     tables = [
         part
         for part in spaces.observations[0]
         if part.kind == "vector"
         and len(part.space.shape) == 2
+        and not is_stacked
         and chosen_kind(part, factory.observation_kind) == "auto"
     ]
     picked = spaces.picked.part if spaces.picked else _picked_table(factory, spaces, tables)
