@@ -138,6 +138,7 @@ def test_q_is_not_blamed_for_its_initial_values_or_for_rewards_that_hindsight_ma
     assert judge([{"train/max_reward": 1e-6, "train/mean_q": 0.1}] * 5, algo="sac") == []
     logged = [{"train/max_reward": 0.01, "train/mean_q": each} for each in (0.1, 5, 9, 9, 9)]
     assert judge(logged, algo="sac") == ["q"] and judge(logged, "algo.her=true", "sac") == []
+    assert judge(logged, "algo.bonus=rnd", "sac") == []
 
 
 class Stairs(gym.Env):

@@ -63,8 +63,8 @@ class Health:
             self.evaluations = [scored for scored in [*self.evaluations, row] if scored["step"] >= scored_since]
 
         warnings: Warnings = {}
-        # Hindsight, and a user's algorithm, may learn from rewards that the env never gave.
-        knows_every_reward = not (settings.algo.get("her") or settings.has_own_algorithm)
+        # Hindsight, GAIL, a bonus and a user's algorithm may learn from rewards that the env never gave.
+        knows_every_reward = not (any(map(settings.algo.get, ("her", "gail", "bonus"))) or settings.has_own_algorithm)
         if knows_every_reward and self.symptoms.streaks["q"] >= LASTING_ROWS:
             warnings["q"] = self.symptoms.warnings["q"]
         is_unsolved = "episode/return" in row and row.get("episode/success_rate", 0) < SOLVED
