@@ -106,6 +106,7 @@ def test_two_ranks_resume_exactly_with_a_bonus_and_shifted_images():
     ("line", "message"),
     [
         (f"algo=bc env=CartPole {BONUS}", "needs an algorithm that steps an env"),
+        (f"algo=distill env=CartPole {BONUS}", "learns from no reward"),
         (f"algo=sil env=CartPole {BONUS}", "a bonus changes"),
         (f"algo=dqn env=metamorphic_envs:Drift algo.her=true {BONUS}", "would drop algo.bonus"),
         ("algo=ppo env=CartPole algo.bonus=icm", "should be 'rnd'"),

@@ -40,7 +40,9 @@ class BonusKeys(ExtensionKeys):
 
     @classmethod
     def why_not_for(cls, schema: type[AlgorithmSettings]) -> str | None:
-        return "rewards exploring, so it needs an algorithm that steps an env" if schema.is_offline else None
+        if schema.is_offline:
+            return "rewards exploring, so it needs an algorithm that steps an env"
+        return "changes the reward, and this actor learns from no reward" if schema.only_imitates else None
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         if self.needs_goals():
