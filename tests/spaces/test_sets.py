@@ -105,6 +105,25 @@ def test_a_stored_space_comes_back_as_it_was(space):
     assert stored.observation_spaces == (space,) and stored.misfit(original) is None
 
 
+class Unlinked(gym.Env):
+    observation_space = spaces.Graph(spaces.Discrete(2), None)
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        return spaces.GraphInstance(np.zeros(3, int), None, None), {}
+
+    def step(self, action):
+        return spaces.GraphInstance(np.zeros(3, int), None, np.array([[2, 1]])), 0.0, False, False, {}
+
+
+def test_a_graph_that_begins_without_edges_has_room_for_them():
+    found = described(f"{__name__}:Unlinked", max_entities=3)
+    assert (
+        as_batch(found, [Unlinked().step(0)[0]], [{}])["observation.edges"].flatten().tolist() == [1, 2, 1] + [0] * 24
+    )
+    assert described(f"{__name__}:Unlinked", max_entities=3, max_edges=0).sets[0].edges is None
+
+
 @pytest.mark.parametrize("stack", [False, True])
 def test_an_elements_arrays_are_stored_side_by_side(stack):
     found = Spaces("single", ("a",), (spaces.Sequence(ELEMENT, stack=stack),), (spaces.Discrete(2),), max_entities=2)

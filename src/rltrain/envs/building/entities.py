@@ -75,8 +75,7 @@ def _max_edges(factory: EnvFactory, spaces: Spaces, observations: list[Any], row
         edges = EdgePart(graph.path, graph.space, "edges", "", 0)
         for observation in (each for each in observations if each is not None):
             nodes, links = (len(part.arrays(observation)[0]) for part in (graph, edges))
-            if links or graph.space.edge_space is not None:
-                per_node = max(per_node, 2 * links / max(nodes, 1), min(LEAST_EDGES_PER_NODE, rows))
+            per_node = max(per_node, 2 * links / max(nodes, 1), min(LEAST_EDGES_PER_NODE, rows))
     if stored and stored.max_edges:
         per_node = max(per_node, stored.max_edges / stored.max_entities)
     return min(math.ceil(per_node * rows), MAX_EDGES)
