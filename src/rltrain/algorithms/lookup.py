@@ -175,7 +175,7 @@ def _own_schema(algorithm: type[Algorithm]) -> type[AlgorithmSettings]:
     schema = get_type_hints(algorithm)["settings"]
     if not (isinstance(schema, type) and issubclass(schema, AlgorithmSettings)):
         raise InputError(f"{algorithm.__name__}.settings should be annotated with a subclass of its base's settings.")
-    return _with_own_keys(schema, algorithm)
+    return _with_own_keys(schema, algorithm)  # type: ignore[arg-type]
 
 
 @cache
