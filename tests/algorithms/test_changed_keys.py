@@ -27,6 +27,7 @@ REFUSED = {
     "initial_log_std": (-1, "first weights"),
     "noisy_sigma": (0.1, "first weights"),
     "validation_share": (0.5, "have been trained on"),
+    "reads_previous_action": (True, "compute something else"),
     "critic": ("state", SHAPES),
     "observation_key": ("view", SHAPES),
     **dict.fromkeys(("critic_heads", "value_min", "value_max"), (1, MEANING)),
