@@ -71,8 +71,8 @@ def alters_episodes(key: str) -> bool:
     return alters_steps(key) or key in _EPISODE_KEYS
 
 
-def why_fixed(key: str, settings: RunSettings) -> str | None:
-    """Return why a run with these settings cannot go on with another value of `key`, or None if it can.
+def why_fixed(key: str, before: Any, settings: RunSettings) -> str | None:
+    """Return why a run with these settings cannot go on with another `key` than `before`, or None if it can.
 
     A key of a user's own class is checked later, by comparing what the class builds from both values.
     """
@@ -85,7 +85,7 @@ def why_fixed(key: str, settings: RunSettings) -> str | None:
     if section == "algo":
         if key in ("algo.name", "algo.kind"):
             return _IDENTITY
-        if key == "algo.teacher" and not settings.algo.get("teacher"):
+        if key == "algo.teacher" and not isinstance(before, str):
             return "a teacher helps at the start, so begin a new run with it and init_from"
         if key == "algo.demonstrations" and settings.algorithm().is_offline:
             return "the normalisers and the scale of rewards were fitted to that dataset"

@@ -131,7 +131,7 @@ class ChangedSettings:
     def _refuse_fixed_keys(self) -> None:
         """Refuse keys that cannot change. That also stops a checkpoint from naming code that config.yaml does not."""
         for key, (now, before) in self.found.items():
-            if reason := why_fixed(key, self.new):
+            if reason := why_fixed(key, before, self.new):
                 raise InputError(
                     f"{key} is {before} in the checkpoint, and {now} in config.yaml. It cannot change: {reason}. "
                     "Restore config.yaml, or start a new run."

@@ -92,8 +92,8 @@ def _explain_finished(folder: RunFolder, settings: RunSettings, steps: int, chan
 def _refuse_fixed_keys(changed: dict[str, tuple[Any, Any]], stored: RunSettings) -> None:
     # A changed algorithm is named first, since it also changes other keys.
     for key in sorted(changed, key=lambda key: key not in ("algo.name", "algo.kind")):
-        if reason := why_fixed(key, stored):
-            value, stored_value = changed[key]
+        value, stored_value = changed[key]
+        if reason := why_fixed(key, stored_value, stored):
             raise InputError(
                 f"{key} is {stored_value} in this run, and cannot change to {value}: {reason}. "
                 "Leave it out to continue, or choose another run_dir."

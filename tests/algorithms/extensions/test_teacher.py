@@ -121,6 +121,15 @@ def test_it_resumes_exactly_while_the_teacher_is_at_work(line, capsys):
     assert_resumes_exactly(line, capsys)
 
 
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_a_resume_can_go_on_without_the_teacher(algo, cli, monkeypatch):
+    train(f"{SMALL[algo]} algo.teacher=teacher_envs:answers_the_cue total_steps=480 stop_at_step=32 run_dir=r")
+    monkeypatch.delattr(teacher_envs, "answers_the_cue")
+    for keys, step in (("algo.teacher=null", 48), ("", 64)):
+        assert not cli(f"resume r {keys} stop_at_step={step}").err and summary("r")["steps"] == step
+    assert "begin a new run" in cli("resume r algo.teacher=random").err
+
+
 def test_a_simulators_teacher_whose_state_cannot_be_saved_says_so(cli):
     train(
         f"{DISTILL} env=policy_envs:SavedMarkets algo.teacher=teacher_envs:CountsUnsaved"
