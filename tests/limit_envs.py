@@ -77,6 +77,23 @@ class SavedThrottles(gym.vector.VectorEnv):
         self.time = state["time"]
 
 
+class Sails(SavedThrottles):
+    """The throttle earns more in a wind that only the key `wind` shows."""
+
+    single_observation_space = spaces.Dict(time=spaces.Box(0, 1, (1,)), wind=spaces.Box(0, 1, (1,)))
+
+    def observe(self):
+        return {"time": super().observe(), "wind": np.linspace(0, 1, self.num_envs, dtype=np.float32)[:, None]}
+
+    def step(self, actions):
+        observation, reward, *others = super().step(actions)
+        return observation, reward * (1 + observation["wind"][:, 0]), *others
+
+
+def with_the_wind(observation):
+    return observation["wind"]
+
+
 class SixValuesBatch(gym.vector.VectorWrapper):
     def __init__(self, num_envs, resets="SameStep"):
         super().__init__(throttles(num_envs, resets))

@@ -81,6 +81,7 @@ class AlgorithmSettings(Schema):
     default_num_envs: ClassVar[int]
     width_after_cnn: ClassVar[int | None] = 512  # with None, a CNN is followed by the same layers as any other encoder
     default_layer_norm: ClassVar[bool] = False
+    has_batch_norm: ClassVar[bool] = False
     data_parallel: ClassVar[bool] = False
     has_critic_keys: ClassVar[bool] = True  # whether a network beside the acting one reads the observation
     is_offline: ClassVar[bool] = False  # whether it learns from a dataset alone, so that its steps are gradient steps

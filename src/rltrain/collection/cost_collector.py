@@ -21,6 +21,8 @@ from rltrain.runtime.transfers import host_copy, send
 # One episode in this many is greedy. Replay can learn from those episodes too, so it affords more of them.
 GREEDY_PERIOD = 8
 GREEDY_PERIOD_WITH_REPLAY = 3
+# The tally also sums a cost of 1 for each step, which gives the lengths of episodes. No limit can have this name.
+LENGTH = ""
 
 
 class CostCollector(Collector):
@@ -30,7 +32,7 @@ class CostCollector(Collector):
         self.total_steps = total_steps
         self.ranks = algorithm.context.ranks
         (self.lagrangian,) = (each for each in algorithm.extensions.reward_transforms if isinstance(each, Lagrangian))
-        self.tally = CostTally(list(self.lagrangian.multipliers), envs.num_envs)
+        self.tally = CostTally([*self.lagrangian.multipliers, LENGTH], envs.num_envs)
         self.period = GREEDY_PERIOD_WITH_REPLAY if algorithm.settings.learns_from_replay else GREEDY_PERIOD
         # The envs take turns, since they may differ. Each counts its episodes from another number, and 0 is greedy.
         self.turns = -(torch.arange(envs.num_envs, device=self.device) + 1 + self.ranks.rank) % self.period
@@ -50,7 +52,10 @@ class CostCollector(Collector):
         greedy_action, greedy_state = self.actor.act(observation, state, None)
         action, state = self.actor.act(observation, state, noise)
         action = choose(greedy_action, action)
-        return action, self.actor.env_action(action), {name: choose(greedy_state[name], state[name]) for name in state}
+        # The state of exploration runs on in a greedy episode too, since the envs may share its rhythm.
+        own = self.algorithm.training_state
+        state = {name: part if name in own else choose(greedy_state[name], part) for name, part in state.items()}
+        return action, self.actor.env_action(action), state
 
     def _take_step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
         action, step = super()._take_step(noise)
@@ -65,7 +70,8 @@ class CostCollector(Collector):
         outcomes = rollout.terminated, rollout.truncated, rollout.valid
         ended = _ends_episode(*(None if flags is None else _array(flags) for flags in outcomes))
         is_greedy = (first_turns + ended.cumsum(0) - ended) % self.period == 0
-        self.tally.add(self._costs(rollout), _array(rollout.reward).mean(2, np.float64), ended, is_greedy)
+        costs = np.concatenate([self._costs(rollout), np.ones((1, *ended.shape))])
+        self.tally.add(costs, _array(rollout.reward).mean(2, np.float64), ended, is_greedy)
         self._update_multipliers(ended.size * self.ranks.count)
         if self.algorithm.settings.learns_from_replay:
             return rollout
@@ -75,13 +81,13 @@ class CostCollector(Collector):
 
     def _costs(self, rollout: Rollout) -> np.ndarray:
         """Return each step's costs [costs, steps, envs]. A team's is the mean over the agents that have one."""
-        costs = np.array([_array(rollout.info[name]) for name in self.tally.names], np.float64)
+        costs = np.array([_array(rollout.info[name]) for name in self.lagrangian.multipliers], np.float64)
         if rollout.valid is None and np.isfinite(costs).all():
             return costs.mean(3)
         is_played: Any = np.ones(costs.shape[1:3], bool) if rollout.valid is None else _array(rollout.valid).any(2)
         is_given = ~np.isnan(costs) & is_played[..., None]
         costs = np.where(is_given, costs, 0)
-        for name, column, given in zip(self.tally.names, costs, is_given):
+        for name, column, given in zip(self.lagrangian.multipliers, costs, is_given):
             if (is_played & ~given.any(2)).any() or not np.isfinite(column).all():
                 raise self._missing_cost(name)
         return costs.sum(3) / is_given.sum(3).clip(min=1)
@@ -101,8 +107,10 @@ class CostCollector(Collector):
             self.tally.totals[:, :2] = 0
         if not ticks:
             return
-        totals = self.ranks.sum(torch.tensor(self.tally.totals)).numpy()
-        if self.lagrangian.update(self.tally.by_name(totals), steps / self.total_steps, ticks):
+        sums = self.tally.by_name(self.ranks.sum(torch.tensor(self.tally.totals)).numpy())
+        episodes, length, _ = sums.pop(LENGTH).episodes.sum(0).tolist()
+        delay = length / max(episodes, 1) * self.envs.num_envs * self.ranks.count * TICKS / self.total_steps
+        if self.lagrangian.update(sums, steps / self.total_steps, ticks, delay):
             self.tally.totals[:] = 0
 
     def _plays_its_policy(self) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from rltrain.algorithms.base import Algorithm
-from rltrain.algorithms.extensions.fine_tuning import Anchor, AnchorKeys
+from rltrain.algorithms.extensions.constraints import Multiplier
+from rltrain.algorithms.extensions.fine_tuning import Anchor, radius_of_short_run
 from rltrain.algorithms.lookup import find_algorithm, possible_extensions, settings_class
 from rltrain.algorithms.on_policy.base import OnPolicy
 from rltrain.config.settings import RunSettings
@@ -32,8 +33,6 @@ REPLAY_WARMUP_STEPS = 256
 # A new critic sees only a few steps ahead, and would trade the policy's future for them. These make it look further.
 N_STEP = 5
 TAU = 0.02
-# The anchor's radius takes at least this many updates to grow, since a critic cannot be trusted any sooner.
-LEAST_ANCHOR_UPDATES = 10_000
 
 
 def takes_only_actor(source: dict[str, Any], settings: RunSettings) -> bool:
@@ -93,9 +92,8 @@ def fine_tuning_values(source: dict[str, Any], settings: RunSettings) -> dict[st
     if "anchor" in extensions:
         values |= {"algo.anchor": True, "algo.random_steps": 0}
         values["algo.warmup_steps"] = min(algo["warmup_steps"], REPLAY_WARMUP_STEPS)
-        if (share := settings.total_steps * algo["updates_per_step"] / LEAST_ANCHOR_UPDATES) < 1:
-            first, last = (AnchorKeys.defaults()[name] for name in ("anchor_radius", "anchor_radius_final"))
-            values["algo.anchor_radius_final"] = round(algo.get("anchor_radius", first) * (last / first) ** share, 4)
+        radius = radius_of_short_run(algo, settings.total_steps * algo["updates_per_step"])
+        values |= {f"algo.{key}": value for key, value in radius.items()}
         values |= {"algo.n_step": max(algo["n_step"], N_STEP), "algo.tau": max(algo["tau"], TAU)}
         if algo.get("learn_alpha"):
             values["algo.alpha"] = min(algo["alpha"], ALPHA)
@@ -119,7 +117,7 @@ def _build_source(source: dict[str, Any], settings: RunSettings) -> Algorithm:
 
 
 def take_actor(source: dict[str, Any], algorithm: Algorithm, settings: RunSettings) -> None:
-    """Copy the source's actor and its observation normaliser into `algorithm`."""
+    """Copy the source's actor, its observation normaliser and the price of each common limit into `algorithm`."""
     trained = _build_source(source, settings)
     given, own = trained.actor_weights(), algorithm.actor_weights()
     if isinstance(algorithm, OnPolicy) and algorithm.spaces.continuous and own.squashes != given.squashes:
@@ -134,6 +132,9 @@ def take_actor(source: dict[str, Any], algorithm: Algorithm, settings: RunSettin
         raise does_not_fit(settings, "the actor's {} is {} there and {} here".format(*mismatch))
     for name, weight in weights.items():
         targets[name].copy_(weight)
+    for name, multiplier in algorithm.named_children():
+        if isinstance(multiplier, Multiplier) and hasattr(trained, name):
+            multiplier.load_state_dict(getattr(trained, name).state_dict())
     if settings.network.is_custom:
         Attributes(own.encoder, algorithm.context.device).load_own_arrays(Attributes(given.encoder, CPU).save(), [])
     if own.log_std_layer:

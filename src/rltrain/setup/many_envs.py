@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from rltrain.algorithms.extensions.fine_tuning import radius_of_short_run
 from rltrain.config.automatic import LONGEST_WARM_UPS
 from rltrain.config.settings import RunSettings
 
@@ -35,4 +36,6 @@ def values_for_many_envs(settings: RunSettings, num_envs: int, explicit_keys: Co
     if "target_every" in algo and "algo.updates_per_step" not in explicit_keys:
         # The target network then moves after as many updates as it would with one env.
         values["target_every"] = round(algo["target_every"] * algo["updates_per_step"] / values["updates_per_step"])
+    if algo.get("anchor") and "algo.updates_per_step" not in explicit_keys:
+        values |= radius_of_short_run(algo, settings.total_steps * values["updates_per_step"])
     return {f"algo.{key}": value for key, value in values.items() if f"algo.{key}" not in explicit_keys}

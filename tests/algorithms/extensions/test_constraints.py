@@ -42,6 +42,23 @@ def test_the_first_update_of_a_multiplier_has_the_values_worked_by_hand():
     assert [multiplier.value, multiplier.price] == pytest.approx([expected, 3 * expected], rel=1e-5)
 
 
+@pytest.mark.parametrize(("delay", "proportional", "integral"), [(4, 2, 0.15), (12, 2 / 3, 0.15 / 2)])
+def test_a_cost_that_is_known_late_lowers_the_gains(delay, proportional, integral):
+    multiplier = Multiplier(25, limits_sampling=False)
+    multiplier.update(sums([84]), progress=0, ticks=2, delay=delay)
+    error = 60 / 65  # the target is 24, and the unit is √(60² + 25²)
+    output = proportional * (1 - 0.6**2) * error + 0.001 + 2 * integral * error
+    assert multiplier.value == pytest.approx(0.05 * math.expm1(output), rel=1e-5)
+
+
+def test_the_delay_is_the_number_of_ticks_that_an_episode_takes(monkeypatch):
+    calls = []
+    monkeypatch.setattr(Multiplier, "update", lambda self, sums, progress, *timing: calls.append(timing))
+    built = Parts(f"{SMALL['a2c']} {LIMITED} env.num_envs=8 algo.horizon=5 total_steps=800")
+    built.iterate(4)
+    assert calls == [(20, 20)] * 2  # an episode in every env is a tenth of the run
+
+
 @pytest.mark.parametrize(
     ("limit", "costs", "target"), [(20, [9, 9], 19.2), (20, [0, 900], 10), (-20, [0], -20.8), (0, [0, 1], 0)]
 )
@@ -107,6 +124,16 @@ def test_a_binding_limit_tops_up_the_entropy_bonus(multiplier, own, extra):
 def test_a_warm_up_stays_random():
     rollout = Parts(f"{SMALL['sac']} {LIMITED} algo.warmup_steps=60").collect(60)
     assert rollout.action.view(6, 10).std(1).min() > 0.2
+
+
+def test_a_greedy_episode_does_not_stop_the_others_held_noise_from_changing():
+    built = Parts(f"algo=flashsac {OFF_POLICY} {LIMITED} env.num_envs=3 algo.warmup_steps=0 algo.longest_hold=2")
+    built.collector.state["steps_to_hold"].fill_(2)  # as a warm-up may leave it
+    noises = []
+    for _ in range(8):
+        built.collect(1)
+        noises.append(built.collector.state["held_noise"][0].item())
+    assert len(set(noises)) >= 4
 
 
 LEARNERS = [
@@ -201,6 +228,8 @@ def test_a_new_run_from_a_constrained_one_starts_with_its_price_or_without_it():
     train(f"{line} constraints.cost=1 total_steps=320 run_dir=first")
     train(f"{line} constraints.cost=1 total_steps=16 init_from=first run_dir=second")
     assert rows("second")[-1]["constraint/cost/price"] == rows("first")[-1]["constraint/cost/price"] > 0
+    train(f"{SMALL['sac']} {LIMITED} total_steps=4 init_from=first run_dir=sac")
+    assert rows("sac")[-1]["constraint/cost/price"] == rows("first")[-1]["constraint/cost/price"]
     assert train(f"{line} total_steps=16 init_from=first")["costs"] == {}
 
 

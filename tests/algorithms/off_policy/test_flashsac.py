@@ -5,9 +5,10 @@ import math
 import torch
 from by_hand import CPU, HALF_LOG_2PI, LINE, batch_of, gradient, log, seen, set_layer, settings_of, spaces_of
 from harness import OFF_POLICY, Parts
-from pytest import approx
+from pytest import approx, raises
 from torch.testing import assert_close
 
+from rltrain.errors import InputError
 from rltrain.learner.build import build_algorithm
 from rltrain.networks.layers import Linear
 from rltrain.networks.unit_norm import BatchNorm
@@ -128,3 +129,8 @@ def test_noise_is_held_for_one_number_of_steps_in_all_envs():
     lengths = changes[:, 0].nonzero().flatten().diff()
     assert torch.equal(changes[:, 0], changes[:, 1]) and (actions[:, 0] != actions[:, 1]).all()
     assert (lengths == 1).float().mean().item() == approx(0.631, abs=0.03) and lengths.max() == 16
+
+
+def test_gails_reward_is_refused_since_its_returns_would_leave_the_atoms():
+    with raises(InputError, match="GAIL's lie beyond"):
+        Parts("algo=flashsac env=Pendulum algo.gail=true algo.demonstrations=swing/expert")

@@ -30,6 +30,10 @@ TICKS = 200
 GAINS = Gains(proportional=2.0, integral=0.15, derivative=0.0, smoothing=0.4)
 FINAL_GAIN = 0.4  # the gains fall to this share, as the policy settles
 MOST_TICKS_AT_ONCE = 4
+# With many envs an episode takes many ticks, so a cost is known late, and the full gains would make λ swing.
+# Beyond these delays in ticks, the proportional and the integral gain fall in inverse proportion.
+PROPORTIONAL_DELAY = 4
+INTEGRAL_DELAY = 6
 # The controller's output u gives λ = KNEE (eᵘ − 1). So λ can be 0, and can still cover orders of magnitude.
 KNEE = 0.05
 LARGEST_MULTIPLIER = 100.0
@@ -102,8 +106,11 @@ class Multiplier(nn.Module):
         for name, shape in (shapes | dict.fromkeys(("means", "variances", "weights"), (2,))).items():
             self.register_buffer(name, torch.zeros(shape))
 
-    def update(self, sums: CostSums, progress: float, ticks: int) -> None:
-        """Move λ, given the episodes and steps since the last update. `progress` is the share of the run so far."""
+    def update(self, sums: CostSums, progress: float, ticks: int, delay: float = 0.0) -> None:
+        """Move λ, given the episodes and steps since the last update.
+
+        `progress` is the share of the run so far, and `delay` is the number of ticks that an episode takes.
+        """
         rates = [self._add_episodes(kind, row, ticks) for kind, row in enumerate(sums.episodes.tolist())]
         targets = [self.target(kind) for kind in range(2)]
         excess = self.means.numpy(force=True) - targets
@@ -115,7 +122,10 @@ class Multiplier(nn.Module):
         unit = math.sqrt(float(self.squared_error) + self.limit**2) or 1.0
 
         fade = 1 - (1 - FINAL_GAIN) * progress
-        gains = GAINS._replace(proportional=fade * GAINS.proportional, integral=fade * GAINS.integral)
+        gains = GAINS._replace(
+            proportional=fade * GAINS.proportional / max(1, delay / PROPORTIONAL_DELAY),
+            integral=fade * GAINS.integral / max(1, delay / INTEGRAL_DELAY),
+        )
         for _ in range(ticks):
             output = self.controller.update(cost, targets[kind], unit, gains)
         self.value.fill_(KNEE * math.expm1(output))
@@ -192,13 +202,14 @@ class Lagrangian:
         wanted = ENTROPY_COEF * (self._total() / FULL_ENTROPY_AT).clamp(max=1)
         return -(wanted - self.algorithm.entropy_coef).relu() * actor.mean(actor.policy.entropy()), {}
 
-    def update(self, sums: dict[str, CostSums], progress: float, ticks: int) -> bool:
+    def update(self, sums: dict[str, CostSums], progress: float, ticks: int, delay: float) -> bool:
         """Let these ticks pass. Return whether the sums were used, which they are once they have a greedy episode."""
         has_measurement = any(each.episodes[1, 0] for each in sums.values())
         for name, multiplier in self.multipliers.items():
             multiplier.ticks.add_(ticks)
             if has_measurement:
-                multiplier.update(sums[name], min(progress, 1.0), min(int(multiplier.ticks), MOST_TICKS_AT_ONCE))
+                passed = min(int(multiplier.ticks), max(MOST_TICKS_AT_ONCE, round(delay)))
+                multiplier.update(sums[name], min(progress, 1.0), passed, delay)
                 multiplier.ticks.zero_()
         return has_measurement
 

@@ -34,7 +34,7 @@ class DemonstrationKeys(ExtensionKeys):
         """Ask for layer norm, which bounds the values of actions that the demonstrations do not show."""
         if not self.learns_from_replay:
             return super().uses_layer_norm()
-        return not hasattr(self, "batch_norm_warmup")  # CrossQ normalises its layers already
+        return not self.has_batch_norm
 
     def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
         least = 2 * (network.memory.sequence_length if network.memory else 1)

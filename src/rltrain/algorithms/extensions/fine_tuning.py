@@ -21,6 +21,9 @@ from rltrain.maths.trees import Tensors
 from rltrain.networks.targets import copy_weights, frozen_copy
 from rltrain.schema import Positive, ScheduleKind, key
 
+# The anchor's radius takes at least this many updates to grow, since a critic cannot be trusted any sooner.
+LEAST_ANCHOR_UPDATES = 10_000
+
 
 def _hold_normalizer(algorithm: Algorithm) -> None:
     for moments in algorithm.normalize_observation.by_name.values():
@@ -74,6 +77,15 @@ class AnchorKeys(ExtensionKeys):
     @classmethod
     def why_not_for(cls, schema: type[AlgorithmSettings]) -> str | None:
         return None if issubclass(schema, SACSettings | TD3Settings) else "is for the SAC and TD3 families"
+
+
+def radius_of_short_run(algo: dict[str, Any], updates: float) -> dict[str, float]:
+    """Return a smaller `anchor_radius_final` for a run with too few updates to reach the default one."""
+    if updates >= LEAST_ANCHOR_UPDATES:
+        return {}
+    first, last = (AnchorKeys.defaults()[name] for name in ("anchor_radius", "anchor_radius_final"))
+    growth = (last / first) ** (updates / LEAST_ANCHOR_UPDATES)
+    return {"anchor_radius_final": round(algo.get("anchor_radius", first) * growth, 4)}
 
 
 class FirstActor(nn.Module):

@@ -31,6 +31,7 @@ class CrossQSettings(SACSettings):
     takes = "bounded Box actions; one agent"
     takes_discrete = False
     replays_sequences = False
+    has_batch_norm = True
 
     def unused_keys(self) -> dict[str, str]:
         return super().unused_keys() | {"tau": "there is no target network"}

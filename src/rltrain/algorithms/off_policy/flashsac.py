@@ -11,14 +11,17 @@ from torch import Tensor
 from rltrain.algorithms.base import Algorithm, Context, training_mode
 from rltrain.algorithms.off_policy.sac import SAC, SACSettings
 from rltrain.data.replay.samplers import Transitions
+from rltrain.errors import InputError
 from rltrain.maths.distributions import TanhGaussian
 from rltrain.maths.normalizers import RewardNormalizer
 from rltrain.maths.returns import project_onto_atoms
 from rltrain.maths.trees import Tensors, take
 from rltrain.networks.q_networks import Critics
+from rltrain.networks.settings import NetworkSettings
 from rltrain.networks.unit_norm import UnitNormNetwork
 from rltrain.runtime.randomness import Random
 from rltrain.schema import Count, Fraction, NonNegative, Number, Positive, ScheduleKind, key
+from rltrain.spaces.agents import Spaces
 
 LOG_STD_BOUNDS = (-10.0, 2.0)
 TARGET_STD = 0.15
@@ -43,6 +46,12 @@ class FlashSACSettings(SACSettings):
     takes = "bounded Box actions; one agent"
     takes_discrete = False
     replays_sequences = False
+    has_batch_norm = True
+
+    def check(self, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:
+        if "gail" in self.switched_on:
+            raise InputError(f"{self.name}'s atoms span the env's returns, and GAIL's lie beyond them. Use algo=sac.")
+        super().check(spaces, network, num_envs)
 
     def default_layers(self, has_cnn: bool) -> tuple[list[int], str]:
         return [64, 64], "relu"
