@@ -44,6 +44,7 @@ def test_a_violation_adds_up_relative_excesses_and_an_unknown_cost_keeps_no_limi
     assert violation({"wear": 15, "heat": -3, "crash": 2}, limits) == 0.5 + 0.25 + 2
     assert violation({"wear": 1}, limits) == violation({"wear": math.nan}, {"wear": 1}) == math.inf
     assert describe_costs({"wear": 10.02, "heat": -9}, limits) == "wear 10.020 > 10, heat -9 ≤ -4, crash not measured"
+    assert describe_costs({"cold": 1.002}, {"cold": 1}) == "cold 1.002 > 1"
 
 
 def test_the_best_checkpoint_within_the_limit_replaces_a_final_one_that_breaks_it(scripted, cli, capsys):

@@ -37,10 +37,14 @@ def violation(costs: Costs, limits: Costs) -> float:
 
 def describe_costs(costs: Costs, limits: Costs) -> str:
     """Return text such as "wear 71.2 > 60, heat 3.10 ≤ 5"."""
-    broken = broken_limits(costs, limits)
     return ", ".join(
-        f"{name} {score(costs[name], abs(costs[name] - limit))} {'>' if name in broken else '≤'} {limit:g}"
-        if name in costs
-        else f"{name} not measured"
+        f"{name} {_beside_limit(costs[name], limit)}" if name in costs else f"{name} not measured"
         for name, limit in limits.items()
     )
+
+
+def _beside_limit(cost: float, limit: float) -> str:
+    text = score(cost, abs(cost - limit))
+    if _is_within(cost, limit):
+        return f"{text} ≤ {limit:g}"
+    return f"{cost:.7g} > {limit:g}" if text == score(limit) else f"{text} > {limit:g}"
