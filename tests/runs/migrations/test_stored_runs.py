@@ -21,9 +21,12 @@ import rltrain
 from rltrain.analysis.runs import find_runs
 from rltrain.config.composer import sources
 from rltrain.envs.backends.native import MujocoSource
+from rltrain.envs.restore.history import ActionLog
+from rltrain.evaluation.scorer import Scorer
 from rltrain.export.raw_policy import RawPolicy
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations.upgrade import Stored, upgrade
+from rltrain.seeding import derive_env_seed, derive_seed
 from rltrain.spaces.agents import find_entry
 from rltrain.spaces.nested import pick
 from rltrain.state.encoding import digest
@@ -87,8 +90,23 @@ def weights():
     return {name: tensor for name, tensor in tensors.items() if not name.endswith(".floor")}
 
 
+def play_the_earlier_episode(monkeypatch):
+    """In formats 1 and 2, the run's seed and the step picked an evaluation's episode. The records hold its scores."""
+    play, seed_of = Scorer._play, ActionLog.seed.fget
+
+    def play_by_step(scorer, _, progress):
+        return play(scorer, derive_seed(scorer.settings.seed, "evaluation", progress.steps), progress)
+
+    def seed_by_env(log):
+        return derive_env_seed(*log.stream, log.reseeds) if log.factory.evaluating else seed_of(log)
+
+    monkeypatch.setattr(Scorer, "_play", play_by_step)
+    monkeypatch.setattr(ActionLog, "seed", property(seed_by_env))
+    monkeypatch.setattr("rltrain.evaluation.episodes._env_seed", lambda seed: derive_seed(seed, "envs", 0))
+
+
 @pytest.mark.parametrize("path", RUNS, ids=label)
-def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
+def test_a_stored_run_acts_and_continues_as_recorded(path, cli, monkeypatch):
     record = unpack(path)
     before = weights()
     stored = read_checkpoint(max(Path("r/checkpoints").glob("step_*")))["weights"]
@@ -100,6 +118,8 @@ def test_a_stored_run_acts_and_continues_as_recorded(path, cli):
     assert_what_is_exported_acts_as_recorded(record["inputs"][0], record["actions"]["deterministic"][0])
 
     skip_without_its_backend()
+    if path.parent.name in ("format_1", "format_2"):
+        play_the_earlier_episode(monkeypatch)
     expected = record["continued"]
     continuing = f"Continuing from step {summary('r')['steps']}"
     result = cli(f"resume r {expected['change']}")
@@ -141,7 +161,8 @@ def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def test_a_folder_that_is_only_read_stays_as_it_was_and_serves_as_a_start(cli):
+def test_a_folder_that_is_only_read_stays_as_it_was_and_serves_as_a_start(cli, monkeypatch):
+    play_the_earlier_episode(monkeypatch)
     unpack(STORED / "format_1" / "sac.json")
     before = files("r")
     assert cli("+experiment=r/config.yaml run_dir=again").code == 0
@@ -150,6 +171,16 @@ def test_a_folder_that_is_only_read_stays_as_it_was_and_serves_as_a_start(cli):
     seen = np.ones(3, np.float32)
     assert rltrain.load("next").act(seen) == rltrain.load("r").act(seen)
     assert files("r") == before
+
+
+@pytest.mark.parametrize(("change", "best_step"), [("", 32), ("eval.seed=1", 48)])
+def test_an_earlier_best_competes_with_new_scores_unless_the_episodes_are_changed(change, best_step, cli, monkeypatch):
+    unpack(STORED / "format_2" / "sac.json")
+    metrics = Scorer._metrics
+    monkeypatch.setattr(Scorer, "_metrics", lambda *given, **named: metrics(*given, **named) | {"eval/return": -1e6})
+    assert cli(f"resume r total_steps=48 {change}").code == 0
+    assert read_checkpoint(Path("r/checkpoints/best.safetensors"))["steps"] == best_step
+    assert cli("eval r at=32").code == 0
 
 
 def test_a_kill_at_any_write_of_the_first_resume_loses_nothing(cli, monkeypatch):
