@@ -10,17 +10,22 @@ from rltrain.envs.factory import EnvFactory
 from rltrain.errors import RunError
 
 
-def test_no_two_envs_share_a_random_stream(monkeypatch):
-    firsts, restart = [], Collector.restart
+@pytest.mark.parametrize("backend", ["native", "sync"])
+def test_no_two_envs_share_a_random_stream(backend, monkeypatch):
+    """Only evaluations repeat their episodes. The first run's `seed` is equal to its `eval.seed`."""
+    training, evaluation, begin_with = [], [], Collector.begin_with
 
-    def watched(collector):
-        restart(collector)
-        firsts.extend(row.tobytes() for row in collector.observation["observation"])
+    def watched(collector, observation):
+        begin_with(collector, observation)
+        firsts = evaluation if collector.envs.factory.evaluating else training
+        firsts.extend(row.tobytes() for row in observation["observation"])
 
-    monkeypatch.setattr(Collector, "restart", watched)
+    monkeypatch.setattr(Collector, "begin_with", watched)
+    line = f"{SMALL['a2c']} env=CartPole env.backend={backend} env.num_envs=4 eval.episodes=4 eval.deterministic=true"
     for seed in range(5):
-        train(f"{SMALL['a2c']} env=CartPole env.num_envs=4 eval.episodes=4 total_steps=1 seed={seed}")
-    assert len(firsts) == len(set(firsts)) == 40
+        train(f"{line} total_steps=1 seed={seed}")
+    assert len(training) == len(set(training)) == 20
+    assert len(set(evaluation)) == 4 and set(evaluation).isdisjoint(training)
 
 
 @pytest.mark.parametrize(
