@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import gymnasium as gym
+import minari
 import pytest
 import yaml
 from harness import COMMAND, QUICK, SMALL, read_checkpoint, settings, summary, train
@@ -234,9 +235,13 @@ def test_a_strangers_run_is_sent_to_no_tracker(cli):
 def test_a_dataset_cannot_name_an_env_to_build(cli):
     Path("theirs/data").mkdir(parents=True)
     spec = gym.envs.registration.EnvSpec("Any-v0", "marker:make").to_json()
-    Path("theirs/data/metadata.json").write_text(json.dumps({"env_spec": spec, "data_format": "hdf5"}))
+    metadata = {"env_spec": spec, "data_format": "hdf5", "minari_version": minari.__version__}
+    Path("theirs/data/metadata.json").write_text(json.dumps(metadata))
     sys.path.append(os.getcwd())
-    assert_refused(cli(f"{QUICK} algo=bc algo.demonstrations=theirs total_steps=2"), "marker:make")
+    line = f"{QUICK} algo=bc algo.demonstrations=theirs total_steps=2"
+    assert_refused(cli(line), "marker:make")
+    cli(f"{line} trust=true")
+    assert Path("RAN").exists()  # so only the refusal kept Minari from importing it
 
 
 def test_a_sweep_refuses_a_job_that_was_tampered_with(cli, in_process):
