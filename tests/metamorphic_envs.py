@@ -76,6 +76,7 @@ class Drift(gym.Env):
         """An allowed action that follows from `number`."""
         choice = next(each % 3 for each in (number, number + 1) if not self.masks or each % 3 != self.steps % 4)
         action = np.array([self.reach * (1.25 + 0.75 * choice)], np.float32) if self.continuous else choice
+        action = np.array([choice, number // 3 % 2]) if self.branches else action
         return (action,) * self.agents if self.agents > 1 else action
 
 

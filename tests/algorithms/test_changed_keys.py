@@ -98,13 +98,16 @@ USED = {
     "assessment_after": (90, f"{JUDGED} algo.assessment_episodes=50"),
     "record_discount": (1, f"{JUDGED} env.kwargs.fatigue=1e-4"),
     "demonstrations": ("other", ""),
+    "teacher": ("teacher_envs:answers_the_cue", ""),
 }
 # Their settings refuse the other value at any time, or say that the key has no effect.
 NOT_APPLICABLE = {
     ("bc", "gamma"),
     ("crossq", "tau"),
+    ("distill", "normalize_advantage"),
     ("qrdqn", "loss"),
     ("seac", "normalize_advantage"),
+    ("td3bc", "horizon"),  # it only spaces the checks, and no default schedule reads the step
     *((name, key) for name in ("vdn", "qmix") for key in ("her", "her_goals")),
 }
 
@@ -165,8 +168,8 @@ def command(name, context):
     return f"{small} {env} network.hidden=[8] total_steps=96 eval.episodes=0 {' '.join(given)}"
 
 
-def record_datasets(name, context):
-    env = Slide() if CONTINUOUS in context else Wage() if "Wage" in context else Pick()
+def record_datasets(name, line):
+    env = Slide() if CONTINUOUS in line else Wage() if "Wage" in line else Pick()
     discrete = isinstance(env.action_space, gym.spaces.Discrete)
     demonstrate(name, env, lambda seed, _: int(seed > 8) if discrete else np.float32([seed / 10]), 10)
 
@@ -183,8 +186,8 @@ def test_a_key_changed_on_resume_is_either_used_or_refused_with_a_reason(name, k
     value, detail = REFUSED.get(key) or USED[key]
     is_refused = key in REFUSED or (key == "demonstrations" and algo.is_offline)
     context = "" if is_refused else detail
-    record_datasets(name, context)
     line = command(name, context)
+    record_datasets(name, line)
     folder, unchanged = paused(line, kept)
     change = f"algo.{key}={other_value(value, key, folder)}"
     if is_refused:

@@ -13,7 +13,7 @@ from harness import slow
         (
             "CartPole",
             0,
-            ["API +ok", "resume +ok", r"random policy +return 2\d", "a2c, bc, c51, dqn", r"[\d,]+ steps/s"],
+            ["API +ok", "resume +ok", r"random policy +return 2\d", "a2c, bc, c51, distill, dqn", r"[\d,]+ steps/s"],
         ),
         ("toy_envs:Counter env.kwargs.in_place=true", 0, ["arrays +warning"]),
         ("toy_envs:Counter env.kwargs.length=0", 0, ["episodes +warning"]),

@@ -26,7 +26,10 @@ from rltrain.config.composer.sources import CONF, shipped_names
         ("algo.lr_schedule=exponential algo.lr_final=0", "above 0"),
         ("total_steps=1.5", "total_steps=1.5"),
         ("seed=true", "should be a number"),
-        ("algo=td3 env=CartPole", "These do: a2c, bc, c51, dqn, gail, iql, ppo, pqn, qrdqn, rainbow, sac, sil."),
+        (
+            "algo=td3 env=CartPole",
+            "These do: a2c, bc, c51, distill, dqn, gail, iql, ppo, pqn, qrdqn, rainbow, sac, sil.",
+        ),
         ("algo=dqn env=simple_spread", "mappo"),
         ("algo=seac env=CartPole", "only one"),
         ("algo=sac env=toy_envs:Strict env.kwargs.action=unbounded", "dimension 1 has none"),

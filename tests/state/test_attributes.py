@@ -104,8 +104,9 @@ def test_another_argument_stays_and_is_named():
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_init_from_takes_a_users_array_and_none_of_a_shipped_class(name):
     """A failure names a plain tensor that the shipped class must declare, with an annotation in its body."""
-    demonstrate(name, gym.make("CartPole-v1", max_episode_steps=5), lambda seed, _: seed % 2, episodes=2)
     env = first_fit(name, "env=CartPole", "env=Pendulum", "env=toy_envs:Leavers")
+    shown = gym.make("Pendulum-v1" if env == "env=Pendulum" else "CartPole-v1", max_episode_steps=5)
+    demonstrate(name, shown, lambda *_: shown.action_space.sample(), episodes=2)
     options = keys(name, SMALL | {"learn_alpha": "false", "policy_checkpoints": "true", "value_min": 0, "value_max": 9})
     algorithm = Parts(f"{options} {env} network.hidden=[8]").algorithm
     algorithm.mine = torch.zeros(2)
