@@ -107,7 +107,7 @@ NOT_APPLICABLE = {
     ("distill", "normalize_advantage"),
     ("qrdqn", "loss"),
     ("seac", "normalize_advantage"),
-    ("td3bc", "horizon"),  # it only spaces the checks, and no default schedule reads the step
+    ("td3bc", "horizon"),  # it reaches the weights only through a schedule, and preset=plain has none
     *((name, key) for name in ("vdn", "qmix") for key in ("her", "her_goals")),
 }
 
