@@ -33,6 +33,9 @@ class Progress:
     latest_episodes: list[list[Any]] = field(default_factory=list)  # from training, each as an Episode's fields
     deterministic: bool = True  # whether the latest evaluation scored greedy actions, and not sampled ones
     baselines: dict[str, Row] = field(default_factory=dict)  # the scores of the baselines that have been played
+    # A game's rating comes from playing these earlier policies. Each has its "steps", "rating" and "weights".
+    ladder: list[dict[str, Any]] = field(default_factory=list)
+    largest_margin: float = 0.0  # the win that counts as a whole point toward a rating
     scored_since: int = 0  # scores from before this step were measured in another way
     # The limit on an evaluation episode's steps, where neither the env nor eval.max_steps gives one.
     step_cap: int = DEFAULT_STEP_CAP
@@ -57,6 +60,8 @@ class Progress:
         """Stop comparing new scores with the earlier ones."""
         self.scored_since = 0 if self.eval_step is None else self.eval_step + 1
         self.baselines = {}
+        self.ladder = []
+        self.largest_margin = 0.0
         self.unscored = [0.0, 0.0]
 
     def count_toward_score(self, row: Row, metric: str) -> None:

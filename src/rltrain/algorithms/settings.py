@@ -88,6 +88,7 @@ class AlgorithmSettings(Schema):
     changes_reward: ClassVar[bool] = False  # whether it learns from another reward than the env's
     only_imitates: ClassVar[bool] = False  # whether its actor learns from given actions, and from no reward
     learns_from_replay: ClassVar[bool] = False
+    learns_probabilities: ClassVar[bool] = False  # whether its randomness is learned, and is not only for exploring
     switched_on: ClassVar[tuple[str, ...]] = ()  # the extensions that keys such as `algo.gail=true` have added
     own_keys: ClassVar[tuple[str, ...]] = ()  # those of the `LATER_KEYS` that a user's algorithm declares and reads
 

@@ -259,6 +259,7 @@ def scoring_settings(config: dict[str, Any]) -> list[Any]:
             json.dumps(evaluation["options"]),
             evaluation["deterministic"],
             sorted(map(repr, evaluation["kwargs"].items())),
+            *sorted(evaluation["opponents"]),
         ]
     return values
 

@@ -82,12 +82,18 @@ class Collector:
         return action, step
 
     def _take_step(self, noise: Tensor | None) -> tuple[Tensor, Step]:
-        """Act, and step the envs. A simulator on a device is not checked for NaNs here, since that needs a sync."""
         action, env_action, self.state = self.act(self.on_device, self.state, noise)
+        if self.is_on_host:
+            env_action = (env_action if env_action.is_cpu else env_action.cpu()).numpy()
+        step = self.step_envs(env_action)
+        self.episodes += step.episodes
+        return action, step
+
+    def step_envs(self, env_action: Any) -> Step:
+        """Step the envs, and check the values. A simulator on a device is not checked here, since that needs a sync."""
         self.steps += 1
         envs = self.envs
         if self.is_on_host:
-            env_action = (env_action if env_action.is_cpu else env_action.cpu()).numpy()
             self._check_action(env_action)
         start = time.perf_counter()
         step = envs.step(env_action)
@@ -96,8 +102,7 @@ class Collector:
             self._check_step(step.next_observation, step.reward)
             if step.observation is not step.next_observation:
                 self._check_observation(step.observation)
-        self.episodes += step.episodes
-        return action, step
+        return step
 
     def _receive(self, step: Step, *columns: Group) -> list[Tensors]:
         """Move the next observation and any `columns` to the device in one copy, and reset ended hidden states."""

@@ -12,7 +12,7 @@ from rltrain.config.keys import holds_arguments
 from rltrain.envs.scripts.script import name_object
 from rltrain.errors import InputError
 
-_POLICY_KEYS = ("eval.baselines", "algo.teacher")
+_POLICY_KEYS = ("eval.baselines", "algo.teacher", "env.opponents", "eval.opponents")
 
 
 def importable_name(value: Any) -> str | None:

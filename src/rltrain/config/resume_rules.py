@@ -39,7 +39,7 @@ _SELF_IMITATION = ("gamma", "only_rewarded")
 _THRESHOLDS = ("warmup_steps", "random_steps", "assessment_after")
 
 _SEQUENCE_KEYS = ("network.memory.sequence_length", "network.memory.burn_in")
-_EPISODE_KEYS = ("env.max_episode_steps", "env.backend", "env.reseed_every", "env.replay_actions")
+_EPISODE_KEYS = ("env.max_episode_steps", "env.backend", "env.reseed_every", "env.replay_actions", "env.opponents")
 _SPACE_KEYS = (
     *("env.num_agents", "env.ignore_keys", "env.observation_kind", "env.action_bound"),
     *("env.max_entities", "env.max_edges"),

@@ -26,12 +26,17 @@ if TYPE_CHECKING:
 MAX_ENVS = 65_536
 MAX_EPISODES = 1_000_000
 TRAINING_SCORE = "episode/score"
+RATING = "rating"
+# In a list of opponents, these stand for the policy itself and for its earlier versions.
+SELF = "self"
+PAST = "past"
 
 Kind = Literal["auto", "vector", "image", "grid", "set"]
 Trackers = Annotated[
     list[Literal["wandb", "mlflow"]], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])
 ]
 Policies = Annotated[list[Text], BeforeValidator(lambda names: [names] if isinstance(names, str) else names or [])]
+Opponents = Annotated[Policies, AfterValidator(lambda names: list(dict.fromkeys(names)))]
 Stack = Annotated[dict[str, Any], AfterValidator(check_stack)]
 
 
@@ -65,6 +70,11 @@ class EnvSettings(Schema):
     )
     max_edges: Annotated[Whole, Field(le=MAX_EDGES)] | None = key(
         None, "The most edges of a Graph. With null, there is room for twice the first graph's edges per node, or 8."
+    )
+    opponents: Opponents = key(
+        [],
+        "Who fills a game's other seats in training, drawn for each game: self, past (a pool of snapshots), runs, "
+        "random or module:name. A turn-based env has self by default. Setting it makes a parallel env a game.",
     )
     action_bound: Positive | None = key(None, "Dimensions of a Box action that have no bounds get ± this value.")
     backend: Literal["auto", "sync", "parallel", "async", "native", "batched"] = key(
@@ -107,7 +117,7 @@ class EvalSettings(Schema):
     metric: Annotated[str, AfterValidator(lambda tag: tag.removeprefix("eval/"))] = key(
         "return",
         "The score that picks the best checkpoint and ranks runs: "
-        "return, success_rate, success_once, length or info/KEY.",
+        "return, success_rate, success_once, length or info/KEY, and in a game also rating or win_rate.",
     )
     goal: Literal["max", "min"] = key("max", "Whether a higher eval.metric is better (max) or a lower one (min).")
     kwargs: dict[str, Any] = key({}, "Arguments that replace those of env.kwargs in evaluation.")
@@ -119,6 +129,11 @@ class EvalSettings(Schema):
     )
     baselines: Policies = key(
         [], "Policies to score once on the same episodes: runs, random or module:name. random is scored in any case."
+    )
+    opponents: Opponents = key(
+        [],
+        "Whom a game's evaluation plays, in every seat: self, past (earlier evaluations' policies), runs, random or "
+        "module:name. By default they are random and past, unless random play shows that the game is not zero-sum.",
     )
 
     @property
@@ -281,9 +296,9 @@ class RunSettings(Schema):
     @model_validator(mode="after")
     def _metric_can_be_logged(self) -> Self:
         metric = self.eval.metric
-        known = ["return", "return_std", "length", "team_return", *SUCCESS_MEASURES]
+        known = ["return", "return_std", "length", "team_return", RATING, "win_rate", *SUCCESS_MEASURES]
         known += [f"info/{name}" for name in self.reductions]
-        if metric not in known and not metric.startswith("return/"):
+        if metric not in known and not metric.startswith(("return/", "vs/")):
             name = metric.removeprefix("info/")
             logging = [] if name in self.log.reductions else [f"log.info=[{name}]"]
             example = shlex.join([*logging, f"eval.metric=info/{name}"])
@@ -311,6 +326,16 @@ class RunSettings(Schema):
             return False
         has_return = eval_return is not None and self.stop_at_return is not None and eval_return >= self.stop_at_return
         return has_return or self.eval.reaches(score, self.stop_at)
+
+    @property
+    def has_general_defaults(self) -> bool:
+        """Whether no preset that was tuned for this env has given the run its values."""
+        return self.preset == "none" or self.preset.endswith("/default")
+
+    @property
+    def has_training_score(self) -> bool:
+        """Whether training's returns say how good the policy is. Against itself, it always breaks even."""
+        return not self.env.opponents or not {SELF, PAST} & set(self.env.opponents) or self.eval.opponents == [SELF]
 
     @property
     def has_own_algorithm(self) -> bool:

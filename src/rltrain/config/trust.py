@@ -29,7 +29,8 @@ def actions_to_train(settings: RunSettings) -> list[Action]:
 
 
 def actions_to_evaluate(settings: RunSettings) -> list[Action]:
-    for_training: Any = {"callbacks": True, "eval": {"baselines"}, "algo": {"teacher", "augment"}}
+    for_training: Any = {"callbacks": True, "algo": {"teacher", "augment"}}
+    for_training |= {"env": {"opponents"}, "eval": {"baselines", "opponents"}}
     actions = _actions(settings.model_dump(exclude=for_training))
     return [action for action in actions if action.details[0] != "optimizer"]  # only training builds it
 
@@ -82,6 +83,8 @@ def _actions(values: dict[str, Any]) -> list[Action]:
             Action(f"reset {env_id} with {_shown({'options': options})}", ["env", env_id, {"options": options}])
         )
     actions += _policies("eval.baselines", evaluation.get("baselines"))
+    for section in ("env", "eval"):
+        actions += _policies(f"{section}.opponents", _section(values, section).get("opponents"))
     actions += _entries("wrappers", _section(values, "wrappers"))
     if (encoder := str(_section(values, "network").get("encoder", "auto"))) not in ENCODERS:
         actions.append(_call("network", encoder, network_kwargs))

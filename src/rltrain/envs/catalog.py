@@ -29,6 +29,7 @@ _FAMILY_OF_PACKAGE = {
 }
 # A seeded reset is known to restore the whole state of the envs in these packages.
 BUNDLED_PACKAGES = ("gymnasium.envs.", "ale_py.", "mpe2.")
+CLASSIC_GAMES = "classic/"  # how the ids of PettingZoo's board and card games begin
 # `env=Pong` and `env=ALE/Pong-v5` have the same id, and differ only in this argument.
 STICKINESS = "repeat_action_probability"
 
@@ -153,5 +154,5 @@ def _find_pettingzoo_id(name: str) -> str:
                 return str(key)
         known += map(_without_version, ids)
     elif re.fullmatch(r"[a-z]+/[a-z_]+(-v\d+)?", name.lower()):
-        import_extra("pettingzoo", "multiagent")
+        import_extra("pettingzoo", "games" if name.lower().startswith(CLASSIC_GAMES) else "multiagent")
     raise InputError(f"unknown env {name}. {suggest(name, known)} Name your own env as module:Class.")

@@ -48,6 +48,8 @@ class EnvFactory:
     evaluating: bool = False
     scenarios: tuple[dict[str, Any], ...] = ()  # the options of `reset`, for each episode of an evaluation
     script: Script | None = None  # a scripted policy that acts in these envs
+    has_opponents: bool = False  # whether the agents of a parallel env compete, which makes it a game
+    players: tuple[Script, ...] = ()  # the scripted policies that may take a seat in a game
     has_evaluation: bool = False  # whether evaluation's copies exist at the same time as these
     is_hardware: bool = False  # real hardware must not be stepped just to test it
     takes_calls: bool = False  # whether a callback may call the env's methods

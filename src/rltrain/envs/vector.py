@@ -1,12 +1,13 @@
 """The interface that every batch of envs gives the runner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rltrain.envs.restore.calls import Call
+from rltrain.envs.scripts.seats import SeatScripts
 from rltrain.errors import InputError
 from rltrain.spaces.agents import Spaces
 from rltrain.spaces.observations import Arrays
@@ -103,6 +104,10 @@ class VectorEnv(ABC):
 
     def scripted_action(self) -> Any:
         """Return the actions [envs, agents, size] that the factory's `script` would take now. Call it once a step."""
+        raise NotImplementedError
+
+    def seat_scripts(self, by_env: Mapping[int, SeatScripts]) -> None:
+        """Seat the factory's `players` in these envs, whose games have just begun. They then make those seats' moves."""
         raise NotImplementedError
 
     def call_all(self, call: Call) -> list[Any]:

@@ -1,5 +1,6 @@
 """Records an episode of a single env in a worker process, so that a crash of the renderer cannot end the run."""
 
+import copy
 import os
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from rltrain.envs.backends.sync import SyncEnvs
 from rltrain.envs.backends.workers import AsyncEnvs
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.mp4 import Mp4Writer, as_rgb
+from rltrain.envs.scripts.script import Script
 from rltrain.errors import InputError, RunError
 from rltrain.spaces.agents import Spaces
 
@@ -61,7 +63,9 @@ class VideoRecorder:
     """The constructor finds a renderer that works on this machine, or raises an error that says what to install."""
 
     def __init__(self, factory: EnvFactory, spaces: Spaces, timeout: float) -> None:
-        self.build_worker = partial(AsyncEnvs, replace(factory, num_envs=1), spaces, 1, 1, timeout, silent=True)
+        self.factory = replace(factory, num_envs=1)
+        self.spaces = spaces
+        self.timeout = timeout
         self.script = factory.script
         uses_mujoco = "mujoco" in sys.modules
         is_headless = uses_mujoco and not has_display() and "MUJOCO_GL" not in os.environ
@@ -81,6 +85,13 @@ class VideoRecorder:
         )
         raise InputError(f"cannot film {factory.id} ({cause}). {remedy}")
 
+    def with_players(self, players: tuple[Script, ...]) -> "VideoRecorder":
+        """Return a recorder whose game can seat these scripts."""
+        recorder = copy.copy(self)
+        recorder.factory = replace(self.factory, players=players)
+        return recorder
+
     def envs(self, path: Path) -> AsyncEnvs:
         """Return a batch of one env, whose first episode is written to `path`."""
-        return self.build_worker(partial(_build_recorded, path.resolve(), self.variables))
+        build = partial(_build_recorded, path.resolve(), self.variables)
+        return AsyncEnvs(self.factory, self.spaces, 1, 1, self.timeout, build, silent=True)

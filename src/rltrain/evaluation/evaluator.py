@@ -1,11 +1,14 @@
 """Builds evaluation's own envs, plays episodes on them, and records videos."""
 
 import logging
+import math
 import tempfile
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+import torch
 
 from rltrain.algorithms.base import Algorithm
 from rltrain.collection.actor import Actor, BatchScriptActor, RandomActor, StandIn
@@ -21,6 +24,8 @@ from rltrain.envs.video import VideoRecorder
 from rltrain.errors import InputError, RunError
 from rltrain.evaluation.episodes import Match, run_episodes
 from rltrain.evaluation.step_cap import has_fixed_cap, play_to_the_end
+from rltrain.games.matches import Duel, Lineup, play_games
+from rltrain.games.players import Player
 from rltrain.learner.resizing import resized
 from rltrain.progress import Progress
 from rltrain.seeding import derive_seed
@@ -34,6 +39,8 @@ log = logging.getLogger("rltrain")
 # Unless it is listed as a baseline, the random policy may use this share of the run's steps, or RANDOM_STEPS if more.
 RANDOM_SHARE = 0.1
 RANDOM_STEPS = 20_000
+# Each lineup plays only a few dozen games, and an env that has finished its share plays on in vain.
+MOST_GAMES_AT_ONCE = 16
 
 
 def check_fits(spaces: Spaces, trained: Spaces) -> Spaces:
@@ -68,16 +75,19 @@ class Evaluator:
         device: str,
         as_in_training: bool = False,
         script: Script | None = None,
+        players: tuple[Script, ...] = (),
     ) -> None:
         self.settings = settings.eval
         self.total_steps = settings.total_steps
-        factory = evaluation_factory(settings, spaces, device, script)
+        self.device = torch.device(device)
+        factory = replace(evaluation_factory(settings, spaces, device, script), players=players)
         backend = settings.env.backend
-        if script and script.given is not None and backend == "parallel":
+        if any(each and each.given is not None for each in (script, *players)) and backend == "parallel":
             backend = "sync"  # an object from Python may not survive pickling
         # A script, scenarios or the cap on an episode's steps can rule out a source that training uses.
         source = find_source(backend, factory) or SyncSource
         self.num_envs = min(source.evaluation_envs or settings.env.num_envs or 1, self.settings.count)
+        self.num_envs = min(self.num_envs, MOST_GAMES_AT_ONCE) if settings.env.opponents else self.num_envs
         self.factory = replace(factory, num_envs=self.num_envs)
         self.open_source = partial(source, threads=threads, timeout=settings.env.timeout_seconds)
         with global_randomness(self.factory.seed):
@@ -126,7 +136,7 @@ class Evaluator:
         return Match(seed, self.settings.count, self.total_steps, deterministic)
 
     def evaluate(
-        self, algorithm: Actor | None, match: Match, progress: Progress, may_film: bool = True
+        self, algorithm: Actor | Lineup | None, match: Match, progress: Progress, may_film: bool = True
     ) -> list[Episode]:
         """Play one evaluation. `progress` holds what is known about the lengths of episodes, and is updated.
 
@@ -138,14 +148,21 @@ class Evaluator:
             envs = self._fresh_envs(cap)
             if may_film and self.factory.is_filmed and isinstance(envs, BatchedEnvs) and not self.film:
                 self.film = envs.start_film()
-            actor = actor_for(algorithm, self.factory.script, envs, match.seed)
-            return run_episodes(actor, envs, replace(match, give_up_at=give_up_at))
+            return _play(algorithm, self.factory.script, envs, replace(match, give_up_at=give_up_at))
 
         episodes, cap = play_to_the_end(play, self.factory.step_cap, self.settings.max_steps, progress)
         if not self.has_warned and any(episode.length == cap for episode in episodes):
             log.warning("Evaluation stopped episodes at its cap of %s steps (eval.max_steps).", f"{cap:,}")
             self.has_warned = True
         return episodes
+
+    def duel(self, player: Player, opponent: Player, seed: int, progress: Progress, share: float = 1.0) -> Duel:
+        """Play this `share` of `eval.episodes` games, divided among the seats. Each seat plays every scenario."""
+        seats = len(self.source.spaces.seats)
+        deals = self.settings.count if self.settings.options else math.ceil(share * self.settings.count / seats)
+        match = replace(self.match(seed), episodes=deals)
+        lineups = ([player if each == seat else opponent for each in range(seats)] for seat in range(seats))
+        return Duel([self.evaluate(Lineup(players, self.device), match, progress) for players in lineups])
 
     def try_random_policy(self, seed: int, progress: Progress) -> list[Episode]:
         """Play random actions. The result is empty if episodes last too long, or if the env fails on those actions."""
@@ -169,12 +186,18 @@ class Evaluator:
             self.envs.close()
 
 
-def film(video_recorder: VideoRecorder, algorithm: Actor | None, match: Match) -> bytes:
+def _play(algorithm: Actor | Lineup | None, script: Script | None, envs: VectorEnv, match: Match) -> list[Episode]:
+    if not isinstance(algorithm, Lineup):
+        return run_episodes(actor_for(algorithm, script, envs, match.seed), envs, match)
+    envs.set_progress(match.total_steps, match.total_steps)
+    return play_games(algorithm, envs, match.seed, match.episodes, match.give_up_at)
+
+
+def film(video_recorder: VideoRecorder, algorithm: Actor | Lineup | None, match: Match) -> bytes:
     """Play the match's first episode, and return it as an MP4 file."""
     # The encoder outlives a renderer that crashes, so it must not write into the run's folder.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         draft = Path(folder, "draft.mp4")
         with closing(video_recorder.envs(draft)) as envs:
-            actor = actor_for(algorithm, video_recorder.script, envs, match.seed)
-            run_episodes(actor, envs, replace(match, episodes=1))
+            _play(algorithm, video_recorder.script, envs, replace(match, episodes=1))
         return draft.read_bytes()

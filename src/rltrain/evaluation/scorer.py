@@ -7,6 +7,7 @@ from rltrain.algorithms.base import Algorithm
 from rltrain.algorithms.off_policy.base import OffPolicy
 from rltrain.envs.batched.filming import Film
 from rltrain.envs.episode_info import SUCCESS_MEASURES
+from rltrain.envs.scripts.script import Script
 from rltrain.envs.vector import Episode
 from rltrain.envs.wrappers.stack import stack_for
 from rltrain.errors import InputError, RunError
@@ -34,7 +35,7 @@ class Scorer:
         self.folder = folder
         self.missing = missing
         self.baselines = Baselines(plan, progress)
-        self.evaluator = _build_evaluator(plan)
+        self.evaluator = build_evaluator(plan)
         self.films: dict[bool, Film] = {}  # of a simulator's latest evaluation, by whether it was deterministic
 
     def evaluate(self, progress: Progress) -> Row:
@@ -115,12 +116,12 @@ class Scorer:
         self.evaluator.close()
 
 
-def _build_evaluator(plan: Plan) -> Evaluator:
+def build_evaluator(plan: Plan, players: tuple[Script, ...] = ()) -> Evaluator:
     settings = plan.settings
     has_same_wrappers = stack_for("eval", settings.wrappers) == stack_for("train", settings.wrappers)
     is_alike = not settings.eval.kwargs and has_same_wrappers
     try:
-        return Evaluator(settings, plan.spaces, plan.threads, str(plan.device), is_alike)
+        return Evaluator(settings, plan.spaces, plan.threads, str(plan.device), is_alike, players=players)
     except (InputError, RunError) as error:
         if not error.__cause__:  # rltrain raised it, not the env
             raise

@@ -1,6 +1,7 @@
 """Shows a run's banner, and its progress as a bar on a terminal or as plain lines in a pipe."""
 
 import logging
+import re
 import time
 from collections.abc import Iterable
 
@@ -66,6 +67,7 @@ def announce(
         "network": f"{' '.join(filter(None, layers))}, {size:,} parameters",
         "frozen": _describe_frozen(algorithm),
         "teacher": plan.algo.teacher_name() or "",
+        "opponents": _describe_opponents(plan),
         "weights": weights_origin,
         "device": ", ".join(device),
         "because": plan.device_reason,
@@ -74,6 +76,12 @@ def announce(
     for label, text in lines.items():
         if text:
             log.info("%-10s%s", label, text)
+
+
+def _describe_opponents(plan: Plan) -> str:
+    settings = plan.settings
+    in_evaluation = f"; in evaluation {', '.join(settings.eval.opponents)}" if settings.eval.episodes else ""
+    return ", ".join(settings.env.opponents) + in_evaluation if plan.spaces.seats else ""
 
 
 def _place(storage: Storage) -> str:
@@ -125,11 +133,22 @@ def baseline_scores(row: dict[str, float], metric: str) -> list[tuple[str, float
     return [(parts[1], value) for parts, value in tags if parts[2:] == [metric]]
 
 
+def opponent_names(row: dict[str, float]) -> list[str]:
+    """Return the opponents that a game's evaluation has played."""
+    return [match[1] for tag in row if (match := re.fullmatch("eval/vs/(.*)/win_rate", tag))]
+
+
+def _against(row: dict[str, float], name: str) -> str:
+    mean, wins, losses = (row[f"eval/vs/{name}/{measure}"] for measure in ("return", "win_rate", "loss_rate"))
+    return f"vs {name} {score(mean)}" + (f" (wins {wins:.0%}, loses {losses:.0%})" if wins or losses else "")
+
+
 class Display:
     def __init__(self, steps: int, total_steps: int, metric: str) -> None:
         self.metric = metric
         self.total_steps = total_steps
         self.last_line = time.monotonic()
+        self.shows_return = True
         self.episode_return: float | None = None
         self.reward_per_step: float | None = None
         columns = bars.BarColumn(bar_width=None), bars.TextColumn("{task.description}", markup=False)
@@ -151,7 +170,10 @@ class Display:
 
     def evaluated(self, steps: int, row: dict[str, float], deterministic: bool, costs: str = "") -> None:
         costs = f"  {costs}" if costs else ""
-        if "eval/return" in row:
+        if opponents := opponent_names(row):
+            result = f"{self.metric} {score(row.get(f'eval/{self.metric}'))}"
+            result += "".join(f"  {_against(row, name)}" for name in opponents)
+        elif "eval/return" in row:
             std = row["eval/return_std"]
             result = f"eval {score(row['eval/return'], std)} ± {score(std)}"
             others = [name for name in dict.fromkeys([SUCCESS_RATE, self.metric]) if name != "return"]
@@ -175,7 +197,9 @@ class Display:
 
     def _status(self, steps: int) -> str:
         text = f"{self._count(steps)}  return {score(self.episode_return)}"
-        if self.episode_return is None and self.reward_per_step is not None:  # no episode has ended yet
+        if not self.shows_return:
+            text = self._count(steps)
+        elif self.episode_return is None and self.reward_per_step is not None:  # no episode has ended yet
             text = f"{self._count(steps)}  reward {score(self.reward_per_step)} a step"
         if (left := self.seconds_left(steps)) is not None:
             text += f"  {self.bar.tasks[0].speed:,.0f} steps/s  {duration(left)} left"

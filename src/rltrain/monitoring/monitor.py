@@ -14,6 +14,7 @@ from rltrain.config.settings import TRAINING_SCORE
 from rltrain.diagnostics.health import Health
 from rltrain.envs.batched.vector import BatchedEnvs
 from rltrain.envs.vector import VectorEnv
+from rltrain.evaluation.game_scorer import GameScorer
 from rltrain.evaluation.measures import MissingMeasures
 from rltrain.evaluation.scorer import Scorer
 from rltrain.evaluation.videos import TrainingVideos
@@ -53,8 +54,10 @@ class Monitor:
         self.algorithm = algorithm
         self.folder = folder
         self.missing = MissingMeasures(settings)
-        self.scorer = None
-        if settings.eval.episodes:
+        self.scorer: Scorer | GameScorer | None = None
+        if settings.eval.episodes and plan.spaces.seats:
+            self.scorer = stack.enter_context(closing(GameScorer(plan, algorithm, folder, self.missing)))
+        elif settings.eval.episodes:
             self.scorer = stack.enter_context(closing(Scorer(plan, algorithm, folder, self.missing, progress)))
         self.videos = None
         if isinstance(envs, BatchedEnvs) and envs.factory.is_filmed:
@@ -62,6 +65,7 @@ class Monitor:
             self.videos.begin(progress.steps)
         self.metrics = stack.enter_context(closing(MetricsLog(folder, progress.steps, hyperparameters(settings))))
         self.display = stack.enter_context(closing(Display(progress.steps, settings.total_steps, settings.eval.metric)))
+        self.display.shows_return = settings.has_training_score
         self.health = Health(settings, plan.spaces)
         # A resumed run first reads its earlier rows silently, so that it then warns as an uninterrupted run would.
         for row in read_rows(folder.metrics_file):
@@ -86,8 +90,9 @@ class Monitor:
         finite = {tag: value for tag, value in row.items() if math.isfinite(value)}  # as metrics.jsonl keeps it
         for warning in self.health.read(finite, progress.scored_since).values():
             log.warning("%s", warning)
-        self.display.reward_per_step = row.get("train/reward_per_step", self.display.reward_per_step)
-        self.display.episode_return = row.get("episode/return", self.display.episode_return)
+        if self.plan.settings.has_training_score:
+            self.display.reward_per_step = row.get("train/reward_per_step", self.display.reward_per_step)
+            self.display.episode_return = row.get("episode/return", self.display.episode_return)
         if "eval/return" in row or TRAINING_SCORE in row:
             costs = describe_costs(progress.costs, self.plan.settings.constraints)
             self.display.evaluated(row["step"], row, progress.deterministic, costs)

@@ -29,10 +29,11 @@ class RowBuilder:
         progress.gives_success |= gives_success(episodes)
         rates_success = progress.gives_success or metric in SUCCESS_MEASURES
         row: Row = {"step": progress.steps, **episode_metrics("episode", episodes, self.plan.spaces, rates_success)}
-        if missing:
+        if missing and not self.plan.spaces.seats:  # some of a game's measures exist only in evaluation
             missing.notice(episodes, row, self.collector.envs.info_names)
         progress.note_training_episodes(episodes)
-        progress.count_toward_score(row, metric)
+        if self.plan.settings.has_training_score:
+            progress.count_toward_score(row, metric)
         row |= self.collector.take_log() | self.learner.report()
         return row | self._rewards(has_q="train/mean_q" in row) | self._times()
 

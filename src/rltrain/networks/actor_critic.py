@@ -13,7 +13,7 @@ from rltrain.networks.factory import Networks
 from rltrain.networks.layers import HIDDEN_GAIN, Linear
 from rltrain.networks.picks import split
 from rltrain.networks.policy_heads import PolicyHead
-from rltrain.networks.recurrent import RecurrentCore
+from rltrain.networks.recurrent import RESTART, RecurrentCore, with_restarts
 from rltrain.spaces.observations import Keys
 
 
@@ -147,14 +147,18 @@ class ActorCritic(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensors]:
         previous = state["previous_action"][None] if state else None
         if previous is not None and action is not None and done is not None:
-            previous = torch.cat([previous, zero_where(done[:-1], self.head.embed(action[:-1]))])
+            later = zero_where(done[:-1], self.head.embed(action[:-1]))
+            previous = torch.cat([previous, with_restarts(later, observation, "previous_action")])
         actor = self.actor_torso(observation, previous)
         entities, context = split(actor, self.actor_torso.size) if self.actor_torso.picks else (None, actor)
         critic = self.critic_torso(observation, previous) if self.critic_torso else context
         if not state:
             return actor, critic, {}
         inputs = {"actor": context, "critic": critic}
-        hidden = {role: core(inputs[role], state[role], done) for role, core in self.memories.items()}
+        hidden = {
+            role: core(inputs[role], state[role], done, observation.get(RESTART + role))
+            for role, core in self.memories.items()
+        }
         actor = hidden["actor"][..., : self.memory_size]
         actor = actor if entities is None else torch.cat([entities, actor], dim=-1)
         return actor, hidden["critic"][..., : self.memory_size], hidden

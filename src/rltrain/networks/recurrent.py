@@ -3,9 +3,18 @@
 import torch
 from torch import Tensor, nn
 
-from rltrain.maths.trees import zero_where
+from rltrain.maths.trees import Tensors, zero_where
 from rltrain.networks.layers import Linear
 from rltrain.networks.settings import MemorySettings
+
+# An episode that begins within a sequence starts from zeros. A game's rollout can also take up a seat in mid-game.
+# Its observations then hold each part of the hidden state under this prefix: as it was at such a step, and else zeros.
+RESTART = "restart."
+
+
+def with_restarts(later_states: Tensor, observation: Tensors, name: str) -> Tensor:
+    """Complete the hidden states before each step but the first, which are zeros wherever an episode has just ended."""
+    return later_states + observation[RESTART + name][1:] if RESTART + name in observation else later_states
 
 
 class RecurrentCore(nn.Module):
@@ -20,12 +29,13 @@ class RecurrentCore(nn.Module):
         self.from_input = Linear(inputs, gates, copies, gain=1.0)
         self.from_state = Linear(self.size, gates, copies, gain=1.0)
 
-    def forward(self, inputs: Tensor, state: Tensor, done: Tensor | None) -> Tensor:
+    def forward(self, inputs: Tensor, state: Tensor, done: Tensor | None, restart: Tensor | None = None) -> Tensor:
         """Return the hidden state after each step of `inputs` [steps, ...], before it is reset where `done`."""
         states = []
         for step, projected in enumerate(self.from_input(inputs).unbind()):
             if step and done is not None:
                 state = zero_where(done[step - 1], state)
+                state = state if restart is None else state + restart[step]
             state = self._lstm(projected, state) if self.is_lstm else self._gru(projected, state)
             states.append(state)
         return torch.stack(states)

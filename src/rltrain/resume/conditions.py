@@ -92,6 +92,7 @@ def _targets(settings: RunSettings, factory: EnvFactory) -> list[str]:
         settings.network.encoder,
         settings.algo["kind"],
         factory.script.target if factory.script else "",
+        *(script.target for script in factory.players),
         f"{factory.given.module}:" if factory.given else "",
         *(str(options.get("_target_", "")) for options in settings.wrappers.values()),
     ]

@@ -66,7 +66,7 @@ class Snapshots:
 
     def save_if_best(self, progress: Progress, regardless_of_score: bool) -> None:
         is_better = (lambda score, best: True) if regardless_of_score else self.plan.settings.eval.reaches
-        self.store.save_if_best(self._policy_state(progress), is_better)
+        self.store.save_if_best(self._policy_state(progress) | {"ladder": []}, is_better)
 
     def save(self, progress: Progress) -> None:
         """Write a checkpoint. Every rank must call this, and the first one writes."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from rltrain.config.keys import merged
 from rltrain.config.settings import RunSettings
+from rltrain.envs.catalog import CLASSIC_GAMES
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.given import given_env
 from rltrain.envs.scripts.script import Script
@@ -36,7 +37,8 @@ def env_factory(
         picks=settings.network.picks,
         max_entities=env.max_entities,
         max_edges=env.max_edges,
-        stored_spaces=stored_spaces,
+        stored_spaces=stored_spaces and stored_spaces.by_seat,
+        has_opponents=bool(env.opponents) or (env.id.startswith(CLASSIC_GAMES) and not stored_spaces),
         seed=derive_seed(settings.seed, "construction", rank),
         env_index=rank,
         num_ranks=Ranks.from_environment().count,

@@ -18,10 +18,8 @@ BUFFER_DEPTH = 256
 def values_for_many_envs(settings: RunSettings, num_envs: int, explicit_keys: Collection[str]) -> dict[str, Any]:
     """Return the keys to change. Those that the user or a tuned preset has set stay, and a second call changes none."""
     algo = settings.algo
-    has_general_defaults = settings.preset == "none" or settings.preset.endswith("/default")
-    if not (
-        has_general_defaults and settings.algorithm().learns_from_replay and num_envs > MOST_UPDATES_PER_BATCH_OF_STEPS
-    ):
+    has_many_envs = num_envs > MOST_UPDATES_PER_BATCH_OF_STEPS
+    if not (settings.has_general_defaults and settings.algorithm().learns_from_replay and has_many_envs):
         return {}
     longest_warm_up = int(LONGEST_WARM_UPS["warmup_steps"] * settings.total_steps)
     values = {

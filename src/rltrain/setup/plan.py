@@ -25,6 +25,7 @@ from rltrain.runtime.devices import choose_device
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.auto_device import faster_device
 from rltrain.setup.env_setup import env_factory, evaluation_factory
+from rltrain.setup.games import check_game, values_for_game
 from rltrain.setup.many_envs import values_for_many_envs
 from rltrain.setup.sizes import check_sizes
 from rltrain.spaces.agents import Spaces
@@ -63,12 +64,20 @@ class Plan:
 def fitting_algorithms(spaces: Spaces) -> list[str]:
     """Return the shipped algorithms that fit these spaces. For one agent, leave out the multi-agent aliases."""
     aliases = ("iac", "snac", "ippo", "mappo") if spaces.num_agents == 1 else ()
-    return [algo.name for algo in shipped_algorithms() if algo.name not in aliases and not algo.incompatibility(spaces)]
+    return [algo.name for algo in shipped_algorithms() if algo.name not in aliases and not _misfit(algo, spaces)]
+
+
+def _misfit(algo: AlgorithmSettings, spaces: Spaces) -> str | None:
+    if spaces.seats and (algo.is_offline or algo.only_imitates):
+        return "it imitates given actions, and a game is learned by playing"
+    if (reason := algo.incompatibility(spaces)) and spaces.seats and not algo.incompatibility(spaces.by_seat):
+        return "it trains a team, and in a game each seat plays for itself"
+    return reason
 
 
 def check_fit(settings: RunSettings, spaces: Spaces) -> None:
     algo = settings.algorithm()
-    if reason := algo.incompatibility(spaces):
+    if reason := _misfit(algo, spaces):
         raise InputError(
             f"{algo.name} does not fit {settings.env.name} ({spaces.describe()}): {reason}. "
             f"These do: {', '.join(fitting_algorithms(spaces))}."
@@ -85,12 +94,14 @@ def make_plan(
     beside_envs: Sequence[object] = (),
     teacher: Script | None = None,
     explicit_keys: Collection[str] | None = None,
+    players: tuple[Script, ...] = (),
 ) -> Plan:
     """Return the plan of a run.
 
     `env_callers` names the callbacks that may call the envs' methods. `saved_on` is a resumed run's type of device.
     `beside_envs` are all the callbacks, which may tie the envs to this process.
     A run that begins now gives its `explicit_keys`, so that its other defaults can follow the number of envs.
+    `players` are the scripted opponents of a game.
     """
     check_installed(settings.log.trackers)
     algo = settings.algorithm()
@@ -106,7 +117,7 @@ def make_plan(
     num_envs = settings.env.num_envs or algo.default_num_envs
 
     for_simulator = "cpu" if settings.device == "auto" and saved_on == "cpu" else str(device)
-    factory = replace(env_factory(settings, stored_spaces, ranks.rank, for_simulator), script=teacher)
+    factory = replace(env_factory(settings, stored_spaces, ranks.rank, for_simulator), script=teacher, players=players)
     if factory.given:
         factory.given.prepare(num_envs, evaluates=settings.eval.episodes > 0)
     if env_callers and settings.env.backend == "auto" and find_source("native", factory):
@@ -116,8 +127,14 @@ def make_plan(
     usage = Usage(0 if algo.is_offline else settings.total_steps // ranks.count, beside_envs)
     source = choose_source(settings.env.backend, factory, num_envs, threads, settings.env.timeout_seconds, usage)
     try:
-        num_envs = source.size(num_envs)
         check_fit(settings, source.spaces)
+        settings = settings.changed(values_for_game(settings, source, explicit_keys))
+        if source.spaces.seats:
+            check_game(settings)
+            if (wanted := settings.env.num_envs or num_envs) != num_envs:
+                num_envs = wanted
+                source = choose_source(settings.env.backend, factory, wanted, threads, source.timeout, usage)
+        num_envs = source.size(num_envs)
         if explicit_keys is not None:
             settings = settings.changed(values_for_many_envs(settings, num_envs, explicit_keys))
         settings = settings.changed(_open_values(settings, source, num_envs) | {"threads": threads})

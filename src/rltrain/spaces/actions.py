@@ -128,7 +128,8 @@ class DiscretePart:
             raise InputError(
                 f"{dotted(MASK_KEY, self.path)} has {flat.size} entries, but {self.space} needs {self.choices.sum()}."
             )
-        for row, options in zip(allowed, np.split(flat, np.cumsum(self.choices)[:-1])):
+        by_choice = [flat] if self.size == 1 else np.split(flat, np.cumsum(self.choices)[:-1])
+        for row, options in zip(allowed, by_choice):
             if options.any():  # a terminal observation often allows no action
                 row[: options.size] = options != 0
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -20,6 +20,8 @@ from rltrain.spaces.sets import EntitySet, PaddedPart, entity_sets
 
 # An env has a single agent, or gives its agents' values by name (PettingZoo), in a tuple, or along a first axis.
 Layout = Literal["single", "named", "tuple", "stacked"]
+
+_BY_AGENT = ("observation_spaces", "action_spaces", "kinds")
 
 
 class Field(NamedTuple):
@@ -59,6 +61,23 @@ class Spaces:
     max_edges: int = 0
     # The name of the set whose rows the first Discrete actions choose. Any further actions choose no row.
     picks: str | None = None
+    # In a game, the other fields describe one player. These are the env's names for its seats, and its layout of them.
+    seats: tuple[Any, ...] = ()
+    seat_layout: Layout = "named"
+    takes_turns: bool = False  # whether one agent acts at a time
+
+    def as_game(self) -> "Spaces":
+        """Return the spaces of one player, given those of an env that has an agent for each seat."""
+        first = {name: getattr(self, name)[:1] for name in _BY_AGENT}
+        return replace(self, layout="single", agents=(0,), seats=self.agents, seat_layout=self.layout, **first)
+
+    @cached_property
+    def by_seat(self) -> "Spaces":
+        """The spaces as the envs have them. For a game, that is with an agent for each seat."""
+        if not self.seats:
+            return self
+        repeated = {name: getattr(self, name) * len(self.seats) for name in _BY_AGENT}
+        return replace(self, layout=self.seat_layout, agents=self.seats, seats=(), **repeated)
 
     @cached_property
     def num_agents(self) -> int:
@@ -322,6 +341,8 @@ class Spaces:
             f"{describe_space(observation)} -> {describe_space(action)}"
             for observation, action in zip(self.observation_spaces, self.action_spaces)
         )
+        if self.seats:
+            return f"{len(self.seats)} players {'in turn' if self.takes_turns else 'at once'}, {next(iter(pairs))}"
         return ("" if self.layout == "single" else f"{self.num_agents} agents, ") + "; ".join(pairs)
 
 

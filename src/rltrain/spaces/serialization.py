@@ -19,6 +19,7 @@ def spaces_to_json(described: Spaces) -> dict[str, Any]:
 def spaces_from_json(plain: dict[str, Any]) -> Spaces:
     restored: dict[str, Any] = {key: tuple(_space_from_json(space) for space in plain[key]) for key in _SPACE_KEYS}
     restored["agents"] = tuple(plain["agents"])
+    restored["seats"] = tuple(plain.get("seats", ()))
     restored["kinds"] = tuple(plain["kinds"])
     return Spaces(**plain | restored)
 

@@ -48,7 +48,7 @@ from rltrain.system.terminal import logging_to, messages_on_screen
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
 from rltrain.training.runner import Runner
 from rltrain.training.start import Caller, Mode, Start, settle_start
-from rltrain.training.teaching import build_collector, teacher_script
+from rltrain.training.collectors import build_collector, opponent_scripts, teacher_script
 
 log = logging.getLogger("rltrain")
 
@@ -176,6 +176,7 @@ class _Launch:
             beside_envs,
             teacher_script(start.settings),
             None if start.mode is Mode.RESUMED else start.explicit_keys,
+            opponent_scripts(start.settings),
         )
         self.stack.callback(plan.source.close)
         if plan.spaces.images or plan.source.backend == "batched":

@@ -29,6 +29,7 @@ from rltrain.networks.attention import SelfAttention
 from rltrain.networks.custom_encoder import is_pretrained
 from rltrain.networks.factory import is_asymmetric
 from rltrain.networks.policy_heads import CategoricalHead, GaussianHead, JointHead, StateDependentHead, discrete_head
+from rltrain.networks.recurrent import with_restarts
 from rltrain.networks.settings import NetworkSettings
 from rltrain.optim.optimizer import SeparateClip
 from rltrain.runtime.randomness import Random
@@ -89,6 +90,7 @@ class OnPolicySettings(AlgorithmSettings):
     takes_any_spaces = True
     default_num_envs = 16
     data_parallel = True
+    learns_probabilities = True
     continuous_keys: ClassVar[tuple[str, ...]] = ("squash", "gsde")
 
     @model_validator(mode="before")
@@ -286,7 +288,10 @@ class OnPolicy(Algorithm):
         policy, log_prob, value, hidden = self.evaluate_rollout(observation, rollout.state, action, done)
         next_state = self.network.carry(hidden, action)
         later_states = zero_where(done[:-1], take(next_state, slice(-1)))
-        state = {name: torch.cat([rollout.state[name][None], later_states[name]]) for name in next_state}
+        state = {
+            name: torch.cat([rollout.state[name][None], with_restarts(later, observation, name)])
+            for name, later in later_states.items()
+        }
 
         # Except where it bootstraps, the next observation is the following step's, whose value is known.
         next_value = value.roll(-1, 0)

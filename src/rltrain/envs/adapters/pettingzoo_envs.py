@@ -52,7 +52,7 @@ class PettingZooAdapter(Adapter):
         self.done_but_listed = ((self.done_but_listed - revived) | finished) & set(self.env.agents)
         acting_next = self.acting = set(self.env.agents) - self.done_but_listed
         out_of_time = self.steps == self.time_limit
-        agent_rewards = [_scalar_reward(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
+        agent_rewards = [scalar_reward(rewards.get(agent, 0.0)) if agent in acting else 0.0 for agent in agents]
         self.returns = [total + reward for total, reward in zip(self.returns, agent_rewards)]
         timed_out = [agent in acting and (out_of_time or bool(truncated.get(agent))) for agent in agents]
         ended = [
@@ -71,7 +71,7 @@ class PettingZooAdapter(Adapter):
         return agent in self.acting
 
 
-def _scalar_reward(reward: Any) -> float:
+def scalar_reward(reward: Any) -> float:
     if not isinstance(reward, float) and len(as_list(reward)) != 1:
         raise InputError(VECTOR_REWARD.format(f"has {np.size(reward)} numbers for one agent"))
     return read_reward(reward)

@@ -71,7 +71,7 @@ def _choose_processes(factory: EnvFactory, probe: Adapter, threads: int, timeout
     """Choose among sync, parallel and async. They give the same results, so it is safe to choose by timing."""
     with closing(probe.env):
         spaces = describe_env(factory, probe)
-        seconds = 0.0 if factory.is_hardware else _seconds_per_step(probe, spaces)
+        seconds = 0.0 if factory.is_hardware else _seconds_per_step(probe, spaces.by_seat)
         outside = outside_state(factory, probe.env)
     gains = seconds_saved(seconds, factory.num_envs, min(factory.num_envs, threads), usage.steps) > 0
     checksums = outside.checksums() if gains else {}  # taken only now, since first use may fill a cache

@@ -24,8 +24,8 @@ class NativeSource(EnvSource):
             return reason
         if factory.takes_calls:
             return "it has no Python envs for a callback to call"
-        if factory.script or factory.scenarios:
-            return "it takes no scripted policy and no options for reset"
+        if factory.script or factory.scenarios or factory.has_opponents:
+            return "it takes no scripted policy, no opponents and no options for reset"
         if factory.observation_kind != "auto":
             return "it cannot apply env.observation_kind"
         if unknown := sorted(set(factory.kwargs) - set(cls.known_kwargs)):

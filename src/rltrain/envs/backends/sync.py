@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -24,6 +24,7 @@ from rltrain.envs.restore.global_streams import GlobalStreams
 from rltrain.envs.restore.history import ActionLog
 from rltrain.envs.restore.lasting_state import read_state, write_state
 from rltrain.envs.scripts.adapters import Scripted
+from rltrain.envs.scripts.seats import ScriptedSeats, SeatScripts
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Episode, Restored, Step, VectorEnv
 from rltrain.envs.wrappers.layers import layers, methods
@@ -48,6 +49,8 @@ class EnvCopy:
         self.adapter.spaces = spaces
         if factory.script:
             self.adapter = self.streams.call(partial(Scripted, self.adapter, drives=factory.evaluating), factory.script)
+        if factory.players:
+            self.adapter = self.seats = ScriptedSeats(self.adapter, factory.players)
         self.factory = factory
         self.named_generators: set[str] = set()  # the global generators that its code names
         self.history = ActionLog(factory, 0, index)
@@ -95,6 +98,10 @@ class EnvCopy:
         assert isinstance(self.adapter, Scripted)
         return self.adapter.advise()
 
+    def seat(self, scripts: SeatScripts) -> None:
+        self.history.seatings[len(self.history.actions)] = list(scripts)
+        self.seats.seat(scripts)
+
     def end_episode(self, infos: list[Any]) -> Episode:
         self.latest_infos = infos
         return Episode(self.index, *self.adapter.scores(), self.length, self.tally.result())
@@ -124,7 +131,7 @@ class SyncEnvs(VectorEnv):
         self, factory: EnvFactory, spaces: Spaces, indices: Sequence[int], render_mode: str | None = None
     ) -> None:
         self.factory = factory
-        self.spaces = spaces
+        self.spaces = spaces = spaces.by_seat
         self.num_envs = len(indices)
         self.pack_outcome = struct.Struct(f"{3 * spaces.num_agents}d").pack
         self.copies: list[EnvCopy] = []
@@ -224,6 +231,8 @@ class SyncEnvs(VectorEnv):
             for number, action in enumerate([*state["actions"], None]):
                 for call in calls_at(state, number):
                     _guarded(copy, copy.call, call)
+                if scripts := state.get("seatings", {}).get(number):
+                    _guarded(copy, copy.seat, scripts)
                 if action is not None:
                     _guarded(copy, copy.set_progress, progress.get(number))
                     if self.factory.script:  # a teacher's own state comes from seeing the same steps again
@@ -254,6 +263,11 @@ class SyncEnvs(VectorEnv):
 
     def scripted_action(self) -> np.ndarray:
         return np.array([_guarded(copy, copy.advise) for copy in self.copies])
+
+    def seat_scripts(self, by_env: Mapping[int, SeatScripts]) -> None:
+        for copy in self.copies:
+            if copy.index in by_env:
+                _guarded(copy, copy.seat, by_env[copy.index])
 
     def call_all(self, call: Call) -> list[Any]:
         return [_detached(_guarded(copy, copy.call, call)) for copy in self.copies]

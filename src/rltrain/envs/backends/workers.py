@@ -6,7 +6,7 @@ Under `async` all of them are in workers. Under `parallel` the trainer steps the
 import contextlib
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from rltrain.envs.backends.watchdog import Watchdog, no_answer
 from rltrain.envs.backends.worker import Build, Share, Worker, pack_setup, stop
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.restore.calls import Call
+from rltrain.envs.scripts.seats import SeatScripts
 from rltrain.envs.source import EnvSource
 from rltrain.envs.vector import Restored, Step, VectorEnv
 from rltrain.errors import InputError, RunError
@@ -51,7 +52,7 @@ class AsyncEnvs(VectorEnv):
         build: Build = SyncEnvs,
         silent: bool = False,
     ) -> None:
-        self.spaces = spaces
+        self.spaces = spaces = spaces.by_seat
         self.num_envs = num_envs
         self.timeout = timeout
         self.wants_progress = True  # until the envs say otherwise
@@ -134,6 +135,9 @@ class AsyncEnvs(VectorEnv):
 
     def scripted_action(self) -> np.ndarray:
         return np.concatenate(self._ask_all("scripted_action"))
+
+    def seat_scripts(self, by_env: Mapping[int, SeatScripts]) -> None:
+        self._ask_all("seat_scripts", by_env)
 
     def call_all(self, call: Call) -> list[Any]:
         return [answer for part in self._ask_all("call_all", call) for answer in part]

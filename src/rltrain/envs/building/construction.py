@@ -15,6 +15,7 @@ from rltrain.envs.adapters.base import Adapter
 from rltrain.envs.adapters.gymnasium_envs import GymnasiumAdapter, find_agents
 from rltrain.envs.adapters.pettingzoo_envs import PettingZooAdapter
 from rltrain.envs.adapters.returns import ReturnRecorder
+from rltrain.envs.adapters.turn_based import TurnBasedAdapter
 from rltrain.envs.building.constructors import call_with_index
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.wrappers.built_in import FrameSkip
@@ -52,8 +53,10 @@ def _adapt(factory: EnvFactory, env: Any, render_mode: str | None) -> Adapter:
     if is_batched(env):
         raise InputError(f"{factory.id} is a batched simulator, which only env.backend=auto or batched can run.")
     if hasattr(env, "possible_agents"):
-        env = wrap(_as_parallel(factory, env), factory.wrappers, lambda _: True, factory.env_index)
-        return PettingZooAdapter(env, factory.outer_limit)
+        if hasattr(env, "agent_iter") and getattr(env, "metadata", {}).get("is_parallelizable"):
+            env = import_extra("pettingzoo.utils", "multiagent").aec_to_parallel(env)
+        env = wrap(env, factory.wrappers, lambda _: True, factory.env_index)
+        return (TurnBasedAdapter if hasattr(env, "agent_iter") else PettingZooAdapter)(env, factory.outer_limit)
     if old_gym.is_gym_env(env):
         env = old_gym.as_gymnasium(env)
     if not isinstance(env, gym.Env):
@@ -114,23 +117,15 @@ def construct_env(factory: EnvFactory, kwargs: dict[str, Any], vectorized: bool 
             is_arm_linux = (sys.platform, platform.machine()) == ("linux", "aarch64")  # there the extra is empty
             remedy = "On ARM, build it: pip install swig box2d-py" if is_arm_linux else install_hint("box2d")
             raise InputError(f"{factory.id} needs the box2d extra. {remedy}") from error
+        is_missing = any(isinstance(each, ImportError) for each in (error, error.__cause__))
+        if is_missing and factory.id.startswith(catalog.CLASSIC_GAMES):
+            raise InputError(f"{factory.id} needs the games extra. {install_hint('games')}") from error
         # Gymnasium re-raises a constructor's TypeError without its traceback, so report the original.
         cause = error.__context__ if "from the environment creator" in str(error) and error.__context__ else error
         text = describe_error(cause)
         if factory.kwargs or isinstance(error, TypeError):
             text += ("\n" if "\n" in text else ". ") + "Check env.kwargs."
         raise InputError(f"building {factory.id} raised{text}") from error
-
-
-def _as_parallel(factory: EnvFactory, env: Any) -> Any:
-    if not hasattr(env, "agent_iter"):
-        return env
-    if not getattr(env, "metadata", {}).get("is_parallelizable"):
-        raise InputError(
-            f"{factory.id} is turn-based: each agent's move changes what the next one sees, so it cannot be made "
-            "parallel. rltrain needs PettingZoo's Parallel API, in which all agents act at once."
-        )
-    return import_extra("pettingzoo.utils", "multiagent").aec_to_parallel(env)
 
 
 def _in_a_window(env: Any) -> gym.Env:

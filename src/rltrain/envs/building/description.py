@@ -21,11 +21,14 @@ from rltrain.errors import InputError, RunError
 from rltrain.spaces.actions import with_bound
 from rltrain.spaces.agents import Spaces, find_entry
 from rltrain.spaces.kinds import check_keys, choose_kinds, without_keys
+from rltrain.spaces.nested import describe_space
 from rltrain.spaces.observations import MASK_KEY, Arrays
 from rltrain.system.programs import programs_end_at_exit
 from rltrain.system.tracebacks import describe_error
 
 log = logging.getLogger("rltrain")
+
+MOST_RESETS = 100
 
 
 def probe_spaces(factory: EnvFactory) -> Spaces:
@@ -40,7 +43,12 @@ def describe_env(factory: EnvFactory, adapter: Adapter) -> Spaces:
     _warn_of_hidden_index(factory, adapter.env)
     spaces = adapter.spaces = replace(adapter.spaces, extra_key=factory.extra_key)
     try:
-        observations, infos = adapter.reset(0)
+        for seed in range(MOST_RESETS):  # a game may be over before anyone has moved
+            observations, infos = adapter.reset(seed)
+            if not spaces.takes_turns or any(observation is not None for observation in observations):
+                break
+        else:
+            raise InputError(f"nobody is to move after {factory.id} is reset. Set `agents` and `agent_selection` there.")
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -53,7 +61,22 @@ def describe_env(factory: EnvFactory, adapter: Adapter) -> Spaces:
             raise InputError(message) from error
         state_size = 0
     spaces = replace(spaces, state_size=state_size)
-    return apply_settings(factory, spaces, observations, infos, partial(_play_randomly, adapter))
+    spaces = apply_settings(factory, spaces, observations, infos, partial(_play_randomly, adapter))
+    return _as_game(factory, spaces) if spaces.takes_turns or factory.has_opponents else spaces
+
+
+def _as_game(factory: EnvFactory, spaces: Spaces) -> Spaces:
+    if spaces.num_agents == 1:
+        remedy = "Write it as a Gymnasium env." if spaces.takes_turns else "Leave out env.opponents."
+        raise InputError(f"{factory.id} has one agent, and a game needs two or more. {remedy}")
+    for side, by_seat in (("observation", spaces.observation_spaces), ("action", spaces.action_spaces)):
+        if other := next((seat for seat, space in enumerate(by_seat) if space != by_seat[0]), None):
+            raise InputError(
+                f"one network plays every seat of a game, but the {side} space is {describe_space(by_seat[0])} for "
+                f"{spaces.agents[0]} and {describe_space(by_seat[other])} for {spaces.agents[other]}. "
+                "Pad them to one space in a wrapper, and let the observation say which seat it is."
+            )
+    return spaces.as_game()
 
 
 def _warn_of_hidden_index(factory: EnvFactory, env: Any) -> None:

@@ -22,6 +22,7 @@ class ActionLog:
         self.reseeds = self.steps = 0
         self.actions: list[np.ndarray] = []
         self.progress: dict[int, tuple[int, int]] = {}  # set_progress's arguments, by the number of earlier actions
+        self.seatings: dict[int, list[int | None]] = {}  # the scripts that took seats in a game, likewise
 
     @property
     def episode(self) -> int:
@@ -50,6 +51,7 @@ class ActionLog:
         self.steps = 0
         self.actions = []
         self.progress = {}
+        self.seatings = {}
         return self.seed
 
     def record(self, action: np.ndarray) -> None:
@@ -63,7 +65,8 @@ class ActionLog:
     def save(self) -> dict[str, Any]:
         actions = np.array(self.actions) if len(self.actions) == self.steps else None
         counts = {"stream": list(self.stream), "reseeds": self.reseeds, "steps": self.steps}
-        return counts | {"actions": actions, "progress": self.progress}
+        seatings = {"seatings": self.seatings} if self.seatings else {}
+        return counts | {"actions": actions, "progress": self.progress} | seatings
 
     @classmethod
     def at_last_seed(cls, factory: EnvFactory, saved: dict[str, Any]) -> "ActionLog":

@@ -58,6 +58,8 @@ def convert_policy(checkpoint: dict[str, Any]) -> None:
         "latest_episodes": [],
         "deterministic": checkpoint["config"]["eval"]["deterministic"],
         "baselines": {},
+        "ladder": [],
+        "largest_margin": 0.0,
         "scored_since": 0,
         "costs": {},
         "step_cap": 10_000,

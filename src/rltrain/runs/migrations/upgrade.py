@@ -65,6 +65,8 @@ ADDED_KEYS = [
     AddedKey("eval.seed", 0),
     AddedKey("eval.options", None),
     AddedKey("eval.baselines", []),
+    AddedKey("eval.opponents", []),
+    AddedKey("env.opponents", []),
     AddedKey("log.info", None),
     AddedKey("log.trackers", []),
     AddedKey("callbacks", {}),

@@ -1,4 +1,4 @@
-"""Opens a run's teacher, and builds the collector that suits the run."""
+"""Opens a run's teacher or opponents, and builds the collector that suits the run."""
 
 import logging
 
@@ -8,12 +8,16 @@ from rltrain.collection.cost_collector import CostCollector, TaughtCostCollector
 from rltrain.collection.offline_collector import OfflineCollector
 from rltrain.collection.taught_collector import TaughtCollector
 from rltrain.collection.teachers import ScriptedTeacher, Teacher, TrainedTeacher, teacher_misfit
-from rltrain.config.settings import RunSettings
+from rltrain.config.settings import PAST, SELF, RunSettings
 from rltrain.envs.scripts.script import Script
 from rltrain.envs.vector import VectorEnv
 from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.errors import InputError
-from rltrain.policies.named import is_folder, open_policy
+from rltrain.games.collector import GameCollector
+from rltrain.games.opponents import Opponents
+from rltrain.games.players import player_for
+from rltrain.policies.named import is_folder, open_policy, policy_names
+from rltrain.seeding import derive_seed
 from rltrain.setup.plan import Plan
 
 log = logging.getLogger("rltrain")
@@ -30,7 +34,24 @@ def teacher_script(settings: RunSettings) -> Script | None:
     return policy.script
 
 
+def opponent_scripts(settings: RunSettings) -> tuple[Script, ...]:
+    """Return a game's scripted opponents, which its envs are built with."""
+    policies = (open_policy(text, "cpu") for text in _fixed_opponents(settings) if not is_folder(text))
+    return tuple(policy.script for policy in policies if policy.script)
+
+
+def _fixed_opponents(settings: RunSettings) -> list[str]:
+    return [text for text in settings.env.opponents if text not in (SELF, PAST)]
+
+
 def build_collector(plan: Plan, algorithm: Algorithm, envs: VectorEnv, seed: int) -> Collector:
+    if plan.spaces.seats:
+        texts = _fixed_opponents(plan.settings)
+        fixed = {
+            name: player_for(open_policy(text, str(plan.device)), plan.settings, plan.spaces, plan.source.factory.players)
+            for name, text in zip(policy_names(texts), texts)
+        }
+        return GameCollector(Opponents(plan.settings, algorithm, fixed, derive_seed(seed, "opponents")), envs, seed)
     teacher = None if (text := plan.algo.teacher_name()) is None else _open_teacher(text, plan, envs)
     if plan.settings.constraints:
         total_steps = plan.settings.total_steps
