@@ -39,9 +39,9 @@ from rltrain.learner.learner import Learner
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import make_plan
 from rltrain.system.process import configure_process
+from rltrain.training.collectors import build_collector, teacher_script
 from rltrain.training.launch import launch
 from rltrain.training.start import Caller
-from rltrain.training.teaching import build_collector, teacher_script
 
 configure_process()  # here, so that forked processes do too
 

@@ -12,6 +12,7 @@ from rltrain.config.settings import RunSettings
 from rltrain.envs import checks
 from rltrain.envs.backends.choice import choose_source
 from rltrain.envs.building.description import probe_spaces
+from rltrain.envs.payoffs import find_payoffs
 from rltrain.envs.source import EnvSource
 from rltrain.errors import InputError, RunError
 from rltrain.evaluation.measures import episode_metrics
@@ -85,10 +86,23 @@ def _check_env(settings: RunSettings) -> int:
 
     returns = [np.mean(episode.returns) for episode in random_run.episodes]
     result = f"return {score(np.mean(returns))} ± {score(np.std(returns))}" if returns else "no episode ended"
+    payoffs = (
+        find_payoffs(source.factory, spaces)
+        if spaces.by_seat.num_agents > 1 and source.backend != "batched" and not exit_code
+        else None
+    )
+    if returns and (spaces.seats or payoffs == "zero-sum"):
+        by_seat = zip(spaces.by_seat.agents, np.mean([episode.returns for episode in random_run.episodes], axis=0))
+        result = "return " + ", ".join(f"{score(mean)} as {seat}" for seat, mean in by_seat)
     say(f"\nspeed          {random_run.steps / random_run.seconds:,.0f} steps/s {speed_scope}")
     if (success_rate := episode_metrics("", random_run.episodes, spaces).get("/success_rate")) is not None:
         result += f", success_rate {score(success_rate)}"
     say(f"random policy  {result}")
+    if payoffs == "zero-sum" and not spaces.seats:
+        say("game           zero-sum, so its agents are no team. Train it with env.opponents=self")
+        spaces = spaces.as_game()
+    elif spaces.seats:
+        say(f"game           {payoffs}. One network plays every seat, so if seats differ, let the observation show it")
     say(f"algorithms     {', '.join(fitting_algorithms(spaces))}")
     return exit_code
 
@@ -96,7 +110,7 @@ def _check_env(settings: RunSettings) -> int:
 def _check_source(source: EnvSource) -> tuple[list[checks.Finding], checks.RandomRun, str]:
     """Return the findings, the random policy's run, and a phrase that says how many envs its speed covers."""
     if source.backend != "batched":
-        return *checks.check_copy(source.factory, source.spaces), "for one copy"
+        return *checks.check_copy(source.factory, source.spaces.by_seat), "for one copy"
     from rltrain.envs.batched.checks import check_simulator
 
     say(f"batched: {source.note}")

@@ -16,7 +16,8 @@ from rltrain.checkpoint.store import split_checkpoint
 from rltrain.cli.arguments import folders_and_options, output_file
 from rltrain.cli.eval_tables import Columns, comparison_table, statistics_table
 from rltrain.cli.eval_task import task_settings, with_sweeps_listed
-from rltrain.cli.outputs import Output, is_stored_evaluation, is_table_of_episodes, write_together
+from rltrain.cli.game_tables import game_rows, show_round_robin
+from rltrain.cli.outputs import Output, is_stored_evaluation, is_table_of_episodes, is_table_of_games, write_together
 from rltrain.config.keys import flatten
 from rltrain.config.settings import RunSettings
 from rltrain.config.trust import links_out_of
@@ -25,7 +26,8 @@ from rltrain.envs.mp4 import is_own_video
 from rltrain.envs.video import has_display
 from rltrain.errors import InputError
 from rltrain.evaluation.contest import Contest, Result, columns_of
-from rltrain.policies.named import NamedPolicy, is_folder, open_policy, policy_names
+from rltrain.evaluation.round_robin import play_round_robin
+from rltrain.policies.named import RANDOM, NamedPolicy, is_folder, open_policy, policy_names
 from rltrain.progress import Progress
 from rltrain.resume.conditions import edited_modules
 from rltrain.resume.variables import check_job_variables, name_changed_variables
@@ -36,6 +38,7 @@ from rltrain.runtime.devices import choose_device
 from rltrain.schema import Count, Schema, Text, Whole
 from rltrain.seeding import derive_seed
 from rltrain.setup.env_setup import env_factory
+from rltrain.setup.games import check_game
 from rltrain.system.machine import allowed_cores
 from rltrain.system.terminal import counted, say, show
 from rltrain.trust.approvals import require_approval, trusting
@@ -43,7 +46,7 @@ from rltrain.trust.approvals import require_approval, trusting
 # The command passes these on to the settings of the env and of evaluation.
 _ENV_KEYS = (
     *("env.kwargs", "eval.kwargs", "env.max_episode_steps", "env.backend", "env.num_envs", "log.info"),
-    *("env.max_entities", "env.max_edges"),
+    *("env.max_entities", "env.max_edges", "env.opponents"),
 )
 _LIMIT_KEYS = "constraints."
 _EVAL_KEYS = ("episodes", "max_steps", "options", "metric")
@@ -89,6 +92,8 @@ def run(arguments: list[str]) -> int:
     contest = _contest(policies, options, changes)
     task = contest.task
     out, videos, stored = _outputs(policies, options, changes, task)
+    if task.env.opponents:
+        return _play_games(contest, policies, options, out, videos)
 
     results = [_play(contest, policy, len(policies)) for policy in policies.values()]
     by_policy = dict(zip(policies, columns_of(results, task.eval.metric)))
@@ -101,10 +106,30 @@ def run(arguments: list[str]) -> int:
     rows = [row for name, result in zip(policies, results) for row in _rows(name, result, by_policy[name])]
     files = {out: as_csv(rows)} | _evaluations(stored, policies, by_policy, task, options)
     files |= {output: result.video for output, result in zip(videos, results) if result.video}
+    _write(files)
+    return 0
+
+
+def _play_games(
+    contest: Contest, policies: dict[str, NamedPolicy], options: Options, out: Output, videos: list[Output]
+) -> int:
+    """Play a round robin. The random policy always takes part, since the ratings count from it."""
+    for key in sorted(options.model_fields_set & {"record", "name", "metric"}):
+        raise InputError(f"{key}= is not for games, whose result is a cross-table and ratings. Leave it out.")
+    check_game(contest.task)
+    entrants = {name: policy for name, policy in policies.items() if policy.text != RANDOM}
+    result = play_round_robin(contest, entrants | {RANDOM: NamedPolicy(RANDOM)})
+    _show_notices(policies, contest.task)
+    show_round_robin(result, contest.task.env.name)
+    files = {out: as_csv(game_rows(result))}
+    _write(files | ({videos[0]: result.video} if result.video else {}))
+    return 0
+
+
+def _write(files: dict[Output, bytes]) -> None:
     write_together(files)
     for output in files:
         say(f"Wrote {output.path}")
-    return 0
 
 
 def _check(options: Options, texts: list[str]) -> None:
@@ -174,10 +199,12 @@ def _outputs(
     stem = f"step_{steps}" if folder else safe_name(next(iter(policies))) or "policy"
     stem += f"_{hashlib.sha256(repr(sorted(variant.items())).encode()).hexdigest()[:6]}" if variant else ""
     home = folder.path if folder else Path()
-    out = Output(output_file(options.out, home / "eval" / f"{stem}.csv"), is_table_of_episodes)
+    is_own_table = is_table_of_games if task.env.opponents else is_table_of_episodes
+    out = Output(output_file(options.out, home / "eval" / f"{stem}.csv"), is_own_table)
 
     video = out.path.with_suffix(".mp4") if options.out or not folder else home / "videos" / f"eval_{stem}.mp4"
-    endings = [f"_{number}_{safe_name(name)}" for number, name in enumerate(policies, 1)] if len(policies) > 1 else [""]
+    endings = [f"_{number}_{safe_name(name)}" for number, name in enumerate(policies, 1)]
+    endings = endings if len(policies) > 1 and not task.env.opponents else [""]
     videos = [Output(video.with_stem(video.stem + ending), is_own_video) for ending in endings if options.video]
     if not options.name:
         return out, videos, {}
@@ -196,7 +223,7 @@ def _play(contest: Contest, policy: NamedPolicy, count: int) -> Result:
         raise InputError(f"{policy.text}: {error}") from None
 
 
-def _show(policies: dict[str, NamedPolicy], by_policy: dict[str, Columns], task: RunSettings) -> None:
+def _show_notices(policies: dict[str, NamedPolicy], task: RunSettings) -> None:
     edited: dict[str, None] = {}
     for name, policy in policies.items():
         if policy.trained and policy.folder:
@@ -212,6 +239,10 @@ def _show(policies: dict[str, NamedPolicy], by_policy: dict[str, Columns], task:
             say(notice, "yellow")
     if edited:
         say(f"The code of {', '.join(edited)} has changed since training.", "yellow")
+
+
+def _show(policies: dict[str, NamedPolicy], by_policy: dict[str, Columns], task: RunSettings) -> None:
+    _show_notices(policies, task)
     (name, first), *others = policies.items()
     episodes = counted(task.eval.count, "scenario" if task.eval.options else "episode")
     if others:

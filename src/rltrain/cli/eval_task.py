@@ -13,9 +13,11 @@ from rltrain.config.overrides import quote
 from rltrain.config.settings import RunSettings
 from rltrain.envs.backends.choice import choose_source
 from rltrain.errors import InputError
+from rltrain.evaluation.evaluator import MOST_GAMES_AT_ONCE
 from rltrain.policies.named import is_folder
 from rltrain.runs.folder import RunFolder
 from rltrain.setup.env_setup import evaluation_factory
+from rltrain.setup.games import EVALUATION_GAMES, values_for_game
 from rltrain.system.global_random import global_randomness
 
 log = logging.getLogger("rltrain")
@@ -72,17 +74,23 @@ def task_settings(run: RunSettings | None, env: str | None, changes: dict[str, A
                 "Leave it out, or add options=null to play episodes without scenarios."
             )
         task = task.changed({"eval.options": scenarios[: task.eval.episodes]})
-    return _with_backend(task, device) if task.env.backend == "auto" else task
+    if task.env.backend == "auto" or not run:
+        task = _with_backend(task, device)
+    is_counted = "eval.episodes" in changes or (run and run.eval.episodes)
+    return task.changed({"eval.episodes": EVALUATION_GAMES}) if task.env.opponents and not is_counted else task
 
 
 def _with_backend(task: RunSettings, device: str) -> RunSettings:
-    """Find out how the env is stepped, as a run does when it begins."""
+    """Find out how the env is stepped, and whether it is a game, as a run does when it begins."""
     env = task.env
     factory = evaluation_factory(task, None, device)
     count = min(env.num_envs or 1, task.eval.count)
     with (
         global_randomness(factory.seed),
-        closing(choose_source("auto", factory, count, 1, env.timeout_seconds)) as source,
+        closing(choose_source(env.backend, factory, count, 1, env.timeout_seconds)) as source,
     ):
         num_envs = min(task.eval.count, MOST_SIMULATED_ENVS) if source.backend == "batched" else 1
+        if source.spaces.seats:
+            task = task.changed(values_for_game(task, source, None))
+            num_envs = MOST_GAMES_AT_ONCE if source.backend == "sync" else 1
         return task.changed({"env.backend": source.backend, "env.num_envs": env.num_envs or num_envs})

@@ -50,6 +50,7 @@ def run(arguments: list[str]) -> int:
     with torch.no_grad():
         notes = {"algo": settings.algo["name"], "env": settings.env.id, "steps": trained.steps, "wrappers": wrappers}
         notes["sampling"] = sampling = _how_to_sample(policy)
+        notes["deterministic"] = trained.deterministic
         data = to_onnx(policy, notes)
         difference = verify(data, policy)
         inputs = policy.examples(1)
@@ -71,7 +72,13 @@ def run(arguments: list[str]) -> int:
         say("No env wrappers are needed.")
     if sampling:
         say(f"To sample an action: {sampling}")
-    if not trained.deterministic:
+    if not trained.deterministic and policy.spaces.seats and sampling:
+        say(
+            f"{WARNING}this player has learned a mixed strategy, so draw its moves as it was scored, by sampling. "
+            "`action` is the greedy move, which an opponent may learn to exploit.",
+            "yellow",
+        )
+    elif not trained.deterministic:
         say(
             f"{WARNING}this run needs sampling: it was scored with sampled actions, and `action` is the greedy "
             f"one. rltrain.load samples. To score the greedy one: rltrain eval {folder.quoted} "

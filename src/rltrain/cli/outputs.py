@@ -34,6 +34,7 @@ _FILES_OF_A_RUN = (
     f"*{PARTIAL}",
 )
 _REMEDY = "Choose another place with out=."
+GAME_COLUMNS = ("policy", "opponent", "seat", "episode", "seed", "return", "margin", "length")
 _EPISODES_HEADER = re.compile(rb"(policy,episode,seed|episode),return,(team_return,.*,)?length(,.+)?")
 PAGE = "report.html"
 SCORE_FIGURES = ["scores.png", "scores.pdf"]
@@ -121,6 +122,12 @@ def is_exported_policy(path: Path) -> bool:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 2**20))
         return re.search(rb"(?s)\n\x07rltrain\x12.{1,3}\{", file.read()) is not None
+
+
+def is_table_of_games(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.readline(2**20)
+    return header.endswith(b"\r\n") and header[:-2].split(b",")[: len(GAME_COLUMNS)] == [*map(str.encode, GAME_COLUMNS)]
 
 
 def is_table_of_episodes(path: Path) -> bool:

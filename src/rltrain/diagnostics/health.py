@@ -43,6 +43,8 @@ class Health:
         self.first_score: float | None = None
         self.evaluations: list[Row] = []  # only those that are comparable with the latest
         self.baseline: Row = {}
+        self.first_returns: Row | None = None  # the first row of a team's episodes, while their sum has never varied
+        self.may_be_zero_sum = bool(spaces and spaces.num_agents > 1)
 
     def read(self, row: Row, scored_since: int = 0) -> Warnings:
         """Read a row, and return any new warnings. Scores from before the step `scored_since` are not comparable."""
@@ -68,7 +70,13 @@ class Health:
         if knows_every_reward and self.symptoms.streaks["q"] >= LASTING_ROWS:
             warnings["q"] = self.symptoms.warnings["q"]
         is_unsolved = "episode/return" in row and row.get("episode/success_rate", 0) < SOLVED
-        if is_unsolved and self._has_constant_return(row["step"]):
+        if self._is_zero_sum(row):
+            self.reported |= {"reward", "random"}
+            warnings["game"] = (
+                "what one agent wins, the others lose, so their mean return is no score. "
+                "To train and rate this env as a game, begin a run with env.opponents=self."
+            )
+        elif is_unsolved and self._has_constant_return(row["step"]):
             warnings["reward"] = self._constant_return_warning()
         if is_scored and row["step"] >= settings.total_steps / 2 and self._stays_below_random():
             warnings |= self._likely_causes()
@@ -85,6 +93,18 @@ class Health:
             warnings |= {fault: warning for fault, warning in self._likely_causes().items() if fault in ("q", "kl")}
             warnings["fall"] = fall
         return self._unreported(warnings)
+
+    def _is_zero_sum(self, row: Row) -> bool:
+        """Return whether the agents' own returns have changed between rows, while their sum has never varied."""
+        if not self.may_be_zero_sum or "episode/return" not in row:
+            return False
+        first = self.first_returns = self.first_returns or row
+        own = [tag for tag in first if tag.startswith("episode/return/")]
+        rounding = ROUNDING * max(1, *(abs(row.get(tag, 0)) for tag in own))
+        self.may_be_zero_sum = (
+            row["episode/return_std"] + abs(row["episode/return"] - first["episode/return"]) <= rounding
+        )
+        return self.may_be_zero_sum and any(abs(row.get(tag, 0) - first[tag]) > rounding for tag in own)
 
     def _breaks_a_limit(self, row: Row, prefix: str) -> bool:
         limits = self.settings.constraints

@@ -31,7 +31,10 @@ MAX_SECONDS = 3.0
 REPEATED_STEPS = 100
 RESUME_TRIALS = 4
 # Warnings of Gymnasium's and PettingZoo's checkers that do not matter to rltrain.
-_HARMLESS = "infinity|symmetric|render|from the unwrapped|not having a spec|actual type: <class '(list|numpy.nd)"
+_HARMLESS = (
+    "infinity|symmetric|render|from the unwrapped|not having a spec|actual type: <class '(list|numpy.nd)|"
+    "not a NumPy array|probably should be|all zeros|We recommend|more than 3 dimensions|a single number"
+)
 
 
 class Finding(NamedTuple):
@@ -125,11 +128,12 @@ def check_api(factory: EnvFactory) -> Finding:
     with closing((adapter := build_env(factory)).env), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)
-        name = "PettingZoo's parallel_api_test" if adapter.spaces.layout == "named" else "Gymnasium's check_env"
+        test = "api_test" if adapter.spaces.takes_turns else "parallel_api_test"
+        name = f"PettingZoo's {test}" if adapter.spaces.layout == "named" else "Gymnasium's check_env"
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 if adapter.spaces.layout == "named":
-                    import_extra("pettingzoo.test", "multiagent").parallel_api_test(adapter.env, num_cycles=100)
+                    getattr(import_extra("pettingzoo.test", "multiagent"), test)(adapter.env, num_cycles=100)
                 else:
                     check_env(adapter.env.unwrapped, skip_render_check=True, skip_close_check=True)
         except Exception as error:

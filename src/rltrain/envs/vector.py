@@ -107,7 +107,7 @@ class VectorEnv(ABC):
         raise NotImplementedError
 
     def seat_scripts(self, by_env: Mapping[int, SeatScripts]) -> None:
-        """Seat the factory's `players` in these envs, whose games have just begun. They then make those seats' moves."""
+        """Seat the factory's `players` in these envs, whose games have just begun. They then move in those seats."""
         raise NotImplementedError
 
     def call_all(self, call: Call) -> list[Any]:

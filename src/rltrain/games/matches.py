@@ -30,9 +30,7 @@ def margin_of(returns: Sequence[float], seat: int) -> float:
     return sum(returns[seat] - other for other in returns) / (len(returns) - 1)
 
 
-def play_games(
-    lineup: Lineup, envs: VectorEnv, seed: int, count: int, give_up_at: int | None = None
-) -> list[Episode]:
+def play_games(lineup: Lineup, envs: VectorEnv, seed: int, count: int, give_up_at: int | None = None) -> list[Episode]:
     """Return the games in the order of their numbers, of which env j plays j, j + N and so on, as in any evaluation.
 
     A game of the length `give_up_at` ends the match at once.
@@ -74,7 +72,9 @@ class Duel:
 
     @cached_property
     def margins(self) -> np.ndarray:
-        return np.array([[margin_of(game.returns, seat) for game in games] for seat, games in enumerate(self.by_seat)]).T
+        return np.array(
+            [[margin_of(game.returns, seat) for game in games] for seat, games in enumerate(self.by_seat)]
+        ).T
 
     def episodes(self) -> list[Episode]:
         """Return each game as the player's own episode."""

@@ -93,7 +93,9 @@ class TrainedPlayer(NetworkPlayer):
 
     def act(self, observation: Tensors, state: Tensors, random: Random) -> tuple[Tensor, Tensor, Tensors]:
         seats = len(next(iter(observation.values())))
-        observation = observation | {own.field: _as_part(observation[given.field], given, own) for given, own in self.parts}
+        observation = observation | {
+            own.field: _as_part(observation[given.field], given, own) for given, own in self.parts
+        }
         fields = {
             # A field that only its critic read may be absent here.
             name: observation[name] if name in observation else torch.zeros(seats, 1, *shape, device=random.device)

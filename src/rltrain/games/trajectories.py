@@ -154,7 +154,9 @@ class Trajectories(ABC):
         if not (count := sum(saved["lengths"])):
             return
         observations, next_observations, states, outcomes = saved["columns"]
-        zeros = {name: torch.zeros_like(each).numpy(force=True) for name, each in self.algorithm.initial_state(count).items()}
+        zeros = {
+            name: torch.zeros_like(each).numpy(force=True) for name, each in self.algorithm.initial_state(count).items()
+        }
         transitions = map(
             Transition,
             zip(*(observations[name] for name in self.fields)),
@@ -198,7 +200,7 @@ class FreshTrajectories(Trajectories):
 
 
 class WholeTrajectories(Trajectories):
-    """Keeps each seat's game whole and in one column, across rollouts, as n-step returns and replayed sequences need."""
+    """Keeps each seat's game whole and in one column, across rollouts, for n-step returns and replayed sequences."""
 
     def __init__(self, algorithm: Algorithm, num_envs: int) -> None:
         super().__init__(algorithm, num_envs)

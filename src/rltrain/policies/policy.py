@@ -79,8 +79,16 @@ class Policy:
         By default it acts as the run was scored. `deterministic=True` gives the greedy action, and `False` a sample.
         Keys that only the critic reads may be left out. For a PettingZoo env, the observation, the info and the action
         are dicts by agent, and hold the agents that are present. A set may have any number of entities.
+        In a game, it takes one player's observation. If the players move at once, it also takes a dict by seat.
         """
+        if self._is_by_seat(observation):
+            infos = [(info or {}).get(seat) for seat in observation]
+            return dict(zip(observation, self._act_on_each(list(observation.values()), infos, deterministic)))
         return self._act_on_each([observation], [info], deterministic)[0]
+
+    def _is_by_seat(self, observation: Any) -> bool:
+        seats = self._spaces.seats
+        return bool(seats and isinstance(observation, dict) and observation and observation.keys() <= set(seats))
 
     def act_batch(self, observations: Any, info: Any = None, *, deterministic: bool | None = None) -> Any:
         """Return the actions of many envs at once. Arrays or tensors, or a dict of them, give a batch of that kind.

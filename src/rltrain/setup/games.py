@@ -56,7 +56,11 @@ def values_for_game(settings: RunSettings, source: EnvSource, explicit_keys: Col
 
 
 def _remedy(source: EnvSource) -> str:
-    return "Leave that key out." if source.spaces.num_agents == 1 else "To make its agents compete, set env.opponents=self."
+    return (
+        "Leave that key out."
+        if source.spaces.num_agents == 1
+        else "To make its agents compete, set env.opponents=self."
+    )
 
 
 def check_game(settings: RunSettings) -> None:

@@ -69,7 +69,7 @@ class Spaces:
     def as_game(self) -> "Spaces":
         """Return the spaces of one player, given those of an env that has an agent for each seat."""
         first = {name: getattr(self, name)[:1] for name in _BY_AGENT}
-        return replace(self, layout="single", agents=(0,), seats=self.agents, seat_layout=self.layout, **first)
+        return replace(self, layout="single", agents=("agent_0",), seats=self.agents, seat_layout=self.layout, **first)
 
     @cached_property
     def by_seat(self) -> "Spaces":

@@ -48,7 +48,9 @@ def build_collector(plan: Plan, algorithm: Algorithm, envs: VectorEnv, seed: int
     if plan.spaces.seats:
         texts = _fixed_opponents(plan.settings)
         fixed = {
-            name: player_for(open_policy(text, str(plan.device)), plan.settings, plan.spaces, plan.source.factory.players)
+            name: player_for(
+                open_policy(text, str(plan.device)), plan.settings, plan.spaces, plan.source.factory.players
+            )
             for name, text in zip(policy_names(texts), texts)
         }
         return GameCollector(Opponents(plan.settings, algorithm, fixed, derive_seed(seed, "opponents")), envs, seed)

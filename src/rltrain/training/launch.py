@@ -46,9 +46,9 @@ from rltrain.system.output import output_may_close
 from rltrain.system.signals import Signals
 from rltrain.system.terminal import logging_to, messages_on_screen
 from rltrain.trackers.tracker import check_installed, forget_records, tracking
+from rltrain.training.collectors import build_collector, opponent_scripts, teacher_script
 from rltrain.training.runner import Runner
 from rltrain.training.start import Caller, Mode, Start, settle_start
-from rltrain.training.collectors import build_collector, opponent_scripts, teacher_script
 
 log = logging.getLogger("rltrain")
 

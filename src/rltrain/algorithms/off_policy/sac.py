@@ -37,6 +37,7 @@ class SACSettings(OffPolicySettings):
     takes = "bounded Box or Discrete actions; one agent"
     takes_box = True
     takes_discrete = True
+    learns_probabilities = True
 
 
 class SAC(OffPolicy):

@@ -48,7 +48,9 @@ def describe_env(factory: EnvFactory, adapter: Adapter) -> Spaces:
             if not spaces.takes_turns or any(observation is not None for observation in observations):
                 break
         else:
-            raise InputError(f"nobody is to move after {factory.id} is reset. Set `agents` and `agent_selection` there.")
+            raise InputError(
+                f"nobody is to move after {factory.id} is reset. Set `agents` and `agent_selection` there."
+            )
     except InputError:
         raise
     except (Exception, SystemExit) as error:
