@@ -39,7 +39,7 @@ from rltrain.learner.learner import Learner
 from rltrain.runtime.ranks import Ranks
 from rltrain.setup.plan import make_plan
 from rltrain.system.process import configure_process
-from rltrain.training.collectors import build_collector, teacher_script
+from rltrain.training.collectors import build_collector, opponent_scripts, teacher_script
 from rltrain.training.launch import launch
 from rltrain.training.start import Caller
 
@@ -216,7 +216,7 @@ class Parts:
 
     def __init__(self, line, device="cpu"):
         settings = request(f"{QUICK} {line}").settings
-        self.plan = plan = make_plan(settings, Ranks(), teacher=teacher_script(settings))
+        self.plan = plan = make_plan(settings, Ranks(), teacher=teacher_script(settings), players=opponent_scripts(settings))
         self.envs = plan.source.build(plan.num_envs)
         self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks(), envs=self.envs)
         self.learner = Learner(self.algorithm)

@@ -18,7 +18,7 @@ ALGORITHM_VALUES: dict[str, dict[str, Any]] = {
         "algo.entropy_coef_schedule": "exponential",
         "algo.entropy_coef_final": 0.02,
         "network.hidden": [256, 256],
-        "network.activation": "relu",
+        "network.activation": "silu",
         "env.num_envs": 32,
     },
     "clip_range": {"algo.epochs": 4, "algo.recompute_advantage": False, "env.num_envs": 64},

@@ -32,11 +32,6 @@ def test_each_way_of_naming_a_multi_agent_env(line, agents):
     assert sum(tag.startswith("eval/return/") for tag in rows("r")[-1]) == agents
 
 
-def test_a_turn_based_env_is_refused():
-    with pytest.raises(InputError, match=r"turn-based.*cannot be made parallel"):
-        train("algo=ippo env=classic/tictactoe-v3")
-
-
 def test_an_agent_that_has_left_earns_nothing_in_the_log():
     parts = Parts("algo=ippo env=toy_envs:Dropouts env.num_envs=1")
     assert parts.collect(3).reward.sum(0).tolist() == [[1, 3]]

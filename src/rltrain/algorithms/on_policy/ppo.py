@@ -31,6 +31,9 @@ class PPOSettings(OnPolicySettings):
     value_clip_range: Positive | None = key(
         None, "How far a value may move in one update before it is clipped. null never clips.", needs="value_coef"
     )
+    proximal_coef: NonNegative = key(0.0, "The weight of a penalty on KL(old, new). It keeps self-play from cycling.")
+    proximal_coef_schedule: ScheduleKind = schedule_key("proximal_coef", "constant")
+    proximal_coef_final: NonNegative | None = final_key("proximal_coef", None)
     target_kl: Positive | None = key(None, "An update ends early once a minibatch's KL(old, new) exceeds this.")
     adaptive_kl: Positive = key(
         0.01,
@@ -62,6 +65,9 @@ class PPO(OnPolicy):
     def __init__(self, settings: PPOSettings, context: Context) -> None:
         super().__init__(settings, context)
         self.clip_range = self.schedule("clip_range")
+        self.proximal_coef = (
+            self.schedule("proximal_coef") if settings.proximal_coef or settings.proximal_coef_final else None
+        )
         if settings.bounds_coef:
             self.extensions.loss_terms.append(ActionBounds(settings.bounds_coef, BEYOND_CLIP))
         self.step = self.gradient_step(self.loss, self.optimizer)
@@ -112,6 +118,7 @@ class PPO(OnPolicy):
     def loss(self, sequences: Samples, indices: Tensor) -> tuple[Tensor, Tensors]:
         """Return the clipped loss, −min(ρÂ, clip(ρ, 1 − ε, 1 + ε)Â) + c₁ (V(s) − R)² − c₂ H(π), with ρ = π / π_old.
 
+        `proximal_coef` adds the paper's other variant, the penalty β KL(π_old ‖ π).
         `sequences` is [steps, sequences, agents, ...], and `indices` [batch] picks the minibatch.
         """
         batch, (policy, value, *_) = self.evaluate_minibatch(sequences, indices)
@@ -127,7 +134,7 @@ class PPO(OnPolicy):
         value_loss = self.mean(squared_error, batch)
 
         loss, metrics = self.combine(policy_loss, value_loss, policy, batch)
-        with torch.no_grad():
-            metrics["train/kl"] = self.mean(batch.policy.kl(policy), batch.originals())
-            metrics["train/clip_fraction"] = self.mean(ratio != clipped, batch)
-        return loss, metrics
+        with torch.set_grad_enabled(self.proximal_coef is not None and torch.is_grad_enabled()):
+            metrics["train/kl"] = kl = self.mean(batch.policy.kl(policy), batch.originals())
+        metrics["train/clip_fraction"] = self.mean(ratio != clipped, batch)
+        return loss if self.proximal_coef is None else loss + self.proximal_coef * kl, metrics

@@ -19,6 +19,8 @@ _OBSERVERS = (
     gym.wrappers.RecordVideo,
     gym.wrappers.PassiveEnvChecker,
 )
+# PettingZoo adds this attribute when a turn-based env's first game ends. It is None between moves.
+_TURN_MARKER = "_skip_agent_selection"
 
 
 def fingerprint(env: Any) -> dict[str, int]:
@@ -31,7 +33,7 @@ def fingerprint(env: Any) -> dict[str, int]:
         state = [
             (f"{type(layer).__name__}.{name}", value)
             for name, value in attributes_of(layer).items()
-            if not name.endswith("_space") and name not in ("_cached_spec", "step", "reset")
+            if not name.endswith("_space") and name not in ("_cached_spec", "step", "reset", _TURN_MARKER)
         ]
         for name, value in (*state, *class_state(type(layer))):
             checksums[name] = checksum(value, stack, checksums.get(name, 0))  # a class may be in the stack twice
@@ -39,4 +41,5 @@ def fingerprint(env: Any) -> dict[str, int]:
 
 
 def first_difference(saved: dict[str, int], now: dict[str, int]) -> str | None:
-    return next((name for name in saved | now if saved.get(name) != now.get(name)), None)
+    names = (name for name in saved | now if not name.endswith(_TURN_MARKER))  # an older checkpoint may hold it
+    return next((name for name in names if saved.get(name) != now.get(name)), None)

@@ -26,6 +26,7 @@ class AddedKey(NamedTuple):
 
 # An algorithm is known by its keys, since a user's subclass has a kind of its own, and is not imported here.
 _ON_POLICY = ("gae_lambda", "share_torso", "critic_heads")
+_PPO = ("clip_range", "target_kl", "recompute_advantage")
 _OFF_POLICY = ("updates_per_step", "n_step", "priority_alpha")
 _GAIL = ("task_reward_share", "use_actions")
 _DQN = ("dueling", "noisy_sigma", "categorical")
@@ -40,6 +41,9 @@ ADDED_KEYS = [
     AddedKey("algo.optimizer_kwargs", {}),
     AddedKey("algo.weight_decay", None),
     *(AddedKey("algo.critic_max_grad_norm", None, keys) for keys in (_ON_POLICY, _SAC, _TD3)),
+    AddedKey("algo.proximal_coef", 0.0, _PPO),
+    AddedKey("algo.proximal_coef_schedule", "constant", _PPO),
+    AddedKey("algo.proximal_coef_final", None, _PPO),
     AddedKey("algo.random_steps", None, _OFF_POLICY),
     AddedKey("algo.noise_dt", 1.0, _TD3),
     AddedKey("algo.discriminator_lr_schedule", None, _GAIL),
