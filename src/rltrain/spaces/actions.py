@@ -5,6 +5,7 @@ An algorithm's action is one flat row of all the parts: values in [-1, 1] for a 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,11 @@ class DiscretePart:
     def encode(self, action: Any) -> np.ndarray:
         return np.ravel(action) - self.start
 
+    @cached_property
+    def one_row(self) -> tuple[int, int]:
+        """The shape of the allowed options, if there is one choice and no padding."""
+        return 1, int(self.choices.sum())
+
     def restrict(self, allowed: np.ndarray, whole_mask: Any) -> None:
         """Write this part of the env's mask into `allowed` [size, most options]. It may be flat, or one per choice."""
         try:
@@ -122,14 +128,17 @@ class DiscretePart:
             ) from None
         if mask is None:
             return
+        if type(mask) is np.ndarray and (1, *mask.shape) == allowed.shape == self.one_row and mask.dtype.kind != "O":
+            if np.count_nonzero(mask):  # a game's mask comes at every move, so its usual form has a short way
+                allowed[0] = mask
+            return
         is_by_choice = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.object_
         flat = np.concatenate([np.ravel(choice_mask) for choice_mask in mask]) if is_by_choice else np.ravel(mask)
         if flat.size != self.choices.sum():
             raise InputError(
                 f"{dotted(MASK_KEY, self.path)} has {flat.size} entries, but {self.space} needs {self.choices.sum()}."
             )
-        by_choice = [flat] if self.size == 1 else np.split(flat, np.cumsum(self.choices)[:-1])
-        for row, options in zip(allowed, by_choice):
+        for row, options in zip(allowed, np.split(flat, np.cumsum(self.choices)[:-1])):
             if options.any():  # a terminal observation often allows no action
                 row[: options.size] = options != 0
 
