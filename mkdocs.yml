@@ -11,6 +11,8 @@ nav:
   - How to:
       - Train on my env: how-to/env.md
       - Train on my simulator: how-to/simulator.md
+      - Train a player for my game: how-to/games.md
+      - Choose an algorithm: how-to/which-algorithm.md
       - Use my network: how-to/network.md
       - Learn from sets and graphs: how-to/entities.md
       - Tune the optimiser, and freeze layers: how-to/fine-tune.md
@@ -38,6 +40,7 @@ nav:
       - Envs: reference/envs.md
       - Algorithms: reference/algorithms.md
       - Constraints: reference/constraints.md
+      - Games: reference/games.md
       - Runs: reference/runs.md
   - Explanation:
       - Exact resume: explanation/resume.md

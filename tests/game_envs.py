@@ -143,6 +143,10 @@ def one_stone(observation):
     return 0
 
 
+def first_free(observation):
+    return observation["action_mask"].argmax()
+
+
 def cheat(observation):
     return 1
 

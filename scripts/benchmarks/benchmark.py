@@ -20,7 +20,7 @@ from rltrain.system.machine import allowed_cores, processor_name
 
 # Each of these is an environment of its own, since their requirements clash.
 PACKAGES = {
-    "sb3": "stable-baselines3 sb3-contrib sbx-rl gymnasium[mujoco] ale-py opencv-python-headless",
+    "sb3": "stable-baselines3 sb3-contrib sbx-rl gymnasium[mujoco] ale-py opencv-python-headless pettingzoo pygame-ce",
     "rejax": "rejax==0.1.3 gymnax==0.0.9",
     "rl": "rl-games==1.6.5 envpool==1.2.5 rsl-rl-lib==6.1.0",
 }

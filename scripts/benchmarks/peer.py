@@ -69,6 +69,8 @@ def stable_baselines_model(library, case, options):
     if case not in PPO_SIZES:
         import sb3_contrib
 
+        if case.startswith("self-play"):
+            return sb3_contrib.MaskablePPO("MlpPolicy", connect_four_as_one_agent(), device=device)
         if case == "qrdqn":
             return sb3_contrib.QRDQN("MlpPolicy", "CartPole-v1", 3e-4, **paced)
         algorithm, warmup = {"tqc": (sb3_contrib.TQC, 1000), "crossq": (sb3_contrib.CrossQ, 100)}[case]
@@ -85,6 +87,33 @@ def stable_baselines_model(library, case, options):
         envs = make_vec_env("CartPole-v1" if case == "ppo-cartpole" else "HalfCheetah-v5", count)
     policy = "CnnPolicy" if case == "ppo-pong" else "MlpPolicy"
     return library.PPO(policy, envs, n_steps=horizon, batch_size=batch, n_epochs=epochs, device=device)
+
+
+def connect_four_as_one_agent():
+    """As in PettingZoo's tutorial for sb3-contrib, one masked agent makes the moves of both seats in a single env."""
+    import gymnasium
+    import pettingzoo
+
+    class BothSeats(gymnasium.Env):
+        game = pettingzoo.make("aec", "classic/connect_four-v3")
+        observation_space = game.observation_space("player_0")["observation"]
+        action_space = game.action_space("player_0")
+
+        def reset(self, seed=None, options=None):
+            self.game.reset(seed=seed)
+            self.view = self.game.last()[0]
+            return self.view["observation"], {}
+
+        def step(self, action):
+            mover = self.game.agent_selection
+            self.game.step(action)
+            self.view, _, terminated, truncated, _ = self.game.last()
+            return self.view["observation"], self.game.rewards[mover], terminated, truncated, {}
+
+        def action_masks(self):
+            return self.view["action_mask"]
+
+    return BothSeats()
 
 
 def sbx(case, options):

@@ -21,6 +21,7 @@ CHEETAH = "algo=ppo env=HalfCheetah wrappers=none algo.epochs=10"
 PPO_1 = f"{CHEETAH} env.num_envs=1 algo.horizon=2048 algo.batch_size=64"
 PPO_16 = f"{CHEETAH} env.num_envs=16 algo.horizon=128 algo.batch_size=512"
 OWN_ENV = f"{PPO_16} env=own_envs:Cheetah"
+CONNECT_FOUR = "algo=ppo env=classic/connect_four wrappers=none algo.epochs=10 algo.batch_size=64"
 PUCK = "algo=ppo env=puck:Puck env.kwargs.curriculum=false env.num_envs=4096"
 LOGS = "RANDOM_LOGS"  # this stands for a file that `run_rltrain` writes
 
@@ -59,6 +60,9 @@ CASES = {
     "own-bonus": Case(f"{PPO_16} env=own_envs:Corridor algo.bonus=rnd", 2048, 204_800, {}),
     "ppo-own-team": Case(f"{PPO_16} env=own_envs:Flock", 2048, 102_400, {}),
     "ppo-attention": Case(f"{PPO_16} env=dispatch:Dispatch", 2048, 20_480, {}),
+    # The peer's recipe has one env. The second case divides the same rollout among 16.
+    "self-play-1": Case(f"{CONNECT_FOUR} env.num_envs=1 algo.horizon=2048", 2048, 12_288, {"sb3": 4096}),
+    "self-play-16": Case(f"{CONNECT_FOUR} env.num_envs=16 algo.horizon=128", 2048, 30_720, {"sb3": 4096}),
     "ppo-own-1": Case(f"{PPO_1} env=own_envs:Cheetah", 2048, 32_768, {"sb3": 4096}),
     "sac-own": Case("algo=sac env=own_envs:Cheetah wrappers=none", 1100, 550, {}),
     "sac-demonstrations": Case(f"algo=sac env=HalfCheetah wrappers=none algo.demonstrations={LOGS}", 1100, 1100, {}),

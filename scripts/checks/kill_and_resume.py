@@ -80,6 +80,9 @@ FAMILIES = {
     "dqn, a Sequence": f"algo=dqn env=dispatch:Dispatch env.kwargs.sequence=true network.entity_width=8 {OFF_POLICY}",
     "ppo within a limit": f"algo=ppo env=Hopper algo.epochs=1 constraints.x_velocity=-5 {ON_POLICY}",
     "sac within a limit": f"algo=sac env=Hopper constraints.x_velocity=-5 {OFF_POLICY}",
+    "ppo in a game, with a pool": "algo=ppo env=pig:Pig env.opponents=[self,past,pig:hold_at_20] algo.epochs=1 "
+    f"{MEMORY} {ON_POLICY}",
+    "dqn in a game": f"algo=dqn env=classic/tictactoe env.opponents=[self,past] env.num_envs=2 {OFF_POLICY}",
     "mostly evaluating": f"algo=a2c env=Pendulum eval.episodes=8 eval.every=64 {ON_POLICY} total_steps=1024",
     "env with state": f"algo=ppo env=levels:Levels env.backend=sync algo.epochs=1 env.reseed_every=100 {ON_POLICY} "
     "wrappers.scale._target_=gymnasium.wrappers:NormalizeReward",

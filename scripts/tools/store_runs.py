@@ -69,6 +69,11 @@ RUNS = {
     "pqn": f"algo=pqn env=CartPole algo.batch_size=8 {ON_POLICY}",
     "qmix_gru": f"algo=qmix env=simple_spread network=gru {MEMORY} algo.mixing_width=4 algo.hypernetwork_hidden=[] "
     f"algo.updates_per_step=0.5 {ON_POLICY} {OFF_POLICY}",
+    "ppo_game": f"algo=ppo env=classic/tictactoe env.opponents=[self,past] network=gru {MEMORY} {ON_POLICY}",
+    "dqn_game": f"algo=dqn env=classic/tictactoe env.num_envs=2 {OFF_POLICY}",
+    "ppo_teacher_limit": f"algo=ppo env=stored_envs:Batched algo.teacher=random constraints.size=1 {ON_POLICY}",
+    "distill": f"algo=distill env=CartPole algo.teacher=random {ON_POLICY}",
+    "td3bc": f"algo=td3bc {OFFLINE}",
     "bc": f"algo=bc {OFFLINE}",
     "iql": f"algo=iql {OFFLINE}",
 }

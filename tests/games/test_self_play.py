@@ -9,6 +9,7 @@ import pytest
 import torch
 from game_envs import nim_view, perfect
 from harness import Parts, assert_resumes_exactly, read_checkpoint, rows, slow, summary, train
+from simulated_device import simulate, train_in_two_legs
 
 import rltrain
 from rltrain.games.opponents import POOL_SIZE
@@ -147,6 +148,20 @@ def test_opponents_and_seats_are_drawn_with_their_weights():
 def test_a_killed_run_resumes_in_mid_game_with_its_pool_and_ladder(line, capsys):
     assert_resumes_exactly(f"{TINY} {line} eval.every=32", capsys)
     assert [row.get("eval/rating") for row in rows("killed")] == [row.get("eval/rating") for row in rows("whole")]
+
+
+@pytest.mark.parametrize("line", [f"algo=ppo {GRU}", slow(f"algo=dqn {REPLAY}")])
+def test_a_second_device_gives_the_cpus_weights(line):
+    line = f"{NIM} {TINY} {line} env.opponents=[self,past,random] total_steps=48 eval.every=16"
+    assert simulate(train_in_two_legs, f"{line} run_dir=device") == train(line)["weights_sha256"]
+
+
+def test_a_strangers_opponent_needs_trust_to_train_and_none_to_play(cli, monkeypatch, tmp_path):
+    line = "env=classic/tictactoe env.opponents=game_envs:first_free total_steps=32 stop_at_step=16"
+    train(f"{line} {TINY} run_dir=r")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+    assert re.search("game_envs:first_free as its env.opponents.*trust=true", cli("resume r").err, re.DOTALL)
+    assert cli("eval r episodes=2").code == 0
 
 
 def test_a_resume_may_change_the_opponents(cli):

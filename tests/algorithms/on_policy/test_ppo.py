@@ -35,6 +35,17 @@ def test_the_clipped_surrogate_has_its_papers_value():
     assert metrics["train/clip_fraction"].item() == 1
 
 
+def test_the_proximal_penalty_pulls_the_policy_back():
+    """With equal standard deviations of 1, KL = ½ d² for a shift d of the mean, and its gradient is d."""
+    ppo = linear("ppo", PLANE, proximal_coef=3, value_coef=0, normalize_advantage=False)
+    set_layer(ppo.network.head.mean, bias=[0.5, 0])
+    ppo.network.head.log_std.data[:] = 0
+    old = Gaussian(torch.zeros(1, 1, 1, 2), torch.zeros(1, 1, 1, 2))
+    loss, _ = ppo.loss(samples_of([0], [[0.0, 0.0]], old, log_prob=[0], advantage=[0]), torch.arange(1))
+    assert loss.item() == approx(3 * 0.125)
+    assert torch.autograd.grad(loss, ppo.network.head.mean.bias)[0].flatten().tolist() == approx([1.5, 0])
+
+
 def test_the_adaptive_rate_moves_once_an_epoch_however_many_agents():
     line = "algo=ippo env=toy_envs:Neighbours env.kwargs.agents=3 algo.share_weights=false algo.horizon=4 algo.epochs=2"
     metrics = Parts(f"{line} algo.lr=1e-5 algo.lr_schedule=adaptive").iterate()
