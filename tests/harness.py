@@ -141,6 +141,11 @@ def train_and_kill(line, step):
     assert process.exitcode == -signal.SIGKILL
 
 
+def weights_after_two_legs(line):
+    train(f"{line} stop_at_step=32")
+    return train(line)["weights_sha256"]
+
+
 def assert_resumes_exactly(line, capsys, total=160, saved=64, killed=112):
     line = f"total_steps={total} log.every=16 checkpoint.every={saved} {line}"
     whole = train(f"{line} run_dir=whole")
@@ -216,7 +221,9 @@ class Parts:
 
     def __init__(self, line, device="cpu"):
         settings = request(f"{QUICK} {line}").settings
-        self.plan = plan = make_plan(settings, Ranks(), teacher=teacher_script(settings), players=opponent_scripts(settings))
+        self.plan = plan = make_plan(
+            settings, Ranks(), teacher=teacher_script(settings), players=opponent_scripts(settings)
+        )
         self.envs = plan.source.build(plan.num_envs)
         self.algorithm = build_algorithm(plan.settings, plan.spaces, torch.device(device), Ranks(), envs=self.envs)
         self.learner = Learner(self.algorithm)

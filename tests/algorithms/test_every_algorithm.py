@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from harness import ROOT, Parts, assert_resumes_exactly, slow, train
+from harness import ROOT, Parts, assert_resumes_exactly, slow, train, weights_after_two_legs
 from recipes import ALGORITHMS, FAMILIES, LEARNING, SMALL, demonstrate, first_fit, keys
 from simulated_device import simulate
 from toy_envs import Recall
@@ -120,11 +120,6 @@ def test_it_stays_compiled_under_the_guards_that_a_users_subclass_gets(case, onl
     assert metrics == pytest.approx(eager_metrics, rel=1e-3, abs=1e-4)
 
 
-def train_in_two_legs(line):
-    train(f"{line} stop_at_step=32")
-    return train(line)["weights_sha256"]
-
-
 # Those that test_second_device.py has too are left to the slow tests.
 ON_A_DEVICE = [slow(each) if isinstance(each, str) and each in FAMILIES else each for each in NAMES]
 KEYS_ON_A_DEVICE = [*WITH_KEYS.values(), "dqn network=toy_networks:Backbone network.freeze=[backbone]"]
@@ -135,7 +130,7 @@ KEYS_ON_A_DEVICE = [*WITH_KEYS.values(), "dqn network=toy_networks:Backbone netw
 )
 def test_a_second_device_gives_the_cpus_weights(case):
     line = f"{small(case)} total_steps=48"
-    assert simulate(train_in_two_legs, f"{line} run_dir=device") == train(line)["weights_sha256"]
+    assert simulate(weights_after_two_legs, f"{line} run_dir=device") == train(line)["weights_sha256"]
 
 
 @pytest.mark.parametrize("writes_onnx", [False, slow(True)], ids=["module", "onnx"])

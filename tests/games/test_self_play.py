@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 from game_envs import nim_view, perfect
-from harness import Parts, assert_resumes_exactly, read_checkpoint, rows, slow, summary, train
-from simulated_device import simulate, train_in_two_legs
+from harness import Parts, assert_resumes_exactly, read_checkpoint, rows, slow, summary, train, weights_after_two_legs
+from simulated_device import simulate
 
 import rltrain
 from rltrain.games.opponents import POOL_SIZE
@@ -64,7 +64,9 @@ def test_the_defaults_find_a_mixed_equilibrium_and_keep_it_mixed(cli):
 
 def test_training_against_a_script_exploits_it():
     opponents = "env.opponents=game_envs:rock eval.opponents=game_envs:rock eval.episodes=20"
-    result = train(f"env=game_envs:Hands {opponents} total_steps=3000 env.num_envs=16 network.hidden=[32] algo.lr=0.02 run_dir=r")
+    result = train(
+        f"env=game_envs:Hands {opponents} total_steps=3000 env.num_envs=16 network.hidden=[32] algo.lr=0.02 run_dir=r"
+    )
     assert (result["metric"], result["score"]) == ("return", 1)
     assert rows("r")[-1]["eval/vs/rock/win_rate"] == 1 and rows("r")[-1]["episode/vs/rock/return"] > 0.9
 
@@ -79,7 +81,9 @@ def test_a_zero_sum_team_is_told_to_become_a_game(capsys, cli):
 
 def test_the_score_is_against_opponents_from_every_seat():
     """The first seat always wins 1, and the second loses 3."""
-    train(f"env=game_envs:Fixed env.kwargs.rewards=[{{a:1,b:-3}}] {TINY} total_steps=16 eval.opponents=random run_dir=r")
+    train(
+        f"env=game_envs:Fixed env.kwargs.rewards=[{{a:1,b:-3}}] {TINY} total_steps=16 eval.opponents=random run_dir=r"
+    )
     row = rows("r")[-1]
     assert [row[f"eval/{tag}"] for tag in ("return/a", "return/b", "return", "vs/random/win_rate")] == [1, -3, -1, 0.5]
 
@@ -153,7 +157,7 @@ def test_a_killed_run_resumes_in_mid_game_with_its_pool_and_ladder(line, capsys)
 @pytest.mark.parametrize("line", [f"algo=ppo {GRU}", slow(f"algo=dqn {REPLAY}")])
 def test_a_second_device_gives_the_cpus_weights(line):
     line = f"{NIM} {TINY} {line} env.opponents=[self,past,random] total_steps=48 eval.every=16"
-    assert simulate(train_in_two_legs, f"{line} run_dir=device") == train(line)["weights_sha256"]
+    assert simulate(weights_after_two_legs, f"{line} run_dir=device") == train(line)["weights_sha256"]
 
 
 def test_a_strangers_opponent_needs_trust_to_train_and_none_to_play(cli, monkeypatch, tmp_path):
@@ -199,7 +203,9 @@ def test_a_round_robin_of_three_seats(cli):
 
 def test_runs_that_read_the_board_differently_can_meet(cli):
     for network in ("mlp", "small_cnn"):
-        line = f"env=game_envs:Board network={network} total_steps=3000 env.num_envs=16 algo.lr=0.01 algo.entropy_coef=0"
+        line = (
+            f"env=game_envs:Board network={network} total_steps=3000 env.num_envs=16 algo.lr=0.01 algo.entropy_coef=0"
+        )
         train(f"{line} network.hidden=[16] env.opponents=self run_dir={network}")
     for order in ("mlp small_cnn", "small_cnn mlp"):
         assert cli(f"eval {order} deterministic=true episodes=40 out=games.csv").code == 0

@@ -86,7 +86,9 @@ def test_a_time_limit_pays_every_seat_and_bootstraps_from_its_own_view():
 @pytest.mark.parametrize("algo", ["ppo algo.batch_size=4", "dqn algo.buffer_size=500"])
 def test_rollouts_hold_every_move_once_and_in_order(algo, monkeypatch):
     monkeypatch.setattr(trajectories, "LONGEST_TRAJECTORY", 4)
-    parts = Parts(f"algo={algo} env=game_envs:Fixed {PLAIN} env.num_envs=3 algo.horizon=5 env.kwargs.order=aabaabaabaab")
+    parts = Parts(
+        f"algo={algo} env=game_envs:Fixed {PLAIN} env.num_envs=3 algo.horizon=5 env.kwargs.order=aabaabaabaab"
+    )
     rollouts = [transitions(parts.collect()) for _ in range(12)]
     for env in range(3):
         column = [each for rollout in rollouts for each in rollout[5 * env :][:5]]
@@ -137,7 +139,10 @@ def test_learning_unrolls_each_seats_own_hidden_state_across_rollouts(network):
         ("env=game_envs:Nim constraints.cost=1", "constraints cannot be used in a game"),
         ("env=game_envs:Nim algo.teacher=game_envs:perfect", "algo.teacher cannot be used in a game"),
         ("env=game_envs:Nim algo=qmix", "each seat plays for itself. These do: a2c, c51"),
-        ("env=game_envs:Nim env.opponents=game_envs:cheat", "game_envs:cheat returned 1, which the action mask forbids"),
+        (
+            "env=game_envs:Nim env.opponents=game_envs:cheat",
+            "game_envs:cheat returned 1, which the action mask forbids",
+        ),
     ],
 )
 def test_what_cannot_be_played(line, message):

@@ -14,14 +14,22 @@ ALGORITHM_VALUES: dict[str, dict[str, Any]] = {
     # An entropy bonus gives self-play one smoothed equilibrium to converge to, where it would otherwise cycle.
     # As the bonus falls, that equilibrium nears the game's own (Sokota et al. 2023).
     "entropy_coef": {
-        "algo.entropy_coef": 0.2,
+        "algo.entropy_coef": 0.25,
         "algo.entropy_coef_schedule": "exponential",
-        "algo.entropy_coef_final": 0.02,
+        "algo.entropy_coef_final": 0.07,
         "network.hidden": [256, 256],
         "network.activation": "silu",
         "env.num_envs": 32,
     },
-    "clip_range": {"algo.epochs": 4, "algo.recompute_advantage": False, "env.num_envs": 64},
+    # Self-play spirals in to that equilibrium only if the steps are small beside the bonus, so they shrink with it.
+    "proximal_coef": {
+        "algo.proximal_coef": 1.0,
+        "algo.proximal_coef_schedule": "exponential",
+        "algo.proximal_coef_final": 4.0,
+        "algo.epochs": 2,
+        "algo.recompute_advantage": False,
+        "env.num_envs": 64,
+    },
     "updates_per_step": {"env.num_envs": 16},
 }
 
@@ -48,8 +56,9 @@ def values_for_game(settings: RunSettings, source: EnvSource, explicit_keys: Col
             defaults |= ALGORITHM_VALUES[key]
         if source.spaces.images:  # the encoder's own layers suit it better
             defaults = {key: value for key, value in defaults.items() if not key.startswith("network.")}
-        if "algo.entropy_coef" in explicit_keys:  # the user's weight stays as it is, unless they give a schedule
-            defaults = {key: value for key, value in defaults.items() if "entropy_coef" not in key}
+        # A weight that the user gives stays as it is, unless they give a schedule too.
+        weights = tuple(key for key in ("algo.entropy_coef", "algo.proximal_coef") if key in explicit_keys)
+        defaults = {key: value for key, value in defaults.items() if not key.startswith(weights)}
     # init_from has given these the values of its own run.
     inherited = [f"network.{key}" for key in ("hidden", "activation") if getattr(settings.network, key) is not None]
     return values | {key: value for key, value in defaults.items() if key not in (*explicit_keys, *inherited)}
