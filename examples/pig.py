@@ -1,4 +1,4 @@
-"""Pig, a game of dice. On your turn you roll as often as you dare. A one loses the turn's points, and holding banks them.
+"""Pig, a game of dice. You roll as often as you dare. A one loses the turn's points, and holding banks them.
 
 rltrain algo=ppo env=pig:Pig
 """

@@ -180,12 +180,16 @@ def test_python_objects_can_be_opponents():
     assert "episode/vs/lambda/return" in rows("r")[-1]
 
 
+def read_games():
+    return list(csv.DictReader(Path("games.csv").read_text().splitlines()))
+
+
 def test_a_round_robin_plays_every_pair_in_both_seats(cli):
-    """With 4 stones the first seat wins by perfect play, and with 3 the second. Taking one at a time, it is the reverse."""
+    """Whoever takes one stone at a time loses each of these games to perfect play, from either seat."""
     line = "eval game_envs:perfect game_envs:one_stone env=game_envs:Nim options=[{stones:4},{stones:3},{stones:5}]"
     result = cli(f"{line} out=games.csv video=true")
     assert result.code == 0 and Path("games.mp4").stat().st_size > 500
-    games = list(csv.DictReader(Path("games.csv").open()))
+    games = read_games()
     duel = [game for game in games if (game["policy"], game["opponent"]) == ("perfect", "one_stone")]
     assert [(game["seat"], float(game["return"])) for game in duel] == [("a", 1)] * 3 + [("b", 1)] * 3
     assert len(games) == 6 * 6 and sum(float(game["return"]) for game in games) == 0
@@ -203,13 +207,11 @@ def test_a_round_robin_of_three_seats(cli):
 
 def test_runs_that_read_the_board_differently_can_meet(cli):
     for network in ("mlp", "small_cnn"):
-        line = (
-            f"env=game_envs:Board network={network} total_steps=3000 env.num_envs=16 algo.lr=0.01 algo.entropy_coef=0"
-        )
-        train(f"{line} network.hidden=[16] env.opponents=self run_dir={network}")
+        line = f"env=game_envs:Board network={network} network.hidden=[16] total_steps=3000 env.num_envs=16"
+        train(f"{line} algo.lr=0.01 algo.epochs=10 algo.entropy_coef=0 algo.proximal_coef=0 run_dir={network}")
     for order in ("mlp small_cnn", "small_cnn mlp"):
         assert cli(f"eval {order} deterministic=true episodes=40 out=games.csv").code == 0
-        games = [game for game in csv.DictReader(Path("games.csv").open()) if game["seat"] == "a"]
+        games = [game for game in read_games() if game["seat"] == "a"]
         assert {game["return"] for game in games if game["policy"] != "random"} == {"1.0"}
 
 

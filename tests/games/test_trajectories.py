@@ -1,5 +1,7 @@
 """A seat's transition runs from its move to its own next turn."""
 
+from itertools import pairwise
+
 import pytest
 import torch
 from harness import Parts
@@ -92,7 +94,7 @@ def test_rollouts_hold_every_move_once_and_in_order(algo, monkeypatch):
     rollouts = [transitions(parts.collect()) for _ in range(12)]
     for env in range(3):
         column = [each for rollout in rollouts for each in rollout[5 * env :][:5]]
-        assert all(following[:2] == later for (*_, ending, later), following in zip(column, column[1:]) if not ending)
+        assert all(following[:2] == later for (*_, ending, later), following in pairwise(column) if not ending)
     counts = [sum(each[1] == move for rollout in rollouts for each in rollout) for move in range(12)]
     assert sum(counts) == 180 and max(counts) - min(counts) <= 6
 

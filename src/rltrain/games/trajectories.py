@@ -107,7 +107,7 @@ class Trajectories(ABC):
         for columns in groups:
             for name, column in columns.items():
                 columns[name] = column.reshape(self.num_envs, horizon, *column.shape[1:]).swapaxes(0, 1).copy()
-        needs_bootstrap = groups[-1]["truncated"].any(2)
+        needs_bootstrap: Any = groups[-1]["truncated"].any(2)
         needs_bootstrap[-1] = True
         groups[-1]["steps"], groups[-1]["envs"] = np.nonzero(needs_bootstrap)
         observation, next_observation, states, outcomes = all_to_device(groups, self.algorithm.context.device)
