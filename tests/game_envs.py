@@ -95,6 +95,12 @@ class NeverLeaves(Fixed):
         pass
 
 
+class LeavesAtOnce(Fixed):
+    def pay(self, rewards):
+        super().pay(rewards)
+        self.agents = self.agents if self.mover else []
+
+
 class Unlike(Fixed):
     def action_space(self, agent):
         return spaces.Discrete(2 + (agent == "b"))

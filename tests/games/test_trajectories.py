@@ -135,6 +135,7 @@ def test_learning_unrolls_each_seats_own_hidden_state_across_rollouts(network):
     ("line", "message"),
     [
         ("env=game_envs:NeverLeaves", "still in the game after its last turn.*_was_dead_step"),
+        ("env=game_envs:LeavesAtOnce", "a left `agents` with no last turn"),
         ("env=game_envs:Unlike", r"action space is Discrete\(2\) for a and Discrete\(3\) for b"),
         ("env=CartPole env.opponents=self", "has one agent"),
         ("env=game_envs:Hands eval.opponents=random", "not a game.*env.opponents=self"),

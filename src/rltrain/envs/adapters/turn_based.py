@@ -33,6 +33,7 @@ class TurnBasedAdapter(Adapter):
         self.reset_env(seed, options)
         self.returns = [0.0] * self.spaces.num_agents
         self.moves = 0
+        self.playing = set(self.env.agents)  # each of these is owed a last turn
         step = self._next_turn()
         return [seen if seat == self.mover else None for seat, seen in enumerate(step.observations)], step.infos
 
@@ -61,6 +62,7 @@ class TurnBasedAdapter(Adapter):
                 check_observed([agent], [observation], [True])
                 observations[seat] = observation
                 self.mover = seat
+                self.playing.add(agent)
                 continue
             if terminated[seat] or truncated[seat]:
                 raise InputError(
@@ -69,7 +71,13 @@ class TurnBasedAdapter(Adapter):
                 )
             terminated[seat], truncated[seat] = has_ended, not has_ended
             observations[seat] = None if has_ended else deepcopy(observation)  # the next turn may reuse its array
+            self.playing.discard(agent)
             env.step(None)
+        if missing := self.playing.difference(env.agents):
+            raise InputError(
+                f"{min(missing, key=self.seat_of.__getitem__)} left `agents` with no last turn, so its final reward is "
+                "lost. Only mark it as terminated or truncated, and let self._was_dead_step(action) remove it."
+            )
         is_out_of_time = self.moves == self.time_limit
         for agent in env.agents if is_out_of_time else ():
             if (seat := self.seat_of[agent]) != self.mover:
