@@ -88,6 +88,15 @@ def test_the_score_is_against_opponents_from_every_seat():
     assert [row[f"eval/{tag}"] for tag in ("return/a", "return/b", "return", "vs/random/win_rate")] == [1, -3, -1, 0.5]
 
 
+def test_the_games_that_only_a_rating_needs_stay_out_of_the_score():
+    """From a multiple of 3, the first seat always loses to perfect play."""
+    games = "eval.opponents=[game_envs:perfect,past] eval.options=[{stones:3},{stones:6},{stones:6},{stones:6}]"
+    result = train(f"{NIM} {TINY} total_steps=16 {games} run_dir=r")
+    row = rows("r")[-1]
+    assert result["score"] == row["eval/vs/perfect/return"] != row["eval/vs/random/return"]
+    assert row["eval/return/a"] == -1
+
+
 def test_a_cooperative_game_is_scored_with_itself_as_partner():
     result = train(f"env=game_envs:Fixed env.kwargs.rewards=[{{a:2,b:2}}] {TINY} total_steps=16 run_dir=r")
     assert (result["metric"], result["score"], rows("r")[-1]["eval/vs/self/return"]) == ("return", 2, 2)

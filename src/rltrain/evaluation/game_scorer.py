@@ -37,9 +37,9 @@ class GameScorer:
         self.is_rated = PAST in settings.eval.opponents or settings.eval.metric == RATING
         self.snapshot = Snapshot(settings, algorithm, self.deterministic) if self.is_rated else None
 
-        self.opponents = [text for text in settings.eval.opponents if text != PAST]
-        if self.is_rated and RANDOM not in self.opponents:
-            self.opponents.append(RANDOM)
+        self.scored = [text for text in settings.eval.opponents if text != PAST] or [RANDOM]
+        # A rating needs games against `random`, but they count toward the mean return only if it was named.
+        self.opponents = list(dict.fromkeys([*self.scored, *[RANDOM][: self.is_rated]]))
         self.baselines = list(dict.fromkeys([*settings.eval.baselines, *[RANDOM][: settings.env.replay_actions]]))
         texts = [text for text in dict.fromkeys([*self.opponents, *self.baselines]) if text != SELF]
         self.names = {SELF: SELF} | dict(zip(texts, policy_names(texts)))
@@ -71,10 +71,11 @@ class GameScorer:
         }
 
     def _metrics(self, prefix: str, duels: dict[str, Duel]) -> Row:
-        """Return the metrics of all the games, and those against each opponent."""
+        """Return the metrics of the games that count toward the score, and those against each opponent."""
         spaces = self.plan.spaces
-        row = episode_metrics(prefix, [episode for duel in duels.values() for episode in duel.episodes()], spaces)
-        by_seat = np.concatenate([duel.returns for duel in duels.values()]).mean(axis=0)
+        scored = [duels[text] for text in self.scored]
+        row = episode_metrics(prefix, [episode for duel in scored for episode in duel.episodes()], spaces)
+        by_seat = np.concatenate([duel.returns for duel in scored]).mean(axis=0)
         row |= {f"{prefix}/return/{seat}": float(mean) for seat, mean in zip(spaces.seats, by_seat)}
         for text, duel in duels.items():
             row |= _results(f"{prefix}/vs/{self.names[text]}", [duel])
