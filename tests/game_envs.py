@@ -184,6 +184,26 @@ class Secret(Game):
         return np.array([(2 * self.bits[agent] - 1) * (self.turn < 2), self.turn // 2], np.float32)
 
 
+class OddOneOut(Game):
+    """Three seats each choose a side unseen. One that stands alone takes a point from each of the others."""
+
+    possible_agents = ["a", "b", "c"]
+
+    def begin(self):
+        self.sides = []
+        self.mover = "a"
+
+    def play(self, action):
+        self.sides.append(action)
+        self.mover = "abc"[self.turn : self.turn + 1] or None
+        if self.mover or len(set(self.sides)) == 1:
+            return {}
+        return {seat: 2 if self.sides.count(side) == 1 else -1 for seat, side in zip("abc", self.sides)}
+
+    def observe(self, agent):
+        return np.zeros(2, np.float32)
+
+
 class Board(Game):
     """The mover wins by naming the first plane's corner. The board is not square, so its axes cannot be confused."""
 

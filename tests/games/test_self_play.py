@@ -111,6 +111,11 @@ def test_the_rating_rises_with_strength_and_picks_the_best_checkpoint():
     assert len(read_checkpoint(max(Path("r/checkpoints").glob("step*")))["ladder"]) == 4
 
 
+def test_a_policy_that_stands_still_breaks_even_with_its_past_among_three_seats():
+    train(f"env=game_envs:OddOneOut {TINY} eval.episodes=30 eval.every=16 total_steps=48 algo.lr=1e-30 run_dir=r")
+    assert [row["eval/vs/past/return"] for row in rows("r") if "eval/vs/past/return" in row] == [0, 0]
+
+
 def test_self_play_without_evaluations_has_no_score():
     assert train(f"{NIM} {TINY} total_steps=64 eval.episodes=0")["score"] is None
 

@@ -35,12 +35,13 @@ def play_games(lineup: Lineup, envs: VectorEnv, seed: int, count: int, give_up_a
 
     A game of the length `give_up_at` ends the match at once.
     """
-    players = list(dict.fromkeys(lineup.players))
-    indices = [players.index(player) for player in lineup.players]
+    # Each seat acts as a batch of its own, so equal players draw the same moves in every lineup and break even.
+    # Otherwise one lucky seed would have a policy beat its own copy at each evaluation, and its rating would drift.
+    indices = range(len(lineup.players))
     owed = [list(range(env, count, envs.num_envs))[::-1] for env in range(envs.num_envs)]
     played: dict[int, Episode] = {}
     with global_randomness(seed), torch.no_grad(), as_in_training(lineup.device):
-        seating = Seating(envs, players, Random(derive_seed(seed, "acting", *indices), lineup.device))
+        seating = Seating(envs, lineup.players, Random(derive_seed(seed, "acting", *indices), lineup.device))
         observation = envs.reset(derive_seed(seed, "envs"))
         seating.seat(dict.fromkeys(range(envs.num_envs), indices))
         while len(played) < count:
