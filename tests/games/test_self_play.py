@@ -159,6 +159,7 @@ def test_opponents_and_seats_are_drawn_with_their_weights():
         f"algo=dqn env=game_envs:Secret {GRU} {REPLAY} algo.n_step=2 env.opponents=[self,past]",
         slow("algo=a2c env=game_envs:Nim env.opponents=[past,game_envs:Moody] env.backend=parallel threads=2"),
         slow("algo=pqn env=game_envs:NimWithInfo"),
+        slow("algo=ppo env=classic/hanabi"),
         slow(f"algo=sac env=game_envs:Hands env.opponents=[self,past] {REPLAY}"),
         slow("algo=ppo env=classic/connect_four env.opponents=[self,past] compile=true"),
     ],

@@ -30,6 +30,8 @@ _FAMILY_OF_PACKAGE = {
 # A seeded reset is known to restore the whole state of the envs in these packages.
 BUNDLED_PACKAGES = ("gymnasium.envs.", "ale_py.", "mpe2.")
 CLASSIC_GAMES = "classic/"  # how the ids of PettingZoo's board and card games begin
+# An unseeded reset of this game deals from the system's entropy, so each of its resets gets a seed.
+HANABI = "classic/hanabi"
 # `env=Pong` and `env=ALE/Pong-v5` have the same id, and differ only in this argument.
 STICKINESS = "repeat_action_probability"
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rltrain.config.keys import merged
 from rltrain.config.settings import RunSettings
-from rltrain.envs.catalog import CLASSIC_GAMES
+from rltrain.envs.catalog import CLASSIC_GAMES, HANABI
 from rltrain.envs.factory import EnvFactory
 from rltrain.envs.given import given_env
 from rltrain.envs.scripts.script import Script
@@ -44,7 +44,7 @@ def env_factory(
         num_ranks=Ranks.from_environment().count,
         episode_info=settings.reductions,
         cost_keys=tuple(settings.constraints),
-        reseed_every=env.reseed_every,
+        reseed_every=1 if env.id.startswith(HANABI) else env.reseed_every,
         replay_actions=env.replay_actions,
         is_hardware=not env.replay_actions,
         has_evaluation=settings.eval.episodes > 0,
