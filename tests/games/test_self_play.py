@@ -212,6 +212,7 @@ def test_a_round_robin_plays_every_pair_in_both_seats(cli):
     assert re.search(r"rating +95% CI\n.*\nperfect +\d+ +\[", result.out) and re.search(r"random +0\n", result.out)
     assert cli(f"{line} out=games.csv").out.split("Wrote")[0] == result.out.split("Wrote")[0]
     assert "is not for games" in cli(f"{line} metric=length").err
+    assert "can only be self" in cli(f"{line} env.opponents=random").err
 
 
 def test_a_round_robin_of_three_seats(cli):

@@ -19,7 +19,7 @@ from rltrain.cli.eval_task import task_settings, with_sweeps_listed
 from rltrain.cli.game_tables import game_rows, show_round_robin
 from rltrain.cli.outputs import Output, is_stored_evaluation, is_table_of_episodes, is_table_of_games, write_together
 from rltrain.config.keys import flatten
-from rltrain.config.settings import RunSettings
+from rltrain.config.settings import SELF, RunSettings
 from rltrain.config.trust import links_out_of
 from rltrain.data.datasets.saving import dataset_id
 from rltrain.envs.mp4 import is_own_video
@@ -86,6 +86,8 @@ def run(arguments: list[str]) -> int:
     changes |= {f"eval.{key}": getattr(options, key) for key in _EVAL_KEYS if key in options.model_fields_set}
     texts = with_sweeps_listed(texts)
     _check(options, texts)
+    if changes.get("env.opponents", SELF) not in (SELF, [SELF]):
+        raise InputError("here env.opponents can only be self. Name each opponent as a policy: rltrain eval A B")
     dataset = dataset_id(options.record) if options.record else None
     torch.set_num_threads(1)
     policies = dict(zip(policy_names(texts), _open(texts, options)))
