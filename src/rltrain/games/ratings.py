@@ -66,4 +66,4 @@ def _fit(results: Mapping[tuple[int, int], tuple[np.ndarray, int]], known: Mappi
         logits[:, free] += step / np.maximum(1, np.abs(step).max(axis=1, keepdims=True))
         if np.abs(step).max() < 1e-9:
             break
-    return logits * POINTS_PER_LOGIT
+    return (logits * POINTS_PER_LOGIT).round(6) + 0.0  # an even score is rated 0, and not 5e-14 or −0

@@ -171,7 +171,8 @@ class Display:
     def evaluated(self, steps: int, row: dict[str, float], deterministic: bool, costs: str = "") -> None:
         costs = f"  {costs}" if costs else ""
         if opponents := opponent_names(row):
-            result = f"{self.metric} {score(row.get(f'eval/{self.metric}'))}"
+            label = "eval" if self.metric == "return" else self.metric  # `return` on this line is training's
+            result = f"{label} {score(row.get(f'eval/{self.metric}'))}"
             result += "".join(f"  {_against(row, name)}" for name in opponents)
         elif "eval/return" in row:
             std = row["eval/return_std"]
