@@ -49,6 +49,7 @@ class Pig(AECEnv):
         if self.terminations[player] or self.truncations[player]:
             self._was_dead_step(action)
             return
+        self._cumulative_rewards[player] = 0.0  # last() has just paid it, and would otherwise pay it again
         die = int(self.dice.integers(1, 7)) if action == ROLL else 0
         self.at_stake = 0 if die == 1 else self.at_stake + die
         if self.banked[player] + self.at_stake >= GOAL:
