@@ -215,6 +215,11 @@ def test_a_round_robin_plays_every_pair_in_both_seats(cli):
     assert "can only be self" in cli(f"{line} env.opponents=random").err
 
 
+def test_the_random_policy_alone_plays_itself_and_is_not_rated(cli):
+    result = cli("eval random env=game_envs:Nim episodes=4")
+    assert result.code == 0 and "0 [0, 0]" in result.out and "rating" not in result.out
+
+
 def test_a_round_robin_of_three_seats(cli):
     game = "env=game_envs:Fixed env.kwargs.order=abc env.kwargs.rewards=[{a:5,b:-1,c:-1}]"
     result = cli(f"eval game_envs:rock {game} episodes=6")

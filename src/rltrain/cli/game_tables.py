@@ -22,7 +22,7 @@ def show_round_robin(result: RoundRobin, game: str) -> None:
     say(f"{game}: {counted(deals * seats, 'game')} for each pair, on the same {counted(deals, 'deal')} in every seat.")
     say(f"\nThe mean return of each row against each column{others}, with its 95% interval:")
     show(_cross_table(result, _mean_return))
-    if (ratings := result.ratings()) is None or len(result.names) == 1:
+    if len(result.names) == 1 or (ratings := result.ratings()) is None:
         return
     say("\nThe games that each row won, drew and lost:")
     show(_cross_table(result, _record))
