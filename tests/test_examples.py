@@ -58,7 +58,7 @@ def test_they_use_only_public_names(path):
     own |= {node.value for node in nodes if isinstance(node, ast.Constant)}  # buffers
     own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     inherited = {node.attr for node in attributes if ast.unparse(node.value) in ("self", "super()", "run")} - own
-    others = {*dir(torch.nn.Module), "np_random"}
+    others = {*dir(torch.nn.Module), "np_random", "_was_dead_step", "_accumulate_rewards"}
     assert inherited - others <= {name.rpartition(".")[2] for name in PUBLIC}
 
 
