@@ -88,6 +88,15 @@ def test_the_score_is_against_opponents_from_every_seat():
     assert [row[f"eval/{tag}"] for tag in ("return/a", "return/b", "return", "vs/random/win_rate")] == [1, -3, -1, 0.5]
 
 
+def test_the_games_that_only_a_rating_needs_stay_out_of_the_score():
+    """From a multiple of 3, the first seat always loses to perfect play."""
+    games = "eval.opponents=[game_envs:perfect,past] eval.options=[{stones:3},{stones:6},{stones:6},{stones:6}]"
+    result = train(f"{NIM} {TINY} total_steps=16 {games} run_dir=r")
+    row = rows("r")[-1]
+    assert result["score"] == row["eval/vs/perfect/return"] != row["eval/vs/random/return"]
+    assert row["eval/return/a"] == -1
+
+
 def test_a_cooperative_game_is_scored_with_itself_as_partner():
     result = train(f"env=game_envs:Fixed env.kwargs.rewards=[{{a:2,b:2}}] {TINY} total_steps=16 run_dir=r")
     assert (result["metric"], result["score"], rows("r")[-1]["eval/vs/self/return"]) == ("return", 2, 2)
@@ -100,6 +109,11 @@ def test_the_rating_rises_with_strength_and_picks_the_best_checkpoint():
     best = read_checkpoint("r/checkpoints/best.safetensors")
     assert best["score"] == max(ratings.values()) and best["ladder"] == []
     assert len(read_checkpoint(max(Path("r/checkpoints").glob("step*")))["ladder"]) == 4
+
+
+def test_a_policy_that_stands_still_breaks_even_with_its_past_among_three_seats():
+    train(f"env=game_envs:OddOneOut {TINY} eval.episodes=30 eval.every=16 total_steps=48 algo.lr=1e-30 run_dir=r")
+    assert [row["eval/vs/past/return"] for row in rows("r") if "eval/vs/past/return" in row] == [0, 0]
 
 
 def test_self_play_without_evaluations_has_no_score():
@@ -145,6 +159,7 @@ def test_opponents_and_seats_are_drawn_with_their_weights():
         f"algo=dqn env=game_envs:Secret {GRU} {REPLAY} algo.n_step=2 env.opponents=[self,past]",
         slow("algo=a2c env=game_envs:Nim env.opponents=[past,game_envs:Moody] env.backend=parallel threads=2"),
         slow("algo=pqn env=game_envs:NimWithInfo"),
+        slow("algo=ppo env=classic/hanabi"),
         slow(f"algo=sac env=game_envs:Hands env.opponents=[self,past] {REPLAY}"),
         slow("algo=ppo env=classic/connect_four env.opponents=[self,past] compile=true"),
     ],
@@ -197,6 +212,12 @@ def test_a_round_robin_plays_every_pair_in_both_seats(cli):
     assert re.search(r"rating +95% CI\n.*\nperfect +\d+ +\[", result.out) and re.search(r"random +0\n", result.out)
     assert cli(f"{line} out=games.csv").out.split("Wrote")[0] == result.out.split("Wrote")[0]
     assert "is not for games" in cli(f"{line} metric=length").err
+    assert "can only be self" in cli(f"{line} env.opponents=random").err
+
+
+def test_the_random_policy_alone_plays_itself_and_is_not_rated(cli):
+    result = cli("eval random env=game_envs:Nim episodes=4")
+    assert result.code == 0 and "0 [0, 0]" in result.out and "rating" not in result.out
 
 
 def test_a_round_robin_of_three_seats(cli):
