@@ -36,6 +36,22 @@ def test_check(env, code, patterns, cli, monkeypatch):
     assert [pattern for pattern in patterns if not re.search(pattern, result.out + result.err)] == []
 
 
+@pytest.mark.parametrize(
+    ("env", "advice"),
+    [
+        ("Pendulum", "algo=ppo, or algo=flashsac if"),
+        ("CartPole", "algo=ppo, or algo=dqn if"),
+        ("toy_envs:Leavers", "algo=mappo\n"),
+        ("game_envs:Nim", "algo=ppo\n"),
+        ("game_envs:Hands", "algo=ppo\n"),
+        ("puck:Puck", "algo=ppo preset=batched\n"),
+    ],
+)
+def test_check_names_the_algorithm_to_start_with(env, advice, cli, monkeypatch):
+    monkeypatch.setattr("rltrain.envs.checks.MAX_STEPS", 200)
+    assert re.search(f"start with +{advice}", cli(f"check env={env}").out)
+
+
 def test_a_correct_algorithm_passes(cli):
     result = cli("check algo.kind=own_code:Aux env=toy_envs:Match compile=false")
     assert result.code == 0 and "random policy" in result.out

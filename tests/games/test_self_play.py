@@ -52,7 +52,7 @@ def test_a_recurrent_player_remembers_what_only_its_own_seat_saw(line):
 
 
 def test_the_defaults_find_a_mixed_equilibrium_and_keep_it_mixed(cli):
-    train("env=game_envs:Hands env.opponents=self total_steps=2e4 network.hidden=[32,32] run_dir=r")
+    train("env=game_envs:Hands env.opponents=self total_steps=1e5 network.hidden=[32,32] run_dir=r")
     policy = rltrain.load("r")
     view = np.ones(1, np.float32)
     assert policy.distribution(view) == pytest.approx([0.25, 0.5, 0.25], abs=0.07)

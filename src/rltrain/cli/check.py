@@ -101,10 +101,24 @@ def _check_env(settings: RunSettings) -> int:
     if payoffs == "zero-sum" and not spaces.seats:
         say("game           zero-sum, so its agents are no team. Train it with env.opponents=self")
         spaces = spaces.as_game()
-    elif spaces.seats:
+    elif payoffs and spaces.seats:
         say(f"game           {payoffs}. One network plays every seat, so if seats differ, let the observation show it")
-    say(f"algorithms     {', '.join(fitting_algorithms(spaces))}")
+    fitting = fitting_algorithms(spaces)
+    say(f"algorithms     {', '.join(fitting)}")
+    say(f"start with     {_advice(fitting, is_simulator=source.backend == 'batched', is_game=bool(spaces.seats))}")
     return exit_code
+
+
+def _advice(fitting: list[str], is_simulator: bool, is_game: bool) -> str:
+    """Return the choice of the manual's page "Which algorithm?"."""
+    if is_simulator:
+        return "algo=ppo preset=batched"
+    if "mappo" in fitting:
+        return "algo=mappo"
+    from_replay = next((name for name in ("flashsac", "dqn") if name in fitting), None)
+    if is_game or not from_replay:
+        return "algo=ppo"
+    return f"algo=ppo, or algo={from_replay} if env steps are scarce or slower than about 1,000 a second"
 
 
 def _check_source(source: EnvSource) -> tuple[list[checks.Finding], checks.RandomRun, str]:
