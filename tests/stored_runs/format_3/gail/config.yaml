@@ -57,6 +57,9 @@ algo:
   clip_range_schedule: constant
   clip_range_final: null
   value_clip_range: null
+  proximal_coef: 0.0
+  proximal_coef_schedule: constant
+  proximal_coef_final: null
   target_kl: 0.05
   adaptive_kl: 0.01
   recompute_advantage: true
@@ -88,6 +91,7 @@ env:
   observation_kind: auto
   max_entities: null
   max_edges: null
+  opponents: []
   action_bound: null
   backend: sync
   max_episode_steps: null
@@ -132,6 +136,7 @@ eval:
   seed: 0
   options: null
   baselines: []
+  opponents: []
 checkpoint:
   every: null
   every_minutes: 2.0

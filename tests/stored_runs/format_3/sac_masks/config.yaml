@@ -65,6 +65,7 @@ env:
   observation_kind: auto
   max_entities: null
   max_edges: null
+  opponents: []
   action_bound: null
   backend: sync
   max_episode_steps: null
@@ -109,6 +110,7 @@ eval:
   seed: 0
   options: null
   baselines: []
+  opponents: []
 checkpoint:
   every: null
   every_minutes: 2.0

@@ -1,0 +1,138 @@
+format_version: 3
+seed: 0
+total_steps: 32
+run_dir: null
+device: cpu
+compile: false
+cuda_graphs: auto
+precision: float32
+threads: 1
+jobs: 1
+max_minutes: null
+stop_at_step: null
+stop_at_return: null
+stop_at: null
+constraints: {}
+init_from: null
+preset: dqn/default
+algo:
+  name: dqn
+  kind: dqn
+  lr: 0.001
+  lr_schedule: linear
+  lr_final: null
+  lr_warmup_steps: 0
+  optimizer: adam
+  optimizer_kwargs: {}
+  weight_decay: null
+  optimizer_eps: 1.0e-08
+  adam_betas:
+  - 0.9
+  - 0.999
+  rmsprop_alpha: 0.99
+  max_grad_norm: 10.0
+  gamma: 0.99
+  horizon: 4
+  batch_size: 4
+  buffer_size: 64
+  warmup_steps: 16
+  random_steps: null
+  updates_per_step: 0.25
+  tau: 1.0
+  n_step: 3
+  her: false
+  her_goals: 4
+  prioritized: false
+  priority_alpha: 0.6
+  priority_beta: 0.4
+  priority_beta_schedule: linear
+  priority_beta_final: 1.0
+  epsilon: 1.0
+  epsilon_schedule: linear
+  epsilon_final: 0.02
+  epsilon_span: 0.2
+  target_every: 250
+  loss: squared
+  double: true
+  dueling: false
+  noisy: false
+  noisy_sigma: 0.5
+  categorical: false
+  atoms: 51
+  value_min: null
+  value_max: null
+  value_rescaling: false
+env:
+  id: classic/tictactoe-v3
+  name: tictactoe
+  family: pettingzoo
+  kwargs: {}
+  num_envs: 2
+  num_agents: null
+  ignore_keys: []
+  observation_kind: auto
+  max_entities: null
+  max_edges: null
+  opponents:
+  - self
+  action_bound: null
+  backend: sync
+  max_episode_steps: null
+  replay_actions: true
+  reseed_every: 2000
+  timeout_seconds: 300.0
+network:
+  name: auto
+  encoder: mlp
+  kwargs: {}
+  hidden:
+  - 4
+  actor_hidden: null
+  critic_hidden: null
+  activation: relu
+  layer_norm: false
+  image_features: 0
+  actor_keys: all
+  critic_keys: all
+  agent_embedding: 0
+  picks: none
+  entity_width: 32
+  attention_layers: 1
+  attention_heads: 2
+  memory: null
+  freeze: []
+wrappers:
+  normalize_observation:
+    clip: 10.0
+  normalize_reward:
+    clip: 10.0
+callbacks: {}
+eval:
+  every: 32
+  episodes: 1
+  max_steps: 20
+  deterministic: auto
+  video: false
+  metric: rating
+  goal: max
+  kwargs: {}
+  seed: 0
+  options: null
+  baselines: []
+  opponents:
+  - random
+  - past
+checkpoint:
+  every: null
+  every_minutes: 2.0
+  keep: 2
+  replay: true
+log:
+  every: 2000
+  info: null
+  trackers: []
+search:
+  trials: null
+  seeds: 3
+  prune: true
+  space: {}
