@@ -1,4 +1,4 @@
-"""Trains on games with no key but the budget, and has judges from outside rltrain score the final policies.
+"""Trains on games with their default settings, and has judges from outside rltrain score the final policies.
 
     python scripts/benchmarks/games.py [GAME ...] [--seeds 10 11 12] [--out runs/games] [KEY=VALUE ...]
 

@@ -79,7 +79,7 @@ def arguments_for(name, features, relation):
         continuous and (not takes_box or "masks" in features),
         "demonstrations" in features and not algo.learns_from_replay,
         "teacher" in features and ("demonstrations" in features or "teacher" not in possible_extensions(type(algo))),
-        "bonus" in features and (algo.is_offline or name == "sil"),
+        "bonus" in features and (algo.is_offline or algo.only_imitates or name == "sil"),
         # C51 does not normalise its rewards, so its bonus is in their units.
         "bonus" in features and getattr(algo, "categorical", False) and str(relation).endswith("rewards"),
         {"symmetry", "masks", "branches"} <= features,

@@ -44,7 +44,7 @@ def test_check(env, code, patterns, cli, monkeypatch):
         ("toy_envs:Leavers", "algo=mappo\n"),
         ("game_envs:Nim", "algo=ppo\n"),
         ("game_envs:Hands", "algo=ppo\n"),
-        ("puck:Puck", "algo=ppo preset=batched\n"),
+        ("simulators:Ladders", "algo=ppo preset=batched\n"),
     ],
 )
 def test_check_names_the_algorithm_to_start_with(env, advice, cli, monkeypatch):

@@ -39,4 +39,8 @@ def classify(returns: np.ndarray) -> Payoffs:
     rounding = 1e-6 * np.abs(returns).max()
     if np.ptp(returns, axis=1).max() <= rounding:
         return "cooperative"
-    return "zero-sum" if np.ptp(returns.sum(axis=1)) <= rounding else "general-sum"
+    totals = returns.sum(axis=1)
+    if np.ptp(totals) > rounding:
+        return "general-sum"
+    # Returns that never vary have a constant sum too, but do not show that one agent's gain is another's loss.
+    return "zero-sum" if np.ptp(returns, axis=0).max() > rounding or abs(totals[0]) <= rounding else "unknown"

@@ -1,0 +1,3 @@
+defaults:
+  - /preset/ppo/board
+  - _self_
