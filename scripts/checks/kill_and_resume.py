@@ -260,7 +260,8 @@ def main():
         os.chdir(folder)
         os.environ["MINARI_DATASETS_PATH"] = str(Path("datasets").resolve())
         Path("levels.py").write_text(LEVELS)
-        shutil.copy(EXAMPLES / "dispatch.py", ".")
+        for example in ("dispatch.py", "pig.py"):
+            shutil.copy(EXAMPLES / example, ".")
         run_to_end(record_demonstrations)
         for name in filter(options.match.search, FAMILIES):
             is_exact, struck = try_family(FAMILIES[name], share, chance)
