@@ -265,10 +265,10 @@ def main():
         run_to_end(record_demonstrations)
         for name in filter(options.match.search, FAMILIES):
             is_exact, struck = try_family(FAMILIES[name], share, chance)
-            print(f"{'exact  ' if is_exact else 'DIFFERS'} {name:22}{in_words(struck)}", flush=True)
+            print(f"{'exact  ' if is_exact else 'DIFFERS'} {name:36}{in_words(struck)}", flush=True)
             total += struck
             all_exact &= is_exact
-    print(f"{'in all':30}{in_words(total)}")
+    print(f"{'in all':44}{in_words(total)}")
     sys.exit(not all_exact)
 
 

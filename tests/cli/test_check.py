@@ -42,8 +42,8 @@ def test_check(env, code, patterns, cli, monkeypatch):
         ("Pendulum", "algo=ppo, or algo=flashsac if"),
         ("CartPole", "algo=ppo, or algo=dqn if"),
         ("toy_envs:Leavers", "algo=mappo\n"),
-        ("game_envs:Nim", "algo=ppo\n"),
-        ("game_envs:Hands", "algo=ppo\n"),
+        ("game_envs:Nim", "algo=ppo, with preset=board"),
+        ("game_envs:Hands", "algo=ppo, with preset=board"),
         ("simulators:Ladders", "algo=ppo preset=batched\n"),
     ],
 )

@@ -105,18 +105,20 @@ def _check_env(settings: RunSettings) -> int:
         say(f"game           {payoffs}. One network plays every seat, so if seats differ, let the observation show it")
     fitting = fitting_algorithms(spaces)
     say(f"algorithms     {', '.join(fitting)}")
-    say(f"start with     {_advice(fitting, is_simulator=source.backend == 'batched', is_game=bool(spaces.seats))}")
+    say(f"start with     {_advice(source, fitting, is_game=bool(spaces.seats))}")
     return exit_code
 
 
-def _advice(fitting: list[str], is_simulator: bool, is_game: bool) -> str:
+def _advice(source: EnvSource, fitting: list[str], is_game: bool) -> str:
     """Return the choice of the manual's page "Which algorithm?"."""
-    if is_simulator:
-        return "algo=ppo preset=batched"
+    if is_game:
+        return "algo=ppo, with preset=board if players take turns and nothing is hidden"
     if "mappo" in fitting:
         return "algo=mappo"
+    if source.backend == "batched":
+        return "algo=ppo preset=batched"
     from_replay = next((name for name in ("flashsac", "dqn") if name in fitting), None)
-    if is_game or not from_replay:
+    if not from_replay:
         return "algo=ppo"
     return f"algo=ppo, or algo={from_replay} if env steps are scarce or slower than about 1,000 a second"
 
