@@ -145,7 +145,7 @@ def show(returns):
         own = {run: scaled[run] for run in returns if (run.algo, run.library) == (algo, library)}
         usual = {run: value for run, value in own.items() if (run.observations, run.rewards) == (1, 1)}
         by_task = {task: [usual[run] for run in usual if run.task == task] for task in (run.task for run in usual)}
-        line = f"{algo:8}{library:8}IQM {interquartile_mean(np.array([*usual.values()])):.2f}"
+        line = f"{algo:10}{library:8}IQM {interquartile_mean(np.array([*usual.values()])):.2f}"
         line += f", worst {min(usual.values()):.2f}; "
         line += ", ".join(f"{task} {np.mean(values):.2f}" for task, values in by_task.items())
         if costs := [usual[run._replace(observations=1, rewards=1)] - own[run] for run in own.keys() - usual.keys()]:
