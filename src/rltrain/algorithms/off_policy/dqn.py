@@ -184,12 +184,15 @@ class DQN(OffPolicy):
 
     def fit_atoms(self, steps: int) -> None:
         """Fit the atoms to the range of returns in replay, at whichever end the settings leave open."""
-        settings = self.settings
         has_doubled = steps.bit_length() > self.steps.bit_length()
         if not has_doubled and steps // STEPS_BETWEEN_FITS == self.steps // STEPS_BETWEEN_FITS:
             return
         for storage in () if self.extensions.reward_transforms else self.replay.storages():
-            self.widen_return_range(*return_range(storage, settings.gamma))
+            self.widen_return_range(*return_range(storage, self.settings.gamma))
+        self.place_atoms()
+
+    def place_atoms(self) -> None:
+        settings = self.settings
         low, high = ATOM_MARGIN * self.normalize_reward(self.return_range)
         fixed_low, fixed_high = settings.atom_bounds()
         low = low if fixed_low is None else low.new_tensor(fixed_low)
@@ -209,6 +212,7 @@ class DQN(OffPolicy):
         if self.fits_atoms and (self.hindsight or self.extensions.reward_transforms):
             repeated_return = batch.reward / (1 - batch.discount).clamp(min=1e-3) / self.normalize_reward.scale()
             self.widen_return_range(*repeated_return.aminmax())
+            self.place_atoms()  # now, or the first updates would have atoms in other units than the reward's
         return self.step(batch, noise)["error"]
 
     def loss(self, batch: Transitions, noise: Tensor | None) -> tuple[Tensor, Tensors]:
