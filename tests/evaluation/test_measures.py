@@ -123,7 +123,10 @@ def test_a_search_is_scored_by_it(cli, in_process):
         ),
         ("eval.metric=success_rate env.kwargs.succeeds=false", "no episode has given is_success or success yet"),
         ("eval.metric=team_return", "team_return is not logged"),
-        ("eval.metric=age", "eval.metric=age is never logged. Choose from: length, rating, return, return_std"),
+        (
+            "eval.metric=age",
+            "eval.metric=age is never logged. Choose from: length, rating, return, return_std, success_once",
+        ),
         ("log.info=[name]", "info['name'] should be one number for each env, but is 'text'"),
         ("log.info.age=median", "should be last, sum, mean, max or min"),
         ("+wrappers.normalize_observation.only=train", "is part of the policy"),
