@@ -126,6 +126,20 @@ def test_evaluation_changes_no_weights():
     assert often["weights_sha256"] == train(f"{line} eval.episodes=0")["weights_sha256"]
 
 
+def test_a_baseline_is_shown_with_its_opponent(capsys):
+    train(f"{NIM} {TINY} total_steps=16 eval.baselines=game_envs:perfect run_dir=r")
+    shown = re.search(r"perfect vs random (\S+)", capsys.readouterr().out)[1]
+    assert float(shown) == pytest.approx(rows("r")[-1]["baseline/perfect/vs/random/return"], abs=0.01)
+
+
+@pytest.mark.parametrize("game", [f"{NIM} {GRU} env.opponents=[self,random]", "env=game_envs:Hands env.opponents=self"])
+def test_compiled_acting_plays_the_same_games(game, only_tracing):
+    eager, compiled = (Parts(f"{TINY} {game} compile={choice}") for choice in ("false", "true"))
+    first, second = eager.collect(64), compiled.collect(64)
+    assert torch.equal(first.action, second.action) and torch.equal(first.reward, second.reward)
+    assert [len(each.graphs) for each in compiled.algorithm.context.compiler.functions if ".act" in each.name] == [1]
+
+
 def test_a_snapshot_stands_still_and_the_pool_is_bounded():
     parts = Parts(f"{NIM} {TINY} env.opponents=[self,past] total_steps=640")
     opponents = parts.collector.opponents

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.algorithms.base import Algorithm
 from rltrain.config.settings import PAST, SELF, RunSettings
 from rltrain.games.players import NetworkPlayer, Player, Snapshot, weights_of
 
@@ -19,11 +18,11 @@ LEAST_WEIGHT = 0.01
 class Opponents:
     """`players` has the learner, then the `fixed` opponents, and then the pool."""
 
-    def __init__(self, settings: RunSettings, learner: Algorithm, fixed: dict[str, Player], seed: int) -> None:
-        self.learner = learner
+    def __init__(self, settings: RunSettings, player: NetworkPlayer, fixed: dict[str, Player], seed: int) -> None:
+        self.learner = learner = player.algorithm
         self.seats = len(learner.spaces.seats)
         self.pool = [Snapshot(settings, learner) for _ in range(POOL_SIZE if PAST in settings.env.opponents else 0)]
-        self.players: list[Player] = [NetworkPlayer(learner), *fixed.values(), *self.pool]
+        self.players: list[Player] = [player, *fixed.values(), *self.pool]
         self.names = [SELF, *fixed, *[PAST] * len(self.pool)]
         self.first_snapshot = 1 + len(fixed)
         # Each of these is as likely as the others. The first snapshot stands for the whole pool.

@@ -1,5 +1,6 @@
 """The players that can take a seat: the learner, its snapshots, other runs, scripts and the random policy."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -61,8 +62,26 @@ class NetworkPlayer(Player):
     def act(self, observation: Tensors, state: Tensors, random: Random) -> tuple[Tensor, Tensor, Tensors]:
         seats = len(next(iter(observation.values())))
         noise = None if self.deterministic else self.algorithm.noise(random, 1, seats)[0]
+        return self._act_on(seats)(observation, state, noise)
+
+    def _act_on(self, seats: int) -> Callable[..., tuple[Tensor, Tensor, Tensors]]:
+        return self._act
+
+    def _act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensors]:
         action, state = self.algorithm.act(observation, state, noise)
         return action, self.algorithm.env_action(action), state
+
+
+class LearningPlayer(NetworkPlayer):
+    """The learner in training. Each batch size needs its own graph, so only a step that is all its own is compiled."""
+
+    def __init__(self, algorithm: Algorithm, moves_per_step: int) -> None:
+        super().__init__(algorithm)
+        self.moves_per_step = moves_per_step
+        self.compiled = algorithm.context.compiler(self._act, f"{type(algorithm).__name__}.act")
+
+    def _act_on(self, seats: int) -> Callable[..., tuple[Tensor, Tensor, Tensors]]:
+        return self.compiled if seats == self.moves_per_step else self._act
 
 
 class Snapshot(NetworkPlayer):

@@ -174,6 +174,12 @@ class Display:
             label = "eval" if self.metric == "return" else self.metric  # `return` on this line is training's
             result = f"{label} {score(row.get(f'eval/{self.metric}'))}"
             result += "".join(f"  {_against(row, name)}" for name in opponents)
+            result += "".join(
+                f"  {name} vs {opponent} {score(value)}"
+                for opponent in opponents
+                for name, value in baseline_scores(row, f"vs/{opponent}/return")
+                if name != "random"
+            )
         elif "eval/return" in row:
             std = row["eval/return_std"]
             result = f"eval {score(row['eval/return'], std)} ± {score(std)}"

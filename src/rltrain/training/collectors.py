@@ -15,7 +15,7 @@ from rltrain.envs.wrappers.stack import env_side, stack_for
 from rltrain.errors import InputError
 from rltrain.games.collector import GameCollector
 from rltrain.games.opponents import Opponents
-from rltrain.games.players import player_for
+from rltrain.games.players import LearningPlayer, player_for
 from rltrain.policies.named import is_folder, open_policy, policy_names
 from rltrain.seeding import derive_seed
 from rltrain.setup.plan import Plan
@@ -53,7 +53,8 @@ def build_collector(plan: Plan, algorithm: Algorithm, envs: VectorEnv, seed: int
             )
             for name, text in zip(policy_names(texts), texts)
         }
-        return GameCollector(Opponents(plan.settings, algorithm, fixed, derive_seed(seed, "opponents")), envs, seed)
+        player = LearningPlayer(algorithm, envs.num_envs * (1 if envs.spaces.takes_turns else envs.spaces.num_agents))
+        return GameCollector(Opponents(plan.settings, player, fixed, derive_seed(seed, "opponents")), envs, seed)
     teacher = None if (text := plan.algo.teacher_name()) is None else _open_teacher(text, plan, envs)
     if plan.settings.constraints:
         total_steps = plan.settings.total_steps
