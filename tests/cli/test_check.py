@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import slow
+from harness import ROOT, slow
 
 
 @pytest.mark.parametrize(
@@ -41,6 +41,7 @@ def test_check(env, code, patterns, cli, monkeypatch):
     [
         ("Pendulum", "algo=ppo, or algo=flashsac if"),
         ("CartPole", "algo=ppo, or algo=dqn if"),
+        ("dispatch:Dispatch", "algo=ppo\n"),
         ("toy_envs:Leavers", "algo=mappo\n"),
         ("game_envs:Nim", "algo=ppo, with preset=board"),
         ("game_envs:Hands", "algo=ppo, with preset=board"),
@@ -49,6 +50,7 @@ def test_check(env, code, patterns, cli, monkeypatch):
 )
 def test_check_names_the_algorithm_to_start_with(env, advice, cli, monkeypatch):
     monkeypatch.setattr("rltrain.envs.checks.MAX_STEPS", 200)
+    monkeypatch.syspath_prepend(ROOT / "examples")
     assert re.search(f"start with +{advice}", cli(f"check env={env}").out)
 
 

@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import QUICK, SMALL, assert_resumes_exactly, read_checkpoint, rows, slow, summary, train
+from harness import QUICK, SMALL, Parts, assert_resumes_exactly, read_checkpoint, rows, slow, summary, train
 
 from rltrain.envs.episode_info import SUCCESS_MEASURES, InfoTally
+from rltrain.envs.vector import Episode
 from rltrain.errors import InputError
+from rltrain.evaluation.measures import episode_metrics
 
 REPORTS = f"{SMALL['a2c']} env=research_envs:Reports env.backend=sync algo.horizon=6 total_steps=48 eval.every=12"
 # Evaluations come at a quarter, a half, three quarters and the end, where the error is 0.25, 0, 0.25 and 0.5.
@@ -17,6 +19,11 @@ ERROR = f"{REPORTS} env=research_envs:Drifts log.info=[error] eval.metric=info/e
 
 def column(run, tag):
     return [row.get(tag) for row in rows(run)]
+
+
+def test_equal_returns_have_no_spread():
+    episodes = [Episode(0, [0.1], 0.1, 1, {})] * 3  # their mean rounds to another number
+    assert episode_metrics("eval", episodes, Parts("env=CartPole").plan.spaces)["eval/return_std"] == 0
 
 
 @pytest.mark.parametrize(

@@ -212,7 +212,7 @@ class AlgorithmSettings(Schema):
         if not demonstrations:
             raise InputError(
                 f"{self.name} needs algo.demonstrations: a Minari dataset's id or path, or an .npz file. "
-                "`rltrain eval RUN record=NAME` makes one."
+                "`rltrain eval RUN record=NAME` makes one, except in a game."
             )
 
     def check_replay(self, size: int, spaces: Spaces, network: NetworkSettings, num_envs: int) -> None:

@@ -118,7 +118,7 @@ def _advice(source: EnvSource, fitting: list[str], is_game: bool) -> str:
     if source.backend == "batched":
         return "algo=ppo preset=batched"
     from_replay = next((name for name in ("flashsac", "dqn") if name in fitting), None)
-    if not from_replay:
+    if not from_replay or source.spaces.picks:
         return "algo=ppo"
     return f"algo=ppo, or algo={from_replay} if env steps are scarce or slower than about 1,000 a second"
 

@@ -35,9 +35,10 @@ def episode_metrics(
         return {}
     table = EpisodeTable.of(episodes)
     returns = table.returns
+    by_episode = returns.mean(axis=1)
     metrics = {
         "return": returns.mean(),
-        "return_std": returns.mean(axis=1).std(ddof=len(episodes) > 1),
+        "return_std": (by_episode - by_episode[0]).std(ddof=len(episodes) > 1),  # so equal returns give exactly 0
         "length": table.length.mean(),
         "count": len(episodes),
     }

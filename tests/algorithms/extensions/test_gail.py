@@ -28,6 +28,11 @@ def test_gail_learns_from_a_recording_without_the_tasks_reward(cli, options):
     assert train(f"{line} algo.demonstrations=toy/expert total_steps=1000 algo.task_reward_share=1")["eval_return"] == 0
 
 
+def test_a_student_that_learns_from_no_reward_refuses_gails(cli):
+    result = cli("algo=distill env=CartPole algo.teacher=random algo.gail=true")
+    assert result.code == 2 and "learns from no reward" in result.err
+
+
 def test_the_discriminator_sees_actions_as_the_env_took_them(cli):
     env = "env=toy_envs:Strict env.kwargs.action=unbounded total_steps=1"
     train(f"{SMALL['ppo']} {env} run_dir=r")

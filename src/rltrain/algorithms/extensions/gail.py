@@ -71,7 +71,9 @@ class GAILKeys(ExtensionKeys):
 
     @classmethod
     def why_not_for(cls, schema: type[AlgorithmSettings]) -> str | None:
-        return "compares the learner's steps with the expert's, so it needs an env" if schema.is_offline else None
+        if schema.is_offline:
+            return "compares the learner's steps with the expert's, so it needs an env"
+        return "replaces the reward, and this actor learns from no reward" if schema.only_imitates else None
 
     def env_requests(self) -> dict[str, Any]:
         return super().env_requests() | {"extra_key": self.observation_key}
