@@ -43,6 +43,7 @@ class GameCollector(Collector):
 
     def collect(self, horizon: int) -> Rollout:
         self.opponents.take_snapshot_if_due()
+        self.opponents.learning_player.begin_rollout()
         while not self.trajectories.can_fill(horizon):
             actions, moves = self.seating.choose(self.observation)
             if moves:
@@ -51,8 +52,9 @@ class GameCollector(Collector):
             self.observation = step.observation
             self.trajectories.add_outcomes(step)
             self.seating.follow(step)
-            self.episodes += map(self._end_game, step.episodes)
-            self._seat_players(game.env for game in step.episodes)
+            if step.episodes:
+                self.episodes += map(self._end_game, step.episodes)
+                self._seat_players(game.env for game in step.episodes)
         rollout = self.trajectories.take_rollout(horizon)
         self.rewards.add(rollout.reward.numpy(force=True))
         return rollout

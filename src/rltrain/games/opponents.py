@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.config.settings import PAST, SELF, RunSettings
-from rltrain.games.players import NetworkPlayer, Player, Snapshot, weights_of
+from rltrain.games.players import LearningPlayer, Player, Snapshot, weights_of
 
 POOL_SIZE = 10
 SNAPSHOTS_PER_RUN = 40
@@ -18,7 +18,8 @@ LEAST_WEIGHT = 0.01
 class Opponents:
     """`players` has the learner, then the `fixed` opponents, and then the pool."""
 
-    def __init__(self, settings: RunSettings, player: NetworkPlayer, fixed: dict[str, Player], seed: int) -> None:
+    def __init__(self, settings: RunSettings, player: LearningPlayer, fixed: dict[str, Player], seed: int) -> None:
+        self.learning_player = player
         self.learner = learner = player.algorithm
         self.seats = len(learner.spaces.seats)
         self.pool = [Snapshot(settings, learner) for _ in range(POOL_SIZE if PAST in settings.env.opponents else 0)]

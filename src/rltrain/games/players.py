@@ -1,6 +1,5 @@
 """The players that can take a seat: the learner, its snapshots, other runs, scripts and the random policy."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -62,10 +61,7 @@ class NetworkPlayer(Player):
     def act(self, observation: Tensors, state: Tensors, random: Random) -> tuple[Tensor, Tensor, Tensors]:
         seats = len(next(iter(observation.values())))
         noise = None if self.deterministic else self.algorithm.noise(random, 1, seats)[0]
-        return self._act_on(seats)(observation, state, noise)
-
-    def _act_on(self, seats: int) -> Callable[..., tuple[Tensor, Tensor, Tensors]]:
-        return self._act
+        return self._act(observation, state, noise)
 
     def _act(self, observation: Tensors, state: Tensors, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensors]:
         action, state = self.algorithm.act(observation, state, noise)
@@ -79,9 +75,18 @@ class LearningPlayer(NetworkPlayer):
         super().__init__(algorithm)
         self.moves_per_step = moves_per_step
         self.compiled = algorithm.context.compiler(self._act, f"{type(algorithm).__name__}.act")
+        self.noises: list[Tensor] = []  # for its next compiled steps
 
-    def _act_on(self, seats: int) -> Callable[..., tuple[Tensor, Tensor, Tensors]]:
-        return self.compiled if seats == self.moves_per_step else self._act
+    def begin_rollout(self) -> None:
+        """Drop any noise that is left over, since a checkpoint does not hold it."""
+        self.noises = []
+
+    def act(self, observation: Tensors, state: Tensors, random: Random) -> tuple[Tensor, Tensor, Tensors]:
+        if len(next(iter(observation.values()))) != self.moves_per_step:
+            return super().act(observation, state, random)
+        if not self.noises:
+            self.noises = list(self.algorithm.noise(random, self.algorithm.noise_steps, self.moves_per_step))[::-1]
+        return self.compiled(observation, state, self.noises.pop())
 
 
 class Snapshot(NetworkPlayer):

@@ -56,7 +56,7 @@ class Seating:
         shape, dtype = self.envs.spaces.action_field
         actions: np.ndarray = np.zeros((self.lineups.size, 1, *shape), dtype)
         fields = by_row(observation)
-        acting = np.flatnonzero(observation["alive"])
+        acting = observation["alive"].ravel().nonzero()[0]
         owners = self.lineups.ravel()[acting]
         first_moves = None
         for owner in sorted(set(owners.tolist())):

@@ -70,10 +70,10 @@ class Trajectories(ABC):
     def add_outcomes(self, step: Step) -> None:
         """Credit rewards to each seat's latest move, and close the games that have ended. A seat may have no move."""
         rewards = step.reward.ravel()
-        for row in np.flatnonzero(rewards).tolist():
+        for row in rewards.nonzero()[0].tolist():
             if trajectory := self.in_progress[row]:
                 trajectory[-1].reward += float(rewards[row])
-        for row in np.flatnonzero(step.terminated | step.truncated).tolist():
+        for row in (step.terminated | step.truncated).ravel().nonzero()[0].tolist():
             if not (trajectory := self.in_progress[row]):
                 continue
             if step.terminated.flat[row]:
