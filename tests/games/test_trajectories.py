@@ -141,6 +141,7 @@ def test_learning_unrolls_each_seats_own_hidden_state_across_rollouts(network):
         ("env=game_envs:Hands eval.opponents=random", "not a game.*env.opponents=self"),
         ("env=game_envs:Nim constraints.cost=1", "constraints cannot be used in a game"),
         ("env=game_envs:Nim algo.teacher=game_envs:perfect", "algo.teacher cannot be used in a game"),
+        ("env=simple_spread env.kwargs.continuous_actions=true env.opponents=self algo.gsde=true", "gSDE holds"),
         ("env=game_envs:Nim algo=qmix", "each seat plays for itself. These do: a2c, c51"),
         (
             "env=game_envs:Nim env.opponents=game_envs:cheat",

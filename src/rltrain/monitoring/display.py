@@ -178,7 +178,7 @@ class Display:
                 f"  {name} vs {opponent} {score(value)}"
                 for opponent in opponents
                 for name, value in baseline_scores(row, f"vs/{opponent}/return")
-                if name != "random"
+                if name != "random" or opponent not in ("random", "self")
             )
         elif "eval/return" in row:
             std = row["eval/return_std"]

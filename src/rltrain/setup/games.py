@@ -82,5 +82,7 @@ def check_game(settings: RunSettings) -> None:
     }
     if name := next(filter(uses.get, uses), None):
         raise InputError(f"{name} cannot be used in a game. To learn by playing against a policy, use env.opponents.")
+    if getattr(algo, "gsde", False):
+        raise InputError("gSDE holds each env's noise over many steps, but a game's seats share an env. Leave it out.")
     if settings.eval.metric == RATING and not settings.eval.episodes:
         raise InputError("a rating comes from evaluations, and eval.episodes=0 turns them off. Leave one of them out.")

@@ -195,8 +195,8 @@ class DQN(OffPolicy):
         settings = self.settings
         low, high = ATOM_MARGIN * self.normalize_reward(self.return_range)
         fixed_low, fixed_high = settings.atom_bounds()
-        low = low if fixed_low is None else low.new_tensor(fixed_low)
-        high = high if fixed_high is None else high.new_tensor(fixed_high)
+        low = low if fixed_low is None else torch.full_like(low, fixed_low)
+        high = high if fixed_high is None else torch.full_like(high, fixed_high)
         fitted = low + (high - low) * torch.linspace(0, 1, settings.atoms, device=low.device)
         self.atoms.copy_(torch.where(low < high, fitted, self.atoms))
 
