@@ -10,6 +10,14 @@ class Small(nn.Module):
         return self.layer(inputs["vector"]).tanh()
 
 
+class Centred(Small):
+    """The ONNX exporter names a result after its operation, so this one's would be `mean`, as an output is."""
+
+    def forward(self, inputs):
+        features = super().forward(inputs)
+        return features - features.mean(-1, keepdim=True)
+
+
 class Backbone(nn.Module):
     """A backbone with both kinds of batch norm, and a neck after it."""
 

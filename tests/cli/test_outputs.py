@@ -104,6 +104,6 @@ def test_a_full_disk_leaves_no_dataset_and_its_name_free(cli):
 
 @pytest.mark.slow
 def test_a_full_disk_leaves_no_part_of_a_video(cli):
-    with largest_file(600):
+    with largest_file(800):  # the limit also holds for the memory that workers share, which must fit
         result = cli("eval r video=true out=a.csv")
     assert result.err.count("\n") == 1 and "Free some space" in result.err and not Path("a.mp4").exists()

@@ -95,6 +95,16 @@ def test_an_export_runs_without_rltrain_and_names_the_wrappers_left_to_apply(cli
     assert printed.split() == [str(rltrain.load("r").act(np.ones((2, 2))))] * 3
 
 
+def test_an_operation_may_have_the_name_of_an_output(cli):
+    train(f"{SMALL['a2c']} {STRICT}box network=toy_networks:Centred total_steps=16 run_dir=r")
+    assert "it matches the checkpoint" in cli("export r trust=true").out
+    assert [each.name for each in onnxruntime.InferenceSession("r/policy.onnx").get_outputs()] == [
+        "action",
+        "mean",
+        "std",
+    ]
+
+
 def test_an_export_that_disagrees_is_not_written(cli, monkeypatch):
     train(f"{SMALL['a2c']} {STRICT}box total_steps=16 run_dir=r")
     decode = BatchCodec.decode

@@ -33,6 +33,8 @@ TOLERANCE = 1e-4
 
 def to_onnx(policy: RawPolicy, notes: dict[str, Any]) -> bytes:
     import_extra("onnxscript", "export")
+    from onnx_ir.passes.common import NameFixPass
+
     examples = tuple(policy.examples(2).values())
     batch = torch.export.Dim.DYNAMIC
     logging.disable(logging.WARNING)
@@ -50,6 +52,7 @@ def to_onnx(policy: RawPolicy, notes: dict[str, Any]) -> bytes:
     finally:
         logging.disable(logging.NOTSET)
     assert program is not None
+    NameFixPass()(program.model)  # the result of an operation such as `mean` may have the name of an output
     model = program.model_proto
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
