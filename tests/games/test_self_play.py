@@ -26,7 +26,7 @@ GRU = "network=gru network.memory={size:4,sequence_length:4,burn_in:2}"
         "algo=ppo total_steps=4000 env.num_envs=16 algo.lr=3e-3",
         "algo=a2c total_steps=6000 env.num_envs=8 algo.lr=3e-3 env.opponents=[self,past]",
         "algo=dqn total_steps=2500 algo.target_every=100 algo.updates_per_step=0.1 algo.lr=5e-3 algo.n_step=1",
-        slow("algo=pqn total_steps=6000"),
+        slow("algo=pqn total_steps=6000 algo.lr=5e-3"),
         slow("algo=rainbow total_steps=4000"),
     ],
 )

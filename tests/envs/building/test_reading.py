@@ -55,7 +55,7 @@ def test_a_masked_mixed_action_is_learned_loaded_and_exported_with_a_recurrent_n
         feeds |= {"state.actor": np.zeros((1, 1, 16), "f"), "state.previous_action": np.zeros((1, 1, 4), "f")}
         force, tool = session.run(["action.force", "action.tool"], feeds)
         assert tool == action["tool"] and force == pytest.approx(action["force"][None], abs=1e-4)
-    with pytest.raises(InputError, match=r"sac does not fit.*These do: a2c, bc, gail, ppo, sil"):
+    with pytest.raises(InputError, match=r"sac does not fit.*These do: a2c, bc, distill, gail, ppo, sil"):
         train("algo=sac env=cue_envs:Mixed")
 
 
