@@ -2,13 +2,15 @@
 
 import re
 import shutil
+from unittest.mock import Mock
 
 import pytest
-from harness import QUICK, SMALL, STORED, assert_resumes_exactly, needs_mujoco_batch, summary, train
+from harness import QUICK, SMALL, STORED, assert_resumes_exactly, needs_mujoco_batch, rows, summary, train
 
 import rltrain
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.restore import history
+from rltrain.errors import RunError
 from rltrain.learner.learner import Learner
 
 
@@ -150,3 +152,16 @@ def test_a_policy_whose_state_cannot_be_restored_is_refused_by_name(cli):
         rltrain.load("r", trust=True)
     train(f"{TINY} algo.kind=changed_code:Tallies total_steps=16 run_dir=fine")
     assert rltrain.load("fine", trust=True).act([0, 0, 0, 0]) in (0, 1)
+
+
+@pytest.mark.parametrize("warmup_steps", [20, 1000])
+def test_an_evaluation_that_a_resume_finishes_explores_as_it_would_have(warmup_steps, monkeypatch):
+    """Sampled actions depend on ε and on whether the warm-up is over, and a checkpoint holds neither."""
+    line = f"{SMALL['dqn']} env=CartPole total_steps=64 eval.deterministic=false eval.episodes=8"
+    line += f" algo.warmup_steps={warmup_steps} algo.epsilon=0.5"
+    train(f"{line} run_dir=whole")
+    with monkeypatch.context() as patch, pytest.raises(RunError):
+        patch.setattr("rltrain.evaluation.scorer.Scorer.evaluate", Mock(side_effect=RunError("the env failed.")))
+        train(f"{line} run_dir=resumed")
+    train(f"{line} run_dir=resumed")
+    assert rows("resumed")[-1]["eval/return"] == rows("whole")[-1]["eval/return"]

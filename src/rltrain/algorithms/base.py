@@ -191,7 +191,7 @@ class Algorithm(nn.Module):
         return getattr(self.settings, f"{name}_schedule") not in (None, "constant", "adaptive")
 
     def advance(self, steps: int, total_steps: int) -> None:
-        """Set the step count and the scheduled values. The runner calls this before each rollout."""
+        """Set the step count and the scheduled values. The runner calls this before each rollout and evaluation."""
         vars(self)["steps"] = steps
         for name, (value, span) in self.schedules.items():
             begins = self.end_of_lr_warmup() if is_learning_rate(name) else 0

@@ -176,6 +176,8 @@ class Runner:
             if progress.steps >= self.settings.total_steps and self.settings.eval.episodes:
                 self._save()  # an evaluation env may even kill the process
         self.learner.check_finite()
+        # No checkpoint holds scheduled values such as ε, so they are set as a resumed run and a loaded policy set them.
+        self.learner.algorithm.advance(progress.steps, self.settings.total_steps)
         results = None
         try:
             with self.signals.interruptible():
