@@ -14,11 +14,11 @@ stop_at_return: null
 stop_at: null
 constraints: {}
 init_from: null
-preset: ppo/default
+preset: ppo/tictactoe
 algo:
   name: ppo
   kind: ppo
-  lr: 0.0007
+  lr: 0.002
   lr_schedule: linear
   lr_final: null
   lr_warmup_steps: 0
@@ -34,12 +34,12 @@ algo:
   gamma: 0.99
   horizon: 8
   batch_size: 128
-  gae_lambda: 0.96
+  gae_lambda: 0.7
   normalize_advantage: false
   value_coef: 0.5
   entropy_coef: 0.25
   entropy_coef_schedule: exponential
-  entropy_coef_final: 0.07
+  entropy_coef_final: 0.015
   critic_lr: 0.002
   critic_max_grad_norm: null
   initial_log_std: -0.5
@@ -57,9 +57,9 @@ algo:
   clip_range_schedule: constant
   clip_range_final: null
   value_clip_range: null
-  proximal_coef: 1.0
-  proximal_coef_schedule: exponential
-  proximal_coef_final: 4.0
+  proximal_coef: 0.3
+  proximal_coef_schedule: constant
+  proximal_coef_final: null
   target_kl: 0.05
   adaptive_kl: 0.01
   recompute_advantage: false
