@@ -84,7 +84,7 @@ def compare(name, options):
     }
     for library, median in medians.items():
         rates = sorted(run["rate"] for run in results[library])
-        line = f"{name:18}{library:9}{median['rate']:8,.0f} steps/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
+        line = f"{name:20}{library:9}{median['rate']:8,.0f} steps/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
         line += f", peak {max(run['peak'] for run in results[library]) / 1e9:.2f} GB"
         if "env" in median:
             line += "".join(f", {part} {median[part]:.0%}" for part in ("env", "act", "update"))
